@@ -1,0 +1,31 @@
+project(
+  'stoker',
+  'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DSTOKER_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wstrict-prototypes',
+    '-Wvla',
+    '-Wno-unused-parameter',
+    '-fno-omit-frame-pointer',
+  ),
+  language: 'c',
+)
+
+top = include_directories('.')
+threads = dependency('threads')
+glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
+fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')
+
+subdir('tools')
