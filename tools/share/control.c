@@ -1,0 +1,87 @@
+#include "control.h"
+
+#include <string.h>
+
+#include "link.h"
+#include "nodes.h"
+
+#define MAX_ERRNO 511 /* the kernel rejects a reply with a higher one */
+
+static const struct {
+  const char *name;
+  gint64 max;
+} settings[SHARE_N_SETTINGS] = {
+  [SHARE_LATENCY_US] = { "latency_us", G_MAXINT32 },
+  [SHARE_BYTES_PER_SECOND] = { "bytes_per_second", G_MAXINT64 },
+  [SHARE_CACHE_MS] = { "cache_ms", G_MAXINT32 },
+  [SHARE_LISTING_ATTRIBUTES] = { "listing_attributes", 1 },
+  [SHARE_READ_ERRNO] = { "read_errno", MAX_ERRNO },
+  [SHARE_CALL_ERRNO] = { "call_errno", MAX_ERRNO },
+  [SHARE_HANG_READS] = { "hang_reads", 1 },
+  [SHARE_HANG_CALLS] = { "hang_calls", 1 },
+};
+
+static const char *const counter_names[SHARE_N_COUNTERS] = {
+  [SHARE_ROUND_TRIPS] = "round_trips", [SHARE_LOOKUPS] = "lookups",       [SHARE_GETATTRS] = "getattrs",
+  [SHARE_LISTINGS] = "listings",       [SHARE_OPENS] = "opens",           [SHARE_READS] = "reads",
+  [SHARE_BYTES_READ] = "bytes_read",   [SHARE_PEAK_READS] = "peak_reads", [SHARE_HELD_CALLS] = "held_calls",
+};
+
+static void
+append_member (const char *name, guint64 value, void *data)
+{
+  GString *members = data;
+
+  g_string_append (members, members->len > 0 ? ", \"" : "\"");
+  g_string_append_uri_escaped (members, name, "/", FALSE);
+  g_string_append_printf (members, "\": %" G_GUINT64_FORMAT, value);
+}
+
+static void
+reset (void)
+{
+  for (int i = 0; i < SHARE_N_COUNTERS; i++)
+    if (i != SHARE_HELD_CALLS)
+      share_counters[i] = 0;
+  share_nodes_reset_reads ();
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *
+change_setting (const char *name, const char *text)
+{
+  gint64 value;
+
+  for (int i = 0; i < SHARE_N_SETTINGS; i++)
+    if (strcmp (name, settings[i].name) == 0) {
+      if (!g_ascii_string_to_signed (text, 10, 0, settings[i].max, &value, NULL))
+        return "the value is out of range";
+      share_settings[i] = value;
+      return NULL;
+    }
+  return "no such setting";
+}
+
+char *
+share_control_run (const char *command)
+{
+  g_autoptr (GString) members = g_string_new (NULL);
+  g_auto (GStrv) words = g_strsplit (command, " ", 3);
+  const char *problem = NULL;
+
+  if (strcmp (command, "counters") == 0)
+    for (int i = 0; i < SHARE_N_COUNTERS; i++)
+      append_member (counter_names[i], share_counters[i], members);
+  else if (strcmp (command, "paths") == 0)
+    share_nodes_visit_reads (append_member, members);
+  else if (strcmp (command, "reset") == 0)
+    reset ();
+  else if (g_strv_length (words) == 3 && strcmp (words[0], "set") == 0)
+    problem = change_setting (words[1], words[2]);
+  else
+    problem = "no such command";
+
+  if (problem != NULL)
+    return g_strdup_printf ("{\"error\": \"%s\"}", problem);
+  return g_strdup_printf ("{%s}", members->str);
+}
