@@ -1,0 +1,118 @@
+"""Fixtures for tests on real mounts. $STOKER and $SLOWSHARE name the programs; the default is build/."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from rig import Share, StokerMount, run_stoker, scratch_directory
+from rig.watchdog import Watchdog
+
+DEFAULT_TIMEOUT_S = 120
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
+
+
+@pytest.fixture(scope="session")
+def watchdog():
+    dog = Watchdog()
+    yield dog
+    dog.close()
+
+
+@pytest.fixture
+def scratch():
+    """A directory on disk that other users may enter. Whatever is mounted in it goes with it."""
+    with scratch_directory() as path:
+        yield path
+
+
+@pytest.fixture(autouse=True)
+def time_limit(request, watchdog, scratch, tmp_path):
+    marker = request.node.get_closest_marker("timeout")
+    seconds = marker.args[0] if marker else DEFAULT_TIMEOUT_S
+
+    def fail(number, frame):
+        pytest.fail(f"still running after {seconds} s")
+
+    previous = signal.signal(signal.SIGALRM, fail)
+    with watchdog.guard([scratch, tmp_path], seconds):
+        yield
+    signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.fixture(autouse=True)
+def sanitizer_logs(time_limit, monkeypatch):
+    """Collects reports in files, because a daemon in the background has no standard error."""
+    with scratch_directory() as logs:
+        logs.chmod(0o1777)
+        for variable in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
+            monkeypatch.setenv(variable, f"{os.environ.get(variable, '')}:log_path={logs}/report")
+        yield
+        reports = "".join(log.read_text(errors="replace") for log in logs.iterdir())
+    if SANITIZER_REPORT.search(reports):
+        pytest.fail(reports, pytrace=False)
+
+
+@pytest.fixture
+def share(scratch):
+    """An empty slow share: write to `share.disk`, read from `share.path`."""
+    with Share(scratch) as started:
+        yield started
+
+
+def complaint_about(daemon):
+    status = daemon.stop()
+    if SANITIZER_REPORT.search(daemon.stderr):
+        return "printed a sanitizer report"
+    if daemon.killed or status == 0:
+        return None
+    if status in (None, -signal.SIGKILL):
+        return "did not end on SIGTERM, or was killed by something other than its kill()"
+    return f"ended with status {status}"
+
+
+@pytest.fixture
+def mount(scratch, share):
+    """Starts foreground mounts, each with a new mountpoint and cache directory unless told otherwise.
+
+    `cache=None` passes no --cache-dir. The test fails unless each daemon ends cleanly or by its kill().
+    """
+    daemons = []
+
+    def start(source, *flags, path=None, **options):
+        options.setdefault("cache", scratch / f"cache{len(daemons)}")
+        daemon = StokerMount(source, Path(path or scratch / f"mount{len(daemons)}"), *flags, **options)
+        daemons.append(daemon.start())
+        return daemon
+
+    yield start
+
+    if share.process.poll() is None:
+        share.heal()
+    complaints = []
+    for daemon in reversed(daemons):
+        if complaint := complaint_about(daemon):
+            complaints.append(f"the daemon of {daemon.path} {complaint}:\n{daemon.stderr}")
+        elif daemon.stderr:
+            print(f"the daemon of {daemon.path} said:\n{daemon.stderr}")
+    if complaints:
+        pytest.fail("\n".join(complaints), pytrace=False)
+
+
+@pytest.fixture
+def stoker(scratch, monkeypatch):
+    """Runs the command and returns its CompletedProcess. Default cache directories land in `scratch`."""
+    temporary = scratch / "tmp"
+    temporary.mkdir()
+    temporary.chmod(0o1777)
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.delenv("SLURM_TMPDIR", raising=False)
+
+    def run(*args, **options):
+        result = run_stoker(*args, **options)
+        assert not SANITIZER_REPORT.search(result.stderr), result.stderr
+        return result
+
+    return run

@@ -1,0 +1,31 @@
+"""Slow shares, Stoker mounts and made-up data, for the tests, the benchmarks and the quickstart."""
+
+from .daemon import Daemon
+from .data import GIB, KIB, MIB, make_file, make_samples, make_text, replace_file
+from .errors import RigError
+from .mounts import is_mounted, unmount_below
+from .scratch import scratch_directory
+from .share import Counters, Share
+from .stoker import StokerMount, run_stoker, stoker_program
+from .waiting import wait_for
+
+__all__ = [
+    "GIB",
+    "KIB",
+    "MIB",
+    "Counters",
+    "Daemon",
+    "RigError",
+    "Share",
+    "StokerMount",
+    "is_mounted",
+    "make_file",
+    "make_samples",
+    "make_text",
+    "replace_file",
+    "run_stoker",
+    "scratch_directory",
+    "stoker_program",
+    "unmount_below",
+    "wait_for",
+]
