@@ -1,0 +1,1 @@
+"""What tools/quickstart runs once everything is installed."""
