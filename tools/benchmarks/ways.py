@@ -1,0 +1,114 @@
+"""The ways in which a job can reach the data."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig import Daemon, Share, StokerMount
+from rig.programs import find_program
+
+from .readers import compare_fully
+from .staging import copy_tree
+
+WAYS = ("local", "share", "stage", "rclone", "stoker")
+QUIET_S = 0.5
+
+
+def drop_page_cache(*, keep_names: bool = False) -> None:
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("1" if keep_names else "3")
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
+@dataclass(frozen=True)
+class Job:
+    """One job's access to the data. Its clock starts before the mount or the copy."""
+
+    root: Path
+    share: Share
+    stoker: StokerMount | None
+    started: float
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def bytes_fetched(self) -> int:
+        """Bytes over the link since the share's last reset, once any prefetching has died down."""
+        previous = -1
+        while (fetched := self.share.counters().bytes_read) != previous:
+            previous = fetched
+            time.sleep(QUIET_S)
+        return fetched
+
+    def audit(self, names: Iterable[str]) -> None:
+        """Checks every byte that Stoker serves; the timed reads only take samples."""
+        if self.stoker is not None:
+            compare_fully(self.root, self.share.disk, names)
+
+
+@dataclass(frozen=True)
+class Way:
+    """A way to the share's data. What one job leaves in `directory` is there for the next."""
+
+    name: str
+    share: Share
+    directory: Path
+    stoker_flags: Sequence[str]
+
+    @property
+    def cache(self) -> Path:
+        return self.directory / "cache"
+
+    def forget(self) -> None:
+        if self.cache.exists():
+            shutil.rmtree(self.cache)
+
+    @contextmanager
+    def job(
+        self, *, cache_size: int | None = None, memory: int | None = None, prefix: Sequence[str] = ()
+    ) -> Iterator[Job]:
+        """Starts a job with a cold page cache. `memory` and `prefix` apply to Stoker's daemon alone."""
+        drop_page_cache()
+        self.share.reset()
+        started = time.monotonic()
+        with ExitStack() as mounts:
+            stoker = None
+            if self.name == "stoker":
+                stoker = mounts.enter_context(self._stoker(cache_size, memory, prefix))
+                root = stoker.path
+            elif self.name == "rclone":
+                root = mounts.enter_context(self._rclone(cache_size)).path
+            elif self.name == "stage":
+                root = self.cache
+                if not root.exists():
+                    copy_tree(self.share.path, root)
+            else:
+                root = self.share.disk if self.name == "local" else self.share.path
+            yield Job(root, self.share, stoker, started)
+
+    def _stoker(self, cache_size: int | None, memory: int | None, prefix: Sequence[str]) -> StokerMount:
+        flags: list[object] = []
+        if cache_size is not None:
+            flags += ["--cache-size", cache_size]
+        if memory is not None:
+            flags += ["--memory", memory]
+        flags += self.stoker_flags
+        return StokerMount(self.share.path, self.directory / "mount", *flags, cache=self.cache, prefix=prefix)
+
+    def _rclone(self, cache_size: int | None) -> Daemon:
+        path = self.directory / "mount"
+        command: list[str | Path] = [find_program("RCLONE", "rclone"), "mount", self.share.path, path]
+        command += ["--vfs-cache-mode=full", "--read-only", "--config=", f"--cache-dir={self.cache}"]
+        if cache_size is not None:
+            # rclone enforces the limit only when it polls, by default once a minute.
+            command += [f"--vfs-cache-max-size={cache_size}B", "--vfs-cache-poll-interval=1s"]
+        return Daemon(command, path)
