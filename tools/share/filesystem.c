@@ -144,7 +144,8 @@ handle_statfs (fuse_req_t req, fuse_ino_t id)
   close (fd);
 }
 
-/* As with NFSv3, access control lists are the only extended attributes. */
+/* Access control lists are the only extended attributes. They cost no round trip, as if they had come with
+ * the file's other attributes. */
 static void
 handle_getxattr (fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
@@ -158,8 +159,10 @@ handle_getxattr (fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
     fuse_reply_err (req, EOPNOTSUPP);
     return;
   }
-  if ((fd = ask_server (req, id, &st)) < 0)
+  if ((fd = share_node_locate (share_node_from_id (id), &st)) < 0) {
+    fuse_reply_err (req, -fd);
     return;
+  }
 
   path = g_strdup_printf ("/proc/self/fd/%d", fd);
   value = g_malloc (size);

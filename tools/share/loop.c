@@ -5,6 +5,7 @@
 #include <linux/fuse.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define MAX_THREADS 1024
@@ -30,6 +31,7 @@ serve (gpointer data)
     n_idle_threads++;
   }
 
+  free (request.mem);
   /* The filesystem is gone; main() ends the process. */
   kill (getpid (), SIGTERM);
   return NULL;
@@ -77,12 +79,13 @@ answer_init (struct fuse_session *session, const struct fuse_buf *request)
 int
 share_loop_start (struct fuse_session *session)
 {
-  static struct fuse_buf request; /* libfuse has no public way to free one */
+  struct fuse_buf request = { 0 };
   int result = fuse_session_receive_buf (session, &request);
 
-  if (result <= 0)
-    return result == 0 ? -ENODEV : result;
-  if ((result = answer_init (session, &request)) == 0)
+  if (result >= 0)
+    result = result == 0 ? -ENODEV : answer_init (session, &request);
+  free (request.mem);
+  if (result == 0)
     add_thread (session);
   return result;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,7 +27,7 @@ struct ShareNode {
   _Atomic guint64 bytes_read;
 };
 
-static GMutex lock;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GHashTable *nodes; /* guarded by lock */
 static ShareNode root;
 static int root_fd;
@@ -151,7 +152,7 @@ share_node_find_child (ShareNode *parent, int parent_fd, const char *name, struc
   if (result != 0)
     return result;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   node = g_hash_table_lookup (nodes, &identity);
   if (node == NULL) {
     node = g_new0 (ShareNode, 1);
@@ -163,7 +164,7 @@ share_node_find_child (ShareNode *parent, int parent_fd, const char *name, struc
     g_free (node->name);
     node->name = g_strdup (name);
   }
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 
   share_node_update_attributes (node, &entry->attr);
   entry->ino = (uintptr_t)node;
@@ -177,10 +178,10 @@ share_node_locate (ShareNode *node, struct stat *st)
   const char *path;
   int fd;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   fd = node->n_readers > 0 ? dup (node->fd) : -1;
   path = build_path_locked (node, buffer);
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 
   if (fd < 0 && path == NULL)
     return -ESTALE;
@@ -195,9 +196,9 @@ share_node_open (ShareNode *node, fuse_req_t req, struct stat *st)
   char buffer[PATH_MAX];
   const char *path;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   path = build_path_locked (node, buffer);
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 
   if (path == NULL)
     return -ESTALE;
@@ -211,11 +212,11 @@ share_node_hold (ShareNode *node, int fd)
 {
   int shared_fd;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   if (node->n_readers++ == 0)
     node->fd = fd;
   shared_fd = node->fd;
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 
   if (shared_fd != fd)
     close (fd);
@@ -227,9 +228,9 @@ share_node_release (ShareNode *node)
 {
   int unused_fd;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   unused_fd = --node->n_readers == 0 ? node->fd : -1;
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 
   if (unused_fd >= 0)
     close (unused_fd);
@@ -269,10 +270,10 @@ share_nodes_reset_reads (void)
   GHashTableIter iter;
   gpointer key;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   for (g_hash_table_iter_init (&iter, nodes); g_hash_table_iter_next (&iter, &key, NULL);)
     ((ShareNode *)key)->bytes_read = 0;
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 }
 
 void
@@ -282,7 +283,7 @@ share_nodes_visit_reads (ShareReadVisitor visit, void *data)
   GHashTableIter iter;
   gpointer key;
 
-  g_mutex_lock (&lock);
+  pthread_mutex_lock (&lock);
   for (g_hash_table_iter_init (&iter, nodes); g_hash_table_iter_next (&iter, &key, NULL);) {
     const ShareNode *node = key;
     const char *path = node->bytes_read > 0 ? build_path_locked (node, buffer) : NULL;
@@ -290,5 +291,5 @@ share_nodes_visit_reads (ShareReadVisitor visit, void *data)
     if (path != NULL)
       visit (path, node->bytes_read, data);
   }
-  g_mutex_unlock (&lock);
+  pthread_mutex_unlock (&lock);
 }
