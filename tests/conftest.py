@@ -12,6 +12,12 @@ from rig.watchdog import Watchdog
 
 DEFAULT_TIMEOUT_S = 120
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
+# Beside ASan, GCC's UBSan writes only to standard error. It is made to abort, and ASan logs that.
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "handle_abort=1",
+    "UBSAN_OPTIONS": "halt_on_error=1:abort_on_error=1:print_stacktrace=1",
+    "TSAN_OPTIONS": "second_deadlock_stack=1",
+}
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +53,8 @@ def sanitizer_logs(time_limit, monkeypatch):
     """Collects reports in files, because a daemon in the background has no standard error."""
     with scratch_directory() as logs:
         logs.chmod(0o1777)
-        for variable in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
-            monkeypatch.setenv(variable, f"{os.environ.get(variable, '')}:log_path={logs}/report")
+        for variable, options in SANITIZER_OPTIONS.items():
+            monkeypatch.setenv(variable, f"{options}:{os.environ.get(variable, '')}:log_path={logs}/report")
         yield
         reports = "".join(log.read_text(errors="replace") for log in logs.iterdir())
     if SANITIZER_REPORT.search(reports):
