@@ -111,4 +111,5 @@ class Way:
         if cache_size is not None:
             # rclone enforces the limit only when it polls, by default once a minute.
             command += [f"--vfs-cache-max-size={cache_size}B", "--vfs-cache-poll-interval=1s"]
-        return Daemon(command, path)
+        # Otherwise rclone reads each file again for its hash. Old versions ignore a variable, but not a flag.
+        return Daemon(command, path, env={"RCLONE_VFS_FAST_FINGERPRINT": "true"})
