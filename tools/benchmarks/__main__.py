@@ -68,31 +68,30 @@ def show_progress(text: str) -> None:
         print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def measure(load: Load, options: argparse.Namespace) -> Report:
+def measure(load: Load, share: Share, scratch: Path, options: argparse.Namespace) -> Report:
     flags = options.flags if options.writable else ["--read-only", *options.flags]
     bandwidth = options.bandwidth * 1e6
-    with scratch_directory(options.dir) as scratch, Share(scratch) as share:
-        share.set(
-            latency_ms=options.latency,
-            bandwidth=bandwidth,
-            listing_attributes=not options.no_listing_attributes,
-        )
-        show_progress(f"{load.name}: making the data")
-        workload = load.prepare(share)
-        report = Report(load, workload.size, workload.size / bandwidth)
-        ways = [Way(name, share, scratch, flags) for name in load.ways if name in options.ways]
-        # The ways take turns, so that a slow spell of the machine falls on all of them.
-        for run in range(options.runs):
-            for way in ways:
-                if way.name in report.errors:
-                    continue
-                show_progress(f"{load.name}: {way.name}, run {run + 1} of {options.runs}")
-                try:
-                    figures = workload.run(way)
-                    report.runs.setdefault(way.name, []).append(figures)
-                except (OSError, RigError) as error:
-                    report.errors[way.name] = str(error).strip()
-                way.forget()
+    share.set(
+        latency_ms=options.latency,
+        bandwidth=bandwidth,
+        listing_attributes=not options.no_listing_attributes,
+    )
+    show_progress(f"{load.name}: making the data")
+    workload = load.prepare(share)
+    report = Report(load, workload.size, workload.size / bandwidth)
+    ways = [Way(name, share, scratch, flags) for name in load.ways if name in options.ways]
+    # The ways take turns, so that a slow spell of the machine falls on all of them.
+    for run in range(options.runs):
+        for way in ways:
+            if way.name in report.errors:
+                continue
+            show_progress(f"{load.name}: {way.name}, run {run + 1} of {options.runs}")
+            try:
+                figures = workload.run(way)
+                report.runs.setdefault(way.name, []).append(figures)
+            except (OSError, RigError) as error:
+                report.errors[way.name] = str(error).strip()
+            way.forget()
     show_progress("")
     return report
 
@@ -103,8 +102,10 @@ def main() -> int:
         raise RigError("emptying the page cache between jobs needs root")
     failed = False
     for load in options.loads:
-        report = measure(load, options)
-        print(json.dumps(report.as_json()) if options.json else report.as_table(), flush=True)
+        with scratch_directory(options.dir) as scratch, Share(scratch) as share:
+            report = measure(load, share, scratch, options)
+            # Removing a million files takes minutes, which the results should not wait for.
+            print(json.dumps(report.as_json()) if options.json else report.as_table(), flush=True)
         failed |= bool(report.errors)
     return int(failed)
 
