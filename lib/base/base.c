@@ -1,0 +1,91 @@
+#include "lib/base/base.h"
+
+#include "lib/base/text.h"
+
+GQuark
+stoker_error_quark (void)
+{
+  return g_quark_from_static_string ("stoker-error");
+}
+
+gboolean
+stoker_wait_until (pthread_cond_t *cond, pthread_mutex_t *mutex, gint64 deadline)
+{
+  gint64 left = MIN (deadline - stoker_now (), 3600 * STOKER_SECOND);
+  if (left <= 0)
+    return FALSE;
+
+  /* Not pthread_cond_clockwait(), which ThreadSanitizer in GCC 12 misses. */
+  gint64 wall = g_get_real_time () + left;
+  struct timespec until = { wall / STOKER_SECOND, wall % STOKER_SECOND * 1000 };
+  pthread_cond_timedwait (cond, mutex, &until);
+  return stoker_now () < deadline;
+}
+
+pthread_t
+stoker_thread_start (const char *name, void *(*run) (void *), void *data)
+{
+  pthread_t thread;
+  int failure = pthread_create (&thread, NULL, run, data);
+  if (failure)
+    g_error ("cannot start a thread: %s", g_strerror (failure));
+  pthread_setname_np (thread, name);
+  return thread;
+}
+
+ssize_t
+stoker_pread_full (int fd, void *buffer, gsize size, guint64 offset)
+{
+  gsize done = 0;
+  while (done < size) {
+    ssize_t got = TEMP_FAILURE_RETRY (pread (fd, (char *)buffer + done, size - done, (off_t)(offset + done)));
+    if (got < 0)
+      return -errno;
+    if (got == 0)
+      break;
+    done += got;
+  }
+  return (ssize_t)done;
+}
+
+ssize_t
+stoker_pwrite_full (int fd, const void *buffer, gsize size, guint64 offset)
+{
+  for (gsize done = 0; done < size;) {
+    ssize_t put =
+        TEMP_FAILURE_RETRY (pwrite (fd, (const char *)buffer + done, size - done, (off_t)(offset + done)));
+    if (put <= 0)
+      return put < 0 ? -errno : -EIO;
+    done += put;
+  }
+  return (ssize_t)size;
+}
+
+guint8 *
+stoker_buffer_new (gsize size)
+{
+  void *buffer = NULL;
+  if (posix_memalign (&buffer, STOKER_BLOCK, stoker_round_up (MAX (size, 1), STOKER_BLOCK)))
+    g_error ("cannot allocate %zu bytes", size);
+  return buffer;
+}
+
+gboolean
+stoker_fail (GError **error, int code, const char *subject, const char *format, ...)
+{
+  va_list arguments;
+  va_start (arguments, format);
+  g_autofree char *message = g_strdup_vprintf (format, arguments);
+  va_end (arguments);
+
+  g_autofree char *line = g_strdup_printf ("%s: %s", subject, message);
+  g_autofree char *printable = stoker_text_printable (line);
+  g_set_error_literal (error, STOKER_ERROR, code, printable);
+  return FALSE;
+}
+
+gboolean
+stoker_fail_errno (GError **error, const char *subject, const char *action, int errnum)
+{
+  return stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s: %s", action, g_strerror (ABS (errnum)));
+}

@@ -1,0 +1,14 @@
+/* Paths as text. A path inside the source is relative, and the source's root is "". */
+#pragma once
+
+#include <glib.h>
+
+char *stoker_path_join (const char *dir, const char *name);
+char *stoker_path_parent (const char *path);
+const char *stoker_path_name (const char *path);
+
+/* What is left of @path below @top: "" for @top itself, NULL if it lies elsewhere. */
+const char *stoker_path_below (const char *path, const char *top);
+
+/* Absolute and free of links, as far as the path exists and answers; the rest is kept as written. */
+char *stoker_path_resolve (const char *path);

@@ -1,0 +1,27 @@
+xxhash = dependency('libxxhash', version: '>= 0.8.0')
+has_dispatch = cc.has_function(
+  'XXH3_64bits_withSeed_dispatch',
+  prefix: '#include <xxh_x86dispatch.h>',
+  dependencies: xxhash,
+)
+
+base = declare_dependency(
+  include_directories: top,
+  dependencies: [glib, threads],
+  link_with: static_library(
+    'stoker-base',
+    files(
+      'base/base.c',
+      'base/hash.c',
+      'base/path.c',
+      'base/pool.c',
+      'base/private-dir.c',
+      'base/ram.c',
+      'base/table.c',
+      'base/text.c',
+    ),
+    c_args: has_dispatch ? ['-DHAVE_XXH_DISPATCH'] : [],
+    include_directories: top,
+    dependencies: [glib, threads, xxhash],
+  ),
+)
