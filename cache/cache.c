@@ -1,0 +1,189 @@
+#include "cache/cache.h"
+
+#include "cache/plans.h"
+#include "cache/prefetch.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#define WITNESS_SIZE 512
+#define MAX_LINKS 40
+
+StokerCache *
+stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
+{
+  StokerCache *cache = g_new0 (StokerCache, 1);
+  cache->settings = *settings;
+  cache->freshness =
+      (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable, settings->ttl };
+  cache->source = source;
+  cache->chunks =
+      stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
+  cache->index = stoker_index_new (source, cache->chunks, &cache->freshness, settings->class_rules);
+  cache->walk_ahead = stoker_walk_ahead_new (cache->index);
+  cache->grants = settings->allow_other ? stoker_grants_new (cache->index) : NULL;
+  cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
+  cache->throttle =
+      stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 4, 64 * STOKER_MIB));
+  cache->fetcher =
+      stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->stats, MAX (settings->fetchers, 4));
+  cache->background = stoker_pool_new ("prefetch", settings->fetchers);
+  cache->prefetcher = stoker_prefetcher_new (cache);
+  cache->plans = stoker_plans_new (cache);
+  return cache;
+}
+
+StokerCall
+stoker_cache_call (const StokerCache *cache, const StokerCreds *creds)
+{
+  return (StokerCall){ creds, stoker_now () + cache->settings.source_timeout };
+}
+
+void
+stoker_cache_read (StokerCache *cache, StokerRead *read, guint32 reader)
+{
+  stoker_prefetcher_observe (cache->prefetcher, read, reader);
+  stoker_fetch_demand (cache->fetcher, read);
+}
+
+StokerClass
+stoker_cache_class_by_head (const StokerCache *cache, const StokerFileInfo *file, const guint8 *head,
+                            gsize size)
+{
+  if (file->klass == STOKER_CLASS_DATASET || file->klass == STOKER_CLASS_TENSOR)
+    return file->klass; /* its place among its siblings has decided */
+  return stoker_classify (
+      cache->settings.class_rules,
+      &(StokerFileFacts){ .path = file->path, .size = file->content.size, .head = head, .head_size = size });
+}
+
+static void
+learn_from_head_locked (StokerCache *cache, StokerFile *file, const guint8 *head, gsize size)
+{
+  StokerClass klass = stoker_cache_class_by_head (cache, &file->info, head, size);
+  stoker_files_reclassify (cache->files, file->klass, klass);
+  file->klass = klass;
+  if (file->info.content.size > STOKER_CHUNK_SIZE)
+    file->is_columnar |=
+        stoker_is_columnar (&(StokerFileFacts){ .path = file->info.path, .head = head, .head_size = size });
+}
+
+void
+stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guint8 *bytes)
+{
+  StokerFile *file = read->file;
+  gsize witnessed = MIN (read->size, WITNESS_SIZE), skipped = read->size - witnessed;
+
+  STOKER_HOLD (&file->lock);
+  *(read->waited ? &file->miss_bytes : &file->hit_bytes) += read->size;
+  file->witness =
+      (StokerWitness){ read->offset + skipped, witnessed, stoker_hash (bytes + skipped, witnessed, 0) };
+  if (read->offset == 0)
+    learn_from_head_locked (cache, file, bytes, read->size);
+}
+
+gssize
+stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
+                           const StokerAttr *attr, guint64 offset, gsize size, guint8 **buffer)
+{
+  StokerAttr now = { 0 };
+  stoker_autofd int fd = stoker_source_open (cache->source, call, path, &now);
+  if (fd < 0)
+    return fd == -ENOENT ? -ESTALE : fd;
+  if (!stoker_attr_same_file (&now, attr) || now.size < attr->size)
+    return -ESTALE;
+
+  gsize lead = offset % STOKER_BLOCK;
+  size = MIN (size, now.size - MIN (offset, now.size));
+  *buffer = stoker_buffer_new (lead + size);
+  gssize got =
+      size ? stoker_source_read (cache->source, call, path, fd, *buffer, lead + size, offset - lead) : 0;
+  if (got < 0)
+    return got;
+  cache->stats.source_read += got;
+  return !size || (gsize)got == lead + size ? (gssize)size : -ESTALE;
+}
+
+void
+stoker_cache_forget (StokerCache *cache, const StokerContent *content)
+{
+  stoker_files_forget (cache->files, content->id);
+  stoker_chunks_drop (cache->chunks, content);
+}
+
+/* A link's target is its content, and is cached like any other. */
+int
+stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
+                       const StokerContent *link, char **target)
+{
+  StokerKeep keep = { .claim.set = STOKER_SET_FAVOURED, .delivered = TRUE };
+  if (link->size && link->size < PATH_MAX) {
+    g_autofree guint8 *buffer = stoker_buffer_new (link->size);
+    if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.claim)) {
+      *target = g_strndup ((const char *)buffer, link->size);
+      return 0;
+    }
+  }
+  if (!call)
+    return -EAGAIN;
+
+  StokerFound after;
+  int result = stoker_source_readlink (cache->source, call, path, target);
+  if (result == 0 && strlen (*target) == link->size && link->size
+      && stoker_index_lookup (cache->index, call, path, stoker_now (), &after) == 0
+      && stoker_content_equal (stoker_attr_content (&after.attr), link->id))
+    stoker_chunks_put (cache->chunks, link, 0, (const guint8 *)*target, link->size, &keep);
+  return result;
+}
+
+/* Replaces the link that is the first @length bytes of @path by where it leads. */
+static int
+step_through_link (StokerCache *cache, const StokerCall *call, char **path, gsize length,
+                   const StokerFound *found)
+{
+  g_autofree char *link = g_strndup (*path, length);
+  g_autofree char *target = NULL;
+  StokerFileInfo info = stoker_file_info (link, found);
+  int result = stoker_cache_readlink (cache, call, link, &info.content, &target);
+  if (result < 0)
+    return result;
+
+  const StokerPlaces *places = stoker_source_places (cache->source);
+  gboolean leaves = FALSE;
+  g_autofree char *translated = stoker_link_translate (places, link, target, &leaves);
+  g_autofree char *dir = stoker_path_parent (link);
+  g_autofree char *start = stoker_path_join (places->mountpoint, dir);
+  g_autofree char *onward = g_strconcat (translated, *path + length, NULL);
+  g_autofree char *absolute = g_canonicalize_filename (onward, start);
+  const char *inside = stoker_path_below (absolute, places->mountpoint);
+  if (leaves || !inside)
+    return -EXDEV;
+  g_free (*path);
+  *path = g_strdup (inside);
+  return 0;
+}
+
+int
+stoker_cache_resolve (StokerCache *cache, const StokerCall *call, const char *path, char **resolved,
+                      StokerFound *found)
+{
+  g_autofree char *current = g_strdup (path);
+  for (gsize length = 0, links = 0; links <= MAX_LINKS;) {
+    length += strcspn (current + length, "/");
+    g_autofree char *head = g_strndup (current, length);
+    int result = stoker_index_lookup (cache->index, call, head, 0, found);
+    if (result == 0 && S_ISLNK (found->attr.mode)) {
+      result = step_through_link (cache, call, &current, length, found);
+      length = 0;
+      links++;
+    } else if (result == 0 && !current[length]) {
+      *resolved = g_steal_pointer (&current);
+      return 0;
+    } else if (result == 0) {
+      result = S_ISDIR (found->attr.mode) ? 0 : -ENOTDIR;
+      length++;
+    }
+    if (result < 0)
+      return result;
+  }
+  return -ELOOP;
+}

@@ -1,0 +1,86 @@
+/* The read path, put together: source, index, open files, chunks, fetcher and prefetcher.
+ *
+ * It knows files by path and version, and nothing of FUSE. It lasts as long as the process, because a
+ * thread may be stuck in a call to a dead server. Any thread. */
+#pragma once
+
+#include "cache/fetch.h"
+#include "cache/grants.h"
+#include "cache/walk-ahead.h"
+
+/* What --disable switches off: a bit for each pattern's response, and these. */
+enum {
+  STOKER_RESPONSE_PUSH = 1 << STOKER_PATTERN_COUNT,
+  STOKER_RESPONSE_COMPRESSION = STOKER_RESPONSE_PUSH << 1,
+};
+
+/* The kernel's page cache, which is the main memory tier. */
+typedef struct {
+  /* Would a push be taken? */
+  gboolean (*knows) (void *data, const StokerFileInfo *file);
+  /* May block on reads that the kernel has under way. */
+  gboolean (*push) (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size);
+  void *data;
+} StokerPageCache;
+
+typedef struct {
+  StokerCacheDir *dir; /* NULL: memory only */
+  guint64 disk_limit, memory_limit, bandwidth;
+  gint64 ttl, source_timeout, idle_timeout;
+  guint fetchers, max_open_files;
+  gboolean read_only, immutable, allow_other, prefetch;
+  gboolean sees_opens;
+  guint disabled;
+  const GArray *class_rules;
+  StokerPageCache page_cache;
+} StokerCacheSettings;
+
+typedef struct StokerPrefetcher StokerPrefetcher;
+typedef struct StokerPlans StokerPlans;
+
+/* Never changes once made. */
+typedef struct {
+  StokerCacheSettings settings;
+  StokerFreshness freshness;
+  StokerStats stats;
+  StokerSource *source;
+  StokerChunks *chunks;
+  StokerIndex *index;
+  StokerWalkAhead *walk_ahead;
+  StokerGrants *grants; /* NULL without allow_other */
+  StokerFiles *files;
+  StokerThrottle *throttle;
+  StokerFetcher *fetcher;
+  StokerPool *background;
+  StokerPrefetcher *prefetcher;
+  StokerPlans *plans;
+} StokerCache;
+
+StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
+
+/* A call that gives up after --source-timeout. */
+StokerCall stoker_cache_call (const StokerCache *cache, const StokerCreds *creds);
+
+/* Shows the read to the detectors, and serves it as stoker_fetch_demand() does. The caller fills in its
+ * file, call, offset, size and callbacks. @reader is a thread ID. */
+void stoker_cache_read (StokerCache *cache, StokerRead *read, guint32 reader);
+/* For the read's callback to call with the bytes that it passes on. */
+void stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guint8 *bytes);
+/* The file's class, given its first bytes too. */
+StokerClass stoker_cache_class_by_head (const StokerCache *cache, const StokerFileInfo *file,
+                                        const guint8 *head, gsize size);
+
+/* Reads the file as it is now, past the cache, provided that it is the same file as @attr and no shorter.
+ * Returns the bytes read, in a buffer that starts at the block of @offset, or a negative errno. Blocks. */
+gssize stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
+                                  const StokerAttr *attr, guint64 offset, gsize size, guint8 **buffer);
+
+/* This version has gone from the source. */
+void stoker_cache_forget (StokerCache *cache, const StokerContent *content);
+
+/* The link's target as the source has it. With no @call, -EAGAIN unless it is cached. */
+int stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
+                           const StokerContent *link, char **target);
+/* Follows links, anywhere in @path, for as long as they stay in the source; -EXDEV if one leaves. */
+int stoker_cache_resolve (StokerCache *cache, const StokerCall *call, const char *path, char **resolved,
+                          StokerFound *found);

@@ -1,0 +1,26 @@
+/* What the cache knows across restarts: checksummed records in SQLite, by kind and key.
+ *
+ * Nothing here is needed for correctness, so nothing is synced, and a record that fails its checksum is
+ * one that is not there. The caller locks. */
+#pragma once
+
+#include <glib.h>
+
+typedef struct StokerCatalog StokerCatalog;
+
+/* These numbers are stored. */
+typedef enum { STOKER_RECORD_SEGMENT = 1, STOKER_RECORD_LISTING = 2 } StokerRecordKind;
+
+/* NULL if the file cannot be made, or is damaged. */
+StokerCatalog *stoker_catalog_open (const char *path);
+void stoker_catalog_close (StokerCatalog *catalog);
+
+/* TRUE once any call has met damage: the file should be deleted and written anew. */
+gboolean stoker_catalog_is_damaged (const StokerCatalog *catalog);
+
+GBytes *stoker_catalog_get (StokerCatalog *catalog, StokerRecordKind kind, const char *key);
+gboolean stoker_catalog_put (StokerCatalog *catalog, StokerRecordKind kind, const char *key, GBytes *value);
+void stoker_catalog_delete (StokerCatalog *catalog, StokerRecordKind kind, const char *key);
+/* The size of the record's value; 0 if there is none. */
+gsize stoker_catalog_size (StokerCatalog *catalog, StokerRecordKind kind, const char *key);
+GStrv stoker_catalog_keys (StokerCatalog *catalog, StokerRecordKind kind);

@@ -1,0 +1,51 @@
+/* Brings units from the source into the chunk cache and to their readers, each of them once. Any thread. */
+#pragma once
+
+#include "cache/files.h"
+#include "cache/throttle.h"
+
+typedef struct StokerFetcher StokerFetcher;
+
+/* Borrows its arguments, and lasts as long as the process. */
+StokerFetcher *stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
+                                   StokerStats *stats, guint threads);
+
+/* The caller fills in the first part, and keeps all of it alive until @done. */
+typedef struct StokerRead StokerRead;
+struct StokerRead {
+  StokerFile *file;
+  StokerCall call;
+  guint64 offset;
+  gsize size; /* not past the end of the file, and at most a chunk */
+  StokerKeep keep;
+  gboolean exact; /* fetch no more than is asked */
+  gboolean whole; /* or the rest of the chunk as well */
+  /* Called at most once, before the read is handed to another thread because it needs the source. */
+  void (*will_wait) (StokerRead *read);
+  /* @result is 0, -ESTALE if the source no longer has this version, or another negative errno. */
+  void (*done) (StokerRead *read, const guint8 *bytes, int result);
+
+  StokerFetcher *fetcher;
+  guint8 *buffer;
+  guint32 missing;
+  gboolean waited;
+  atomic_uint pending;
+  atomic_int error;
+};
+
+/* A hit is done before this returns. A miss never blocks the caller. */
+void stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read);
+
+/* Is shown verified bytes as they arrive. Returns TRUE if the kernel now has all of them. */
+typedef gboolean (*StokerOffer) (void *data, StokerFile *file, guint64 offset, const guint8 *bytes,
+                                 gsize size);
+
+/* Fetches those of the @wanted units of a chunk that are neither cached nor on their way, on this thread and
+ * through the throttle. Returns the bytes fetched, or a negative errno. */
+gssize stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, guint64 chunk,
+                           guint32 wanted, const StokerKeep *keep, StokerOffer offer, void *data);
+
+/* Is any of the chunk on its way? */
+gboolean stoker_fetch_is_under_way (StokerFetcher *fetcher, StokerContentId id, guint64 chunk);
+/* Waits until none of the file is, or until @deadline. */
+void stoker_fetch_await_landing (StokerFetcher *fetcher, const StokerContent *content, gint64 deadline);

@@ -1,0 +1,15 @@
+/* Where a symbolic link of the source must point when it is seen through the mount. Text only, no I/O. */
+#pragma once
+
+#include <glib.h>
+
+/* All absolute. */
+typedef struct {
+  char *source;          /* without links */
+  char *source_as_given; /* absolute links may spell it this way */
+  char *mountpoint;
+} StokerPlaces;
+
+/* Translates @target, of the link at @path in the source. Sets @leaves if it leads out of the mount. */
+char *stoker_link_translate (const StokerPlaces *places, const char *path, const char *target,
+                             gboolean *leaves);

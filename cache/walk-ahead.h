@@ -1,0 +1,12 @@
+/* Lists directories ahead of a program that walks a tree. */
+#pragma once
+
+#include "cache/index.h"
+
+typedef struct StokerWalkAhead StokerWalkAhead;
+
+StokerWalkAhead *stoker_walk_ahead_new (StokerIndex *index);
+
+/* Somebody has opened the directory @path. Any thread; never blocks. */
+void stoker_walk_ahead_note (StokerWalkAhead *ahead, const StokerCreds *creds, const char *path,
+                             StokerListing *listing);
