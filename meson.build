@@ -28,4 +28,7 @@ threads = dependency('threads')
 glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
 fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')
 
+subdir('lib')
+subdir('cache')
+subdir('daemon')
 subdir('tools')

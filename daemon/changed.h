@@ -1,0 +1,24 @@
+/* What to do about a read that finds the source's file in another version than the kernel has.
+ *
+ * The reader may have had pages of the old version, and must not get pages of the new one to go with them.
+ * But an error would end a job, so it is kept for when that is really the case. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+typedef enum {
+  STOKER_CHANGE_RETRY,        /* read whatever version the node has now */
+  STOKER_CHANGE_READ_THROUGH, /* it may be growing still, so read it as it is, from @path */
+  STOKER_CHANGE_REFUSE,       /* fail this request; the kernel's next may succeed */
+  STOKER_CHANGE_TORN,         /* the reader must see an error */
+} StokerChangeVerdict;
+
+typedef struct {
+  StokerChangeVerdict verdict;
+  int error; /* for the last two */
+  StokerFound found;
+  char *path; /* the caller frees it */
+} StokerChange;
+
+/* Blocks on the source. @size is what the kernel asked for. */
+StokerChange stoker_change_judge (StokerDaemon *daemon, guint64 node, const StokerRead *read, gsize size);

@@ -1,0 +1,61 @@
+/* The serving process, as its parts see it. The members never change once it serves, and last as long as
+ * the process.
+ *
+ * Who may wait for whom:
+ *   FUSE workers    only for the cache disk;
+ *   the fetchers    for the source;
+ *   changes         for the source, and briefly for the kernel;
+ *   names, pushers  for the source, and for the kernel's page locks, and so for all of the above;
+ *   entry notices   for the kernel's directory locks, and so for names.
+ * Nothing waits the other way, so a read is always answered. */
+#pragma once
+
+#include "cache/cache.h"
+#include "daemon/handles.h"
+#include "daemon/nodes.h"
+#include "daemon/options.h"
+
+#include <fuse_lowlevel.h>
+
+typedef struct StokerWaits StokerWaits;
+typedef struct StokerNotifier StokerNotifier;
+typedef struct StokerFences StokerFences;
+typedef struct StokerLocks StokerLocks;
+
+enum { STOKER_MAX_OPCODE = 64 };
+
+typedef struct {
+  const StokerOptions *options;
+  const StokerPlaces *places;
+  StokerCache *cache;
+  struct fuse_session *session;
+  StokerNodes *nodes;
+  StokerHandles *handles;
+  StokerWaits *waits;
+  StokerNotifier *notifier;
+  StokerFences *fences;
+  StokerLocks *locks;
+  StokerPool *names, *changes;
+  gint64 started_at;
+  int stop_event; /* an eventfd: writing to it ends the daemon */
+
+  atomic_bool initialized;
+  atomic_bool skips_opens;                   /* the kernel is to open files without a message */
+  atomic_ullong requests[STOKER_MAX_OPCODE]; /* by the kernel's opcode */
+  atomic_ullong outward_links;               /* read so far, that lead out of the mount */
+} StokerDaemon;
+
+/* The daemon of a request, which is counted under @opcode. */
+static inline StokerDaemon *
+stoker_daemon_for (fuse_req_t req, unsigned opcode)
+{
+  StokerDaemon *daemon = fuse_req_userdata (req);
+  atomic_fetch_add_explicit (&daemon->requests[opcode], 1, memory_order_relaxed);
+  return daemon;
+}
+
+static inline gboolean
+stoker_sees_opens (const StokerOptions *options)
+{
+  return !options->read_only || options->allow_other || (options->ttl == 0 && !options->immutable);
+}

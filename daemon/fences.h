@@ -1,0 +1,21 @@
+/* Makes sure that an error reaches the reader.
+ *
+ * The kernel ignores a failed read-ahead, and asks again for the one page that is wanted. A fence fails
+ * that second request too. Without it a reader would pass unawares from one version of a file to the next,
+ * or wait out --source-timeout twice. Any thread. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+typedef struct {
+  guint64 node;
+  pid_t reader;
+  guint64 offset;
+  gsize size;
+} StokerFencedRead;
+
+StokerFences *stoker_fences_new (void);
+/* The read is about to fail with @errnum. ESTALE stops all of the reader's reads until it has seen that. */
+void stoker_fences_raise (StokerFences *fences, const StokerFencedRead *read, int errnum);
+/* The errno to fail the read with, or 0. */
+int stoker_fences_check (StokerFences *fences, const StokerFencedRead *read);

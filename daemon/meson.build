@@ -1,0 +1,39 @@
+daemon_sources = files(
+  'changed.c',
+  'commands.c',
+  'control.c',
+  'fences.c',
+  'guardian.c',
+  'handles.c',
+  'mounts.c',
+  'name-arena.c',
+  'nodes.c',
+  'notify.c',
+  'ops-dir.c',
+  'ops-locks.c',
+  'ops-names.c',
+  'ops-open.c',
+  'ops-read.c',
+  'options.c',
+  'recheck.c',
+  'request.c',
+  'serve.c',
+  'session.c',
+  'settings.c',
+  'status.c',
+  'sweep.c',
+  'wire.c',
+)
+daemon_dependencies = [cache, fuse, dependency('jansson', version: '>= 2.13')]
+fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
+
+daemon = declare_dependency(
+  dependencies: daemon_dependencies,
+  compile_args: ['-DFUSE_USE_VERSION=' + fuse_api],
+  link_with: static_library(
+    'stoker-daemon',
+    daemon_sources,
+    c_args: ['-DFUSE_USE_VERSION=' + fuse_api],
+    dependencies: daemon_dependencies,
+  ),
+)

@@ -1,0 +1,219 @@
+#include "daemon/mounts.h"
+
+#include "daemon/wire.h"
+#include "lib/base/base.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#include <fcntl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+
+#define LOCK_PATIENCE (300 * STOKER_SECOND)
+#define DYING_TIME STOKER_SECOND
+
+void
+stoker_mount_free (StokerMount *mount)
+{
+  g_free (mount->mountpoint);
+  g_free (mount->root);
+  g_free (mount->name);
+  g_free (mount);
+}
+
+/* "ID PARENT MAJOR:MINOR ROOT MOUNTPOINT OPTIONS [TAGS...] - TYPE NAME OPTIONS", with octal escapes. */
+static StokerMount *
+parse_line (const char *line)
+{
+  const char *dash = strstr (line, " - ");
+  g_auto (GStrv) head = g_strsplit (line, " ", 6);
+  g_auto (GStrv) tail = dash ? g_strsplit (dash + 3, " ", 3) : NULL;
+  if (!dash || g_strv_length (head) < 6 || g_strv_length (tail) < 3 || !strchr (head[2], ':'))
+    return NULL;
+
+  const char *owner = strstr (tail[2], "user_id=");
+  StokerMount *mount = g_new (StokerMount, 1);
+  *mount = (StokerMount){
+    .mountpoint = g_strcompress (head[4]),
+    .root = g_strcompress (head[3]),
+    .name = g_strcompress (tail[1]),
+    .is_stoker = g_str_equal (tail[0], "fuse.stoker"),
+    .owner = owner ? g_ascii_strtoull (owner + strlen ("user_id="), NULL, 10) : 0,
+    .minor = g_ascii_strtoull (strchr (head[2], ':') + 1, NULL, 10),
+  };
+  return mount;
+}
+
+GPtrArray *
+stoker_mounts_list (void)
+{
+  GPtrArray *mounts = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_mount_free);
+  g_autofree char *text = NULL;
+  g_auto (GStrv) lines =
+      g_file_get_contents ("/proc/self/mountinfo", &text, NULL, NULL) ? g_strsplit (text, "\n", -1) : NULL;
+  for (char **line = lines; line && *line; line++) {
+    StokerMount *mount = parse_line (*line);
+    for (guint i = mounts->len; mount && i-- > 0;) {
+      const StokerMount *earlier = mounts->pdata[i];
+      /* The root may come after the mounts on it, which were made before the switch to it. */
+      if (mount->mountpoint[1] ? stoker_path_below (earlier->mountpoint, mount->mountpoint) != NULL
+                               : !earlier->mountpoint[1])
+        g_ptr_array_remove_index (mounts, i);
+    }
+    if (mount)
+      g_ptr_array_add (mounts, mount);
+  }
+  return mounts;
+}
+
+static int
+index_of_mount (const GPtrArray *mounts, const char *path)
+{
+  int best = -1;
+  gsize longest = 0;
+  for (guint i = 0; i < mounts->len; i++) {
+    const char *mountpoint = ((const StokerMount *)mounts->pdata[i])->mountpoint;
+    if (stoker_path_below (path, mountpoint) && strlen (mountpoint) > longest) {
+      longest = strlen (mountpoint);
+      best = (int)i;
+    }
+  }
+  return best;
+}
+
+StokerMount *
+stoker_mount_find (const char *path)
+{
+  g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
+  int index = index_of_mount (mounts, path);
+  return index < 0 ? NULL : g_ptr_array_steal_index (mounts, index);
+}
+
+char *
+stoker_mount_resolve_path (const char *path)
+{
+  enum { MAX_LINKS = 40 };
+  g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
+  g_autofree char *cwd = g_path_is_absolute (path) ? NULL : getcwd (NULL, 0);
+  char *done = g_strdup (cwd ? cwd : "/");
+  g_autofree char *left = g_strdup (path);
+
+  for (guint links = 0; *left;) {
+    g_autofree char *step = g_strndup (left, strcspn (left, "/"));
+    g_autofree char *next = g_canonicalize_filename (step, done);
+    int on = index_of_mount (mounts, next);
+    gboolean may_ask = links < MAX_LINKS && (on < 0 || !((const StokerMount *)mounts->pdata[on])->is_stoker);
+    g_autofree char *target = may_ask ? g_file_read_link (next, NULL) : NULL;
+    g_autofree char *old = g_steal_pointer (&left);
+    const char *rest = old + strlen (step) + strspn (old + strlen (step), "/");
+
+    left = target ? g_strconcat (target, "/", rest, NULL) : g_strdup (rest);
+    links += target != NULL;
+    if (!target || *target == '/') {
+      g_free (done);
+      done = target ? g_strdup ("/") : g_steal_pointer (&next);
+    }
+  }
+  return done;
+}
+
+static gboolean
+is_zombie (pid_t process)
+{
+  g_autofree char *path = g_strdup_printf ("/proc/%d/status", process);
+  g_autofree char *status = NULL;
+  return process && g_file_get_contents (path, &status, NULL, NULL) && strstr (status, "\nState:\tZ");
+}
+
+int
+stoker_mount_connect (const StokerMount *mount, GError **error)
+{
+  struct ucred peer = { 0 };
+  int fd = stoker_wire_connect (mount->name);
+  if (fd >= 0 && stoker_wire_peer (fd, &peer) && (peer.uid == mount->owner || peer.uid == 0)
+      && !is_zombie (peer.pid))
+    return fd;
+  stoker_close (&fd);
+  stoker_fail (
+      error, STOKER_ERROR_FAILED, mount->mountpoint,
+      "its daemon has died or cannot be reached; `stoker unmount` or a new `stoker mount` clears it");
+  return -1;
+}
+
+gboolean
+stoker_mount_is_dead (const StokerMount *mount)
+{
+  /* A daemon that has just been killed keeps its socket for a moment, so only an answer shows life. */
+  struct ucred peer = { 0 };
+  stoker_autofd int fd = stoker_wire_connect (mount->name);
+  if (fd >= 0 && stoker_wire_peer (fd, &peer)) {
+    g_autoptr (json_t) ping = json_pack ("{s:s}", "command", "ping");
+    stoker_wire_set_timeout (fd, DYING_TIME);
+    stoker_wire_send (fd, ping);
+    g_autoptr (json_t) answer = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST);
+    if (answer || is_zombie (peer.pid))
+      return !answer;
+    stoker_autofd int again = stoker_wire_connect (mount->name);
+    if (again >= 0)
+      return FALSE;
+  }
+  /* Its socket may only be out of reach, in another network namespace. */
+  struct statfs fs;
+  return statfs (mount->mountpoint, &fs) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
+static gboolean
+run_fusermount (const StokerMount *mount, gboolean lazily, GError **error)
+{
+  const char *words[] = { "fusermount3", lazily ? "-uz" : "-u", "--", mount->mountpoint, NULL };
+  g_autofree char *complaint = NULL;
+  g_autoptr (GError) failure = NULL;
+  int status = 0;
+  if (!g_spawn_sync (NULL, (char **)words, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL,
+                     NULL, &complaint, &status, &failure))
+    return stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "cannot unmount: %s",
+                        failure->message);
+  const char *cause = strrchr (g_strstrip (complaint), ':');
+  return status == 0
+         || stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "cannot unmount:%s",
+                         cause ? cause + 1 : complaint);
+}
+
+gboolean
+stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error)
+{
+  if (umount2 (mount->mountpoint, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
+    return TRUE;
+  if (errno == EPERM)
+    return run_fusermount (mount, lazily, error);
+  if (errno == EBUSY)
+    return stoker_fail (error, STOKER_ERROR_BUSY, mount->mountpoint,
+                        "cannot unmount: it is busy, with a file open or a process working in it");
+  return stoker_fail_errno (error, mount->mountpoint, "cannot unmount", errno);
+}
+
+gboolean
+stoker_mount_clear_dead (const StokerMount *mount, GError **error)
+{
+  g_autofree char *abort_path = g_strdup_printf ("/sys/fs/fuse/connections/%u/abort", mount->minor);
+  stoker_autofd int abort_fd = open (abort_path, O_WRONLY | O_CLOEXEC);
+  if (abort_fd >= 0)
+    stoker_pwrite_full (abort_fd, "1", 1, 0);
+  return umount2 (mount->mountpoint, UMOUNT_NOFOLLOW | MNT_FORCE | MNT_DETACH) == 0
+         || stoker_mount_remove (mount, TRUE, error);
+}
+
+/* A socket's name is a lock that leaves no file behind. */
+int
+stoker_mountpoint_lock (const char *mountpoint)
+{
+  g_autofree char *name = g_strdup_printf ("stoker-mounting:%016" G_GINT64_MODIFIER "x",
+                                           stoker_hash (mountpoint, strlen (mountpoint), geteuid ()));
+  gint64 deadline = stoker_now () + LOCK_PATIENCE;
+  int fd = -1;
+  while ((fd = stoker_wire_listen (name)) == -EADDRINUSE && stoker_now () < deadline)
+    g_usleep (2 * STOKER_MS);
+  return MAX (fd, -1);
+}

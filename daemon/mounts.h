@@ -1,0 +1,35 @@
+/* Finding, reaching and removing mounts. These read the kernel's table and never touch a live mount, so
+ * they work when its daemon hangs. */
+#pragma once
+
+#include <glib.h>
+#include <sys/types.h>
+
+typedef struct {
+  char *mountpoint;
+  char *root; /* the directory of the filesystem that is mounted there: "/" unless it is a bind */
+  char *name; /* a Stoker mount's is that of its control socket */
+  gboolean is_stoker;
+  uid_t owner;
+  guint minor;
+} StokerMount;
+
+void stoker_mount_free (StokerMount *mount);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerMount, stoker_mount_free)
+
+/* Of StokerMount, without those that another covers. */
+GPtrArray *stoker_mounts_list (void);
+/* The mount that @path, which is absolute and free of links, lies on. */
+StokerMount *stoker_mount_find (const char *path);
+/* The same as stoker_path_resolve(), but what lies inside a Stoker mount is left as written. */
+char *stoker_mount_resolve_path (const char *path);
+
+/* A socket connected to its daemon, or -1. */
+int stoker_mount_connect (const StokerMount *mount, GError **error);
+gboolean stoker_mount_is_dead (const StokerMount *mount);
+gboolean stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error);
+/* Frees whoever is stuck in a mount whose daemon has died, and removes it. */
+gboolean stoker_mount_clear_dead (const StokerMount *mount, GError **error);
+
+/* Keeps other commands from mounting at @mountpoint until the descriptor is closed. May be -1. */
+int stoker_mountpoint_lock (const char *mountpoint);

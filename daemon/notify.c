@@ -1,0 +1,178 @@
+#include "daemon/notify.h"
+
+#define THREADS 16
+#define UNKNOWN_INODE_RETRIES 10
+
+struct StokerNotifier {
+  StokerDaemon *daemon;
+  StokerPool *pages, *names;
+  atomic_uint sending;
+  atomic_bool stopped;
+  pthread_mutex_t lock; /* innermost; guards each Notice's awaited */
+  pthread_cond_t sent;
+};
+
+typedef struct {
+  StokerNotifier *notifier;
+  guint64 node;
+  guint64 offset;
+  gboolean *awaited; /* the waiter's flag, for as long as it waits */
+  atomic_uint refs;
+  char name[];
+} Notice;
+
+StokerNotifier *
+stoker_notifier_new (StokerDaemon *daemon)
+{
+  StokerNotifier *notifier = g_new0 (StokerNotifier, 1);
+  notifier->daemon = daemon;
+  notifier->pages = stoker_pool_new ("drop-pages", THREADS);
+  notifier->names = stoker_pool_new ("drop-names", THREADS);
+  return notifier;
+}
+
+/* Evaluates @call unless the daemon is stopping. */
+#define SEND(notifier, call)                                                                                 \
+  ({                                                                                                         \
+    (notifier)->sending++;                                                                                   \
+    int sent = (notifier)->stopped ? -ENODEV : (call);                                                       \
+    (notifier)->sending--;                                                                                   \
+    sent;                                                                                                    \
+  })
+
+gboolean
+stoker_notifier_stop (StokerNotifier *notifier, gint64 deadline)
+{
+  notifier->stopped = TRUE;
+  while (notifier->sending && stoker_now () < deadline)
+    g_usleep (STOKER_MS);
+  return !notifier->sending;
+}
+
+static gboolean
+knows (void *data, const StokerFileInfo *file)
+{
+  const StokerNotifier *notifier = data;
+  return stoker_nodes_find (notifier->daemon->nodes, file) != 0;
+}
+
+static gboolean
+push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size)
+{
+  StokerNotifier *notifier = data;
+  StokerDaemon *daemon = notifier->daemon;
+  guint64 node = stoker_nodes_begin_push (daemon->nodes, file);
+  if (!node)
+    return FALSE;
+  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size);
+  buffer.buf[0].mem = (void *)bytes;
+  int result = SEND (notifier, fuse_lowlevel_notify_store (daemon->session, node, (off_t)offset, &buffer,
+                                                           FUSE_BUF_NO_SPLICE));
+  stoker_nodes_end_push (daemon->nodes, node);
+  return result == 0;
+}
+
+StokerPageCache
+stoker_notifier_page_cache (StokerNotifier *notifier)
+{
+  return (StokerPageCache){ knows, push, notifier };
+}
+
+static int
+invalidate (StokerNotifier *notifier, guint64 node, off_t from)
+{
+  return SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, node, from, 0));
+}
+
+void
+stoker_notify_attributes (StokerNotifier *notifier, guint64 node)
+{
+  invalidate (notifier, node, -1);
+}
+
+void
+stoker_notify_pages (StokerNotifier *notifier, guint64 node)
+{
+  invalidate (notifier, node, 0);
+}
+
+void
+stoker_notify_switch (StokerNotifier *notifier, guint64 node)
+{
+  StokerNodes *nodes = notifier->daemon->nodes;
+  StokerNode state;
+  stoker_nodes_await_pushes (nodes, node);
+  /* If the kernel does not know the inode, a reply with the old attributes may be about to create it. */
+  for (int tries = 0; invalidate (notifier, node, 0) == -ENOENT && tries < UNKNOWN_INODE_RETRIES
+                      && stoker_nodes_get (nodes, node, &state);
+       tries++)
+    g_usleep (2 * STOKER_MS);
+  stoker_nodes_end_switch (nodes, node);
+}
+
+static void
+release_waiter (Notice *notice)
+{
+  STOKER_HOLD (&notice->notifier->lock);
+  if (notice->awaited)
+    *notice->awaited = FALSE;
+  pthread_cond_broadcast (&notice->notifier->sent);
+}
+
+static void
+unref_notice (Notice *notice)
+{
+  if (--notice->refs == 0)
+    g_free (notice);
+}
+
+static void
+send_switch (void *data)
+{
+  Notice *notice = data;
+  invalidate (notice->notifier, notice->node, (off_t)notice->offset);
+  release_waiter (notice);
+  stoker_notify_switch (notice->notifier, notice->node);
+  unref_notice (notice);
+}
+
+static void
+send_name (void *data)
+{
+  Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  SEND (notifier, fuse_lowlevel_notify_inval_entry (notifier->daemon->session, notice->node, notice->name,
+                                                    strlen (notice->name)));
+  release_waiter (notice);
+  unref_notice (notice);
+}
+
+static void
+post (StokerPool *pool, StokerJob send, StokerNotifier *notifier, guint64 node, guint64 offset,
+      const char *name, gint64 deadline)
+{
+  gboolean awaited = TRUE;
+  Notice *notice = g_malloc (sizeof *notice + strlen (name) + 1);
+  *notice = (Notice){ notifier, node, offset, &awaited, 2 };
+  memcpy (notice->name, name, strlen (name) + 1);
+  stoker_pool_push (pool, send, notice);
+  {
+    STOKER_HOLD (&notifier->lock);
+    while (awaited && stoker_wait_until (&notifier->sent, &notifier->lock, deadline))
+      continue;
+    notice->awaited = NULL;
+  }
+  unref_notice (notice);
+}
+
+void
+stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 offset, gint64 deadline)
+{
+  post (notifier->pages, send_switch, notifier, node, offset, "", deadline);
+}
+
+void
+stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline)
+{
+  post (notifier->names, send_name, notifier, parent, 0, name, deadline);
+}

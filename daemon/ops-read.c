@@ -1,0 +1,179 @@
+/* Reads. A hit is answered by the FUSE worker, and a miss by whichever thread brings its last bytes. */
+#include "daemon/changed.h"
+#include "daemon/fences.h"
+#include "daemon/ops.h"
+
+#define MAX_TRIES 8
+
+typedef struct {
+  StokerRequest request;
+  StokerFencedRead asked;
+  StokerRead read;
+  guint64 first_size; /* the file's, when the request came */
+  guint tries;
+} Read;
+
+static Read *
+owner_of (StokerRead *read)
+{
+  return (Read *)((char *)read - offsetof (Read, read));
+}
+
+static void
+free_read (Read *self)
+{
+  g_clear_pointer (&self->read.file, stoker_file_unref);
+  g_free (self);
+}
+
+static void
+fail (Read *self, int result, gboolean must_be_seen)
+{
+  fuse_req_t req = stoker_request_claim (&self->request);
+  if (req && must_be_seen)
+    stoker_fences_raise (self->request.daemon->fences, &self->asked, -result);
+  if (req)
+    fuse_reply_err (req, -result);
+  free_read (self);
+}
+
+static void
+on_timeout (StokerRequest *request)
+{
+  stoker_fences_raise (request->daemon->fences, &((Read *)request)->asked, EIO);
+}
+
+static void judge_change (void *data);
+
+static void
+hand_to_judge (Read *self)
+{
+  stoker_request_park (&self->request);
+  stoker_pool_push (self->request.daemon->changes, judge_change, self);
+}
+
+static void
+on_done (StokerRead *read, const guint8 *bytes, int result)
+{
+  Read *self = owner_of (read);
+  StokerDaemon *daemon = self->request.daemon;
+  const StokerContent *content = &read->file->info.content;
+  StokerNode node;
+  if (result == -ESTALE
+      || (result == 0 && !stoker_nodes_serve (daemon->nodes, self->request.node, content->id, &node))) {
+    hand_to_judge (self);
+    return;
+  }
+  if (result < 0) {
+    fail (self, result, result == -EIO);
+    return;
+  }
+  /* A short reply tells the kernel where the file ends, but not if its attributes were invalidated after it
+   * asked. It would then show zeros up to the old size. */
+  if (read->size < self->asked.size && (node.shrunk || content->size < self->first_size)) {
+    fail (self, -ESTALE, FALSE);
+    return;
+  }
+
+  if (read->size)
+    stoker_cache_note_served (daemon->cache, read, bytes);
+  fuse_req_t req = stoker_request_claim (&self->request);
+  if (req)
+    fuse_reply_buf (req, (const char *)bytes, read->size);
+  free_read (self);
+}
+
+static void
+will_wait (StokerRead *read)
+{
+  stoker_request_park (&owner_of (read)->request);
+}
+
+static gboolean
+take_current_version (Read *self)
+{
+  StokerDaemon *daemon = self->request.daemon;
+  StokerNode node;
+  if (self->tries++ == MAX_TRIES || !stoker_nodes_get (daemon->nodes, self->request.node, &node))
+    return FALSE;
+  g_clear_pointer (&self->read.file, stoker_file_unref);
+  self->read.file = stoker_file_of (daemon, &node);
+  self->read.size = MIN (self->asked.size, node.content.size - MIN (self->asked.offset, node.content.size));
+  self->first_size = self->tries == 1 ? node.content.size : self->first_size;
+  return TRUE;
+}
+
+static void
+start (Read *self)
+{
+  if (!take_current_version (self))
+    fail (self, -ESTALE, FALSE);
+  else if (self->read.size == 0)
+    on_done (&self->read, NULL, 0);
+  else
+    stoker_cache_read (self->request.daemon->cache, &self->read, self->request.caller);
+}
+
+static void
+read_through (Read *self, const StokerChange *change)
+{
+  StokerCache *cache = self->request.daemon->cache;
+  g_autofree guint8 *buffer = NULL;
+  gssize got = -ESTALE;
+  if (take_current_version (self))
+    got = stoker_cache_read_through (cache, &self->read.call, change->path, &change->found.attr,
+                                     self->asked.offset, self->asked.size, &buffer);
+  if (got < (gssize)self->read.size) {
+    on_done (&self->read, NULL, got < 0 ? (int)got : -ESTALE);
+    return;
+  }
+  cache->stats.miss += got;
+  self->read.size = got;
+  self->read.waited = TRUE;
+  on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
+}
+
+static void
+judge_change (void *data)
+{
+  Read *self = data;
+  if (self->tries > MAX_TRIES) {
+    fail (self, -ESTALE, FALSE);
+    return;
+  }
+  StokerChange change =
+      stoker_change_judge (self->request.daemon, self->request.node, &self->read, self->asked.size);
+  if (change.verdict == STOKER_CHANGE_RETRY)
+    start (self);
+  else if (change.verdict == STOKER_CHANGE_READ_THROUGH)
+    read_through (self, &change);
+  else
+    fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
+  g_free (change.path);
+}
+
+void
+stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
+{
+  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_READ);
+  StokerFencedRead asked = { node, fuse_req_ctx (req)->pid, offset, size };
+  int errnum = size > STOKER_CHUNK_SIZE ? EINVAL : stoker_fences_check (daemon->fences, &asked);
+  if (errnum) {
+    fuse_reply_err (req, errnum);
+    return;
+  }
+
+  const StokerCreds *creds =
+      daemon->options->allow_other ? stoker_handles_get (daemon->handles, node, info->fh) : NULL;
+  Read *self = g_new (Read, 1);
+  *self = (Read){
+    .request = stoker_request_init (daemon, req, node),
+    .asked = asked,
+    .read = { .call = stoker_cache_call (daemon->cache, creds),
+              .offset = offset,
+              .will_wait = will_wait,
+              .done = on_done },
+  };
+  self->request.on_timeout = on_timeout;
+  start (self);
+}

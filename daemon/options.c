@@ -1,0 +1,393 @@
+#include "daemon/options.h"
+
+#include "cache/cache.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#define LARGEST_CONFIG STOKER_MIB
+#define LARGEST_COUNT 1000000
+
+typedef enum { SWITCH, PATH, SIZE, RATE, DURATION, COUNT, LEVEL, RESPONSES, RULE, CONFIG } Kind;
+
+typedef struct {
+  const char *name;
+  Kind kind;
+  gsize offset;
+  const char *help;
+} Option;
+
+#define FIELD(name) offsetof (StokerOptions, name)
+
+static const Option table[] = {
+  { "cache-dir", PATH, FIELD (cache_dir), "where the disk cache lives (default: on a local disk)" },
+  { "cache-size", SIZE, FIELD (cache_size), "its limit; 0 for memory only (default: half the free space)" },
+  { "memory", SIZE, FIELD (memory), "the limit on data in the daemon's own memory" },
+  { "read-only", SWITCH, FIELD (read_only), "trade freshness at open for the fastest reads" },
+  { "immutable", SWITCH, FIELD (immutable), "read-only, and check the source only on refresh" },
+  { "ttl", DURATION, FIELD (ttl), "how long a check of the source holds (default: 60s)" },
+  { "source-timeout", DURATION, FIELD (source_timeout),
+    "how long to wait for a failing source (default: 2m)" },
+  { "fetchers", COUNT, FIELD (fetchers), "calls to the source at once (default: 64)" },
+  { "bandwidth", RATE, FIELD (bandwidth), "the limit on background traffic, a second" },
+  { "no-prefetch", SWITCH, FIELD (no_prefetch), "fetch only what is read" },
+  { "disable", RESPONSES, FIELD (disabled), "switch off responses, such as shuffle,compression" },
+  { "class", RULE, FIELD (class_rules), "treat matching files as CLASS; may be repeated" },
+  { "max-open-files", COUNT, FIELD (max_open_files), "files whose state is kept (default: 4096)" },
+  { "idle-timeout", DURATION, FIELD (idle_timeout),
+    "how long an unread file's state is kept (default: 60s)" },
+  { "allow-other", SWITCH, FIELD (allow_other), "let other users in, each with their own rights" },
+  { "follow-symlinks", SWITCH, FIELD (follow_symlinks), "cache the targets of links that leave the source" },
+  { "foreground", SWITCH, FIELD (foreground), "stay in the foreground" },
+  { "config", CONFIG, 0, "read options from lines of NAME = VALUE" },
+  { "log-level", LEVEL, FIELD (log_level), "error, warning (default), info or debug" },
+};
+
+static const struct {
+  const char *placeholder;
+  const char *expected;
+} kinds[] = {
+  [SWITCH] = { "", "yes or no" },
+  [PATH] = { "DIR", "a path" },
+  [SIZE] = { "SIZE", "a size, such as 512M, 1.5G or 80%" },
+  [RATE] = { "SIZE", "a size a second, such as 100M" },
+  [DURATION] = { "DURATION", "a duration, such as 90s, 5m or 1h" },
+  [COUNT] = { "N", "a whole number from 1 to " G_STRINGIFY (LARGEST_COUNT) },
+  [LEVEL] = { "LEVEL", "error, warning, info or debug" },
+  [RESPONSES] = { "LIST",
+                  "a list of sequential, strided, model, random, batch, shuffle, epoch, push, compression" },
+  [RULE] = { "CLASS:GLOB", "CLASS:GLOB, with a class of dataset, model, tensor, config, log, unknown" },
+  [CONFIG] = { "FILE", "a path" },
+};
+
+static void
+clear_rule (void *rule)
+{
+  g_free (((StokerClassRule *)rule)->glob);
+}
+
+StokerOptions *
+stoker_options_new (void)
+{
+  StokerOptions *options = g_new (StokerOptions, 1);
+  *options = (StokerOptions){
+    .ttl = 60 * STOKER_SECOND,
+    .source_timeout = 120 * STOKER_SECOND,
+    .idle_timeout = 60 * STOKER_SECOND,
+    .fetchers = 64,
+    .log_level = G_LOG_LEVEL_WARNING,
+    .class_rules = g_array_new (FALSE, FALSE, sizeof (StokerClassRule)),
+  };
+  g_array_set_clear_func (options->class_rules, clear_rule);
+  return options;
+}
+
+void
+stoker_options_free (StokerOptions *options)
+{
+  g_array_unref (options->class_rules);
+  g_free (options->cache_dir);
+  g_free (options);
+}
+
+/* Values */
+
+/* The position of @word in a list of words, or -1. */
+static int
+position_in (const char *list, const char *word)
+{
+  g_auto (GStrv) words = g_strsplit (list, " ", -1);
+  for (int i = 0; words[i]; i++)
+    if (!g_ascii_strcasecmp (words[i], word))
+      return i;
+  return -1;
+}
+
+static gboolean
+parse_switch (const char *text, gboolean *value)
+{
+  int position = position_in ("no yes false true off on 0 1", text);
+  *value = position % 2 == 1;
+  return position >= 0;
+}
+
+static gboolean
+parse_level (const char *text, GLogLevelFlags *level)
+{
+  static const GLogLevelFlags levels[] = { G_LOG_LEVEL_CRITICAL, G_LOG_LEVEL_WARNING, G_LOG_LEVEL_WARNING,
+                                           G_LOG_LEVEL_INFO, G_LOG_LEVEL_DEBUG };
+  int position = position_in ("error warning warn info debug", text);
+  *level = levels[MAX (position, 0)];
+  return position >= 0;
+}
+
+static guint
+response_bit (const char *name)
+{
+  for (StokerPattern pattern = STOKER_PATTERN_NONE + 1; pattern < STOKER_PATTERN_COUNT; pattern++)
+    if (!g_ascii_strcasecmp (name, stoker_pattern_name (pattern)))
+      return 1U << pattern;
+  int position = position_in ("push compression", name);
+  return position < 0 ? 0 : (guint)STOKER_RESPONSE_PUSH << position;
+}
+
+static gboolean
+parse_responses (const char *text, guint *bits)
+{
+  g_auto (GStrv) names = g_strsplit_set (text, ", \t", -1);
+  for (char **name = names; *name; name++) {
+    if (**name && !response_bit (*name))
+      return FALSE;
+    *bits |= response_bit (*name);
+  }
+  return TRUE;
+}
+
+/* Strips space, and then one pair of quotes, in place. */
+static char *
+unquote (char *text)
+{
+  gsize length = strlen (g_strstrip (text));
+  if (length < 2 || (*text != '"' && *text != '\'') || text[length - 1] != *text)
+    return text;
+  text[length - 1] = '\0';
+  return text + 1;
+}
+
+static gboolean
+parse_rule (const char *text, GArray *rules)
+{
+  g_auto (GStrv) parts = g_strsplit_set (text, ": \t", 2);
+  StokerClassRule rule = { 0 };
+  if (!parts[0] || !parts[1] || !stoker_class_parse (parts[0], &rule.klass))
+    return FALSE;
+  const char *glob = unquote (parts[1] + strspn (parts[1], ": \t"));
+  if (!*glob)
+    return FALSE;
+  rule.glob = g_strdup (glob);
+  g_array_append_val (rules, rule);
+  return TRUE;
+}
+
+static gboolean
+parse_rate (const char *text, StokerSize *size)
+{
+  g_autofree char *amount = g_strndup (text, strlen (text) - (g_str_has_suffix (text, "/s") ? 2 : 0));
+  return stoker_size_parse (amount, size) && !size->relative;
+}
+
+static gboolean
+parse_value (StokerOptions *options, const Option *option, const char *text)
+{
+  void *field = (char *)options + option->offset;
+  guint64 count = 0;
+  switch (option->kind) {
+  case SWITCH:
+    return parse_switch (text, field);
+  case PATH:
+    g_free (*(char **)field);
+    *(char **)field = stoker_path_resolve (text);
+    return *text != '\0';
+  case SIZE:
+    return stoker_size_parse (text, field);
+  case RATE:
+    return parse_rate (text, field);
+  case DURATION:
+    return stoker_duration_parse (text, field);
+  case COUNT:
+    if (!g_ascii_string_to_unsigned (text, 10, 1, LARGEST_COUNT, &count, NULL))
+      return FALSE;
+    *(guint *)field = count;
+    return TRUE;
+  case LEVEL:
+    return parse_level (text, field);
+  case RESPONSES:
+    return parse_responses (text, field);
+  case RULE:
+    return parse_rule (text, options->class_rules);
+  default:
+    return TRUE;
+  }
+}
+
+static gboolean
+set_value (StokerOptions *options, const Option *option, const char *text, const char *where, GError **error)
+{
+  if (!text && option->kind != SWITCH)
+    return stoker_fail (error, STOKER_ERROR_USAGE, where, "needs %s", kinds[option->kind].expected);
+  return parse_value (options, option, text ? text : "yes")
+         || stoker_fail (error, STOKER_ERROR_USAGE, where, "'%s' is not %s", text,
+                         kinds[option->kind].expected);
+}
+
+static const Option *
+find_option (const char *name, const char *where, GError **error)
+{
+  g_autofree char *wanted = g_strdelimit (g_ascii_strdown (name, MIN (strlen (name), 64)), "_", '-');
+  const Option *nearest = table;
+  for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++)
+    if (stoker_text_distance (wanted, option->name) < stoker_text_distance (wanted, nearest->name))
+      nearest = option;
+  if (g_str_equal (wanted, nearest->name))
+    return nearest;
+  stoker_fail (error, STOKER_ERROR_USAGE, where, "unknown option; the nearest is '%s'", nearest->name);
+  return NULL;
+}
+
+/* The config file */
+
+/* A # starts a comment where it follows space, outside quotes. */
+static void
+cut_comment (char *line)
+{
+  char quote = '\0';
+  for (char *at = line; *at; at++) {
+    gboolean starts_word = at == line || g_ascii_isspace (at[-1]);
+    if (!quote && *at == '#' && starts_word) {
+      *at = '\0';
+      return;
+    }
+    if (quote && *at == quote)
+      quote = '\0';
+    else if (!quote && (*at == '"' || *at == '\'') && (starts_word || strchr ("=:", at[-1])))
+      quote = *at;
+  }
+}
+
+static gboolean
+apply_line (StokerOptions *options, const char *path, guint number, char *line, GError **error)
+{
+  cut_comment (line);
+  line = g_strstrip (line);
+  if (!*line || *line == ';')
+    return TRUE;
+
+  line += g_str_has_prefix (line, "--") ? 2 : 0;
+  g_autofree char *name = g_strndup (line, strcspn (line, "=: \t"));
+  char *value = line + strlen (name) + strspn (line + strlen (name), " \t");
+  gboolean is_bare = !*value;
+  value = unquote (value + (*value == '=' || *value == ':'));
+
+  g_autofree char *where = g_strdup_printf ("%s:%u: %.64s", path, number, name);
+  const Option *option = find_option (name, where, error);
+  if (!option)
+    return FALSE;
+  if (option->kind == CONFIG)
+    return stoker_fail (error, STOKER_ERROR_USAGE, where, "one config file cannot name another");
+  g_autofree char *at_home = option->kind == PATH && g_str_has_prefix (value, "~/")
+                                 ? g_build_filename (g_get_home_dir (), value + 2, NULL)
+                                 : NULL;
+  return set_value (options, option, is_bare ? NULL : at_home ? at_home : value, where, error);
+}
+
+static gboolean
+apply_config (StokerOptions *options, const char *path, GError **error)
+{
+  g_auto (GStrv) lines = stoker_text_read_lines (path, LARGEST_CONFIG, error);
+  for (guint i = 0; lines && lines[i]; i++)
+    if (!apply_line (options, path, i + 1, lines[i], error))
+      return FALSE;
+  return lines != NULL;
+}
+
+/* Flags */
+
+/* With no @options it only finds the config file; otherwise it does all but that. */
+static gboolean
+scan_flags (StokerOptions *options, char **words, const char **config, GPtrArray *operands, GError **error)
+{
+  for (gboolean only_operands = FALSE; *words; words++) {
+    if (!only_operands && g_str_equal (*words, "--")) {
+      only_operands = TRUE;
+      continue;
+    }
+    if (only_operands || **words != '-' || !(*words)[1]) {
+      if (options)
+        g_ptr_array_add (operands, *words);
+      continue;
+    }
+
+    const char *equals = strchr (*words, '=');
+    g_autofree char *flag = g_strndup (*words, strcspn (*words, "="));
+    const Option *option = find_option (flag + strspn (flag, "-"), flag, error);
+    if (!option)
+      return FALSE;
+    const char *value = equals ? equals + 1 : option->kind != SWITCH && words[1] ? *++words : NULL;
+    if (option->kind == CONFIG)
+      *config = value;
+    if (options && !set_value (options, option, value, flag, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands, GError **error)
+{
+  const char *config = NULL;
+  if (!scan_flags (NULL, words, &config, NULL, error) || (config && !apply_config (options, config, error)))
+    return FALSE;
+
+  /* The first rule that matches wins, so the flags' go before the file's. */
+  gsize rule_count = 0;
+  g_autofree StokerClassRule *from_file = g_array_steal (options->class_rules, &rule_count);
+  gboolean parsed = scan_flags (options, words, &config, operands, error);
+  g_array_append_vals (options->class_rules, from_file, rule_count);
+  if (!parsed)
+    return FALSE;
+
+  options->read_only |= options->immutable;
+  if (options->follow_symlinks && options->allow_other)
+    return stoker_fail (
+        error, STOKER_ERROR_USAGE, "--follow-symlinks",
+        "cannot be used with --allow-other: a link could lead other users to the daemon's files");
+  return TRUE;
+}
+
+static guint64
+hash_text (const char *text, guint64 seed)
+{
+  return stoker_hash (text ? text : "", text ? strlen (text) : 0, seed);
+}
+
+static guint64
+hash_value (const Option *option, const void *field, guint64 seed)
+{
+  const StokerSize *size = field;
+  switch (option->kind) {
+  case PATH:
+    return hash_text (*(char *const *)field, seed);
+  case SIZE:
+  case RATE:
+    return stoker_hash_pair (stoker_size_resolve (size, G_MAXINT64, G_MAXUINT64), seed);
+  case DURATION:
+    return stoker_hash (field, sizeof (gint64), seed);
+  case SWITCH:
+  case COUNT:
+  case RESPONSES:
+    return stoker_hash (field, sizeof (guint), seed);
+  default:
+    return seed;
+  }
+}
+
+guint64
+stoker_options_fingerprint (const StokerOptions *options)
+{
+  guint64 hash = 0;
+  for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++)
+    hash = hash_value (option, (const char *)options + option->offset, hash);
+  for (guint i = 0; i < options->class_rules->len; i++) {
+    const StokerClassRule *rule = &g_array_index (options->class_rules, StokerClassRule, i);
+    hash = hash_text (rule->glob, hash + rule->klass);
+  }
+  return hash;
+}
+
+void
+stoker_options_print_help (FILE *stream)
+{
+  for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++) {
+    g_autofree char *flag = g_strdup_printf ("--%s %s", option->name, kinds[option->kind].placeholder);
+    fprintf (stream, "  %-27s %s\n", flag, option->help);
+  }
+}

@@ -1,0 +1,31 @@
+/* A mount's options. One table drives the flags, the config file and the help text. */
+#pragma once
+
+#include "cache/classify.h"
+#include "lib/base/text.h"
+
+#include <stdio.h>
+
+typedef struct {
+  char *cache_dir;
+  StokerSize cache_size, memory, bandwidth;
+  gboolean read_only, immutable, no_prefetch, allow_other, follow_symlinks, foreground;
+  gint64 ttl, source_timeout, idle_timeout;
+  guint fetchers, max_open_files; /* 0: the default */
+  guint disabled;                 /* as in StokerCacheSettings */
+  GLogLevelFlags log_level;
+  GArray *class_rules; /* StokerClassRule */
+} StokerOptions;
+
+StokerOptions *stoker_options_new (void);
+void stoker_options_free (StokerOptions *options);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOptions, stoker_options_free)
+
+/* Applies the flags in @words over the file that --config names, and adds the other words to @operands
+ * without copying them. Errors are STOKER_ERROR_USAGE. */
+gboolean stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands, GError **error);
+
+/* Equal for options that make the same mount, however they were spelt. */
+guint64 stoker_options_fingerprint (const StokerOptions *options);
+
+void stoker_options_print_help (FILE *stream);

@@ -1,0 +1,137 @@
+#include "daemon/recheck.h"
+
+#include "daemon/notify.h"
+#include "lib/base/path.h"
+
+#define MAX_ROUNDS 64 /* against a file that changes faster than it can be checked */
+
+/* Takes one step towards STOKER_NODE_CURRENT. Sets @since if the source has to be asked again. */
+static int
+catch_up (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerNodeMatch match,
+          const StokerFound *found, gint64 *since)
+{
+  StokerContent old;
+  if (match == STOKER_NODE_OTHER)
+    return -ESTALE;
+  if (!call)
+    return -EAGAIN;
+  if (match == STOKER_NODE_SWITCHING)
+    return stoker_nodes_await_switch (daemon->nodes, node,
+                                      MAX (call->deadline, stoker_now () + STOKER_SECOND))
+               ? 0
+               : -EIO;
+
+  if (match == STOKER_NODE_AHEAD) {
+    *since = stoker_now ();
+  } else if (stoker_nodes_begin_switch (daemon->nodes, node, found, STOKER_SWITCH_INVALIDATE, &old)) {
+    stoker_notify_switch (daemon->notifier, node);
+    stoker_cache_forget (daemon->cache, &old);
+  }
+  return 0;
+}
+
+int
+stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                      StokerFound *found, guint64 *node)
+{
+  g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
+  if (!dir)
+    return -ESTALE;
+  g_autofree char *path = stoker_path_join (dir, name);
+  int result = stoker_index_lookup (daemon->cache->index, call, path, 0, found);
+
+  for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
+    gint64 since = 0;
+    StokerNodeMatch match = stoker_nodes_enter (daemon->nodes, parent, name, found, node);
+    if (match == STOKER_NODE_CURRENT)
+      return 0;
+    result = catch_up (daemon, call, *node, match, found, &since);
+    if (result == 0 && since)
+      result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
+  }
+  return result < 0 ? result : -ESTALE;
+}
+
+/* Returns -ENOENT if the name leads nowhere, or to another file. */
+static int
+try_name (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char *path, gint64 since,
+          StokerFound *found)
+{
+  int result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
+  return result == -ESTALE
+                 || (result == 0 && stoker_nodes_match (daemon->nodes, node, found) == STOKER_NODE_OTHER)
+             ? -ENOENT
+             : result;
+}
+
+int
+stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                       gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path)
+{
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  gboolean located = FALSE;
+
+  for (guint i = 0; i < names->len && (all_names || !located); i++) {
+    StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
+    StokerFound seen;
+    gint64 began = stoker_now ();
+    int result = try_name (daemon, call, node, name->path, since, &seen);
+    /* A name is given up only on the source's own word, as the index may know less than the node. */
+    if (result == -ENOENT && !since)
+      result = try_name (daemon, call, node, name->path, began, &seen);
+
+    if (result == -ENOENT && name->parent) {
+      stoker_nodes_drop_name (daemon->nodes, node, name->parent, stoker_path_name (name->path));
+      stoker_notify_name (daemon->notifier, name->parent, stoker_path_name (name->path), notice_deadline);
+    } else if (result < 0 && !located) {
+      return result;
+    } else if (result == 0 && !located) {
+      located = TRUE;
+      *found = seen;
+      if (path)
+        *path = g_steal_pointer (&name->path);
+    }
+  }
+  return located ? 0 : -ESTALE;
+}
+
+static int
+settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound *found)
+{
+  int result = 0;
+  for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
+    gint64 since = 0;
+    StokerNodeMatch match = stoker_nodes_match (daemon->nodes, node, found);
+    if (match == STOKER_NODE_CURRENT)
+      return 0;
+    result = catch_up (daemon, call, node, match, found, &since);
+    if (result == 0 && since)
+      result = stoker_recheck_locate (daemon, call, node, since, FALSE, 0, found, NULL);
+  }
+  return result < 0 ? result : -ESTALE;
+}
+
+int
+stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                     StokerFound *found)
+{
+  int result = stoker_recheck_locate (daemon, call, node, since, FALSE, 0, found, NULL);
+  return result < 0 ? result : settle (daemon, call, node, found);
+}
+
+int
+stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                        gint64 notice_deadline)
+{
+  StokerNode before;
+  StokerFound found;
+  if (!stoker_nodes_get (daemon->nodes, node, &before))
+    return 0;
+  int result = stoker_recheck_locate (daemon, call, node, since, TRUE, notice_deadline, &found, NULL);
+  if (result == 0)
+    result = settle (daemon, call, node, &found);
+  if (result == 0 && !S_ISREG (before.type)
+      && !stoker_content_equal (before.content.id, stoker_attr_content (&found.attr)))
+    stoker_notify_attributes (daemon->notifier, node);
+  return result == -ESTALE ? 0 : result;
+}

@@ -1,0 +1,24 @@
+/* Keeps the kernel's idea of a file in step with the source.
+ *
+ * The kernel hears of a new version only after it has dropped the pages of the old one. These functions
+ * take @call and @since as the index's do, and given a @call may also wait for the kernel. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Looks @name up, and counts a lookup of its node. */
+int stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                          StokerFound *found, guint64 *node);
+
+/* Brings the node up to date by the first of its names that still leads to it; -ESTALE if none does. */
+int stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                         StokerFound *found);
+
+/* Only finds the node's file, and waits for the kernel no longer than @notice_deadline. Names that no longer
+ * lead to it are taken from the node and from the kernel. With @all_names it goes on after one that does. */
+int stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                           gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path);
+
+/* For when nobody has asked: checks every name, and tells the kernel of whatever has changed. */
+int stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                            gint64 notice_deadline);

@@ -1,0 +1,52 @@
+/* Requests that wait for the source.
+ *
+ * A FUSE worker never does: it parks the request and goes on. The kernel lets no caller go, not even a
+ * killed one, until its request is answered, so a watcher answers for those whose caller is dying or whose
+ * time is up. Whoever finishes the work claims the request, and may find it answered. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+typedef struct StokerRequest StokerRequest;
+
+/* Replies and returns 0, or returns a negative errno for the reply. With no @call it runs on a FUSE worker,
+ * and returns -EAGAIN to be run again where it may block. */
+typedef int (*StokerAttempt) (StokerRequest *request, const StokerCall *call);
+
+struct StokerRequest {
+  StokerDaemon *daemon;
+  guint64 node;
+  gint64 arrived_at;
+  pid_t caller;
+  const StokerCreds *creds;
+  /* Is told of the watcher's EIO before the kernel is; may be NULL. */
+  void (*on_timeout) (StokerRequest *request);
+
+  StokerAttempt attempt;
+  gboolean parked;
+  /* Guarded by the waits' lock, once it is parked. */
+  fuse_req_t req;
+  GList link;
+  gint64 deadline;
+};
+
+StokerWaits *stoker_waits_new (void);
+/* For how long, in all, at least one request has been parked. */
+gint64 stoker_waits_stalled (StokerWaits *waits);
+guint stoker_waits_count (StokerWaits *waits);
+
+StokerRequest stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node);
+/* Finds out who calls, if that can be anybody but the daemon's user. Call it before parking. */
+const StokerCreds *stoker_request_identify (StokerRequest *request);
+
+/* @request begins a struct of @size bytes, which is copied if it has to wait for a thread of @pool. */
+void stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, StokerPool *pool);
+
+void stoker_request_park (StokerRequest *request);
+/* Takes it out of the watcher's care while it waits for something other than the source. Returns FALSE if
+ * it has been answered. */
+gboolean stoker_request_unpark (StokerRequest *request);
+/* The right to reply, or NULL if that has been done. */
+fuse_req_t stoker_request_claim (StokerRequest *request);
+/* Replies with the status, unless it has been answered. @result is 0 or a negative errno. Returns 0. */
+int stoker_request_finish (StokerRequest *request, int result);

@@ -1,0 +1,154 @@
+#include "daemon/session.h"
+
+#include "daemon/ops.h"
+
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#define DEVICE "/dev/fuse"
+
+static void
+on_init (void *data, struct fuse_conn_info *connection)
+{
+  StokerDaemon *daemon = data;
+  const unsigned shared_locks = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
+  connection->want &= ~(FUSE_CAP_READDIRPLUS_AUTO | (daemon->options->read_only ? shared_locks : 0));
+  connection->want |= connection->capable & FUSE_CAP_PARALLEL_DIROPS;
+  connection->max_write = STOKER_CHUNK_SIZE; /* which also bounds a read */
+  /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
+  connection->max_background = connection->congestion_threshold = G_MAXUINT16;
+  daemon->skips_opens =
+      !stoker_sees_opens (daemon->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
+  daemon->initialized = TRUE;
+}
+
+static const struct fuse_lowlevel_ops operations = {
+  .init = on_init,
+  .lookup = stoker_op_lookup,
+  .forget = stoker_op_forget,
+  .forget_multi = stoker_op_forget_multi,
+  .getattr = stoker_op_getattr,
+  .readlink = stoker_op_readlink,
+  .access = stoker_op_access,
+  .statfs = stoker_op_statfs,
+  .opendir = stoker_op_opendir,
+  .readdirplus = stoker_op_readdirplus,
+  .releasedir = stoker_op_releasedir,
+  .open = stoker_op_open,
+  .read = stoker_op_read,
+  .flush = stoker_op_flush,
+  .release = stoker_op_release,
+  .ioctl = stoker_op_ioctl,
+  .flock = stoker_op_flock,
+  .setlk = stoker_op_setlk,
+  .getlk = stoker_op_getlk,
+};
+
+gboolean
+stoker_session_check_device (GError **error)
+{
+  stoker_autofd int fd = open (DEVICE, O_RDWR | O_CLOEXEC);
+  if (fd >= 0)
+    return TRUE;
+  const char *fix = errno == EACCES ? "as root, run `chmod 666 " DEVICE "`"
+                                    : "as root, run `modprobe fuse`; start a container with `--device " DEVICE
+                                      "`";
+  return stoker_fail (error, STOKER_ERROR_FAILED, DEVICE, "%s; %s", g_strerror (errno), fix);
+}
+
+/* libfuse and fusermount3 explain a failure on standard error, so that is caught to make one line of it. */
+static gboolean
+mount_quietly (struct fuse_session *session, const char *mountpoint, GError **error)
+{
+  stoker_autofd int caught = memfd_create ("stderr", MFD_CLOEXEC);
+  stoker_autofd int original = fcntl (STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  gboolean catches = caught >= 0 && original >= 0 && dup2 (caught, STDERR_FILENO) >= 0;
+  int result = fuse_session_mount (session, mountpoint);
+  if (catches)
+    dup2 (original, STDERR_FILENO);
+  if (result == 0)
+    return TRUE;
+
+  char complaint[1024] = "";
+  stoker_pread_full (caught, complaint, sizeof complaint - 1, 0);
+  return stoker_fail (error, STOKER_ERROR_FAILED, mountpoint, "cannot mount: %s",
+                      g_strstrip (g_strdelimit (complaint, "\n", ' ')));
+}
+
+gboolean
+stoker_session_mount (StokerDaemon *daemon, const char *name, GError **error)
+{
+  /* Writes are refused by the kernel, with or without --read-only. One user is not judged by mode bits,
+   * because an ACL on the source may give more. */
+  g_autofree char *flags =
+      g_strconcat ("ro,nosuid,nodev,subtype=stoker,fsname=", name,
+                   daemon->options->allow_other ? ",allow_other,default_permissions" : "", NULL);
+  struct fuse_args arguments = FUSE_ARGS_INIT (3, ((char *[]){ "stoker", "-o", flags, NULL }));
+  daemon->session = fuse_session_new (&arguments, &operations, sizeof operations, daemon);
+  fuse_opt_free_args (&arguments);
+  if (!daemon->session)
+    return stoker_fail (error, STOKER_ERROR_FAILED, daemon->places->mountpoint,
+                        "cannot start a FUSE session");
+  return mount_quietly (daemon->session, daemon->places->mountpoint, error);
+}
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
+static atomic_ullong *latest_request;
+
+static ssize_t
+receive_request (int fd, void *buffer, size_t size, void *data)
+{
+  ssize_t got = read (fd, buffer, size);
+  if (got >= (ssize_t)sizeof (struct fuse_in_header))
+    atomic_store_explicit (latest_request, ((const struct fuse_in_header *)buffer)->unique,
+                           memory_order_relaxed);
+  return got;
+}
+
+/* Before 3.17 libfuse does not pass on the wish for parallel lookups. The first reply is the one to INIT. */
+static ssize_t
+send_reply (int fd, struct iovec *parts, int count, void *data)
+{
+  static atomic_bool greeted;
+  if (!greeted && count == 2)
+    ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+  if (!greeted)
+    greeted = TRUE;
+  return writev (fd, parts, count);
+}
+#endif
+
+/* A worker blocks only on the cache disk, so this many keep that busy. */
+static guint
+worker_count (void)
+{
+  return CLAMP (4 * g_get_num_processors (), 16, 128);
+}
+
+static void *
+serve (void *data)
+{
+  StokerDaemon *daemon = data;
+#if FUSE_USE_VERSION >= 312
+  struct fuse_loop_config *config = fuse_loop_cfg_create ();
+  fuse_loop_cfg_set_max_threads (config, worker_count ());
+  fuse_session_loop_mt (daemon->session, config);
+  fuse_loop_cfg_destroy (config);
+#else
+  fuse_session_loop_mt (daemon->session, &(struct fuse_loop_config){ .max_idle_threads = worker_count () });
+#endif
+  eventfd_write (daemon->stop_event, 1);
+  return NULL;
+}
+
+void
+stoker_session_start (StokerDaemon *daemon, const StokerGuardian *guardian)
+{
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
+  latest_request = guardian->latest_request;
+  fuse_session_custom_io (daemon->session,
+                          &(struct fuse_custom_io){ .writev = send_reply, .read = receive_request },
+                          fuse_session_fd (daemon->session));
+#endif
+  pthread_detach (stoker_thread_start ("fuse", serve, daemon));
+}

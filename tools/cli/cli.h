@@ -1,0 +1,51 @@
+/* The commands. Each takes the words after its name, and returns the exit status. */
+#pragma once
+
+#include "daemon/mounts.h"
+#include "daemon/options.h"
+#include "daemon/wire.h"
+#include "lib/base/base.h"
+
+enum { STOKER_EXIT_FAILURE = 1, STOKER_EXIT_USAGE = 2 };
+
+int stoker_cli_mount (char **words);
+int stoker_cli_unmount (char **words);
+int stoker_cli_run (char **words);
+int stoker_cli_status (char **words);
+int stoker_cli_refresh (char **words);
+int stoker_cli_inspect (char **words);
+int stoker_cli_warm (char **words);
+int stoker_cli_evict (char **words);
+int stoker_cli_plan (char **words);
+
+/* output.c */
+
+/* Prints the error, and returns the exit status that goes with it. */
+int stoker_cli_report (const GError *error);
+int stoker_cli_usage_error (const char *command, const char *problem);
+/* Takes the flags of @entries out of @words. Returns the rest, or NULL after printing an error. */
+GStrv stoker_cli_parse (const char *command, char **words, const GOptionEntry *entries);
+void stoker_cli_print_json (const json_t *value);
+void stoker_cli_draw_progress (guint64 done, guint64 total);
+void stoker_cli_clear_progress (void);
+/* Text for a number of bytes, or for a string that is safe on a terminal, under @key. */
+char *stoker_cli_size (const json_t *object, const char *key);
+char *stoker_cli_text (const json_t *object, const char *key);
+
+/* client.c */
+
+/* The Stoker mount that @path lies on. With @exactly, @path must be its mountpoint. */
+StokerMount *stoker_cli_find_mount (const char *path, gboolean exactly, GError **error);
+/* Sends @request, which it frees, and then @paths if there are any. Shows progress, and returns the answer.
+ */
+json_t *stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error);
+
+/* launch.c */
+
+/* Starts a daemon in the background, and returns once its mount answers. With @holder, the mount is shared,
+ * and that is set to a connection that holds it. */
+gboolean stoker_cli_launch (const char *source, const char *mountpoint, const StokerOptions *options,
+                            int *holder, guint64 share_key, GError **error);
+/* Serves in this process. @lock is closed once the mount answers. */
+int stoker_cli_serve_here (const char *source, const char *mountpoint, const StokerOptions *options,
+                           int lock);

@@ -1,0 +1,117 @@
+/* Becoming the daemon, here or in the background, and where its messages go. */
+#include "daemon/guardian.h"
+#include "daemon/serve.h"
+#include "tools/cli/cli.h"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <syslog.h>
+
+#define READY "ready"
+
+static void
+write_log (const char *domain, GLogLevelFlags level, const char *message, void *data)
+{
+  const StokerOptions *options = data;
+  g_autofree char *line = stoker_text_printable (message);
+  level &= G_LOG_LEVEL_MASK;
+  if (level > options->log_level)
+    return;
+  if (options->foreground)
+    fprintf (stderr, "stoker: %s\n", line);
+  else
+    syslog (level <= G_LOG_LEVEL_CRITICAL  ? LOG_ERR
+            : level == G_LOG_LEVEL_WARNING ? LOG_WARNING
+                                           : LOG_INFO,
+            "%s", line);
+}
+
+static void
+close_descriptor (void *fd)
+{
+  stoker_close (fd);
+}
+
+int
+stoker_cli_serve_here (const char *source, const char *mountpoint, const StokerOptions *options, int lock)
+{
+  g_autoptr (GError) error = NULL;
+  g_log_set_default_handler (write_log, (void *)options);
+  StokerServing serving = { source, mountpoint, options, -1, 0, close_descriptor, &lock };
+  /* Threads are still running, and use the options: this must not return to the code that frees them. */
+  exit (stoker_serve (&serving, &error) ? 0 : stoker_cli_report (error));
+}
+
+static void
+say (int fd, const char *text)
+{
+  g_autoptr (json_t) message = json_pack ("{s:s}", "outcome", text);
+  stoker_wire_send (fd, message);
+}
+
+static void
+say_ready (void *data)
+{
+  int *report = data;
+  say (*report, READY);
+  stoker_close (report);
+}
+
+/* A pipe or terminal that stayed open here would keep the caller's own caller waiting. */
+static G_NORETURN void
+become_daemon (StokerServing serving, int report)
+{
+  int null = open ("/dev/null", O_RDWR);
+  for (int fd = 0; fd <= STDERR_FILENO; fd++)
+    dup2 (null, fd);
+  stoker_close_other_descriptors (report, serving.holder);
+  openlog ("stoker", LOG_PID, LOG_DAEMON);
+  g_log_set_default_handler (write_log, (void *)serving.options);
+
+  GError *error = NULL;
+  serving.on_ready = say_ready;
+  serving.data = &report;
+  if (stoker_serve (&serving, &error))
+    exit (0);
+  say (report, error->message);
+  _exit (STOKER_EXIT_FAILURE);
+}
+
+gboolean
+stoker_cli_launch (const char *source, const char *mountpoint, const StokerOptions *options, int *holder,
+                   guint64 share_key, GError **error)
+{
+  int report[2], hold[2] = { -1, -1 };
+  pid_t child = -1;
+  if (socketpair (AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, report) != 0
+      || (holder && socketpair (AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, hold) != 0) || (child = fork ()) < 0)
+    return stoker_fail_errno (error, mountpoint, "cannot start the daemon", errno);
+  if (child == 0) {
+    if (setsid () < 0 || fork () != 0)
+      _exit (0);
+    become_daemon ((StokerServing){ .source = source,
+                                    .mountpoint = mountpoint,
+                                    .options = options,
+                                    .holder = hold[1],
+                                    .share_key = share_key },
+                   report[1]);
+  }
+
+  stoker_close (&report[1]);
+  stoker_close (&hold[1]);
+  waitpid (child, NULL, 0);
+  g_autoptr (json_t) message = stoker_wire_receive (report[0], STOKER_WIRE_LARGEST_REQUEST);
+  const char *outcome = json_string_value (json_object_get (message, "outcome"));
+  stoker_close (&report[0]);
+  if (g_strcmp0 (outcome, READY) == 0) {
+    if (holder)
+      *holder = hold[0];
+    return TRUE;
+  }
+  stoker_close (&hold[0]);
+  if (!outcome)
+    return stoker_fail (error, STOKER_ERROR_FAILED, mountpoint,
+                        "the daemon ended before the mount was ready");
+  g_set_error_literal (error, STOKER_ERROR, STOKER_ERROR_FAILED, outcome);
+  return FALSE;
+}

@@ -1,0 +1,172 @@
+/* stoker run: a mount for the length of one command, shared with others that ask for the same. */
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+#include "lib/base/private-dir.h"
+#include "tools/cli/cli.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
+
+typedef struct {
+  const char *source;
+  char *mountpoint;
+  gboolean owns_mountpoint;
+  guint64 key;
+  const StokerOptions *options;
+} Wanted;
+
+/* The same for every job, since some tools key their own caches by path. Not under $TMPDIR, which differs
+ * between jobs and may be on the share. */
+static char *
+default_mountpoint (const Wanted *wanted, GError **error)
+{
+  g_autofree char *tmp = stoker_path_resolve ("/tmp");
+  g_autofree char *home =
+      g_strdup_printf ("%s/stoker-%s%u", tmp, wanted->options->allow_other ? "public-" : "", geteuid ());
+  stoker_autofd int fd = stoker_private_dir_open (home, wanted->options->allow_other ? 0755 : 0700, error);
+  return fd < 0 ? NULL : g_strdup_printf ("%s/%016" G_GINT64_MODIFIER "x", home, wanted->key);
+}
+
+/* Sets @holder to -1 if there is no mount to join, or it was just ending. */
+static gboolean
+try_to_join (const Wanted *wanted, int *holder, GError **error)
+{
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
+  g_autoptr (json_t) request = json_pack ("{s:s, s:I}", "command", "hold", "key", (json_int_t)wanted->key);
+  *holder = mount ? stoker_mount_connect (mount, NULL) : -1;
+  if (*holder < 0)
+    return TRUE;
+
+  stoker_wire_send (*holder, request);
+  g_autoptr (json_t) answer = stoker_wire_receive (*holder, STOKER_WIRE_LARGEST_REQUEST);
+  const char *refusal = json_string_value (json_object_get (answer, "error"));
+  if (!json_is_true (json_object_get (answer, "held")))
+    stoker_close (holder);
+  return !refusal || stoker_fail (error, STOKER_ERROR_BUSY, wanted->mountpoint, "%s", refusal);
+}
+
+static int
+hold_mount (const Wanted *wanted, GError **error)
+{
+  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+  int holder = -1;
+  if (try_to_join (wanted, &holder, error) && holder < 0)
+    stoker_cli_launch (wanted->source, wanted->mountpoint, wanted->options, &holder, wanted->key, error);
+  return holder;
+}
+
+/* The last to let go waits, so that the next job finds the cache directory free. */
+static void
+release_mount (const Wanted *wanted, int holder)
+{
+  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+  g_autoptr (json_t) release = json_object ();
+  if (stoker_wire_send (holder, release))
+    json_decref (stoker_wire_receive (holder, STOKER_WIRE_LARGEST_REQUEST));
+  if (wanted->owns_mountpoint)
+    rmdir (wanted->mountpoint); /* fails while others have it mounted */
+}
+
+static G_NORETURN void
+become_command (char **command, const char *mountpoint, const sigset_t *mask)
+{
+  /* A working directory that the mount has just covered still leads past it. */
+  g_autofree char *cwd = getcwd (NULL, 0);
+  if (cwd && stoker_path_below (cwd, mountpoint) && chdir (cwd) != 0)
+    perror ("stoker: cannot enter the working directory through the mount");
+  sigprocmask (SIG_SETMASK, mask, NULL);
+  g_setenv ("STOKER_MOUNT", mountpoint, TRUE);
+  execvp (*command, command);
+
+  int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+  GError *error = NULL;
+  stoker_fail_errno (&error, *command, "cannot run", errno);
+  stoker_cli_report (error);
+  _exit (status);
+}
+
+static int
+run_command (char **command, const char *mountpoint, int holder)
+{
+  static const int watched[] = { SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
+  sigset_t signals, mask;
+  sigemptyset (&signals);
+  for (gsize i = 0; i < G_N_ELEMENTS (watched); i++)
+    sigaddset (&signals, watched[i]);
+  signal (SIGCHLD, SIG_DFL);
+  sigprocmask (SIG_BLOCK, &signals, &mask);
+
+  pid_t child = fork ();
+  if (child == 0)
+    become_command (command, mountpoint, &mask);
+  if (child < 0) {
+    perror ("stoker: cannot start the command");
+    return STOKER_EXIT_FAILURE;
+  }
+  g_autoptr (json_t) notice = json_pack ("{s:i}", "process", (int)child);
+  stoker_wire_send (holder, notice);
+
+  int status = 0;
+  for (siginfo_t sent; waitpid (child, &status, WNOHANG) == 0;) {
+    /* The terminal's own signals have reached the command already. */
+    if (sigwaitinfo (&signals, &sent) > 0 && sent.si_signo != SIGCHLD
+        && (sent.si_code != SI_KERNEL || sent.si_signo == SIGHUP))
+      kill (child, sent.si_signo);
+  }
+  return WIFSIGNALED (status) ? EXIT_SIGNALLED + WTERMSIG (status) : WEXITSTATUS (status);
+}
+
+static void
+print_summary (const char *mountpoint)
+{
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (mountpoint, TRUE, NULL);
+  g_autoptr (json_t) status =
+      mount ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL) : NULL;
+  if (!status)
+    return;
+  g_autofree char *fetched = stoker_cli_size (status, "source_read_bytes");
+  g_autofree char *cached = stoker_cli_size (status, "cache_bytes");
+  fprintf (
+      stderr,
+      "stoker: read %s from the source, and kept readers waiting for it %.1f s of %.1f s; %s is cached\n",
+      fetched, json_number_value (json_object_get (status, "stall_seconds")),
+      json_number_value (json_object_get (status, "uptime_seconds")), cached);
+}
+
+int
+stoker_cli_run (char **words)
+{
+  char **command = words;
+  while (*command && !g_str_equal (*command, "--"))
+    command++;
+  if (!*command || !command[1])
+    return stoker_cli_usage_error ("run", "needs a command after --");
+  *command++ = NULL;
+
+  g_autoptr (StokerOptions) options = stoker_options_new ();
+  g_autoptr (GPtrArray) operands = g_ptr_array_new ();
+  g_autoptr (GError) error = NULL;
+  if (!stoker_options_parse (options, words, operands, &error))
+    return stoker_cli_report (error);
+  if (operands->len < 1 || operands->len > 2 || !*(char *)operands->pdata[0]
+      || !*(char *)operands->pdata[operands->len - 1])
+    return stoker_cli_usage_error ("run", "needs a source, and at most a mountpoint besides");
+  options->foreground = FALSE;
+
+  g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);
+  Wanted wanted = { operands->pdata[0], NULL, operands->len == 1,
+                    stoker_hash (source, strlen (source), stoker_options_fingerprint (options)), options };
+  g_autofree char *mountpoint = wanted.owns_mountpoint ? default_mountpoint (&wanted, &error)
+                                                       : stoker_mount_resolve_path (operands->pdata[1]);
+  wanted.mountpoint = mountpoint;
+  stoker_autofd int holder = mountpoint ? hold_mount (&wanted, &error) : -1;
+  if (holder < 0)
+    return stoker_cli_report (error);
+
+  int status = run_command (command, mountpoint, holder);
+  print_summary (mountpoint);
+  release_mount (&wanted, holder);
+  return status;
+}

@@ -1,0 +1,144 @@
+/* stoker status. */
+#include "tools/cli/cli.h"
+
+#define WAITING_SHARE 0.1 /* of recent time, above which a job counts as held up */
+
+static double
+number (const json_t *object, const char *key)
+{
+  return json_number_value (json_object_get (object, key));
+}
+
+static G_GNUC_PRINTF (2, 3) void print_row (const char *label, const char *format, ...)
+{
+  va_list arguments;
+  va_start (arguments, format);
+  g_autofree char *text = g_strdup_vprintf (format, arguments);
+  va_end (arguments);
+  printf ("  %-9s %s\n", label, text);
+}
+
+static void
+print_waiting (const json_t *status)
+{
+  const json_t *recent = json_object_get (status, "recent");
+  double seconds = MAX (number (recent, "seconds"), 0.001);
+  double share = MIN (number (recent, "stall_seconds") / seconds, 1);
+  g_autofree char *rate = stoker_size_format ((guint64)(number (recent, "source_read_bytes") / seconds));
+  g_autofree char *total = stoker_cli_size (status, "source_read_bytes");
+  print_row ("Waiting", "%s: readers waited for the source %.0f%% of the last %.0f s, and %.1f s in all",
+             share >= WAITING_SHARE ? "YES" : "no", 100 * share, MAX (seconds, 1),
+             number (status, "stall_seconds"));
+  print_row ("Source", "%s/s now, %s in all", rate, total);
+}
+
+static void
+print_cache (const json_t *status)
+{
+  g_autofree char *hit = stoker_cli_size (status, "hit_bytes");
+  g_autofree char *pushed = stoker_cli_size (status, "pushed_bytes");
+  g_autofree char *missed = stoker_cli_size (status, "miss_bytes");
+  g_autofree char *prefetched = stoker_cli_size (status, "prefetched_bytes");
+  g_autofree char *unused = stoker_cli_size (status, "prefetch_unused_bytes");
+  g_autofree char *used = stoker_cli_size (status, "cache_bytes");
+  g_autofree char *limit = stoker_cli_size (status, "cache_limit_bytes");
+  g_autofree char *evicted = stoker_cli_size (status, "evicted_bytes");
+  g_autofree char *dir = stoker_cli_text (status, "cache_dir");
+  print_row ("Reads", "%s hit, %s pushed ahead, %s missed", hit, pushed, missed);
+  print_row ("Prefetch", "%s, of which %s went unused", prefetched, unused);
+  print_row ("Cache", "%s of %s in %s; %s evicted", used, limit, *dir ? dir : "memory", evicted);
+}
+
+static void
+print_dataset (const json_t *dataset)
+{
+  g_autofree char *path = stoker_cli_text (dataset, "path");
+  g_autofree char *order = stoker_cli_text (dataset, "order");
+  g_autoptr (GString) facts = g_string_new (NULL);
+  if (!g_str_equal (order, "none"))
+    g_string_append_printf (facts, "%s, ", order);
+  g_string_append_printf (facts, "epoch %.0f", number (dataset, "epochs"));
+  if (number (dataset, "batch_size") > 0)
+    g_string_append_printf (facts, ", batches of %.0f", number (dataset, "batch_size"));
+  if (json_is_number (json_object_get (dataset, "cached_fraction")))
+    g_string_append_printf (facts, ", %.0f%% cached", 100 * number (dataset, "cached_fraction"));
+  print_row ("Dataset", "%s: %s", path, facts->str);
+}
+
+static void
+print_table (const json_t *status)
+{
+  enum { MOST_DATASETS = 8 };
+  g_autofree char *mountpoint = stoker_cli_text (status, "mountpoint");
+  g_autofree char *source = stoker_cli_text (status, "source");
+  g_autofree char *mode = stoker_cli_text (status, "mode");
+  g_autofree char *last_error = stoker_cli_text (status, "last_error");
+  printf ("%s serves %s (%s mode, pid %.0f)\n", mountpoint, source, mode, number (status, "pid"));
+  print_waiting (status);
+  print_cache (status);
+
+  const json_t *datasets = json_object_get (status, "datasets");
+  for (gsize i = 0; i < MIN (json_array_size (datasets), MOST_DATASETS); i++)
+    print_dataset (json_array_get (datasets, i));
+  if (json_array_size (datasets) > MOST_DATASETS)
+    print_row ("", "and %zu more; --json has them all", json_array_size (datasets) - MOST_DATASETS);
+  if (number (status, "sweep_seconds") > 0)
+    print_row ("Sweep", "rechecks every file in %.0f s", MAX (number (status, "sweep_seconds"), 1));
+  if (number (status, "outward_links") > 0)
+    print_row ("Note",
+               "symlinks that leave the source bypass the cache (%.0f followed); see --follow-symlinks",
+               number (status, "outward_links"));
+  if (*last_error)
+    print_row ("Error", "%s", last_error);
+}
+
+static int
+show (const StokerMount *mount, gboolean as_json)
+{
+  g_autoptr (GError) error = NULL;
+  g_autoptr (json_t) status = stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, &error);
+  if (!status)
+    return stoker_cli_report (error);
+  if (as_json)
+    stoker_cli_print_json (status);
+  else
+    print_table (status);
+  return 0;
+}
+
+static int
+show_all (gboolean as_json)
+{
+  g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
+  int shown = 0, status = 0;
+  for (guint i = 0; i < mounts->len; i++) {
+    const StokerMount *mount = mounts->pdata[i];
+    if (!mount->is_stoker || (mount->owner != geteuid () && geteuid () != 0))
+      continue;
+    if (shown++ && !as_json)
+      putchar ('\n');
+    status |= show (mount, as_json);
+  }
+  if (!shown)
+    fputs ("stoker: you have no mounts\n", stderr);
+  return shown ? status : STOKER_EXIT_FAILURE;
+}
+
+int
+stoker_cli_status (char **words)
+{
+  gboolean as_json = FALSE;
+  const GOptionEntry entries[] = { { "json", .arg_data = &as_json }, { 0 } };
+  g_auto (GStrv) operands = stoker_cli_parse ("status", words, entries);
+  if (!operands)
+    return STOKER_EXIT_USAGE;
+  if (g_strv_length (operands) > 1)
+    return stoker_cli_usage_error ("status", "takes one mountpoint at most");
+
+  const char *path = operands[0] ? operands[0] : g_getenv ("STOKER_MOUNT");
+  if (!path)
+    return show_all (as_json);
+  g_autoptr (GError) error = NULL;
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (path, FALSE, &error);
+  return mount ? show (mount, as_json) : stoker_cli_report (error);
+}
