@@ -19,11 +19,11 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
   cache->index = stoker_index_new (source, cache->chunks, &cache->freshness, settings->class_rules);
-  cache->walk_ahead = stoker_walk_ahead_new (cache->index);
+  cache->walk_ahead = stoker_walk_ahead_new (cache->index, !settings->read_only);
   cache->grants = settings->allow_other ? stoker_grants_new (cache->index) : NULL;
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
   cache->throttle =
-      stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 4, 64 * STOKER_MIB));
+      stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 16, 64 * STOKER_MIB));
   cache->fetcher =
       stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->stats, MAX (settings->fetchers, 4));
   cache->background = stoker_pool_new ("prefetch", settings->fetchers);
@@ -95,12 +95,13 @@ stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const cha
   gsize lead = offset % STOKER_BLOCK;
   size = MIN (size, now.size - MIN (offset, now.size));
   *buffer = stoker_buffer_new (lead + size);
-  gssize got =
-      size ? stoker_source_read (cache->source, call, path, fd, *buffer, lead + size, offset - lead) : 0;
+  gssize got = size ? stoker_source_read (cache->source, call, path, fd, *buffer, lead + size, lead + size,
+                                          offset - lead)
+                    : 0;
   if (got < 0)
     return got;
   cache->stats.source_read += got;
-  return !size || (gsize)got == lead + size ? (gssize)size : -ESTALE;
+  return !size || (gsize)got >= lead + size ? (gssize)size : -ESTALE;
 }
 
 void
@@ -117,7 +118,7 @@ stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *p
 {
   StokerKeep keep = { .claim.set = STOKER_SET_FAVOURED, .delivered = TRUE };
   if (link->size && link->size < PATH_MAX) {
-    g_autofree guint8 *buffer = stoker_buffer_new (link->size);
+    g_autoptr (StokerBuffer) buffer = stoker_buffer_new (link->size);
     if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.claim)) {
       *target = g_strndup ((const char *)buffer, link->size);
       return 0;

@@ -149,7 +149,7 @@ read_from_disk (StokerChunks *chunks, const StokerContent *content, const Piece 
   for (guint i = 0; i < piece->count; i++)
     in_place &= stoker_unit_is_raw (piece->units[i])
                 && stoker_unit_stored_size (piece->units[i]) == unit_size (content, piece->first + i);
-  g_autofree guint8 *scratch = in_place ? NULL : stoker_buffer_new (size);
+  g_autoptr (StokerBuffer) scratch = in_place ? NULL : stoker_buffer_new (size);
   guint8 *stored = in_place ? data : scratch;
 
   /* An open costs little beside the read, bounds the descriptors, and notices a deleted cache. */

@@ -2,8 +2,9 @@
  * its bytes have copy them, until they are in the cache. A prefetch becomes a flight only when a thread is
  * about to make the call, so nobody ever waits for one that is queued.
  *
- * Nothing is cached unless the source, asked after the read, still has the version. A waiting reader does
- * not pay for that round trip: for it the open vouches, or a check that runs beside the read.
+ * Nothing that takes several calls is cached unless the source, asked after each, still has the version. A
+ * waiting reader does not pay for that round trip: for it the open vouches, or a check that runs beside the
+ * read.
  *
  * Lock order: the fetcher's lock, then the chunk cache's. */
 #include "cache/fetch.h"
@@ -77,16 +78,31 @@ check_version (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call,
   return result;
 }
 
+/* A small file that is read in one call, straight after the open has vouched for it, has no other chunks to
+ * be mixed with. A write between the two gives what it would give a reader of the source. */
+static gboolean
+is_read_at_once (const StokerFile *file, gsize size)
+{
+  return size == file->info.content.size && size < STOKER_CHUNK_SIZE;
+}
+
+/* With a byte to spare where that is how growth would show. */
+static gsize
+room_for (const StokerFile *file, gsize size)
+{
+  return size + is_read_at_once (file, size);
+}
+
 static int
 read_exactly (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call,
               const StokerDescriptor *descriptor, guint8 *buffer, gsize size, guint64 offset)
 {
-  ssize_t got =
-      stoker_source_read (fetcher->source, call, file->info.path, descriptor->fd, buffer, size, offset);
+  ssize_t got = stoker_source_read (fetcher->source, call, file->info.path, descriptor->fd, buffer, size,
+                                    room_for (file, size), offset);
   if (got < 0)
     return (int)got;
   fetcher->stats->source_read += got;
-  return (gsize)got == size ? 0 : -ESTALE;
+  return (gsize)got >= size && offset + got <= file->info.content.size ? 0 : -ESTALE;
 }
 
 typedef struct {
@@ -151,7 +167,7 @@ static void start (StokerRead *read);
 static void
 finish (StokerRead *read, int result)
 {
-  g_autofree guint8 *buffer = g_steal_pointer (&read->buffer);
+  g_autoptr (StokerBuffer) buffer = g_steal_pointer (&read->buffer);
   if (result == 0)
     *(read->waited ? &read->fetcher->stats->miss : &read->fetcher->stats->hit) += read->size;
   read->done (read, buffer + read->offset % STOKER_UNIT_SIZE, result);
@@ -248,7 +264,7 @@ unref_flight (Flight *flight)
   if (--flight->refs > 0)
     return;
   stoker_file_unref (flight->file);
-  g_free (flight->buffer);
+  stoker_buffer_free (flight->buffer);
   g_free (flight);
 }
 
@@ -303,13 +319,14 @@ fly_on_demand (void *data)
   Flight *flight = data;
   gsize size = span_size (flight->file, flight->first, flight->count);
   g_autoptr (StokerDescriptor) descriptor = NULL;
-  flight->buffer = stoker_buffer_new (size);
+  flight->buffer = stoker_buffer_new (room_for (flight->file, size));
 
   int result = read_vouched (flight->fetcher, flight->file, &flight->call, flight->buffer, size,
                              flight->first * STOKER_UNIT_SIZE, &descriptor);
   deliver (flight, result);
   if (result == 0)
-    land (flight, check_version (flight->fetcher, flight->file, &flight->call, descriptor) == 0);
+    land (flight, is_read_at_once (flight->file, size)
+                      || check_version (flight->fetcher, flight->file, &flight->call, descriptor) == 0);
   unref_flight (flight);
 }
 
@@ -434,7 +451,8 @@ void
 stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read)
 {
   read->fetcher = fetcher;
-  read->buffer = stoker_buffer_new (span_size (read->file, first_unit (read), unit_count (read)));
+  read->buffer =
+      stoker_buffer_new (room_for (read->file, span_size (read->file, first_unit (read), unit_count (read))));
   read->missing = stoker_unit_mask (0, unit_count (read));
   read->waited = FALSE;
   start (read);
@@ -450,7 +468,7 @@ fly_ahead (Flight *flight, guint64 entered)
   g_autoptr (StokerDescriptor) descriptor = NULL;
   gboolean just_checked = FALSE;
   gint64 began = stoker_now ();
-  flight->buffer = stoker_buffer_new (size);
+  flight->buffer = stoker_buffer_new (room_for (flight->file, size));
 
   int result = stoker_file_open (flight->file, fetcher->source, &flight->call, &descriptor, &just_checked);
   if (result == 0)
@@ -458,7 +476,9 @@ fly_ahead (Flight *flight, guint64 entered)
                            flight->first * STOKER_UNIT_SIZE);
   stoker_throttle_leave (fetcher->throttle, entered, result == 0 ? MIN (size, entered) : 0,
                          stoker_now () - began);
-  return result < 0 ? result : check_version (fetcher, flight->file, &flight->call, descriptor);
+  if (result < 0 || (just_checked && is_read_at_once (flight->file, size)))
+    return result;
+  return check_version (fetcher, flight->file, &flight->call, descriptor);
 }
 
 static Flight *
@@ -491,6 +511,7 @@ stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *
     Flight *flight = launch_ahead (fetcher, file, call, chunk, stoker_unit_mask (lowest, run), keep);
     if (!flight) {
       stoker_throttle_leave (fetcher->throttle, entered, 0, 0);
+      stoker_throttle_release (fetcher->throttle, entered);
       wanted &= ~stoker_unit_mask (lowest, run);
       continue;
     }
@@ -508,6 +529,7 @@ stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *
     }
     wanted &= ~stoker_unit_mask (flight->first - base, flight->count);
     unref_flight (flight);
+    stoker_throttle_release (fetcher->throttle, entered);
     if (result < 0)
       return result;
   }

@@ -297,6 +297,8 @@ typedef struct {
   Dir *dir;
   const StokerCreds *creds;
   GBytes *bytes;
+  gint64 since;
+  StokerListMode mode;
 } Errand;
 
 static void
@@ -387,7 +389,7 @@ list_in_background (void *data)
   g_autofree Errand *errand = data;
   StokerCall call = { .creds = errand->creds };
   g_autoptr (StokerListing) listing = NULL;
-  stoker_index_list (errand->index, &call, errand->dir->path, 0, STOKER_LIST_CHECKED, &listing);
+  stoker_index_list (errand->index, &call, errand->dir->path, errand->since, errand->mode, &listing);
 
   STOKER_HOLD (&errand->index->lock);
   errand->dir->queued = FALSE;
@@ -395,20 +397,27 @@ list_in_background (void *data)
 }
 
 static void
-list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir)
+list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, gint64 since, StokerListMode mode)
 {
   if (dir->queued || dir->busy || !stoker_freshness_listing_age (index->freshness)
-      || listing_holds_locked (index, dir, 0, STOKER_LIST_CHECKED))
+      || listing_holds_locked (index, dir, since, mode))
     return;
   dir->queued = TRUE;
-  run_errand (list_in_background, (Errand){ index, dir, .creds = creds });
+  run_errand (list_in_background, (Errand){ index, dir, creds, .since = since, .mode = mode });
 }
 
 void
 stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
 {
   STOKER_HOLD (&index->lock);
-  list_soon_locked (index, creds, dir_locked (index, path));
+  list_soon_locked (index, creds, dir_locked (index, path), 0, STOKER_LIST_CHECKED);
+}
+
+void
+stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path, gint64 since)
+{
+  STOKER_HOLD (&index->lock);
+  list_soon_locked (index, creds, dir_locked (index, path), since, STOKER_LIST_NAMES);
 }
 
 StokerListing *
@@ -487,7 +496,7 @@ count_miss (StokerIndex *index, const StokerCall *call, Dir *dir, int result, co
   gboolean listing_would_last = result == 0 && found->klass == STOKER_CLASS_DATASET;
   guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
   if (dir != &index->above_root && (!dir->listing || listing_would_last) && ++dir->misses > 2 + names / 512)
-    list_soon_locked (index, call->creds, dir);
+    list_soon_locked (index, call->creds, dir, 0, STOKER_LIST_CHECKED);
 }
 
 int

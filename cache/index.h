@@ -46,6 +46,9 @@ gboolean stoker_index_entry (StokerIndex *index, const char *path, const StokerL
 
 /* Lists @path in the background, unless that is done or under way. */
 void stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const char *path);
+/* The same for a walker, which needs only the names. */
+void stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path,
+                                   gint64 since);
 
 /* No check made so far of @path, or of anything below it, counts any longer. */
 void stoker_index_distrust (StokerIndex *index, const char *path);

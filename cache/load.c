@@ -38,7 +38,7 @@ push_cached (Pusher *pusher, StokerFile *file, guint64 chunk, guint32 wanted)
   const StokerContent *content = &file->info.content;
   guint64 start = chunk * STOKER_CHUNK_SIZE;
   gsize chunk_size = MIN (content->size - start, STOKER_CHUNK_SIZE), pushed = 0;
-  g_autofree guint8 *buffer = stoker_buffer_new (chunk_size);
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (chunk_size);
   StokerClaim claim = pusher->load->claim;
   claim.prefetched = FALSE;
 

@@ -12,7 +12,7 @@
 #define LARGEST_WINDOW (64 * STOKER_MIB)
 #define MILESTONE_CHUNKS 4 /* one unit in so many chunks is not pushed, so that a stream's progress shows */
 #define SHARD_SIZE (8 * STOKER_MIB) /* a file this large makes a dataset by itself */
-#define READS_FOR_ANOTHER_WHOLE 4
+#define READS_FOR_ANOTHER_WHOLE 32
 #define FOLLOWERS 61
 #define RAM_INTERVAL (2 * STOKER_SECOND)
 #define JUDGED_BYTES (8 * STOKER_MIB)

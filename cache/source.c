@@ -432,26 +432,27 @@ stoker_source_open (StokerSource *source, const StokerCall *call, const char *pa
 }
 
 static ssize_t
-read_once (StokerSource *source, int fd, guint8 *buffer, gsize size, guint64 offset)
+read_once (StokerSource *source, int fd, guint8 *buffer, gsize size, gsize room, guint64 offset)
 {
   /* One call nearly always does it. A second one, to see the end of the file, would be a round trip. */
-  ssize_t got = pread (fd, buffer, stoker_round_up (size, STOKER_BLOCK), (off_t)offset);
+  ssize_t got = pread (fd, buffer, room, (off_t)offset);
   if (got >= (ssize_t)size)
-    return (ssize_t)size;
+    return got;
   if (got < 0 && errno != EINVAL)
     return -errno;
 
   if (got < 0)
     source->refuses_direct_io = TRUE;
   fcntl (fd, F_SETFL, 0); /* drops O_DIRECT, which refused this read or could not go on from its middle */
-  return stoker_pread_full (fd, buffer, size, offset);
+  return stoker_pread_full (fd, buffer, room, offset);
 }
 
 ssize_t
 stoker_source_read (StokerSource *source, const StokerCall *call, const char *path, int fd, guint8 *buffer,
-                    gsize size, guint64 offset)
+                    gsize size, gsize room, guint64 offset)
 {
-  return ATTEMPT (source, call, path, read_once (source, fd, buffer, size, offset));
+  return ATTEMPT (source, call, path,
+                  read_once (source, fd, buffer, size, stoker_round_up (room, STOKER_BLOCK), offset));
 }
 
 int

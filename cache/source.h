@@ -43,9 +43,10 @@ int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct s
 
 /* Returns a descriptor for reading, which the caller closes, and what it leads to. */
 int stoker_source_open (StokerSource *source, const StokerCall *call, const char *path, StokerAttr *attr);
-/* @buffer is from stoker_buffer_new() and @offset a whole number of blocks. @path is for messages. */
+/* Reads at least @size bytes, unless the file ends, into a buffer from stoker_buffer_new (@room). @offset is
+ * a whole number of blocks. @path is for messages. */
 ssize_t stoker_source_read (StokerSource *source, const StokerCall *call, const char *path, int fd,
-                            guint8 *buffer, gsize size, guint64 offset);
+                            guint8 *buffer, gsize size, gsize room, guint64 offset);
 /* Asks the server for the version behind @fd, and updates @attr but for its atime and incarnation. */
 int stoker_source_recheck (StokerSource *source, const StokerCall *call, const char *path, int fd,
                            StokerAttr *attr);

@@ -1,7 +1,7 @@
 /* The thread that moves dirty extents to the disk in batches, and keeps the catalog up to date. */
 #include "cache/chunks-private.h"
 
-#define BATCH_SIZE (4 * STOKER_MIB)
+#define BATCH_SIZE STOKER_LARGEST_BUFFER
 #define LINGER (100 * STOKER_MS) /* for a batch to fill */
 #define SAVE_INTERVAL STOKER_SECOND
 #define FULL_SAVE_INTERVAL (300 * STOKER_SECOND) /* of the LRU order, which changes every record */
@@ -89,7 +89,7 @@ finish_batch (StokerChunks *chunks, const GPtrArray *batch, Segment *segment, gu
 }
 
 static void
-write_batch (StokerChunks *chunks, guint8 *buffer)
+write_batch (StokerChunks *chunks)
 {
   g_autoptr (GPtrArray) batch = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_resident_unref);
   gsize size = take_batch (chunks, batch);
@@ -99,6 +99,7 @@ write_batch (StokerChunks *chunks, guint8 *buffer)
   Segment *segment = NULL;
   guint32 block = 0;
   if (stoker_segments_check_directory (chunks) && stoker_segments_make_room (chunks, size)) {
+    g_autoptr (StokerBuffer) buffer = stoker_buffer_new (size);
     pack_batch (batch, buffer);
     int result = stoker_segments_append (chunks, buffer, size, &segment, &block);
     if (result < 0)
@@ -111,7 +112,7 @@ void *
 stoker_spill_run (void *data)
 {
   StokerChunks *chunks = data;
-  g_autofree guint8 *buffer = stoker_buffer_new (BATCH_SIZE);
+
   gint64 save_at = 0, save_all_at = stoker_now () + FULL_SAVE_INTERVAL;
   {
     STOKER_HOLD (&chunks->disk_lock);
@@ -121,7 +122,7 @@ stoker_spill_run (void *data)
   while (await_work (chunks, save_at)) {
     STOKER_HOLD (&chunks->disk_lock);
     stoker_segments_punch_holes (chunks);
-    write_batch (chunks, buffer);
+    write_batch (chunks);
 
     gint64 now = stoker_now ();
     if (now >= save_at) {

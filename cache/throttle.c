@@ -19,7 +19,7 @@ struct StokerThrottle {
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   GQueue waiters;
-  guint64 window, in_flight;
+  guint64 window, in_flight, held;
   gint64 paid_until; /* the bandwidth is spent up to this time */
   gint64 period_began;
   guint64 period_bytes;
@@ -46,10 +46,12 @@ static void
 admit_locked (StokerThrottle *throttle)
 {
   for (Waiter *next; (next = g_queue_peek_head (&throttle->waiters));) {
-    if (throttle->in_flight && throttle->in_flight + next->bytes > throttle->window)
+    if (throttle->in_flight + next->bytes > throttle->window
+        || throttle->held + next->bytes > 3 * throttle->window)
       return;
     g_queue_pop_head_link (&throttle->waiters);
     throttle->in_flight += next->bytes;
+    throttle->held += next->bytes;
     next->admitted = TRUE;
     pthread_cond_signal (&next->turn);
   }
@@ -100,5 +102,13 @@ stoker_throttle_leave (StokerThrottle *throttle, guint64 bytes, guint64 moved, g
   throttle->paid_until -= price (throttle, bytes - moved);
   if (moved)
     adapt_locked (throttle, moved, duration);
+  admit_locked (throttle);
+}
+
+void
+stoker_throttle_release (StokerThrottle *throttle, guint64 bytes)
+{
+  STOKER_HOLD (&throttle->lock);
+  throttle->held -= bytes;
   admit_locked (throttle);
 }

@@ -13,3 +13,5 @@ StokerThrottle *stoker_throttle_new (guint64 bandwidth, guint64 largest_window);
 void stoker_throttle_enter (StokerThrottle *throttle, guint64 bytes);
 /* Of the @bytes that entered, @moved crossed the link, in @duration. */
 void stoker_throttle_leave (StokerThrottle *throttle, guint64 bytes, guint64 moved, gint64 duration);
+/* Their buffer is free again. This bounds memory where the cache disk is slower than the link. */
+void stoker_throttle_release (StokerThrottle *throttle, guint64 bytes);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/attr.h"
-#include "lib/base/base.h"
+#include "lib/base/buffer.h"
 
 #define STOKER_UNIT_SIZE (64 * STOKER_KIB)
 #define STOKER_CHUNK_UNITS 16

@@ -20,7 +20,7 @@ hear_witness (StokerDaemon *daemon, const StokerRead *read, const StokerChange *
   }
   if (!witness.size)
     return NO_WITNESS;
-  g_autofree guint8 *buffer = NULL;
+  g_autoptr (StokerBuffer) buffer = NULL;
   gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, &change->found.attr,
                                           witness.offset, witness.size, &buffer);
   return got == witness.size && stoker_hash (buffer + witness.offset % STOKER_BLOCK, got, 0) == witness.hash

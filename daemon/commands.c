@@ -79,7 +79,7 @@ stoker_command_refresh (const StokerCommand *command)
 static StokerClass
 class_by_head (StokerCache *cache, const StokerFileInfo *file)
 {
-  g_autofree guint8 *head = stoker_buffer_new (STOKER_UNIT_SIZE);
+  g_autoptr (StokerBuffer) head = stoker_buffer_new (STOKER_UNIT_SIZE);
   if (!file->content.size
       || !stoker_chunks_read (cache->chunks, &file->content, 0, 1, head,
                               &(StokerClaim){ .prefetched = TRUE }))

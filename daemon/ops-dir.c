@@ -35,7 +35,10 @@ static int
 take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerDaemon *daemon = request->daemon;
-  gint64 since = daemon->options->read_only ? 0 : request->arrived_at;
+  gint64 since = daemon->options->read_only
+                     ? 0
+                     : stoker_walk_ahead_began (daemon->cache->walk_ahead, request->caller, dir->path,
+                                                request->arrived_at);
   g_autoptr (StokerListing) listing = NULL;
   int result = stoker_index_list (daemon->cache->index, call, dir->path, since, STOKER_LIST_NAMES, &listing);
   if (result < 0)
@@ -72,7 +75,8 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
   dir->dot_inos[0] = ino_of (daemon, request->node);
   dir->dot_inos[1] = ino_of (daemon, name->parent ? name->parent : request->node);
   if (daemon->cache->settings.prefetch)
-    stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, dir->path, dir->listing);
+    stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
+                            dir->listing, request->arrived_at);
   struct fuse_file_info info = { .fh = stoker_handles_open (daemon->handles, request->node,
                                                             g_steal_pointer (&dir)) };
   fuse_req_t req = stoker_request_claim (request);

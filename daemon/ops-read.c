@@ -118,7 +118,7 @@ static void
 read_through (Read *self, const StokerChange *change)
 {
   StokerCache *cache = self->request.daemon->cache;
-  g_autofree guint8 *buffer = NULL;
+  g_autoptr (StokerBuffer) buffer = NULL;
   gssize got = -ESTALE;
   if (take_current_version (self))
     got = stoker_cache_read_through (cache, &self->read.call, change->path, &change->found.attr,

@@ -96,7 +96,7 @@ unmount_if_ours (const char *mountpoint, const char *name)
 
 /* Running */
 
-/* Buffers come and go by the thousand. They should neither fault in anew each time, nor stay for good in
+/* Extents come and go by the thousand. They should neither fault in anew each time, nor stay for good in
  * one of many arenas. */
 static void
 tune_allocator (void)
@@ -172,8 +172,10 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
 
     guint64 now = cache->stats.source_read + cache->stats.hit + cache->stats.pushed
                   + daemon->requests[FUSE_READDIRPLUS];
-    if (now == activity && !trimmed)
+    if (now == activity && !trimmed) {
       malloc_trim (0);
+      stoker_buffers_trim ();
+    }
     trimmed = now == activity;
     activity = now;
   }

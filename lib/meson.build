@@ -12,6 +12,7 @@ base = declare_dependency(
     'stoker-base',
     files(
       'base/base.c',
+      'base/buffer.c',
       'base/hash.c',
       'base/path.c',
       'base/pool.c',

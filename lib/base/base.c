@@ -61,15 +61,6 @@ stoker_pwrite_full (int fd, const void *buffer, gsize size, guint64 offset)
   return (ssize_t)size;
 }
 
-guint8 *
-stoker_buffer_new (gsize size)
-{
-  void *buffer = NULL;
-  if (posix_memalign (&buffer, STOKER_BLOCK, stoker_round_up (MAX (size, 1), STOKER_BLOCK)))
-    g_error ("cannot allocate %zu bytes", size);
-  return buffer;
-}
-
 gboolean
 stoker_fail (GError **error, int code, const char *subject, const char *format, ...)
 {

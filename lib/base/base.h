@@ -1,4 +1,4 @@
-/* Small things that every module needs: scoped locks and descriptors, clocks, errors, buffers. */
+/* Small things that every module needs: scoped locks and descriptors, clocks, errors. */
 #pragma once
 
 #include <errno.h>
@@ -83,9 +83,6 @@ stoker_result (long value)
 /* These return the bytes moved (a read is short only at the end of the file) or a negative errno. */
 ssize_t stoker_pread_full (int fd, void *buffer, gsize size, guint64 offset);
 ssize_t stoker_pwrite_full (int fd, const void *buffer, gsize size, guint64 offset);
-
-/* A buffer fit for O_DIRECT, rounded up to whole blocks. Release it with g_free(). */
-guint8 *stoker_buffer_new (gsize size);
 
 #define STOKER_ERROR (stoker_error_quark ())
 GQuark stoker_error_quark (void);
