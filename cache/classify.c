@@ -65,10 +65,11 @@ static const char DATA_WORDS[] =
 static const char MODEL_WORDS[] =
     " checkpoint checkpoints ckpt ckpts weights model models adapter optimizer optim consolidated "
     "global ggml pretrained ";
+static const char STEP_WORDS[] = " epoch step iter ";
 static const char LOG_WORDS[] = " log logs tensorboard tb wandb stdout stderr metrics history progress ";
 static const char CONFIG_WORDS[] =
     " config configs args hparams params settings tokenizer vocab merges index info meta metadata "
-    "state readme license requirements classes latest makefile ";
+    "state readme license requirements classes features latest makefile ";
 static const char TENSOR_WORDS[] =
     " emb embed embedding embeddings feat feats features tensor tensors logits activations map graph ";
 
@@ -243,6 +244,9 @@ class_of_text (const Name *name, StokerClass place)
 static StokerClass
 class_of_container (const Name *name, StokerClass place, StokerClass otherwise)
 {
+  if (otherwise == STOKER_CLASS_MODEL && has_word (name->stem, STEP_WORDS)
+      && name->file->siblings < HOST_OF_SIBLINGS)
+    return STOKER_CLASS_MODEL;
   if (name->file->size > LARGEST_MODEL || is_sample (name, place))
     return STOKER_CLASS_DATASET;
   if (has_word (name->stem, MODEL_WORDS))
@@ -268,9 +272,13 @@ class_of_unfamiliar (const Name *name, StokerClass place)
   if (file->in_bigfile_block)
     return strspn (name->name, "0123456789ABCDEF") == 6 && !name->name[6] ? STOKER_CLASS_TENSOR
                                                                           : STOKER_CLASS_CONFIG;
-  if (strstr (name->name, ".data-") && sharded) /* a TensorFlow checkpoint */
+  if (strstr (file->path, "--") && strstr (file->path, "/refs/")) /* a hub cache's branches */
+    return STOKER_CLASS_CONFIG;
+  /* The two parts of a TensorFlow checkpoint. */
+  if ((strstr (name->name, ".data-") && sharded)
+      || (has_extension (name, " index ") && has_word (name->stem, MODEL_WORDS)))
     return STOKER_CLASS_MODEL;
-  if (strstr (name->name, "tfevents") || strstr (name->name, ".log."))
+  if (strstr (name->name, ".log."))
     return STOKER_CLASS_LOG;
   if (sharded || name->compressed || is_sample (name, place))
     return STOKER_CLASS_DATASET;
@@ -286,10 +294,22 @@ class_of_unfamiliar (const Name *name, StokerClass place)
   return STOKER_CLASS_UNKNOWN;
 }
 
+/* Some formats of weights also serve to store one sample a file. */
+static StokerClass
+class_of_weights (const Name *name, StokerClass place)
+{
+  gboolean among_samples = place == STOKER_CLASS_DATASET || name->file->siblings >= HOST_OF_SIBLINGS;
+  return among_samples && has_extension (name, " safetensors pb msgpack ") && is_sample (name, place)
+             ? STOKER_CLASS_DATASET
+             : STOKER_CLASS_MODEL;
+}
+
 static StokerClass
 class_of_name (const Name *name)
 {
-  if (has_extension (name, DATA_EXTENSIONS)) /* first, as it is the case of millions */
+  if (strstr (name->name, ".tfevents.")) /* it ends in a host's name, which may look like any extension */
+    return STOKER_CLASS_LOG;
+  if (has_extension (name, DATA_EXTENSIONS)) /* early, as it is the case of millions */
     return has_extension (name, " tar ") && strstr (name->name, ".pth.") ? STOKER_CLASS_MODEL
                                                                          : STOKER_CLASS_DATASET;
   if (has_extension (name, LOG_EXTENSIONS))
@@ -299,12 +319,12 @@ class_of_name (const Name *name)
 
   StokerClass place = class_of_place (name->file->path, name->name);
   if (has_extension (name, MODEL_EXTENSIONS))
-    return place == STOKER_CLASS_DATASET && is_sample (name, place) ? STOKER_CLASS_DATASET
-                                                                    : STOKER_CLASS_MODEL;
+    return class_of_weights (name, place);
   if (has_extension (name, TEXT_EXTENSIONS) || has_extension (name, TABLE_EXTENSIONS))
     return class_of_text (name, place);
-  if (has_extension (name, ARRAY_EXTENSIONS))
-    return is_sample (name, place) ? STOKER_CLASS_DATASET : STOKER_CLASS_TENSOR;
+  if (has_extension (name, ARRAY_EXTENSIONS)) /* an array is never a log, even in log_mel/ */
+    return is_sample (name, place == STOKER_CLASS_LOG ? STOKER_CLASS_UNKNOWN : place) ? STOKER_CLASS_DATASET
+                                                                                      : STOKER_CLASS_TENSOR;
   if (has_extension (name, TORCH_EXTENSIONS))
     return class_of_container (name, place, STOKER_CLASS_MODEL);
   if (has_extension (name, HDF_EXTENSIONS))

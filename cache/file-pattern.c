@@ -104,6 +104,22 @@ find_stride (const StokerFileDetector *detector, guint64 offset)
   return best;
 }
 
+/* Rounding to pages blurs each gap, and the error adds up in the strides far ahead. The mean of all is
+ * sharper. */
+static guint64
+refine_stride (StokerFileDetector *detector, guint64 offset, guint64 stride)
+{
+  guint64 expected = detector->stride_from + stride;
+  if (detector->stride_count && offset > detector->stride_from && offset + 2 * PAGE >= expected
+      && offset <= expected + 2 * PAGE) {
+    detector->stride_count++;
+  } else {
+    detector->stride_origin = offset - 3 * stride;
+    detector->stride_count = 3;
+  }
+  return (offset - detector->stride_origin) / MAX (detector->stride_count, 1);
+}
+
 static void
 advise_strides (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset, guint64 stride,
                 StokerFileAdvice *advice)
@@ -131,6 +147,8 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
            StokerFileAdvice *advice)
 {
   guint64 stride = find_stride (detector, offset);
+  if (stride > shape->size / (STOKER_MAX_STREAMS + 1)) /* workers, each starting on its share of the file */
+    stride = 0;
   detector->run_starts[detector->runs++ % STOKER_STRIDE_HISTORY] = offset;
   detector->record_size = length;
   for (int i = 0; stride && i < STOKER_MAX_STREAMS; i++) {
@@ -144,7 +162,7 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
 
   /* Among scattered reads, four fall in line by chance now and then. */
   if (stride && (detector->scatter < JUMPS_FOR_RANDOM || detector->stride_hits++ >= 2)) {
-    advise_strides (detector, shape, offset, stride, advice);
+    advise_strides (detector, shape, offset, refine_stride (detector, offset, stride), advice);
     return;
   }
   detector->stride_hits = stride ? detector->stride_hits : detector->stride_hits / 2;

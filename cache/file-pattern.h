@@ -21,6 +21,8 @@ typedef struct {
   guint32 reads;
   guint32 scatter;                   /* rises with each jump, and falls with each orderly read */
   guint64 stride_from, stride_ahead; /* the strides between these have been asked for */
+  guint64 stride_origin;             /* where the unbroken series of strides began, */
+  guint32 stride_count;              /* and how many it has had */
   guint32 stride_hits;
   guint32 record_size; /* of a short run, lately */
 } StokerFileDetector;
