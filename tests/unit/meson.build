@@ -1,0 +1,16 @@
+unit_tests = [
+  'classify',
+  'epochs',
+  'eviction',
+  'file-pattern',
+  'links',
+  'listing',
+  'table',
+  'text',
+  'tree-pattern',
+  'units',
+]
+
+foreach name : unit_tests
+  test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
+endforeach

@@ -1,0 +1,125 @@
+#include "cache/file-pattern.h"
+#include "lib/base/base.h"
+
+#define PAGE (4 * STOKER_KIB)
+#define READ_AHEAD (128 * STOKER_KIB)
+
+static const StokerFileShape plain = { .size = STOKER_GIB, .window_limit = 64 * STOKER_MIB };
+
+/* The kernel's read-ahead starts small and doubles. */
+static StokerFileAdvice
+stream (StokerFileDetector *detector, const StokerFileShape *shape, guint64 from, guint64 length)
+{
+  StokerFileAdvice advice = { 0 };
+  for (guint64 at = from, size = 4 * PAGE; at < from + length; at += size, size = MIN (2 * size, READ_AHEAD))
+    advice = stoker_file_detector_note (detector, shape, at, MIN (size, from + length - at));
+  return advice;
+}
+
+static StokerFileAdvice
+scatter (StokerFileDetector *detector, const StokerFileShape *shape, guint reads)
+{
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  StokerFileAdvice advice = { 0 };
+  for (guint i = 0; i < reads; i++)
+    advice =
+        stoker_file_detector_note (detector, shape, g_rand_int (random) % (shape->size / PAGE) * PAGE, PAGE);
+  return advice;
+}
+
+static void
+test_interleaved_streams_each_get_a_window (void)
+{
+  enum { WORKERS = 4 };
+  StokerFileDetector detector = { 0 };
+  guint64 ahead[WORKERS] = { 0 };
+  for (guint64 done = 0; done < 64 * STOKER_MIB; done += READ_AHEAD) {
+    for (guint worker = 0; worker < WORKERS; worker++) {
+      guint64 offset = worker * plain.size / WORKERS + done;
+      g_assert_true (done < 2 * STOKER_MIB || ahead[worker] >= offset + READ_AHEAD);
+      StokerFileAdvice advice = stoker_file_detector_note (&detector, &plain, offset, READ_AHEAD);
+      if (!advice.count)
+        continue;
+      g_assert_cmpuint (advice.offset, >=, ahead[worker]);
+      ahead[worker] = advice.offset + advice.length;
+      g_assert_cmpuint (ahead[worker], <=, offset + READ_AHEAD + plain.window_limit / WORKERS);
+    }
+  }
+  g_assert_cmpint (detector.pattern, ==, STOKER_PATTERN_SEQUENTIAL);
+}
+
+static void
+test_a_pattern_can_change (void)
+{
+  StokerFileDetector detector = { 0 };
+  g_assert_cmpint (stream (&detector, &plain, 0, 4 * STOKER_MIB).pattern, ==, STOKER_PATTERN_SEQUENTIAL);
+  g_assert_cmpint (scatter (&detector, &plain, 50).pattern, ==, STOKER_PATTERN_RANDOM);
+  g_assert_cmpint (stream (&detector, &plain, plain.size / 2, 4 * STOKER_MIB).pattern, ==,
+                   STOKER_PATTERN_SEQUENTIAL);
+}
+
+static void
+test_only_a_models_body_fetches_it_whole (void)
+{
+  StokerFileShape model = plain;
+  model.is_model = model.fits = TRUE;
+  StokerFileDetector detector = { 0 };
+  g_assert_cmpint (stream (&detector, &model, 0, READ_AHEAD).pattern, ==, STOKER_PATTERN_NONE);
+  g_assert_cmpint (stream (&detector, &model, model.size - READ_AHEAD, READ_AHEAD).pattern, ==,
+                   STOKER_PATTERN_NONE);
+  g_assert_true (stream (&detector, &model, model.size / 2, PAGE).whole);
+  model.fits = FALSE;
+  g_assert_false (stream (&(StokerFileDetector){ 0 }, &model, model.size / 2, PAGE).whole);
+}
+
+static void
+test_random_reads_fetch_whole_only_what_fits (void)
+{
+  StokerFileShape shape = plain;
+  StokerFileAdvice advice = scatter (&(StokerFileDetector){ 0 }, &shape, 100);
+  g_assert_true (advice.exact && !advice.whole && !advice.count);
+  shape.fits = TRUE;
+  g_assert_false (scatter (&(StokerFileDetector){ 0 }, &shape, 10).whole);
+  g_assert_true (scatter (&(StokerFileDetector){ 0 }, &shape, 100).whole);
+  shape.is_columnar = TRUE;
+  g_assert_false (scatter (&(StokerFileDetector){ 0 }, &shape, 100).whole);
+}
+
+static void
+test_strides_are_foreseen (void)
+{
+  enum { RECORDS = 200 };
+  static const guint64 strides[] = { STOKER_MIB, 1000003, 300001 };
+  for (gsize i = 0; i < G_N_ELEMENTS (strides); i++) {
+    StokerFileDetector detector = { 0 };
+    g_autoptr (GHashTable) fetched = g_hash_table_new (NULL, NULL); /* in units of 64 KiB */
+    guint foreseen = 0;
+    for (guint64 record = 0; record < RECORDS; record++) {
+      guint64 offset = record * strides[i] / PAGE * PAGE;
+      foreseen += g_hash_table_contains (fetched, GSIZE_TO_POINTER (offset >> 16));
+      StokerFileAdvice advice = stoker_file_detector_note (&detector, &plain, offset, 2 * PAGE);
+      for (guint64 k = 0, at = advice.offset; k < advice.count; k++, at += advice.stride) {
+        g_hash_table_add (fetched, GSIZE_TO_POINTER (at >> 16));
+        g_hash_table_add (fetched, GSIZE_TO_POINTER ((at + advice.length - 1) >> 16));
+      }
+    }
+    g_assert_cmpint (detector.pattern, ==, STOKER_PATTERN_STRIDED);
+    g_assert_cmpuint (foreseen, >=, RECORDS * 9 / 10);
+    g_assert_cmpuint (g_hash_table_size (fetched), <=, 2 * RECORDS);
+  }
+}
+
+int
+main (int argc, char **argv)
+{
+  g_test_init (&argc, &argv, NULL);
+  g_test_add_func ("/file-pattern/interleaved-streams-each-get-a-window",
+                   test_interleaved_streams_each_get_a_window);
+  g_test_add_func ("/file-pattern/a-pattern-can-change", test_a_pattern_can_change);
+  g_test_add_func ("/file-pattern/only-a-models-body-fetches-it-whole",
+                   test_only_a_models_body_fetches_it_whole);
+  g_test_add_func ("/file-pattern/random-reads-fetch-whole-only-what-fits",
+                   test_random_reads_fetch_whole_only_what_fits);
+  g_test_add_func ("/file-pattern/strides-are-foreseen", test_strides_are_foreseen);
+  return g_test_run ();
+}
