@@ -49,27 +49,30 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
 }
 
 static StokerChangeVerdict
-make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read, gsize size,
-             const StokerChange *change)
+make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
+             const StokerFencedRead *asked, const StokerChange *change)
 {
   StokerSwitch how = choose_switch (daemon, node, read, change);
   StokerContent old;
+  if (how == STOKER_SWITCH_TORN) /* before the reader can ask for a page of the new version */
+    stoker_fences_raise (daemon->fences, asked, ESTALE);
   if (!stoker_nodes_begin_switch (daemon->nodes, node->id, &change->found, how, &old))
-    return STOKER_CHANGE_RETRY;
+    return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
   stoker_cache_forget (daemon->cache, &old);
 
   if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND) {
     stoker_notify_attributes (daemon->notifier, node->id);
     return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
   }
-  stoker_notify_switch_soon (daemon->notifier, node->id, read->offset + size,
+  stoker_notify_switch_soon (daemon->notifier, node->id, asked->offset + asked->size,
                              how == STOKER_SWITCH_TORN ? 0 : stoker_now () + NOTICE_PATIENCE);
   return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
 }
 
 StokerChange
-stoker_change_judge (StokerDaemon *daemon, guint64 id, const StokerRead *read, gsize size)
+stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const StokerRead *read)
 {
+  guint64 id = asked->node;
   StokerChange change = { .verdict = STOKER_CHANGE_REFUSE, .error = -ESTALE };
   StokerContentId wanted = read->file->info.content.id;
   gint64 now = stoker_now ();
@@ -86,7 +89,7 @@ stoker_change_judge (StokerDaemon *daemon, guint64 id, const StokerRead *read, g
     stoker_files_forget (daemon->cache->files, wanted);
     change.verdict = STOKER_CHANGE_RETRY;
   } else {
-    change.verdict = make_switch (daemon, &node, read, size, &change);
+    change.verdict = make_switch (daemon, &node, read, asked, &change);
   }
   return change;
 }

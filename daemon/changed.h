@@ -4,7 +4,7 @@
  * But an error would end a job, so it is kept for when that is really the case. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/fences.h"
 
 typedef enum {
   STOKER_CHANGE_RETRY,        /* read whatever version the node has now */
@@ -20,5 +20,6 @@ typedef struct {
   char *path; /* the caller frees it */
 } StokerChange;
 
-/* Blocks on the source. @size is what the kernel asked for. */
-StokerChange stoker_change_judge (StokerDaemon *daemon, guint64 node, const StokerRead *read, gsize size);
+/* Blocks on the source. */
+StokerChange stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked,
+                                  const StokerRead *read);

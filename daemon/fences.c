@@ -1,12 +1,16 @@
 #include "daemon/fences.h"
 
-#define FENCE_LIFE STOKER_SECOND
+#define ERROR_LIFE STOKER_SECOND
+#define TEAR_LIFE (600 * STOKER_SECOND) /* the reader may be busy with what it has, for long */
+/* A read() that has copied something returns that and drops the error, having tried the page up to twice. */
+#define REFUSALS_TO_BE_SEEN 3
 
 typedef struct {
   guint64 node;
   pid_t reader;
   guint64 from, to; /* spans its reads that have failed */
   int errnum;
+  guint refusals; /* of single pages */
   gint64 until;
 } Fence;
 
@@ -63,7 +67,7 @@ stoker_fences_raise (StokerFences *fences, const StokerFencedRead *read, int err
   }
   extend (fence, read);
   fence->errnum = errnum;
-  fence->until = stoker_now () + FENCE_LIFE;
+  fence->until = stoker_now () + (errnum == ESTALE ? TEAR_LIFE : ERROR_LIFE);
 }
 
 int
@@ -75,12 +79,28 @@ stoker_fences_check (StokerFences *fences, const StokerFencedRead *read)
   Fence *fence = find_locked (fences, read);
   if (!fence)
     return 0;
-  if (read->size <= fences->page_size && read->offset >= fence->from && read->offset < fence->to) {
+  if (read->offset == 0 && fence->from > 0) { /* it has started over */
     fence->until = 0;
+    return 0;
+  }
+  if (read->size <= fences->page_size && read->offset >= fence->from && read->offset < fence->to) {
+    if (fence->errnum != ESTALE || read->offset == 0 || ++fence->refusals == REFUSALS_TO_BE_SEEN)
+      fence->until = 0;
     return fence->errnum;
   }
   if (fence->errnum != ESTALE)
     return 0;
   extend (fence, read);
   return ESTALE;
+}
+
+void
+stoker_fences_lift (StokerFences *fences, guint64 node, pid_t reader)
+{
+  if (!fences->count)
+    return;
+  STOKER_HOLD (&fences->lock);
+  Fence *fence = find_locked (fences, &(StokerFencedRead){ .node = node, .reader = reader });
+  if (fence)
+    fence->until = 0;
 }

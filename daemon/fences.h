@@ -19,3 +19,5 @@ StokerFences *stoker_fences_new (void);
 void stoker_fences_raise (StokerFences *fences, const StokerFencedRead *read, int errnum);
 /* The errno to fail the read with, or 0. */
 int stoker_fences_check (StokerFences *fences, const StokerFencedRead *read);
+/* The reader has opened the file anew. */
+void stoker_fences_lift (StokerFences *fences, guint64 node, pid_t reader);

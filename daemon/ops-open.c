@@ -1,5 +1,6 @@
 /* Opening and closing files. A read-only mount for one user sees none of this after the first open. */
 #include "cache/prefetch.h"
+#include "daemon/fences.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 
@@ -93,6 +94,7 @@ attempt_open (StokerRequest *request, const StokerCall *call)
   if (result < 0)
     return result;
 
+  stoker_fences_lift (daemon->fences, request->node, request->caller);
   struct fuse_file_info info = {
     .fh = stoker_handles_open (daemon->handles, request->node, (void *)request->creds), .keep_cache = TRUE
   };

@@ -141,8 +141,7 @@ judge_change (void *data)
     fail (self, -ESTALE, FALSE);
     return;
   }
-  StokerChange change =
-      stoker_change_judge (self->request.daemon, self->request.node, &self->read, self->asked.size);
+  StokerChange change = stoker_change_judge (self->request.daemon, &self->asked, &self->read);
   if (change.verdict == STOKER_CHANGE_RETRY)
     start (self);
   else if (change.verdict == STOKER_CHANGE_READ_THROUGH)

@@ -69,7 +69,7 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
                        gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path)
 {
   g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
-  gboolean located = FALSE;
+  StokerNodeName *located = NULL;
 
   for (guint i = 0; i < names->len && (all_names || !located); i++) {
     StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
@@ -85,13 +85,13 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
       stoker_notify_name (daemon->notifier, name->parent, stoker_path_name (name->path), notice_deadline);
     } else if (result < 0 && !located) {
       return result;
-    } else if (result == 0 && !located) {
-      located = TRUE;
+    } else if (result == 0 && (!located || seen.checked_at > found->checked_at)) {
+      located = name;
       *found = seen;
-      if (path)
-        *path = g_steal_pointer (&name->path);
     }
   }
+  if (located && path)
+    *path = g_steal_pointer (&located->path);
   return located ? 0 : -ESTALE;
 }
 

@@ -15,7 +15,8 @@ int stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 n
                          StokerFound *found);
 
 /* Only finds the node's file, and waits for the kernel no longer than @notice_deadline. Names that no longer
- * lead to it are taken from the node and from the kernel. With @all_names it goes on after one that does. */
+ * lead to it are taken from the node and from the kernel. With @all_names it tries all, and takes the latest
+ * word. */
 int stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
                            gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path);
 

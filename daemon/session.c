@@ -12,7 +12,9 @@ on_init (void *data, struct fuse_conn_info *connection)
 {
   StokerDaemon *daemon = data;
   const unsigned shared_locks = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
-  connection->want &= ~(FUSE_CAP_READDIRPLUS_AUTO | (daemon->options->read_only ? shared_locks : 0));
+  /* A caller of asynchronous O_DIRECT cannot be killed, and the daemon would not hear of the signal. */
+  connection->want &=
+      ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS_AUTO | (daemon->options->read_only ? shared_locks : 0));
   connection->want |= connection->capable & FUSE_CAP_PARALLEL_DIROPS;
   connection->max_write = STOKER_CHUNK_SIZE; /* which also bounds a read */
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */

@@ -1,0 +1,62 @@
+"""What several test files do to mounts and their readers."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from rig import wait_for
+
+both_modes = pytest.mark.parametrize("mode", [(), ("--read-only",)], ids=["default", "read-only"])
+
+
+def drop_pages(*paths):
+    """Makes the kernel ask the daemon again."""
+    for path in paths:
+        fd = os.open(path, os.O_RDONLY)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(fd)
+
+
+def read_or_none(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def wait_until_reads(path, content, timeout=30):
+    wait_for(lambda: read_or_none(path) == content, f"the new content of {path}", timeout, 0.02)
+
+
+def overwrite(path, content, offset=0):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(content)
+
+
+def cache_files(daemon, pattern="*"):
+    return sorted(path for path in daemon.cache.rglob(pattern) if path.is_file())
+
+
+def start_python(code, *args, **options):
+    return subprocess.Popen(
+        [sys.executable, "-S", "-c", code, *map(str, args)], stdout=subprocess.PIPE, text=True, **options
+    )
+
+
+@contextlib.contextmanager
+def running(process):
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate(timeout=20)
+
+
+def as_user(uid, *groups):
+    """The words that run a command as a user who needs no account."""
+    extra = [f"--groups={','.join(map(str, groups))}"] if groups else ["--clear-groups"]
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", *extra]
