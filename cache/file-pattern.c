@@ -125,7 +125,8 @@ advise_strides (StokerFileDetector *detector, const StokerFileShape *shape, guin
                 StokerFileAdvice *advice)
 {
   guint64 length = MIN (detector->record_size, stride);
-  guint64 depth = MIN (2 * ++detector->stride_hits, MAX_STRIDES_AHEAD);
+  detector->stride_hits++;
+  guint64 depth = MIN (4 * (guint64)detector->stride_hits, MAX_STRIDES_AHEAD);
   depth = CLAMP (shape->window_limit / MAX (length, 16 * PAGE), 1, depth);
 
   gboolean goes_on = offset >= detector->stride_from && offset < detector->stride_ahead;
@@ -147,7 +148,8 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
            StokerFileAdvice *advice)
 {
   guint64 stride = find_stride (detector, offset);
-  if (stride > shape->size / (STOKER_MAX_STREAMS + 1)) /* workers, each starting on its share of the file */
+  /* So few strides are workers, each starting on its share of the file, unless they are row groups. */
+  if (stride > shape->size / (STOKER_MAX_STREAMS + 1) && !shape->is_columnar)
     stride = 0;
   detector->run_starts[detector->runs++ % STOKER_STRIDE_HISTORY] = offset;
   detector->record_size = length;
