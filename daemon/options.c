@@ -253,9 +253,19 @@ cut_comment (char *line)
   }
 }
 
+/* A line copied from a web page may have no-break spaces. One inside a word may be part of a name. */
+static void
+blank_no_break_spaces (char *line)
+{
+  for (char *at = line; (at = strstr (at, "\xc2\xa0")); at += 2)
+    if (at == line || strchr (" \t=:", at[-1]) || strchr (" \t=:#", at[2]))
+      at[0] = at[1] = ' ';
+}
+
 static gboolean
 apply_line (StokerOptions *options, const char *path, guint number, char *line, GError **error)
 {
+  blank_no_break_spaces (line);
   cut_comment (line);
   line = g_strstrip (line);
   if (!*line || *line == ';')

@@ -11,6 +11,7 @@ FORMS = {
     "crlf-bom": "memory = 24M\r\nread-only\r\n".encode("utf-8-sig"),
     "utf-16": "memory = 24M\r\nread-only\r\n".encode("utf-16"),
     "quotes": b"memory = \"24 MiB\"\nread_only = 'true'",
+    "no-break-spaces": "memory\xa0=\xa024M\xa0\nread-only".encode(),
     "comments": b"# A node\n\n; of ours\n  memory: 24M  # enough\n--read-only\n",
 }
 
