@@ -98,6 +98,11 @@ def test_lists_as_people_make_them(share, daemon, scratch, ask, form):
     assert set(share.paths_read()) == set(NAMES)
 
 
+def test_an_empty_list_warms_nothing(daemon, ask):
+    answer = ask("warm", daemon.path, "--from", "-", input="")
+    assert answer == {"files": 0, "bytes": 0, "cached_bytes": 0, "failures": []}
+
+
 def test_a_list_may_mix_mount_source_and_relative_paths(share, daemon, ask):
     lines = f"{daemon.path / NAMES[0]}\n{share.path / NAMES[1]}\n{os.path.basename(NAMES[2])}\n"
     ask("warm", "--from", "-", input=lines, cwd=daemon.path / "train")

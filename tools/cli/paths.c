@@ -49,8 +49,11 @@ ask_all (const StokerTargets *targets, json_t *request, int *status)
 
 /* Prints "VERB N files, SIZE" if there were any, with the size under @size_key. */
 static void
-print_outcome (const json_t *total, gboolean as_json, const char *verb, const char *size_key)
+print_outcome (json_t *total, gboolean as_json, const char *verb, const char *size_key)
 {
+  if (size_key) /* no mount was asked if the list was empty */
+    json_object_update_missing_new (total,
+                                    json_pack ("{s:i, s:i, s:i}", "files", 0, "bytes", 0, size_key, 0));
   json_int_t files = json_integer_value (json_object_get (total, "files"));
   g_autofree char *size = size_key ? stoker_cli_size (total, size_key) : NULL;
   if (as_json)
