@@ -24,8 +24,8 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
   cache->throttle =
       stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 16, 64 * STOKER_MIB));
-  cache->fetcher =
-      stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->stats, MAX (settings->fetchers, 4));
+  cache->fetcher = stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->settings.page_cache,
+                                       &cache->stats, MAX (settings->fetchers, 4));
   cache->background = stoker_pool_new ("prefetch", settings->fetchers);
   cache->prefetcher = stoker_prefetcher_new (cache);
   cache->plans = stoker_plans_new (cache);

@@ -14,15 +14,6 @@ enum {
   STOKER_RESPONSE_COMPRESSION = STOKER_RESPONSE_PUSH << 1,
 };
 
-/* The kernel's page cache, which is the main memory tier. */
-typedef struct {
-  /* Would a push be taken? */
-  gboolean (*knows) (void *data, const StokerFileInfo *file);
-  /* May block on reads that the kernel has under way. */
-  gboolean (*push) (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size);
-  void *data;
-} StokerPageCache;
-
 typedef struct {
   StokerCacheDir *dir; /* NULL: memory only */
   guint64 disk_limit, memory_limit, bandwidth;

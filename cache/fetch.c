@@ -9,6 +9,8 @@
  * Lock order: the fetcher's lock, then the chunk cache's. */
 #include "cache/fetch.h"
 
+#define VOUCHER_LIFE (100 * STOKER_MS) /* a check does not speak for a read that took longer */
+
 typedef struct Flight {
   guint64 slot;        /* its key in the table: content and chunk */
   struct Flight *next; /* of the same slot */
@@ -28,6 +30,7 @@ struct StokerFetcher {
   StokerSource *source;
   StokerChunks *chunks;
   StokerThrottle *throttle;
+  const StokerPageCache *kernel;
   StokerStats *stats;
   StokerPool *demand, *checks;
 
@@ -36,11 +39,13 @@ struct StokerFetcher {
 };
 
 StokerFetcher *
-stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle, StokerStats *stats,
-                    guint threads)
+stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
+                    const StokerPageCache *kernel, StokerStats *stats, guint threads)
 {
   StokerFetcher *fetcher = g_new0 (StokerFetcher, 1);
-  *fetcher = (StokerFetcher){ .source = source, .chunks = chunks, .throttle = throttle, .stats = stats };
+  *fetcher = (StokerFetcher){
+    .source = source, .chunks = chunks, .throttle = throttle, .kernel = kernel, .stats = stats
+  };
   fetcher->demand = stoker_pool_new ("fetch", threads);
   fetcher->checks = stoker_pool_new ("check", threads);
   fetcher->flights = g_hash_table_new (g_int64_hash, g_int64_equal);
@@ -148,6 +153,7 @@ read_vouched (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, 
   if (result < 0)
     return result;
 
+  gint64 began = stoker_now ();
   Check check = {
     .fetcher = fetcher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
   };
@@ -155,9 +161,22 @@ read_vouched (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, 
     stoker_pool_push (fetcher->checks, run_check, &check);
   result = read_exactly (fetcher, file, call, *descriptor, buffer, size, offset);
   int verdict = await_check (&check);
+  if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
+    verdict = check_version (fetcher, file, call, *descriptor);
   if (result < 0 || verdict < 0 || size == file->info.content.size)
     stoker_file_discard_descriptor (file);
   return verdict < 0 ? verdict : result;
+}
+
+/* The check after bytes have been given to a reader. Returns TRUE if they may be kept. */
+static gboolean
+confirm (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, const StokerDescriptor *descriptor,
+         guint64 offset, gsize size)
+{
+  int result = is_read_at_once (file, size) ? 0 : check_version (fetcher, file, call, descriptor);
+  if (result == -ESTALE)
+    fetcher->kernel->revoke (fetcher->kernel->data, &file->info, offset, size);
+  return result == 0;
 }
 
 /* Readers */
@@ -325,8 +344,8 @@ fly_on_demand (void *data)
                              flight->first * STOKER_UNIT_SIZE, &descriptor);
   deliver (flight, result);
   if (result == 0)
-    land (flight, is_read_at_once (flight->file, size)
-                      || check_version (flight->fetcher, flight->file, &flight->call, descriptor) == 0);
+    land (flight, confirm (flight->fetcher, flight->file, &flight->call, descriptor,
+                           flight->first * STOKER_UNIT_SIZE, size));
   unref_flight (flight);
 }
 
@@ -398,7 +417,7 @@ fetch_exactly (void *data)
   gboolean has_units = result == 0 && stoker_div_up (from, STOKER_UNIT_SIZE) < to / STOKER_UNIT_SIZE;
   g_autofree guint8 *copy = has_units ? g_memdup2 (read->buffer + (from - base), to - from) : NULL;
   finish (read, result);
-  if (copy && check_version (fetcher, file, &call, descriptor) == 0)
+  if (result == 0 && confirm (fetcher, file, &call, descriptor, from, to - from) && copy)
     keep_inner_units (fetcher, file, &keep, copy, from, to);
 }
 
@@ -414,6 +433,8 @@ static void
 start (StokerRead *read)
 {
   StokerFetcher *fetcher = read->fetcher;
+  /* All of it again after a restart: a failed read of an extent spoils more than the units wanted. */
+  read->missing = stoker_unit_mask (0, unit_count (read));
   read->missing &= ~stoker_chunks_read (fetcher->chunks, &read->file->info.content, first_unit (read),
                                         read->missing, read->buffer, &read->keep.claim);
   if (!read->missing) {
@@ -453,7 +474,6 @@ stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read)
   read->fetcher = fetcher;
   read->buffer =
       stoker_buffer_new (room_for (read->file, span_size (read->file, first_unit (read), unit_count (read))));
-  read->missing = stoker_unit_mask (0, unit_count (read));
   read->waited = FALSE;
   start (read);
 }
@@ -476,7 +496,8 @@ fly_ahead (Flight *flight, guint64 entered)
                            flight->first * STOKER_UNIT_SIZE);
   stoker_throttle_leave (fetcher->throttle, entered, result == 0 ? MIN (size, entered) : 0,
                          stoker_now () - began);
-  if (result < 0 || (just_checked && is_read_at_once (flight->file, size)))
+  if (result < 0
+      || (just_checked && is_read_at_once (flight->file, size) && stoker_now () - began <= VOUCHER_LIFE))
     return result;
   return check_version (fetcher, flight->file, &flight->call, descriptor);
 }

@@ -4,11 +4,24 @@
 #include "cache/files.h"
 #include "cache/throttle.h"
 
+/* The kernel's page cache, which is the main memory tier. */
+typedef struct {
+  /* Would a push be taken? */
+  gboolean (*knows) (void *data, const StokerFileInfo *file);
+  /* Makes it so, for the files of the directory that @path is in. Blocks. */
+  void (*introduce) (void *data, const char *path);
+  /* May block on reads that the kernel has under way. */
+  gboolean (*push) (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size);
+  /* Takes back bytes that may have been another version's. Does not block. */
+  void (*revoke) (void *data, const StokerFileInfo *file, guint64 offset, gsize size);
+  void *data;
+} StokerPageCache;
+
 typedef struct StokerFetcher StokerFetcher;
 
 /* Borrows its arguments, and lasts as long as the process. */
 StokerFetcher *stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
-                                   StokerStats *stats, guint threads);
+                                   const StokerPageCache *kernel, StokerStats *stats, guint threads);
 
 /* The caller fills in the first part, and keeps all of it alive until @done. */
 typedef struct StokerRead StokerRead;

@@ -14,8 +14,9 @@
 #define SMALLEST_STORED_LISTING 4096
 #define BYTES_A_NAME 32 /* in a directory's own size, roughly */
 
-typedef struct {
+typedef struct Dir {
   char *path;
+  struct Dir *parent, *first_child, *next_sibling;
   StokerListing *listing;
   GHashTable *extras; /* name -> StokerEntry */
   gint64 floor;       /* checks up to this time do not count */
@@ -57,13 +58,35 @@ stoker_index_new (StokerSource *source, StokerChunks *chunks, const StokerFreshn
 static Dir *
 dir_locked (StokerIndex *index, const char *path)
 {
-  Dir *dir = g_hash_table_lookup (index->dirs, path);
-  if (!dir) {
-    dir = g_new0 (Dir, 1);
-    dir->path = g_strdup (path);
+  Dir *wanted = g_hash_table_lookup (index->dirs, path);
+  g_autofree char *step = wanted ? NULL : g_strdup (path);
+  for (Dir *child = NULL; step;) {
+    Dir *known = g_hash_table_lookup (index->dirs, step), *dir = known ? known : g_new0 (Dir, 1);
+    if (child) {
+      child->parent = dir;
+      child->next_sibling = dir->first_child;
+      dir->first_child = child;
+    }
+    if (known)
+      break;
+    wanted = child ? wanted : dir;
+    child = dir;
+    dir->path = g_steal_pointer (&step);
     g_hash_table_insert (index->dirs, dir->path, dir);
+    step = *dir->path ? stoker_path_parent (dir->path) : NULL;
   }
-  return dir;
+  return wanted;
+}
+
+/* Walks @top and all below it, ending with NULL. */
+static Dir *
+next_below (const Dir *top, Dir *dir)
+{
+  if (dir->first_child)
+    return dir->first_child;
+  while (dir != top && !dir->next_sibling)
+    dir = dir->parent;
+  return dir == top ? NULL : dir->next_sibling;
 }
 
 static Dir *
@@ -122,27 +145,21 @@ is_bigfile_block (const StokerListing *listing)
 /* Recording checks */
 
 static void
-distrust_below_locked (StokerIndex *index, const char *path, gint64 until)
+distrust_below_locked (Dir *top, gint64 until)
 {
-  GHashTableIter iterator;
-  void *value = NULL;
-  g_hash_table_iter_init (&iterator, index->dirs);
-  while (g_hash_table_iter_next (&iterator, NULL, &value)) {
-    Dir *dir = value;
-    if (stoker_path_below (dir->path, path))
-      dir->floor = MAX (dir->floor, until);
-  }
+  for (Dir *dir = top; dir; dir = next_below (top, dir))
+    dir->floor = MAX (dir->floor, until);
 }
 
 static void
-note_directory_locked (StokerIndex *index, Dir *dir, const StokerAttr *attr, gint64 checked_at)
+note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at)
 {
   dir->estimated_names = attr->size > STOKER_BLOCK ? MIN (attr->size / BYTES_A_NAME, G_MAXUINT32) : 0;
   if (!dir->listing || checked_at <= dir->named_at || checked_at <= dir->listed_at)
     return;
   if (!stoker_attr_same_version (&dir->listing->version, attr)) {
     if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
-      distrust_below_locked (index, dir->path, checked_at - 1);
+      distrust_below_locked (dir, checked_at - 1);
     dir->named_at = 0;
   } else if (dir->listing->settled) {
     dir->named_at = checked_at;
@@ -186,7 +203,7 @@ record_locked (StokerIndex *index, Dir *dir, const char *path, StokerEntry *seen
   }
   *entry = *seen;
   if (!seen->gone && S_ISDIR (seen->attr.mode))
-    note_directory_locked (index, dir_locked (index, path), &seen->attr, seen->checked_at);
+    note_directory_locked (dir_locked (index, path), &seen->attr, seen->checked_at);
   return entry;
 }
 
@@ -279,7 +296,7 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
     g_autofree char *path = stoker_path_join (dir->path, stoker_listing_name (listing, i));
     Dir *child = g_hash_table_lookup (index->dirs, path);
     if (child)
-      note_directory_locked (index, child, &listing->entries[i].attr, listed_at);
+      note_directory_locked (child, &listing->entries[i].attr, listed_at);
   }
 }
 
@@ -432,15 +449,11 @@ GStrv
 stoker_index_listed_below (StokerIndex *index, const char *path)
 {
   g_autoptr (GStrvBuilder) paths = g_strv_builder_new ();
-  GHashTableIter iterator;
-  void *value = NULL;
   STOKER_HOLD (&index->lock);
-  g_hash_table_iter_init (&iterator, index->dirs);
-  while (g_hash_table_iter_next (&iterator, NULL, &value)) {
-    const Dir *dir = value;
-    if (dir->listing && stoker_path_below (dir->path, path))
+  Dir *top = g_hash_table_lookup (index->dirs, path);
+  for (Dir *dir = top; dir; dir = next_below (top, dir))
+    if (dir->listing)
       g_strv_builder_add (paths, dir->path);
-  }
   return g_strv_builder_end (paths);
 }
 
@@ -546,7 +559,7 @@ void
 stoker_index_distrust (StokerIndex *index, const char *path)
 {
   STOKER_HOLD (&index->lock);
-  distrust_below_locked (index, path, stoker_now ());
+  distrust_below_locked (g_hash_table_lookup (index->dirs, path), stoker_now ());
   StokerEntry *entry = entry_locked (parent_locked (index, path), stoker_path_name (path));
   if (entry)
     entry->checked_at = 0;

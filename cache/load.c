@@ -103,6 +103,14 @@ stoker_load_units (StokerCache *cache, StokerFile *file, const StokerLoad *load,
   return fetched + (gssize)pushed;
 }
 
+void
+stoker_load_introduce (StokerCache *cache, const StokerFileInfo *info)
+{
+  const StokerPageCache *kernel = &cache->settings.page_cache;
+  if (!(cache->settings.disabled & STOKER_RESPONSE_PUSH) && !kernel->knows (kernel->data, info))
+    kernel->introduce (kernel->data, info->path);
+}
+
 gssize
 stoker_load_file (StokerCache *cache, const StokerFileInfo *info, const StokerLoad *load, guint64 limit)
 {
@@ -111,6 +119,8 @@ stoker_load_file (StokerCache *cache, const StokerFileInfo *info, const StokerLo
   guint64 token =
       earns_grant ? stoker_grants_token (cache->grants, load->creds, info->path, info->content.id) : 0;
   gssize moved = 0;
+  if (load->push)
+    stoker_load_introduce (cache, info);
 
   for (guint64 chunk = 0; chunk * STOKER_CHUNK_SIZE < MIN (info->content.size, limit); chunk++) {
     gssize result = stoker_load_units (cache, file, load, chunk, G_MAXUINT32);

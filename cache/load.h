@@ -24,6 +24,9 @@ gssize stoker_load_units (StokerCache *cache, StokerFile *file, const StokerLoad
 gssize stoker_load_file (StokerCache *cache, const StokerFileInfo *info, const StokerLoad *load,
                          guint64 limit);
 
+/* The kernel takes pages only for files that it has heard of, which a manifest's are not. */
+void stoker_load_introduce (StokerCache *cache, const StokerFileInfo *info);
+
 gboolean stoker_load_is_cached (StokerCache *cache, const StokerContent *content, guint64 chunk);
 /* How many loads to run side by side: enough to hide the source's latency, or else the disk's. */
 guint stoker_load_depth (const StokerCache *cache, gboolean cached);

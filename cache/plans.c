@@ -1,5 +1,6 @@
 /* Places in all plans are on one scale: a plan's first item is due at the progress of all readers when it
- * was made. Planned data is not pushed, because its reads are how the reader's position is known. */
+ * was made. Most items are pushed into the kernel, and read unseen. The others are milestones, whose
+ * reads tell where the reader is. */
 #include "cache/plans.h"
 
 #include "cache/load.h"
@@ -12,12 +13,15 @@
 #define STRAGGLE 4096
 #define FINISHED_AFTER (5 * STOKER_SECOND) /* of silence, with the reader at the end */
 #define ABANDONED_AFTER (600 * STOKER_SECOND)
+#define MILESTONES 8 /* in a window, at least */
+#define MAX_PUSHED_RUN 31
 #define NONE G_MAXUINT32
 
 typedef struct {
   guint32 next_same; /* the same file's next place, or NONE */
-  guint32 fetched;   /* its bytes in the window */
-  gboolean read;
+  guint32 weight;    /* its bytes in the window */
+  guint8 pushed;
+  guint8 read;
 } Item;
 
 typedef struct {
@@ -33,6 +37,7 @@ typedef struct {
   guint32 cursor; /* one past the foremost item read */
   guint32 next;   /* to prefetch */
   guint64 lead_bytes, window;
+  guint64 run_bytes, run_items; /* pushed since the last milestone */
   gint64 read_at;
   gboolean ended;
 } Plan;
@@ -104,30 +109,39 @@ schedule_files (StokerPlans *plans, const Plan *plan)
 
 /* Prefetch */
 
-/* Only what had to be fetched counts toward the window; a cached item costs no room. */
-static const StokerFileInfo *
-take_file (Plan *plan, guint64 *due, guint64 *limit)
+/* A large file is pushed by its own stream, once that is seen. */
+static gboolean
+choose_push_locked (Plan *plan, guint64 size)
 {
-  StokerPlans *plans = plan->plans;
-  STOKER_HOLD (&plans->lock);
+  plan->run_bytes += size;
+  if (size <= STOKER_CHUNK_SIZE && plan->run_bytes < plan->window / MILESTONES
+      && plan->run_items++ < MAX_PUSHED_RUN)
+    return TRUE;
+  plan->run_bytes = plan->run_items = 0;
+  return FALSE;
+}
+
+/* Sets @limit to how much of the item to load, which may be nothing. */
+static guint32
+take_item (Plan *plan, gboolean *push, guint64 *limit)
+{
+  STOKER_HOLD (&plan->plans->lock);
   if (plan->cursor > plan->next + STRAGGLE)
     plan->next = plan->cursor - STRAGGLE;
   if (plan->ended || plan->next == length_of (plan)
       || (plan->next >= plan->cursor && plan->lead_bytes >= plan->window))
-    return NULL;
+    return NONE;
 
   guint32 place = plan->next++;
-  const StokerFileInfo *file = file_at (plan, place);
-  *limit = MIN (file->content.size, plan->window);
-  if (plan->items[place].read || !*limit
-      || stoker_load_is_cached (plans->cache, &file->content, (*limit - 1) / STOKER_CHUNK_SIZE))
-    *limit = 0;
+  guint64 size = file_at (plan, place)->content.size;
+  *limit = plan->items[place].read ? 0 : MIN (size, plan->window);
+  *push = *push && place >= plan->cursor && choose_push_locked (plan, size);
   if (place >= plan->cursor) {
-    plan->items[place].fetched = *limit;
-    plan->lead_bytes += *limit;
+    plan->items[place].weight = MAX (*limit, STOKER_BLOCK);
+    plan->items[place].pushed = *push;
+    plan->lead_bytes += plan->items[place].weight;
   }
-  *due = plan->base + place;
-  return file;
+  return place;
 }
 
 static gboolean
@@ -135,16 +149,25 @@ step (StokerTask *task)
 {
   Plan *plan = (Plan *)task;
   StokerCache *cache = plan->plans->cache;
-  guint64 due = 0, limit = 0;
-  const StokerFileInfo *file = take_file (plan, &due, &limit);
-  if (!file || !limit)
-    return file != NULL;
+  gboolean push = stoker_prefetcher_push_budget (cache->prefetcher) >= LARGEST_WINDOW;
+  guint64 limit = 0;
+  guint32 place = take_item (plan, &push, &limit);
+  if (place == NONE || !limit)
+    return place != NONE;
 
-  StokerLoad load = { .creds = plan->creds, .claim = stoker_prefetcher_claim (cache->prefetcher, file) };
+  const StokerFileInfo *file = file_at (plan, place);
+  StokerLoad load = { .creds = plan->creds,
+                      .claim = stoker_prefetcher_claim (cache->prefetcher, file),
+                      .push = push };
   load.claim.planned = TRUE;
-  load.claim.due = due;
-  stoker_task_spread (task, stoker_load_depth (cache, FALSE));
+  load.claim.due = plan->base + place;
+  stoker_task_spread (task, stoker_load_depth (cache, stoker_load_is_cached (cache, &file->content, 0)));
   stoker_load_file (cache, file, &load, limit);
+
+  /* The reader may have passed it meanwhile. */
+  STOKER_HOLD (&plan->plans->lock);
+  if (plan->items[place].read)
+    stoker_chunks_schedule (cache->chunks, &file->content, due_locked (plan->plans, &file->content.id));
   return TRUE;
 }
 
@@ -215,7 +238,10 @@ stoker_plans_expire (StokerPlans *plans, gint64 now)
   STOKER_HOLD (&plans->lock);
   for (guint i = plans->all->len; i-- > 0;) {
     const Plan *plan = plans->all->pdata[i];
-    if (now - plan->read_at > (plan->cursor == length_of (plan) ? FINISHED_AFTER : ABANDONED_AFTER))
+    if (now - plan->read_at
+        > (plan->cursor && plan->next == length_of (plan) && plan->cursor + MAX_PUSHED_RUN >= plan->next
+               ? FINISHED_AFTER
+               : ABANDONED_AFTER))
       drop_locked (plans, i);
   }
 }
@@ -252,8 +278,14 @@ find_reader_locked (StokerPlans *plans, const StokerContentId *id, guint32 *plac
 static void
 advance_locked (StokerPlans *plans, Plan *plan, guint32 place)
 {
-  for (; plan->cursor <= place; plan->cursor++)
-    plan->lead_bytes -= plan->items[plan->cursor].fetched;
+  for (; plan->cursor <= place; plan->cursor++) {
+    Item *passed = &plan->items[plan->cursor];
+    const StokerContent *content = &file_at (plan, plan->cursor)->content;
+    plan->lead_bytes -= passed->weight;
+    passed->read |= passed->pushed;
+    if (passed->pushed)
+      stoker_chunks_schedule (plans->cache->chunks, content, due_locked (plans, &content->id));
+  }
   plan->read_at = stoker_now ();
   plans->progress = MAX (plans->progress, plan->base + place);
   if (plans->cache->settings.prefetch && plan->next < length_of (plan)

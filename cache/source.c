@@ -345,7 +345,7 @@ refuse_if_under_acl (StokerSource *source, const char *path)
 {
   g_autofree char *step = g_strdup (path);
   for (;;) {
-    stoker_autofd int fd = open_path (source, step, O_PATH);
+    stoker_autofd int fd = open_path (source, step, O_PATH | O_NOFOLLOW);
     if (fd < 0)
       return fd;
     g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
@@ -366,6 +366,8 @@ may_read_once (StokerSource *source, const char *path, StokerContentId content)
 {
   int result = stoker_creds_can_assume () ? 0 : refuse_if_under_acl (source, path);
   stoker_autofd int fd = result < 0 ? result : open_path (source, path, O_RDONLY | O_NONBLOCK);
+  if (fd == -ELOOP) /* reaching a link is all that reading it takes */
+    fd = open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr attr = { 0 };
   result = fd < 0 ? fd : stat_at (source, fd, "", 0, &attr);
   if (result == -ENOENT

@@ -112,6 +112,7 @@ start_next_shard (const Whole *whole)
     if (file && stoker_load_is_cached (cache, &info.content, info.content.size / 2 / STOKER_CHUNK_SIZE))
       continue;
     g_autoptr (StokerFile) own = stoker_file_new (&info);
+    stoker_load_introduce (cache, &info);
     chain.first_name = g_strdup (chain.first_name);
     start (whole->wholes, own, &whole->load, TRUE, chain, 0, 0);
     return;

@@ -4,10 +4,7 @@
 #include "daemon/recheck.h"
 #include "lib/base/hash.h"
 
-/* A notice can wait for the very read that is being judged, so it is not waited for long. */
-#define NOTICE_PATIENCE (100 * STOKER_MS)
-
-typedef enum { NO_WITNESS, WITNESS_AGREES, WITNESS_DIFFERS } Testimony;
+typedef enum { NO_WITNESS, WITNESS_DIFFERS, WITNESS_AGREES, WITNESS_AGREES_ON_TEXT } Testimony;
 
 /* Are the last bytes that the kernel was given still the same on the source? */
 static Testimony
@@ -23,9 +20,12 @@ hear_witness (StokerDaemon *daemon, const StokerRead *read, const StokerChange *
   g_autoptr (StokerBuffer) buffer = NULL;
   gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, &change->found.attr,
                                           witness.offset, witness.size, &buffer);
-  return got == witness.size && stoker_hash (buffer + witness.offset % STOKER_BLOCK, got, 0) == witness.hash
-             ? WITNESS_AGREES
-             : WITNESS_DIFFERS;
+  if (got != witness.size || stoker_hash (buffer + witness.offset % STOKER_BLOCK, got, 0) != witness.hash)
+    return WITNESS_DIFFERS;
+  for (const guint8 *byte = buffer + witness.offset % STOKER_BLOCK; got-- > 0; byte++)
+    if (*byte < '\a')
+      return WITNESS_AGREES;
+  return WITNESS_AGREES_ON_TEXT;
 }
 
 static StokerSwitch
@@ -35,8 +35,9 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
   const StokerAttr *now = &change->found.attr;
   if (!node->has_pages && !node->switching)
     return STOKER_SWITCH_IF_UNREAD;
+  /* Text grows at its end alone. A binary format also rewrites its header or its index. */
   if (now->size > node->content.size
-      && (node->klass == STOKER_CLASS_LOG || hear_witness (daemon, read, change) == WITNESS_AGREES))
+      && (node->klass == STOKER_CLASS_LOG || hear_witness (daemon, read, change) == WITNESS_AGREES_ON_TEXT))
     return STOKER_SWITCH_APPEND;
 
   /* A reader at the start of a small file has had nothing of it yet. */
@@ -65,7 +66,7 @@ make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *rea
     return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
   }
   stoker_notify_switch_soon (daemon->notifier, node->id, asked->offset + asked->size,
-                             how == STOKER_SWITCH_TORN ? 0 : stoker_now () + NOTICE_PATIENCE);
+                             how == STOKER_SWITCH_TORN ? 0 : stoker_now () + STOKER_NOTICE_PATIENCE);
   return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
 }
 
@@ -78,7 +79,7 @@ stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const 
   gint64 now = stoker_now ();
   StokerNode node;
 
-  int result = stoker_recheck_locate (daemon, &read->call, id, now, FALSE, now + NOTICE_PATIENCE,
+  int result = stoker_recheck_locate (daemon, &read->call, id, now, FALSE, now + STOKER_NOTICE_PATIENCE,
                                       &change.found, &change.path);
   if (result < 0 || !stoker_nodes_get (daemon->nodes, id, &node)) {
     change.error = result < 0 ? result : -ESTALE;

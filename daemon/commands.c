@@ -47,31 +47,34 @@ add_count (json_t *answer, const char *key, guint64 count)
 }
 
 /* A path that has gone from the source is no failure if the mount knew it: saying so is what refresh is for.
- */
-static int
-refresh_path (StokerDaemon *daemon, const char *path)
-{
-  StokerFound found;
-  gboolean was_known = stoker_index_peek (daemon->cache->index, path, &found);
-  int result = stoker_sweep_refresh (daemon, path);
-  StokerCall call = stoker_cache_call (daemon->cache, NULL);
-  g_autofree char *resolved = NULL;
-  if (result == 0)
-    result = stoker_cache_resolve (daemon->cache, &call, path, &resolved, &found);
-  if (result == 0 && !g_str_equal (resolved, path))
-    result = stoker_sweep_refresh (daemon, resolved);
-  return result == -EXDEV || (result == -ENOENT && was_known) ? 0 : result;
-}
-
+ * Where a path leads through a link, its target is refreshed too. */
 json_t *
 stoker_command_refresh (const StokerCommand *command)
 {
+  StokerDaemon *daemon = command->daemon;
+  const GPtrArray *paths = command->paths;
   json_t *answer = json_pack ("{s:[]}", "failures");
-  for (guint i = 0; i < command->paths->len; i++) {
-    int result = refresh_path (command->daemon, command->paths->pdata[i]);
-    if (result < 0)
-      add_failure (command, answer, command->paths->pdata[i], -result);
+  g_autoptr (GPtrArray) targets = g_ptr_array_new_with_free_func (g_free);
+  g_autofree gboolean *was_known = g_new (gboolean, paths->len + 1);
+  StokerFound found;
+  for (guint i = 0; i < paths->len; i++)
+    was_known[i] = stoker_index_peek (daemon->cache->index, paths->pdata[i], &found);
+
+  int failure = stoker_sweep_refresh (daemon, paths);
+  for (guint i = 0; !failure && i < paths->len; i++) {
+    StokerCall call = stoker_cache_call (daemon->cache, NULL);
+    g_autofree char *resolved = NULL;
+    int result = stoker_cache_resolve (daemon->cache, &call, paths->pdata[i], &resolved, &found);
+    if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
+      g_ptr_array_add (targets, g_steal_pointer (&resolved));
+    else if (result < 0 && result != -EXDEV && (result != -ENOENT || !was_known[i]))
+      add_failure (command, answer, paths->pdata[i], -result);
   }
+  if (targets->len)
+    failure = stoker_sweep_refresh (daemon, targets);
+  if (failure)
+    json_object_set_new (answer, "error",
+                         json_sprintf ("cannot check the source: %s", g_strerror (-failure)));
   return answer;
 }
 

@@ -21,6 +21,7 @@ typedef struct StokerWaits StokerWaits;
 typedef struct StokerNotifier StokerNotifier;
 typedef struct StokerFences StokerFences;
 typedef struct StokerLocks StokerLocks;
+typedef struct StokerProvider StokerProvider;
 
 enum { STOKER_MAX_OPCODE = 64 };
 
@@ -29,6 +30,8 @@ typedef struct {
   const StokerPlaces *places;
   StokerCache *cache;
   struct fuse_session *session;
+  const StokerProvider *const *providers; /* the topmost first */
+  guint provider_count;
   StokerNodes *nodes;
   StokerHandles *handles;
   StokerWaits *waits;

@@ -35,6 +35,8 @@ typedef struct {
   guint8 has_pages : 1;
   guint8 torn : 1;
   guint8 shrunk : 1;
+  guint8 appended : 1;
+  guint8 layer;
 } Record;
 
 struct StokerNodes {
@@ -105,6 +107,7 @@ copy_out (const Record *record, guint64 id, StokerNode *node)
     .device = record->device,
     .type = DTTOIF (record->type),
     .klass = record->klass,
+    .layer = record->layer,
     .content = { record->content, record->type == DT_DIR ? 0 : record->size },
     .mtime_hash = record->mtime_hash,
     .has_pages = record->has_pages,
@@ -418,7 +421,19 @@ stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *fo
     record->shrunk |= found->attr.size < record->size;
     record->has_pages = FALSE;
   }
+  record->appended |= how == STOKER_SWITCH_APPEND;
   take_version (record, found, content);
+  return TRUE;
+}
+
+gboolean
+stoker_nodes_take_appended (StokerNodes *nodes, guint64 id)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (!record || !record->appended)
+    return FALSE;
+  record->appended = FALSE;
   return TRUE;
 }
 

@@ -16,6 +16,7 @@ typedef struct {
   guint16 device;
   mode_t type;
   StokerClass klass;
+  guint8 layer; /* how many providers above the source its own is */
   StokerContent content;
   guint32 mtime_hash;
   gboolean has_pages; /* the kernel may hold pages of this version */
@@ -71,6 +72,8 @@ typedef enum {
 /* Moves an outdated node to @found's version, and tells what it was. FALSE if that was not done. */
 gboolean stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *found,
                                     StokerSwitch how, StokerContent *old);
+/* Has it been switched as an append since this was last asked? */
+gboolean stoker_nodes_take_appended (StokerNodes *nodes, guint64 id);
 void stoker_nodes_await_pushes (StokerNodes *nodes, guint64 id);
 void stoker_nodes_end_switch (StokerNodes *nodes, guint64 id);
 gboolean stoker_nodes_await_switch (StokerNodes *nodes, guint64 id, gint64 deadline);

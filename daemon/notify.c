@@ -1,6 +1,12 @@
 #include "daemon/notify.h"
 
+#include "lib/base/path.h"
+
+#include <dirent.h>
+
 #define THREADS 16
+#define INTRODUCTION_LIFE (2 * STOKER_SECOND)
+#define UNDER_WAY GSIZE_TO_POINTER (1)
 #define UNKNOWN_INODE_RETRIES 10
 
 struct StokerNotifier {
@@ -8,14 +14,15 @@ struct StokerNotifier {
   StokerPool *pages, *names;
   atomic_uint sending;
   atomic_bool stopped;
-  pthread_mutex_t lock; /* innermost; guards each Notice's awaited */
+  pthread_mutex_t lock;   /* innermost; guards introduced, and each Notice's awaited */
+  GHashTable *introduced; /* directory -> when, or UNDER_WAY */
   pthread_cond_t sent;
 };
 
 typedef struct {
   StokerNotifier *notifier;
   guint64 node;
-  guint64 offset;
+  guint64 offset, size;
   gboolean *awaited; /* the waiter's flag, for as long as it waits */
   atomic_uint refs;
   char name[];
@@ -26,6 +33,7 @@ stoker_notifier_new (StokerDaemon *daemon)
 {
   StokerNotifier *notifier = g_new0 (StokerNotifier, 1);
   notifier->daemon = daemon;
+  notifier->introduced = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   notifier->pages = stoker_pool_new ("drop-pages", THREADS);
   notifier->names = stoker_pool_new ("drop-names", THREADS);
   return notifier;
@@ -72,10 +80,73 @@ push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *byte
   return result == 0;
 }
 
+static void
+send_range (void *data)
+{
+  g_autofree Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, notice->node,
+                                                    (off_t)notice->offset, (off_t)notice->size));
+}
+
+/* The node keeps its version, so the next read of these bytes finds the change and is judged. */
+static void
+revoke_range (void *data, const StokerFileInfo *file, guint64 offset, gsize size)
+{
+  StokerNotifier *notifier = data;
+  Notice notice = { .notifier = notifier,
+                    .node = stoker_nodes_find (notifier->daemon->nodes, file),
+                    .offset = offset,
+                    .size = size };
+  if (notice.node)
+    stoker_pool_push (notifier->pages, send_range, g_memdup2 (&notice, sizeof notice));
+}
+
+static int
+list_own_directory (const char *path)
+{
+  enum { BUFFER_SIZE = 64 * STOKER_KIB };
+  g_autofree char *entries = g_malloc (BUFFER_SIZE);
+  stoker_autofd int fd = open (path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  while (fd >= 0 && getdents64 (fd, entries, BUFFER_SIZE) > 0)
+    continue;
+  return 0;
+}
+
+/* Returns TRUE if it falls to the caller; otherwise it has just been done. */
+static gboolean
+begin_introduction (StokerNotifier *notifier, const char *dir)
+{
+  STOKER_HOLD (&notifier->lock);
+  void *state = NULL;
+  while ((state = g_hash_table_lookup (notifier->introduced, dir)) == UNDER_WAY)
+    pthread_cond_wait (&notifier->sent, &notifier->lock);
+  if (state && (gsize)stoker_now () - GPOINTER_TO_SIZE (state) < INTRODUCTION_LIFE)
+    return FALSE;
+  g_hash_table_insert (notifier->introduced, g_strdup (dir), UNDER_WAY);
+  return TRUE;
+}
+
+/* No notice creates an inode. But a listing does, so the daemon lists the directory through its own mount. */
+static void
+introduce (void *data, const char *path)
+{
+  StokerNotifier *notifier = data;
+  g_autofree char *dir = stoker_path_parent (path);
+  if (!begin_introduction (notifier, dir))
+    return;
+  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, dir);
+  SEND (notifier, list_own_directory (on_mount));
+
+  STOKER_HOLD (&notifier->lock);
+  g_hash_table_insert (notifier->introduced, g_steal_pointer (&dir), GSIZE_TO_POINTER (stoker_now ()));
+  pthread_cond_broadcast (&notifier->sent);
+}
+
 StokerPageCache
 stoker_notifier_page_cache (StokerNotifier *notifier)
 {
-  return (StokerPageCache){ knows, push, notifier };
+  return (StokerPageCache){ knows, introduce, push, revoke_range, notifier };
 }
 
 static int
@@ -153,7 +224,7 @@ post (StokerPool *pool, StokerJob send, StokerNotifier *notifier, guint64 node, 
 {
   gboolean awaited = TRUE;
   Notice *notice = g_malloc (sizeof *notice + strlen (name) + 1);
-  *notice = (Notice){ notifier, node, offset, &awaited, 2 };
+  *notice = (Notice){ notifier, node, offset, 0, &awaited, 2 };
   memcpy (notice->name, name, strlen (name) + 1);
   stoker_pool_push (pool, send, notice);
   {

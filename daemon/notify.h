@@ -5,6 +5,9 @@
 
 #include "daemon/daemon.h"
 
+/* A notice can wait for the very request that sends it, so a request does not wait for one long. */
+#define STOKER_NOTICE_PATIENCE (100 * STOKER_MS)
+
 StokerNotifier *stoker_notifier_new (StokerDaemon *daemon);
 StokerPageCache stoker_notifier_page_cache (StokerNotifier *notifier);
 /* Sends no more. Returns FALSE if some are still in the kernel at @deadline. */

@@ -1,6 +1,8 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
 #include "daemon/ops.h"
-#include "daemon/recheck.h"
+#include "daemon/source-file.h"
+
+#include <signal.h>
 
 enum { DOTS = 2 };
 
@@ -31,11 +33,18 @@ ino_of (StokerDaemon *daemon, guint64 id)
   return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
 
+/* As when it introduces files to the kernel. */
+static gboolean
+comes_from_daemon (const StokerRequest *request)
+{
+  return request->caller && tgkill (getpid (), request->caller, 0) == 0;
+}
+
 static int
 take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerDaemon *daemon = request->daemon;
-  gint64 since = daemon->options->read_only
+  gint64 since = daemon->options->read_only || comes_from_daemon (request)
                      ? 0
                      : stoker_walk_ahead_began (daemon->cache->walk_ahead, request->caller, dir->path,
                                                 request->arrived_at);
@@ -74,7 +83,7 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
 
   dir->dot_inos[0] = ino_of (daemon, request->node);
   dir->dot_inos[1] = ino_of (daemon, name->parent ? name->parent : request->node);
-  if (daemon->cache->settings.prefetch)
+  if (daemon->cache->settings.prefetch && !comes_from_daemon (request))
     stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
                             dir->listing, request->arrived_at);
   struct fuse_file_info info = { .fh = stoker_handles_open (daemon->handles, request->node,

@@ -22,7 +22,7 @@ typedef struct {
 } Holder;
 
 struct StokerLocks {
-  StokerPool *pool;
+  StokerPool *pool; /* for waiters alone, so that an unlock never queues behind them */
   atomic_bool were_used;
   pthread_mutex_t lock; /* innermost; guards holders */
   GHashTable *holders;  /* node -> GSList of Holder */
@@ -159,11 +159,17 @@ acquire (Locking *locking, const Holder *holder)
   return result;
 }
 
+static gboolean
+is_unlock (const Locking *locking)
+{
+  return locking->is_flock ? locking->operation == LOCK_UN : locking->range.l_type == F_UNLCK;
+}
+
 static int
 attempt_lock (StokerRequest *request, const StokerCall *call)
 {
   Locking *locking = (Locking *)request;
-  gboolean unlocks = locking->is_flock ? locking->operation == LOCK_UN : locking->range.l_type == F_UNLCK;
+  gboolean unlocks = is_unlock (locking);
   if (!call)
     return -EAGAIN;
   g_autoptr (Holder) holder = find_holder (locking, NULL);
@@ -186,7 +192,7 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
   StokerFound found;
   StokerCall recheck = stoker_cache_call (request->daemon->cache, call->creds);
   result = stoker_recheck_node (request->daemon, &recheck, request->node, stoker_now (), &found);
-  return result == -ESTALE ? 0 : result;
+  return result == -ESTALE ? 0 : MIN (result, 0);
 }
 
 static void
@@ -198,7 +204,8 @@ run_locking (Locking *locking, unsigned opcode, fuse_req_t req, fuse_ino_t node,
   locking->owner = info->lock_owner;
   locking->handle = info->fh;
   daemon->locks->were_used = TRUE;
-  stoker_request_run (&locking->request, sizeof *locking, attempt_lock, daemon->locks->pool);
+  stoker_request_run (&locking->request, sizeof *locking, attempt_lock,
+                      locking->waits && !is_unlock (locking) ? daemon->locks->pool : daemon->names);
 }
 
 void
@@ -256,7 +263,7 @@ close_holders (StokerRequest *request, gboolean by_handle, guint64 key)
     }
     set_holders_locked (locks, request->node, staying);
   }
-  stoker_request_run (&closing.request, sizeof closing, attempt_close, locks->pool);
+  stoker_request_run (&closing.request, sizeof closing, attempt_close, request->daemon->names);
 }
 
 void

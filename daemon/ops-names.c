@@ -2,6 +2,7 @@
 #include "cache/prefetch.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
+#include "daemon/source-file.h"
 
 #define LONGEST_TIMEOUT (86400 * STOKER_SECOND)
 #define HARD_LINK_TIMEOUT (60 * STOKER_SECOND) /* its node may forget the name, and then cannot revoke it */
@@ -36,8 +37,11 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
   guint64 node = 0;
-  int result =
-      stoker_recheck_enter (request->daemon, call, request->node, ((Lookup *)request)->name, &found, &node);
+  StokerDaemon *daemon = request->daemon;
+  int result = -ENOENT;
+  for (guint i = 0; result == -ENOENT && i < daemon->provider_count; i++)
+    result =
+        daemon->providers[i]->lookup (daemon, call, request->node, ((Lookup *)request)->name, &found, &node);
   if (result < 0)
     return result;
 
@@ -86,7 +90,8 @@ static int
 attempt_getattr (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
-  int result = stoker_recheck_node (request->daemon, call, request->node, 0, &found);
+  int result = stoker_provider_of (request->daemon, request->node)
+                   ->describe (request->daemon, call, request->node, 0, &found);
   fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
   if (req) {
     struct fuse_entry_param entry = stoker_entry_param (request->node, &found);
@@ -110,7 +115,9 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   g_autofree char *target = NULL;
   if (!path || !stoker_nodes_get (daemon->nodes, request->node, &node))
     return -ESTALE;
-  int result = stoker_cache_readlink (daemon->cache, call, path, &node.content, &target);
+  int result = stoker_check_rights (request, call, path, node.content.id);
+  if (result == 0)
+    result = stoker_cache_readlink (daemon->cache, call, path, &node.content, &target);
   if (result < 0)
     return result == -EINVAL ? -ESTALE : result;
 

@@ -25,13 +25,7 @@ void stoker_op_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t 
                             struct fuse_file_info *info);
 void stoker_op_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info);
 
-/* ops-open.c */
-
-/* May the caller read this? Asks the source in another user's name, once. Takes @call as an attempt does. */
-int stoker_check_rights (StokerRequest *request, const StokerCall *call, const char *path,
-                         StokerContentId content);
-/* The node's entry in the open-file cache. */
-StokerFile *stoker_file_of (StokerDaemon *daemon, const StokerNode *node);
+/* ops-file.c */
 
 void stoker_op_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info);
 void stoker_op_flush (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info);
@@ -39,8 +33,6 @@ void stoker_op_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *
 void stoker_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
                       struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
                       size_t out_size);
-
-/* ops-read.c */
 
 void stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info);
 

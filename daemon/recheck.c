@@ -83,7 +83,7 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
     if (result == -ENOENT && name->parent) {
       stoker_nodes_drop_name (daemon->nodes, node, name->parent, stoker_path_name (name->path));
       stoker_notify_name (daemon->notifier, name->parent, stoker_path_name (name->path), notice_deadline);
-    } else if (result < 0 && !located) {
+    } else if (result == -EAGAIN || (result < 0 && !located)) {
       return result;
     } else if (result == 0 && (!located || seen.checked_at > found->checked_at)) {
       located = name;
@@ -111,12 +111,23 @@ settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound 
   return result < 0 ? result : -ESTALE;
 }
 
+static guint
+count_names (StokerDaemon *daemon, guint64 node)
+{
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  return names->len;
+}
+
 int
 stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
                      StokerFound *found)
 {
-  int result = stoker_recheck_locate (daemon, call, node, since, FALSE, 0, found, NULL);
-  return result < 0 ? result : settle (daemon, call, node, found);
+  guint names = since ? count_names (daemon, node) : 0;
+  gint64 notice_deadline = names > 1 && call ? stoker_now () + STOKER_NOTICE_PATIENCE : 0;
+  int result = stoker_recheck_locate (daemon, call, node, since, names > 1, notice_deadline, found, NULL);
+  if (result == 0)
+    result = settle (daemon, call, node, found);
+  return result == 0 && names > 1 && count_names (daemon, node) < names ? STOKER_LOST_A_NAME : result;
 }
 
 int
@@ -133,5 +144,8 @@ stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 no
   if (result == 0 && !S_ISREG (before.type)
       && !stoker_content_equal (before.content.id, stoker_attr_content (&found.attr)))
     stoker_notify_attributes (daemon->notifier, node);
+  /* What was taken for an append may have been more, and a mapping never asks for new attributes. */
+  if (stoker_nodes_take_appended (daemon->nodes, node))
+    stoker_notify_pages (daemon->notifier, node);
   return result == -ESTALE ? 0 : result;
 }

@@ -10,7 +10,10 @@
 int stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
                           StokerFound *found, guint64 *node);
 
-/* Brings the node up to date by the first of its names that still leads to it; -ESTALE if none does. */
+enum { STOKER_LOST_A_NAME = 1 };
+
+/* Brings the node up to date; -ESTALE if none of its names leads to it any longer. With @since, every name
+ * is checked, and the result may be STOKER_LOST_A_NAME. */
 int stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
                          StokerFound *found);
 

@@ -6,6 +6,7 @@
 #include "daemon/mounts.h"
 #include "daemon/notify.h"
 #include "daemon/ops.h"
+#include "daemon/provider.h"
 #include "daemon/session.h"
 #include "daemon/settings.h"
 #include "daemon/status.h"
@@ -127,6 +128,9 @@ take_signals (void)
 static void
 start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *settings)
 {
+  static const StokerProvider *const providers[] = { &stoker_source_provider };
+  daemon->providers = providers;
+  daemon->provider_count = G_N_ELEMENTS (providers);
   daemon->started_at = stoker_now ();
   daemon->nodes = stoker_nodes_new ();
   daemon->handles = stoker_handles_new ();

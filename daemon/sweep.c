@@ -110,13 +110,17 @@ stoker_sweep_start (StokerDaemon *daemon)
 }
 
 static gboolean
-has_name_below (StokerDaemon *daemon, guint64 node, const char *top)
+has_name_below (StokerDaemon *daemon, guint64 node, GHashTable *tops)
 {
   g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
   for (guint i = 0; i < names->len; i++)
-    if (stoker_path_below (g_array_index (names, StokerNodeName, i).path, top))
-      return TRUE;
-  return FALSE;
+    for (char *path = g_array_index (names, StokerNodeName, i).path, *slash = path + strlen (path); slash;
+         slash = strrchr (path, '/')) {
+      *slash = '\0';
+      if (g_hash_table_contains (tops, path))
+        return TRUE;
+    }
+  return g_hash_table_contains (tops, "");
 }
 
 /* One listing checks a whole directory. Errors show again in the checks that follow. */
@@ -135,16 +139,21 @@ list_again (StokerCache *cache, const char *path)
 }
 
 int
-stoker_sweep_refresh (StokerDaemon *daemon, const char *path)
+stoker_sweep_refresh (StokerDaemon *daemon, const GPtrArray *paths)
 {
   Round round = { .daemon = daemon, .is_awaited = TRUE };
   StokerNode node;
-  stoker_index_distrust (daemon->cache->index, path);
-  list_again (daemon->cache, path);
+  g_autoptr (GHashTable) tops = g_hash_table_new (g_str_hash, g_str_equal);
+  for (guint i = 0; i < paths->len; i++) {
+    g_hash_table_add (tops, paths->pdata[i]);
+    stoker_index_distrust (daemon->cache->index, paths->pdata[i]);
+  }
+  for (guint i = 0; i < paths->len; i++)
+    list_again (daemon->cache, paths->pdata[i]);
 
   int error = 0;
   for (guint32 cursor = 0; !error && stoker_nodes_next (daemon->nodes, &cursor, &node);)
-    if (has_name_below (daemon, node.id, path))
+    if (has_name_below (daemon, node.id, tops))
       error = dispatch (&round, node.id, 0);
   return await_fewer (&round, 0);
 }

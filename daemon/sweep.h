@@ -6,5 +6,5 @@
 /* Starts the sweep, unless the mount's options leave it nothing to do. */
 void stoker_sweep_start (StokerDaemon *daemon);
 
-/* When it returns 0, nothing at or below @path is served without a check that began after the call did. */
-int stoker_sweep_refresh (StokerDaemon *daemon, const char *path);
+/* When it returns 0, nothing at or below @paths is served without a check that began after the call did. */
+int stoker_sweep_refresh (StokerDaemon *daemon, const GPtrArray *paths);

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from helpers import both_modes, drop_pages, overwrite, wait_until_reads
-from rig import KIB, make_file, make_samples, replace_file, wait_for
+from rig import KIB, make_file, make_samples, make_text, replace_file, wait_for
 
 SAMPLE = "train/cats/0001.jpg"
 LONG = ("--ttl", "1h")
@@ -229,7 +229,7 @@ def test_hard_links_change_together(share, mount, stoker, mode):
 @both_modes
 @pytest.mark.parametrize("name", ["train.log", "results.jsonl"])
 def test_tail_follows_a_growing_file(share, mount, mode, name):
-    real = make_file(share.disk / name, 10_000)
+    real = make_text(share.disk / name, 10_000)
     path = mount(share.path, *mode, *SHORT).path / name
     wait_until_reads(path, real.read_bytes())
     with path.open("rb", buffering=0) as file, real.open("ab", buffering=0) as writer:
@@ -240,3 +240,17 @@ def test_tail_follows_a_growing_file(share, mount, mode, name):
             time.sleep(0.015)
         wait_for(lambda: seen.extend(file.read()) or len(seen) >= real.stat().st_size, "the last lines")
     assert seen == real.read_bytes()
+
+
+def test_next_open_sees_a_name_move_to_another_file(share, mount):
+    old = make_file(share.disk / "epoch1.ckpt", 100)
+    os.link(old, share.disk / "last.ckpt")
+    root = mount(share.path, *LONG).path
+    assert (root / "last.ckpt").read_bytes() == (root / "epoch1.ckpt").read_bytes()
+    replace_file(share.disk / "last.ckpt", b"new")
+    assert (root / "last.ckpt").read_bytes() == b"new"
+
+    old.rename(share.disk / "kept.ckpt")
+    old.write_bytes(b"newer")
+    assert (root / "kept.ckpt").stat().st_size == 100
+    assert (root / "epoch1.ckpt").read_bytes() == b"newer"

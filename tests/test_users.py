@@ -64,6 +64,16 @@ def test_answer_is_remembered_until_the_file_or_a_parent_changes(share, mount, s
     assert not can(as_user(ALICE), "cat", path)
 
 
+def test_links_are_judged_as_on_the_source(share, mount, tree):
+    (share.disk / "closed/link").symlink_to("inner.jpg")
+    os.link(share.disk / "public.jpg", share.disk / "closed/hard.jpg")
+    root = mount(share.path, "--allow-other").path
+    assert (root / "public.jpg").samefile(root / "closed/hard.jpg")
+    assert can(as_user(BOB), "cat", root / "public.jpg")
+    assert can(as_user(ALICE), "readlink", root / "closed/link")
+    assert not can(as_user(BOB), "readlink", root / "closed/link")
+
+
 def test_other_users_cannot_control_the_mount(share, mount, program, tree):
     daemon = mount(share.path, "--allow-other")
     result = subprocess.run(

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from helpers import both_modes, drop_pages, overwrite, read_or_none, wait_until_reads
-from rig import KIB, MIB, make_file, replace_file
+from rig import KIB, MIB, make_file, make_text, replace_file
 
 QUIET = ("--ttl", "1h", "--no-prefetch")
 
@@ -99,14 +99,14 @@ def test_replaced_cold_sample_opens_as_the_new_file(share, mount):
 
 @both_modes
 def test_file_that_grows_all_the_time_can_be_read(share, mount, mode):
-    real = make_file(share.disk / "output.txt", 600 * KIB)
+    real = make_text(share.disk / "output.txt", 600 * KIB)
     path = mount(share.path, *mode).path / "output.txt"
     stop = threading.Event()
 
     def append():
         with real.open("ab", buffering=0) as file:
             while not stop.wait(0.001):
-                file.write(os.urandom(20))
+                file.write(b"%f\n" % time.time())
 
     with ThreadPoolExecutor() as pool:
         pool.submit(append)
@@ -120,6 +120,29 @@ def test_file_that_grows_all_the_time_can_be_read(share, mount, mode):
     for read in reads:
         assert len(read) >= 600 * KIB
         assert real.read_bytes().startswith(read)
+
+
+def test_binary_file_that_is_edited_and_grows_is_no_append(share, mount):
+    real = make_file(share.disk / "table.h5", 4 * MIB)
+    path = mount(share.path, "--read-only", *QUIET).path / real.name
+    with path.open("rb", buffering=0) as file:
+        file.read(MIB)
+        for offset in 0, 3 * MIB, 4 * MIB:
+            overwrite(real, b"edited", offset)
+        assert read_rest(file)[1]
+
+
+@both_modes
+def test_edit_while_a_fetch_hangs_is_noticed(share, mount, mode):
+    real = make_file(share.disk / "shard.tar", 4 * MIB)
+    with (mount(share.path, *mode, *QUIET).path / real.name).open("rb") as file, ThreadPoolExecutor() as pool:
+        os.pread(file.fileno(), 10, 2 * MIB)
+        share.set(hang="reads")
+        read = pool.submit(os.pread, file.fileno(), 10, 3 * MIB)
+        time.sleep(0.3)
+        overwrite(real, bytes(4 * MIB))
+        share.heal()
+        assert read.exception().errno == errno.ESTALE
 
 
 @pytest.mark.concurrent

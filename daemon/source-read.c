@@ -1,7 +1,8 @@
-/* Reads. A hit is answered by the FUSE worker, and a miss by whichever thread brings its last bytes. */
+/* Reads of source files. A hit is answered by the FUSE worker, and a miss by whichever thread brings its last
+ * bytes. */
 #include "daemon/changed.h"
 #include "daemon/fences.h"
-#include "daemon/ops.h"
+#include "daemon/source-file.h"
 
 #define MAX_TRIES 8
 
@@ -152,27 +153,23 @@ judge_change (void *data)
 }
 
 void
-stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
+stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_READ);
-  StokerFencedRead asked = { node, fuse_req_ctx (req)->pid, offset, size };
-  int errnum = size > STOKER_CHUNK_SIZE ? EINVAL : stoker_fences_check (daemon->fences, &asked);
-  if (errnum) {
-    fuse_reply_err (req, errnum);
-    return;
-  }
-
-  const StokerCreds *creds =
-      daemon->options->allow_other ? stoker_handles_get (daemon->handles, node, info->fh) : NULL;
+  StokerDaemon *daemon = request->daemon;
   Read *self = g_new (Read, 1);
   *self = (Read){
-    .request = stoker_request_init (daemon, req, node),
-    .asked = asked,
-    .read = { .call = stoker_cache_call (daemon->cache, creds),
+    .request = *request,
+    .asked = { request->node, request->caller, offset, size },
+    .read = { .call = stoker_cache_call (daemon->cache, request->creds),
               .offset = offset,
               .will_wait = will_wait,
               .done = on_done },
   };
   self->request.on_timeout = on_timeout;
-  start (self);
+
+  int errnum = stoker_fences_check (daemon->fences, &self->asked);
+  if (errnum)
+    fail (self, -errnum, FALSE);
+  else
+    start (self);
 }

@@ -1,0 +1,13 @@
+/* The source's files as a provider: source-open.c and source-read.c. */
+#pragma once
+
+#include "daemon/provider.h"
+
+/* May the caller read this? Asks the source in another user's name, once. Takes @call as an attempt does. */
+int stoker_check_rights (StokerRequest *request, const StokerCall *call, const char *path,
+                         StokerContentId content);
+/* The node's entry in the open-file cache. */
+StokerFile *stoker_file_of (StokerDaemon *daemon, const StokerNode *node);
+
+int stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
+void stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size);
