@@ -176,8 +176,9 @@ stoker_prefetcher_note_open (StokerPrefetcher *prefetcher, const StokerFileInfo 
   if (!dataset)
     return;
   count_piece_locked (prefetcher, dataset, file, 0);
-  StokerClaim claim = claim_locked (prefetcher, dataset, file->klass);
-  stoker_chunks_note_read (prefetcher->cache->chunks, &claim);
+  /* The set is in use, but its data ages only by passes that read: this one may just be opening files. */
+  stoker_chunks_note_read (prefetcher->cache->chunks,
+                           &(StokerClaim){ .set = dataset->key, .forgetful = TRUE });
 }
 
 void

@@ -16,7 +16,9 @@ on_init (void *data, struct fuse_conn_info *connection)
   connection->want &=
       ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS_AUTO | (daemon->options->read_only ? shared_locks : 0));
   connection->want |= connection->capable & FUSE_CAP_PARALLEL_DIROPS;
-  connection->max_write = STOKER_CHUNK_SIZE; /* which also bounds a read */
+  /* This also bounds a read, and the kernel reads up to two requests past the end of a long one. At 1 MiB
+   * that was half again of a Parquet column. */
+  connection->max_write = 128 * STOKER_KIB;
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
   daemon->skips_opens =

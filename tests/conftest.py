@@ -53,6 +53,7 @@ def sanitizer_logs(time_limit, monkeypatch):
     """Collects reports in files, because a daemon in the background has no standard error."""
     with scratch_directory() as logs:
         logs.chmod(0o1777)
+        monkeypatch.setenv("G_SLICE", "always-malloc")  # or GLib hides its blocks from the sanitizers
         for variable, options in SANITIZER_OPTIONS.items():
             monkeypatch.setenv(variable, f"{options}:{os.environ.get(variable, '')}:log_path={logs}/report")
         yield
