@@ -75,8 +75,10 @@ stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guin
 
   STOKER_HOLD (&file->lock);
   *(read->waited ? &file->miss_bytes : &file->hit_bytes) += read->size;
-  file->witness =
+  file->last_served =
       (StokerWitness){ read->offset + skipped, witnessed, stoker_hash (bytes + skipped, witnessed, 0) };
+  if (!file->first_served.size)
+    file->first_served = (StokerWitness){ read->offset, witnessed, stoker_hash (bytes, witnessed, 0) };
   if (read->offset == 0)
     learn_from_head_locked (cache, file, bytes, read->size);
 }

@@ -204,3 +204,13 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   }
   return advice;
 }
+
+gboolean
+stoker_file_detector_awaits (const StokerFileDetector *detector, guint64 end)
+{
+  for (const StokerStream *stream = detector->streams; stream < detector->streams + STOKER_MAX_STREAMS;
+       stream++)
+    if (stream->next < end && end <= stoker_round_up (stream->ahead, STOKER_MIB))
+      return TRUE;
+  return FALSE;
+}

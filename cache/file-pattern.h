@@ -46,3 +46,5 @@ typedef struct {
 
 StokerFileAdvice stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape,
                                             guint64 offset, guint64 length);
+/* Is some stream still on its way to the bytes before @end, which were asked for ahead of it? */
+gboolean stoker_file_detector_awaits (const StokerFileDetector *detector, guint64 end);

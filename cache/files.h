@@ -24,7 +24,7 @@ typedef struct {
   StokerAttr attr;
 } StokerDescriptor;
 
-/* The last bytes given to the kernel, by which to tell an append or a chmod from an edit. */
+/* Bytes that were given to the kernel, by which to tell an append or a chmod from an edit. */
 typedef struct {
   guint64 offset;
   guint32 size; /* 0 if there are none */
@@ -44,7 +44,7 @@ typedef struct {
   StokerClass klass;    /* as its first bytes have refined it */
   gboolean is_columnar;
   StokerFileDetector detector;
-  StokerWitness witness;
+  StokerWitness first_served, last_served;
   guint64 pass_bytes; /* read since its head last was */
   gboolean visited;   /* this pass has been reported to the tree detector */
   guint8 patterns_counted;

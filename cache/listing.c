@@ -41,7 +41,7 @@ stoker_listing_add (StokerListing *listing, const char *name)
     listing->capacity = MAX (listing->capacity * 2, 16);
     listing->entries = g_renew (StokerEntry, listing->entries, listing->capacity);
   }
-  if (listing->names_size + size > listing->names_capacity) {
+  if (!listing->names || listing->names_size + size > listing->names_capacity) {
     listing->names_capacity = 2 * (listing->names_size + size);
     listing->names = g_realloc (listing->names, listing->names_capacity);
   }

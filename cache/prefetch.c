@@ -273,38 +273,53 @@ typedef struct {
   StokerLoad load;
   guint64 chunk;
   guint32 units;
+  gboolean is_for_stream;
 } Range;
+
+/* The reader may have overtaken the queue. */
+static gboolean
+is_still_wanted (const Range *range)
+{
+  STOKER_HOLD (&range->file->lock);
+  return !range->is_for_stream
+         || stoker_file_detector_awaits (&range->file->detector,
+                                         range->chunk * STOKER_CHUNK_SIZE
+                                             + g_bit_storage (range->units) * STOKER_UNIT_SIZE);
+}
 
 static void
 load_range (void *data)
 {
   g_autofree Range *range = data;
-  stoker_load_units (range->cache, range->file, &range->load, range->chunk, range->units);
+  if (is_still_wanted (range))
+    stoker_load_units (range->cache, range->file, &range->load, range->chunk, range->units);
   stoker_file_unref (range->file);
 }
 
 static void
-queue_range (StokerCache *cache, StokerFile *file, StokerLoad load, guint64 chunk, guint32 units)
+queue_range (Range range, guint32 units, gboolean push)
 {
   if (!units)
     return;
-  Range range = { cache, stoker_file_ref (file), load, chunk, units };
-  stoker_pool_push (cache->background, load_range, g_memdup2 (&range, sizeof range));
+  range.units = units;
+  range.load.push = push;
+  stoker_file_ref (range.file);
+  stoker_pool_push (range.cache->background, load_range, g_memdup2 (&range, sizeof range));
 }
 
 static void
 fetch_range (StokerCache *cache, StokerFile *file, const StokerLoad *load, guint64 from, guint64 to)
 {
-  StokerLoad unpushed = *load;
-  unpushed.push = FALSE;
+
   guint64 end = stoker_div_up (MIN (to, file->info.content.size), STOKER_UNIT_SIZE);
   for (guint64 unit = from / STOKER_UNIT_SIZE, count; unit < end; unit += count) {
     guint64 chunk = unit / STOKER_CHUNK_UNITS;
     count = MIN (end - unit, STOKER_CHUNK_UNITS - unit % STOKER_CHUNK_UNITS);
     guint32 units = stoker_unit_mask (unit % STOKER_CHUNK_UNITS, count);
     guint32 milestone = load->push && chunk % MILESTONE_CHUNKS == 0 ? units & 1 : 0;
-    queue_range (cache, file, unpushed, chunk, milestone);
-    queue_range (cache, file, *load, chunk, units & ~milestone);
+    Range range = { cache, file, *load, chunk, .is_for_stream = load->push };
+    queue_range (range, milestone, FALSE);
+    queue_range (range, units & ~milestone, load->push);
   }
 }
 

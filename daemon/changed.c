@@ -6,26 +6,38 @@
 
 typedef enum { NO_WITNESS, WITNESS_DIFFERS, WITNESS_AGREES, WITNESS_AGREES_ON_TEXT } Testimony;
 
-/* Are the last bytes that the kernel was given still the same on the source? */
 static Testimony
-hear_witness (StokerDaemon *daemon, const StokerRead *read, const StokerChange *change)
+hear_witness (StokerDaemon *daemon, const StokerWitness *witness, const StokerRead *read,
+              const StokerChange *change)
 {
-  StokerWitness witness;
-  {
-    STOKER_HOLD (&read->file->lock);
-    witness = read->file->witness;
-  }
-  if (!witness.size)
+  if (!witness->size)
     return NO_WITNESS;
   g_autoptr (StokerBuffer) buffer = NULL;
   gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, &change->found.attr,
-                                          witness.offset, witness.size, &buffer);
-  if (got != witness.size || stoker_hash (buffer + witness.offset % STOKER_BLOCK, got, 0) != witness.hash)
+                                          witness->offset, witness->size, &buffer);
+  if (got != witness->size || stoker_hash (buffer + witness->offset % STOKER_BLOCK, got, 0) != witness->hash)
     return WITNESS_DIFFERS;
-  for (const guint8 *byte = buffer + witness.offset % STOKER_BLOCK; got-- > 0; byte++)
+  for (const guint8 *byte = buffer + witness->offset % STOKER_BLOCK; got-- > 0; byte++)
     if (*byte < '\a')
       return WITNESS_AGREES;
   return WITNESS_AGREES_ON_TEXT;
+}
+
+/* Are the first and the last bytes that the kernel was given still the same on the source? */
+static Testimony
+hear_witnesses (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
+                const StokerChange *change)
+{
+  g_autoptr (StokerFile) file = stoker_files_find (daemon->cache->files, node->content.id);
+  StokerWitness first = { 0 }, last = { 0 };
+  if (file) {
+    STOKER_HOLD (&file->lock);
+    first = file->first_served;
+    last = file->last_served;
+  }
+  Testimony of_first = hear_witness (daemon, &first, read, change);
+  Testimony of_last = hear_witness (daemon, &last, read, change);
+  return MIN (of_first, of_last);
 }
 
 static StokerSwitch
@@ -37,7 +49,8 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
     return STOKER_SWITCH_IF_UNREAD;
   /* Text grows at its end alone. A binary format also rewrites its header or its index. */
   if (now->size > node->content.size
-      && (node->klass == STOKER_CLASS_LOG || hear_witness (daemon, read, change) == WITNESS_AGREES_ON_TEXT))
+      && (node->klass == STOKER_CLASS_LOG
+          || hear_witnesses (daemon, node, read, change) == WITNESS_AGREES_ON_TEXT))
     return STOKER_SWITCH_APPEND;
 
   /* A reader at the start of a small file has had nothing of it yet. */
@@ -45,8 +58,9 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
     return STOKER_SWITCH_INVALIDATE;
   /* chmod, chown and link change the ctime alone. */
   gboolean looks_unwritten = now->size == node->content.size && stoker_mtime_hash (now) == node->mtime_hash;
-  return looks_unwritten && hear_witness (daemon, read, change) != WITNESS_DIFFERS ? STOKER_SWITCH_INVALIDATE
-                                                                                   : STOKER_SWITCH_TORN;
+  return looks_unwritten && hear_witnesses (daemon, node, read, change) != WITNESS_DIFFERS
+             ? STOKER_SWITCH_INVALIDATE
+             : STOKER_SWITCH_TORN;
 }
 
 static StokerChangeVerdict
@@ -73,22 +87,23 @@ make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *rea
 StokerChange
 stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const StokerRead *read)
 {
-  guint64 id = asked->node;
   StokerChange change = { .verdict = STOKER_CHANGE_REFUSE, .error = -ESTALE };
-  StokerContentId wanted = read->file->info.content.id;
   gint64 now = stoker_now ();
   StokerNode node;
 
-  int result = stoker_recheck_locate (daemon, &read->call, id, now, FALSE, now + STOKER_NOTICE_PATIENCE,
-                                      &change.found, &change.path);
-  if (result < 0 || !stoker_nodes_get (daemon->nodes, id, &node)) {
+  int result = stoker_recheck_locate (daemon, &read->call, asked->node, now, FALSE,
+                                      now + STOKER_NOTICE_PATIENCE, &change.found, &change.path);
+  if (result < 0 || !stoker_nodes_get (daemon->nodes, asked->node, &node)) {
     change.error = result < 0 ? result : -ESTALE;
-  } else if (!stoker_content_equal (node.content.id, wanted)) { /* another thread has dealt with it */
-    change.verdict = node.torn ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
-  } else if (stoker_content_equal (stoker_attr_content (&change.found.attr),
-                                   wanted)) { /* only its path was old */
-    stoker_files_forget (daemon->cache->files, wanted);
+  } else if (node.torn) {
+    change.verdict = STOKER_CHANGE_TORN;
+  } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {
+    /* Another thread has dealt with it, or only the file's path was old. */
+    if (stoker_content_equal (node.content.id, read->file->info.content.id))
+      stoker_files_forget (daemon->cache->files, node.content.id);
     change.verdict = STOKER_CHANGE_RETRY;
+  } else if (node.switching && !node.has_pages && change.found.attr.size >= node.content.size) {
+    change.verdict = STOKER_CHANGE_READ_THROUGH; /* all that the kernel has is being dropped */
   } else {
     change.verdict = make_switch (daemon, &node, read, asked, &change);
   }

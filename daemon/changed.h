@@ -20,6 +20,6 @@ typedef struct {
   char *path; /* the caller frees it */
 } StokerChange;
 
-/* Blocks on the source. */
+/* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */
 StokerChange stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked,
                                   const StokerRead *read);

@@ -4,7 +4,11 @@
 #include "daemon/fences.h"
 #include "daemon/source-file.h"
 
-#define MAX_TRIES 8
+#define MAX_TRIES 16
+
+/* Reads of one growing file take turns, or each would move its version on under the others. Held across
+ * calls to the source, and only by the threads that judge changes. */
+static pthread_mutex_t courts[64];
 
 typedef struct {
   StokerRequest request;
@@ -142,12 +146,16 @@ judge_change (void *data)
     fail (self, -ESTALE, FALSE);
     return;
   }
-  StokerChange change = stoker_change_judge (self->request.daemon, &self->asked, &self->read);
+  StokerChange change;
+  {
+    STOKER_HOLD (&courts[self->request.node % G_N_ELEMENTS (courts)]);
+    change = stoker_change_judge (self->request.daemon, &self->asked, &self->read);
+    if (change.verdict == STOKER_CHANGE_READ_THROUGH)
+      read_through (self, &change);
+  }
   if (change.verdict == STOKER_CHANGE_RETRY)
     start (self);
-  else if (change.verdict == STOKER_CHANGE_READ_THROUGH)
-    read_through (self, &change);
-  else
+  else if (change.verdict != STOKER_CHANGE_READ_THROUGH)
     fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
   g_free (change.path);
 }

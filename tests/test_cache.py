@@ -139,7 +139,7 @@ def size_on_disk(directory):
 def test_smaller_limit_shrinks_an_old_cache(share, mount, files):
     first = filled_cache(mount, share, files)
     daemon = mount(share.path, "--cache-size", "2M", cache=first.cache)
-    assert MIB < daemon.status()["cache_bytes"]
+    assert daemon.status()["cache_bytes"] > MIB
     assert size_on_disk(daemon.cache) <= 2 * MIB
     check_all(daemon, files)
 

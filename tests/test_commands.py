@@ -15,9 +15,9 @@ import pytest
 from helpers import running, start_python
 from rig import KIB, MIB, is_mounted, make_file, make_samples, stoker_program, wait_for
 
-STATUS_KEYS = """pid source cache_bytes hit_bytes miss_bytes source_read_bytes prefetched_bytes prefetch_unused_bytes
-evicted_bytes stall_seconds dirty_bytes oldest_dirty_seconds last_error open_files requests classes patterns
-datasets"""
+STATUS_KEYS = """pid source cache_bytes hit_bytes miss_bytes source_read_bytes prefetched_bytes
+prefetch_unused_bytes evicted_bytes stall_seconds dirty_bytes oldest_dirty_seconds last_error open_files
+requests classes patterns datasets"""
 
 
 def has_ended(pid):
@@ -254,7 +254,8 @@ while len(os.listdir(meeting)) < 8:
     time.sleep(0.01)
 paths = list(pathlib.Path(os.environ["STOKER_MOUNT"]).rglob("*.jpg"))
 random.shuffle(paths)
-print(sum(len(path.read_bytes()) for path in paths), json.loads(subprocess.check_output([stoker, "status", "--json"]))["pid"])
+print(sum(len(path.read_bytes()) for path in paths))
+print(json.loads(subprocess.check_output([stoker, "status", "--json"]))["pid"])
 """
 
 

@@ -159,7 +159,7 @@ def test_writes_get_erofs(share, mount, mode):
     root = mount(share.path, *mode).path
     for write in (
         lambda: (root / "file").open("r+b"),
-        lambda: (root / "new").touch(),
+        (root / "new").touch,
         lambda: (root / "file").chmod(0o600),
         lambda: (root / "file").rename(root / "other"),
         lambda: os.truncate(root / "file", 0),

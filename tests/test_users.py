@@ -95,7 +95,8 @@ def run_with_device(scratch, device_mode, script):
     (scratch / "home").mkdir()
     os.chown(scratch / "home", NOBODY, NOBODY)
     if device_mode:
-        prepare = f"mount -t tmpfs tmpfs dev; mknod -m {device_mode} dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
+        prepare = f"mount -t tmpfs tmpfs dev; mknod -m {device_mode} dev/fuse c 10 229"
+        prepare += "; mount --bind dev/fuse /dev/fuse"
     else:
         prepare = "mount -t tmpfs tmpfs /dev; mknod -m 666 /dev/null c 1 3"
     return subprocess.run(

@@ -15,6 +15,14 @@ from rig import KIB, MIB, make_file, make_text, replace_file
 QUIET = ("--ttl", "1h", "--no-prefetch")
 
 
+def read_head(file):
+    """Leaves no read-ahead under way, which would race with a write as it does on any filesystem."""
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+    head = file.read(MIB)
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_NORMAL)
+    return head
+
+
 def read_rest(file):
     """What is read before the end or ESTALE, and whether that came."""
     pieces = []
@@ -35,7 +43,7 @@ def test_edit_under_a_reader_is_an_error_and_no_mixture(share, mount, mode, new_
     old, before = real.read_bytes(), real.stat()
     path = mount(share.path, *mode, *QUIET).path / "shard.tar"
     with path.open("rb", buffering=0) as file:
-        head = file.read(MIB)
+        head = read_head(file)
         real.write_bytes(random.Random(1).randbytes(new_size))
         if keeps_mtime:
             os.utime(real, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -126,7 +134,7 @@ def test_binary_file_that_is_edited_and_grows_is_no_append(share, mount):
     real = make_file(share.disk / "table.h5", 4 * MIB)
     path = mount(share.path, "--read-only", *QUIET).path / real.name
     with path.open("rb", buffering=0) as file:
-        file.read(MIB)
+        read_head(file)
         for offset in 0, 3 * MIB, 4 * MIB:
             overwrite(real, b"edited", offset)
         assert read_rest(file)[1]
