@@ -196,12 +196,18 @@ record_locked (StokerIndex *index, Dir *dir, const char *path, StokerEntry *seen
 
   if (entry->gone != seen->gone && (gint64)seen->checked_at > dir->named_at)
     dir->named_at = 0;
-  seen->name = entry->name;
+
   if (!seen->gone) {
     guint32 siblings = dir->listing ? dir->listing->count : dir->estimated_names;
     seen->klass = classify (index, path, &seen->attr, siblings, is_bigfile_block (dir->listing));
   }
-  *entry = *seen;
+  /* All but the name, which is read without the lock. */
+  entry->attr = seen->attr;
+  entry->checked_at = seen->checked_at;
+  entry->klass = seen->klass;
+  entry->bare = FALSE;
+  entry->gone = seen->gone;
+  entry->followed = seen->followed;
   if (!seen->gone && S_ISDIR (seen->attr.mode))
     note_directory_locked (dir_locked (index, path), &seen->attr, seen->checked_at);
   return entry;

@@ -75,10 +75,10 @@ make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *rea
     return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
   stoker_cache_forget (daemon->cache, &old);
 
-  if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND) {
-    stoker_notify_attributes (daemon->notifier, node->id);
+  /* At once, so that the next read() asks for them, and with that waits until the old pages have gone. */
+  stoker_notify_attributes (daemon->notifier, node->id);
+  if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND)
     return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
-  }
   stoker_notify_switch_soon (daemon->notifier, node->id, asked->offset + asked->size,
                              how == STOKER_SWITCH_TORN ? 0 : stoker_now () + STOKER_NOTICE_PATIENCE);
   return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;

@@ -123,3 +123,14 @@ def stoker(scratch, monkeypatch):
         return result
 
     return run
+
+
+def pytest_assertrepr_compare(op, left, right):
+    """A diff of megabytes would take minutes, and say less."""
+    if op != "==" or not isinstance(left, bytes) or not isinstance(right, bytes):
+        return None
+    differing = [at for at, (a, b) in enumerate(zip(left, right, strict=False)) if a != b]
+    where = (
+        f"{len(differing)} differ, from {differing[0]} to {differing[-1]}" if differing else "one is a prefix"
+    )
+    return [f"{len(left)} bytes == {len(right)} bytes; {where}"]

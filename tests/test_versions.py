@@ -167,6 +167,14 @@ def test_push_never_outlives_its_version(share, mount, stoker):
         stoker("evict", path, check=True)
 
 
+def read_range(file, offset, length):
+    """A read that meets an error stops short, and leaves the error for the next."""
+    data = b""
+    while len(data) < length and (piece := os.pread(file.fileno(), length - len(data), offset + len(data))):
+        data += piece
+    return data
+
+
 def content_of(name, version, size):
     return version.to_bytes(4, "little") + random.Random(f"{name}/{version}").randbytes(size)
 
@@ -211,7 +219,7 @@ def test_random_reads_of_a_random_tree_while_files_are_replaced(share, mount, se
                     expected = content_of(name, int.from_bytes(file.read(4), "little"), sizes[name])
                     for _ in range(4):
                         offset, length = choices.randrange(len(expected)), int(2 ** choices.uniform(0, 20))
-                        assert os.pread(file.fileno(), length, offset) == expected[offset : offset + length]
+                        assert read_range(file, offset, length) == expected[offset : offset + length]
                     assert file.read() == expected[4:]
                 drop_pages(root / name)
                 checked += 1
