@@ -2,8 +2,8 @@
  * the kinds of file that it has read.
  *
  * A pass goes through those once. It fetches what is missing, and pushes all it can into the kernel. It
- * pauses when the reader has gone, and ends when the cache is full. When reads keep arriving after that,
- * the kernel has lost the pages or room has come free, and another pass begins. */
+ * pauses when the reader has gone, and ends when the cache is full. When reads keep arriving in the
+ * next epoch, the kernel has lost the pages or room has come free, and another pass begins. */
 #include "cache/prefetch.h"
 #include "cache/responses.h"
 #include "cache/task.h"
@@ -13,6 +13,7 @@
 #define LARGEST_FILE (64 * STOKER_MIB) /* a larger one keeps the link full by itself */
 #define FEWEST_READS_FOR_PASS 16
 #define MAX_DIRECTORIES 65536
+#define LONG_PASS (5 * STOKER_SECOND)
 #define JUST_READ (STOKER_SECOND / 10)
 
 typedef struct {
@@ -34,7 +35,9 @@ struct StokerFill {
   GPtrArray *places;               /* Place */
   GHashTable *directories, *trees; /* their paths */
   guint next_place;
-  gboolean in_pass, cache_is_full;
+  gboolean in_pass, cache_is_full, was_cut_short;
+  guint32 epoch; /* in which the pass began */
+  gint64 began_at, rest_until;
   gint64 push_left;
   guint64 files, bytes, moved; /* of this pass, or the last */
   guint reads_since_pass, idle_passes;
@@ -50,6 +53,11 @@ extension_bit (const char *path)
 static void
 end_pass_locked (StokerFill *fill)
 {
+  /* Pages that the kernel drops before they are read look like a new epoch. Under such pressure a large set
+   * must not be pushed over and over. */
+  gint64 now = stoker_now (), length = now - fill->began_at;
+  if (fill->in_pass && !fill->rest_until && length > LONG_PASS)
+    fill->rest_until = now + 10 * length;
   fill->in_pass = FALSE;
   fill->next_place = fill->places->len;
   fill->reads_since_pass = 0;
@@ -125,6 +133,7 @@ fill_file (StokerFill *fill, const char *path, const StokerFound *found)
   STOKER_HOLD (&fill->lock);
   fill->moved += MAX (moved, 0);
   fill->cache_is_full |= !fits;
+  fill->was_cut_short |= !fits || moved == -EIO;
   if (!fits || moved == -EIO)
     end_pass_locked (fill);
 }
@@ -203,13 +212,19 @@ begin_pass_locked (StokerFill *fill)
   fill->load.pushed_since = stoker_now () - JUST_READ;
   fill->files = fill->bytes = fill->moved = 0;
   fill->next_place = 0;
-  fill->cache_is_full = FALSE;
+  fill->cache_is_full = fill->was_cut_short = FALSE;
+  fill->epoch = fill->load.claim.epoch;
+  fill->began_at = stoker_now ();
+  fill->rest_until = 0;
   fill->in_pass = TRUE;
 }
 
 static gboolean
 is_pass_due_locked (StokerFill *fill)
 {
+  /* Within an epoch, another pass would mostly push files that have been read already. */
+  if (!fill->was_cut_short && (fill->epoch == fill->load.claim.epoch || stoker_now () < fill->rest_until))
+    return FALSE;
   guint64 threshold = MAX (FEWEST_READS_FOR_PASS, fill->files / 256) << fill->idle_passes;
   if (++fill->reads_since_pass < threshold)
     return FALSE;
