@@ -5,10 +5,22 @@ from functools import partial
 from rig import Share, make_samples
 
 from ..load import LINK, Figures, Load, Workload
-from ..readers import read_files, shuffled, total_bytes, walk, whole_files
+from ..readers import WORKERS, Read, read_files, shuffled, total_bytes, walk, whole_files
 from ..ways import Way, timed
 
 WARM_EPOCHS = 3
+BATCH_SIZE = 32
+
+
+def in_batches(reads: list[Read]) -> list[Read]:
+    """Reorders whole rounds of batches so that, dealt out in turn, each worker gets runs of neighbours."""
+    step = WORKERS * BATCH_SIZE
+    return [
+        reads[start + worker * BATCH_SIZE + index]
+        for start in range(0, len(reads), step)
+        for index in range(BATCH_SIZE)
+        for worker in range(WORKERS)
+    ]
 
 
 def prepare(
@@ -18,7 +30,7 @@ def prepare(
     reads = whole_files(share.disk, names)
     size = total_bytes(reads)
     first, following, *warm = (
-        shuffled(reads, epoch) if shuffles else reads for epoch in range(2 + WARM_EPOCHS)
+        shuffled(reads, epoch) if shuffles else in_batches(reads) for epoch in range(2 + WARM_EPOCHS)
     )
 
     def run(way: Way) -> Figures:
@@ -61,8 +73,8 @@ LOADS = [
     ),
     Load(
         "ordered",
-        "3,000 files of 30 KB in name order",
-        partial(prepare, count=3000, mean_size=30_000, shuffles=False),
+        "2,560 files of 30 KB in name order, in batches of 32",
+        partial(prepare, count=2560, mean_size=30_000, shuffles=False),
         {**BASELINES, "first_s": "share"},
     ),
 ]
