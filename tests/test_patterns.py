@@ -70,7 +70,7 @@ def test_a_stream_is_fetched_ahead_of_its_reader(share, mount):
     make_file(share.disk / "shard.tar", 48 * MIB)
     daemon = mount(share.path)
     with open(daemon.path / "shard.tar", "rb", buffering=0) as file:
-        while file.tell() < 4 * MIB:
+        while file.tell() <= 4 * MIB:  # pushed reads are unseen, but the one at 4 MiB is not pushed
             file.read(8 * KIB)
     assert 7 * MIB <= settled_traffic(share)["shard.tar"] <= 24 * MIB
     assert inspect(daemon.path / "shard.tar")["pattern"] == "sequential"
