@@ -36,7 +36,7 @@ cache_sources = files(
   'warm.c',
   'whole.c',
 )
-cache_dependencies = [base, dependency('libzstd'), dependency('sqlite3', version: '>= 3.31')]
+cache_dependencies = [base, zstd, dependency('sqlite3', version: '>= 3.31')]
 
 cache = declare_dependency(
   dependencies: cache_dependencies,

@@ -25,7 +25,7 @@ daemon_sources = files(
   'sweep.c',
   'wire.c',
 )
-daemon_dependencies = [cache, fuse, dependency('jansson', version: '>= 2.13')]
+daemon_dependencies = [cache, fuse, jansson]
 fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
 
 daemon = declare_dependency(

@@ -26,3 +26,24 @@ base = declare_dependency(
     dependencies: [glib, threads, xxhash],
   ),
 )
+
+# Each part adds its sources, public headers and dependencies to libstoker.
+libstoker_sources = []
+libstoker_headers = []
+libstoker_dependencies = [base, jansson, zstd]
+subdir('store')
+subdir('scan')
+subdir('graph')
+
+# The project's own programs link it statically.
+libstoker = declare_dependency(
+  dependencies: libstoker_dependencies,
+  link_with: libstoker_sources.length() == 0 ? [] : static_library(
+    'stoker-static',
+    libstoker_sources,
+    dependencies: libstoker_dependencies,
+  ),
+)
+
+subdir('mpi')
+subdir('python')

@@ -1,18 +1,21 @@
-stoker = executable(
-  'stoker',
-  files(
-    'cli/client.c',
-    'cli/launch.c',
-    'cli/main.c',
-    'cli/mount.c',
-    'cli/output.c',
-    'cli/paths.c',
-    'cli/run.c',
-    'cli/status.c',
-    'cli/targets.c',
-  ),
-  dependencies: daemon,
-  install: true,
+cli_sources = files(
+  'cli/client.c',
+  'cli/launch.c',
+  'cli/main.c',
+  'cli/mount.c',
+  'cli/output.c',
+  'cli/paths.c',
+  'cli/run.c',
+  'cli/status.c',
+  'cli/targets.c',
 )
+cli_dependencies = [daemon, libstoker]
+subdir('cli/store')
+subdir('cli/scan')
+subdir('cli/graph')
+subdir('cli/node')
 
+stoker = executable('stoker', cli_sources, dependencies: cli_dependencies, install: true)
+
+subdir('mpi')
 subdir('share')

@@ -14,3 +14,8 @@ unit_tests = [
 foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
 endforeach
+
+subdir('store')
+subdir('scan')
+subdir('graph')
+subdir('mpi')

@@ -8,6 +8,18 @@
 
 enum { STOKER_EXIT_FAILURE = 1, STOKER_EXIT_USAGE = 2 };
 
+typedef struct {
+  const char *name;
+  int (*run) (char **words);
+  const char *synopsis;
+  const char *summary;
+  const char *flags; /* NULL: those of a mount */
+} StokerCliCommand;
+
+/* The commands of each subdirectory. An entry without a name ends a table. */
+extern const StokerCliCommand stoker_cli_node_commands[], stoker_cli_store_commands[],
+    stoker_cli_graph_commands[], stoker_cli_scan_commands[];
+
 int stoker_cli_mount (char **words);
 int stoker_cli_unmount (char **words);
 int stoker_cli_run (char **words);

@@ -2,15 +2,7 @@
 
 #include <fcntl.h>
 
-typedef struct {
-  const char *name;
-  int (*run) (char **words);
-  const char *synopsis;
-  const char *summary;
-  const char *flags; /* NULL: those of a mount */
-} Command;
-
-static const Command commands[] = {
+static const StokerCliCommand mount_commands[] = {
   { "mount", stoker_cli_mount, "SOURCE MOUNTPOINT [OPTIONS]",
     "Serve SOURCE at MOUNTPOINT, which may be SOURCE itself", NULL },
   { "run", stoker_cli_run, "SOURCE [MOUNTPOINT] [OPTIONS] -- COMMAND...",
@@ -30,21 +22,27 @@ static const Command commands[] = {
     "" },
   { "plan", stoker_cli_plan, "MOUNTPOINT [LIST] [--json]", "Announce the order in which files will be read",
     "" },
+  { 0 },
 };
+
+static const StokerCliCommand *const tables[] = { mount_commands, stoker_cli_node_commands,
+                                                  stoker_cli_store_commands, stoker_cli_graph_commands,
+                                                  stoker_cli_scan_commands };
 
 static void
 print_overview (FILE *stream)
 {
   fprintf (stream, "Stoker serves a dataset on slow shared storage from this node's memory and "
                    "disk.\n\nUsage: stoker COMMAND ...\n\n");
-  for (gsize i = 0; i < G_N_ELEMENTS (commands); i++)
-    fprintf (stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+  for (gsize i = 0; i < G_N_ELEMENTS (tables); i++)
+    for (const StokerCliCommand *command = tables[i]; command->name; command++)
+      fprintf (stream, "  %-9s %s\n", command->name, command->summary);
   fprintf (stream, "\n`stoker COMMAND --help` tells more. Options of mount and run:\n");
   stoker_options_print_help (stream);
 }
 
 static void
-print_command_help (const Command *command)
+print_command_help (const StokerCliCommand *command)
 {
   printf ("Usage: stoker %s %s\n\n%s.\n", command->name, command->synopsis, command->summary);
   if (!command->flags || *command->flags)
@@ -71,10 +69,11 @@ static int
 dispatch (char **words)
 {
   const char *name = g_str_equal (*words, "umount") ? "unmount" : *words;
-  const Command *nearest = commands;
-  for (const Command *command = commands; command < commands + G_N_ELEMENTS (commands); command++)
-    if (stoker_text_distance (name, command->name) < stoker_text_distance (name, nearest->name))
-      nearest = command;
+  const StokerCliCommand *nearest = mount_commands;
+  for (gsize i = 0; i < G_N_ELEMENTS (tables); i++)
+    for (const StokerCliCommand *command = tables[i]; command->name; command++)
+      if (stoker_text_distance (name, command->name) < stoker_text_distance (name, nearest->name))
+        nearest = command;
 
   if (g_str_equal (name, "--version")) {
     printf ("stoker %s\n", STOKER_VERSION);

@@ -1,10 +1,13 @@
-"""Every load, by name."""
+"""Every load, by name. Each module here offers its own as LOADS."""
 
-from . import big_files, columns, epochs, oversized, scale, scattered, selective, shards, text
+from importlib import import_module
+from pkgutil import iter_modules
 
-LOADS = {
+from ..load import Load
+
+LOADS: dict[str, Load] = {
     load.name: load
-    for module in (epochs, big_files, oversized, shards, scattered, columns, selective, text, scale)
-    for load in module.LOADS
+    for module in iter_modules(__path__)
+    for load in getattr(import_module(f"{__name__}.{module.name}"), "LOADS", ())
 }
 DEFAULT_LOADS = ("images", "manifest", "tiny", "model", "stream")
