@@ -206,6 +206,12 @@ stoker_cache_dir_release (StokerCacheDir *dir)
   flock (dir->fd, LOCK_UN);
 }
 
+int
+stoker_cache_dir_lock (const StokerCacheDir *dir)
+{
+  return dir->fd;
+}
+
 const char *
 stoker_cache_dir_path (const StokerCacheDir *dir)
 {

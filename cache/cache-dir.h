@@ -24,6 +24,9 @@ StokerCacheDir *stoker_cache_dir_open_default (guint64 source_fingerprint, const
 /* Lets the next daemon in. No other call may follow, but for those that read segments. */
 void stoker_cache_dir_release (StokerCacheDir *dir);
 
+/* The descriptor that holds its lock. */
+int stoker_cache_dir_lock (const StokerCacheDir *dir);
+
 /* As the user knows it. */
 const char *stoker_cache_dir_path (const StokerCacheDir *dir);
 char *stoker_cache_dir_catalog_path (const StokerCacheDir *dir);

@@ -34,8 +34,10 @@ stoker_catalog_open (const char *path)
                  0600); /* SQLite would make it readable by all */
   stoker_close (&fd);
 
+  /* The directory's lock is enough. SQLite's own could linger with a killed process. */
   StokerCatalog *catalog = g_new0 (StokerCatalog, 1);
-  if (sqlite3_open_v2 (path, &catalog->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) == SQLITE_OK
+  if (sqlite3_open_v2 (path, &catalog->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, "unix-none")
+          == SQLITE_OK
       && sqlite3_exec (catalog->db, set_up, NULL, NULL, NULL) == SQLITE_OK)
     return catalog;
   stoker_catalog_close (catalog);

@@ -496,14 +496,30 @@ stoker_source_new (const char *path, const char *mountpoint, gboolean follow_sym
     return NULL;
   }
 
+  StokerPlaces places = { stoker_path_resolve (path), g_canonicalize_filename (path, NULL),
+                          g_strdup (mountpoint) };
+  return stoker_source_adopt (root, &places, stoker_hash (places.source, strlen (places.source), st.st_ino),
+                              follow_symlinks);
+}
+
+StokerSource *
+stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint, gboolean follow_symlinks)
+{
+  struct statx st = { 0 };
+  statx (root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &st);
   StokerSource *source = g_new0 (StokerSource, 1);
   source->root = root;
-  source->device = st.st_dev;
-  source->places = (StokerPlaces){ stoker_path_resolve (path), g_canonicalize_filename (path, NULL),
-                                   g_strdup (mountpoint) };
+  source->device = makedev (st.stx_dev_major, st.stx_dev_minor);
+  source->places = *places;
   source->follow_symlinks = follow_symlinks;
-  source->fingerprint = stoker_hash (source->places.source, strlen (source->places.source), st.st_ino);
+  source->fingerprint = fingerprint;
   return source;
+}
+
+int
+stoker_source_root (const StokerSource *source)
+{
+  return source->root;
 }
 
 const StokerPlaces *

@@ -22,6 +22,11 @@ typedef struct {
 /* @mountpoint is absolute. The source lasts as long as the process. */
 StokerSource *stoker_source_new (const char *path, const char *mountpoint, gboolean follow_symlinks,
                                  GError **error);
+/* The same source again, from what stoker_source_root() and the next two gave in another process. Takes
+ * @root and the strings of @places, and makes no call that could block. */
+StokerSource *stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint,
+                                   gboolean follow_symlinks);
+int stoker_source_root (const StokerSource *source);
 const StokerPlaces *stoker_source_places (const StokerSource *source);
 /* Differs between sources, and stays the same when the share is mounted again. */
 guint64 stoker_source_fingerprint (const StokerSource *source);
