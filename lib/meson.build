@@ -5,8 +5,10 @@ has_dispatch = cc.has_function(
   dependencies: xxhash,
 )
 
+public_includes = include_directories('include')
+
 base = declare_dependency(
-  include_directories: top,
+  include_directories: [top, public_includes],
   dependencies: [glib, threads],
   link_with: static_library(
     'stoker-base',
@@ -14,6 +16,7 @@ base = declare_dependency(
       'base/base.c',
       'base/buffer.c',
       'base/hash.c',
+      'base/parallel.c',
       'base/path.c',
       'base/pool.c',
       'base/private-dir.c',
@@ -22,27 +25,43 @@ base = declare_dependency(
       'base/text.c',
     ),
     c_args: has_dispatch ? ['-DHAVE_XXH_DISPATCH'] : [],
-    include_directories: top,
+    include_directories: [top, public_includes],
+    gnu_symbol_visibility: 'hidden',
     dependencies: [glib, threads, xxhash],
   ),
 )
 
 # Each part adds its sources, public headers and dependencies to libstoker.
 libstoker_sources = []
-libstoker_headers = []
+libstoker_headers = files('include/stoker.h', 'include/stoker-error.h')
 libstoker_dependencies = [base, jansson, zstd]
 subdir('store')
 subdir('scan')
 subdir('graph')
 
-# The project's own programs link it statically.
-libstoker = declare_dependency(
+libstoker_static = static_library(
+  'stoker-static',
+  libstoker_sources,
   dependencies: libstoker_dependencies,
-  link_with: libstoker_sources.length() == 0 ? [] : static_library(
-    'stoker-static',
-    libstoker_sources,
-    dependencies: libstoker_dependencies,
-  ),
+  gnu_symbol_visibility: 'hidden',
+)
+
+# The project's own programs link it statically, and may use what the public headers leave out.
+libstoker = declare_dependency(dependencies: libstoker_dependencies, link_with: libstoker_static)
+
+# It exports what is marked STOKER_API.
+libstoker_shared = shared_library(
+  'stoker',
+  link_whole: libstoker_static,
+  dependencies: libstoker_dependencies,
+  version: meson.project_version(),
+  install: true,
+)
+install_headers(libstoker_headers)
+import('pkgconfig').generate(
+  name: 'stoker',
+  description: 'Tensors persisted by their dirty rows, and bigfile blocks',
+  libraries: ['-L${libdir}', '-lstoker'],
 )
 
 subdir('mpi')

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <stoker-error.h>
 #include <string.h>
 #include <sys/types.h>
 #include <unistd.h>
@@ -84,9 +85,9 @@ stoker_result (long value)
 ssize_t stoker_pread_full (int fd, void *buffer, gsize size, guint64 offset);
 ssize_t stoker_pwrite_full (int fd, const void *buffer, gsize size, guint64 offset);
 
+/* Its codes are StokerErrorCode. */
 #define STOKER_ERROR (stoker_error_quark ())
 GQuark stoker_error_quark (void);
-enum { STOKER_ERROR_FAILED, STOKER_ERROR_USAGE, STOKER_ERROR_BUSY };
 
 /* Sets "@subject: message" with @subject made printable, and returns FALSE. */
 gboolean stoker_fail (GError **error, int code, const char *subject, const char *format, ...)

@@ -1,0 +1,4 @@
+libstoker_sources += files(
+  'library.c',
+)
+libstoker_dependencies += dependency('zlib')
