@@ -26,6 +26,7 @@ daemon_sources = files(
   'wire.c',
 )
 daemon_dependencies = [cache, fuse, jansson]
+subdir('cluster')
 fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
 
 daemon = declare_dependency(

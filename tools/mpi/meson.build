@@ -1,0 +1,8 @@
+if mpi.found()
+  executable(
+    'stoker-mpi',
+    files('../cli/client.c', '../cli/output.c', 'link.c', 'main.c', 'vigil.c', 'warm.c'),
+    dependencies: [daemon, libstoker_mpi],
+    install: true,
+  )
+endif

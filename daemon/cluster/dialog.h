@@ -1,0 +1,33 @@
+/* One rank's connection, as the jobs see it. */
+#pragma once
+
+#include "daemon/cluster/protocol.h"
+#include "daemon/commands.h"
+
+typedef struct {
+  const StokerCommand *command;
+  atomic_ullong progress; /* of the step under way, in bytes */
+  atomic_bool is_cut_off; /* the rank has gone, so the step may give up */
+
+  pthread_mutex_t lock; /* guards the rest, and sending */
+  pthread_cond_t ended;
+  gboolean in_step, is_over;
+} StokerDialog;
+
+typedef struct {
+  const char *name;
+  /* Returns the answer, or NULL with an error. */
+  json_t *(*run) (void *job, const json_t *request, GError **error);
+} StokerStep;
+
+/* Greets the rank, and runs the steps that it asks for until it goes. An entry without a name ends @steps. */
+void stoker_dialog_run (StokerDialog *dialog, const StokerStep *steps, void *job);
+
+static inline guint64
+stoker_json_count (const json_t *object, const char *key)
+{
+  return MAX (json_integer_value (json_object_get (object, key)), 0);
+}
+
+/* The jobs. Each returns once its rank has gone, or at once with an error. */
+void stoker_cluster_warm (StokerDialog *dialog, GError **error);

@@ -1,0 +1,1 @@
+daemon_sources += files('dialog.c', 'pieces.c', 'slots.c', 'warm.c')

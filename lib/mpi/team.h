@@ -1,0 +1,42 @@
+/* The ranks of one communicator: waiting without spinning, small collectives, and agreement on errors.
+ *
+ * Every function is collective unless it says otherwise. A failure of MPI itself ends the job, because ranks
+ * that cannot talk cannot agree. One thread at a time. */
+#pragma once
+
+#include "lib/base/base.h"
+
+#include <mpi.h>
+
+enum { STOKER_TAG_TURN = 1, STOKER_TAG_DONE, STOKER_TAG_ROWS, STOKER_TAG_PULSE };
+
+typedef struct {
+  MPI_Comm comm; /* a duplicate, so our messages never meet the caller's */
+  int rank, size;
+  void (*on_wait) (void *data); /* if set, is called again and again while this rank waits */
+  void *on_wait_data;
+} StokerTeam;
+
+void stoker_team_init (StokerTeam *team, MPI_Comm comm);
+void stoker_team_clear (StokerTeam *team);
+
+/* Not collective. MPI's own waits spin, which takes a core from the job. */
+void stoker_team_wait (StokerTeam *team, MPI_Request *request);
+
+/* Not collective. Any size; both ends must give the same. */
+void stoker_team_send (StokerTeam *team, int to, int tag, const void *data, guint64 size);
+void stoker_team_receive (StokerTeam *team, int from, int tag, void *data, guint64 size);
+
+void stoker_team_broadcast (StokerTeam *team, int root, void *data, guint64 size);
+/* Returns a copy of the @text of @root, which may be NULL. */
+char *stoker_team_broadcast_text (StokerTeam *team, int root, const char *text);
+/* Combines @values in place. They are signed because some MPIs compare unsigned ones wrongly. */
+void stoker_team_reduce (StokerTeam *team, gint64 *values, int count, MPI_Op operation);
+/* Every rank's @value, in rank order. */
+guint64 *stoker_team_collect (StokerTeam *team, guint64 value);
+
+/* @failure is this rank's, or NULL. If any rank has one, all return FALSE with that of the lowest, named. */
+gboolean stoker_team_agree (StokerTeam *team, const GError *failure, GError **error);
+/* The same, and if none has, fails unless @terms are equal on all ranks. These are lines; the error quotes
+ * the first that differs. */
+gboolean stoker_team_agree_on (StokerTeam *team, const GError *failure, const char *terms, GError **error);

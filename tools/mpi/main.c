@@ -1,0 +1,223 @@
+/* stoker-mpi: arguments, and the start and end of MPI. */
+#include "tools/mpi/rank.h"
+
+#include <signal.h>
+
+#define DEFAULT_TIMEOUT (60 * STOKER_SECOND)
+#define SHORTEST_TIMEOUT STOKER_SECOND
+#define DEFAULT_AGGREGATE STOKER_MIB
+
+typedef struct {
+  const char *name;
+  gboolean (*run) (StokerRank *rank, GError **error);
+  const char *synopsis; /* a command takes the flags that stand here */
+  const char *summary;
+  guint least_operands, most_operands;
+} Command;
+
+static const Command commands[] = {
+  { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",
+    "Fill every node's cache, with one read of each byte from the share", 1, G_MAXUINT },
+};
+
+/* The flags that take a value, as typed. */
+typedef struct {
+  char *turns, *bandwidth, *aggregate, *timeout;
+} Values;
+
+static void
+clear_values (Values *values)
+{
+  g_free (values->turns);
+  g_free (values->bandwidth);
+  g_free (values->aggregate);
+  g_free (values->timeout);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Values, clear_values)
+
+static GArray *
+flags_of (const Command *command, StokerRank *rank, Values *values)
+{
+  const GOptionArg text = G_OPTION_ARG_FILENAME; /* which GLib does not convert */
+  const GOptionEntry all[] = {
+    { "writers", .arg = text, .arg_data = &values->turns, "how many ranks write at once; default: 8" },
+    { "readers", .arg = text, .arg_data = &values->turns, "how many ranks read from the share; default: 8" },
+    { "bandwidth", .arg = text, .arg_data = &values->bandwidth,
+      "the most that all ranks together send in a second" },
+    { "aggregate", .arg = text, .arg_data = &values->aggregate,
+      "smaller pieces are left to one rank; default: 1M" },
+    { "follow", .arg_data = &rank->follow, "go on until SIGTERM, and then flush a last time" },
+    { "shard", .arg_data = &rank->shard, "give each node its own part" },
+    { "pin", .arg_data = &rank->pin, "keep the files until they are evicted by name" },
+    { "timeout", .arg = text, .arg_data = &values->timeout,
+      "give up on a silent rank or daemon; default: 60s" },
+    { "json", .arg_data = &rank->as_json, "report as JSON" },
+  };
+  GArray *flags = g_array_new (TRUE, TRUE, sizeof (GOptionEntry));
+  for (gsize i = 0; i < G_N_ELEMENTS (all); i++)
+    if (strstr (command->synopsis, all[i].long_name))
+      g_array_append_val (flags, all[i]);
+  return flags;
+}
+
+static void
+print_help (FILE *stream, const Command *only)
+{
+  for (const Command *command = commands; command < commands + G_N_ELEMENTS (commands); command++) {
+    if (only && command != only)
+      continue;
+    fprintf (stream, "stoker-mpi %s %s\n  %s.\n", command->name, command->synopsis, command->summary);
+    g_autoptr (GArray) flags = flags_of (command, &(StokerRank){ 0 }, &(Values){ 0 });
+    for (const GOptionEntry *flag = (GOptionEntry *)flags->data; flag->long_name; flag++)
+      fprintf (stream, "    --%-10s %s\n", flag->long_name, flag->description);
+    fputc ('\n', stream);
+  }
+  fprintf (stream, "Start one rank for each mount, with mpirun or srun. Alone, it acts as one rank.\n");
+}
+
+static gboolean
+parse_size (const char *flag, const char *text, guint64 *bytes, GError **error)
+{
+  StokerSize size = { 0 };
+  if (!text)
+    return TRUE;
+  if (!stoker_size_parse (text, &size) || size.relative)
+    return stoker_fail (error, STOKER_ERROR_USAGE, flag, "'%s' is not a size such as 512K or 1.5G", text);
+  *bytes = size.bytes;
+  return TRUE;
+}
+
+static gboolean
+apply_values (StokerRank *rank, const Values *values, const char *turns_flag, GError **error)
+{
+  guint64 turns = STOKER_DEFAULT_TURNS;
+  if (values->turns && !g_ascii_string_to_unsigned (values->turns, 10, 1, G_MAXINT, &turns, NULL))
+    return stoker_fail (error, STOKER_ERROR_USAGE, turns_flag, "'%s' is not a number from 1 up",
+                        values->turns);
+  rank->turns = turns;
+  if (values->timeout
+      && (!stoker_duration_parse (values->timeout, &rank->timeout) || rank->timeout < SHORTEST_TIMEOUT))
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--timeout", "'%s' is not a duration of 1s or more",
+                        values->timeout);
+  return parse_size ("--bandwidth", values->bandwidth, &rank->bandwidth, error)
+         && parse_size ("--aggregate", values->aggregate, &rank->aggregate, error);
+}
+
+static const char *
+turns_flag (const Command *command)
+{
+  return strstr (command->synopsis, "--readers") ? "--readers" : "--writers";
+}
+
+/* @words start with the command's name. */
+static gboolean
+parse (StokerRank *rank, const Command *command, char **words, GError **error)
+{
+  g_auto (Values) values = { 0 };
+  g_autoptr (GArray) flags = flags_of (command, rank, &values);
+  GOptionEntry rest = { G_OPTION_REMAINING, .arg = G_OPTION_ARG_FILENAME_ARRAY, .arg_data = &rank->operands };
+  g_array_append_val (flags, rest);
+  g_autoptr (GOptionContext) context = g_option_context_new (NULL);
+  g_option_context_set_help_enabled (context, FALSE);
+  g_option_context_add_main_entries (context, (GOptionEntry *)flags->data, NULL);
+
+  g_auto (GStrv) arguments = g_strdupv (words);
+  g_autoptr (GError) failure = NULL;
+  if (!g_option_context_parse_strv (context, &arguments, &failure))
+    return stoker_fail (error, STOKER_ERROR_USAGE, command->name, "%s; see `stoker-mpi %s --help`",
+                        failure->message, command->name);
+  guint operands = rank->operands ? g_strv_length (rank->operands) : 0;
+  if (operands < command->least_operands || operands > command->most_operands)
+    return stoker_fail (error, STOKER_ERROR_USAGE, command->name, "takes %s", command->synopsis);
+  return apply_values (rank, &values, turns_flag (command), error);
+}
+
+static char *
+describe_options (const StokerRank *rank, const Command *command)
+{
+  return g_strdup_printf ("the command %s\n%s %u\n--bandwidth %" G_GUINT64_FORMAT
+                          "\n--aggregate %" G_GUINT64_FORMAT
+                          "\n--timeout %gs\n%s--follow\n%s--shard\n%s--pin",
+                          command->name, turns_flag (command), rank->turns, rank->bandwidth, rank->aggregate,
+                          (double)rank->timeout / STOKER_SECOND, rank->follow ? "" : "no ",
+                          rank->shard ? "" : "no ", rank->pin ? "" : "no ");
+}
+
+static gboolean
+run (StokerRank *rank, const Command *command, char **words, GError **error)
+{
+  g_autoptr (GError) failure = NULL;
+  if (command)
+    parse (rank, command, words, &failure);
+  else
+    stoker_fail (&failure, STOKER_ERROR_USAGE, *words, "unknown command; see `stoker-mpi --help`");
+  g_autofree char *terms = command ? describe_options (rank, command) : NULL;
+  if (!stoker_team_agree_on (&rank->team, failure, terms, error) || !command)
+    return FALSE;
+  stoker_vigil_start (rank);
+  gboolean done = command->run (rank, error);
+  stoker_vigil_stop (rank);
+  return done;
+}
+
+static const Command *
+find_command (const char *name)
+{
+  for (gsize i = 0; i < G_N_ELEMENTS (commands); i++)
+    if (g_str_equal (name, commands[i].name))
+      return &commands[i];
+  return NULL;
+}
+
+static gboolean
+asks_for_help (char **words)
+{
+  for (; *words && !g_str_equal (*words, "--"); words++)
+    if (g_str_equal (*words, "--help") || g_str_equal (*words, "-h"))
+      return TRUE;
+  return FALSE;
+}
+
+int
+main (int argc, char **argv)
+{
+  if (argc < 2) {
+    print_help (stderr, NULL);
+    return STOKER_EXIT_USAGE;
+  }
+  const Command *command = find_command (argv[1]);
+  if (asks_for_help (argv + 1) || g_str_equal (argv[1], "help")) {
+    print_help (stdout, command);
+    return 0;
+  }
+  if (g_str_equal (argv[1], "--version")) {
+    printf ("stoker-mpi %s\n", STOKER_VERSION);
+    return 0;
+  }
+
+  /* Alone, Open MPI would start a helper process, for which it wants ssh. */
+  g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
+  int granted = 0;
+  MPI_Init_thread (NULL, NULL, MPI_THREAD_FUNNELED, &granted);
+  StokerRank rank = { .aggregate = DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
+  stoker_team_init (&rank.team, MPI_COMM_WORLD);
+
+  g_autoptr (GError) error = NULL;
+  int status = 0;
+  if (!run (&rank, command, argv + 1, &error)) {
+    status =
+        g_error_matches (error, STOKER_ERROR, STOKER_ERROR_USAGE) ? STOKER_EXIT_USAGE : STOKER_EXIT_FAILURE;
+    if (rank.team.rank == 0)
+      fprintf (stderr, "stoker-mpi: %s\n", error->message);
+  }
+  if (fflush (stdout) != 0) {
+    perror ("stoker-mpi: standard output");
+    status = STOKER_EXIT_FAILURE;
+  }
+  g_strfreev (rank.operands);
+  alarm (stoker_div_up (MAX (rank.timeout, SHORTEST_TIMEOUT),
+                        STOKER_SECOND)); /* MPI's end waits for every rank */
+  stoker_team_clear (&rank.team);
+  MPI_Finalize ();
+  return status;
+}

@@ -1,0 +1,29 @@
+/* One rank of a stoker-mpi command. */
+#pragma once
+
+#include "lib/mpi/turns.h"
+#include "tools/cli/cli.h"
+
+typedef struct {
+  StokerTeam team;
+  GStrv operands;
+  guint turns; /* --writers or --readers */
+  guint64 bandwidth, aggregate;
+  gint64 timeout;
+  gboolean follow, shard, pin, as_json;
+} StokerRank;
+
+/* Collective. Each returns the same outcome on all ranks, and rank 0 prints the report. */
+gboolean stoker_rank_warm (StokerRank *rank, GError **error);
+
+/* Collective, from start to stop. Ends the whole job if a rank falls silent for the job's timeout, which a
+ * launcher does not notice of one that hangs. Ranks show life by waiting, or by stoker_vigil_keep(). */
+void stoker_vigil_start (StokerRank *rank);
+void stoker_vigil_stop (StokerRank *rank);
+
+static inline void
+stoker_vigil_keep (StokerRank *rank)
+{
+  if (rank->team.on_wait)
+    rank->team.on_wait (rank->team.on_wait_data);
+}

@@ -1,0 +1,98 @@
+"""Starting MPI jobs on this machine, whose mounts stand in for the nodes of a cluster."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .programs import find_program
+from .stoker import stoker_program
+
+# More ranks than cores, as root, and without the slow search for fast networks.
+SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_osc": "sm",
+    "OMPI_MCA_coll": "basic,libnbc,self,tuned",
+    "OMPI_MCA_plm": "isolated",
+    "OMPI_MCA_orte_execute_quiet": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "HWLOC_COMPONENTS": "-opencl,-gl,-pci,-linuxio",
+    "HWLOC_PLUGINS_PATH": "/nonexistent",
+}
+
+
+def stoker_mpi_program() -> Path:
+    return find_program("STOKER_MPI", stoker_program().parent / "mpi/stoker-mpi")
+
+
+def mpi_environment(added: Mapping[str, str] | None = None) -> dict[str, str]:
+    leaks = f"{os.environ.get('ASAN_OPTIONS', '')}:detect_leaks=0"  # Open MPI frees little at its end
+    return {**os.environ, **SETTINGS, "ASAN_OPTIONS": leaks, **(added or {})}
+
+
+class MpiJob:
+    """`mpirun` with one rank for each command. Leaving its `with` block ends what is left of it."""
+
+    def __init__(self, commands: Sequence[Sequence[object]], env: Mapping[str, str] | None = None) -> None:
+        words = [str(find_program("MPIRUN", "mpirun"))]
+        for command in commands:
+            words += ["-n", "1", *map(str, command), ":"]
+        # A job that is killed leaves its files.
+        self._litter = tempfile.TemporaryDirectory(dir="/dev/shm", ignore_cleanup_errors=True)
+        places = ("OMPI_MCA_orte_tmpdir_base", "OMPI_MCA_btl_vader_backing_directory")
+        self.process = subprocess.Popen(
+            words[:-1],
+            env=mpi_environment({**dict.fromkeys(places, self._litter.name), **(env or {})}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="surrogateescape",
+        )
+
+    def __enter__(self) -> "MpiJob":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for pid, _ in self._running_ranks():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        with self.process:
+            self.process.kill()
+        self._litter.cleanup()
+
+    def _running_ranks(self) -> Iterator[tuple[int, int]]:
+        """By what they inherit, because ranks outlive a killed mpirun."""
+        mark = os.fsencode(f"OMPI_MCA_orte_tmpdir_base={self._litter.name}")
+        for environ in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                variables = environ.read_bytes().split(b"\0")
+                for variable in variables if mark in variables else ():
+                    if variable.startswith(b"OMPI_COMM_WORLD_RANK="):
+                        yield int(environ.parent.name), int(variable.partition(b"=")[2])
+
+    def ranks(self) -> dict[int, int]:
+        """The process of each rank that runs."""
+        return {rank: pid for pid, rank in self._running_ranks()}
+
+    def finish(self, timeout: float = 90) -> subprocess.CompletedProcess[str]:
+        with self:
+            output, errors = self.process.communicate(timeout=timeout)
+        return subprocess.CompletedProcess(self.process.args, self.process.returncode, output, errors)
+
+
+def stoker_mpi(
+    command: str, places: Sequence[Path], *flags: object, env: Mapping[str, str] | None = None
+) -> MpiJob:
+    """Starts `stoker-mpi`, with one rank for each of `places`."""
+    return MpiJob([[stoker_mpi_program(), command, place, *flags] for place in places], env)
