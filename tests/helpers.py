@@ -12,6 +12,12 @@ from rig import wait_for
 both_modes = pytest.mark.parametrize("mode", [(), ("--read-only",)], ids=["default", "read-only"])
 
 
+def errno_of(call):
+    with pytest.raises(OSError) as caught:
+        call()
+    return caught.value.errno
+
+
 def drop_pages(*paths):
     """Makes the kernel ask the daemon again."""
     for path in paths:

@@ -8,15 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from helpers import errno_of
 from rig import MIB, RigError, is_mounted, make_file, make_samples, replace_file, wait_for
 
 NOBODY = 65534
-
-
-def errno_of(call):
-    with pytest.raises(OSError) as caught:
-        call()
-    return caught.value.errno
 
 
 def nobody_can(*command, groups=()):
@@ -38,7 +33,6 @@ def test_shows_files_links_and_attributes(share):
     for field in "st_ino", "st_mode", "st_nlink", "st_size", "st_mtime_ns", "st_ctime_ns":
         assert getattr((share.path / name).stat(), field) == getattr(original.stat(), field)
     assert os.statvfs(share.path).f_blocks == os.statvfs(share.disk).f_blocks
-    assert errno_of((share.path / "new").touch) == errno.EROFS
 
 
 def test_counts_what_crosses_the_link(share):

@@ -1,7 +1,6 @@
 #include "caller.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glib.h>
 #include <signal.h>
 #include <string.h>
@@ -11,17 +10,28 @@
 
 #define MAX_GROUPS 1024
 
+static guint64
+read_status_field (pid_t thread, const char *field, guint base)
+{
+  g_autofree char *path = g_strdup_printf ("/proc/%d/status", thread);
+  g_autofree char *status = NULL;
+  const char *found;
+
+  if (!g_file_get_contents (path, &status, NULL, NULL) || (found = strstr (status, field)) == NULL)
+    return 0;
+  return g_ascii_strtoull (found + strlen (field), NULL, base);
+}
+
 bool
 share_caller_is_killed (pid_t caller)
 {
-  static const char field[] = "\nSigPnd:";
-  g_autofree char *path = g_strdup_printf ("/proc/%d/status", caller);
-  g_autofree char *status = NULL;
-  const char *pending;
+  return (read_status_field (caller, "\nSigPnd:", 16) >> (SIGKILL - 1)) & 1;
+}
 
-  if (!g_file_get_contents (path, &status, NULL, NULL) || (pending = strstr (status, field)) == NULL)
-    return false;
-  return (g_ascii_strtoull (pending + strlen (field), NULL, 16) >> (SIGKILL - 1)) & 1;
+pid_t
+share_caller_process (pid_t caller)
+{
+  return (pid_t)read_status_field (caller, "\nTgid:", 10);
 }
 
 /* The raw system call, because glibc's setgroups() changes every thread. */
@@ -35,29 +45,28 @@ set_thread_credentials (uid_t uid, gid_t gid, const gid_t *groups, int n_groups)
   return 0;
 }
 
-static int
-open_at (int directory_fd, const char *path, int flags)
+static bool
+is_other_user (fuse_req_t req)
 {
-  int fd = openat (directory_fd, path, flags);
-
-  return fd < 0 ? -errno : fd;
+  return fuse_req_ctx (req)->uid != 0 && geteuid () == 0;
 }
 
 int
-share_caller_open (fuse_req_t req, int directory_fd, const char *path, int flags)
+share_caller_enter (fuse_req_t req)
 {
   const struct fuse_ctx *caller = fuse_req_ctx (req);
   gid_t groups[MAX_GROUPS];
   int n_groups;
-  int result;
 
-  if (caller->uid == 0 || geteuid () != 0)
-    return open_at (directory_fd, path, flags);
-
+  if (!is_other_user (req))
+    return 0;
   n_groups = fuse_req_getgroups (req, MAX_GROUPS, groups);
-  result = set_thread_credentials (caller->uid, caller->gid, groups, CLAMP (n_groups, 0, MAX_GROUPS));
-  if (result == 0)
-    result = open_at (directory_fd, path, flags);
-  set_thread_credentials (0, getegid (), NULL, 0);
-  return result;
+  return set_thread_credentials (caller->uid, caller->gid, groups, CLAMP (n_groups, 0, MAX_GROUPS));
+}
+
+void
+share_caller_leave (fuse_req_t req)
+{
+  if (is_other_user (req))
+    set_thread_credentials (0, getegid (), NULL, 0);
 }

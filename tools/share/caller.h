@@ -7,6 +7,10 @@
 /* Whether the thread @caller has a SIGKILL pending. */
 bool share_caller_is_killed (pid_t caller);
 
-/* openat() with the credentials of @req's caller, where the share runs as root.
- * Returns a descriptor or a negative errno. */
-int share_caller_open (fuse_req_t req, int directory_fd, const char *path, int flags);
+/* The process that the thread @caller belongs to, or 0. */
+pid_t share_caller_process (pid_t caller);
+
+/* Between these, the thread has the credentials of @req's caller, where the share runs as root. The first
+ * returns 0 or a negative errno; the second is due either way. */
+int share_caller_enter (fuse_req_t req);
+void share_caller_leave (fuse_req_t req);

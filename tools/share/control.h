@@ -2,7 +2,10 @@
  *
  *   counters          the counters by name
  *   paths             bytes read from each file, by its percent-encoded path
- *   reset             zeroes both
+ *   calls             the number of calls of each kind
+ *   trace             the changes made, in order
+ *   reset             clears those four
+ *   cut data|all SEED cuts the power (see power.h)
  *   set NAME VALUE    changes a setting; VALUE is a whole number
  *
  * A command that is not understood gets {"error": ...}. */

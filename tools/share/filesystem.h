@@ -1,7 +1,9 @@
-/* The FUSE handlers: which calls cost a round trip, and what the kernel may keep. */
+/* The FUSE session. */
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <stdbool.h>
 
-/* Returns the process's one session, not yet mounted, or NULL after libfuse has said why. */
-struct fuse_session *share_filesystem_new (void);
+/* Returns the process's one session, not yet mounted, or NULL after libfuse has said why. Without
+ * @server_locks the kernel keeps the locks, and they hold within this mount alone. */
+struct fuse_session *share_filesystem_new (bool server_locks);

@@ -2,25 +2,22 @@
 
 #include <errno.h>
 #include <glib.h>
-#include <stdbool.h>
+#include <pthread.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "caller.h"
+#include "faults.h"
 
 #define NS_PER_SECOND INT64_C (1000000000)
-#define HANG_POLL_US 20000
-
-_Atomic int64_t share_settings[SHARE_N_SETTINGS] = {
-  [SHARE_LATENCY_US] = 2000,
-  [SHARE_BYTES_PER_SECOND] = 200000000,
-  [SHARE_CACHE_MS] = 30000,
-  [SHARE_LISTING_ATTRIBUTES] = true,
-};
-_Atomic int64_t share_counters[SHARE_N_COUNTERS];
+/* A socket's buffer lets a writer go on this much early, which keeps the link full. */
+#define SEND_BUFFER_NS 500000
 
 static _Atomic int64_t busy_until_ns;
 static _Atomic int64_t reads_in_flight;
+static _Atomic int64_t writes_in_flight;
+
+static pthread_mutex_t writers_lock = PTHREAD_MUTEX_INITIALIZER;
+static GHashTable *writers; /* process -> its writes in flight; guarded by writers_lock */
 
 static int64_t
 now_ns (void)
@@ -40,44 +37,14 @@ sleep_until (int64_t deadline_ns)
     clock_nanosleep (CLOCK_MONOTONIC, TIMER_ABSTIME, &deadline, NULL);
 }
 
-static bool
-is_hung (bool is_read)
-{
-  return share_settings[SHARE_HANG_CALLS] || (is_read && share_settings[SHARE_HANG_READS]);
-}
-
-/* As on a hard NFS mount, only SIGKILL ends the wait. The kernel reports just a caller's first signal, and
- * none for direct reads, so the caller is polled. */
-static int
-wait_out_hang (pid_t caller, bool is_read)
-{
-  int result = 0;
-
-  if (!is_hung (is_read))
-    return 0;
-
-  share_counters[SHARE_HELD_CALLS]++;
-  while (result == 0 && is_hung (is_read)) {
-    g_usleep (HANG_POLL_US);
-    if (share_caller_is_killed (caller))
-      result = -EINTR;
-  }
-  share_counters[SHARE_HELD_CALLS]--;
-  return result;
-}
-
 /* Sets @answer_ns to the time at which an answer without data would arrive. */
 static int
-send_call (pid_t caller, bool is_read, int64_t *answer_ns)
+send_call (ShareCall call, pid_t caller, int64_t *answer_ns)
 {
-  int result = wait_out_hang (caller, is_read);
+  int result = share_faults_admit (call, caller);
 
   share_counters[SHARE_ROUND_TRIPS]++;
   *answer_ns = now_ns () + share_settings[SHARE_LATENCY_US] * 1000;
-  if (result == 0)
-    result = (int)-share_settings[SHARE_CALL_ERRNO];
-  if (result == 0 && is_read)
-    result = (int)-share_settings[SHARE_READ_ERRNO];
   return result;
 }
 
@@ -93,25 +60,16 @@ reserve_link (int64_t earliest_ns, int64_t size)
     return earliest_ns;
 
   do
-    done_ns = MAX (earliest_ns, busy_ns) + size * NS_PER_SECOND / rate;
+    done_ns = MAX (earliest_ns, busy_ns) + (int64_t)((double)size * NS_PER_SECOND / (double)rate);
   while (!atomic_compare_exchange_weak (&busy_until_ns, &busy_ns, done_ns));
   return done_ns;
 }
 
-static void
-raise_peak_reads (int64_t reads)
-{
-  int64_t peak = share_counters[SHARE_PEAK_READS];
-
-  while (peak < reads && !atomic_compare_exchange_weak (&share_counters[SHARE_PEAK_READS], &peak, reads))
-    ;
-}
-
 int
-share_link_round_trip (pid_t caller)
+share_link_round_trip (ShareCall call, pid_t caller)
 {
   int64_t answer_ns;
-  int result = send_call (caller, false, &answer_ns);
+  int result = send_call (call, caller, &answer_ns);
 
   sleep_until (answer_ns);
   return result;
@@ -124,10 +82,10 @@ share_link_read (pid_t caller, int fd, void *buffer, size_t size, off_t offset)
   ssize_t result;
 
   share_counters[SHARE_READS]++;
-  raise_peak_reads (++reads_in_flight);
+  share_raise_peak (SHARE_PEAK_READS, ++reads_in_flight);
 
   /* The backing disk works during the round trip, so that it adds nothing to the delay. */
-  result = send_call (caller, true, &answer_ns);
+  result = send_call (SHARE_CALL_READ, caller, &answer_ns);
   if (result == 0 && (result = pread (fd, buffer, size, offset)) < 0)
     result = -errno;
   if (result > 0)
@@ -137,4 +95,45 @@ share_link_read (pid_t caller, int fd, void *buffer, size_t size, off_t offset)
   share_counters[SHARE_BYTES_READ] += MAX (result, 0);
   reads_in_flight--;
   return result;
+}
+
+/* Returns how many processes have a write in flight. */
+static int64_t
+count_writer (pid_t process, int change)
+{
+  gpointer key = GINT_TO_POINTER (process);
+  int64_t n_writers;
+  int n_writes;
+
+  pthread_mutex_lock (&writers_lock);
+  if (writers == NULL)
+    writers = g_hash_table_new (NULL, NULL);
+  n_writes = GPOINTER_TO_INT (g_hash_table_lookup (writers, key)) + change;
+  if (n_writes > 0)
+    g_hash_table_insert (writers, key, GINT_TO_POINTER (n_writes));
+  else
+    g_hash_table_remove (writers, key);
+  n_writers = g_hash_table_size (writers);
+  pthread_mutex_unlock (&writers_lock);
+  return n_writers;
+}
+
+int64_t
+share_link_begin_write (pid_t process, size_t size)
+{
+  int64_t n_writers = count_writer (process, +1);
+  int64_t crowd = MAX (0, n_writers - share_settings[SHARE_CROWDING_FROM]);
+  int64_t cost_percent = 100 + crowd * share_settings[SHARE_CROWDING_PERCENT];
+
+  share_raise_peak (SHARE_PEAK_WRITERS, n_writers);
+  share_raise_peak (SHARE_PEAK_WRITES, ++writes_in_flight);
+  return reserve_link (now_ns (), (int64_t)size * cost_percent / 100);
+}
+
+void
+share_link_end_write (pid_t process, int64_t done_ns)
+{
+  sleep_until (done_ns - SEND_BUFFER_NS);
+  writes_in_flight--;
+  count_writer (process, -1);
 }

@@ -1,4 +1,4 @@
-/* slowshare: a read-only view of a directory that behaves like a busy NFS mount, for tests and benchmarks.
+/* slowshare: a view of a directory that behaves like a busy NFS mount, for tests and benchmarks.
  *
  * It is steered through standard input (see control.h), which still works while the mount hangs. It unmounts
  * at the end of that input, so it never outlives the program that started it. */
@@ -7,14 +7,17 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "control.h"
 #include "filesystem.h"
 #include "loop.h"
 #include "nodes.h"
+#include "power.h"
 
 static const int stop_signals[] = { SIGTERM, SIGINT, SIGHUP, SIGPIPE };
 
@@ -44,6 +47,7 @@ tune_process (void)
 {
   struct rlimit files;
 
+  umask (0); /* the kernel has applied the caller's */
   /* The default slack would add 50 microseconds to every round trip. */
   prctl (PR_SET_TIMERSLACK, 1000UL);
   if (getrlimit (RLIMIT_NOFILE, &files) == 0) {
@@ -75,12 +79,13 @@ fail (const char *path, int error)
 int
 main (int argc, char **argv)
 {
+  bool server_locks = argc == 4 && strcmp (argv[3], "--server-locks") == 0;
   struct fuse_session *session;
   int backing_fd;
   int result;
 
-  if (argc != 3) {
-    g_printerr ("usage: slowshare DIRECTORY MOUNTPOINT\n");
+  if (argc != 3 && !server_locks) {
+    g_printerr ("usage: slowshare DIRECTORY MOUNTPOINT [--server-locks]\n");
     return 2;
   }
   if ((backing_fd = open (argv[1], O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
@@ -88,8 +93,9 @@ main (int argc, char **argv)
   if ((result = share_nodes_init (backing_fd)) != 0)
     return fail (argv[1], -result);
 
+  share_power_init (backing_fd);
   tune_process ();
-  if ((session = share_filesystem_new ()) == NULL || fuse_session_mount (session, argv[2]) != 0)
+  if ((session = share_filesystem_new (server_locks)) == NULL || fuse_session_mount (session, argv[2]) != 0)
     return EXIT_FAILURE;
 
   mask_stop_signals (SIG_BLOCK);

@@ -5,10 +5,11 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "caller.h"
+#include "descriptors.h"
 
 typedef struct {
   dev_t device;
@@ -16,17 +17,24 @@ typedef struct {
   guint64 incarnation; /* tells apart the files that have had this inode number */
 } Identity;
 
+typedef struct {
+  ShareNode *parent;
+  char name[];
+} Name;
+
 struct ShareNode {
   Identity identity; /* constant; first, so that a node is its own key */
-  ShareNode *parent; /* guarded by lock, as are the next three */
-  char *name;
-  int fd; /* valid while there are readers */
-  guint n_readers;
+  GSList *names;     /* of Name, the latest first, never empty; guarded by lock, as is the next */
+  GSList *handles;
+  atomic_bool lost_a_name; /* through this mount, so that it lives on while it is open */
+  atomic_bool changed;
   _Atomic guint64 attributes_version;
   _Atomic guint64 pages_version;
   _Atomic guint64 bytes_read;
 };
 
+/* Written while a name moves or goes, and read while one is followed. Taken before lock. */
+static pthread_rwlock_t moves = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GHashTable *nodes; /* guarded by lock */
 static ShareNode root;
@@ -98,16 +106,18 @@ build_path_locked (const ShareNode *node, char buffer[static PATH_MAX])
   if (node == &root)
     return ".";
 
-  for (; node != &root; node = node->parent) {
-    size_t length = strlen (node->name);
+  while (node != &root) {
+    const Name *latest = node->names->data;
+    size_t length = strlen (latest->name);
 
     if (length >= (size_t)(start - buffer))
       return NULL;
     *--start = separator;
     start -= length;
     for (size_t i = 0; i < length; i++)
-      start[i] = node->name[i];
+      start[i] = latest->name[i];
     separator = '/';
+    node = latest->parent;
   }
   return start;
 }
@@ -120,7 +130,8 @@ check_descriptor (const ShareNode *node, int fd, struct stat *st)
 
   if (fd < 0)
     return fd == -ENOENT || fd == -ENOTDIR || fd == -ELOOP ? -ESTALE : fd;
-  if (identify (fd, "", st, &found) == 0 && st->st_nlink > 0 && identity_equal (&found, &node->identity))
+  if (identify (fd, "", st, &found) == 0 && !share_node_is_stale (node, st)
+      && identity_equal (&found, &node->identity))
     return fd;
   close (fd);
   return -ESTALE;
@@ -142,11 +153,63 @@ share_node_from_id (fuse_ino_t id)
   return id == FUSE_ROOT_ID ? &root : (ShareNode *)(uintptr_t)id;
 }
 
-int
-share_node_find_child (ShareNode *parent, int parent_fd, const char *name, struct fuse_entry_param *entry)
+bool
+share_node_is_stale (const ShareNode *node, const struct stat *st)
+{
+  return st->st_nlink == 0 && !node->lost_a_name;
+}
+
+static GSList *
+find_name_locked (const ShareNode *node, const ShareNode *parent, const char *name)
+{
+  for (GSList *link = node->names; link != NULL; link = link->next) {
+    const Name *known = link->data;
+
+    if (known->parent == parent && strcmp (known->name, name) == 0)
+      return link;
+  }
+  return NULL;
+}
+
+static void
+add_name_locked (ShareNode *node, ShareNode *parent, const char *name)
+{
+  GSList *link = find_name_locked (node, parent, name);
+  size_t size = strlen (name) + 1;
+  Name *added;
+
+  if (link != NULL) {
+    node->names = g_slist_remove_link (node->names, link);
+    node->names = g_slist_concat (link, node->names);
+    return;
+  }
+  added = g_malloc (sizeof *added + size);
+  added->parent = parent;
+  memcpy (added->name, name, size);
+  node->names = g_slist_prepend (node->names, added);
+}
+
+/* The last name stays, for reports. */
+static void
+drop_name (ShareNode *node, const SharePlace *place)
+{
+  GSList *link;
+
+  pthread_mutex_lock (&lock);
+  link = find_name_locked (node, place->parent, place->name);
+  if (link != NULL && node->names->next != NULL) {
+    g_free (link->data);
+    node->names = g_slist_delete_link (node->names, link);
+  }
+  pthread_mutex_unlock (&lock);
+}
+
+/* Records that the file which @fd and @name lead to is at @place. */
+static int
+enter_node (const SharePlace *place, int fd, const char *name, struct stat *st, ShareNode **entered)
 {
   Identity identity = { 0 };
-  int result = identify (parent_fd, name, &entry->attr, &identity);
+  int result = identify (fd, name, st, &identity);
   ShareNode *node;
 
   if (result != 0)
@@ -159,12 +222,33 @@ share_node_find_child (ShareNode *parent, int parent_fd, const char *name, struc
     node->identity = identity;
     g_hash_table_add (nodes, node);
   }
-  node->parent = parent;
-  if (g_strcmp0 (node->name, name) != 0) {
-    g_free (node->name);
-    node->name = g_strdup (name);
-  }
+  add_name_locked (node, place->parent, place->name);
   pthread_mutex_unlock (&lock);
+  *entered = node;
+  return 0;
+}
+
+static ShareNode *
+node_at (const SharePlace *place)
+{
+  ShareNode *node = NULL;
+  struct stat st;
+
+  enter_node (place, place->fd, place->name, &st, &node);
+  return node;
+}
+
+int
+share_node_find (const SharePlace *place, int fd, struct fuse_entry_param *entry)
+{
+  ShareNode *node = NULL;
+  int result;
+
+  pthread_rwlock_rdlock (&moves);
+  result = enter_node (place, fd < 0 ? place->fd : fd, fd < 0 ? place->name : "", &entry->attr, &node);
+  pthread_rwlock_unlock (&moves);
+  if (node == NULL)
+    return result;
 
   share_node_update_attributes (node, &entry->attr);
   entry->ino = (uintptr_t)node;
@@ -172,68 +256,140 @@ share_node_find_child (ShareNode *parent, int parent_fd, const char *name, struc
 }
 
 int
-share_node_locate (ShareNode *node, struct stat *st)
+share_node_remove (const SharePlace *place, int flags)
+{
+  ShareNode *node;
+  int result = 0;
+
+  pthread_rwlock_wrlock (&moves);
+  if ((node = node_at (place)) != NULL)
+    node->lost_a_name = node->changed = true;
+  if (unlinkat (place->fd, place->name, flags) != 0)
+    result = -errno;
+  else if (node != NULL)
+    drop_name (node, place);
+  pthread_rwlock_unlock (&moves);
+  return result;
+}
+
+int
+share_node_rename (const SharePlace *from, const SharePlace *to, unsigned flags)
+{
+  ShareNode *moved;
+  ShareNode *replaced;
+  int result = 0;
+
+  pthread_rwlock_wrlock (&moves);
+  if ((moved = node_at (from)) != NULL)
+    moved->changed = true;
+  if ((replaced = node_at (to)) != NULL && flags == 0)
+    replaced->lost_a_name = true;
+
+  if (renameat2 (from->fd, from->name, to->fd, to->name, flags) != 0)
+    result = -errno;
+  else if (moved != NULL && moved != replaced) {
+    node_at (to);
+    node_at (from);
+    drop_name (moved, from);
+    if (replaced != NULL)
+      drop_name (replaced, to);
+  }
+  pthread_rwlock_unlock (&moves);
+  return result;
+}
+
+char *
+share_node_path (const ShareNode *node, const char *name)
 {
   char buffer[PATH_MAX];
   const char *path;
-  int fd;
 
   pthread_mutex_lock (&lock);
-  fd = node->n_readers > 0 ? dup (node->fd) : -1;
   path = build_path_locked (node, buffer);
   pthread_mutex_unlock (&lock);
+  if (name != NULL && node == &root)
+    return g_strdup (name);
+  return g_strjoin ("/", path != NULL ? path : "?", name, NULL);
+}
 
-  if (fd < 0 && path == NULL)
-    return -ESTALE;
-  if (fd < 0 && (fd = openat (root_fd, path, O_PATH | O_NOFOLLOW)) < 0)
+static int
+open_by_path (const ShareNode *node, int flags)
+{
+  char buffer[PATH_MAX];
+  const char *path;
+  int fd = -ESTALE;
+
+  pthread_rwlock_rdlock (&moves);
+  pthread_mutex_lock (&lock);
+  path = build_path_locked (node, buffer);
+  pthread_mutex_unlock (&lock);
+  if (path != NULL && (fd = openat (root_fd, path, flags | O_NOFOLLOW)) < 0)
     fd = -errno;
+  pthread_rwlock_unlock (&moves);
+  return fd;
+}
+
+static int
+copy_open_descriptor (const ShareNode *node)
+{
+  int fd = -1;
+
+  pthread_mutex_lock (&lock);
+  if (node->handles != NULL)
+    fd = dup (((ShareHandle *)node->handles->data)->fd);
+  pthread_mutex_unlock (&lock);
+  return fd;
+}
+
+int
+share_node_locate (ShareNode *node, struct stat *st)
+{
+  int fd = copy_open_descriptor (node);
+
+  return check_descriptor (node, fd >= 0 ? fd : open_by_path (node, O_PATH), st);
+}
+
+int
+share_node_open (ShareNode *node, int flags, struct stat *st)
+{
+  /* The name may belong to a FIFO by now, which must not block the open. */
+  int fd = check_descriptor (node, open_by_path (node, flags | O_NONBLOCK), st);
+  int held_fd;
+
+  if (fd != -ESTALE || !node->lost_a_name || (held_fd = copy_open_descriptor (node)) < 0)
+    return fd;
+  fd = share_reopen (held_fd, flags);
+  close (held_fd);
   return check_descriptor (node, fd, st);
 }
 
-int
-share_node_open (ShareNode *node, fuse_req_t req, struct stat *st)
+ShareHandle *
+share_handle_new (ShareNode *node, int fd)
 {
-  char buffer[PATH_MAX];
-  const char *path;
+  ShareHandle *handle = g_new0 (ShareHandle, 1);
 
+  handle->node = node;
+  handle->fd = fd;
   pthread_mutex_lock (&lock);
-  path = build_path_locked (node, buffer);
+  node->handles = g_slist_prepend (node->handles, handle);
   pthread_mutex_unlock (&lock);
-
-  if (path == NULL)
-    return -ESTALE;
-  /* The name may belong to a FIFO by now, which must not block the open. */
-  return check_descriptor (node, share_caller_open (req, root_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK),
-                           st);
-}
-
-int
-share_node_hold (ShareNode *node, int fd)
-{
-  int shared_fd;
-
-  pthread_mutex_lock (&lock);
-  if (node->n_readers++ == 0)
-    node->fd = fd;
-  shared_fd = node->fd;
-  pthread_mutex_unlock (&lock);
-
-  if (shared_fd != fd)
-    close (fd);
-  return shared_fd;
+  return handle;
 }
 
 void
-share_node_release (ShareNode *node)
+share_handle_free (ShareHandle *handle)
 {
-  int unused_fd;
-
   pthread_mutex_lock (&lock);
-  unused_fd = --node->n_readers == 0 ? node->fd : -1;
+  handle->node->handles = g_slist_remove (handle->node->handles, handle);
   pthread_mutex_unlock (&lock);
+  close (handle->fd);
+  g_free (handle);
+}
 
-  if (unused_fd >= 0)
-    close (unused_fd);
+bool
+share_node_set_changed (ShareNode *node, bool changed)
+{
+  return atomic_exchange (&node->changed, changed);
 }
 
 static bool

@@ -13,25 +13,48 @@
 
 typedef struct ShareNode ShareNode;
 
+/* A name in the directory @parent, which is open as @fd. */
+typedef struct {
+  ShareNode *parent;
+  int fd;
+  const char *name;
+} SharePlace;
+
+typedef struct {
+  ShareNode *node;
+  int fd;
+  bool is_writable;
+  _Atomic pid_t writer; /* the process that first wrote through it */
+} ShareHandle;
+
 /* Takes the descriptor of the backing directory. Returns 0 or a negative errno. */
 int share_nodes_init (int backing_fd);
 
 ShareNode *share_node_from_id (fuse_ino_t id);
 
-/* Fills the ID and attributes of @entry for @name in @parent, which is open as @parent_fd.
- * Returns 0 or a negative errno. */
-int share_node_find_child (ShareNode *parent, int parent_fd, const char *name,
-                           struct fuse_entry_param *entry);
+/* Fills the ID and attributes of @entry for the file at @place, which is open as @fd unless that is -1.
+ * This and the next two return 0 or a negative errno. */
+int share_node_find (const SharePlace *place, int fd, struct fuse_entry_param *entry);
+int share_node_remove (const SharePlace *place, int flags);
+int share_node_rename (const SharePlace *from, const SharePlace *to, unsigned flags);
+
+/* The path of @node in the share, with @name added unless it is NULL. The caller frees it. */
+char *share_node_path (const ShareNode *node, const char *name);
 
 /* These return a new descriptor and fill @st, or return a negative errno. The first is only good for asking
- * about the node; the second can be read, and is opened as @req's caller. */
+ * about the node. */
 int share_node_locate (ShareNode *node, struct stat *st);
-int share_node_open (ShareNode *node, fuse_req_t req, struct stat *st);
+int share_node_open (ShareNode *node, int flags, struct stat *st);
 
-/* Takes @fd from share_node_open(), and returns the descriptor that all of the node's readers share, which
- * is valid until the matching release. */
-int share_node_hold (ShareNode *node, int fd);
-void share_node_release (ShareNode *node);
+/* An NFS server knows of no open files: only the client that removes one keeps it for its users. */
+bool share_node_is_stale (const ShareNode *node, const struct stat *st);
+
+/* Takes @fd. */
+ShareHandle *share_handle_new (ShareNode *node, int fd);
+void share_handle_free (ShareHandle *handle);
+
+/* Whether this client changed @node after the kernel last asked for its attributes. Returns the old value. */
+bool share_node_set_changed (ShareNode *node, bool changed);
 
 /* Each records @st and returns whether it differs from what was recorded before: as the attributes that
  * the kernel holds, and as the version of the pages that it holds. */
