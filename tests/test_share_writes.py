@@ -90,6 +90,14 @@ def test_fails_the_nth_call(share, lasting):
     assert sorted(os.listdir(share.disk)) == ["1", "3", "file"]
 
 
+def test_keeps_faults_to_some_paths(share):
+    (share.path / "bad").mkdir()
+    share.set(only="bad/*", write_errno=errno.ENOSPC)
+    (share.path / "good").write_bytes(b"data")
+    assert errno_of((share.path / "bad/file").touch) == errno.ENOSPC
+    assert errno_of(lambda: (share.path / "good").rename(share.path / "bad/file")) == errno.ENOSPC
+
+
 def test_kills_a_process_at_the_nth_call(share):
     with running(subprocess.Popen(["sleep", "100"])) as victim:
         share.fail_call(1, calls="changes", kill=victim.pid)

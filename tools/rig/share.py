@@ -116,6 +116,7 @@ class Share(Daemon):
         write_errno: int | None = None,
         call_errno: int | None = None,
         hang: Calls | Literal[False] | None = None,
+        only: str | None = None,
     ) -> None:
         """Changes the settings that are named.
 
@@ -133,7 +134,10 @@ class Share(Daemon):
         write_errno         fails every change; 0 heals
         call_errno          fails every call; 0 heals
         hang                holds those calls until it is False again, or their caller is killed
+        only                keeps hangs and errors to paths that match: "run/*"; a rename's new path counts
         """
+        if only is not None:
+            self._ask(f"only {only}")
         lasting = {
             "latency_us": None if latency_ms is None else latency_ms * 1000,
             "bytes_per_second": bandwidth,
@@ -165,6 +169,7 @@ class Share(Daemon):
     def heal(self) -> None:
         """Ends every fault."""
         self._set(fault_calls=0, space=-1, read_errno=0, write_errno=0, call_errno=0, hang_calls=0)
+        self.set(only="*")
 
     def cut_power(self, *, seed: int = 0, names: bool = True) -> None:
         """Takes from `disk` what was not synced, and fails every call until restart().
@@ -172,6 +177,7 @@ class Share(Daemon):
         A `seed` lets a random part survive. Without `names` only data is lost, as on an NFS server.
         tools/share/power.h has the model.
         """
+        self.set(only="*")
         self._ask(f"cut {'all' if names else 'data'} {seed}")
 
     def restart(self) -> None:

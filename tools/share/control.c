@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "faults.h"
 #include "nodes.h"
 #include "power.h"
 #include "state.h"
@@ -110,6 +111,8 @@ share_control_run (const char *command)
     share_trace_append (members);
   else if (g_strv_length (words) == 3 && strcmp (words[0], "cut") == 0)
     problem = share_power_cut (strcmp (words[1], "all") == 0, g_ascii_strtoull (words[2], NULL, 10));
+  else if (g_str_has_prefix (command, "only "))
+    share_faults_limit (command + strlen ("only "));
   else if (strcmp (command, "paths") == 0)
     share_nodes_visit_reads (append_member, members);
   else if (strcmp (command, "reset") == 0)

@@ -5,6 +5,7 @@
  *   calls             the number of calls of each kind
  *   trace             the changes made, in order
  *   reset             clears those four
+ *   only PATTERN      keeps hangs and errors to the paths that match
  *   cut data|all SEED cuts the power (see power.h)
  *   set NAME VALUE    changes a setting; VALUE is a whole number
  *

@@ -4,11 +4,28 @@
 #include <glib.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdbool.h>
+#include <string.h>
 
 #include "caller.h"
 
 #define HANG_POLL_US 20000
+
+static const char *_Atomic path_pattern; /* interned; NULL for every path */
+
+void
+share_faults_limit (const char *pattern)
+{
+  path_pattern = strcmp (pattern, "*") == 0 ? NULL : g_intern_string (pattern);
+}
+
+static bool
+is_spared (const ShareRequest *request)
+{
+  const char *pattern = path_pattern;
+  g_autofree char *path = pattern != NULL ? share_node_path (request->node, request->name) : NULL;
+
+  return pattern != NULL && !g_pattern_match_simple (pattern, path);
+}
 
 static bool
 is_chosen (ShareSetting calls, ShareCall call)
@@ -73,13 +90,15 @@ standing_error (ShareCall call)
 }
 
 int
-share_faults_admit (ShareCall call, pid_t caller)
+share_faults_admit (const ShareRequest *request)
 {
-  int result = wait_out_hang (call, caller);
+  ShareCall call = request->call;
+  bool spared = is_spared (request);
+  int result = spared ? 0 : wait_out_hang (call, request->caller);
 
   share_call_counts[call]++;
   share_counters[SHARE_CHANGES] += call >= SHARE_CALL_CREATE;
-  if (result != 0)
+  if (spared || result != 0)
     return result;
   if ((result = count_down_to_fault (call)) == 0)
     result = standing_error (call);

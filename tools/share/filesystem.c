@@ -25,16 +25,23 @@ share_new_entry (void)
   return (struct fuse_entry_param){ .attr_timeout = seconds, .entry_timeout = seconds };
 }
 
-int
-share_round_trip (fuse_req_t req, ShareCall call)
+static int
+round_trip (fuse_req_t req, ShareCall call, fuse_ino_t id, const char *name)
 {
-  return share_link_round_trip (call, fuse_req_ctx (req)->pid);
+  return share_link_round_trip (
+      &(ShareRequest){ call, fuse_req_ctx (req)->pid, share_node_from_id (id), name });
 }
 
 int
-share_ask_server (fuse_req_t req, ShareCall call, fuse_ino_t id, struct stat *st)
+share_round_trip (fuse_req_t req, ShareCall call, fuse_ino_t id)
 {
-  int result = share_round_trip (req, call);
+  return round_trip (req, call, id, NULL);
+}
+
+int
+share_ask_server (fuse_req_t req, ShareCall call, fuse_ino_t id, const char *name, struct stat *st)
+{
+  int result = round_trip (req, call, id, name);
 
   if (result == 0)
     result = share_node_locate (share_node_from_id (id), st);
@@ -48,7 +55,7 @@ int
 share_open_on_server (fuse_req_t req, fuse_ino_t id, int flags, struct stat *st)
 {
   ShareNode *node = share_node_from_id (id);
-  int result = share_round_trip (req, flags == O_RDONLY ? SHARE_CALL_OPEN : SHARE_CALL_CREATE);
+  int result = share_round_trip (req, flags == O_RDONLY ? SHARE_CALL_OPEN : SHARE_CALL_CREATE, id);
 
   if (result == 0 && (result = share_caller_enter (req)) == 0)
     result = share_node_open (node, flags, st);

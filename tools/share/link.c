@@ -6,8 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "faults.h"
-
 #define NS_PER_SECOND INT64_C (1000000000)
 /* A socket's buffer lets a writer go on this much early, which keeps the link full. */
 #define SEND_BUFFER_NS 500000
@@ -39,9 +37,9 @@ sleep_until (int64_t deadline_ns)
 
 /* Sets @answer_ns to the time at which an answer without data would arrive. */
 static int
-send_call (ShareCall call, pid_t caller, int64_t *answer_ns)
+send_call (const ShareRequest *request, int64_t *answer_ns)
 {
-  int result = share_faults_admit (call, caller);
+  int result = share_faults_admit (request);
 
   share_counters[SHARE_ROUND_TRIPS]++;
   *answer_ns = now_ns () + share_settings[SHARE_LATENCY_US] * 1000;
@@ -66,17 +64,17 @@ reserve_link (int64_t earliest_ns, int64_t size)
 }
 
 int
-share_link_round_trip (ShareCall call, pid_t caller)
+share_link_round_trip (const ShareRequest *request)
 {
   int64_t answer_ns;
-  int result = send_call (call, caller, &answer_ns);
+  int result = send_call (request, &answer_ns);
 
   sleep_until (answer_ns);
   return result;
 }
 
 ssize_t
-share_link_read (pid_t caller, int fd, void *buffer, size_t size, off_t offset)
+share_link_read (const ShareRequest *request, int fd, void *buffer, size_t size, off_t offset)
 {
   int64_t answer_ns;
   ssize_t result;
@@ -85,7 +83,7 @@ share_link_read (pid_t caller, int fd, void *buffer, size_t size, off_t offset)
   share_raise_peak (SHARE_PEAK_READS, ++reads_in_flight);
 
   /* The backing disk works during the round trip, so that it adds nothing to the delay. */
-  result = send_call (SHARE_CALL_READ, caller, &answer_ns);
+  result = send_call (request, &answer_ns);
   if (result == 0 && (result = pread (fd, buffer, size, offset)) < 0)
     result = -errno;
   if (result > 0)

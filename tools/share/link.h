@@ -4,14 +4,14 @@
 
 #include <sys/types.h>
 
-#include "state.h"
+#include "faults.h"
 
 /* Waits out one round trip without data. Returns what share_faults_admit() does. */
-int share_link_round_trip (ShareCall call, pid_t caller);
+int share_link_round_trip (const ShareRequest *request);
 
 /* Reads from the backing file @fd and waits until the bytes would have crossed the link.
  * Returns their number, or a negative errno as above. */
-ssize_t share_link_read (pid_t caller, int fd, void *buffer, size_t size, off_t offset);
+ssize_t share_link_read (const ShareRequest *request, int fd, void *buffer, size_t size, off_t offset);
 
 /* A write of @process is in flight between these two. The first returns when @size bytes will have crossed
  * the link, and the second waits for that. Writes are pipelined: the sync or close pays the round trip. */

@@ -88,7 +88,7 @@ lock_records (const struct fuse_file_info *file, int command, struct flock *rang
 static void
 handle_getlk (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file, struct flock *range)
 {
-  int result = share_round_trip (req, SHARE_CALL_LOCK);
+  int result = share_round_trip (req, SHARE_CALL_LOCK, id);
 
   if (result == 0 && (result = lock_records (file, F_OFD_GETLK, range)) == 0) {
     range->l_pid = 0;
@@ -112,7 +112,7 @@ waits_on (fuse_req_t req, int *result)
 static void
 handle_setlk (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file, struct flock *range, int waits)
 {
-  int result = share_round_trip (req, SHARE_CALL_LOCK);
+  int result = share_round_trip (req, SHARE_CALL_LOCK, id);
 
   if (result == 0)
     do
@@ -124,7 +124,7 @@ handle_setlk (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file, struct
 static void
 handle_flock (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file, int operation)
 {
-  int result = share_round_trip (req, SHARE_CALL_LOCK);
+  int result = share_round_trip (req, SHARE_CALL_LOCK, id);
 
   if (result == 0)
     do

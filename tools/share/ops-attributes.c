@@ -28,7 +28,7 @@ handle_getattr (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     fd = share_node_locate (node, &st);
   if (fd < 0) {
     share_counters[SHARE_GETATTRS]++;
-    if ((fd = share_ask_server (req, SHARE_CALL_QUERY, id, &st)) < 0)
+    if ((fd = share_ask_server (req, SHARE_CALL_QUERY, id, NULL, &st)) < 0)
       return;
   }
   close (fd);
@@ -79,7 +79,7 @@ handle_setattr (fuse_req_t req, fuse_ino_t id, struct stat *to, int valid, struc
   ShareNode *node = share_node_from_id (id);
   bool resizes = valid & FUSE_SET_ATTR_SIZE;
   struct stat st;
-  int fd = share_ask_server (req, resizes ? SHARE_CALL_RESIZE : SHARE_CALL_SETATTR, id, &st);
+  int fd = share_ask_server (req, resizes ? SHARE_CALL_RESIZE : SHARE_CALL_SETATTR, id, NULL, &st);
   int result = 0;
 
   if (fd < 0)
@@ -103,7 +103,7 @@ handle_readlink (fuse_req_t req, fuse_ino_t id)
 {
   char target[PATH_MAX + 1] = { 0 };
   struct stat st;
-  int fd = share_ask_server (req, SHARE_CALL_QUERY, id, &st);
+  int fd = share_ask_server (req, SHARE_CALL_QUERY, id, NULL, &st);
 
   if (fd < 0)
     return;
@@ -120,7 +120,7 @@ handle_statfs (fuse_req_t req, fuse_ino_t id)
   int64_t space = share_settings[SHARE_SPACE];
   struct statvfs usage;
   struct stat st;
-  int fd = share_ask_server (req, SHARE_CALL_QUERY, FUSE_ROOT_ID, &st);
+  int fd = share_ask_server (req, SHARE_CALL_QUERY, FUSE_ROOT_ID, NULL, &st);
 
   if (fd < 0)
     return;
@@ -153,7 +153,7 @@ reach_xattr (fuse_req_t req, ShareCall call, fuse_ino_t id, const char *name)
   else if (is_acl (name) && call == SHARE_CALL_QUERY)
     fd = share_node_locate (share_node_from_id (id), &st);
   else
-    return share_ask_server (req, call, id, &st);
+    return share_ask_server (req, call, id, NULL, &st);
   if (fd < 0)
     fuse_reply_err (req, -fd);
   return fd;

@@ -83,7 +83,7 @@ handle_readdirplus (fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, st
     if (name == NULL)
       break;
     if (listing->prepaid_names == 0) {
-      if ((result = share_round_trip (req, SHARE_CALL_QUERY)) != 0) {
+      if ((result = share_round_trip (req, SHARE_CALL_QUERY, id)) != 0) {
         seekdir (listing->stream, listing->offset);
         break;
       }
@@ -112,7 +112,7 @@ static void
 handle_fsyncdir (fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *file)
 {
   ShareNode *node = share_node_from_id (id);
-  int result = share_round_trip (req, SHARE_CALL_SYNC);
+  int result = share_round_trip (req, SHARE_CALL_SYNC, id);
 
   share_counters[SHARE_SYNCS]++;
   if (result == 0 && (result = share_power_begin_change ()) == 0) {

@@ -54,7 +54,8 @@ handle_read (fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, struct fu
 {
   g_autofree char *buffer = g_malloc (size);
   ShareHandle *handle = share_handle_of (file);
-  ssize_t length = share_link_read (fuse_req_ctx (req)->pid, handle->fd, buffer, size, offset);
+  ShareRequest request = { SHARE_CALL_READ, fuse_req_ctx (req)->pid, handle->node, NULL };
+  ssize_t length = share_link_read (&request, handle->fd, buffer, size, offset);
   struct stat st;
 
   if (length >= 0 && is_stale (handle, &st))
@@ -89,7 +90,7 @@ handle_write (fuse_req_t req, fuse_ino_t id, const char *buffer, size_t size, of
 {
   ShareHandle *handle = share_handle_of (file);
   pid_t caller = fuse_req_ctx (req)->pid;
-  ssize_t result = share_faults_admit (SHARE_CALL_WRITE, caller);
+  ssize_t result = share_faults_admit (&(ShareRequest){ SHARE_CALL_WRITE, caller, handle->node, NULL });
 
   share_counters[SHARE_WRITES]++;
   if (result == 0 && (result = share_faults_take_space (size)) > 0) {
@@ -114,7 +115,7 @@ handle_fallocate (fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t l
   ShareHandle *handle = share_handle_of (file);
   bool erases = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
   int64_t space = share_settings[SHARE_SPACE];
-  int result = share_settings[SHARE_NFS3] ? -EOPNOTSUPP : share_round_trip (req, SHARE_CALL_RESIZE);
+  int result = share_settings[SHARE_NFS3] ? -EOPNOTSUPP : share_round_trip (req, SHARE_CALL_RESIZE, id);
 
   if (result == 0 && !erases && space >= 0 && space < length)
     result = -ENOSPC;
@@ -130,7 +131,7 @@ static void
 handle_lseek (fuse_req_t req, fuse_ino_t id, off_t offset, int whence, struct fuse_file_info *file)
 {
   int fd = share_handle_of (file)->fd;
-  int result = share_settings[SHARE_NFS3] ? 0 : share_round_trip (req, SHARE_CALL_QUERY);
+  int result = share_settings[SHARE_NFS3] ? 0 : share_round_trip (req, SHARE_CALL_QUERY, id);
   off_t found = offset;
 
   if (result == 0 && share_settings[SHARE_NFS3]) {
@@ -151,7 +152,7 @@ static void
 handle_fsync (fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *file)
 {
   ShareNode *node = share_node_from_id (id);
-  int result = share_round_trip (req, SHARE_CALL_SYNC);
+  int result = share_round_trip (req, SHARE_CALL_SYNC, id);
 
   share_counters[SHARE_SYNCS]++;
   if (result == 0 && (result = share_power_begin_change ()) == 0) {
@@ -165,7 +166,7 @@ static void
 handle_flush (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
   ShareHandle *handle = share_handle_of (file);
-  int result = handle->is_writable ? share_round_trip (req, SHARE_CALL_CLOSE) : 0;
+  int result = handle->is_writable ? share_round_trip (req, SHARE_CALL_CLOSE, id) : 0;
 
   share_locks_drop_owner (handle, file->lock_owner);
   fuse_reply_err (req, -result);

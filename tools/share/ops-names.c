@@ -19,7 +19,7 @@ reach_place (fuse_req_t req, ShareCall call, fuse_ino_t parent, const char *name
 {
   struct stat st;
 
-  *place = (SharePlace){ share_node_from_id (parent), share_ask_server (req, call, parent, &st), name };
+  *place = (SharePlace){ share_node_from_id (parent), share_ask_server (req, call, parent, name, &st), name };
   return place->fd >= 0;
 }
 
@@ -215,8 +215,8 @@ static void
 handle_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                const char *new_name, unsigned flags)
 {
-  SharePlace to = { .parent = share_node_from_id (new_parent), .name = new_name };
-  SharePlace from;
+  SharePlace from = { .parent = share_node_from_id (parent), .name = name };
+  SharePlace to;
   struct stat st;
   int result;
 
@@ -224,13 +224,13 @@ handle_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t n
     fuse_reply_err (req, EINVAL);
     return;
   }
-  if (!reach_place (req, SHARE_CALL_RENAME, parent, name, &from))
+  if (!reach_place (req, SHARE_CALL_RENAME, new_parent, new_name, &to))
     return;
-  if ((result = to.fd = share_node_locate (to.parent, &st)) >= 0) {
+  if ((result = from.fd = share_node_locate (from.parent, &st)) >= 0) {
     result = take_name (req, &from, &to, flags);
-    close (to.fd);
+    close (from.fd);
   }
-  close (from.fd);
+  close (to.fd);
   fuse_reply_err (req, -result);
 }
 

@@ -18,11 +18,12 @@ double share_cache_seconds (void);
 struct fuse_entry_param share_new_entry (void);
 
 /* Returns 0 or a negative errno. */
-int share_round_trip (fuse_req_t req, ShareCall call);
+int share_round_trip (fuse_req_t req, ShareCall call, fuse_ino_t id);
 
 /* These make a round trip and find the node. They return a descriptor, or -1 after replying with the error.
+ * @name, or NULL, is what the call is about in that directory.
  * The second opens as the caller, and has the kernel drop attributes that have changed (close-to-open). */
-int share_ask_server (fuse_req_t req, ShareCall call, fuse_ino_t id, struct stat *st);
+int share_ask_server (fuse_req_t req, ShareCall call, fuse_ino_t id, const char *name, struct stat *st);
 int share_open_on_server (fuse_req_t req, fuse_ino_t id, int flags, struct stat *st);
 
 /* Ends what share_power_begin_change() began, and records a change to @node unless @result is negative.
