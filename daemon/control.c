@@ -1,5 +1,6 @@
 #include "daemon/control.h"
 
+#include "daemon/cluster/cluster.h"
 #include "daemon/commands.h"
 #include "daemon/status.h"
 
@@ -145,7 +146,7 @@ run_on_paths (StokerDaemon *daemon, int fd, const json_t *request, const char *n
   } commands[] = {
     { "refresh", stoker_command_refresh }, { "inspect", stoker_command_inspect },
     { "warm", stoker_command_warm },       { "evict", stoker_command_evict },
-    { "plan", stoker_command_plan },
+    { "plan", stoker_command_plan },       { "cluster", stoker_command_cluster },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (commands); i++) {
     if (!g_str_equal (name, commands[i].name))
