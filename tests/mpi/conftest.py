@@ -1,0 +1,17 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def nodes(mount, share):
+    """Mounts the share once for each node of a cluster."""
+    return lambda count, *flags: [mount(share.path, *flags) for _ in range(count)]
+
+
+@pytest.fixture
+def in_memory():
+    """A directory in which thousands of syncs take no time."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
+        yield Path(path)
