@@ -27,9 +27,14 @@ typedef struct {
 } StokerContentId;
 
 StokerTime stoker_time_pack (gint64 seconds, guint32 nanoseconds);
+struct timespec stoker_time_unpack (StokerTime time);
+StokerTime stoker_time_now (void);
 
-/* A version is (inode, size, mtime, ctime). */
+/* A version is (inode, size, mtime, ctime). Its content ID is a hash of that, unless it has an alias. */
 StokerContentId stoker_attr_content (const StokerAttr *attr);
+StokerContentId stoker_attr_own_content (const StokerAttr *attr);
+/* The same version but for the ctime, which a rename, a link or a chmod changes too. */
+gboolean stoker_attr_same_bytes (const StokerAttr *a, const StokerAttr *b);
 gboolean stoker_attr_same_version (const StokerAttr *a, const StokerAttr *b);
 /* The same file, perhaps in another version. */
 gboolean stoker_attr_same_file (const StokerAttr *a, const StokerAttr *b);

@@ -14,6 +14,8 @@
 
 #define INNER "stoker-cache"
 #define OWNER "owner"
+#define ALIASES "aliases"
+#define LARGEST_ALIASES (16 * STOKER_MIB)
 #define CATALOG "catalog.sqlite"
 #define CATALOG_JOURNAL CATALOG "-journal"
 #define SEGMENT_SUFFIX ".segment"
@@ -95,7 +97,8 @@ size_on_disk (const StokerCacheDir *dir, const char *name)
 guint64
 stoker_cache_dir_overhead (const StokerCacheDir *dir)
 {
-  return size_on_disk (dir, CATALOG) + size_on_disk (dir, OWNER) + size_on_disk (dir, ".") + STOKER_BLOCK;
+  return size_on_disk (dir, CATALOG) + size_on_disk (dir, ALIASES) + size_on_disk (dir, OWNER)
+         + size_on_disk (dir, ".") + STOKER_BLOCK;
 }
 
 void
@@ -127,6 +130,7 @@ start_afresh (StokerCacheDir *dir, GError **error)
 {
   g_autoptr (GArray) segments = stoker_cache_dir_list_segments (dir);
   stoker_cache_dir_delete_catalog (dir);
+  unlinkat (dir->fd, ALIASES, 0);
   for (guint i = 0; i < segments->len; i++)
     stoker_cache_dir_delete_segment (dir, g_array_index (segments, guint32, i));
 
@@ -224,10 +228,35 @@ stoker_cache_dir_catalog_path (const StokerCacheDir *dir)
   return g_build_filename (dir->path, INNER, CATALOG, NULL);
 }
 
+GBytes *
+stoker_cache_dir_load_aliases (const StokerCacheDir *dir)
+{
+  struct stat st;
+  stoker_autofd int fd = openat (dir->fd, ALIASES, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (fd < 0 || fstat (fd, &st) != 0 || (guint64)st.st_size > LARGEST_ALIASES)
+    return NULL;
+  g_autofree void *data = g_malloc (st.st_size);
+  if (stoker_pread_full (fd, data, st.st_size, 0) != st.st_size)
+    return NULL;
+  return g_bytes_new_take (g_steal_pointer (&data), st.st_size);
+}
+
+/* In place and unsynced: a torn file fails its checksum, which costs only time. */
+void
+stoker_cache_dir_save_aliases (StokerCacheDir *dir, GBytes *aliases)
+{
+  gsize size = g_bytes_get_size (aliases);
+  stoker_autofd int fd = openat (dir->fd, ALIASES, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (fd >= 0
+      && (stoker_pwrite_full (fd, g_bytes_get_data (aliases, NULL), size, 0) < 0
+          || ftruncate (fd, (off_t)size) != 0))
+    unlinkat (dir->fd, ALIASES, 0);
+}
+
 /* Defaults */
 
-static gboolean
-is_local_disk (const char *path)
+gboolean
+stoker_is_local_disk (const char *path)
 {
   enum { ZFS_MAGIC = 0x2fc12fc1 };
   static const guint32 local[] = { EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC,
@@ -261,7 +290,7 @@ stoker_cache_dir_open_default (guint64 source_fingerprint, const char *const *av
 {
   const char *const bases[] = { g_getenv ("SLURM_TMPDIR"), g_getenv ("TMPDIR"), "/var/tmp" };
   for (gsize i = 0; i < G_N_ELEMENTS (bases); i++) {
-    if (!bases[i] || !*bases[i] || !is_local_disk (bases[i]))
+    if (!bases[i] || !*bases[i] || !stoker_is_local_disk (bases[i]))
       continue;
     g_autofree char *base = stoker_path_resolve (bases[i]);
     g_autofree char *home = g_strdup_printf ("%s/stoker-cache-%u", base, geteuid ());

@@ -3,6 +3,7 @@
  * Everything lives in DIR/stoker-cache, which is private:
  *   owner            "stoker cache VERSION", and the fingerprint of the source
  *   catalog.sqlite   see catalog.h
+ *   aliases          see aliases.h
  *   XXXXXXXX.segment cached data
  * Only files with these names are ever deleted. */
 #pragma once
@@ -48,3 +49,10 @@ GArray *stoker_cache_dir_list_segments (const StokerCacheDir *dir);
 void stoker_cache_dir_delete_catalog (StokerCacheDir *dir);
 /* What the catalog and the directory itself take on the disk. */
 guint64 stoker_cache_dir_overhead (const StokerCacheDir *dir);
+
+/* NULL if there are none. */
+GBytes *stoker_cache_dir_load_aliases (const StokerCacheDir *dir);
+void stoker_cache_dir_save_aliases (StokerCacheDir *dir, GBytes *aliases);
+
+/* Is @path on a disk of this machine? */
+gboolean stoker_is_local_disk (const char *path);

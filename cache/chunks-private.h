@@ -92,7 +92,8 @@ struct StokerChunks {
   guint32 current_end; /* in blocks */
   gint64 lost_at;      /* when the directory was found deleted */
   gboolean released;
-  atomic_ullong disk_bytes;
+  atomic_ullong disk_bytes; /* of the whole directory */
+  atomic_ullong yielded;    /* of that, to staged writes */
 };
 
 /* extents.c: all under the lock */

@@ -1,6 +1,8 @@
 /* The chunk cache as its users see it: reading, adding and dropping. */
 #include "cache/chunks-private.h"
 
+#include "cache/aliases.h"
+
 #include <fcntl.h>
 
 #define LONGEST_WAIT_FOR_DISK (2 * STOKER_SECOND)
@@ -18,6 +20,9 @@ stoker_chunks_new (StokerCacheDir *dir, guint64 disk_limit, guint64 memory_limit
   stoker_extents_init (chunks);
 
   if (dir) {
+    g_autoptr (GBytes) aliases = stoker_cache_dir_load_aliases (dir);
+    if (aliases)
+      stoker_aliases_load (aliases);
     chunks->spiller = stoker_thread_start ("spill", stoker_spill_run, chunks);
   } else {
     /* The rest is for data that is only passing through. */
@@ -30,6 +35,7 @@ stoker_chunks_new (StokerCacheDir *dir, guint64 disk_limit, guint64 memory_limit
 void
 stoker_chunks_close (StokerChunks *chunks)
 {
+  stoker_chunks_save_aliases (chunks);
   {
     STOKER_HOLD (&chunks->lock);
     chunks->closing = TRUE;
@@ -355,13 +361,24 @@ stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64
   return MAX (used_at_ms * STOKER_MS - chunks->clock_offset, 0);
 }
 
+void
+stoker_chunks_drop_chunk (StokerChunks *chunks, const StokerContent *content, guint64 chunk)
+{
+  guint32 slots[STOKER_CHUNK_UNITS];
+  HOLD_LOADED (chunks);
+  for (guint i = slots_of_chunk_locked (chunks, content, chunk, slots); i-- > 0;)
+    stoker_extent_remove (chunks, slots[i]);
+}
+
 typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE } Action;
 
 static guint64
 visit_file (StokerChunks *chunks, const StokerContent *content, Action action, guint64 due)
 {
   guint64 bytes = 0;
-  for (guint64 chunk = 0; chunk * STOKER_CHUNK_SIZE < content->size; chunk++) {
+  for (guint64 chunk = 0;
+       chunk < MIN (stoker_div_up (content->size, STOKER_CHUNK_SIZE), MAX_UNIT / STOKER_CHUNK_UNITS);
+       chunk++) {
     guint32 slots[STOKER_CHUNK_UNITS];
     HOLD_LOADED (chunks);
     for (guint i = slots_of_chunk_locked (chunks, content, chunk, slots); i-- > 0;) {

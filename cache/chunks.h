@@ -59,6 +59,7 @@ gint64 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, 
                             const StokerClaim *claim);
 void stoker_chunks_note_read (StokerChunks *chunks, const StokerClaim *claim);
 void stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guint64 due);
+void stoker_chunks_drop_chunk (StokerChunks *chunks, const StokerContent *content, guint64 chunk);
 /* These two return a number of the file's own bytes. */
 guint64 stoker_chunks_drop (StokerChunks *chunks, const StokerContent *content);
 guint64 stoker_chunks_cached_bytes (StokerChunks *chunks, const StokerContent *content);
@@ -77,3 +78,12 @@ char *stoker_chunks_last_error (StokerChunks *chunks);
 /* Listings share the catalog, and the limit. Both block on the cache disk. */
 void stoker_chunks_save_listing (StokerChunks *chunks, const char *path, GBytes *listing);
 GBytes *stoker_chunks_load_listing (StokerChunks *chunks, const char *path);
+
+/* Stores the aliases, if they have changed. Blocks on the cache disk. */
+void stoker_chunks_save_aliases (StokerChunks *chunks);
+
+/* Leaves @bytes of the disk limit to somebody else. Returns once they are free, which may block on the cache
+ * disk. */
+void stoker_chunks_yield_disk (StokerChunks *chunks, guint64 bytes);
+/* The most that can be left so. */
+guint64 stoker_chunks_most_to_yield (const StokerChunks *chunks);

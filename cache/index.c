@@ -22,6 +22,7 @@ typedef struct Dir {
   gint64 floor;       /* checks up to this time do not count */
   gint64 named_at;    /* when the listing's names were last known to be right; 0 once known to be wrong */
   gint64 listed_at;   /* when its attributes were read; 0 for a stored listing */
+  gint64 changed_at;  /* by the daemon itself: a check that began before may have missed that */
   guint32 estimated_names;
   guint32 misses; /* lookups that a fresh listing would have answered */
   gboolean busy;  /* a thread is listing or confirming it */
@@ -226,6 +227,14 @@ check (StokerIndex *index, const StokerCall *call, const char *path, StokerFound
 
   STOKER_HOLD (&index->lock);
   Dir *dir = parent_locked (index, path);
+  const StokerEntry *known = entry_locked (dir, stoker_path_name (path));
+  gboolean is_overtaken = (gint64)seen.checked_at <= dir->changed_at && (!known || !known->checked_at);
+  if (is_overtaken) { /* good for this caller, but not to be kept */
+    seen.klass = classify (index, path, &seen.attr, dir->estimated_names, FALSE);
+    describe_locked (index, dir, &seen, 0, found);
+    found->name_left = found->attr_left = 0;
+    return result;
+  }
   const StokerEntry *entry = record_locked (index, dir, path, &seen);
   if (entry->bare)
     entry = &seen;
@@ -295,6 +304,8 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
   dir->listing = stoker_listing_ref (listing);
   dir->listed_at = dir->named_at = listed_at;
   dir->misses = 0;
+  if (listed_at <= dir->changed_at)
+    dir->floor = MAX (dir->floor, listed_at);
 
   for (guint32 i = 0; listed_at && listing->subdirs && i < listing->count; i++) {
     if (!S_ISDIR (listing->entries[i].attr.mode) || listing->entries[i].bare)
@@ -571,6 +582,58 @@ stoker_index_distrust (StokerIndex *index, const char *path)
     entry->checked_at = 0;
   else
     parent_locked (index, path)->named_at = 0;
+}
+
+/* The daemon's own changes */
+
+static void
+doubt_locked (StokerIndex *index, const char *path, gint64 now)
+{
+  Dir *dir = parent_locked (index, path);
+  StokerEntry *entry = entry_locked (dir, stoker_path_name (path));
+  dir->changed_at = now;
+  if (entry)
+    entry->checked_at = 0;
+}
+
+/* Returns the time of the change, which is later than the start of any check so far. */
+static gint64
+note_change_locked (StokerIndex *index, const char *path, gboolean is_new_name)
+{
+  gint64 before = stoker_now (), now = before;
+  while (now == before)
+    now = stoker_now ();
+  doubt_locked (index, path, before);
+  if (is_new_name) {
+    g_autofree char *parent = stoker_path_parent (path);
+    doubt_locked (index, parent, before);
+    dir_locked (index, parent)->named_at = 0;
+    distrust_below_locked (g_hash_table_lookup (index->dirs, path), before);
+  }
+  return now;
+}
+
+void
+stoker_index_forget (StokerIndex *index, const char *path, gboolean is_new_name)
+{
+  STOKER_HOLD (&index->lock);
+  note_change_locked (index, path, is_new_name);
+}
+
+void
+stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *attr, gboolean is_new_name,
+                     StokerFound *found)
+{
+  STOKER_HOLD (&index->lock);
+  StokerEntry seen = { .checked_at = note_change_locked (index, path, is_new_name), .gone = !attr };
+  if (attr)
+    seen.attr = *attr;
+  Dir *dir = parent_locked (index, path);
+  const StokerEntry *entry = record_locked (index, dir, path, &seen);
+  if (attr && found)
+    describe_locked (index, dir, entry, dir->named_at, found);
+  if (!attr && dir->extras) /* or temporary names would add up */
+    g_hash_table_remove (dir->extras, stoker_path_name (path));
 }
 
 guint64

@@ -53,5 +53,12 @@ void stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds,
 /* No check made so far of @path, or of anything below it, counts any longer. */
 void stoker_index_distrust (StokerIndex *index, const char *path);
 
+/* The daemon itself has just changed @path, which now has @attr, or with NULL has gone. Describes it in
+ * @found, which may be NULL. With @is_new_name, its directory has changed too. */
+void stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *attr, gboolean is_new_name,
+                          StokerFound *found);
+/* The same, where it is not known what @path is now. */
+void stoker_index_forget (StokerIndex *index, const char *path, gboolean is_new_name);
+
 /* A hash of the versions of all directories above @path, as last seen. */
 guint64 stoker_index_lineage (StokerIndex *index, const char *path);

@@ -55,3 +55,12 @@ stoker_link_translate (const StokerPlaces *places, const char *path, const char 
   *leaves = inside || !stoker_path_below (absolute, places->mountpoint);
   return g_steal_pointer (&absolute);
 }
+
+char *
+stoker_link_untranslate (const StokerPlaces *places, const char *target)
+{
+  const char *inside = *target == '/' ? stoker_path_below (target, places->mountpoint) : NULL;
+  if (!inside || g_str_equal (places->mountpoint, places->source))
+    return g_strdup (target);
+  return *inside ? stoker_path_join (places->source, inside) : g_strdup (places->source);
+}

@@ -13,3 +13,7 @@ typedef struct {
 /* Translates @target, of the link at @path in the source. Sets @leaves if it leads out of the mount. */
 char *stoker_link_translate (const StokerPlaces *places, const char *path, const char *target,
                              gboolean *leaves);
+
+/* What to store on the source for a link that is made through the mount: a target inside the mount would
+ * lead nowhere on another node. */
+char *stoker_link_untranslate (const StokerPlaces *places, const char *target);

@@ -1,4 +1,5 @@
 cache_sources = files(
+  'aliases.c',
   'attr.c',
   'cache-dir.c',
   'cache.c',
@@ -25,6 +26,7 @@ cache_sources = files(
   'prefetch.c',
   'records.c',
   'segments.c',
+  'source-change.c',
   'source.c',
   'spill.c',
   'task.c',
@@ -35,6 +37,7 @@ cache_sources = files(
   'walk.c',
   'warm.c',
   'whole.c',
+  'written.c',
 )
 cache_dependencies = [base, zstd, dependency('sqlite3', version: '>= 3.31')]
 

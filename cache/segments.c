@@ -1,6 +1,7 @@
 /* Segment files, and the space that they take. */
 #include "cache/chunks-private.h"
 
+#include "cache/aliases.h"
 #include "lib/base/text.h"
 
 #include <fcntl.h>
@@ -54,7 +55,7 @@ slack (const StokerChunks *chunks)
 void
 stoker_segments_update_capacity (StokerChunks *chunks)
 {
-  guint64 overhead = stoker_cache_dir_overhead (chunks->dir);
+  guint64 overhead = stoker_cache_dir_overhead (chunks->dir) + chunks->yielded;
   chunks->disk_bytes = chunks->segment_bytes + overhead;
 
   STOKER_HOLD (&chunks->lock);
@@ -134,11 +135,9 @@ evict_bytes (StokerChunks *chunks, guint64 bytes)
   return before > 0;
 }
 
-gboolean
-stoker_segments_make_room (StokerChunks *chunks, guint64 bytes)
+static gboolean
+evict_until_room (StokerChunks *chunks, guint64 bytes)
 {
-  if (bytes + slack (chunks) + stoker_cache_dir_overhead (chunks->dir) > chunks->disk_limit)
-    return FALSE;
   for (;;) {
     stoker_segments_punch_holes (chunks);
     guint64 needed = chunks->disk_bytes + bytes + slack (chunks);
@@ -147,6 +146,47 @@ stoker_segments_make_room (StokerChunks *chunks, guint64 bytes)
     if (!evict_bytes (chunks, needed - chunks->disk_limit))
       return FALSE;
   }
+}
+
+gboolean
+stoker_segments_make_room (StokerChunks *chunks, guint64 bytes)
+{
+  if (bytes + slack (chunks) + stoker_cache_dir_overhead (chunks->dir) + chunks->yielded > chunks->disk_limit)
+    return FALSE;
+  return evict_until_room (chunks, bytes);
+}
+
+/* The catalog does not shrink when its segments go. */
+guint64
+stoker_chunks_most_to_yield (const StokerChunks *chunks)
+{
+  return chunks->disk_limit
+         - MIN (chunks->disk_limit, slack (chunks) + stoker_cache_dir_overhead (chunks->dir));
+}
+
+void
+stoker_chunks_yield_disk (StokerChunks *chunks, guint64 bytes)
+{
+  stoker_chunks_usage (chunks); /* waits for the catalog, without which nothing can be evicted */
+  STOKER_HOLD (&chunks->disk_lock);
+  if (chunks->released)
+    return;
+  chunks->yielded = bytes;
+  stoker_segments_update_capacity (chunks);
+  evict_until_room (chunks, 0);
+}
+
+void
+stoker_chunks_save_aliases (StokerChunks *chunks)
+{
+  g_autoptr (GBytes) aliases = chunks->dir ? stoker_aliases_serialize (chunks->disk_limit / 64) : NULL;
+  if (!aliases)
+    return;
+  STOKER_HOLD (&chunks->disk_lock);
+  if (chunks->released || !stoker_segments_make_room (chunks, g_bytes_get_size (aliases)))
+    return;
+  stoker_cache_dir_save_aliases (chunks->dir, aliases);
+  stoker_segments_update_capacity (chunks);
 }
 
 int

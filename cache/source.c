@@ -1,4 +1,4 @@
-#include "cache/source.h"
+#include "cache/source-private.h"
 
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
@@ -113,8 +113,8 @@ open_stepwise (StokerSource *source, const char *path, int flags)
   return stoker_result (openat (dir < 0 ? source->root : dir, *part, flags | no_links));
 }
 
-static int
-open_path (StokerSource *source, const char *path, int flags)
+int
+stoker_source_open_path (StokerSource *source, const char *path, int flags)
 {
   path = *path ? path : ".";
   flags |= O_CLOEXEC;
@@ -131,11 +131,11 @@ open_path (StokerSource *source, const char *path, int flags)
   return fd;
 }
 
-static int
-open_parent (StokerSource *source, const char *path)
+int
+stoker_source_open_parent (StokerSource *source, const char *path)
 {
   g_autofree char *parent = stoker_path_parent (path);
-  int fd = open_path (source, parent, O_PATH | O_DIRECTORY);
+  int fd = stoker_source_open_path (source, parent, O_PATH | O_DIRECTORY);
   return fd == -ELOOP || fd == -ENOTDIR ? -ENOENT : fd;
 }
 
@@ -178,8 +178,8 @@ find_incarnation (int dir, const char *name, int flags)
   return 0;
 }
 
-static int
-stat_at (const StokerSource *source, int dir, const char *name, int flags, StokerAttr *attr)
+int
+stoker_source_stat_at (const StokerSource *source, int dir, const char *name, int flags, StokerAttr *attr)
 {
   struct statx st;
   flags |= *name ? 0 : AT_EMPTY_PATH;
@@ -206,7 +206,7 @@ static int
 stat_entry (StokerSource *source, int dir, const char *dir_path, const char *name, int sync,
             StokerEntry *entry)
 {
-  int result = stat_at (source, dir, name, sync | AT_SYMLINK_NOFOLLOW, &entry->attr);
+  int result = stoker_source_stat_at (source, dir, name, sync | AT_SYMLINK_NOFOLLOW, &entry->attr);
   entry->followed = FALSE;
   if (result < 0 || !source->follow_symlinks || !S_ISLNK (entry->attr.mode))
     return result;
@@ -218,7 +218,7 @@ stat_entry (StokerSource *source, int dir, const char *dir_path, const char *nam
   gboolean leaves = FALSE;
   g_autofree char *path = stoker_path_join (dir_path, name);
   g_free (stoker_link_translate (&source->places, path, target, &leaves));
-  result = leaves ? stat_at (source, dir, name, sync, &entry->attr) : -ENOENT;
+  result = leaves ? stoker_source_stat_at (source, dir, name, sync, &entry->attr) : -ENOENT;
   entry->followed = result == 0;
   return is_plain_answer (result) ? 0 : result; /* a dangling link stays a link */
 }
@@ -227,7 +227,7 @@ static int
 stat_once (StokerSource *source, const char *path, StokerEntry *entry)
 {
   g_autofree char *parent = stoker_path_parent (path);
-  stoker_autofd int dir = open_parent (source, path);
+  stoker_autofd int dir = stoker_source_open_parent (source, path);
   if (dir < 0)
     return dir;
   return stat_entry (source, dir, parent, stoker_path_name (path), AT_STATX_FORCE_SYNC, entry);
@@ -296,9 +296,9 @@ read_entries (StokerSource *source, DIR *stream, const char *path, StokerListing
 static int
 list_once (StokerSource *source, const char *path, StokerListing **out)
 {
-  stoker_autofd int fd = open_path (source, path, O_RDONLY | O_DIRECTORY);
+  stoker_autofd int fd = stoker_source_open_path (source, path, O_RDONLY | O_DIRECTORY);
   StokerAttr version = { 0 };
-  int result = fd < 0 ? fd : stat_at (source, fd, "", 0, &version);
+  int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &version);
   if (result < 0)
     return result;
   DIR *stream = fdopendir (fd);
@@ -328,7 +328,7 @@ stoker_source_list (StokerSource *source, const StokerCall *call, const char *pa
 static int
 readlink_once (StokerSource *source, const char *path, char **target)
 {
-  stoker_autofd int dir = open_parent (source, path);
+  stoker_autofd int dir = stoker_source_open_parent (source, path);
   return dir < 0 ? dir : readlink_at (dir, stoker_path_name (path), target);
 }
 
@@ -345,7 +345,7 @@ refuse_if_under_acl (StokerSource *source, const char *path)
 {
   g_autofree char *step = g_strdup (path);
   for (;;) {
-    stoker_autofd int fd = open_path (source, step, O_PATH | O_NOFOLLOW);
+    stoker_autofd int fd = stoker_source_open_path (source, step, O_PATH | O_NOFOLLOW);
     if (fd < 0)
       return fd;
     g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
@@ -365,11 +365,11 @@ static int
 may_read_once (StokerSource *source, const char *path, StokerContentId content)
 {
   int result = stoker_creds_can_assume () ? 0 : refuse_if_under_acl (source, path);
-  stoker_autofd int fd = result < 0 ? result : open_path (source, path, O_RDONLY | O_NONBLOCK);
+  stoker_autofd int fd = result < 0 ? result : stoker_source_open_path (source, path, O_RDONLY | O_NONBLOCK);
   if (fd == -ELOOP) /* reaching a link is all that reading it takes */
-    fd = open_path (source, path, O_PATH | O_NOFOLLOW);
+    fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr attr = { 0 };
-  result = fd < 0 ? fd : stat_at (source, fd, "", 0, &attr);
+  result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &attr);
   if (result == -ENOENT
       || (result == 0 && !S_ISDIR (attr.mode)
           && !stoker_content_equal (stoker_attr_content (&attr), content)))
@@ -387,7 +387,7 @@ stoker_source_may_read (StokerSource *source, const StokerCall *call, const char
 static int
 access_once (StokerSource *source, const char *path, int mode)
 {
-  stoker_autofd int dir = open_parent (source, path);
+  stoker_autofd int dir = stoker_source_open_parent (source, path);
   return dir < 0 ? dir
                  : stoker_result (faccessat (dir, *path ? stoker_path_name (path) : ".", mode, AT_EACCESS));
 }
@@ -410,14 +410,14 @@ static int
 open_once (StokerSource *source, const char *path, StokerAttr *attr)
 {
   const int flags = O_RDONLY | O_NONBLOCK; /* the name may have become a FIFO's */
-  int fd = source->refuses_direct_io ? -EINVAL : open_path (source, path, flags | O_DIRECT);
+  int fd = source->refuses_direct_io ? -EINVAL : stoker_source_open_path (source, path, flags | O_DIRECT);
   gboolean buffered = fd == -EINVAL;
   if (buffered)
-    fd = open_path (source, path, flags);
+    fd = stoker_source_open_path (source, path, flags);
   if (fd < 0)
     return fd;
 
-  int result = stat_at (source, fd, "", 0, attr);
+  int result = stoker_source_stat_at (source, fd, "", 0, attr);
   if (result < 0) {
     close (fd);
     return result;

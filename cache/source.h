@@ -1,5 +1,5 @@
-/* Every call to the source. All work from a descriptor of its root, so the mount may cover it, and none
- * follows a link unless --follow-symlinks says so.
+/* Every call to the source is here or in source-change.h. All work from a descriptor of its root, so the
+ * mount may cover it, and none follows a link unless --follow-symlinks says so.
  *
  * Any thread; every call may block for as long as the source does. Failures are negative errno. */
 #pragma once

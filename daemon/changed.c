@@ -95,6 +95,8 @@ stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const 
                                       now + STOKER_NOTICE_PATIENCE, &change.found, &change.path);
   if (result < 0 || !stoker_nodes_get (daemon->nodes, asked->node, &node)) {
     change.error = result < 0 ? result : -ESTALE;
+  } else if (node.layer != STOKER_LAYER_SOURCE) {
+    change.verdict = STOKER_CHANGE_RETRY;
   } else if (node.torn) {
     change.verdict = STOKER_CHANGE_TORN;
   } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {

@@ -4,6 +4,7 @@
  * Who may wait for whom:
  *   FUSE workers    only for the cache disk;
  *   the fetchers    for the source;
+ *   transfers       for the source and the cache disk;
  *   changes         for the source, and briefly for the kernel;
  *   names, pushers  for the source, and for the kernel's page locks, and so for all of the above;
  *   entry notices   for the kernel's directory locks, and so for names.
@@ -21,6 +22,9 @@ typedef struct StokerWaits StokerWaits;
 typedef struct StokerNotifier StokerNotifier;
 typedef struct StokerFences StokerFences;
 typedef struct StokerLocks StokerLocks;
+typedef struct StokerMoves StokerMoves;
+typedef struct StokerHolds StokerHolds;
+typedef struct StokerStage StokerStage;
 typedef struct StokerProvider StokerProvider;
 
 enum { STOKER_MAX_OPCODE = 64 };
@@ -30,15 +34,17 @@ typedef struct {
   const StokerPlaces *places;
   StokerCache *cache;
   struct fuse_session *session;
-  const StokerProvider *const *providers; /* the topmost first */
-  guint provider_count;
+  const StokerProvider *providers[STOKER_LAYER_COUNT]; /* NULL for a layer that this mount does not have */
   StokerNodes *nodes;
   StokerHandles *handles;
   StokerWaits *waits;
   StokerNotifier *notifier;
   StokerFences *fences;
   StokerLocks *locks;
-  StokerPool *names, *changes;
+  StokerMoves *moves;
+  StokerHolds *holds;
+  StokerStage *stage; /* NULL where nothing can be unflushed */
+  StokerPool *names, *changes, *transfers;
   gint64 started_at;
   int stop_event; /* an eventfd: writing to it ends the daemon */
 

@@ -12,3 +12,5 @@ guint64 stoker_handles_open (StokerHandles *handles, guint64 node, void *attachm
 /* These return the attachment, or NULL if @handle is not one of @node's. */
 void *stoker_handles_get (StokerHandles *handles, guint64 node, guint64 handle);
 void *stoker_handles_close (StokerHandles *handles, guint64 node, guint64 handle);
+/* How many are open on @node. */
+guint stoker_handles_count (StokerHandles *handles, guint64 node);

@@ -1,4 +1,5 @@
 daemon_sources = files(
+  'change.c',
   'changed.c',
   'commands.c',
   'control.c',
@@ -6,14 +7,18 @@ daemon_sources = files(
   'guardian.c',
   'handles.c',
   'mounts.c',
+  'moves.c',
   'name-arena.c',
   'nodes.c',
   'notify.c',
+  'open-file.c',
+  'ops-change.c',
   'ops-dir.c',
   'ops-file.c',
   'ops-locks.c',
   'ops-names.c',
   'options.c',
+  'provider.c',
   'recheck.c',
   'request.c',
   'serve.c',
@@ -27,6 +32,7 @@ daemon_sources = files(
 )
 daemon_dependencies = [cache, fuse, jansson]
 subdir('cluster')
+subdir('writes')
 fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
 
 daemon = declare_dependency(

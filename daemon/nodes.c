@@ -13,6 +13,9 @@
 
 #define MAX_NAMES 16 /* the oldest is forgotten; the kernel's entry for it runs out by itself */
 
+#define NO_DEVICE G_MAXUINT16 /* of a node that the source does not have; its top bits keep it apart */
+#define OWN_NUMBERS ((guint64)1 << 62)
+
 typedef struct {
   guint32 chain;
   guint32 generation;
@@ -36,6 +39,8 @@ typedef struct {
   guint8 torn : 1;
   guint8 shrunk : 1;
   guint8 appended : 1;
+  guint8 renumbered : 1;
+  guint8 bars_pushes : 1;
   guint8 layer;
 } Record;
 
@@ -280,6 +285,64 @@ stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const ch
     release_directory_locked (nodes, cut_name_locked (nodes, link));
 }
 
+/* With names that are out of date, a directory could seem to move below itself. */
+static gboolean
+is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top)
+{
+  while (slot != top && record_at (nodes, slot)->names)
+    slot = stoker_name_at (&nodes->names, record_at (nodes, slot)->names)->parent;
+  return slot == top;
+}
+
+void
+stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  const Record *dir = find_locked (nodes, parent);
+  if (!record || !dir || dir->type != DT_DIR || is_below_locked (nodes, (guint32)parent, (guint32)id))
+    return;
+  put_name_first_locked (nodes, record, (guint32)parent, name);
+  guint32 *others = &stoker_name_at (&nodes->names, record->names)->next;
+  if (record->type == DT_DIR && *others)
+    release_directory_locked (nodes, cut_name_locked (nodes, others));
+}
+
+guint64
+stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr)
+{
+  STOKER_HOLD (&nodes->lock);
+  for (guint32 slot = stoker_table_first (&nodes->table, hash_inode (attr->ino, attr->device)); slot;
+       slot = stoker_table_next (&nodes->table, slot))
+    if (record_at (nodes, slot)->ino == attr->ino
+        && *find_name_locked (nodes, record_at (nodes, slot), (guint32)parent, name))
+      return id_of (nodes, slot);
+  return 0;
+}
+
+guint64
+stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name)
+{
+  STOKER_HOLD (&nodes->lock);
+  const Record *record = find_locked (nodes, id);
+  if (!record || !record->names)
+    return 0;
+  const StokerName *first = stoker_name_at (&nodes->names, record->names);
+  if (name)
+    *name = g_strdup (first->text);
+  return id_of (nodes, first->parent);
+}
+
+gboolean
+stoker_nodes_keep (StokerNodes *nodes, guint64 id)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (record)
+    record->lookups += record->lookups < G_MAXUINT32;
+  return record != NULL;
+}
+
 void
 stoker_nodes_forget (StokerNodes *nodes, guint64 id, guint64 lookups)
 {
@@ -312,6 +375,79 @@ take_version (Record *record, const StokerFound *found, StokerContentId content)
   record->checked_at = MAX ((gint64)record->checked_at, found->checked_at);
 }
 
+/* Layers */
+
+guint64
+stoker_nodes_add (StokerNodes *nodes, StokerLayer layer, guint64 key, mode_t type)
+{
+  guint64 ino = key << 2 >> 2 | (guint64)layer << 62;
+  STOKER_HOLD (&nodes->lock);
+  guint32 slot = stoker_table_first (&nodes->table, hash_inode (ino, NO_DEVICE));
+  while (slot && (record_at (nodes, slot)->ino != ino || record_at (nodes, slot)->device != NO_DEVICE))
+    slot = stoker_table_next (&nodes->table, slot);
+  if (!slot) {
+    slot = stoker_table_take (&nodes->table);
+    Record *fresh = record_at (nodes, slot);
+    *fresh = (Record){ .generation = fresh->generation,
+                       .ino = ino,
+                       .device = NO_DEVICE,
+                       .type = IFTODT (type),
+                       .renumbered = TRUE };
+    stoker_table_link (&nodes->table, slot);
+  }
+  Record *record = record_at (nodes, slot);
+  record->layer = layer;
+  record->lookups += record->lookups < G_MAXUINT32;
+  return id_of (nodes, slot);
+}
+
+void
+stoker_nodes_cover (StokerNodes *nodes, guint64 id, StokerLayer layer)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (record)
+    record->layer = layer;
+}
+
+void
+stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, StokerLayer layer)
+{
+  StokerContentId content = stoker_attr_content (&found->attr);
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (!record)
+    return;
+  if (id != STOKER_ROOT_NODE) {
+    stoker_table_unlink (&nodes->table, (guint32)id);
+    record->ino = found->attr.ino;
+    record->device = found->attr.device;
+    stoker_table_link (&nodes->table, (guint32)id);
+  }
+  take_version (record, found, content);
+  record->layer = layer;
+  record->has_pages = TRUE;
+}
+
+void
+stoker_nodes_renumber (StokerNodes *nodes, guint64 id)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (record)
+    record->renumbered = TRUE;
+}
+
+guint64
+stoker_nodes_number (StokerNodes *nodes, guint64 id)
+{
+  STOKER_HOLD (&nodes->lock);
+  const Record *record = find_locked (nodes, id);
+  return record && record->renumbered ? id | OWN_NUMBERS : 0;
+}
+
+/* Matching */
+
 static gboolean
 is_same_file (const Record *record, const StokerAttr *attr, StokerContentId content)
 {
@@ -322,6 +458,8 @@ is_same_file (const Record *record, const StokerAttr *attr, StokerContentId cont
 static StokerNodeMatch
 match_version_locked (Record *record, const StokerFound *found, StokerContentId content)
 {
+  if (record->layer)
+    return STOKER_NODE_COVERED;
   /* Only a regular file has pages that could be left behind. */
   if (record->type == DT_REG && !stoker_content_equal (record->content, content))
     return found->checked_at < (gint64)record->checked_at ? STOKER_NODE_AHEAD : STOKER_NODE_OUTDATED;
@@ -393,7 +531,7 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
   Record *record = record_at (nodes, slot);
   StokerNodeMatch match = match_version_locked (record, found, content);
   *id = id_of (nodes, slot);
-  if (match == STOKER_NODE_CURRENT) {
+  if (match == STOKER_NODE_CURRENT || match == STOKER_NODE_COVERED) {
     put_name_first_locked (nodes, record, (guint32)parent, name);
     record->lookups += record->lookups < G_MAXUINT32;
   }
@@ -470,7 +608,7 @@ stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, Sto
 {
   STOKER_HOLD (&nodes->lock);
   Record *record = find_locked (nodes, id);
-  if (!record || !stoker_content_equal (record->content, content))
+  if (!record || !stoker_content_equal (record->content, content) || record->layer)
     return FALSE;
   record->has_pages = TRUE;
   copy_out (record, id, node);
@@ -483,7 +621,8 @@ find_version_locked (StokerNodes *nodes, const StokerFileInfo *file)
   guint32 slot = stoker_table_first (&nodes->table, hash_inode (file->ino, file->device));
   while (slot
          && (!stoker_content_equal (record_at (nodes, slot)->content, file->content.id)
-             || record_at (nodes, slot)->switches))
+             || record_at (nodes, slot)->switches || record_at (nodes, slot)->layer
+             || record_at (nodes, slot)->bars_pushes))
     slot = stoker_table_next (&nodes->table, slot);
   return slot;
 }
@@ -513,6 +652,15 @@ stoker_nodes_end_push (StokerNodes *nodes, guint64 id)
 {
   STOKER_HOLD (&nodes->lock);
   Record *record = find_locked (nodes, id);
-  if (record && --record->pushes == 0 && record->switches)
+  if (record && --record->pushes == 0 && (record->switches || record->bars_pushes))
     pthread_cond_broadcast (&nodes->settled);
+}
+
+void
+stoker_nodes_bar_pushes (StokerNodes *nodes, guint64 id, gboolean barred)
+{
+  STOKER_HOLD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (record)
+    record->bars_pushes = barred;
 }

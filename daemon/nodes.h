@@ -9,6 +9,15 @@
 
 typedef struct StokerNodes StokerNodes;
 
+/* Whose a node is. Only the source's own follow the versions that checks find. */
+typedef enum {
+  STOKER_LAYER_SOURCE,
+  STOKER_LAYER_HELD,   /* open for writing on the source, or unlinked there while open */
+  STOKER_LAYER_STAGED, /* has changes that the source has yet to get */
+  STOKER_LAYER_VIEW,
+  STOKER_LAYER_COUNT
+} StokerLayer;
+
 /* A copy of a node's state. */
 typedef struct {
   guint64 id;
@@ -16,7 +25,7 @@ typedef struct {
   guint16 device;
   mode_t type;
   StokerClass klass;
-  guint8 layer; /* how many providers above the source its own is */
+  StokerLayer layer;
   StokerContent content;
   guint32 mtime_hash;
   gboolean has_pages; /* the kernel may hold pages of this version */
@@ -30,6 +39,7 @@ typedef enum {
   STOKER_NODE_OUTDATED,  /* what was found is a later version, */
   STOKER_NODE_AHEAD,     /* or perhaps an earlier one */
   STOKER_NODE_SWITCHING, /* it is this version, but the kernel may not be told so yet */
+  STOKER_NODE_COVERED,   /* it is this file, but another layer describes it */
   STOKER_NODE_OTHER,     /* another file, or there is no such node */
 } StokerNodeMatch;
 
@@ -40,7 +50,8 @@ gboolean stoker_nodes_get (StokerNodes *nodes, guint64 id, StokerNode *node);
 /* Walks the table: start with @cursor 0. FALSE at the end. */
 gboolean stoker_nodes_next (StokerNodes *nodes, guint32 *cursor, StokerNode *node);
 
-/* Names. A node has several if it is a hard link, and none once all have gone from the source. */
+/* Names, as the source has them. A node has several if it is a hard link, and none once all have gone from
+ * the source, or before it has come there. */
 
 typedef struct {
   guint64 parent;
@@ -52,11 +63,33 @@ char *stoker_nodes_path (StokerNodes *nodes, guint64 id);
 /* Of StokerNodeName, that one first. */
 GArray *stoker_nodes_names (StokerNodes *nodes, guint64 id);
 void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
+/* A directory gives up its other name. */
+void stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
+/* The node with this name and @attr's inode number, or 0. */
+guint64 stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr);
+/* The directory of its first name, or 0. Sets @name, which the caller frees, unless that is NULL. */
+guint64 stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name);
 
-/* Finds or makes the node for @found, and counts a lookup of it if the result is STOKER_NODE_CURRENT. */
+/* Finds or makes the node for @found. Counts a lookup of it if it is STOKER_NODE_CURRENT or _COVERED. */
 StokerNodeMatch stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name,
                                     const StokerFound *found, guint64 *id);
 void stoker_nodes_forget (StokerNodes *nodes, guint64 id, guint64 lookups);
+
+/* Counts a lookup. FALSE if there is no such node. */
+gboolean stoker_nodes_keep (StokerNodes *nodes, guint64 id);
+
+/* Layers */
+
+/* Finds or makes the node of something that the source does not have, and counts a lookup of it. @key tells
+ * it from the layer's others. It has no name, and keeps the inode number that it shows for life. */
+guint64 stoker_nodes_add (StokerNodes *nodes, StokerLayer layer, guint64 key, mode_t type);
+void stoker_nodes_cover (StokerNodes *nodes, guint64 id, StokerLayer layer);
+/* From now on it is the inode and the version of @found, and of @layer. The kernel keeps its pages. */
+void stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, StokerLayer layer);
+/* It is going to be another inode of the source, so it stops showing the source's number. */
+void stoker_nodes_renumber (StokerNodes *nodes, guint64 id);
+/* The inode number that it shows, or 0 if that is the source's. */
+guint64 stoker_nodes_number (StokerNodes *nodes, guint64 id);
 
 /* Versions */
 
@@ -85,5 +118,8 @@ guint64 stoker_nodes_find (StokerNodes *nodes, const StokerFileInfo *file);
 /* The same, and no invalidation of it begins until stoker_nodes_end_push(). */
 guint64 stoker_nodes_begin_push (StokerNodes *nodes, const StokerFileInfo *file);
 void stoker_nodes_end_push (StokerNodes *nodes, guint64 id);
+/* A push would overwrite what a writer has put in the kernel's pages. stoker_nodes_await_pushes() waits for
+ * those that have begun. */
+void stoker_nodes_bar_pushes (StokerNodes *nodes, guint64 id, gboolean barred);
 
 guint32 stoker_mtime_hash (const StokerAttr *attr);

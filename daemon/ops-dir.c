@@ -1,6 +1,8 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
+#include "daemon/moves.h"
 #include "daemon/ops.h"
 #include "daemon/source-file.h"
+#include "daemon/writes/writes.h"
 
 #include <signal.h>
 
@@ -9,6 +11,8 @@ enum { DOTS = 2 };
 typedef struct {
   char *path;
   StokerListing *listing;
+  GArray *overlay;      /* of StokerOverlayName, which come after the listing's */
+  GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
   gboolean was_read;
 } OpenDir;
@@ -17,6 +21,8 @@ static void
 free_open_dir (OpenDir *dir)
 {
   g_clear_pointer (&dir->listing, stoker_listing_unref);
+  g_clear_pointer (&dir->overlaid, g_hash_table_unref);
+  g_clear_pointer (&dir->overlay, g_array_unref);
   g_free (dir->path);
   g_free (dir);
 }
@@ -30,7 +36,8 @@ ino_of (StokerDaemon *daemon, guint64 id)
   struct stat st = { 0 };
   if (stoker_nodes_get (daemon->nodes, id, &node))
     stoker_attr_to_stat (&(StokerAttr){ .ino = node.ino, .device = node.device }, &st);
-  return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
+  guint64 number = stoker_nodes_number (daemon->nodes, id);
+  return number ? number : MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
 
 /* As when it introduces files to the kernel. */
@@ -41,7 +48,7 @@ comes_from_daemon (const StokerRequest *request)
 }
 
 static int
-take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
+list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerDaemon *daemon = request->daemon;
   gint64 since = daemon->options->read_only || comes_from_daemon (request)
@@ -67,23 +74,57 @@ take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
   return 0;
 }
 
+/* The flusher may be renaming it. */
+static int
+list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir *dir)
+{
+  StokerDaemon *daemon = request->daemon;
+  for (int result = -ESTALE;;) {
+    g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
+    if (!path || !g_strcmp0 (path, dir->path))
+      return result;
+    g_free (dir->path);
+    dir->path = g_steal_pointer (&path);
+    result = list_source (request, call, dir);
+    int waited =
+        result == -ENOENT || result == -ESTALE ? stoker_moves_await (daemon->moves, call, dir->path) : 1;
+    if (waited)
+      return waited < 0 ? waited : result;
+  }
+}
+
+/* The overlays come first: a name that leaves them meanwhile is on the source by then. */
+static int
+take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
+{
+  int result = stoker_list_overlays (request->daemon, call, request->node, &dir->overlay);
+  if (result < 0)
+    return result;
+  if (dir->overlay->len)
+    dir->overlaid = g_hash_table_new (g_str_hash, g_str_equal);
+  for (guint i = dir->overlay->len; i-- > 0;) {
+    StokerOverlayName *name = &g_array_index (dir->overlay, StokerOverlayName, i);
+    g_hash_table_insert (dir->overlaid, name->name, name);
+  }
+  if (result != STOKER_LIST_IS_WHOLE)
+    return list_source_where_it_is (request, call, dir);
+  dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
+  return 0;
+}
+
 static int
 attempt_opendir (StokerRequest *request, const StokerCall *call)
 {
   StokerDaemon *daemon = request->daemon;
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
-  if (!names->len)
-    return -ESTALE;
-  StokerNodeName *name = &g_array_index (names, StokerNodeName, 0);
   g_autoptr (OpenDir) dir = g_new0 (OpenDir, 1);
-  dir->path = g_steal_pointer (&name->path);
   int result = take_listing (request, call, dir);
   if (result < 0)
     return result;
 
+  guint64 parent = stoker_nodes_parent (daemon->nodes, request->node, NULL);
   dir->dot_inos[0] = ino_of (daemon, request->node);
-  dir->dot_inos[1] = ino_of (daemon, name->parent ? name->parent : request->node);
-  if (daemon->cache->settings.prefetch && !comes_from_daemon (request))
+  dir->dot_inos[1] = ino_of (daemon, parent ? parent : request->node);
+  if (dir->path && daemon->cache->settings.prefetch && !comes_from_daemon (request))
     stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
                             dir->listing, request->arrived_at);
   struct fuse_file_info info = { .fh = stoker_handles_open (daemon->handles, request->node,
@@ -114,16 +155,35 @@ static gboolean
 enter_entry (StokerDaemon *daemon, guint64 parent, const OpenDir *dir, guint32 position,
              struct fuse_entry_param *entry)
 {
+  const char *name = stoker_listing_name (dir->listing, position);
   StokerFound found;
   guint64 node = 0;
-  if (!stoker_index_entry (daemon->cache->index, dir->path, dir->listing, position, &found))
+  if ((dir->overlaid && g_hash_table_contains (dir->overlaid, name))
+      || g_str_has_prefix (name, STOKER_UPLOAD_PREFIX))
     return FALSE;
-  gboolean entered = !found.bare
-                     && stoker_nodes_enter (daemon->nodes, parent,
-                                            stoker_listing_name (dir->listing, position), &found, &node)
-                            == STOKER_NODE_CURRENT;
-  *entry = stoker_entry_param (entered ? node : 0, &found);
+  /* An overlay may have taken the name since the directory was opened. */
+  int result = stoker_lookup_in_overlays (daemon, NULL, parent, name, &found, &node);
+  if (result == -ENOENT
+      || (result < 0
+          && !stoker_index_entry (daemon->cache->index, dir->path, dir->listing, position, &found)))
+    return FALSE;
+
+  StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
+  if (result == STOKER_PASS && !found.bare)
+    match = stoker_nodes_enter (daemon->nodes, parent, name, &found, &node);
+  *entry = stoker_entry_param (daemon, match == STOKER_NODE_OTHER ? 0 : node, &found);
+  if (match == STOKER_NODE_COVERED)
+    stoker_nodes_forget (daemon->nodes, node, 1);
+  if (match != STOKER_NODE_CURRENT)
+    entry->ino = 0;
   return TRUE;
+}
+
+static gboolean
+enter_overlay_name (const OpenDir *dir, const StokerOverlayName *name, struct fuse_entry_param *entry)
+{
+  *entry = (struct fuse_entry_param){ .attr = { .st_ino = MAX (name->ino, 1), .st_mode = name->type } };
+  return name->type && g_hash_table_lookup (dir->overlaid, name->name) == name;
 }
 
 static void
@@ -134,12 +194,19 @@ reply_entries (const Readdir *readdir, fuse_req_t req, const OpenDir *dir)
   g_autoptr (GArray) entered = g_array_new (FALSE, FALSE, sizeof (fuse_ino_t));
   gsize used = 0;
 
-  for (guint64 at = readdir->offset; at < (guint64)dir->listing->count + DOTS; at++) {
-    const char *name = at >= DOTS ? stoker_listing_name (dir->listing, at - DOTS) : at ? ".." : ".";
+  guint64 listed = (guint64)dir->listing->count + DOTS;
+  for (guint64 at = readdir->offset; at < listed + dir->overlay->len; at++) {
+    const StokerOverlayName *added =
+        at >= listed ? &g_array_index (dir->overlay, StokerOverlayName, at - listed) : NULL;
+    const char *dots = at ? ".." : ".";
+    const char *name = added        ? added->name
+                       : at >= DOTS ? stoker_listing_name (dir->listing, at - DOTS)
+                                    : dots;
     struct fuse_entry_param entry = { .attr = { .st_ino = dir->dot_inos[at % DOTS], .st_mode = S_IFDIR } };
     if (fuse_add_direntry_plus (req, NULL, 0, name, NULL, 0) > readdir->size - used)
       break;
-    if (at >= DOTS && !enter_entry (daemon, readdir->request.node, dir, at - DOTS, &entry))
+    if (added ? !enter_overlay_name (dir, added, &entry)
+              : at >= DOTS && !enter_entry (daemon, readdir->request.node, dir, at - DOTS, &entry))
       continue;
     used += fuse_add_direntry_plus (req, buffer + used, readdir->size - used, name, &entry, (off_t)at + 1);
     g_array_append_val (entered, entry.ino);
@@ -166,14 +233,15 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
   if (!dir)
     return -EBADF;
   if (readdir->offset == 0 && dir->was_read) {
-    rewound->path = g_strdup (dir->path);
     if (call)
       stoker_request_park (request);
     int result = take_listing (request, call, rewound);
     if (result < 0 || !stoker_request_unpark (request))
       return result;
-    stoker_listing_unref (dir->listing);
-    dir->listing = g_steal_pointer (&rewound->listing);
+    OpenDir old = *dir;
+    memcpy (rewound->dot_inos, old.dot_inos, sizeof old.dot_inos);
+    *dir = *rewound;
+    *rewound = old;
   }
   dir->was_read = TRUE;
   reply_entries (readdir, stoker_request_claim (request), dir);

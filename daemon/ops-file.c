@@ -1,38 +1,61 @@
 /* Opening, reading and closing files. A read-only mount for one user sees only the reads. */
+#include "daemon/change.h"
+#include "daemon/moves.h"
 #include "daemon/ops.h"
-#include "daemon/provider.h"
 
-/* ESTALE makes the kernel look the name up again and try once more. */
+#define MAX_HANDOVERS 8
+
+static int
+check_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
+{
+  StokerDaemon *daemon = request->daemon;
+  int result = STOKER_PASS;
+  for (int tries = 0; tries < MAX_HANDOVERS; tries++) {
+    g_autofree char *path =
+        stoker_moves_any (daemon->moves) ? stoker_nodes_path (daemon->nodes, request->node) : NULL;
+    result = path ? stoker_moves_await (daemon->moves, call, path) : 0;
+    StokerLayer layer = stoker_layer_of (daemon, request->node);
+    if (result == 0)
+      result = daemon->providers[layer]->open (request, call, node);
+    if (result >= 0 || (result != STOKER_PASS && layer == stoker_layer_of (daemon, request->node)))
+      break;
+  }
+  return result == STOKER_PASS ? -ESTALE : result;
+}
+
+/* ESTALE makes the kernel look the name up again and try once more. The handle comes first, so that an unlink
+ * either finds the file open or is waited for. */
 static int
 attempt_open (StokerRequest *request, const StokerCall *call)
 {
   StokerDaemon *daemon = request->daemon;
-  StokerNode node;
-  int result = stoker_provider_of (daemon, request->node)->open (request, call, &node);
-  if (result < 0)
-    return result;
+  StokerNode node = { 0 };
+  g_autoptr (StokerOpenFile) file =
+      stoker_open_file_new (request->node, stoker_request_identify (request), O_RDONLY);
+  struct fuse_file_info info = { .fh = stoker_open_file_publish (daemon, file) };
+  int result = check_open (request, call, &node);
 
-  struct fuse_file_info info = {
-    .fh = stoker_handles_open (daemon->handles, request->node, (void *)request->creds), .keep_cache = TRUE
-  };
+  info.keep_cache = result != STOKER_OPEN_DROPS_PAGES;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
   /* FLUSH only serves to end fcntl locks at close. On a dataset's files they end with the last close. */
   info.noflush = daemon->options->read_only
                  || (node.klass == STOKER_CLASS_DATASET && !stoker_locks_were_used (daemon->locks));
 #endif
-  fuse_req_t req = stoker_request_claim (request);
+  fuse_req_t req = result >= 0 ? stoker_request_claim (request) : NULL;
   if (!req || fuse_reply_open (req, &info) != 0)
-    stoker_handles_close (daemon->handles, request->node, info.fh);
-  return 0;
+    stoker_change_abandon_handle (daemon, request->node, info.fh);
+  return MIN (result, 0);
 }
 
 void
 stoker_op_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
+  if ((info->flags & O_ACCMODE) != O_RDONLY || info->flags & O_TRUNC) {
+    stoker_op_open_to_write (req, node, info);
+    return;
+  }
   StokerRequest request = stoker_request_init (stoker_daemon_for (req, FUSE_OPEN), req, node);
-  if ((info->flags & O_ACCMODE) != O_RDONLY || info->flags & O_TRUNC)
-    fuse_reply_err (req, EROFS);
-  else if (request.daemon->skips_opens)
+  if (request.daemon->skips_opens)
     fuse_reply_err (req, ENOSYS);
   else
     stoker_request_run (&request, sizeof request, attempt_open, request.daemon->names);
@@ -43,30 +66,39 @@ stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, stru
 {
   StokerDaemon *daemon = stoker_daemon_for (req, FUSE_READ);
   StokerRequest request = stoker_request_init (daemon, req, node);
-  if (daemon->options->allow_other)
-    request.creds = stoker_handles_get (daemon->handles, node, info->fh);
+  g_autoptr (StokerOpenFile) file =
+      daemon->options->allow_other ? stoker_open_file_find (daemon, node, info->fh) : NULL;
+  request.creds = file ? file->creds : NULL;
   if (size > STOKER_CHUNK_SIZE)
     fuse_reply_err (req, EINVAL);
   else
-    stoker_provider_of (daemon, node)->read (&request, offset, size);
+    daemon->providers[stoker_layer_of (daemon, node)]->read (&request, offset, size);
 }
 
 void
 stoker_op_flush (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerRequest request = stoker_request_init (stoker_daemon_for (req, FUSE_FLUSH), req, node);
-  if (request.daemon->options->read_only)
+  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_FLUSH);
+  if (daemon->options->read_only) {
     fuse_reply_err (req, ENOSYS);
-  else
-    stoker_locks_flush (&request, info->lock_owner);
+    return;
+  }
+  stoker_change_run (
+      &(StokerChangeRequest){ .request = stoker_request_init (daemon, req, node),
+                              .verb = STOKER_VERB_FLUSH,
+                              .file = stoker_open_file_find (daemon, node, info->fh),
+                              .locks = stoker_locks_take (daemon->locks, node, FALSE, info->lock_owner) });
 }
 
 void
 stoker_op_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerRequest request = stoker_request_init (stoker_daemon_for (req, FUSE_RELEASE), req, node);
-  stoker_handles_close (request.daemon->handles, node, info->fh);
-  stoker_locks_release (&request, info->fh);
+  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_RELEASE);
+  stoker_change_run (
+      &(StokerChangeRequest){ .request = stoker_request_init (daemon, req, node),
+                              .verb = STOKER_VERB_RELEASE,
+                              .file = stoker_handles_close (daemon->handles, node, info->fh),
+                              .locks = stoker_locks_take (daemon->locks, node, TRUE, info->fh) });
 }
 
 /* Python asks whether each file that it opens is a terminal. */

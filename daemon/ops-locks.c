@@ -1,11 +1,14 @@
-/* Locks on a writable mount, which are taken on the source so that other nodes see them.
+/* Locks on a writable mount, which with `--writes through` are taken on the source, so that other nodes see
+ * them.
  *
  * Each holder gets a descriptor of its own there: a handle for flock, and a process for fcntl, whose locks
  * become that descriptor's. Waiting is done by trying again, so that a signal can end it. */
 #include "daemon/ops.h"
-#include "daemon/recheck.h"
+#include "daemon/writes/apply.h"
+#include "daemon/writes/held.h"
 
 #include <sys/file.h>
+#include <sys/mman.h>
 
 #define THREADS 1024
 #define LONGEST_PAUSE (100 * STOKER_MS)
@@ -77,6 +80,15 @@ set_holders_locked (StokerLocks *locks, guint64 node, GSList *holders)
     g_hash_table_remove (locks->holders, GSIZE_TO_POINTER (node));
 }
 
+/* Where locks are this node's alone, they are taken on an empty file that stands in for the node. */
+static int
+open_stand_in_locked (StokerLocks *locks, guint64 node)
+{
+  const GSList *others = holders_locked (locks, node);
+  return others ? stoker_source_reopen (NULL, ((const Holder *)others->data)->fd, O_RDWR)
+                : stoker_result (memfd_create ("locks", MFD_CLOEXEC));
+}
+
 /* Returns a reference to the request's holder. If there is none yet, that is @fresh, which may be NULL. */
 static Holder *
 find_holder (const Locking *locking, Holder *fresh)
@@ -91,7 +103,9 @@ find_holder (const Locking *locking, Holder *fresh)
         && (locking->is_flock ? holder->handle == locking->handle : holder->owner == locking->owner))
       found = holder;
   }
-  if (!found && fresh) {
+  if (!found && fresh && fresh->fd < 0)
+    fresh->fd = open_stand_in_locked (locks, fresh->node);
+  if (!found && fresh && fresh->fd >= 0) {
     found = fresh;
     found->refs++;
     set_holders_locked (locks, found->node, g_slist_prepend (holders, found));
@@ -103,33 +117,44 @@ find_holder (const Locking *locking, Holder *fresh)
   return found;
 }
 
+/* A write lock needs a descriptor that can write, and its holder may come to want one. */
+static int
+open_on_source (StokerDaemon *daemon, const StokerCall *call, guint64 node)
+{
+  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_HOLD_NODES (daemon, node, 0);
+  stoker_autofd int inode = stoker_open_inode (daemon, call->creds, node);
+  if (inode < 0)
+    return inode;
+  const StokerCreds *creds = stoker_creds_can_assume () ? call->creds : NULL;
+  const int modes[] = { O_RDWR, O_RDONLY, O_WRONLY };
+  int fd = -1;
+  for (gsize i = 0; fd < 0 && i < G_N_ELEMENTS (modes); i++)
+    fd = stoker_source_reopen (creds, inode, modes[i] | O_NONBLOCK);
+  return fd;
+}
+
 static int
 open_holder (Locking *locking, const StokerCall *call, Holder **holder)
 {
   StokerDaemon *daemon = locking->request.daemon;
-  StokerFound found = { 0 };
-  g_autofree char *path = NULL;
-  int result = stoker_recheck_locate (daemon, call, locking->request.node, 0, FALSE, 0, &found, &path);
-  if (result < 0)
-    return result;
-
-  StokerAttr opened = { 0 };
+  gboolean is_local = daemon->options->writes != STOKER_WRITES_THROUGH;
   g_autoptr (Holder) fresh = g_new (Holder, 1);
   *fresh = (Holder){ 1,
                      locking->request.node,
                      locking->is_flock,
                      locking->owner,
                      locking->handle,
-                     stoker_source_open (daemon->cache->source, call, path, &opened) };
-  if (fresh->fd < 0 || !stoker_attr_same_file (&opened, &found.attr))
-    return fresh->fd < 0 && fresh->fd != -ENOENT ? fresh->fd : -ESTALE;
+                     is_local ? -1 : open_on_source (daemon, call, locking->request.node) };
+  if (!is_local && fresh->fd < 0)
+    return fresh->fd;
 
   /* Once the request is answered the file may be closed, and nothing would ever remove the holder. */
   if (!stoker_request_unpark (&locking->request))
     return -EIO;
   *holder = find_holder (locking, fresh);
   stoker_request_park (&locking->request);
-  return 0;
+  return *holder ? 0 : -ENOLCK;
 }
 
 static int
@@ -191,7 +216,7 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
   /* Whoever held the lock may have changed the file. One that has been removed can be locked all the same. */
   StokerFound found;
   StokerCall recheck = stoker_cache_call (request->daemon->cache, call->creds);
-  result = stoker_recheck_node (request->daemon, &recheck, request->node, stoker_now (), &found);
+  result = stoker_describe (request->daemon, &recheck, request->node, stoker_now (), &found);
   return result == -ESTALE ? 0 : MIN (result, 0);
 }
 
@@ -230,50 +255,26 @@ stoker_op_getlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, s
 
 /* Closing */
 
-typedef struct {
-  StokerRequest request;
-  GSList *holders;
-} Closing;
-
-static int
-attempt_close (StokerRequest *request, const StokerCall *call)
+GSList *
+stoker_locks_take (StokerLocks *locks, guint64 node, gboolean by_handle, guint64 key)
 {
-  Closing *closing = (Closing *)request;
-  if (closing->holders && !call)
-    return -EAGAIN;
-  g_slist_free_full (closing->holders, (GDestroyNotify)unref_holder);
-  return 0;
-}
-
-static void
-close_holders (StokerRequest *request, gboolean by_handle, guint64 key)
-{
-  StokerLocks *locks = request->daemon->locks;
-  Closing closing = { .request = *request };
-  if (locks->were_used) {
-    STOKER_HOLD (&locks->lock);
-    GSList *staying = NULL;
-    g_autoptr (GSList) holders = holders_locked (locks, request->node);
-    for (const GSList *each = holders; each; each = each->next) {
-      Holder *holder = each->data;
-      GSList **list = (by_handle ? holder->handle == key : !holder->is_flock && holder->owner == key)
-                          ? &closing.holders
-                          : &staying;
-      *list = g_slist_prepend (*list, holder);
-    }
-    set_holders_locked (locks, request->node, staying);
+  if (!locks->were_used)
+    return NULL;
+  STOKER_HOLD (&locks->lock);
+  GSList *staying = NULL, *taken = NULL;
+  g_autoptr (GSList) holders = holders_locked (locks, node);
+  for (const GSList *each = holders; each; each = each->next) {
+    Holder *holder = each->data;
+    GSList **list =
+        (by_handle ? holder->handle == key : !holder->is_flock && holder->owner == key) ? &taken : &staying;
+    *list = g_slist_prepend (*list, holder);
   }
-  stoker_request_run (&closing.request, sizeof closing, attempt_close, request->daemon->names);
+  set_holders_locked (locks, node, staying);
+  return taken;
 }
 
 void
-stoker_locks_flush (StokerRequest *request, guint64 owner)
+stoker_locks_drop (GSList *taken)
 {
-  close_holders (request, FALSE, owner);
-}
-
-void
-stoker_locks_release (StokerRequest *request, guint64 handle)
-{
-  close_holders (request, TRUE, handle);
+  g_slist_free_full (taken, (GDestroyNotify)unref_holder);
 }

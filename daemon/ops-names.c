@@ -1,5 +1,6 @@
 /* Names, attributes and links. */
 #include "cache/prefetch.h"
+#include "daemon/change.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 #include "daemon/source-file.h"
@@ -14,7 +15,7 @@ seconds (gint64 microseconds)
 }
 
 struct fuse_entry_param
-stoker_entry_param (guint64 node, const StokerFound *found)
+stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found)
 {
   gboolean is_hard_link = !S_ISDIR (found->attr.mode) && found->attr.nlink > 1;
   struct fuse_entry_param entry = {
@@ -23,6 +24,8 @@ stoker_entry_param (guint64 node, const StokerFound *found)
     .attr_timeout = seconds (found->attr_left),
   };
   stoker_attr_to_stat (&found->attr, &entry.attr);
+  guint64 number = stoker_nodes_number (daemon->nodes, node);
+  entry.attr.st_ino = number ? number : entry.attr.st_ino;
   return entry;
 }
 
@@ -38,14 +41,11 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
   StokerFound found;
   guint64 node = 0;
   StokerDaemon *daemon = request->daemon;
-  int result = -ENOENT;
-  for (guint i = 0; result == -ENOENT && i < daemon->provider_count; i++)
-    result =
-        daemon->providers[i]->lookup (daemon, call, request->node, ((Lookup *)request)->name, &found, &node);
+  int result = stoker_lookup (daemon, call, request->node, ((Lookup *)request)->name, &found, &node);
   if (result < 0)
     return result;
 
-  struct fuse_entry_param entry = stoker_entry_param (node, &found);
+  struct fuse_entry_param entry = stoker_entry_param (daemon, node, &found);
   fuse_req_t req = stoker_request_claim (request);
   if (!req || fuse_reply_entry (req, &entry) != 0)
     stoker_nodes_forget (request->daemon->nodes, node, 1);
@@ -90,11 +90,10 @@ static int
 attempt_getattr (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
-  int result = stoker_provider_of (request->daemon, request->node)
-                   ->describe (request->daemon, call, request->node, 0, &found);
+  int result = stoker_describe (request->daemon, call, request->node, 0, &found);
   fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
   if (req) {
-    struct fuse_entry_param entry = stoker_entry_param (request->node, &found);
+    struct fuse_entry_param entry = stoker_entry_param (request->daemon, request->node, &found);
     fuse_reply_attr (req, &entry.attr, entry.attr_timeout);
   }
   return result;
@@ -110,6 +109,16 @@ static int
 attempt_readlink (StokerRequest *request, const StokerCall *call)
 {
   StokerDaemon *daemon = request->daemon;
+  StokerChangeRequest asked = { .request = *request, .verb = STOKER_VERB_READLINK };
+  int overlaid = stoker_change_offer (&asked, call);
+  if (overlaid != STOKER_PASS) {
+    g_autoptr (GBytes) bytes = asked.bytes;
+    fuse_req_t req = overlaid == 0 ? stoker_request_claim (request) : NULL;
+    if (req)
+      fuse_reply_readlink (req, g_bytes_get_data (bytes, NULL));
+    return overlaid;
+  }
+
   StokerNode node;
   g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
   g_autofree char *target = NULL;
@@ -160,11 +169,13 @@ attempt_access (StokerRequest *request, const StokerCall *call)
   int mask = ((Access *)request)->mask;
   StokerFound found;
   g_autofree char *path = NULL;
-  if (mask & W_OK)
-    return -EROFS;
-  int result =
-      mask ? stoker_recheck_locate (request->daemon, call, request->node, 0, FALSE, 0, &found, &path) : 0;
-  if (result < 0 || !mask || mode_allows (&found.attr, mask))
+  int result = stoker_change_offer (
+      &(StokerChangeRequest){ .request = *request, .verb = STOKER_VERB_ACCESS, .flags = mask }, call);
+  if (result != STOKER_PASS || !mask)
+    return mask ? result : 0;
+  result = stoker_recheck_locate (request->daemon, call, request->node, 0, FALSE, 0, &found, &path);
+  /* The mode does not tell of a source that is mounted read-only. */
+  if (result < 0 || (!(mask & W_OK) && mode_allows (&found.attr, mask)))
     return result;
   return call ? stoker_source_access (request->daemon->cache->source, call, path, mask) : -EAGAIN;
 }

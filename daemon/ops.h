@@ -8,7 +8,7 @@
 /* ops-names.c */
 
 /* What the kernel is told of a name, with the timeouts that the freshness rules allow. */
-struct fuse_entry_param stoker_entry_param (guint64 node, const StokerFound *found);
+struct fuse_entry_param stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found);
 
 void stoker_op_lookup (fuse_req_t req, fuse_ino_t parent, const char *name);
 void stoker_op_forget (fuse_req_t req, fuse_ino_t node, uint64_t lookups);
@@ -36,13 +36,41 @@ void stoker_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *a
 
 void stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info);
 
+/* ops-change.c */
+
+void stoker_op_mknod (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device);
+void stoker_op_mkdir (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode);
+void stoker_op_symlink (fuse_req_t req, const char *target, fuse_ino_t parent, const char *name);
+void stoker_op_link (fuse_req_t req, fuse_ino_t node, fuse_ino_t parent, const char *name);
+void stoker_op_unlink (fuse_req_t req, fuse_ino_t parent, const char *name);
+void stoker_op_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name);
+void stoker_op_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                       const char *new_name, unsigned flags);
+void stoker_op_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which,
+                        struct fuse_file_info *info);
+void stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size);
+void stoker_op_listxattr (fuse_req_t req, fuse_ino_t node, size_t size);
+void stoker_op_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
+                         int flags);
+void stoker_op_removexattr (fuse_req_t req, fuse_ino_t node, const char *name);
+void stoker_op_create (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+                       struct fuse_file_info *info);
+void stoker_op_open_to_write (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info);
+void stoker_op_write (fuse_req_t req, fuse_ino_t node, const char *data, size_t size, off_t offset,
+                      struct fuse_file_info *info);
+void stoker_op_fallocate (fuse_req_t req, fuse_ino_t node, int mode, off_t offset, off_t size,
+                          struct fuse_file_info *info);
+void stoker_op_fsync (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info);
+void stoker_op_fsyncdir (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info);
+
 /* ops-locks.c */
 
 StokerLocks *stoker_locks_new (void);
 gboolean stoker_locks_were_used (StokerLocks *locks);
-/* Each lets go of the locks that end with the request, and replies to it. */
-void stoker_locks_flush (StokerRequest *request, guint64 owner);
-void stoker_locks_release (StokerRequest *request, guint64 handle);
+/* The node's locks that end with a handle, or else with a close by their owner. They hold until dropped. */
+GSList *stoker_locks_take (StokerLocks *locks, guint64 node, gboolean by_handle, guint64 key);
+/* Blocks on the source, if there are any. */
+void stoker_locks_drop (GSList *taken);
 
 void stoker_op_flock (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, int operation);
 void stoker_op_setlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range,

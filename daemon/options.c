@@ -7,7 +7,7 @@
 #define LARGEST_CONFIG STOKER_MIB
 #define LARGEST_COUNT 1000000
 
-typedef enum { SWITCH, PATH, SIZE, RATE, DURATION, COUNT, LEVEL, RESPONSES, RULE, CONFIG } Kind;
+typedef enum { SWITCH, PATH, SIZE, RATE, DURATION, COUNT, LEVEL, RESPONSES, RULE, CONFIG, WRITES } Kind;
 
 typedef struct {
   const char *name;
@@ -24,6 +24,9 @@ static const Option table[] = {
   { "memory", SIZE, FIELD (memory), "the limit on data in the daemon's own memory" },
   { "read-only", SWITCH, FIELD (read_only), "trade freshness at open for the fastest reads" },
   { "immutable", SWITCH, FIELD (immutable), "read-only, and check the source only on refresh" },
+  { "writes", WRITES, FIELD (writes), "through (default), back or collective" },
+  { "drain-timeout", DURATION, FIELD (drain_timeout),
+    "how long an unmount waits for a flush that has stopped (default: 30s)" },
   { "ttl", DURATION, FIELD (ttl), "how long a check of the source holds (default: 60s)" },
   { "source-timeout", DURATION, FIELD (source_timeout),
     "how long to wait for a failing source (default: 2m)" },
@@ -56,6 +59,7 @@ static const struct {
   [RESPONSES] = { "LIST",
                   "a list of sequential, strided, model, random, batch, shuffle, epoch, push, compression" },
   [RULE] = { "CLASS:GLOB", "CLASS:GLOB, with a class of dataset, model, tensor, config, log, unknown" },
+  [WRITES] = { "MODE", "through, back or collective" },
   [CONFIG] = { "FILE", "a path" },
 };
 
@@ -73,6 +77,7 @@ stoker_options_new (void)
     .ttl = 60 * STOKER_SECOND,
     .source_timeout = 120 * STOKER_SECOND,
     .idle_timeout = 60 * STOKER_SECOND,
+    .drain_timeout = 30 * STOKER_SECOND,
     .fetchers = 64,
     .log_level = G_LOG_LEVEL_WARNING,
     .class_rules = g_array_new (FALSE, FALSE, sizeof (StokerClassRule)),
@@ -187,6 +192,11 @@ parse_value (StokerOptions *options, const Option *option, const char *text)
     g_free (*(char **)field);
     *(char **)field = stoker_path_resolve (text);
     return *text != '\0';
+  case WRITES: {
+    int position = position_in ("through back collective", text);
+    *(StokerWriteMode *)field = MAX (position, 0);
+    return position >= 0;
+  }
   case SIZE:
     return stoker_size_parse (text, field);
   case RATE:
@@ -346,6 +356,11 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
     return FALSE;
 
   options->read_only |= options->immutable;
+  if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "a read-only mount takes no writes");
+  if (options->writes != STOKER_WRITES_THROUGH && !options->cache_dir)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
+                        "back and collective need a --cache-dir on a local disk, chosen to outlive the job");
   if (options->follow_symlinks && options->allow_other)
     return stoker_fail (
         error, STOKER_ERROR_USAGE, "--follow-symlinks",
@@ -374,6 +389,7 @@ hash_value (const Option *option, const void *field, guint64 seed)
   case SWITCH:
   case COUNT:
   case RESPONSES:
+  case WRITES:
     return stoker_hash (field, sizeof (guint), seed);
   default:
     return seed;

@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+typedef enum { STOKER_WRITES_THROUGH, STOKER_WRITES_BACK, STOKER_WRITES_COLLECTIVE } StokerWriteMode;
+
 typedef struct {
   char *cache_dir;
   StokerSize cache_size, memory, bandwidth;
@@ -13,6 +15,8 @@ typedef struct {
   gint64 ttl, source_timeout, idle_timeout;
   guint fetchers, max_open_files; /* 0: the default */
   guint disabled;                 /* as in StokerCacheSettings */
+  StokerWriteMode writes;
+  gint64 drain_timeout;
   GLogLevelFlags log_level;
   GArray *class_rules; /* StokerClassRule */
 } StokerOptions;

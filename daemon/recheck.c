@@ -1,6 +1,8 @@
 #include "daemon/recheck.h"
 
+#include "daemon/moves.h"
 #include "daemon/notify.h"
+#include "daemon/provider.h"
 #include "lib/base/path.h"
 
 #define MAX_ROUNDS 64 /* against a file that changes faster than it can be checked */
@@ -30,13 +32,21 @@ catch_up (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerNode
   return 0;
 }
 
-int
-stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
-                      StokerFound *found, guint64 *node)
+static int
+describe_covered (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound *found)
 {
-  g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
-  if (!dir)
-    return -ESTALE;
+  gint64 name_left = found->name_left;
+  int result = stoker_describe (daemon, call, node, 0, found);
+  found->name_left = MIN (found->name_left, name_left);
+  if (result < 0)
+    stoker_nodes_forget (daemon->nodes, node, 1);
+  return MIN (result, 0);
+}
+
+static int
+enter_in (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *dir, const char *name,
+          StokerFound *found, guint64 *node)
+{
   g_autofree char *path = stoker_path_join (dir, name);
   int result = stoker_index_lookup (daemon->cache->index, call, path, 0, found);
 
@@ -45,11 +55,43 @@ stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 pare
     StokerNodeMatch match = stoker_nodes_enter (daemon->nodes, parent, name, found, node);
     if (match == STOKER_NODE_CURRENT)
       return 0;
+    if (match == STOKER_NODE_COVERED)
+      return describe_covered (daemon, call, *node, found);
     result = catch_up (daemon, call, *node, match, found, &since);
     if (result == 0 && since)
       result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
   }
   return result < 0 ? result : -ESTALE;
+}
+
+/* @path led nowhere. Returns 1 if that is because this daemon has taken the name from @node meanwhile. */
+static int
+was_moved (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char *path)
+{
+  if (daemon->options->read_only && !daemon->stage)
+    return 0;
+  int result = stoker_moves_await (daemon->moves, call, path);
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  for (guint i = 0; result == 0 && i < names->len; i++)
+    if (g_str_equal (g_array_index (names, StokerNodeName, i).path, path))
+      return 0;
+  return result < 0 ? result : 1;
+}
+
+int
+stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                      StokerFound *found, guint64 *node)
+{
+  for (int round = 0; round < MAX_ROUNDS; round++) {
+    g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
+    if (!dir)
+      break;
+    int result = enter_in (daemon, call, parent, dir, name, found, node);
+    int moved = result == -ENOENT ? was_moved (daemon, call, parent, dir) : 0;
+    if (moved <= 0)
+      return moved < 0 ? moved : result;
+  }
+  return -ESTALE;
 }
 
 /* Returns -ENOENT if the name leads nowhere, or to another file. */
@@ -64,9 +106,10 @@ try_name (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char
              : result;
 }
 
-int
-stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
-                       gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path)
+/* Returns 1 to be called again. */
+static int
+locate_once (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, gboolean all_names,
+             gint64 notice_deadline, StokerFound *found, char **path)
 {
   g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
   StokerNodeName *located = NULL;
@@ -79,6 +122,9 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
     /* A name is given up only on the source's own word, as the index may know less than the node. */
     if (result == -ENOENT && !since)
       result = try_name (daemon, call, node, name->path, began, &seen);
+    int moved = result == -ENOENT ? was_moved (daemon, call, node, name->path) : 0;
+    if (moved)
+      return moved;
 
     if (result == -ENOENT && name->parent) {
       stoker_nodes_drop_name (daemon->nodes, node, name->parent, stoker_path_name (name->path));
@@ -95,6 +141,16 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
   return located ? 0 : -ESTALE;
 }
 
+int
+stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                       gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path)
+{
+  int result = 1;
+  for (int round = 0; result > 0 && round < MAX_ROUNDS; round++)
+    result = locate_once (daemon, call, node, since, all_names, notice_deadline, found, path);
+  return result > 0 ? -ESTALE : result;
+}
+
 static int
 settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound *found)
 {
@@ -102,7 +158,7 @@ settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound 
   for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
     gint64 since = 0;
     StokerNodeMatch match = stoker_nodes_match (daemon->nodes, node, found);
-    if (match == STOKER_NODE_CURRENT)
+    if (match == STOKER_NODE_CURRENT || match == STOKER_NODE_COVERED)
       return 0;
     result = catch_up (daemon, call, node, match, found, &since);
     if (result == 0 && since)
@@ -136,7 +192,7 @@ stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 no
 {
   StokerNode before;
   StokerFound found;
-  if (!stoker_nodes_get (daemon->nodes, node, &before))
+  if (!stoker_nodes_get (daemon->nodes, node, &before) || before.layer != STOKER_LAYER_SOURCE)
     return 0;
   int result = stoker_recheck_locate (daemon, call, node, since, TRUE, notice_deadline, &found, NULL);
   if (result == 0)

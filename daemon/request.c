@@ -145,14 +145,14 @@ stoker_request_park (StokerRequest *request)
 {
   StokerWaits *waits = request->daemon->waits;
   gint64 now = stoker_now ();
-  if (request->parked)
+  if (request->parked || !request->req)
     return;
   request->parked = TRUE;
 
   STOKER_HOLD (&waits->lock);
   /* A little after the call's own deadline, so that even with no patience one attempt is made. */
-  request->deadline =
-      now + MAX (request->daemon->options->source_timeout, STOKER_SECOND / 2) + WATCH_INTERVAL;
+  request->deadline = now + MAX (request->daemon->options->source_timeout, STOKER_SECOND / 2)
+                      + request->extra_time + WATCH_INTERVAL;
   request->link = (GList){ .data = request };
   if (!waits->parked.length)
     waits->stalled_since = now;

@@ -19,6 +19,8 @@ struct StokerRequest {
   gint64 arrived_at;
   pid_t caller;
   const StokerCreds *creds;
+  gint64 extra_time; /* beyond --source-timeout */
+  guint handovers;   /* from one provider to another */
   /* Is told of the watcher's EIO before the kernel is; may be NULL. */
   void (*on_timeout) (StokerRequest *request);
 

@@ -11,6 +11,7 @@
 #include "daemon/settings.h"
 #include "daemon/status.h"
 #include "daemon/sweep.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
 #include <malloc.h>
@@ -128,9 +129,7 @@ take_signals (void)
 static void
 start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *settings)
 {
-  static const StokerProvider *const providers[] = { &stoker_source_provider };
-  daemon->providers = providers;
-  daemon->provider_count = G_N_ELEMENTS (providers);
+  daemon->providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
   daemon->started_at = stoker_now ();
   daemon->nodes = stoker_nodes_new ();
   daemon->handles = stoker_handles_new ();
@@ -142,6 +141,7 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
   daemon->changes = stoker_pool_new ("changes", CHANGE_THREADS);
   settings->page_cache = stoker_notifier_page_cache (daemon->notifier);
   daemon->cache = stoker_cache_new (source, settings);
+  stoker_writes_start (daemon);
   stoker_sweep_start (daemon);
 }
 
@@ -170,6 +170,7 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
     StokerCache *cache = daemon->cache;
     stoker_status_sample (daemon);
     stoker_files_expire (cache->files, stoker_now ());
+    stoker_writes_keep_house (daemon);
     stoker_plans_expire (cache->plans, stoker_now ());
     log_if_new (stoker_source_last_error (cache->source), &source_error);
     log_if_new (stoker_chunks_last_error (cache->chunks), &disk_error);

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 
 #define DEVICE "/dev/fuse"
+/* The kernel reads up to two requests past the end of a long one. At 1 MiB that was half again of a Parquet
+ * column. */
+#define LARGEST_READ 131072
 
 static void
 on_init (void *data, struct fuse_conn_info *connection)
@@ -13,12 +16,11 @@ on_init (void *data, struct fuse_conn_info *connection)
   StokerDaemon *daemon = data;
   const unsigned shared_locks = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
   /* A caller of asynchronous O_DIRECT cannot be killed, and the daemon would not hear of the signal. */
-  connection->want &=
-      ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS_AUTO | (daemon->options->read_only ? shared_locks : 0));
+  connection->want &= ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_READDIRPLUS_AUTO
+                        | (daemon->options->read_only ? shared_locks : 0));
   connection->want |= connection->capable & FUSE_CAP_PARALLEL_DIROPS;
-  /* This also bounds a read, and the kernel reads up to two requests past the end of a long one. At 1 MiB
-   * that was half again of a Parquet column. */
-  connection->max_write = 128 * STOKER_KIB;
+  connection->max_read = LARGEST_READ;
+  connection->max_write = daemon->options->read_only ? LARGEST_READ : STOKER_MIB;
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
   daemon->skips_opens =
@@ -46,6 +48,23 @@ static const struct fuse_lowlevel_ops operations = {
   .flock = stoker_op_flock,
   .setlk = stoker_op_setlk,
   .getlk = stoker_op_getlk,
+  .mknod = stoker_op_mknod,
+  .mkdir = stoker_op_mkdir,
+  .symlink = stoker_op_symlink,
+  .link = stoker_op_link,
+  .unlink = stoker_op_unlink,
+  .rmdir = stoker_op_rmdir,
+  .rename = stoker_op_rename,
+  .setattr = stoker_op_setattr,
+  .getxattr = stoker_op_getxattr,
+  .listxattr = stoker_op_listxattr,
+  .setxattr = stoker_op_setxattr,
+  .removexattr = stoker_op_removexattr,
+  .create = stoker_op_create,
+  .write = stoker_op_write,
+  .fallocate = stoker_op_fallocate,
+  .fsync = stoker_op_fsync,
+  .fsyncdir = stoker_op_fsyncdir,
 };
 
 gboolean
@@ -82,11 +101,11 @@ mount_quietly (struct fuse_session *session, const char *mountpoint, GError **er
 gboolean
 stoker_session_mount (StokerDaemon *daemon, const char *name, GError **error)
 {
-  /* Writes are refused by the kernel, with or without --read-only. One user is not judged by mode bits,
-   * because an ACL on the source may give more. */
-  g_autofree char *flags =
-      g_strconcat ("ro,nosuid,nodev,subtype=stoker,fsname=", name,
-                   daemon->options->allow_other ? ",allow_other,default_permissions" : "", NULL);
+  /* One user is not judged by mode bits, because an ACL on the source may give more. */
+  g_autofree char *flags = g_strconcat (
+      daemon->options->read_only ? "ro" : "rw",
+      ",nosuid,nodev,noatime,max_read=" G_STRINGIFY (LARGEST_READ) ",subtype=stoker,fsname=", name,
+      daemon->options->allow_other ? ",allow_other,default_permissions" : "", NULL);
   struct fuse_args arguments = FUSE_ARGS_INIT (3, ((char *[]){ "stoker", "-o", flags, NULL }));
   daemon->session = fuse_session_new (&arguments, &operations, sizeof operations, daemon);
   fuse_opt_free_args (&arguments);

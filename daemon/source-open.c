@@ -3,6 +3,7 @@
 #include "daemon/fences.h"
 #include "daemon/recheck.h"
 #include "daemon/source-file.h"
+#include "daemon/writes/through.h"
 
 #define NODE_FILE(node, path)                                                                                \
   (StokerFileInfo)                                                                                           \
@@ -10,8 +11,13 @@
     (path), (node)->content, (node)->ino, (node)->device, (node)->klass                                      \
   }
 
-const StokerProvider stoker_source_provider = { stoker_recheck_enter, stoker_recheck_node,
-                                                stoker_source_file_open, stoker_source_file_read };
+const StokerProvider stoker_source_provider = {
+  .lookup = stoker_recheck_enter,
+  .describe = stoker_recheck_node,
+  .open = stoker_source_file_open,
+  .read = stoker_source_file_read,
+  .change = stoker_through_change,
+};
 
 int
 stoker_check_rights (StokerRequest *request, const StokerCall *call, const char *path,

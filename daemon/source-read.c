@@ -2,6 +2,7 @@
  * bytes. */
 #include "daemon/changed.h"
 #include "daemon/fences.h"
+#include "daemon/moves.h"
 #include "daemon/source-file.h"
 
 #define MAX_TRIES 16
@@ -138,10 +139,27 @@ read_through (Read *self, const StokerChange *change)
   on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
 }
 
+/* The change may be this daemon's own, and then another layer has the file. */
+static gboolean
+hand_over (Read *self)
+{
+  StokerDaemon *daemon = self->request.daemon;
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, self->request.node);
+  if (path)
+    stoker_moves_await (daemon->moves, &self->read.call, path);
+  if (stoker_layer_of (daemon, self->request.node) == STOKER_LAYER_SOURCE)
+    return FALSE;
+  stoker_read_elsewhere (&self->request, STOKER_LAYER_SOURCE, self->asked.offset, self->asked.size);
+  free_read (self);
+  return TRUE;
+}
+
 static void
 judge_change (void *data)
 {
   Read *self = data;
+  if (hand_over (self))
+    return;
   if (self->tries > MAX_TRIES) {
     fail (self, -ESTALE, FALSE);
     return;
@@ -155,7 +173,7 @@ judge_change (void *data)
   }
   if (change.verdict == STOKER_CHANGE_RETRY)
     start (self);
-  else if (change.verdict != STOKER_CHANGE_READ_THROUGH)
+  else if (change.verdict != STOKER_CHANGE_READ_THROUGH && !hand_over (self))
     fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
   g_free (change.path);
 }

@@ -79,6 +79,7 @@ add_cache (json_t *report, StokerCache *cache)
   set_count (report, "miss_bytes", cache->stats.miss);
   set_count (report, "pushed_bytes", cache->stats.pushed);
   set_count (report, "source_read_bytes", cache->stats.source_read);
+  set_count (report, "source_written_bytes", cache->stats.source_written);
   set_count (report, "prefetched_bytes", cache->stats.prefetched);
   set_count (report, "prefetch_unused_bytes", cache->stats.prefetch_unused);
   set_count (report, "prefetch_backoff", stoker_prefetcher_backoff (cache->prefetcher));
@@ -113,6 +114,23 @@ add_tallies (json_t *report, StokerDaemon *daemon)
     [FUSE_ACCESS] = "access",
     [FUSE_IOCTL] = "ioctl",
     [FUSE_READDIRPLUS] = "readdirplus",
+    [FUSE_MKNOD] = "mknod",
+    [FUSE_MKDIR] = "mkdir",
+    [FUSE_SYMLINK] = "symlink",
+    [FUSE_LINK] = "link",
+    [FUSE_UNLINK] = "unlink",
+    [FUSE_RMDIR] = "rmdir",
+    [FUSE_RENAME] = "rename",
+    [FUSE_SETATTR] = "setattr",
+    [FUSE_GETXATTR] = "getxattr",
+    [FUSE_LISTXATTR] = "listxattr",
+    [FUSE_SETXATTR] = "setxattr",
+    [FUSE_REMOVEXATTR] = "removexattr",
+    [FUSE_CREATE] = "create",
+    [FUSE_WRITE] = "write",
+    [FUSE_FALLOCATE] = "fallocate",
+    [FUSE_FSYNC] = "fsync",
+    [FUSE_FSYNCDIR] = "fsyncdir",
   };
   json_t *requests = json_object (), *classes = json_object (), *patterns = json_object ();
   for (guint opcode = 0; opcode < STOKER_MAX_OPCODE; opcode++)

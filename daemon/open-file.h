@@ -1,0 +1,26 @@
+/* What is attached to the handle of an open file. Any thread. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+typedef struct {
+  atomic_uint refs;
+  guint64 node;
+  const StokerCreds *creds;
+  int flags;          /* open(2)'s */
+  gboolean is_writer; /* it was opened by a change */
+
+  /* Set by the provider that opened it as a writer, before anybody else sees it. */
+  StokerLayer layer;
+  void *state;
+  GDestroyNotify free_state; /* must not block */
+} StokerOpenFile;
+
+StokerOpenFile *stoker_open_file_new (guint64 node, const StokerCreds *creds, int flags);
+/* A reference, or NULL. Call it before the request that names @handle can have been answered. */
+StokerOpenFile *stoker_open_file_find (StokerDaemon *daemon, guint64 node, guint64 handle);
+void stoker_open_file_unref (StokerOpenFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenFile, stoker_open_file_unref)
+
+/* Gives it a handle, which takes a reference of its own. */
+guint64 stoker_open_file_publish (StokerDaemon *daemon, StokerOpenFile *file);

@@ -1,0 +1,245 @@
+/* Files that are written through. Each writer has a descriptor of its own on the source, opened in its name.
+ */
+#include "daemon/writes/through.h"
+
+#include "daemon/moves.h"
+#include "daemon/ops.h"
+#include "daemon/recheck.h"
+#include "daemon/writes/held.h"
+
+#include <linux/falloc.h>
+
+#define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
+
+typedef struct {
+  StokerHeld *held;
+  StokerDescriptor *descriptor;
+  atomic_bool appends; /* the descriptor has O_APPEND */
+  atomic_ullong unsynced_bytes;
+} Writer;
+
+static void
+close_writer (void *data)
+{
+  g_autofree Writer *writer = data;
+  stoker_descriptor_unref (writer->descriptor);
+  stoker_held_unref (writer->held);
+}
+
+static void
+free_writer (void *data)
+{
+  stoker_pool_push (((Writer *)data)->held->daemon->transfers, close_writer, data);
+}
+
+/* The pages of a mapping go through any descriptor that can be read, and must not land at the end. */
+static int
+source_flags (int flags)
+{
+  int appends = (flags & O_ACCMODE) == O_WRONLY ? O_APPEND : 0;
+  return (flags & (O_ACCMODE | O_TRUNC | O_SYNC | appends)) | O_NONBLOCK;
+}
+
+/* The caller holds the node's lock. */
+static void
+become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
+               const char *emptied_path)
+{
+  Writer *writer = g_new0 (Writer, 1);
+  writer->held = stoker_held_take (change->request.daemon, node, descriptor);
+  writer->held->writers++;
+  writer->descriptor = descriptor;
+  writer->appends = (source_flags (change->file->flags) & O_APPEND) != 0;
+  descriptor->refs++;
+  if (emptied_path) {
+    stoker_held_cover (writer->held);
+    stoker_keeping_start (writer->held->keeping, emptied_path);
+  }
+  change->file->layer = STOKER_LAYER_HELD;
+  change->file->state = writer;
+  change->file->free_state = free_writer;
+}
+
+int
+stoker_through_create (StokerChangeRequest *change, const StokerCall *call, const char *path)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  int flags = source_flags (change->file->flags) | O_CREAT | (change->file->flags & O_EXCL);
+  StokerAttr attr;
+  int fd =
+      stoker_source_open_as (daemon->cache->source, call->creds, path, flags, change->mode & ALLPERMS, &attr);
+  g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
+  if (fd < 0 || !S_ISREG (attr.mode)) {
+    stoker_index_forget (daemon->cache->index, path, TRUE);
+    return fd >= 0 || fd == -ELOOP ? -ESTALE
+                                   : fd; /* another node has just made it, and the kernel looks again */
+  }
+
+  stoker_index_record (daemon->cache->index, path, &attr, TRUE, NULL);
+  int result =
+      stoker_recheck_enter (daemon, call, change->request.node, change->name, &change->found, &change->entry);
+  if (result < 0)
+    return result;
+  if (change->found.attr.ino != attr.ino) {
+    stoker_nodes_forget (daemon->nodes, change->entry, 1);
+    return -ESTALE;
+  }
+  STOKER_HOLD_NODES (daemon, change->entry, 0);
+  become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
+  return 0;
+}
+
+static int
+open_node (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  StokerNode node;
+  StokerAttr attr;
+  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_HOLD_NODES (daemon, change->request.node, 0);
+  g_autoptr (StokerHeld) held = stoker_held_find (daemon, change->request.node);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, change->request.node);
+  if ((!path && !held) || !stoker_nodes_get (daemon->nodes, change->request.node, &node))
+    return -ESTALE;
+
+  const char *moving = path ? path : "/";
+  STOKER_MOVE (daemon->moves, moving, NULL);
+  int flags = source_flags (change->file->flags);
+  int fd = path ? stoker_source_open_as (daemon->cache->source, call->creds, path, flags, 0, &attr)
+                : stoker_source_reopen (call->creds, held->descriptor->fd, flags);
+  g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
+  if (path && (fd >= 0 ? attr.ino != node.ino : fd == -ENOENT || fd == -ELOOP)) {
+    stoker_index_forget (daemon->cache->index, path, TRUE);
+    return -ESTALE;
+  }
+  if (fd >= 0)
+    become_writer (change, node.id, descriptor, flags & O_TRUNC ? moving : NULL);
+  return MIN (fd, 0);
+}
+
+int
+stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerRequest *request = &change->request;
+  int result = stoker_describe (request->daemon, call, request->node, request->arrived_at, &change->found);
+  if (result == STOKER_LOST_A_NAME) /* perhaps the one that is being opened */
+    return -ESTALE;
+  return result < 0 ? result : open_node (change, call);
+}
+
+int
+stoker_through_truncate (StokerChangeRequest *change, int inode)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  guint64 node = change->request.node;
+  const Writer *writer =
+      change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  g_autoptr (StokerDescriptor) descriptor =
+      stoker_descriptor_new (stoker_source_reopen (NULL, inode, O_PATH));
+  if (descriptor->fd < 0)
+    return descriptor->fd;
+
+  g_autoptr (StokerHeld) held = stoker_held_take (daemon, node, descriptor);
+  stoker_held_cover (held);
+  stoker_keeping_begin (held->keeping, inode);
+  StokerAttr before;
+  gboolean grows = stoker_source_look (daemon->cache->source, inode, FALSE, &before) == 0
+                   && change->attrs.to.size >= before.size;
+  int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
+                                        &change->attrs);
+  stoker_keeping_end (held->keeping, inode, &(StokerKept){ .spoils = !grows });
+
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  if (result == 0 && change->attrs.to.size == 0 && path)
+    stoker_keeping_start (held->keeping, path);
+  stoker_held_settle (daemon, node);
+  return result;
+}
+
+/* Data */
+
+static void
+reply (void *change)
+{
+  stoker_change_reply_early (change);
+}
+
+static int
+write_data (StokerChangeRequest *change, Writer *writer)
+{
+  StokerHeld *held = writer->held;
+  int fd = writer->descriptor->fd;
+  gboolean appends = (change->flags & O_APPEND) != 0;
+  if (writer->appends && !appends) {
+    fcntl (fd, F_SETFL, 0);
+    writer->appends = FALSE;
+  }
+
+  stoker_held_cover (held);
+  stoker_keeping_begin (held->keeping, fd);
+  gssize wrote =
+      stoker_source_write (change->request.creds, fd, change->data, change->size, change->offset, appends);
+  change->size = MAX (wrote, 0);
+  writer->unsynced_bytes += change->size;
+  held->daemon->cache->stats.source_written += change->size;
+  /* Where an append has gone is the source's secret. */
+  stoker_keeping_end (held->keeping, fd,
+                      &(StokerKept){ change->offset, change->data, change->size,
+                                     .spoils = wrote < 0 || appends, wrote < 0 ? NULL : reply, change });
+  return (int)MIN (wrote, 0);
+}
+
+static int
+allocate (StokerChangeRequest *change, const Writer *writer)
+{
+  int fd = writer->descriptor->fd;
+  stoker_held_cover (writer->held);
+  stoker_keeping_begin (writer->held->keeping, fd);
+  int result =
+      stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
+  stoker_keeping_end (writer->held->keeping, fd,
+                      &(StokerKept){ .spoils = (change->flags & ~FALLOC_FL_KEEP_SIZE) != 0 });
+  return result;
+}
+
+int
+stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
+{
+  Writer *writer = change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  if (!writer)
+    return -EIO;
+  if (change->verb == STOKER_VERB_FLUSH && !writer->unsynced_bytes)
+    return 0;
+  if (!call) {
+    if (change->verb >= STOKER_VERB_FLUSH)
+      change->request.extra_time = (gint64)(writer->unsynced_bytes / SLOWEST_LINK) * STOKER_SECOND;
+    return -EAGAIN;
+  }
+  if (change->verb == STOKER_VERB_WRITE)
+    return write_data (change, writer);
+  if (change->verb == STOKER_VERB_ALLOCATE)
+    return allocate (change, writer);
+
+  int fd = writer->descriptor->fd;
+  writer->unsynced_bytes = 0;
+  return change->verb == STOKER_VERB_FLUSH ? stoker_source_flush (fd)
+                                           : stoker_source_sync (fd, change->flags != 0);
+}
+
+int
+stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  Writer *writer = change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  if (!writer && stoker_layer_of (daemon, change->request.node) != STOKER_LAYER_HELD)
+    return 0;
+  if (!call)
+    return -EAGAIN;
+  /* Locks must not wait for the rest. */
+  stoker_locks_drop (g_steal_pointer (&change->locks));
+  STOKER_HOLD_NODES (daemon, change->request.node, 0);
+  if (writer)
+    writer->held->writers--;
+  stoker_held_settle (daemon, change->request.node);
+  return 0;
+}

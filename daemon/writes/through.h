@@ -1,0 +1,15 @@
+/* Changes that are made on the source before they are answered, with the source's own errors. */
+#pragma once
+
+#include "daemon/change.h"
+
+int stoker_through_change (StokerChangeRequest *change, const StokerCall *call);
+
+/* through-files.c: the verbs that have a file */
+
+int stoker_through_create (StokerChangeRequest *change, const StokerCall *call, const char *path);
+int stoker_through_open (StokerChangeRequest *change, const StokerCall *call);
+/* With or without a file. The caller holds the node's lock. */
+int stoker_through_truncate (StokerChangeRequest *change, int inode);
+int stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call);
+int stoker_through_release (StokerChangeRequest *change, const StokerCall *call);
