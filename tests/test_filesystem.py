@@ -153,8 +153,8 @@ def test_statfs_and_access(share, mount):
     assert os.access(daemon.path / "program", os.X_OK)
 
 
-@both_modes
-def test_writes_get_erofs(share, mount, mode):
+@pytest.mark.parametrize("mode", [["--read-only"], ["--immutable"]])
+def test_a_read_only_mount_refuses_writes(share, mount, mode):
     make_file(share.disk / "file", 10)
     root = mount(share.path, *mode).path
     for write in (
