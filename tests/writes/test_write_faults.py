@@ -1,0 +1,74 @@
+"""The Nth call to the share or to the cache disk fails, for every N, once and for good.
+
+The errors take turns from one N to the next. STOKER_TEST_EVERY_ERROR=1 tries each at every N.
+"""
+
+import errno
+import itertools
+import os
+
+import pytest
+from checkpointing import Job
+from writing import files_in
+
+from helpers import drop_pages
+from rig import MIB
+
+ERRORS = [errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EACCES]
+ROTATIONS = range(len(ERRORS) if os.environ.get("STOKER_TEST_EVERY_ERROR") else 1)
+PATIENCE = ("--source-timeout", "0.05")
+
+pytestmark = [
+    pytest.mark.timeout(400),
+    pytest.mark.parametrize("lasting", [False, True], ids=["once", "for good"]),
+    pytest.mark.parametrize("rotation", ROTATIONS),
+]
+
+
+def faulty_jobs(node, where, lasting, rotation, least_calls=20):
+    """Yields a job that has run, and its error, for each N. The caller heals `where`."""
+    for nth in itertools.count(1):
+        error = ERRORS[(nth + rotation + 2 * lasting) % len(ERRORS)]
+        print(f"job-{nth}: {errno.errorcode[error]}")
+        job = Job(node, f"job-{nth}", 3, checkpoints=1)
+        where.reset()
+        where.fail_call(nth, error, lasting=lasting)
+        job.run()
+        yield job, error
+        if where.counters().faults == 0:
+            assert job.error is None
+            assert nth > least_calls
+            return
+
+
+def check_after_through(job):
+    """The step that failed may have left any part of its work, as on the share itself."""
+    found = files_in(job.landed)
+    unsure = job.steps[job.done].effect if job.error else {}
+    for path in (found.keys() | job.states[job.done].keys()) - unsure.keys():
+        assert found.get(path) == job.states[job.done].get(path), path
+    job.check_mount_agrees()
+
+
+def test_through_a_failing_share(start_node, share, lasting, rotation):
+    node = start_node("through", *PATIENCE)
+    for job, error in faulty_jobs(node, share, lasting, rotation):
+        share.heal()
+        # A question that goes on failing ends as EIO.
+        assert job.error is None or job.error.errno in (error, errno.EIO)
+        check_after_through(job)
+
+
+def test_through_with_a_failing_cache_disk(local_disk, start_on_local_disk, lasting, rotation):
+    node = start_on_local_disk("through")
+    for job, _ in faulty_jobs(node, local_disk, lasting, rotation, least_calls=3):
+        assert job.error is None
+        check_after_through(job)
+        # Small files reach the cache disk later, in batches, and a large one at once.
+        (node.path / "large.pt").write_bytes(content := os.urandom(5 * MIB))
+        drop_pages(node.path / "large.pt")
+        assert (node.path / "large.pt").read_bytes() == (node.disk / "large.pt").read_bytes() == content
+        node.daemon.stop()
+        local_disk.heal()
+        node.start()
+        assert (node.path / "large.pt").read_bytes() == content
