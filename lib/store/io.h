@@ -58,7 +58,13 @@ StokerIo *stoker_io_new_plain (const char *path);
 gboolean stoker_io_fail (StokerIo *io, GError **error, int code, const char *path, const char *format, ...)
     G_GNUC_PRINTF (5, 6);
 /* Returns whether @result is no negative errno; if it is one, sets "DIRECTORY/@path: @action: cause". */
-gboolean stoker_io_check (StokerIo *io, gint64 result, const char *path, const char *action, GError **error);
+static inline gboolean
+stoker_io_check (StokerIo *io, gint64 result, const char *path, const char *action, GError **error)
+{
+  if (result < 0)
+    stoker_io_fail (io, error, STOKER_ERROR_FAILED, path, "%s: %s", action, g_strerror ((int)-result));
+  return result >= 0;
+}
 
 /* All of a file of at most @limit bytes, with a NUL after it. A missing file is STOKER_ERROR_NOT_FOUND. */
 char *stoker_io_load (StokerIo *io, const char *path, gsize limit, gsize *size, GError **error);

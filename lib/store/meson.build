@@ -1,4 +1,27 @@
 libstoker_sources += files(
+  'append.c',
+  'block-text.c',
+  'cast.c',
+  'chains.c',
+  'commit.c',
+  'delta.c',
+  'dirty.c',
+  'draft.c',
+  'history.c',
+  'io-plain.c',
+  'io.c',
+  'json.c',
   'library.c',
+  'manifest-text.c',
+  'manifest.c',
+  'memo.c',
+  'persist.c',
+  'ranks.c',
+  'reader.c',
+  'sink.c',
+  'snapshot.c',
+  'store.c',
+  'tensor.c',
+  'whole.c',
 )
-libstoker_dependencies += dependency('zlib')
+libstoker_dependencies += [dependency('zlib'), cc.find_library('m')]

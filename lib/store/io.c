@@ -1,0 +1,89 @@
+#include "lib/store/io.h"
+
+void
+stoker_io_init (StokerIo *io, const StokerIoOps *ops, const char *name, guint threads)
+{
+  *io = (StokerIo){ .ops = ops, .name = g_strdup (name), .threads = MAX (threads, 1), .refs = 1 };
+}
+
+StokerIo *
+stoker_io_ref (StokerIo *io)
+{
+  io->refs++;
+  return io;
+}
+
+void
+stoker_io_unref (StokerIo *io)
+{
+  if (!io || --io->refs > 0)
+    return;
+  g_clear_pointer (&io->name, g_free);
+  io->ops->free (io);
+}
+
+gboolean
+stoker_io_fail (StokerIo *io, GError **error, int code, const char *path, const char *format, ...)
+{
+  va_list arguments;
+  va_start (arguments, format);
+  g_autofree char *message = g_strdup_vprintf (format, arguments);
+  va_end (arguments);
+
+  g_autofree char *subject = g_build_filename (io->name, path, NULL);
+  return stoker_fail (error, code, subject, "%s", message);
+}
+
+static char *
+load_open_file (StokerIo *io, void *file, const char *path, gsize limit, gsize *size, GError **error)
+{
+  gint64 length = io->ops->size (io, file);
+  if (!stoker_io_check (io, length, path, "cannot read", error))
+    return NULL;
+  if ((guint64)length > limit) {
+    stoker_io_fail (io, error, STOKER_ERROR_UNSUPPORTED, path, "larger than the limit of %zu bytes", limit);
+    return NULL;
+  }
+  g_autofree char *text = g_malloc (length + 1);
+  ssize_t got = length ? io->ops->read (io, file, text, length, 0) : 0;
+  if (!stoker_io_check (io, got, path, "cannot read", error))
+    return NULL;
+  text[got] = 0;
+  *size = got;
+  return g_steal_pointer (&text);
+}
+
+char *
+stoker_io_load (StokerIo *io, const char *path, gsize limit, gsize *size, GError **error)
+{
+  void *file = NULL;
+  int result = io->ops->open (io, path, STOKER_IO_READ, &file);
+  if (result < 0) {
+    int code = result == -ENOENT || result == -ENOTDIR ? STOKER_ERROR_NOT_FOUND : STOKER_ERROR_FAILED;
+    stoker_io_fail (io, error, code, path, "cannot open: %s", g_strerror (-result));
+    return NULL;
+  }
+  char *text = load_open_file (io, file, path, limit, size, error);
+  io->ops->close (io, file);
+  return text;
+}
+
+gboolean
+stoker_io_finish (StokerIo *io, void **file, const char *path, GError **error)
+{
+  int synced = io->ops->sync (io, *file);
+  int closed = io->ops->close (io, g_steal_pointer (file));
+  return stoker_io_check (io, synced < 0 ? synced : closed, path, "cannot write", error);
+}
+
+gboolean
+stoker_io_save (StokerIo *io, const char *path, const void *data, gsize size, GError **error)
+{
+  void *file = NULL;
+  if (!stoker_io_check (io, io->ops->open (io, path, STOKER_IO_CREATE, &file), path, "cannot create", error))
+    return FALSE;
+  if (!size || stoker_io_check (io, io->ops->write (io, file, data, size, 0), path, "cannot write", error))
+    return stoker_io_finish (io, &file, path, error);
+  io->ops->close (io, file);
+  return FALSE;
+}
