@@ -1,0 +1,1 @@
+test('scan', executable('test-scan', 'test-scan.c', dependencies: libstoker))
