@@ -35,7 +35,8 @@ def is_tensor(value: object) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic) or is_tensor(value)
+    """Also of JAX's, TensorFlow's and other arrays that NumPy can take."""
+    return hasattr(value, "__array__") and not isinstance(value, str | bytes | type)
 
 
 @functools.cache
@@ -65,25 +66,41 @@ def native_dtype(dtype: str, framework: str) -> Any:
         raise UsageError(f"{name}: {framework} cannot hold this dtype ({error}){remedy}") from None
 
 
-def _pack_tensor(tensor: Any, name: str) -> Any:
-    torch = sys.modules["torch"]
-    if hasattr(tensor, "full_tensor"):
-        raise UsageError(f"{name}: a distributed tensor; pass its to_local() or full_tensor()")
-    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
-        raise UsageError(f"{name}: only dense tensors that hold data can be stored")
-    if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
+def is_packed(value: Any) -> bool:
+    """Whether the C library can use the memory of this array or tensor as it is."""
+    if not isinstance(value, np.ndarray):
+        return bool(value.is_cpu and value.is_contiguous() and not value.is_conj() and not value.is_neg())
+    return bool(value.flags.c_contiguous and value.dtype.byteorder != ">")
 
 
-def _pack_array(value: Any, name: str) -> Any:
-    if type(value) is not np.ndarray and np.ma.is_masked(value):
+def dtype_of(value: Any, name: str) -> str:
+    """Refuses an array or tensor that cannot be stored."""
+    if not isinstance(value, np.ndarray):
+        if hasattr(value, "full_tensor"):
+            raise UsageError(f"{name}: a distributed tensor; pass its to_local() or full_tensor()")
+        if value.layout != sys.modules["torch"].strided or value.is_meta or value.is_nested:
+            raise UsageError(f"{name}: only dense tensors that hold data can be stored")
+    elif type(value) is not np.ndarray and np.ma.is_masked(value):
         raise UsageError(f"{name}: a masked array would lose its mask; pass its filled()")
+    if (dtype := _dtype_of(value.dtype)) is None:
+        raise UsageError(f"{name}: the dtype {value.dtype} cannot be stored")
+    return dtype
+
+
+def as_array(value: Any, name: str) -> Any:
+    """A NumPy array or a torch tensor, which shares `value`'s memory if it can."""
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return value
     try:
-        array = np.asarray(value, order="C")
+        return np.asarray(value)
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
-    return array.astype(array.dtype.newbyteorder("<")) if array.dtype.byteorder == ">" else array
+
+
+def _pack(value: Any) -> Any:
+    if is_tensor(value):
+        return value.detach().resolve_conj().resolve_neg().contiguous().cpu()
+    return value.astype(value.dtype.newbyteorder("<") if value.dtype.byteorder == ">" else value.dtype, "C")
 
 
 class Array(NamedTuple):
@@ -98,14 +115,10 @@ class Array(NamedTuple):
     @classmethod
     def of(cls, value: Any, name: str = "array") -> "Array":
         """Copies only what is not packed in this machine's memory already. `name` is for messages."""
-        if is_tensor(value):
-            packed = _pack_tensor(value, name)
-            address = packed.data_ptr()
-        else:
-            packed = _pack_array(value, name)
-            address = packed.ctypes.data
-        if (dtype := _dtype_of(packed.dtype)) is None:
-            raise UsageError(f"{name}: the dtype {packed.dtype} cannot be stored")
+        array = as_array(value, name)
+        dtype = dtype_of(array, name)
+        packed = array if is_packed(array) else _pack(array)
+        address = packed.ctypes.data if isinstance(packed, np.ndarray) else packed.data_ptr()
         if packed.nbytes and not address:
             raise UsageError(f"{name}: a {type(value).__name__} has no memory of its own")
         return cls(packed, dtype, tuple(packed.shape), address, packed.nbytes)

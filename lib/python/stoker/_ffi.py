@@ -2,16 +2,38 @@
 
 import ctypes
 import functools
+import itertools
+import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _locate
-from ._errors import Error, UsageError
+from ._errors import (
+    ConflictError,
+    DamagedError,
+    Error,
+    NotFoundError,
+    StorageError,
+    UnsupportedError,
+    UsageError,
+)
 
-# By the code of a GError.
-_EXCEPTIONS: dict[int, type[Error]] = {1: UsageError}
+# By StokerErrorCode.
+_EXCEPTIONS: dict[int, type[Error]] = dict(
+    enumerate(
+        (
+            StorageError,
+            UsageError,
+            ConflictError,
+            NotFoundError,
+            ConflictError,
+            DamagedError,
+            UnsupportedError,
+        )
+    )
+)
 
 
 class _GError(ctypes.Structure):
@@ -51,22 +73,21 @@ class Function:
         raise exception
 
 
-# GLib's symbols are found through libstoker, which links it.
-_error_free = Function("g_error_free", None, ctypes.c_void_p)
-_free = Function("g_free", None, ctypes.c_void_p)
+_error_free = Function("stoker_error_free", None, ctypes.c_void_p)
+free = Function("stoker_free", None, ctypes.c_void_p)
 
 
-def _free_unless_forked(free: Callable[[int], object], address: int, owner: int) -> None:
+def _free_unless_forked(release: Callable[[int], object], address: int, owner: int) -> None:
     if os.getpid() == owner:
-        free(address)
+        release(address)
 
 
 class Handle:
     """Owns a C object, and stands for it as an argument. A forked child never frees its parent's."""
 
-    def __init__(self, address: int, free: Callable[[int], object]) -> None:
+    def __init__(self, address: int, release: Callable[[int], object]) -> None:
         self._as_parameter_ = ctypes.c_void_p(address)
-        self._finalizer = weakref.finalize(self, _free_unless_forked, free, address, os.getpid())
+        self._finalizer = weakref.finalize(self, _free_unless_forked, release, address, os.getpid())
         self._finalizer.atexit = False  # another thread may still be using it
 
     def __enter__(self) -> "Handle":
@@ -83,6 +104,19 @@ def text(value: str) -> bytes:
     if "\0" in value:
         raise UsageError(f"{value!r}: must not hold a NUL")
     return value.encode(errors="surrogatepass")
+
+
+def whole(value: Any, name: str, least: int = 0, limit: int = 2**63) -> int:
+    """`value` as a C integer, which ctypes would let wrap."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name}: must be an integer, not {value!r}") from None
+    if not least <= number < limit:
+        raise UsageError(
+            f"{name}: must be {f'at least {least}' if number < least else f'below {limit}'}, not {number}"
+        )
+    return number
 
 
 def path(value: str | os.PathLike[str]) -> bytes:
@@ -102,4 +136,14 @@ def take_text(address: int) -> str:
     try:
         return ctypes.string_at(address).decode()
     finally:
-        _free(address)
+        free(address)
+
+
+class Texts:
+    """C strings in one buffer. `addresses` are valid for as long as this is referred to."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        encoded = [text(value) for value in values]
+        self._buffer = ctypes.create_string_buffer(b"\0".join(encoded))
+        sizes = (len(item) + 1 for item in encoded)
+        self.addresses = list(itertools.accumulate(sizes, initial=ctypes.addressof(self._buffer)))[:-1]

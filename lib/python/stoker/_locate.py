@@ -31,6 +31,8 @@ def program() -> Path:
 def library(name: str) -> str:
     """The path of lib`name`, or else its bare file name, which the dynamic loader looks for."""
     file = f"lib{name}.so.0"
+    if directory := os.environ.get("STOKER_LIBRARY_DIR"):
+        return str(next(Path(directory).glob(f"*/{file}"), Path(directory, file)))
     if (_PACKAGE / file).exists():
         return str(_PACKAGE / file)
     try:
