@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rig import Share, StokerMount, run_stoker, scratch_directory
+from rig.mounts import enter_own_namespace
 from rig.watchdog import Watchdog
 
 DEFAULT_TIMEOUT_S = 120
@@ -18,6 +19,12 @@ SANITIZER_OPTIONS = {
     "UBSAN_OPTIONS": "halt_on_error=1:abort_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "second_deadlock_stack=1",
 }
+
+
+def pytest_configure(config):
+    # Only on request, because the namespace keeps alive whatever the machine has mounted at its start.
+    if hasattr(config, "workerinput") and os.environ.get("STOKER_TEST_NAMESPACES"):
+        enter_own_namespace()
 
 
 @pytest.fixture(scope="session")

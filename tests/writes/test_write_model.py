@@ -7,12 +7,11 @@ import random
 import stat
 
 import pytest
-from writing import LONG_AGO_NS, assert_same_tree, each_mode_and_bare, fsync_path
+from writing import LONG_AGO_NS, SEEDS, assert_same_tree, each_mode_and_bare, fsync_path
 
 from rig import KIB, make_file
 
 STEPS = 400
-SEEDS = int(os.environ.get("STOKER_TEST_SEEDS", "6"))
 DIRECTORIES = ["d", "e", "d/e", "e/d"]
 FILES = ["a", "b.pt", "c.log"]
 SLOTS = 3
@@ -193,7 +192,7 @@ def choose_operation(generator):
 
 
 @each_mode_and_bare
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.concurrent), *range(1, SEEDS)])
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.concurrent), *range(1, 3 * SEEDS)])
 def test_the_mount_agrees_at_every_step_and_the_share_after_sync(scratch, node, seed):
     generator = random.Random(seed)
     model, player = Player(scratch / "model"), Player(node.path)

@@ -17,6 +17,7 @@ each_mode = pytest.mark.parametrize("mode", MODES)
 # The bare share runs these too, which proves both it and the test.
 each_mode_and_bare = pytest.mark.parametrize("mode", ["bare", *MODES])
 
+SEEDS = int(os.environ.get("STOKER_TEST_SEEDS", "2"))  # scales the random tests
 GATE = "gate"
 LONG_AGO_NS = 1_000_000_000_123_456_789
 

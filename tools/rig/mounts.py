@@ -10,6 +10,7 @@ from pathlib import Path
 
 MNT_FORCE = 1
 MNT_DETACH = 2
+CLONE_NEWNS = 0x20000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ def mount_table() -> list[MountEntry]:
         filesystem = os.fsdecode(fields[fields.index(b"-") + 1])
         entries.append(MountEntry(Path(os.fsdecode(path)), filesystem, int(fields[2].split(b":")[1])))
     return entries
+
+
+def enter_own_namespace() -> None:
+    """Hides our mounts from parallel test runs, and theirs from us. Needs root, and the main thread.
+
+    Otherwise each would list the other's mounts, and a namespace made by one would keep the other's alive.
+    """
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
+        raise OSError(ctypes.get_errno(), "cannot make a mount namespace")
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
 def mounts_at(path: Path) -> list[MountEntry]:

@@ -84,6 +84,14 @@ store (ShareHandle *handle, const char *buffer, size_t size, off_t offset, bool 
   return share_end_change (result, SHARE_CALL_WRITE, handle->node);
 }
 
+static pid_t
+writer_of (ShareHandle *handle, pid_t caller)
+{
+  if (handle->writer == 0)
+    handle->writer = share_caller_process (caller);
+  return handle->writer;
+}
+
 static void
 handle_write (fuse_req_t req, fuse_ino_t id, const char *buffer, size_t size, off_t offset,
               struct fuse_file_info *file)
@@ -94,7 +102,7 @@ handle_write (fuse_req_t req, fuse_ino_t id, const char *buffer, size_t size, of
 
   share_counters[SHARE_WRITES]++;
   if (result == 0 && (result = share_faults_take_space (size)) > 0) {
-    pid_t writer = handle->writer != 0 ? handle->writer : (handle->writer = share_caller_process (caller));
+    pid_t writer = writer_of (handle, caller);
     int64_t done_ns = share_link_begin_write (writer, result);
 
     result = store (handle, buffer, result, offset, (file->flags & O_APPEND) && !file->writepage);
