@@ -32,6 +32,7 @@ daemon_sources = files(
 )
 daemon_dependencies = [cache, fuse, jansson]
 subdir('cluster')
+subdir('views')
 subdir('writes')
 fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
 

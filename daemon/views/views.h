@@ -1,0 +1,22 @@
+/* Views: files that were never written, shown in stores and bigfile blocks. docs/views.md says what they
+ * promise. Any thread. */
+#pragma once
+
+#include "daemon/provider.h"
+
+#include <jansson.h>
+
+/* Makes them the provider of STOKER_LAYER_VIEW. Unless @are_listed, they are found by name alone. */
+void stoker_views_start (StokerDaemon *daemon, gboolean are_listed);
+
+/* Appends the views of a directory of the source to @names, as a provider's list does. It is the source's
+ * @listing that tells a store or a block, so other directories cost nothing. */
+int stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint64 dir,
+                            const StokerListing *listing, GArray *names);
+
+/* Returns once the rows of writable views that have been closed are on the share, or have been kept. With
+ * @is_ending, that goes for open ones too. */
+void stoker_views_settle (StokerDaemon *daemon, gboolean is_ending);
+
+/* For status. */
+json_t *stoker_views_report (StokerDaemon *daemon);
