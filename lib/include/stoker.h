@@ -212,7 +212,7 @@ STOKER_API uint64_t stoker_store_import (StokerStore *store, const char *const *
 typedef struct StokerBlock StokerBlock;
 
 /* Makes @path and its parents, and refuses to replace a block. Data file i has @file_rows[i] rows of zeros.
- * With a NULL @dtype the block holds attributes alone. */
+ * With a NULL @dtype the block holds attributes alone; "DATASET/." then names a dataset's root. */
 STOKER_API StokerBlock *stoker_block_create (const char *path, const char *dtype, uint64_t nmemb,
                                              const uint64_t *file_rows, size_t file_count,
                                              StokerError **error);

@@ -72,3 +72,10 @@ char *stoker_io_load (StokerIo *io, const char *path, gsize limit, gsize *size, 
 gboolean stoker_io_save (StokerIo *io, const char *path, const void *data, gsize size, GError **error);
 /* Syncs and closes a written file, and clears *file. */
 gboolean stoker_io_finish (StokerIo *io, void **file, const char *path, GError **error);
+
+/* Sorts a GPtrArray of names by their bytes. */
+static inline int
+stoker_compare_names (const void *a, const void *b)
+{
+  return strcmp (*(char *const *)a, *(char *const *)b);
+}

@@ -1,12 +1,18 @@
 libstoker_sources += files(
   'append.c',
+  'block-list.c',
   'block-text.c',
+  'block.c',
   'cast.c',
   'chains.c',
   'commit.c',
   'delta.c',
   'dirty.c',
   'draft.c',
+  'formats/npy.c',
+  'formats/pt.c',
+  'formats/safetensors.c',
+  'formats/zip.c',
   'history.c',
   'io-plain.c',
   'io.c',
@@ -22,6 +28,8 @@ libstoker_sources += files(
   'snapshot.c',
   'store.c',
   'tensor.c',
+  'view-names.c',
+  'view.c',
   'whole.c',
 )
 libstoker_dependencies += [dependency('zlib'), cc.find_library('m')]
