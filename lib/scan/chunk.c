@@ -86,11 +86,8 @@ decide (StokerChunk *chunk, guint64 place, guint count, guint8 *keep)
     for (guint i = 0; i < count; i++, turn = turn + 1 == options->world ? 0 : turn + 1)
       keep[i] &= turn == options->rank;
   }
-  if (options->subsample < 1) {
-    guint64 key = stoker_draw_key (options->seed, STOKER_SALT_SUBSAMPLE);
-    for (guint i = 0; i < count; i++)
-      keep[i] &= stoker_draw_uniform (key, first + i) < options->subsample;
-  }
+  if (options->subsample < 1)
+    stoker_draw_subsample (options->seed, first, options->subsample, keep);
 }
 
 static const double *
@@ -99,10 +96,9 @@ weigh (StokerChunk *chunk, guint64 place, guint count, double *room)
   const double *given = chunk->weigh ? stoker_runner_run (chunk->weigh, chunk->data, place, count) : NULL;
   if (given && !chunk->scan->options.bootstrap)
     return given;
-  guint64 key = stoker_draw_key (chunk->scan->options.seed, STOKER_SALT_BOOTSTRAP);
-  for (guint i = 0; i < count; i++)
-    room[i] = stoker_draw_poisson (stoker_draw_uniform (key, chunk->rows.first + place + i))
-              * (given ? given[i] : 1);
+  stoker_draw_bootstrap (chunk->scan->options.seed, chunk->rows.first + place, room);
+  for (guint i = 0; given && i < count; i++)
+    room[i] *= given[i];
   return room;
 }
 
@@ -120,18 +116,19 @@ STOKER_VECTORISED static void
 add_kept (const double *restrict weights, const guint8 *restrict keep, double *restrict rounded,
           double *restrict lost)
 {
-  union {
-    guint64 bits;
-    double real;
-  } terms[STOKER_LANES];
-  for (guint i = 0; i < STOKER_LANES; i++) {
-    guint64 bits = 0;
-    memcpy (&bits, &weights[i], sizeof bits);
-    terms[i].bits = bits & (guint64)(gint8)-keep[i];
-  }
+  guint64 masks[STOKER_LANES];
+  for (gsize i = 0; i < STOKER_LANES; i++)
+    masks[i] = (guint64)(gint8)-keep[i];
   for (gsize i = 0; i < STOKER_LANES; i += STRANDS)
-    for (gsize strand = 0; strand < STRANDS; strand++)
-      stoker_sum_step (&rounded[strand], &lost[strand], terms[i + strand].real);
+#pragma GCC unroll 4
+    for (gsize strand = 0; strand < STRANDS; strand++) {
+      union {
+        double real;
+        guint64 bits;
+      } term = { weights[i + strand] };
+      term.bits &= masks[i + strand];
+      stoker_sum_step (&rounded[strand], &lost[strand], term.real);
+    }
 }
 
 /* Each row is written, and overwritten unless it is kept: a branch would often be mispredicted. */

@@ -7,11 +7,14 @@
 #define STOKER_LANES 512
 
 /* The sanitizers' runtimes are not ready when the loader chooses a clone. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__)       \
-    && !defined(__SANITIZE_THREAD__)
-#define STOKER_VECTORISED __attribute__ ((target_clones ("avx2", "default")))
-#else
+#if !defined(__x86_64__) || !defined(__GLIBC__) || defined(__clang__) || defined(__SANITIZE_ADDRESS__)       \
+    || defined(__SANITIZE_THREAD__)
 #define STOKER_VECTORISED
+#elif __GNUC__ >= 12
+/* A fused multiply-add would round differently, but each operation has a loop of its own. */
+#define STOKER_VECTORISED __attribute__ ((target_clones ("arch=x86-64-v4", "avx2", "default")))
+#else
+#define STOKER_VECTORISED __attribute__ ((target_clones ("avx2", "default")))
 #endif
 
 /* A truth value is a byte, 0 or 1. */
