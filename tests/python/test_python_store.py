@@ -143,6 +143,8 @@ def test_dirty_rows_are_all_that_is_written(store, table):
     inner = store.restore()["model"]["emb"]
     inner[4] = 0
     store.persist({"model": {"emb": inner}}, dirty={"model.emb": [4]})
+    inner[5] = 0
+    store.persist({"model": {"emb": inner}}, dirty={"model": {"emb": [5]}})
     assert_same(store.restore(), {"emb": wanted, "model": {"emb": inner}})
 
 

@@ -1,5 +1,6 @@
 """NumPy arrays and torch tensors as the C library sees them: packed little-endian rows at an address."""
 
+import ctypes
 import functools
 import importlib
 import sys
@@ -103,6 +104,23 @@ def _pack(value: Any) -> Any:
     return value.astype(value.dtype.newbyteorder("<") if value.dtype.byteorder == ">" else value.dtype, "C")
 
 
+def _address_of(array: Any) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times faster, where it works
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
+
+
+def allocate(dtype: str, shape: tuple[int, ...], framework: str) -> tuple[Any, int]:
+    """A new array, and its address."""
+    native = native_dtype(dtype, framework)
+    if framework == "torch":
+        tensor = sys.modules["torch"].empty(shape, dtype=native, device="cpu")
+        return tensor, tensor.data_ptr()
+    array = np.empty(shape, native)
+    return array, _address_of(array)
+
+
 class Array(NamedTuple):
     """`address` is valid for as long as `value` is referred to. `dtype` is a name of safetensors."""
 
@@ -118,16 +136,7 @@ class Array(NamedTuple):
         array = as_array(value, name)
         dtype = dtype_of(array, name)
         packed = array if is_packed(array) else _pack(array)
-        address = packed.ctypes.data if isinstance(packed, np.ndarray) else packed.data_ptr()
+        address = _address_of(packed) if isinstance(packed, np.ndarray) else packed.data_ptr()
         if packed.nbytes and not address:
             raise UsageError(f"{name}: a {type(value).__name__} has no memory of its own")
         return cls(packed, dtype, tuple(packed.shape), address, packed.nbytes)
-
-    @classmethod
-    def empty(cls, dtype: str, shape: tuple[int, ...], framework: str = "numpy") -> "Array":
-        native = native_dtype(dtype, framework)
-        if framework == "torch":
-            tensor = sys.modules["torch"].empty(shape, dtype=native, device="cpu")
-            return cls(tensor, dtype, shape, tensor.data_ptr(), tensor.nbytes)
-        array = np.empty(shape, native)
-        return cls(array, dtype, shape, array.ctypes.data, array.nbytes)

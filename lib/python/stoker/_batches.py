@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from . import _ffi, _library
-from ._arrays import Array, Framework, native_dtype
+from ._arrays import Framework, allocate, native_dtype
 from ._errors import Error, UsageError
 from ._snapshot import Snapshot, TensorInfo, describe_tensors, open_store
 
@@ -113,19 +113,17 @@ class _Pass(Iterator[Batch]):
         scan = self._scan
         if scan.owner != os.getpid():
             raise Error("a pass cannot go on in a forked child; iterate over the batches there")
-        arrays = {
-            name: Array.empty(dtype, shape, self._framework) for name, (dtype, shape) in scan.batch.items()
-        }
-        columns = self._addresses(*[arrays[name].address for name in scan.columns])
-        extras = [arrays[name].address if name in scan.extras else None for name in (WEIGHT, ROW)]
+        batch, addresses = {}, {}
+        for name, (dtype, shape) in scan.batch.items():
+            batch[name], addresses[name] = allocate(dtype, shape, self._framework)
+        columns = self._addresses(*[addresses[name] for name in scan.columns])
+        extras = [addresses[name] if name in scan.extras else None for name in (WEIGHT, ROW)]
         with self._lock:
             rows = _library.pass_next(self._handle, columns, *extras) if self._handle else 0
         if not rows:
             self.close()
             raise StopIteration
-        if rows < scan.batch_rows:
-            return {name: array.value[:rows] for name, array in arrays.items()}
-        return {name: array.value for name, array in arrays.items()}
+        return batch if rows == scan.batch_rows else {name: array[:rows] for name, array in batch.items()}
 
     def close(self) -> None:
         """Stops reading ahead, as dropping the last reference does."""

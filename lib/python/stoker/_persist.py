@@ -69,10 +69,18 @@ def _update_write(name: str, update: Any) -> Write:
     )
 
 
-def by_name(given: Any, argument: str) -> Mapping[str, Any]:
+def by_name(given: Any, argument: str) -> dict[str, Any]:
+    """Joins the keys of nested dicts by dots, as those of the tensors are."""
     if given is not None and not isinstance(given, Mapping):
         raise UsageError(f"{argument}: must be a dict by tensor name, not a {type(given).__name__}")
-    return given or {}
+    flat: dict[str, Any] = {}
+    for key, value in (given or {}).items():
+        if isinstance(value, Mapping):
+            for name, inner in by_name(value, argument).items():
+                _trees.add_array(flat, f"{key}.{name}", inner)
+        else:
+            _trees.add_array(flat, key, value)
+    return flat
 
 
 class Changes:
@@ -127,11 +135,11 @@ class Changes:
                             f"{name}: a part of '{key}' would replace another tensor of this name"
                         )
         for key in sorted(outdated):  # in the same order on every rank
-            if key in old.trees:
+            if _trees.MEMBER_PREFIX + key in old.extra:
                 self.members.setdefault(_trees.MEMBER_PREFIX + key, None)
-                for name in old.leaves[key]:
-                    if name in old.tensors:
-                        self.writes.setdefault(name, _REMOVAL)
+            for name in old.leaves.get(key, ()):
+                if name in old.tensors:
+                    self.writes.setdefault(name, _REMOVAL)
             if key not in self.writes and key in old.tensors and key not in old.owners:
                 self.writes[key] = _REMOVAL
 

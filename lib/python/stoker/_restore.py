@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _ffi, _library, _trees
-from ._arrays import Array, dtype_of, framework_name, is_packed, is_tensor
+from ._arrays import Array, allocate, dtype_of, framework_name, is_packed, is_tensor
 from ._errors import NotFoundError, UsageError
 from ._snapshot import Snapshot, TensorInfo
 
@@ -29,7 +29,8 @@ def _bounds(rows: RowRange, length: int, name: str) -> tuple[int, int]:
     return start, stop
 
 
-def _check_destination(value: Any, name: str, wanted: TensorInfo) -> None:
+def _memory_for(value: Any, name: str, wanted: TensorInfo) -> tuple[Any, int]:
+    """The destination and its address; or, where the C library cannot fill it, an array to copy from."""
     if not is_tensor(value) and not isinstance(value, np.ndarray):
         raise UsageError(f"{name}: a destination must be an array or a tensor, not a {type(value).__name__}")
     given = TensorInfo(dtype_of(value, name), tuple(value.shape))
@@ -40,6 +41,9 @@ def _check_destination(value: Any, name: str, wanted: TensorInfo) -> None:
         )
     if isinstance(value, np.ndarray) and not value.flags.writeable:
         raise UsageError(f"{name}: the destination is read-only")
+    if is_packed(value):
+        return value, Array.of(value, name).address
+    return allocate(*wanted, "torch" if is_tensor(value) else "numpy")
 
 
 def _copy(source: Any, destination: Any) -> None:
@@ -57,10 +61,16 @@ class Selection:
         self._snapshot, self._path, self._is_all = snapshot, path, names is None
         if names is None:
             owners = snapshot.owners
-            names = [*(owners.get(name, name) for name in snapshot.tensors), *snapshot.trees]
-        self._keys = list(dict.fromkeys(names))
-        leaves = snapshot.leaves
-        self.tensors = {name: self._find(name) for key in self._keys for name in leaves.get(key, (key,))}
+            self._keys = [
+                *dict.fromkeys([*(owners.get(name, name) for name in snapshot.tensors), *snapshot.trees])
+            ]
+            self.tensors = snapshot.tensors
+            for name in owners:
+                self._find(name)
+        else:
+            self._keys = list(dict.fromkeys(names))
+            leaves = snapshot.leaves
+            self.tensors = {name: self._find(name) for key in self._keys for name in leaves.get(key, (key,))}
 
     def _find(self, name: str) -> TensorInfo:
         if (info := self._snapshot.tensors.get(name)) is None:
@@ -105,18 +115,19 @@ class Selection:
         reads = {}  # by memory, which tied destinations share
         for name_at, (name, (dtype, stored_shape)) in zip(names.addresses, self.tensors.items(), strict=True):
             start, stop, shape = 0, stored_shape[0] if stored_shape else 1, stored_shape
-            if shape and (chosen := rows.get(name) if isinstance(rows, Mapping) else rows) is not None:
+            if (
+                rows is not None
+                and shape
+                and (chosen := rows.get(name) if isinstance(rows, Mapping) else rows) is not None
+            ):
                 start, stop = _bounds(chosen, stop, name)
                 shape = (stop - start, *shape[1:])
             if name in destinations:
-                _check_destination(value := destinations[name], name, TensorInfo(dtype, shape))
-                kind = "torch" if is_tensor(value) else "numpy"
-                array = Array.of(value, name) if is_packed(value) else Array.empty(dtype, shape, kind)
+                array, address = _memory_for(destinations[name], name, TensorInfo(dtype, shape))
             else:
-                array = Array.empty(dtype, shape, framework)
-            arrays[name] = array.value
-            memory = (array.address, array.nbytes)
-            reads[memory] = _library.TENSOR_READ.pack(name_at, start, stop - start, *memory)
+                array, address = allocate(dtype, shape, framework)
+            arrays[name], size = array, array.nbytes
+            reads[address, size] = _library.TENSOR_READ.pack(name_at, start, stop - start, address, size)
 
         restore(store, self._snapshot, b"".join(reads.values()), len(reads))
         for name, value in destinations.items():

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ _TEXT_AT = ctypes.POINTER(ctypes.c_char_p)
 _LENGTHS_AT = ctypes.POINTER(ctypes.POINTER(ctypes.c_uint64))
 
 
+@functools.lru_cache(1024)
+def _info(dtype: int, *shape: int) -> TensorInfo:
+    return TensorInfo(_library.dtype_name(dtype), shape)
+
+
 def describe_tensors(address: int, count: int) -> dict[str, TensorInfo]:
     """An array of StokerTensor."""
     if not count:
@@ -28,10 +34,8 @@ def describe_tensors(address: int, count: int) -> dict[str, TensorInfo]:
     stride = _library.TENSOR.size // ctypes.sizeof(ctypes.c_void_p)
     records = _library.TENSOR.iter_unpack(ctypes.string_at(address, count * _library.TENSOR.size))
     return {
-        names[index * stride].decode(): TensorInfo(
-            _library.dtype_name(dtype), tuple(shapes[index * stride + 1][:ndim]) if ndim else ()
-        )
-        for index, (_, _, ndim, dtype) in enumerate(records)
+        names[at].decode(): _info(dtype, *shapes[at + 1][:ndim]) if ndim else _info(dtype)
+        for at, (_, _, ndim, dtype) in zip(itertools.count(0, stride), records)
     }
 
 
@@ -64,9 +68,11 @@ class Snapshot(_ffi.Handle):
 
     @functools.cached_property
     def trees(self) -> dict[str, Any]:
-        """By top-level key."""
+        """By top-level key. A tensor of a tree's own name was imported later, and replaces it."""
         prefix = _trees.MEMBER_PREFIX
-        return {key.removeprefix(prefix): tree for key, tree in self.extra.items() if key.startswith(prefix)}
+        trees = {key.removeprefix(prefix): tree for key, tree in self.extra.items() if key.startswith(prefix)}
+        nested = {name for key, tree in trees.items() for name in _trees.tensor_names(tree, key)}
+        return {key: tree for key, tree in trees.items() if key not in self.tensors or key in nested}
 
     @functools.cached_property
     def leaves(self) -> dict[str, list[str]]:
