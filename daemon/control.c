@@ -2,31 +2,41 @@
 
 #include "daemon/cluster/cluster.h"
 #include "daemon/commands.h"
-#include "daemon/status.h"
+#include "daemon/service/kept.h"
+#include "daemon/service/reload.h"
+#include "lib/base/path.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
 #define MAX_CLIENTS 2048
+#define CLIENTS_A_GUEST 32 /* a guest is a user other than the mount's owner and root */
+#define GUEST_CLIENTS (MAX_CLIENTS / 2)
+#define LARGEST_GUEST_LIST ((gsize)256 << 20)
+#define KEPT_COMMAND "held-by"
+#define KEPT_MOURNER "mourner"
 #define CLIENT_PATIENCE (30 * STOKER_SECOND)
 
 struct StokerControl {
   StokerDaemon *daemon;
+  const StokerSetup *setup;
   int listener;
-  gboolean is_shared;
-  guint64 share_key;
   StokerPool *clients;
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   guint holders;
-  gboolean stopping, finished;
+  gboolean stopping, finished, hands_over;
+  GArray *guests;   /* the uid of each client that is one */
   GArray *mourners; /* descriptors of the clients that wait for the end */
 };
 
 typedef struct {
   StokerControl *control;
   int fd;
+  StokerCaller caller;
+  guint64 key; /* of a holder, under which the supervisor keeps it */
+  int command; /* a pidfd, or -1 */
 } Client;
 
 static void
@@ -47,9 +57,11 @@ static void
 stop_for_locked (StokerControl *control, int fd)
 {
   int copy = fd < 0 || control->finished ? -1 : fcntl (fd, F_DUPFD_CLOEXEC, 0);
-  if (copy >= 0)
+  control->stopping = stoker_vitals ()->stopping = TRUE;
+  if (copy >= 0) {
     g_array_append_val (control->mourners, copy);
-  control->stopping = TRUE;
+    stoker_kept_put (KEPT_MOURNER, stoker_kept_new_key (), copy, NULL, 0);
+  }
   eventfd_write (control->daemon->stop_event, 1);
 }
 
@@ -67,9 +79,10 @@ stoker_control_finish (StokerControl *control)
 /* The holder may name its command's process, which keeps the mount if the holder itself is killed. Returns
  * TRUE if it let go in good order. */
 static gboolean
-await_release (int fd)
+await_release (Client *client)
 {
-  stoker_autofd int command = -1;
+  int fd = client->fd;
+  stoker_autofd int command = client->command;
   stoker_wire_set_timeout (fd, 0);
   for (;;) {
     g_autoptr (json_t) message = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST);
@@ -80,6 +93,7 @@ await_release (int fd)
       return TRUE;
     stoker_close (&command);
     command = (int)syscall (SYS_pidfd_open, (pid_t)pid, 0);
+    stoker_kept_put (KEPT_COMMAND, client->key, command, NULL, 0);
   }
   if (command >= 0)
     TEMP_FAILURE_RETRY (poll (&(struct pollfd){ .fd = command, .events = POLLIN }, 1, -1));
@@ -88,9 +102,13 @@ await_release (int fd)
 
 /* The client has been counted among the holders. */
 static void
-keep_held (StokerControl *control, int fd)
+keep_held (Client *client)
 {
-  gboolean waits = await_release (fd);
+  StokerControl *control = client->control;
+  int fd = client->fd;
+  gboolean waits = await_release (client);
+  stoker_kept_drop (STOKER_KEPT_HOLDER, client->key);
+  stoker_kept_drop (KEPT_COMMAND, client->key);
   {
     STOKER_HOLD (&control->lock);
     if (--control->holders == 0) {
@@ -102,10 +120,12 @@ keep_held (StokerControl *control, int fd)
 }
 
 static void
-hold (StokerControl *control, int fd, const json_t *request)
+hold (Client *client, const json_t *request)
 {
-  if (!control->is_shared
-      || (guint64)json_integer_value (json_object_get (request, "key")) != control->share_key) {
+  StokerControl *control = client->control;
+  int fd = client->fd;
+  if (!control->setup->is_shared
+      || (guint64)json_integer_value (json_object_get (request, "key")) != control->setup->share_key) {
     answer (
         fd,
         refusal (
@@ -120,8 +140,10 @@ hold (StokerControl *control, int fd, const json_t *request)
     }
     control->holders++;
   }
+  client->key = stoker_kept_new_key ();
+  stoker_kept_put (STOKER_KEPT_HOLDER, client->key, fd, NULL, 0);
   answer (fd, json_pack ("{s:b}", "held", TRUE));
-  keep_held (control, fd);
+  keep_held (client);
 }
 
 /* Commands */
@@ -138,8 +160,10 @@ is_plain_path (const char *path)
 }
 
 static json_t *
-run_on_paths (StokerDaemon *daemon, int fd, const json_t *request, const char *name)
+run_on_paths (const Client *client, const json_t *request, const char *name)
 {
+  const StokerCreds *creds = client->caller.creds;
+  int fd = client->fd;
   static const struct {
     const char *name;
     json_t *(*run) (const StokerCommand *command);
@@ -151,11 +175,12 @@ run_on_paths (StokerDaemon *daemon, int fd, const json_t *request, const char *n
   for (gsize i = 0; i < G_N_ELEMENTS (commands); i++) {
     if (!g_str_equal (name, commands[i].name))
       continue;
-    g_autoptr (GPtrArray) paths = stoker_wire_receive_paths (fd);
+    g_autoptr (GPtrArray) paths =
+        stoker_wire_receive_paths (fd, creds ? LARGEST_GUEST_LIST : STOKER_WIRE_LARGEST_FRAME);
     gboolean valid = paths != NULL;
     for (guint j = 0; valid && j < paths->len; j++)
       valid = is_plain_path (paths->pdata[j]);
-    return valid ? commands[i].run (&(StokerCommand){ daemon, fd, request, paths })
+    return valid ? commands[i].run (&(StokerCommand){ client->control->daemon, fd, request, paths })
                  : refusal ("malformed list of paths");
   }
   return refusal ("the daemon does not know this command");
@@ -172,11 +197,45 @@ describe_places (const StokerPlaces *places)
 }
 
 static void
-serve_client (void *data)
+reload (const Client *client)
 {
-  g_autofree Client *client = data;
-  stoker_autofd int fd = client->fd;
   StokerControl *control = client->control;
+  g_autoptr (GError) error = NULL;
+  if (!stoker_reload_prepare (control->setup, client->fd, &error)) {
+    g_warning ("not reloaded: %s", error->message);
+    answer (client->fd, json_pack ("{s:o}", "error", stoker_json_text (error->message)));
+    return;
+  }
+  STOKER_HOLD (&control->lock);
+  control->hands_over = TRUE;
+  eventfd_write (control->daemon->stop_event, 1);
+}
+
+gboolean
+stoker_control_hands_over (StokerControl *control)
+{
+  STOKER_HOLD (&control->lock);
+  return control->hands_over;
+}
+
+/* Why the caller may not ask this, or NULL. Only root can ask the source in a guest's name. */
+static const char *
+judge (const StokerCaller *caller, const char *name, const json_t *request)
+{
+  static const char *const for_all[] = { "ping", "status", NULL };
+  static const char *const on_the_mount[] = { "hold", "stop", "reload", "cluster", NULL };
+  if (caller->came_by_tunnel && g_strv_contains (on_the_mount, name))
+    return "this cannot be done from another namespace, such as a container's";
+  if (!caller->creds || g_strv_contains (for_all, name))
+    return NULL;
+  return "only the user who mounted it, or root, may do this";
+}
+
+static void
+converse (Client *client)
+{
+  StokerControl *control = client->control;
+  int fd = client->fd;
   stoker_wire_set_timeout (fd, CLIENT_PATIENCE);
   g_autoptr (json_t) request = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST);
   const char *name = json_string_value (json_object_get (request, "command"));
@@ -184,32 +243,85 @@ serve_client (void *data)
     return;
 
   g_debug ("control: %.32s", name);
-  if (g_str_equal (name, "ping")) {
+  const char *objection = judge (&client->caller, name, request);
+  if (objection) {
+    answer (fd, refusal (objection));
+  } else if (g_str_equal (name, "ping")) {
     answer (fd, describe_places (control->daemon->places));
   } else if (g_str_equal (name, "status")) {
-    answer (fd, stoker_status_report (control->daemon));
+    answer (fd, stoker_caller_status (control->daemon, client->caller.creds));
   } else if (g_str_equal (name, "hold")) {
-    hold (control, fd, request);
+    hold (client, request);
+  } else if (g_str_equal (name, "reload")) {
+    reload (client);
   } else if (g_str_equal (name, "stop")) {
     STOKER_HOLD (&control->lock);
     stop_for_locked (control, fd);
   } else {
-    answer (fd, run_on_paths (control->daemon, fd, request, name));
+    answer (fd, run_on_paths (client, request, name));
   }
 }
 
-static void
-serve_first_holder (void *data)
+/* Clients */
+
+static gboolean
+count_guest_in (StokerControl *control, uid_t uid)
 {
-  g_autofree Client *client = data;
-  stoker_autofd int fd = client->fd;
-  keep_held (client->control, fd);
+  STOKER_HOLD (&control->lock);
+  guint count = 0;
+  for (guint i = 0; i < control->guests->len; i++)
+    count += g_array_index (control->guests, uid_t, i) == uid;
+  if (count == CLIENTS_A_GUEST || control->guests->len == GUEST_CLIENTS)
+    return FALSE;
+  g_array_append_val (control->guests, uid);
+  return TRUE;
 }
 
 static void
-dispatch (StokerControl *control, StokerJob serve, int fd)
+count_guest_out (StokerControl *control, uid_t uid)
 {
-  stoker_pool_push (control->clients, serve, g_memdup2 (&(Client){ control, fd }, sizeof (Client)));
+  STOKER_HOLD (&control->lock);
+  guint i = 0;
+  while (g_array_index (control->guests, uid_t, i) != uid)
+    i++;
+  g_array_remove_index_fast (control->guests, i);
+}
+
+static void
+serve_client (void *data)
+{
+  g_autofree Client *client = data;
+  converse (client);
+  if (client->caller.creds)
+    count_guest_out (client->control, client->caller.uid);
+  close (client->fd);
+}
+
+static void
+serve_inherited_holder (void *data)
+{
+  g_autofree Client *client = data;
+  keep_held (client);
+  close (client->fd);
+}
+
+static void
+dispatch (StokerJob serve, const Client *client)
+{
+  stoker_pool_push (client->control->clients, serve, g_memdup2 (client, sizeof *client));
+}
+
+void
+stoker_control_admit (StokerControl *control, int fd, const StokerCaller *caller)
+{
+  gboolean is_stranger = caller->creds && !control->daemon->options->allow_other;
+  if (is_stranger || (caller->creds && !count_guest_in (control, caller->uid))) {
+    answer (fd, refusal (is_stranger ? "only the user who mounted it, or root, may control it"
+                                     : "too many of your commands are running; try again"));
+    close (fd);
+    return;
+  }
+  dispatch (serve_client, &(Client){ control, fd, *caller, .command = -1 });
 }
 
 static void *
@@ -217,33 +329,52 @@ accept_clients (void *data)
 {
   StokerControl *control = data;
   for (;;) {
-    struct ucred peer = { 0 };
+    StokerCaller caller;
     int fd = accept4 (control->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (fd < 0) {
+    if (fd < 0)
       g_usleep (10 * STOKER_MS); /* out of descriptors, most likely */
-    } else if (stoker_wire_peer (fd, &peer) && (peer.uid == geteuid () || peer.uid == 0)) {
-      dispatch (control, serve_client, fd);
-    } else {
-      answer (fd, refusal ("only the user who mounted it, or root, may control it"));
+    else if (stoker_caller_identify (fd, &caller))
+      stoker_control_admit (control, fd, &caller);
+    else
       close (fd);
-    }
   }
   return NULL;
 }
 
+static void
+inherit_clients (StokerControl *control)
+{
+  g_autoptr (GArray) holders = stoker_kept_take (STOKER_KEPT_HOLDER);
+  g_autoptr (GArray) commands = stoker_kept_take (KEPT_COMMAND);
+  g_autoptr (GArray) mourners = stoker_kept_take (KEPT_MOURNER);
+  STOKER_HOLD (&control->lock);
+  for (guint i = 0; i < mourners->len; i++)
+    g_array_append_vals (control->mourners, &(int){ (int)g_array_index (mourners, StokerDeposit, i).fd }, 1);
+
+  control->holders = holders->len;
+  for (guint i = 0; i < holders->len; i++) {
+    const StokerDeposit *holder = &g_array_index (holders, StokerDeposit, i);
+    Client client = { control, (int)holder->fd, .key = holder->key, .command = -1 };
+    for (guint j = 0; j < commands->len; j++)
+      if (g_array_index (commands, StokerDeposit, j).key == client.key)
+        client.command = (int)g_array_index (commands, StokerDeposit, j).fd;
+    dispatch (serve_inherited_holder, &client);
+  }
+  if (stoker_vitals ()->stopping || (control->setup->is_shared && !holders->len))
+    stop_for_locked (control, -1);
+}
+
 StokerControl *
-stoker_control_start (StokerDaemon *daemon, int listener, int holder, guint64 share_key)
+stoker_control_start (StokerDaemon *daemon, const StokerSetup *setup)
 {
   StokerControl *control = g_new (StokerControl, 1);
   *control = (StokerControl){ .daemon = daemon,
-                              .listener = listener,
-                              .is_shared = holder >= 0,
-                              .share_key = share_key,
-                              .holders = holder >= 0 };
-  control->clients = stoker_pool_new ("control", MAX_CLIENTS);
-  control->mourners = g_array_new (FALSE, FALSE, sizeof (int));
-  if (holder >= 0)
-    dispatch (control, serve_first_holder, holder);
+                              .setup = setup,
+                              .listener = (int)stoker_kept_take_one (STOKER_KEPT_CONTROL).fd,
+                              .clients = stoker_pool_new ("control", MAX_CLIENTS),
+                              .guests = g_array_new (FALSE, FALSE, sizeof (uid_t)),
+                              .mourners = g_array_new (FALSE, FALSE, sizeof (int)) };
+  inherit_clients (control);
   pthread_detach (stoker_thread_start ("control", accept_clients, control));
   return control;
 }

@@ -1,12 +1,16 @@
 /* The control socket: a thread for each client, and the count of those that share the mount. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/service/callers.h"
+#include "daemon/service/setup.h"
 
 typedef struct StokerControl StokerControl;
 
-/* @holder is a connection that holds the mount from the start, or -1 for a mount that stays until it is
- * unmounted. Only commands that name the same @share_key may join it. */
-StokerControl *stoker_control_start (StokerDaemon *daemon, int listener, int holder, guint64 share_key);
+/* Takes over the listener and the holders that the supervisor has kept. */
+StokerControl *stoker_control_start (StokerDaemon *daemon, const StokerSetup *setup);
+/* Takes @fd, and serves it if the caller may be served. Never blocks. */
+void stoker_control_admit (StokerControl *control, int fd, const StokerCaller *caller);
+/* Was the stop event for a reload? */
+gboolean stoker_control_hands_over (StokerControl *control);
 /* The mount has gone and the cache is released: tells those who wait for that. */
 void stoker_control_finish (StokerControl *control);

@@ -7,7 +7,6 @@
 #include <linux/fuse.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -81,17 +80,15 @@ guard (pid_t daemon, int fuse_fd, int lifeline, const atomic_ullong *latest_requ
 }
 
 gboolean
-stoker_guardian_start (StokerGuardian *guardian, int fuse_fd, GError **error)
+stoker_guardian_start (StokerGuardian *guardian, int fuse_fd, const atomic_ullong *latest_request,
+                       GError **error)
 {
   int lifeline[2];
   pid_t daemon = getpid ();
-  guardian->latest_request =
-      mmap (NULL, sizeof (atomic_ullong), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (guardian->latest_request == MAP_FAILED || pipe2 (lifeline, O_CLOEXEC) != 0
-      || (guardian->pid = fork ()) < 0)
+  if (pipe (lifeline) != 0 || (guardian->pid = fork ()) < 0)
     return stoker_fail_errno (error, "stoker", "cannot start a process", errno);
   if (guardian->pid == 0)
-    guard (daemon, fuse_fd, lifeline[0], guardian->latest_request);
+    guard (daemon, fuse_fd, lifeline[0], latest_request);
   close (lifeline[0]);
   return TRUE;
 }

@@ -1,4 +1,4 @@
-/* A small process that frees the mount's users if the daemon is killed.
+/* A small process that frees the mount's users if its supervisor ends without unmounting.
  *
  * The kernel ends a connection when its last descriptor closes. But a thread that is pushing or dropping
  * pages may be waiting, unkillably, for a page that an unanswered read has locked. It would keep the
@@ -11,11 +11,12 @@
 
 typedef struct {
   pid_t pid;
-  atomic_ullong *latest_request; /* shared with it: the kernel's number of the last request that was read */
 } StokerGuardian;
 
-/* Call on the main thread, before there are others. */
-gboolean stoker_guardian_start (StokerGuardian *guardian, int fuse_fd, GError **error);
+/* Call on the main thread, before there are others. @latest_request is in shared memory: the kernel's
+ * number of the last request that was read. It watches until every later child has gone too. */
+gboolean stoker_guardian_start (StokerGuardian *guardian, int fuse_fd, const atomic_ullong *latest_request,
+                                GError **error);
 /* For when no thread is, or will be, sending to the kernel. */
 void stoker_guardian_dismiss (const StokerGuardian *guardian);
 

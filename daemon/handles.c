@@ -1,30 +1,27 @@
 #include "daemon/handles.h"
 
+#include "daemon/service/region.h"
+#include "daemon/service/roster.h"
 #include "lib/base/base.h"
-#include "lib/base/table.h"
+
+enum { FORMAT = 1 };
 
 typedef struct {
   guint32 chain;
   guint32 generation;
   guint64 node; /* 0 in a free slot */
+  guint64 request, mark;
+  guint32 creds; /* in the roster */
+  guint32 kind, flags;
 } Record;
 
 struct StokerHandles {
-  pthread_mutex_t lock; /* innermost; guards the rest */
+  pthread_mutex_t lock; /* guards the rest; taken before the roster's */
+  StokerRegion region;
   StokerTable table;
   GPtrArray *attachments; /* by slot */
   GHashTable *counts;     /* node -> how many it has */
 };
-
-StokerHandles *
-stoker_handles_new (void)
-{
-  StokerHandles *handles = g_new0 (StokerHandles, 1);
-  stoker_table_init (&handles->table, sizeof (Record), NULL);
-  handles->attachments = g_ptr_array_new ();
-  handles->counts = g_hash_table_new (NULL, NULL);
-  return handles;
-}
 
 static guint
 count_locked (StokerHandles *handles, guint64 node, int change)
@@ -38,6 +35,24 @@ count_locked (StokerHandles *handles, guint64 node, int change)
   return count;
 }
 
+StokerHandles *
+stoker_handles_new (void)
+{
+  StokerHandles *handles = g_new0 (StokerHandles, 1);
+  stoker_region_open_table (&handles->region, "handles", FORMAT, &handles->table, sizeof (Record), NULL);
+  handles->attachments = g_ptr_array_new ();
+  handles->counts = g_hash_table_new (NULL, NULL);
+  g_ptr_array_set_size (handles->attachments, (int)handles->table.end);
+  for (guint32 slot = 1; slot < handles->table.end; slot++) {
+    Record *record = stoker_table_at (&handles->table, slot);
+    if (record->node)
+      count_locked (handles, record->node, 1);
+    else if (++record->generation)
+      stoker_table_give_back (&handles->table, slot);
+  }
+  return handles;
+}
+
 guint
 stoker_handles_count (StokerHandles *handles, guint64 node)
 {
@@ -46,13 +61,20 @@ stoker_handles_count (StokerHandles *handles, guint64 node)
 }
 
 guint64
-stoker_handles_open (StokerHandles *handles, guint64 node, void *attachment)
+stoker_handles_open (StokerHandles *handles, const StokerHandleFacts *facts, void *attachment)
 {
+  guint32 creds = stoker_roster_number (facts->creds);
   STOKER_HOLD (&handles->lock);
-  guint32 slot = stoker_table_take (&handles->table);
+  guint32 slot = stoker_region_take_slot (&handles->region, &handles->table);
   Record *record = stoker_table_at (&handles->table, slot);
-  record->node = node;
-  count_locked (handles, node, 1);
+  record->request = facts->request;
+  record->mark = facts->mark;
+  record->creds = creds;
+  record->kind = facts->kind;
+  record->flags = facts->flags;
+  STOKER_IN_ORDER ();
+  record->node = facts->node;
+  count_locked (handles, facts->node, 1);
   g_ptr_array_set_size (handles->attachments, (int)handles->table.end);
   handles->attachments->pdata[slot] = attachment;
   return (guint64)record->generation << 32 | slot;
@@ -85,4 +107,48 @@ stoker_handles_close (StokerHandles *handles, guint64 node, guint64 handle)
   if (++record->generation) /* a slot that has had all its handles is retired */
     stoker_table_give_back (&handles->table, (guint32)handle);
   return g_steal_pointer (&handles->attachments->pdata[(guint32)handle]);
+}
+
+static void
+copy_out (const Record *record, StokerHandleFacts *facts)
+{
+  *facts = (StokerHandleFacts){ record->node, record->request, stoker_roster_creds (record->creds),
+                                record->kind, record->flags,   record->mark };
+}
+
+gboolean
+stoker_handles_next (StokerHandles *handles, guint64 *handle, StokerHandleFacts *facts)
+{
+  STOKER_HOLD (&handles->lock);
+  for (guint32 slot = (guint32)*handle + 1; slot < handles->table.end; slot++) {
+    const Record *record = stoker_table_at (&handles->table, slot);
+    if (record->node) {
+      *handle = (guint64)record->generation << 32 | slot;
+      copy_out (record, facts);
+      return TRUE;
+    }
+  }
+  return FALSE;
+}
+
+gboolean
+stoker_handles_recall (StokerHandles *handles, guint64 node, guint64 handle, StokerHandleFacts *facts)
+{
+  STOKER_HOLD (&handles->lock);
+  const Record *record = find_locked (handles, node, handle);
+  if (record)
+    copy_out (record, facts);
+  return record != NULL;
+}
+
+void
+stoker_handles_attach (StokerHandles *handles, guint64 handle, const StokerHandleFacts *facts,
+                       void *attachment)
+{
+  STOKER_HOLD (&handles->lock);
+  Record *record = find_locked (handles, facts->node, handle);
+  g_assert (record);
+  record->flags = facts->flags;
+  record->mark = facts->mark;
+  handles->attachments->pdata[(guint32)handle] = attachment;
 }

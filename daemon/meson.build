@@ -34,6 +34,7 @@ daemon_dependencies = [cache, fuse, jansson]
 subdir('cluster')
 subdir('views')
 subdir('writes')
+subdir('service')
 fuse_api = fuse.version().version_compare('>= 3.12') ? '312' : '35'
 
 daemon = declare_dependency(

@@ -1,5 +1,6 @@
 #include "daemon/mounts.h"
 
+#include "daemon/service/tunnel.h"
 #include "daemon/wire.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
@@ -40,6 +41,8 @@ parse_line (const char *line)
     .root = g_strcompress (head[3]),
     .name = g_strcompress (tail[1]),
     .is_stoker = g_str_equal (tail[0], "fuse.stoker"),
+    .is_trigger = g_str_equal (tail[0], "autofs"),
+    .allows_others = strstr (tail[2], "allow_other") != NULL,
     .owner = owner ? g_ascii_strtoull (owner + strlen ("user_id="), NULL, 10) : 0,
     .minor = g_ascii_strtoull (strchr (head[2], ':') + 1, NULL, 10),
   };
@@ -119,6 +122,12 @@ stoker_mount_resolve_path (const char *path)
   return done;
 }
 
+gboolean
+stoker_mount_is_open_to_caller (const StokerMount *mount)
+{
+  return mount->allows_others || mount->owner == geteuid () || geteuid () == 0;
+}
+
 static gboolean
 is_zombie (pid_t process)
 {
@@ -139,6 +148,18 @@ stoker_mount_connect (const StokerMount *mount, GError **error)
   stoker_fail (
       error, STOKER_ERROR_FAILED, mount->mountpoint,
       "its daemon has died or cannot be reached; `stoker unmount` or a new `stoker mount` clears it");
+  return -1;
+}
+
+int
+stoker_mount_reach (const StokerMount *mount, GError **error)
+{
+  int fd = stoker_mount_connect (mount, NULL);
+  if (fd < 0)
+    fd = stoker_tunnel_connect (mount->mountpoint);
+  if (fd != -EACCES)
+    return fd < 0 ? stoker_mount_connect (mount, error) : fd;
+  stoker_fail_errno (error, mount->mountpoint, "cannot reach its daemon", fd);
   return -1;
 }
 
@@ -192,6 +213,16 @@ stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error)
     return stoker_fail (error, STOKER_ERROR_BUSY, mount->mountpoint,
                         "cannot unmount: it is busy, with a file open or a process working in it");
   return stoker_fail_errno (error, mount->mountpoint, "cannot unmount", errno);
+}
+
+void
+stoker_mount_remove_own (const char *mountpoint, const char *name)
+{
+  g_autoptr (StokerMount) mount = stoker_mount_find (mountpoint);
+  g_autoptr (GError) error = NULL;
+  if (mount && g_str_equal (mount->name, name) && g_str_equal (mount->mountpoint, mountpoint)
+      && !stoker_mount_remove (mount, TRUE, &error))
+    g_warning ("%s", error->message);
 }
 
 gboolean

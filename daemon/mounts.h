@@ -10,6 +10,8 @@ typedef struct {
   char *root; /* the directory of the filesystem that is mounted there: "/" unless it is a bind */
   char *name; /* a Stoker mount's is that of its control socket */
   gboolean is_stoker;
+  gboolean is_trigger; /* an automounter's, with nothing mounted on it yet */
+  gboolean allows_others;
   uid_t owner;
   guint minor;
 } StokerMount;
@@ -24,10 +26,15 @@ StokerMount *stoker_mount_find (const char *path);
 /* The same as stoker_path_resolve(), but what lies inside a Stoker mount is left as written. */
 char *stoker_mount_resolve_path (const char *path);
 
+gboolean stoker_mount_is_open_to_caller (const StokerMount *mount);
 /* A socket connected to its daemon, or -1. */
 int stoker_mount_connect (const StokerMount *mount, GError **error);
+/* The same, but from another network or user namespace it goes through the mount, and keeps that busy. */
+int stoker_mount_reach (const StokerMount *mount, GError **error);
 gboolean stoker_mount_is_dead (const StokerMount *mount);
 gboolean stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error);
+/* Removes it lazily, if the mount at @mountpoint is still the one of this @name. */
+void stoker_mount_remove_own (const char *mountpoint, const char *name);
 /* Frees whoever is stuck in a mount whose daemon has died, and removes it. */
 gboolean stoker_mount_clear_dead (const StokerMount *mount, GError **error);
 

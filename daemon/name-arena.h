@@ -1,8 +1,9 @@
 /* Chains of (parent, name) in one block of memory, addressed by offset. 0 is no name. Adding a name moves
- * the block. The caller locks. */
+ * the block. The block is a region, and a kill can leak a name but not damage one. The caller locks. */
 #pragma once
 
-#include <glib.h>
+#include "daemon/service/region.h"
+
 #include <limits.h>
 
 typedef struct {
@@ -11,17 +12,16 @@ typedef struct {
   char text[];
 } StokerName;
 
-/* Starts zeroed. */
 typedef struct {
-  guint64 *cells;
-  guint32 end, capacity;
-  guint32 free_by_size[(sizeof (StokerName) + NAME_MAX) / sizeof (guint64) + 2];
+  StokerRegion region;
 } StokerNameArena;
+
+void stoker_name_arena_open (StokerNameArena *arena);
 
 static inline StokerName *
 stoker_name_at (const StokerNameArena *arena, guint32 name)
 {
-  return (StokerName *)(arena->cells + name);
+  return (StokerName *)(arena->region.bytes + name * sizeof (guint64));
 }
 
 /* @text has at most NAME_MAX bytes. */

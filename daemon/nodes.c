@@ -2,7 +2,10 @@
  * lookups of it, or another record has a name in it.
  *
  * A file's node follows its source inode, under any name. A directory's is tied to its one name: the kernel
- * allows it no more, and its children's paths go through it. */
+ * allows it no more, and its children's paths go through it.
+ *
+ * Records and names outlive the process, which may be killed at any point. A record is valid once it has a
+ * lookup or a child. The hash, the free slots and the counts of children are worked out again. */
 #include "daemon/nodes.h"
 
 #include "daemon/name-arena.h"
@@ -11,6 +14,7 @@
 
 #include <dirent.h>
 
+#define FORMAT 1
 #define MAX_NAMES 16 /* the oldest is forgotten; the kernel's entry for it runs out by itself */
 
 #define NO_DEVICE G_MAXUINT16 /* of a node that the source does not have; its top bits keep it apart */
@@ -47,8 +51,10 @@ typedef struct {
 struct StokerNodes {
   pthread_mutex_t lock; /* innermost; guards the rest */
   pthread_cond_t settled;
+  StokerRegion region;
   StokerTable table;
   StokerNameArena names;
+  GArray *unsettled;
 };
 
 static guint64
@@ -85,15 +91,6 @@ guint32
 stoker_mtime_hash (const StokerAttr *attr)
 {
   return (guint32)stoker_hash_pair (attr->mtime, 0);
-}
-
-StokerNodes *
-stoker_nodes_new (void)
-{
-  StokerNodes *nodes = g_new0 (StokerNodes, 1);
-  stoker_table_init (&nodes->table, sizeof (Record), hash_record);
-  *record_at (nodes, stoker_table_take (&nodes->table)) = (Record){ .type = DT_DIR, .lookups = G_MAXUINT32 };
-  return nodes;
 }
 
 guint
@@ -216,6 +213,8 @@ free_record_locked (StokerNodes *nodes, guint32 slot)
 {
   Record *record = record_at (nodes, slot);
   stoker_table_unlink (&nodes->table, slot);
+  record->type = 0;
+  STOKER_IN_ORDER ();
   *record = (Record){ .generation = record->generation + 1 };
   if (record->generation) /* a slot that has had all its IDs is retired */
     stoker_table_give_back (&nodes->table, slot);
@@ -246,14 +245,19 @@ release_directory_locked (StokerNodes *nodes, guint32 slot)
 
 /* The link that points at the name, or at the end of the chain. */
 static guint32 *
-find_name_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text)
+find_in_chain_locked (StokerNodes *nodes, guint32 *link, guint32 parent, const char *text)
 {
-  guint32 *link = &record->names;
   while (*link
          && (stoker_name_at (&nodes->names, *link)->parent != parent
              || !g_str_equal (stoker_name_at (&nodes->names, *link)->text, text)))
     link = &stoker_name_at (&nodes->names, *link)->next;
   return link;
+}
+
+static guint32 *
+find_name_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text)
+{
+  return find_in_chain_locked (nodes, &record->names, parent, text);
 }
 
 static void
@@ -262,10 +266,12 @@ put_name_first_locked (StokerNodes *nodes, Record *record, guint32 parent, const
   guint32 *link = find_name_locked (nodes, record, parent, text);
   if (*link && link == &record->names)
     return;
-  if (*link)
-    cut_name_locked (nodes, link);
   record->names = stoker_name_add (&nodes->names, parent, text, record->names);
   record_at (nodes, parent)->children++;
+  /* Only now, so that it has the name at every moment. */
+  link = find_in_chain_locked (nodes, &stoker_name_at (&nodes->names, record->names)->next, parent, text);
+  if (*link)
+    cut_name_locked (nodes, link);
 
   link = &record->names;
   for (guint count = 0; *link && count < MAX_NAMES; count++)
@@ -361,13 +367,83 @@ stoker_nodes_forget (StokerNodes *nodes, guint64 id, guint64 lookups)
   }
 }
 
+/* Taking over */
+
+/* A process that was killed while it gave a node a name may have left the same name twice, or a directory
+ * with two. */
+static void
+count_names (StokerNodes *nodes, Record *record)
+{
+  StokerName *first = record->names ? stoker_name_at (&nodes->names, record->names) : NULL;
+  guint32 *twin = first ? find_in_chain_locked (nodes, &first->next, first->parent, first->text) : NULL;
+  if (first && record->type == DT_DIR)
+    twin = &first->next;
+  if (twin && *twin)
+    *twin = stoker_name_at (&nodes->names, *twin)->next;
+  for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next)
+    record_at (nodes, stoker_name_at (&nodes->names, name)->parent)->children++;
+}
+
+static void
+take_over_records (StokerNodes *nodes)
+{
+  for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++) {
+    Record *record = record_at (nodes, slot);
+    StokerUnsettled unsettled = { id_of (nodes, slot), record->pushes > 0, record->switches > 0 };
+    if (!record->type || (!record->lookups && !record->names)) {
+      *record = (Record){ .generation = record->generation + 1 };
+      stoker_table_give_back (&nodes->table, slot);
+      continue;
+    }
+    if (slot != STOKER_ROOT_NODE)
+      stoker_table_link (&nodes->table, slot);
+    if (record->type == DT_DIR)
+      record->children = 0;
+    record->pushes = unsettled.was_pushed;
+    record->switches = unsettled.was_switching;
+    if (unsettled.was_pushed || unsettled.was_switching)
+      g_array_append_val (nodes->unsettled, unsettled);
+  }
+}
+
+StokerNodes *
+stoker_nodes_new (void)
+{
+  StokerNodes *nodes = g_new0 (StokerNodes, 1);
+  nodes->unsettled = g_array_new (FALSE, FALSE, sizeof (StokerUnsettled));
+  stoker_name_arena_open (&nodes->names);
+  stoker_region_open_table (&nodes->region, "nodes", FORMAT, &nodes->table, sizeof (Record), hash_record);
+  if (nodes->table.end == STOKER_ROOT_NODE)
+    *record_at (nodes, stoker_region_take_slot (&nodes->region, &nodes->table)) =
+        (Record){ .type = DT_DIR, .lookups = G_MAXUINT32 };
+
+  take_over_records (nodes);
+  for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++)
+    count_names (nodes, record_at (nodes, slot));
+  for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++)
+    if (!record_at (nodes, slot)->lookups)
+      stoker_nodes_forget (nodes, id_of (nodes, slot), 0);
+  return nodes;
+}
+
+GArray *
+stoker_nodes_take_unsettled (StokerNodes *nodes)
+{
+  return g_steal_pointer (&nodes->unsettled);
+}
+
 /* Versions */
 
 static void
 take_version (Record *record, const StokerFound *found, StokerContentId content)
 {
+  /* Half of a change must pass for neither version. */
+  if (!stoker_content_equal (record->content, content))
+    record->content.key = 0;
+  STOKER_IN_ORDER ();
   if (record->type != DT_DIR)
     record->size = found->attr.size;
+  STOKER_IN_ORDER ();
   record->content = content;
   record->incarnation = found->attr.incarnation;
   record->mtime_hash = stoker_mtime_hash (&found->attr);
@@ -386,7 +462,7 @@ stoker_nodes_add (StokerNodes *nodes, StokerLayer layer, guint64 key, mode_t typ
   while (slot && (record_at (nodes, slot)->ino != ino || record_at (nodes, slot)->device != NO_DEVICE))
     slot = stoker_table_next (&nodes->table, slot);
   if (!slot) {
-    slot = stoker_table_take (&nodes->table);
+    slot = stoker_region_take_slot (&nodes->region, &nodes->table);
     Record *fresh = record_at (nodes, slot);
     *fresh = (Record){ .generation = fresh->generation,
                        .ino = ino,
@@ -518,13 +594,14 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
 
   guint32 slot = find_inode_locked (nodes, (guint32)parent, name, &found->attr, content);
   if (!slot) {
-    slot = stoker_table_take (&nodes->table);
+    slot = stoker_region_take_slot (&nodes->region, &nodes->table);
     Record *fresh = record_at (nodes, slot);
     *fresh = (Record){ .generation = fresh->generation,
                        .ino = found->attr.ino,
                        .device = found->attr.device,
                        .type = IFTODT (found->attr.mode) };
     take_version (fresh, found, content);
+    STOKER_IN_ORDER ();
     stoker_table_link (&nodes->table, slot);
   }
 

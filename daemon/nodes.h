@@ -43,7 +43,16 @@ typedef enum {
   STOKER_NODE_OTHER,     /* another file, or there is no such node */
 } StokerNodeMatch;
 
+/* Takes over the table of the process before, if there was one. */
 StokerNodes *stoker_nodes_new (void);
+
+/* A node that the process before left in a push or a switch. It counts one of each, for the caller to end. */
+typedef struct {
+  guint64 id;
+  gboolean was_pushed, was_switching;
+} StokerUnsettled;
+
+GArray *stoker_nodes_take_unsettled (StokerNodes *nodes);
 guint stoker_nodes_count (StokerNodes *nodes);
 
 gboolean stoker_nodes_get (StokerNodes *nodes, guint64 id, StokerNode *node);

@@ -6,12 +6,14 @@
 typedef struct {
   atomic_uint refs;
   guint64 node;
+  guint64 request; /* the number of the one that opened it; set if it is made in the handler */
   const StokerCreds *creds;
   int flags;          /* open(2)'s */
   gboolean is_writer; /* it was opened by a change */
 
   /* Set by the provider that opened it as a writer, before anybody else sees it. */
   StokerLayer layer;
+  guint64 key; /* outlives the process with the members above, to find the state by */
   void *state;
   GDestroyNotify free_state; /* must not block */
 } StokerOpenFile;
@@ -24,3 +26,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenFile, stoker_open_file_unref)
 
 /* Gives it a handle, which takes a reference of its own. */
 guint64 stoker_open_file_publish (StokerDaemon *daemon, StokerOpenFile *file);
+
+/* Makes the open files of the process before anew, each without its state. */
+void stoker_open_files_inherit (StokerDaemon *daemon);
+/* Those of them that a layer opened for writing, for it to give them state before requests are served. */
+GPtrArray *stoker_open_files_of_layer (StokerDaemon *daemon, StokerLayer layer);

@@ -2,7 +2,9 @@
 #include "daemon/moves.h"
 #include "daemon/ops.h"
 #include "daemon/source-file.h"
+#include "daemon/views/views.h"
 #include "daemon/writes/writes.h"
+#include "lib/base/hash.h"
 
 #include <signal.h>
 
@@ -98,18 +100,45 @@ static int
 take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   int result = stoker_list_overlays (request->daemon, call, request->node, &dir->overlay);
+  if (result == STOKER_LIST_IS_WHOLE)
+    dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
+  else if (result == 0)
+    result = list_source_where_it_is (request, call, dir);
+  if (result == 0)
+    result = stoker_views_add_names (request->daemon, call, request->node, dir->listing, dir->overlay);
   if (result < 0)
     return result;
+
   if (dir->overlay->len)
     dir->overlaid = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = dir->overlay->len; i-- > 0;) {
     StokerOverlayName *name = &g_array_index (dir->overlay, StokerOverlayName, i);
     g_hash_table_insert (dir->overlaid, name->name, name);
   }
-  if (result != STOKER_LIST_IS_WHOLE)
-    return list_source_where_it_is (request, call, dir);
-  dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
   return 0;
+}
+
+/* By these a later process can tell whether its offsets would mean the same. */
+static StokerHandleFacts
+facts_of (const StokerRequest *request, const OpenDir *dir)
+{
+  guint64 names = stoker_hash (dir->listing->names, dir->listing->names_size, 0);
+  for (guint i = 0; i < dir->overlay->len; i++) {
+    const StokerOverlayName *added = &g_array_index (dir->overlay, StokerOverlayName, i);
+    names = stoker_hash (added->name, strlen (added->name), names + added->type);
+  }
+  return (StokerHandleFacts){ .node = request->node,
+                              .kind = STOKER_HANDLE_DIRECTORY,
+                              .flags = DOTS + dir->listing->count + dir->overlay->len,
+                              .mark = names };
+}
+
+static void
+number_dots (StokerDaemon *daemon, guint64 node, OpenDir *dir)
+{
+  guint64 parent = stoker_nodes_parent (daemon->nodes, node, NULL);
+  dir->dot_inos[0] = ino_of (daemon, node);
+  dir->dot_inos[1] = ino_of (daemon, parent ? parent : node);
 }
 
 static int
@@ -121,14 +150,13 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
   if (result < 0)
     return result;
 
-  guint64 parent = stoker_nodes_parent (daemon->nodes, request->node, NULL);
-  dir->dot_inos[0] = ino_of (daemon, request->node);
-  dir->dot_inos[1] = ino_of (daemon, parent ? parent : request->node);
+  number_dots (daemon, request->node, dir);
   if (dir->path && daemon->cache->settings.prefetch && !comes_from_daemon (request))
     stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
                             dir->listing, request->arrived_at);
-  struct fuse_file_info info = { .fh = stoker_handles_open (daemon->handles, request->node,
-                                                            g_steal_pointer (&dir)) };
+  StokerHandleFacts facts = facts_of (request, dir);
+  struct fuse_file_info info = { .fh =
+                                     stoker_handles_open (daemon->handles, &facts, g_steal_pointer (&dir)) };
   fuse_req_t req = stoker_request_claim (request);
   if (!req || fuse_reply_open (req, &info) != 0)
     dir = stoker_handles_close (daemon->handles, request->node, info.fh);
@@ -222,26 +250,34 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
 {
   const Readdir *readdir = (Readdir *)request;
   StokerHandles *handles = request->daemon->handles;
-  OpenDir *dir = NULL;
-  g_autoptr (OpenDir) rewound = g_new0 (OpenDir, 1);
+  StokerHandleFacts before;
 
   /* The kernel sends one request at a time for a handle, and keeps it open until that is answered. So it
    * may be used only while the request cannot be answered by the watcher. */
   if (!stoker_request_unpark (request))
     return 0;
-  dir = stoker_handles_get (handles, request->node, readdir->handle);
-  if (!dir)
+  /* One that the process before opened has no listing. */
+  OpenDir *dir = stoker_handles_get (handles, request->node, readdir->handle);
+  if (!dir && !stoker_handles_recall (handles, request->node, readdir->handle, &before))
     return -EBADF;
-  if (readdir->offset == 0 && dir->was_read) {
+  if (!dir && readdir->offset >= before.flags) {
+    fuse_reply_buf (stoker_request_claim (request), NULL, 0);
+    return 0;
+  }
+  if (!dir || (readdir->offset == 0 && dir->was_read)) {
+    g_autoptr (OpenDir) fresh = g_new0 (OpenDir, 1);
     if (call)
       stoker_request_park (request);
-    int result = take_listing (request, call, rewound);
+    int result = take_listing (request, call, fresh);
     if (result < 0 || !stoker_request_unpark (request))
       return result;
-    OpenDir old = *dir;
-    memcpy (rewound->dot_inos, old.dot_inos, sizeof old.dot_inos);
-    *dir = *rewound;
-    *rewound = old;
+    StokerHandleFacts now = facts_of (request, fresh);
+    if (!dir && readdir->offset > DOTS && now.mark != before.mark)
+      return -ESTALE;
+    number_dots (request->daemon, request->node, fresh);
+    stoker_handles_attach (handles, readdir->handle, &now, fresh);
+    g_clear_pointer (&dir, free_open_dir);
+    dir = g_steal_pointer (&fresh);
   }
   dir->was_read = TRUE;
   reply_entries (readdir, stoker_request_claim (request), dir);
@@ -262,5 +298,5 @@ stoker_op_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *in
 {
   g_autoptr (OpenDir) dir =
       stoker_handles_close (stoker_daemon_for (req, FUSE_RELEASEDIR)->handles, node, info->fh);
-  fuse_reply_err (req, dir ? 0 : EBADF);
+  fuse_reply_err (req, 0);
 }

@@ -2,14 +2,17 @@
  * them.
  *
  * Each holder gets a descriptor of its own there: a handle for flock, and a process for fcntl, whose locks
- * become that descriptor's. Waiting is done by trying again, so that a signal can end it. */
+ * become that descriptor's. Waiting is done by trying again, so that a signal can end it. The supervisor
+ * has each descriptor before it is locked, so the locks outlive this process. */
 #include "daemon/ops.h"
+#include "daemon/service/kept.h"
 #include "daemon/writes/apply.h"
 #include "daemon/writes/held.h"
 
 #include <sys/file.h>
 #include <sys/mman.h>
 
+#define KEPT "lock"
 #define THREADS 1024
 #define LONGEST_PAUSE (100 * STOKER_MS)
 /* The kernel tells of a last close after the fact, so a lock may outlast its close() by a moment. */
@@ -22,6 +25,7 @@ typedef struct {
   guint64 owner;  /* for fcntl */
   guint64 handle; /* through which it last locked; guarded by the locks' lock */
   int fd;
+  guint64 key; /* under which the supervisor keeps it */
 } Holder;
 
 struct StokerLocks {
@@ -45,6 +49,19 @@ stoker_locks_new (void)
   StokerLocks *locks = g_new0 (StokerLocks, 1);
   locks->pool = stoker_pool_new ("lock", THREADS);
   locks->holders = g_hash_table_new (NULL, NULL);
+
+  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    Holder holder = {
+      1, kept->facts[0], kept->facts[1] != 0, kept->facts[2], kept->facts[3], (int)kept->fd, kept->key
+    };
+    void *node = GSIZE_TO_POINTER (holder.node);
+    g_hash_table_insert (
+        locks->holders, node,
+        g_slist_prepend (g_hash_table_lookup (locks->holders, node), g_memdup2 (&holder, sizeof holder)));
+    locks->were_used = TRUE;
+  }
   return locks;
 }
 
@@ -54,11 +71,24 @@ stoker_locks_were_used (StokerLocks *locks)
   return locks->were_used;
 }
 
+static gboolean
+keep_holder (const Holder *holder)
+{
+  const guint64 facts[] = { holder->node, holder->is_flock, holder->owner, holder->handle };
+  return stoker_kept_put (KEPT, holder->key, holder->fd, facts, G_N_ELEMENTS (facts));
+}
+
 static void
 unref_holder (Holder *holder)
 {
   if (--holder->refs > 0)
     return;
+  /* The supervisor's descriptor closes too late to end the locks. */
+  if (holder->fd >= 0 && holder->is_flock)
+    stoker_source_flock (holder->fd, LOCK_UN);
+  else if (holder->fd >= 0)
+    stoker_source_range_lock (holder->fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
+  stoker_kept_drop (KEPT, holder->key);
   stoker_close (&holder->fd);
   g_free (holder);
 }
@@ -105,14 +135,16 @@ find_holder (const Locking *locking, Holder *fresh)
   }
   if (!found && fresh && fresh->fd < 0)
     fresh->fd = open_stand_in_locked (locks, fresh->node);
-  if (!found && fresh && fresh->fd >= 0) {
+  if (!found && fresh && fresh->fd >= 0 && keep_holder (fresh)) {
     found = fresh;
     found->refs++;
     set_holders_locked (locks, found->node, g_slist_prepend (holders, found));
   }
-  if (found) {
+  if (found)
     found->refs++;
+  if (found && found->handle != locking->handle) {
     found->handle = locking->handle;
+    keep_holder (found);
   }
   return found;
 }
@@ -138,14 +170,16 @@ static int
 open_holder (Locking *locking, const StokerCall *call, Holder **holder)
 {
   StokerDaemon *daemon = locking->request.daemon;
-  gboolean is_local = daemon->options->writes != STOKER_WRITES_THROUGH;
+  gboolean is_local = daemon->options->writes != STOKER_WRITES_THROUGH
+                      || stoker_layer_of (daemon, locking->request.node) == STOKER_LAYER_VIEW;
   g_autoptr (Holder) fresh = g_new (Holder, 1);
   *fresh = (Holder){ 1,
                      locking->request.node,
                      locking->is_flock,
                      locking->owner,
                      locking->handle,
-                     is_local ? -1 : open_on_source (daemon, call, locking->request.node) };
+                     is_local ? -1 : open_on_source (daemon, call, locking->request.node),
+                     stoker_kept_new_key () };
   if (!is_local && fresh->fd < 0)
     return fresh->fd;
 

@@ -7,7 +7,21 @@
 #define LARGEST_CONFIG STOKER_MIB
 #define LARGEST_COUNT 1000000
 
-typedef enum { SWITCH, PATH, SIZE, RATE, DURATION, COUNT, LEVEL, RESPONSES, RULE, CONFIG, WRITES } Kind;
+typedef enum {
+  SWITCH,
+  PATH,
+  SIZE,
+  RATE,
+  DURATION,
+  COUNT,
+  LEVEL,
+  RESPONSES,
+  RULE,
+  CONFIG,
+  WRITES,
+  PLACE,
+  ADDRESS
+} Kind;
 
 typedef struct {
   const char *name;
@@ -40,6 +54,14 @@ static const Option table[] = {
     "how long an unread file's state is kept (default: 60s)" },
   { "allow-other", SWITCH, FIELD (allow_other), "let other users in, each with their own rights" },
   { "follow-symlinks", SWITCH, FIELD (follow_symlinks), "cache the targets of links that leave the source" },
+  { "no-list-views", SWITCH, FIELD (no_list_views),
+    "leave the views of stores out of listings, as for a backup" },
+  { "source", PLACE, FIELD (source), "SOURCE, for a config file" },
+  { "mountpoint", PLACE, FIELD (mountpoint), "MOUNTPOINT, for a config file" },
+  { "source-mount", PLACE, FIELD (source_mount), "where the source's filesystem must be mounted" },
+  { "wait-for-source", DURATION, FIELD (wait_for_source), "how long to wait for that, at the start" },
+  { "metrics", ADDRESS, FIELD (metrics), "serve Prometheus metrics there" },
+  { "no-restart", SWITCH, FIELD (no_restart), "let a crash end the mount" },
   { "foreground", SWITCH, FIELD (foreground), "stay in the foreground" },
   { "config", CONFIG, 0, "read options from lines of NAME = VALUE" },
   { "log-level", LEVEL, FIELD (log_level), "error, warning (default), info or debug" },
@@ -61,6 +83,8 @@ static const struct {
   [RULE] = { "CLASS:GLOB", "CLASS:GLOB, with a class of dataset, model, tensor, config, log, unknown" },
   [WRITES] = { "MODE", "through, back or collective" },
   [CONFIG] = { "FILE", "a path" },
+  [PLACE] = { "DIR", "a path" },
+  [ADDRESS] = { "HOST:PORT", "HOST:PORT, such as 127.0.0.1:9633 or [::]:9633" },
 };
 
 static void
@@ -91,6 +115,13 @@ stoker_options_free (StokerOptions *options)
 {
   g_array_unref (options->class_rules);
   g_free (options->cache_dir);
+  g_free (options->source);
+  g_free (options->mountpoint);
+  g_free (options->source_mount);
+  g_free (options->metrics);
+  g_strfreev (options->words);
+  g_free (options->directory);
+  g_strfreev (options->config_lines);
   g_free (options);
 }
 
@@ -181,22 +212,41 @@ parse_rate (const char *text, StokerSize *size)
 }
 
 static gboolean
+is_address (const char *text)
+{
+  return g_regex_match_simple ("^(\\[[^][]+\\]|[^][: ]+):[0-9]+$", text, G_REGEX_RAW, 0)
+         && g_ascii_string_to_unsigned (strrchr (text, ':') + 1, 10, 1, G_MAXUINT16, NULL, NULL);
+}
+
+static char *
+from_directory (const StokerOptions *options, const char *path)
+{
+  return g_path_is_absolute (path) ? g_strdup (path) : g_build_filename (options->directory, path, NULL);
+}
+
+static gboolean
 parse_value (StokerOptions *options, const Option *option, const char *text)
 {
   void *field = (char *)options + option->offset;
   guint64 count = 0;
+  g_autofree char *path = option->kind == PATH ? from_directory (options, text) : NULL;
   switch (option->kind) {
   case SWITCH:
     return parse_switch (text, field);
   case PATH:
     g_free (*(char **)field);
-    *(char **)field = stoker_path_resolve (text);
+    *(char **)field = stoker_path_resolve (path);
     return *text != '\0';
   case WRITES: {
     int position = position_in ("through back collective", text);
     *(StokerWriteMode *)field = MAX (position, 0);
     return position >= 0;
   }
+  case PLACE: /* left as written: to resolve it could touch a dead mount */
+  case ADDRESS:
+    g_free (*(char **)field);
+    *(char **)field = g_strdup (text);
+    return option->kind == PLACE ? *text != '\0' : is_address (text);
   case SIZE:
     return stoker_size_parse (text, field);
   case RATE:
@@ -293,7 +343,7 @@ apply_line (StokerOptions *options, const char *path, guint number, char *line, 
     return FALSE;
   if (option->kind == CONFIG)
     return stoker_fail (error, STOKER_ERROR_USAGE, where, "one config file cannot name another");
-  g_autofree char *at_home = option->kind == PATH && g_str_has_prefix (value, "~/")
+  g_autofree char *at_home = (option->kind == PATH || option->kind == PLACE) && g_str_has_prefix (value, "~/")
                                  ? g_build_filename (g_get_home_dir (), value + 2, NULL)
                                  : NULL;
   return set_value (options, option, is_bare ? NULL : at_home ? at_home : value, where, error);
@@ -302,7 +352,10 @@ apply_line (StokerOptions *options, const char *path, guint number, char *line, 
 static gboolean
 apply_config (StokerOptions *options, const char *path, GError **error)
 {
-  g_auto (GStrv) lines = stoker_text_read_lines (path, LARGEST_CONFIG, error);
+  g_autofree char *place = g_str_equal (path, "-") ? g_strdup (path) : from_directory (options, path);
+  if (!options->config_lines)
+    options->config_lines = stoker_text_read_lines (place, LARGEST_CONFIG, error);
+  g_auto (GStrv) lines = g_strdupv (options->config_lines);
   for (guint i = 0; lines && lines[i]; i++)
     if (!apply_line (options, path, i + 1, lines[i], error))
       return FALSE;
@@ -344,6 +397,8 @@ gboolean
 stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands, GError **error)
 {
   const char *config = NULL;
+  if (!options->directory)
+    options->directory = g_get_current_dir ();
   if (!scan_flags (NULL, words, &config, NULL, error) || (config && !apply_config (options, config, error)))
     return FALSE;
 
@@ -354,6 +409,12 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
   g_array_append_vals (options->class_rules, from_file, rule_count);
   if (!parsed)
     return FALSE;
+
+  options->words = g_strdupv (words);
+  if (!operands->len && options->source)
+    g_ptr_array_add (operands, options->source);
+  if (operands->len == 1 && options->mountpoint)
+    g_ptr_array_add (operands, options->mountpoint);
 
   options->read_only |= options->immutable;
   if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
@@ -380,6 +441,7 @@ hash_value (const Option *option, const void *field, guint64 seed)
   const StokerSize *size = field;
   switch (option->kind) {
   case PATH:
+  case ADDRESS:
     return hash_text (*(char *const *)field, seed);
   case SIZE:
   case RATE:
@@ -407,6 +469,21 @@ stoker_options_fingerprint (const StokerOptions *options)
     hash = hash_text (rule->glob, hash + rule->klass);
   }
   return hash;
+}
+
+const char *
+stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b)
+{
+  static const char fixed[] = "source mountpoint cache-dir read-only immutable allow-other follow-symlinks "
+                              "writes no-restart no-list-views";
+  for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++) {
+    const void *first = (const char *)a + option->offset, *second = (const char *)b + option->offset;
+    if (position_in (fixed, option->name) >= 0
+        && (option->kind == PLACE ? g_strcmp0 (*(char *const *)first, *(char *const *)second) != 0
+                                  : hash_value (option, first, 0) != hash_value (option, second, 0)))
+      return option->name;
+  }
+  return NULL;
 }
 
 void

@@ -19,6 +19,16 @@ typedef struct {
   gint64 drain_timeout;
   GLogLevelFlags log_level;
   GArray *class_rules; /* StokerClassRule */
+
+  char *source, *mountpoint; /* stand in for the operands */
+  char *source_mount, *metrics;
+  gint64 wait_for_source;
+  gboolean no_restart, no_list_views;
+
+  /* What they were parsed from. The last two may be set beforehand. */
+  GStrv words;
+  char *directory; /* that relative paths start from */
+  GStrv config_lines;
 } StokerOptions;
 
 StokerOptions *stoker_options_new (void);
@@ -33,3 +43,5 @@ gboolean stoker_options_parse (StokerOptions *options, char **words, GPtrArray *
 guint64 stoker_options_fingerprint (const StokerOptions *options);
 
 void stoker_options_print_help (FILE *stream);
+/* The name of an option that differs, and that cannot change under a running mount; or NULL. */
+const char *stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b);

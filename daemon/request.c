@@ -1,5 +1,7 @@
 #include "daemon/request.h"
 
+#include "daemon/service/intake.h"
+
 #include <signal.h>
 
 #define WATCH_INTERVAL (50 * STOKER_MS)
@@ -114,9 +116,13 @@ stoker_waits_count (StokerWaits *waits)
 StokerRequest
 stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node)
 {
-  return (StokerRequest){
-    .daemon = daemon, .req = req, .node = node, .arrived_at = stoker_now (), .caller = fuse_req_ctx (req)->pid
-  };
+  return (StokerRequest){ .daemon = daemon,
+                          .req = req,
+                          .node = node,
+                          .arrived_at = stoker_now (),
+                          .caller = fuse_req_ctx (req)->pid,
+                          .is_resent = stoker_intake_is_resent (),
+                          .number = stoker_intake_number () };
 }
 
 const StokerCreds *

@@ -19,8 +19,10 @@ struct StokerRequest {
   gint64 arrived_at;
   pid_t caller;
   const StokerCreds *creds;
-  gint64 extra_time; /* beyond --source-timeout */
-  guint handovers;   /* from one provider to another */
+  gboolean is_resent; /* a serving process that died may have done some of it */
+  guint64 number;     /* the kernel's, which stays the same then */
+  gint64 extra_time;  /* beyond --source-timeout */
+  guint handovers;    /* from one provider to another */
   /* Is told of the watcher's EIO before the kernel is; may be NULL. */
   void (*on_timeout) (StokerRequest *request);
 

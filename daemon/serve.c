@@ -7,96 +7,34 @@
 #include "daemon/notify.h"
 #include "daemon/ops.h"
 #include "daemon/provider.h"
+#include "daemon/service/custody.h"
+#include "daemon/service/health.h"
+#include "daemon/service/intake.h"
+#include "daemon/service/kept.h"
+#include "daemon/service/metrics.h"
+#include "daemon/service/reload.h"
+#include "daemon/service/resent.h"
+#include "daemon/service/roster.h"
+#include "daemon/service/systemd.h"
+#include "daemon/service/tunnel-server.h"
 #include "daemon/session.h"
-#include "daemon/settings.h"
 #include "daemon/status.h"
 #include "daemon/sweep.h"
+#include "daemon/views/views.h"
+#include "daemon/writes/through.h"
 #include "daemon/writes/writes.h"
-#include "lib/base/path.h"
 
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 
 #define CHANGE_THREADS 16
 #define HOUSEKEEPING_MS 1000
-
-/* Checks */
-
-static gboolean
-check_places (const StokerPlaces *places, const char *cache_dir, GError **error)
-{
-  const char *below = stoker_path_below (places->mountpoint, places->source);
-  if (below && *below)
-    return stoker_fail (error, STOKER_ERROR_FAILED, places->mountpoint,
-                        "the mountpoint lies inside the source %s", places->source);
-  if (cache_dir && stoker_path_below (cache_dir, places->source))
-    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
-                        "the cache directory lies inside the source %s", places->source);
-  if (cache_dir && stoker_path_below (cache_dir, places->mountpoint))
-    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
-                        "the cache directory lies inside the mountpoint %s", places->mountpoint);
-  return TRUE;
-}
-
-static gboolean
-clear_dead_mounts (const char *mountpoint, GError **error)
-{
-  for (;;) {
-    g_autoptr (StokerMount) mount = stoker_mount_find (mountpoint);
-    if (!mount || !mount->is_stoker || !g_str_equal (mount->mountpoint, mountpoint))
-      return TRUE;
-    if (!stoker_mount_is_dead (mount))
-      return stoker_fail (error, STOKER_ERROR_BUSY, mountpoint,
-                          "the mountpoint is busy: Stoker is mounted there already");
-    if (!stoker_mount_clear_dead (mount, error))
-      return FALSE;
-    g_info ("cleared the mount of a daemon that had died");
-  }
-}
-
-/* Only the source may be covered where it is a mount itself. */
-static gboolean
-check_mountpoint (const StokerPlaces *places, GError **error)
-{
-  g_autoptr (StokerMount) mount = stoker_mount_find (places->mountpoint);
-  struct stat st;
-  if (mount && g_str_equal (mount->mountpoint, places->mountpoint)
-      && !g_str_equal (places->mountpoint, places->source))
-    return stoker_fail (error, STOKER_ERROR_BUSY, places->mountpoint,
-                        "the mountpoint is busy: something is mounted there already");
-  if (stat (places->mountpoint, &st) == 0 && !S_ISDIR (st.st_mode))
-    return stoker_fail_errno (error, places->mountpoint, "cannot mount", ENOTDIR);
-  return TRUE;
-}
-
-static gboolean
-make_and_mount (StokerDaemon *daemon, const char *name, GError **error)
-{
-  const char *mountpoint = daemon->places->mountpoint;
-  gboolean existed = access (mountpoint, F_OK) == 0;
-  if (!existed && mkdir (mountpoint, 0755) != 0)
-    return stoker_fail_errno (error, mountpoint, "cannot make the mountpoint", errno);
-  if (stoker_session_mount (daemon, name, error))
-    return TRUE;
-  if (!existed)
-    rmdir (mountpoint);
-  return FALSE;
-}
-
-static void
-unmount_if_ours (const char *mountpoint, const char *name)
-{
-  g_autoptr (StokerMount) mount = stoker_mount_find (mountpoint);
-  g_autoptr (GError) error = NULL;
-  if (mount && g_str_equal (mount->name, name) && g_str_equal (mount->mountpoint, mountpoint)
-      && !stoker_mount_remove (mount, TRUE, &error))
-    g_warning ("%s", error->message);
-}
-
-/* Running */
+#define HANDOVER_PATIENCE (1500 * STOKER_MS)
+#define PREDECESSOR_PATIENCE (10 * STOKER_SECOND)
 
 /* Extents come and go by the thousand. They should neither fault in anew each time, nor stay for good in
  * one of many arenas. */
@@ -109,6 +47,7 @@ tune_allocator (void)
   mallopt (M_TOP_PAD, STOKER_MIB);
 }
 
+/* The supervisor has blocked them. */
 static int
 take_signals (void)
 {
@@ -117,12 +56,6 @@ take_signals (void)
   sigaddset (&stops, SIGTERM);
   sigaddset (&stops, SIGINT);
   sigaddset (&stops, SIGHUP);
-  sigprocmask (SIG_BLOCK, &stops, NULL);
-  /* Schedulers send these to every process of a job, as a warning to save. */
-  const int ignored[] = { SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ };
-  for (gsize i = 0; i < G_N_ELEMENTS (ignored); i++)
-    signal (ignored[i], SIG_IGN);
-  signal (SIGCHLD, SIG_DFL);
   return signalfd (-1, &stops, SFD_CLOEXEC);
 }
 
@@ -131,8 +64,11 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
 {
   daemon->providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
   daemon->started_at = stoker_now ();
+  stoker_roster_open ();
   daemon->nodes = stoker_nodes_new ();
   daemon->handles = stoker_handles_new ();
+  stoker_open_files_inherit (daemon);
+  stoker_resent_start (daemon);
   daemon->waits = stoker_waits_new ();
   daemon->notifier = stoker_notifier_new (daemon);
   daemon->fences = stoker_fences_new ();
@@ -142,7 +78,27 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
   settings->page_cache = stoker_notifier_page_cache (daemon->notifier);
   daemon->cache = stoker_cache_new (source, settings);
   stoker_writes_start (daemon);
+  stoker_through_inherit (daemon);
+  stoker_views_start (daemon, !daemon->options->no_list_views);
   stoker_sweep_start (daemon);
+  stoker_heartbeat_start (daemon);
+}
+
+/* Ends the pushes and the changes of version that the process before had under way. One of its pushes may
+ * be stuck in the kernel, and land as soon as a read is answered. */
+static void *
+settle_nodes (void *data)
+{
+  StokerDaemon *daemon = data;
+  g_autoptr (GArray) unsettled = stoker_nodes_take_unsettled (daemon->nodes);
+  stoker_await_predecessor (stoker_now () + PREDECESSOR_PATIENCE);
+  for (guint i = 0; i < unsettled->len; i++)
+    if (g_array_index (unsettled, StokerUnsettled, i).was_pushed)
+      stoker_nodes_end_push (daemon->nodes, g_array_index (unsettled, StokerUnsettled, i).id);
+  for (guint i = 0; i < unsettled->len; i++)
+    if (g_array_index (unsettled, StokerUnsettled, i).was_switching)
+      stoker_notify_switch (daemon->notifier, g_array_index (unsettled, StokerUnsettled, i).id);
+  return NULL;
 }
 
 static void
@@ -154,8 +110,7 @@ log_if_new (char *message, char **last)
   *last = message;
 }
 
-/* A shared mount ends with its last user alone: a scheduler that signals every process of a job at once
- * must not take the data away from a command that is saving its state. */
+/* A shared mount ends with its last user alone. */
 static void
 keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
 {
@@ -169,6 +124,9 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
   while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0) {
     StokerCache *cache = daemon->cache;
     stoker_status_sample (daemon);
+    stoker_health_report (daemon);
+    stoker_tunnels_expire ();
+    stoker_custody_renew (cache->settings.dir);
     stoker_files_expire (cache->files, stoker_now ());
     stoker_writes_keep_house (daemon);
     stoker_plans_expire (cache->plans, stoker_now ());
@@ -186,61 +144,86 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
   }
 }
 
-gboolean
-stoker_serve (const StokerServing *serving, GError **error)
+static gboolean
+take_over (StokerDaemon *daemon, StokerSetup *setup, GError **error)
+{
+  static StokerCacheSettings settings;
+  if (!stoker_reload_inherit (setup, error))
+    return FALSE;
+  const StokerOptions *options = daemon->options = setup->options;
+  stoker_log_start (options->log_level, setup->logs_to_stderr);
+  stoker_vitals ()->last_life = options->no_restart;
+
+  StokerSource *source =
+      stoker_source_adopt ((int)stoker_kept_take_one (STOKER_KEPT_SOURCE).fd, &setup->places,
+                           setup->source_fingerprint, options->follow_symlinks);
+  daemon->places = stoker_source_places (source);
+  daemon->stop_event = eventfd (0, EFD_CLOEXEC);
+  if (!stoker_metrics_listen (options->metrics, error)
+      || !stoker_session_adopt (daemon, (int)stoker_kept_take_one (STOKER_KEPT_DEVICE).fd, error)
+      || !stoker_custody_take (setup, source, &settings, error))
+    return FALSE;
+  start_parts (daemon, source, &settings);
+
+  stoker_session_start (daemon);
+  while (!daemon->initialized)
+    if (poll (&(struct pollfd){ .fd = daemon->stop_event, .events = POLLIN }, 1, 1) > 0)
+      return stoker_fail (error, STOKER_ERROR_FAILED, setup->places.mountpoint,
+                          "the kernel closed the FUSE connection");
+  pthread_detach (stoker_thread_start ("settle", settle_nodes, daemon));
+  return TRUE;
+}
+
+/* To the next process this is a crash like any other, but at a quiet moment. */
+static G_NORETURN void
+hand_over (StokerDaemon *daemon)
+{
+  stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
+  stoker_custody_hand_over (daemon->cache);
+  stoker_intake_pause (stoker_now () + HANDOVER_PATIENCE);
+  stoker_views_settle (daemon, TRUE);
+  stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
+  _exit (0);
+}
+
+static G_NORETURN void
+end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *control)
+{
+  stoker_vitals ()->stopping = TRUE;
+  stoker_tell_supervisor (STOKER_LINK_NOTICE, "STOPPING=1");
+  stoker_views_settle (daemon, TRUE);
+  stoker_notifier_stop (daemon->notifier, stoker_now () + STOKER_SECOND);
+  stoker_mount_remove_own (setup->places.mountpoint, setup->name);
+  stoker_chunks_close (daemon->cache->chunks);
+  stoker_tell_supervisor (STOKER_LINK_ENDED, NULL);
+  stoker_control_finish (control);
+  exit (0);
+}
+
+void
+stoker_serve (int legacy, GError **error)
 {
   static StokerDaemon daemon;
-  static StokerSource *source;
-  static StokerCacheSettings settings;
-  static StokerControl *control;
-  StokerGuardian guardian;
+  static StokerSetup setup;
 
   tune_allocator ();
+  prctl (PR_SET_NAME, "stoker");
   stoker_autofd int signals = take_signals ();
-  if (!clear_dead_mounts (serving->mountpoint, error))
-    return FALSE;
-  source = stoker_source_new (serving->source, serving->mountpoint, serving->options->follow_symlinks, error);
-  if (!source)
-    return FALSE;
-  daemon.options = serving->options;
-  daemon.places = stoker_source_places (source);
-  if (!check_places (daemon.places, daemon.options->cache_dir, error)
-      || !check_mountpoint (daemon.places, error) || !stoker_session_check_device (error)
-      || !stoker_settings_resolve (daemon.options, source, &settings, error))
-    return FALSE;
+  if (!stoker_kept_inherit (legacy, error))
+    return;
+  if (!take_over (&daemon, &setup, error))
+    stoker_exit_unfit ((*error)->message);
 
-  g_autofree char *name = g_strdup_printf ("stoker:%08x%08x", g_random_int (), g_random_int ());
-  int listener = stoker_wire_listen (name);
-  daemon.stop_event = eventfd (0, EFD_CLOEXEC);
-  if (listener < 0 || daemon.stop_event < 0 || signals < 0 || chdir ("/") != 0)
-    return stoker_fail_errno (error, serving->mountpoint, "cannot start the daemon",
-                              listener < 0 ? listener : errno);
-  if (!make_and_mount (&daemon, name, error))
-    return FALSE;
-  if (!stoker_guardian_start (&guardian, fuse_session_fd (daemon.session), error)) {
-    unmount_if_ours (serving->mountpoint, name);
-    return FALSE;
-  }
-
-  start_parts (&daemon, source, &settings);
-  control = stoker_control_start (&daemon, listener, serving->holder, serving->share_key);
-  stoker_session_start (&daemon, &guardian);
-  while (!daemon.initialized
-         && poll (&(struct pollfd){ .fd = daemon.stop_event, .events = POLLIN }, 1, 1) == 0)
-    continue;
-  if (daemon.initialized) {
-    serving->on_ready (serving->data);
-    g_info ("serving %s at %s", daemon.places->source, daemon.places->mountpoint);
-    keep_house (&daemon, signals, serving->holder >= 0);
-  }
-
-  gboolean is_quiet = stoker_notifier_stop (daemon.notifier, stoker_now () + STOKER_SECOND);
-  unmount_if_ours (serving->mountpoint, name);
-  stoker_chunks_close (daemon.cache->chunks);
-  if (is_quiet)
-    stoker_guardian_dismiss (&guardian);
-  stoker_control_finish (control);
-  return daemon.initialized
-         || stoker_fail (error, STOKER_ERROR_FAILED, serving->mountpoint,
-                         "the kernel closed the FUSE connection");
+  stoker_reload_conclude (&setup);
+  stoker_tell_supervisor (STOKER_LINK_READY, NULL);
+  StokerControl *control = stoker_control_start (&daemon, &setup);
+  stoker_tunnels_start (control);
+  stoker_metrics_start (&daemon);
+  stoker_health_report (&daemon);
+  g_info ("serving %s at %s", daemon.places->source, daemon.places->mountpoint);
+  if (!stoker_vitals ()->stopping)
+    keep_house (&daemon, signals, setup.is_shared);
+  if (stoker_control_hands_over (control) && !stoker_vitals ()->stopping)
+    hand_over (&daemon);
+  end_mount (&daemon, &setup, control);
 }

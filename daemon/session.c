@@ -1,6 +1,8 @@
 #include "daemon/session.h"
 
 #include "daemon/ops.h"
+#include "daemon/service/intake.h"
+#include "daemon/service/tunnel-server.h"
 
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -9,6 +11,7 @@
 /* The kernel reads up to two requests past the end of a long one. At 1 MiB that was half again of a Parquet
  * column. */
 #define LARGEST_READ 131072
+#define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
 static void
 on_init (void *data, struct fuse_conn_info *connection)
@@ -44,7 +47,7 @@ static const struct fuse_lowlevel_ops operations = {
   .read = stoker_op_read,
   .flush = stoker_op_flush,
   .release = stoker_op_release,
-  .ioctl = stoker_op_ioctl,
+  .ioctl = stoker_tunnel_op_ioctl,
   .flock = stoker_op_flock,
   .setlk = stoker_op_setlk,
   .getlk = stoker_op_getlk,
@@ -98,48 +101,39 @@ mount_quietly (struct fuse_session *session, const char *mountpoint, GError **er
                       g_strstrip (g_strdelimit (complaint, "\n", ' ')));
 }
 
-gboolean
-stoker_session_mount (StokerDaemon *daemon, const char *name, GError **error)
+static struct fuse_session *
+new_session (char *flags, StokerDaemon *daemon, GError **error)
 {
-  /* One user is not judged by mode bits, because an ACL on the source may give more. */
-  g_autofree char *flags = g_strconcat (
-      daemon->options->read_only ? "ro" : "rw",
-      ",nosuid,nodev,noatime,max_read=" G_STRINGIFY (LARGEST_READ) ",subtype=stoker,fsname=", name,
-      daemon->options->allow_other ? ",allow_other,default_permissions" : "", NULL);
   struct fuse_args arguments = FUSE_ARGS_INIT (3, ((char *[]){ "stoker", "-o", flags, NULL }));
-  daemon->session = fuse_session_new (&arguments, &operations, sizeof operations, daemon);
+  struct fuse_session *session = fuse_session_new (&arguments, &operations, sizeof operations, daemon);
   fuse_opt_free_args (&arguments);
-  if (!daemon->session)
-    return stoker_fail (error, STOKER_ERROR_FAILED, daemon->places->mountpoint,
-                        "cannot start a FUSE session");
-  return mount_quietly (daemon->session, daemon->places->mountpoint, error);
+  if (!session)
+    stoker_fail (error, STOKER_ERROR_FAILED, DEVICE, "cannot start a FUSE session");
+  return session;
 }
 
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
-static atomic_ullong *latest_request;
-
-static ssize_t
-receive_request (int fd, void *buffer, size_t size, void *data)
+int
+stoker_session_mount (const StokerOptions *options, const char *mountpoint, const char *name, GError **error)
 {
-  ssize_t got = read (fd, buffer, size);
-  if (got >= (ssize_t)sizeof (struct fuse_in_header))
-    atomic_store_explicit (latest_request, ((const struct fuse_in_header *)buffer)->unique,
-                           memory_order_relaxed);
-  return got;
+  static struct fuse_session *session; /* is never run, and owns the descriptor */
+  /* One user is not judged by mode bits, because an ACL on the source may give more. */
+  g_autofree char *flags = g_strconcat (options->read_only ? "ro," : "rw,",
+                                        MAX_READ ",nosuid,nodev,noatime,subtype=stoker,fsname=", name,
+                                        options->allow_other ? ",allow_other,default_permissions" : "", NULL);
+  session = new_session (flags, NULL, error);
+  return session && mount_quietly (session, mountpoint, error) ? fuse_session_fd (session) : -1;
 }
 
-/* Before 3.17 libfuse does not pass on the wish for parallel lookups. The first reply is the one to INIT. */
-static ssize_t
-send_reply (int fd, struct iovec *parts, int count, void *data)
+gboolean
+stoker_session_adopt (StokerDaemon *daemon, int device, GError **error)
 {
-  static atomic_bool greeted;
-  if (!greeted && count == 2)
-    ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
-  if (!greeted)
-    greeted = TRUE;
-  return writev (fd, parts, count);
+  g_autofree char *path = g_strdup_printf ("/dev/fd/%d", device);
+  daemon->session = new_session (MAX_READ, daemon, error);
+  if (!daemon->session || !mount_quietly (daemon->session, path, error))
+    return FALSE;
+  stoker_intake_start (daemon->session);
+  return TRUE;
 }
-#endif
 
 /* A worker blocks only on the cache disk, so this many keep that busy. */
 static guint
@@ -165,13 +159,7 @@ serve (void *data)
 }
 
 void
-stoker_session_start (StokerDaemon *daemon, const StokerGuardian *guardian)
+stoker_session_start (StokerDaemon *daemon)
 {
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
-  latest_request = guardian->latest_request;
-  fuse_session_custom_io (daemon->session,
-                          &(struct fuse_custom_io){ .writev = send_reply, .read = receive_request },
-                          fuse_session_fd (daemon->session));
-#endif
   pthread_detach (stoker_thread_start ("fuse", serve, daemon));
 }

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "daemon/daemon.h"
-#include "daemon/guardian.h"
 
 /* Says what to do if this user cannot use FUSE at all. */
 gboolean stoker_session_check_device (GError **error);
-/* Sets @daemon's session. @name is what the mount table shows. */
-gboolean stoker_session_mount (StokerDaemon *daemon, const char *name, GError **error);
+/* Returns the connection's descriptor, or -1. @name is what the mount table shows. */
+int stoker_session_mount (const StokerOptions *options, const char *mountpoint, const char *name,
+                          GError **error);
+/* Sets @daemon's session, on a connection that the supervisor has mounted. */
+gboolean stoker_session_adopt (StokerDaemon *daemon, int device, GError **error);
 /* Serves on threads of its own, and stops the daemon when the mount has gone. */
-void stoker_session_start (StokerDaemon *daemon, const StokerGuardian *guardian);
+void stoker_session_start (StokerDaemon *daemon);

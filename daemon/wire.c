@@ -114,10 +114,10 @@ stoker_wire_receive (int fd, gsize limit)
 }
 
 GPtrArray *
-stoker_wire_receive_paths (int fd)
+stoker_wire_receive_paths (int fd, gsize limit)
 {
   gsize size = 0;
-  g_autofree char *frame = receive_frame (fd, STOKER_WIRE_LARGEST_FRAME, &size);
+  g_autofree char *frame = receive_frame (fd, limit, &size);
   if (!frame)
     return NULL;
   GPtrArray *paths = g_ptr_array_new_with_free_func (g_free);

@@ -199,7 +199,7 @@ def test_open_files_are_bounded_and_expire(share, mount):
     daemon = mount(share.path, "--max-open-files", "5", "--idle-timeout", "1s", "--no-prefetch")
 
     def source_descriptors():
-        links = [os.path.realpath(link) for link in Path(f"/proc/{daemon.pid}/fd").iterdir()]
+        links = [os.path.realpath(link) for link in Path(f"/proc/{daemon.status()['pid']}/fd").iterdir()]
         return sum(link.endswith(".jpg") for link in links)
 
     for name in names:

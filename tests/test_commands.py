@@ -115,7 +115,7 @@ def test_status_table_and_json(share, mount, stoker):
         (daemon.path / name).read_bytes()
     status = daemon.status()
     assert set(STATUS_KEYS.split()) <= set(status)
-    assert (status["pid"], status["source"]) == (daemon.pid, str(share.path))
+    assert (status["supervisor_pid"], status["source"]) == (daemon.pid, str(share.path))
     assert status["source_read_bytes"] == share.counters().bytes_read
     assert status["requests"]["open"] == 100
     table = stoker("status", daemon.path / "any/path/inside", check=True).stdout
@@ -180,7 +180,8 @@ def test_kill_9_frees_readers_and_the_next_mount_clears_up(scratch, stoker, cove
     content = make_file(scratch / "source/model.safetensors", 32 * MIB).read_bytes()
     path = scratch / ("source" if covers_source else "mnt")
     for round_ in range(6):
-        stoker("mount", scratch / "source", path, "--read-only", "--cache-dir", scratch / "cache", check=True)
+        flags = ["--read-only", "--no-restart", "--cache-dir", scratch / "cache"]
+        stoker("mount", scratch / "source", path, *flags, check=True)
         assert (path / "model.safetensors").read_bytes() == content
         readers = [
             start_python(READ_FOR_EVER, path / "model.safetensors", stderr=subprocess.DEVNULL)

@@ -74,15 +74,6 @@ def test_links_are_judged_as_on_the_source(share, mount, tree):
     assert not can(as_user(BOB), "readlink", root / "closed/link")
 
 
-def test_other_users_cannot_control_the_mount(share, mount, program, tree):
-    daemon = mount(share.path, "--allow-other")
-    result = subprocess.run(
-        [*as_user(BOB), program, "evict", daemon.path], capture_output=True, text=True, check=False
-    )
-    assert result.returncode == 1
-    assert "only the user who mounted it" in result.stderr
-
-
 @pytest.fixture
 def program(scratch):
     """A copy that other users can reach, wherever the checkout is."""
@@ -116,7 +107,7 @@ def test_ordinary_user_mounts_reads_and_unmounts(share, scratch, program):
     make_file(share.disk / "granted", 10).chmod(0o600)
     set_acl(share.disk / "granted", f"u:{NOBODY}:r")
     script = """
-        ./stoker mount share home/mnt
+        ./stoker mount share home/mnt --no-restart
         trap './stoker unmount home/mnt' EXIT
         cat home/mnt/hello
         cmp share/granted home/mnt/granted

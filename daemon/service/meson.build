@@ -1,1 +1,21 @@
-daemon_sources += files()
+daemon_sources += files(
+  'callers.c',
+  'custody.c',
+  'health.c',
+  'intake.c',
+  'kept.c',
+  'link.c',
+  'metrics.c',
+  'prometheus.c',
+  'region.c',
+  'reload.c',
+  'resent.c',
+  'roster.c',
+  'setup.c',
+  'source-wait.c',
+  'start.c',
+  'supervisor.c',
+  'systemd.c',
+  'tunnel-server.c',
+  'tunnel.c',
+)

@@ -2,6 +2,9 @@
 
 #include "cache/source-change.h"
 #include "daemon/notify.h"
+#include "daemon/service/kept.h"
+
+#define KEPT "held"
 
 struct StokerHolds {
   pthread_rwlock_t tree;
@@ -109,26 +112,50 @@ offer_reader (StokerHeld *held, StokerDescriptor *descriptor)
   held->reader = descriptor;
 }
 
+static StokerHeld *
+add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+{
+  StokerHeld *held = g_new (StokerHeld, 1);
+  *held = (StokerHeld){ .refs = 2,
+                        .daemon = daemon,
+                        .node = node,
+                        .descriptor = descriptor,
+                        .keeping = stoker_keeping_new (daemon->cache) };
+  descriptor->refs++;
+  STOKER_HOLD (&daemon->holds->lock);
+  g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
+  return held;
+}
+
 StokerHeld *
 stoker_held_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
 {
   StokerHeld *held = stoker_held_find (daemon, node);
   if (!held) {
-    held = g_new (StokerHeld, 1);
-    *held = (StokerHeld){ .refs = 2,
-                          .daemon = daemon,
-                          .node = node,
-                          .descriptor = descriptor,
-                          .keeping = stoker_keeping_new (daemon->cache) };
-    descriptor->refs++;
     stoker_nodes_keep (daemon->nodes, node);
+    stoker_kept_put (KEPT, node, descriptor->fd, NULL, 0);
     stoker_nodes_bar_pushes (daemon->nodes, node, TRUE);
     stoker_nodes_await_pushes (daemon->nodes, node);
-    STOKER_HOLD (&daemon->holds->lock);
-    g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
+    held = add_held (daemon, node, descriptor);
   }
   offer_reader (held, descriptor);
   return held;
+}
+
+GArray *
+stoker_held_inherit (StokerDaemon *daemon)
+{
+  GArray *nodes = g_array_new (FALSE, FALSE, sizeof (guint64));
+  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    g_autoptr (StokerHeld) held = add_held (daemon, kept->key, descriptor);
+    held->is_covered = stoker_layer_of (daemon, held->node) == STOKER_LAYER_HELD;
+    offer_reader (held, descriptor);
+    g_array_append_val (nodes, held->node);
+  }
+  return nodes;
 }
 
 void
@@ -217,6 +244,7 @@ stoker_held_settle (StokerDaemon *daemon, guint64 node)
   if (is_covered (held))
     give_back (held);
   stoker_nodes_bar_pushes (daemon->nodes, node, FALSE);
+  stoker_kept_drop (KEPT, node);
   stoker_nodes_forget (daemon->nodes, node, 1);
 
   STOKER_HOLD (&daemon->holds->lock);

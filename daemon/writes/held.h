@@ -59,6 +59,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerHeld, stoker_held_unref)
 /* Call before the file's bytes change. */
 void stoker_held_cover (StokerHeld *held);
 
+/* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
+GArray *stoker_held_inherit (StokerDaemon *daemon);
+
 /* The next three need the node's lock. */
 
 /* Holds the node by @descriptor, unless it is held already, and returns a reference. Waits for the kernel. */

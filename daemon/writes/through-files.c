@@ -5,15 +5,18 @@
 #include "daemon/moves.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
+#include "daemon/service/kept.h"
 #include "daemon/writes/held.h"
 
 #include <linux/falloc.h>
 
+#define KEPT "writer"
 #define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
 
 typedef struct {
   StokerHeld *held;
   StokerDescriptor *descriptor;
+  guint64 key;         /* under which the supervisor keeps that */
   atomic_bool appends; /* the descriptor has O_APPEND */
   atomic_ullong unsynced_bytes;
 } Writer;
@@ -22,6 +25,7 @@ static void
 close_writer (void *data)
 {
   g_autofree Writer *writer = data;
+  stoker_kept_drop (KEPT, writer->key);
   stoker_descriptor_unref (writer->descriptor);
   stoker_held_unref (writer->held);
 }
@@ -41,23 +45,76 @@ source_flags (int flags)
 }
 
 /* The caller holds the node's lock. */
+static Writer *
+add_writer (StokerDaemon *daemon, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
+{
+  Writer *writer = g_new0 (Writer, 1);
+  writer->held = stoker_held_take (daemon, node, descriptor);
+  writer->held->writers++;
+  writer->descriptor = descriptor;
+  writer->key = file->key;
+  writer->appends = (fcntl (descriptor->fd, F_GETFL) & O_APPEND) != 0;
+  descriptor->refs++;
+  file->layer = STOKER_LAYER_HELD;
+  file->state = writer;
+  file->free_state = free_writer;
+  return writer;
+}
+
+/* The same. */
 static void
 become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
                const char *emptied_path)
 {
-  Writer *writer = g_new0 (Writer, 1);
-  writer->held = stoker_held_take (change->request.daemon, node, descriptor);
-  writer->held->writers++;
-  writer->descriptor = descriptor;
-  writer->appends = (source_flags (change->file->flags) & O_APPEND) != 0;
-  descriptor->refs++;
+  change->file->key = stoker_kept_new_key ();
+  stoker_kept_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
+  Writer *writer = add_writer (change->request.daemon, change->file, node, descriptor);
   if (emptied_path) {
     stoker_held_cover (writer->held);
     stoker_keeping_start (writer->held->keeping, emptied_path);
   }
-  change->file->layer = STOKER_LAYER_HELD;
-  change->file->state = writer;
-  change->file->free_state = free_writer;
+}
+
+typedef struct {
+  StokerDaemon *daemon;
+  guint64 node;
+} Settling;
+
+static void
+settle (void *data)
+{
+  g_autofree Settling *settling = data;
+  STOKER_HOLD_NODES (settling->daemon, settling->node, 0);
+  stoker_held_settle (settling->daemon, settling->node);
+}
+
+void
+stoker_through_inherit (StokerDaemon *daemon)
+{
+  g_autoptr (GArray) nodes = stoker_held_inherit (daemon);
+  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (daemon, STOKER_LAYER_HELD);
+  g_autoptr (GHashTable) by_key = g_hash_table_new (NULL, NULL);
+  for (guint i = 0; i < files->len; i++)
+    g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
+                         files->pdata[i]);
+
+  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
+    if (!file) { /* it had not got its handle yet, or had just lost it */
+      stoker_kept_drop (KEPT, kept->key);
+      stoker_pool_push (daemon->transfers, (StokerJob)stoker_descriptor_unref,
+                        stoker_descriptor_new ((int)kept->fd));
+      continue;
+    }
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    add_writer (daemon, file, file->node, descriptor)->unsynced_bytes = 1;
+  }
+  for (guint i = 0; i < nodes->len; i++)
+    stoker_pool_push (
+        daemon->transfers, settle,
+        g_memdup2 (&(Settling){ daemon, g_array_index (nodes, guint64, i) }, sizeof (Settling)));
 }
 
 int

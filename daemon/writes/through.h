@@ -13,3 +13,6 @@ int stoker_through_open (StokerChangeRequest *change, const StokerCall *call);
 int stoker_through_truncate (StokerChangeRequest *change, int inode);
 int stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call);
 int stoker_through_release (StokerChangeRequest *change, const StokerCall *call);
+
+/* Takes over the writers and held files of the process before. Call it before requests are served. */
+void stoker_through_inherit (StokerDaemon *daemon);

@@ -12,8 +12,8 @@ typedef struct {
   const char *name;
   int (*run) (char **words);
   const char *synopsis;
-  const char *summary;
-  const char *flags; /* NULL: those of a mount */
+  const char *summary; /* NULL for one that only programs run */
+  const char *flags;   /* NULL: those of a mount */
 } StokerCliCommand;
 
 /* The commands of each subdirectory. An entry without a name ends a table. */
@@ -52,12 +52,27 @@ StokerMount *stoker_cli_find_mount (const char *path, gboolean exactly, GError *
  */
 json_t *stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error);
 
+/* node/in-place.c */
+
+/* Moves this process, which has no other threads, into a mount namespace where @mountpoint covers @source. */
+gboolean stoker_cli_cover (const char *source, const char *mountpoint, GError **error);
+
+/* node/reports.c */
+
+/* An array with the status of the mount that @path lies on, or with NULL, of each that answers. */
+json_t *stoker_cli_gather_reports (const char *path, GError **error);
+/* stoker status --prometheus, for the mount that @path lies on, or with NULL for all. */
+int stoker_cli_print_metrics (const char *path);
+
 /* launch.c */
+
+/* stoker serve, which only a supervisor runs. */
+int stoker_cli_serve (char **words);
 
 /* Starts a daemon in the background, and returns once its mount answers. With @holder, the mount is shared,
  * and that is set to a connection that holds it. */
 gboolean stoker_cli_launch (const char *source, const char *mountpoint, const StokerOptions *options,
                             int *holder, guint64 share_key, GError **error);
-/* Serves in this process. @lock is closed once the mount answers. */
+/* Supervises in this process. @lock is closed once the mount answers. */
 int stoker_cli_serve_here (const char *source, const char *mountpoint, const StokerOptions *options,
                            int lock);

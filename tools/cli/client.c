@@ -1,6 +1,8 @@
 /* Reaching the daemon behind a path. */
 #include "tools/cli/cli.h"
 
+#define MAX_TRIES 4
+
 StokerMount *
 stoker_cli_find_mount (const char *path, gboolean exactly, GError **error)
 {
@@ -13,32 +15,42 @@ stoker_cli_find_mount (const char *path, gboolean exactly, GError **error)
   return NULL;
 }
 
-json_t *
-stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error)
+/* NULL if the connection ends first. */
+static json_t *
+converse (int fd, const json_t *request, const GPtrArray *paths)
 {
-  g_autoptr (json_t) owned = request;
-  stoker_autofd int fd = stoker_mount_connect (mount, error);
-  if (fd < 0)
-    return NULL;
   /* A refusal comes before the request is read, so a failure to send is left for the answer to explain. */
-  if (stoker_wire_send (fd, owned) && paths && !stoker_wire_send_paths (fd, paths))
+  if (stoker_wire_send (fd, request) && paths && !stoker_wire_send_paths (fd, paths))
     shutdown (fd, SHUT_WR);
 
   for (gboolean drew = FALSE;; drew = TRUE) {
     g_autoptr (json_t) answer = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME);
     const json_t *progress = json_object_get (answer, "progress");
-    if (progress) {
-      stoker_cli_draw_progress (json_integer_value (progress),
-                                json_integer_value (json_object_get (answer, "total")));
-      continue;
-    }
-    if (drew)
+    if (!progress && drew)
       stoker_cli_clear_progress ();
-    const char *refusal =
-        answer ? json_string_value (json_object_get (answer, "error")) : "the daemon ended without an answer";
-    if (!refusal)
+    if (!progress)
       return g_steal_pointer (&answer);
-    stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "%s", refusal);
-    return NULL;
+    stoker_cli_draw_progress (json_integer_value (progress),
+                              json_integer_value (json_object_get (answer, "total")));
   }
+}
+
+/* A serving process that dies takes the connection with it. Every command may be asked again. */
+json_t *
+stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error)
+{
+  g_autoptr (json_t) owned = request;
+  g_autoptr (json_t) answer = NULL;
+  for (int tries = 0; !answer && tries < MAX_TRIES; tries++) {
+    stoker_autofd int fd = stoker_mount_reach (mount, error);
+    if (fd < 0)
+      return NULL;
+    answer = converse (fd, owned, paths);
+  }
+  const char *refusal =
+      answer ? json_string_value (json_object_get (answer, "error")) : "the daemon ended without an answer";
+  if (!refusal)
+    return g_steal_pointer (&answer);
+  stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "%s", refusal);
+  return NULL;
 }

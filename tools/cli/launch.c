@@ -1,29 +1,21 @@
-/* Becoming the daemon, here or in the background, and where its messages go. */
+/* Becoming the daemon, here or in the background. */
 #include "daemon/guardian.h"
 #include "daemon/serve.h"
+#include "daemon/service/start.h"
+#include "daemon/service/systemd.h"
 #include "tools/cli/cli.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
-#include <syslog.h>
 
 #define READY "ready"
 
-static void
-write_log (const char *domain, GLogLevelFlags level, const char *message, void *data)
+int
+stoker_cli_serve (char **words)
 {
-  const StokerOptions *options = data;
-  g_autofree char *line = stoker_text_printable (message);
-  level &= G_LOG_LEVEL_MASK;
-  if (level > options->log_level)
-    return;
-  if (options->foreground)
-    fprintf (stderr, "stoker: %s\n", line);
-  else
-    syslog (level <= G_LOG_LEVEL_CRITICAL  ? LOG_ERR
-            : level == G_LOG_LEVEL_WARNING ? LOG_WARNING
-                                           : LOG_INFO,
-            "%s", line);
+  g_autoptr (GError) error = NULL;
+  stoker_serve (*words && g_ascii_isdigit (**words) ? (int)g_ascii_strtoll (*words, NULL, 10) : -1, &error);
+  return stoker_cli_report (error);
 }
 
 static void
@@ -36,10 +28,10 @@ int
 stoker_cli_serve_here (const char *source, const char *mountpoint, const StokerOptions *options, int lock)
 {
   g_autoptr (GError) error = NULL;
-  g_log_set_default_handler (write_log, (void *)options);
-  StokerServing serving = { source, mountpoint, options, -1, 0, close_descriptor, &lock };
-  /* Threads are still running, and use the options: this must not return to the code that frees them. */
-  exit (stoker_serve (&serving, &error) ? 0 : stoker_cli_report (error));
+  stoker_log_start (options->log_level, TRUE);
+  StokerStart start = { source, mountpoint, options, -1, 0, close_descriptor, &lock };
+  /* The lock has been closed, which the caller does not know. */
+  exit (stoker_start (&start, &error) ? 0 : stoker_cli_report (error));
 }
 
 static void
@@ -59,21 +51,25 @@ say_ready (void *data)
 
 /* A pipe or terminal that stayed open here would keep the caller's own caller waiting. */
 static G_NORETURN void
-become_daemon (StokerServing serving, int report)
+become_daemon (StokerStart start, int report)
 {
   int null = open ("/dev/null", O_RDWR);
   for (int fd = 0; fd <= STDERR_FILENO; fd++)
     dup2 (null, fd);
-  stoker_close_other_descriptors (report, serving.holder);
-  openlog ("stoker", LOG_PID, LOG_DAEMON);
-  g_log_set_default_handler (write_log, (void *)serving.options);
+  stoker_close_other_descriptors (report, start.holder);
+  g_unsetenv ("NOTIFY_SOCKET"); /* it is the caller's service, not this one's */
+  g_unsetenv ("WATCHDOG_USEC");
+  stoker_log_start (start.options->log_level, FALSE);
 
   GError *error = NULL;
-  serving.on_ready = say_ready;
-  serving.data = &report;
-  if (stoker_serve (&serving, &error))
+  start.on_ready = say_ready;
+  start.data = &report;
+  if (stoker_start (&start, &error))
     exit (0);
-  say (report, error->message);
+  if (report < 0)
+    g_critical ("%s", error->message);
+  else
+    say (report, error->message);
   _exit (STOKER_EXIT_FAILURE);
 }
 
@@ -89,11 +85,11 @@ stoker_cli_launch (const char *source, const char *mountpoint, const StokerOptio
   if (child == 0) {
     if (setsid () < 0 || fork () != 0)
       _exit (0);
-    become_daemon ((StokerServing){ .source = source,
-                                    .mountpoint = mountpoint,
-                                    .options = options,
-                                    .holder = hold[1],
-                                    .share_key = share_key },
+    become_daemon ((StokerStart){ .source = source,
+                                  .mountpoint = mountpoint,
+                                  .options = options,
+                                  .holder = hold[1],
+                                  .share_key = share_key },
                    report[1]);
   }
 

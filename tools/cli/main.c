@@ -5,11 +5,12 @@
 static const StokerCliCommand mount_commands[] = {
   { "mount", stoker_cli_mount, "SOURCE MOUNTPOINT [OPTIONS]",
     "Serve SOURCE at MOUNTPOINT, which may be SOURCE itself", NULL },
-  { "run", stoker_cli_run, "SOURCE [MOUNTPOINT] [OPTIONS] -- COMMAND...",
+  { "run", stoker_cli_run, "SOURCE [MOUNTPOINT | --in-place] [OPTIONS] -- COMMAND...",
     "Mount for the length of COMMAND, at $STOKER_MOUNT", NULL },
   { "unmount", stoker_cli_unmount, "MOUNTPOINT [--lazy]", "End a mount, and wait until its cache is released",
     "  --lazy       end it even while it is in use\n" },
-  { "status", stoker_cli_status, "[MOUNTPOINT] [--json]", "Show whether jobs are waiting for storage", "" },
+  { "status", stoker_cli_status, "[MOUNTPOINT] [--json | --prometheus]",
+    "Show whether jobs are waiting for storage", "" },
   { "inspect", stoker_cli_inspect, "PATH [--json]", "Show a path's class, pattern and cached share", "" },
   { "warm", stoker_cli_warm, "PATH... [--from LIST] [--pin] [--partial] [--json]",
     "Fetch files into the cache",
@@ -22,6 +23,7 @@ static const StokerCliCommand mount_commands[] = {
     "" },
   { "plan", stoker_cli_plan, "MOUNTPOINT [LIST] [--json]", "Announce the order in which files will be read",
     "" },
+  { "serve", stoker_cli_serve, NULL, NULL, NULL },
   { 0 },
 };
 
@@ -36,7 +38,8 @@ print_overview (FILE *stream)
                    "disk.\n\nUsage: stoker COMMAND ...\n\n");
   for (gsize i = 0; i < G_N_ELEMENTS (tables); i++)
     for (const StokerCliCommand *command = tables[i]; command->name; command++)
-      fprintf (stream, "  %-9s %s\n", command->name, command->summary);
+      if (command->summary)
+        fprintf (stream, "  %-9s %s\n", command->name, command->summary);
   fprintf (stream, "\n`stoker COMMAND --help` tells more. Options of mount and run:\n");
   stoker_options_print_help (stream);
 }
@@ -72,7 +75,8 @@ dispatch (char **words)
   const StokerCliCommand *nearest = mount_commands;
   for (gsize i = 0; i < G_N_ELEMENTS (tables); i++)
     for (const StokerCliCommand *command = tables[i]; command->name; command++)
-      if (stoker_text_distance (name, command->name) < stoker_text_distance (name, nearest->name))
+      if ((command->summary || g_str_equal (name, command->name))
+          && stoker_text_distance (name, command->name) < stoker_text_distance (name, nearest->name))
         nearest = command;
 
   if (g_str_equal (name, "--version")) {
@@ -83,7 +87,7 @@ dispatch (char **words)
     g_autoptr (GError) error = NULL;
     stoker_fail (&error, STOKER_ERROR_USAGE, name, "unknown command; the nearest is '%s'", nearest->name);
     return stoker_cli_report (error);
-  } else if (asks_for_help (words + 1)) {
+  } else if (nearest->summary && asks_for_help (words + 1)) {
     print_command_help (nearest);
   } else {
     return nearest->run (words + 1);

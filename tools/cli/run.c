@@ -12,6 +12,7 @@ enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 typedef struct {
   const char *source;
   char *mountpoint;
+  const char *covered; /* with --in-place, the source */
   gboolean owns_mountpoint;
   guint64 key;
   const StokerOptions *options;
@@ -70,8 +71,13 @@ release_mount (const Wanted *wanted, int holder)
 }
 
 static G_NORETURN void
-become_command (char **command, const char *mountpoint, const sigset_t *mask)
+become_command (char **command, const Wanted *wanted, const sigset_t *mask)
 {
+  const char *mountpoint = wanted->covered ? wanted->covered : wanted->mountpoint;
+  GError *error = NULL;
+  if (wanted->covered && !stoker_cli_cover (wanted->covered, wanted->mountpoint, &error))
+    _exit (stoker_cli_report (error));
+
   /* A working directory that the mount has just covered still leads past it. */
   g_autofree char *cwd = getcwd (NULL, 0);
   if (cwd && stoker_path_below (cwd, mountpoint) && chdir (cwd) != 0)
@@ -81,14 +87,13 @@ become_command (char **command, const char *mountpoint, const sigset_t *mask)
   execvp (*command, command);
 
   int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-  GError *error = NULL;
   stoker_fail_errno (&error, *command, "cannot run", errno);
   stoker_cli_report (error);
   _exit (status);
 }
 
 static int
-run_command (char **command, const char *mountpoint, int holder)
+run_command (char **command, const Wanted *wanted, int holder)
 {
   static const int watched[] = { SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
   sigset_t signals, mask;
@@ -100,7 +105,7 @@ run_command (char **command, const char *mountpoint, int holder)
 
   pid_t child = fork ();
   if (child == 0)
-    become_command (command, mountpoint, &mask);
+    become_command (command, wanted, &mask);
   if (child < 0) {
     perror ("stoker: cannot start the command");
     return STOKER_EXIT_FAILURE;
@@ -135,6 +140,17 @@ print_summary (const char *mountpoint)
       json_number_value (json_object_get (status, "uptime_seconds")), cached);
 }
 
+static gboolean
+take_flag (char **words, const char *flag)
+{
+  char **kept = words;
+  for (; *words; words++)
+    if (!g_str_equal (*words, flag))
+      *kept++ = *words;
+  *kept = NULL;
+  return kept != words;
+}
+
 int
 stoker_cli_run (char **words)
 {
@@ -144,6 +160,7 @@ stoker_cli_run (char **words)
   if (!*command || !command[1])
     return stoker_cli_usage_error ("run", "needs a command after --");
   *command++ = NULL;
+  gboolean in_place = take_flag (words, "--in-place");
 
   g_autoptr (StokerOptions) options = stoker_options_new ();
   g_autoptr (GPtrArray) operands = g_ptr_array_new ();
@@ -153,11 +170,17 @@ stoker_cli_run (char **words)
   if (operands->len < 1 || operands->len > 2 || !*(char *)operands->pdata[0]
       || !*(char *)operands->pdata[operands->len - 1])
     return stoker_cli_usage_error ("run", "needs a source, and at most a mountpoint besides");
+  if (in_place && operands->len == 2 && operands->pdata[1] != options->mountpoint)
+    return stoker_cli_usage_error ("run", "--in-place takes no mountpoint");
   options->foreground = FALSE;
 
   g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);
-  Wanted wanted = { operands->pdata[0], NULL, operands->len == 1,
-                    stoker_hash (source, strlen (source), stoker_options_fingerprint (options)), options };
+  Wanted wanted = { operands->pdata[0],
+                    NULL,
+                    in_place ? source : NULL,
+                    in_place || operands->len == 1,
+                    stoker_hash (source, strlen (source), stoker_options_fingerprint (options)),
+                    options };
   g_autofree char *mountpoint = wanted.owns_mountpoint ? default_mountpoint (&wanted, &error)
                                                        : stoker_mount_resolve_path (operands->pdata[1]);
   wanted.mountpoint = mountpoint;
@@ -165,7 +188,7 @@ stoker_cli_run (char **words)
   if (holder < 0)
     return stoker_cli_report (error);
 
-  int status = run_command (command, mountpoint, holder);
+  int status = run_command (command, &wanted, holder);
   print_summary (mountpoint);
   release_mount (&wanted, holder);
   return status;

@@ -1,0 +1,40 @@
+#include "daemon/service/custody.h"
+
+#include "daemon/service/kept.h"
+#include "daemon/settings.h"
+
+#include <sys/file.h>
+
+void
+stoker_custody_renew (const StokerCacheDir *dir)
+{
+  static ino_t kept;
+  struct stat st;
+  if (dir && fstat (stoker_cache_dir_lock (dir), &st) == 0 && st.st_ino != kept
+      && stoker_kept_put (STOKER_KEPT_CACHE_LOCK, 0, stoker_cache_dir_lock (dir), NULL, 0))
+    kept = st.st_ino;
+}
+
+gboolean
+stoker_custody_take (StokerSetup *setup, const StokerSource *source, StokerCacheSettings *settings,
+                     GError **error)
+{
+  StokerOptions options = *setup->options;
+  options.cache_dir = setup->cache_dir ? setup->cache_dir : options.cache_dir;
+  stoker_autofd int lock = (int)stoker_kept_take_one (STOKER_KEPT_CACHE_LOCK).fd;
+  flock (lock, LOCK_UN);
+  if (!stoker_settings_resolve (&options, source, settings, error))
+    return FALSE;
+  if (settings->dir && !setup->cache_dir)
+    setup->cache_dir = g_strdup (stoker_cache_dir_path (settings->dir));
+  stoker_custody_renew (settings->dir);
+  return TRUE;
+}
+
+void
+stoker_custody_hand_over (StokerCache *cache)
+{
+  stoker_chunks_close (cache->chunks);
+  if (cache->settings.dir)
+    flock (stoker_cache_dir_lock (cache->settings.dir), LOCK_EX | LOCK_NB);
+}

@@ -1,0 +1,229 @@
+#include "daemon/service/intake.h"
+
+#include "daemon/service/kept.h"
+
+#include <linux/fuse.h>
+#include <signal.h>
+
+/* Protocol 7.40, which is later than the headers of most distributions. */
+#define NOTIFY_RESEND 7
+#define UNIQUE_RESEND ((guint64)1 << 63)
+#define FLAGS2_HAS_RESEND (1U << (39 - 32))
+#define FLAGS_INIT_EXT (1U << 30)
+
+static _Thread_local guint64 last_read;
+
+gboolean
+stoker_intake_is_resent (void)
+{
+  return (last_read & UNIQUE_RESEND) != 0;
+}
+
+guint64
+stoker_intake_number (void)
+{
+  return last_read & ~UNIQUE_RESEND;
+}
+
+gboolean
+stoker_kernel_resends (void)
+{
+  enum { FLAGS = 3, FLAGS2 = 4 };
+  const StokerVitals *vitals = stoker_vitals ();
+  guint32 words[FLAGS2 + 1];
+  memcpy (words, (const guint8 *)vitals->greeting + sizeof (struct fuse_in_header), sizeof words);
+  return words[FLAGS] & FLAGS_INIT_EXT && words[FLAGS2] & FLAGS2_HAS_RESEND && !g_getenv ("STOKER_NO_RESEND");
+}
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 14)
+
+#define MAX_WORKERS 256
+#define NUDGE SIGURG
+#define NEARBY_REQUESTS 32768 /* a killed process may have read some without noting it */
+
+static int device;
+static atomic_bool paused;
+static atomic_uint worker_count;
+static struct {
+  _Alignas(64) atomic_int thread; /* while it is in read() */
+} readers[MAX_WORKERS];
+
+static gboolean
+answer (guint64 number, int errnum)
+{
+  struct fuse_out_header header = { sizeof header, -errnum, number };
+  return write (device, &header, sizeof header) > 0;
+}
+
+static gboolean
+needs_answer (const struct fuse_in_header *request)
+{
+  return request->opcode != FUSE_FORGET && request->opcode != FUSE_BATCH_FORGET
+         && request->opcode != FUSE_INTERRUPT;
+}
+
+/* An append would go to the file's new end. */
+static gboolean
+is_repeatable (const struct fuse_in_header *request)
+{
+  switch (request->opcode) {
+  case FUSE_WRITE:
+    return !(((const struct fuse_write_in *)(request + 1))->flags & O_APPEND);
+  case FUSE_CREATE:
+  case FUSE_MKNOD:
+  case FUSE_MKDIR:
+  case FUSE_SYMLINK:
+  case FUSE_LINK:
+  case FUSE_UNLINK:
+  case FUSE_RMDIR:
+  case FUSE_RENAME:
+  case FUSE_RENAME2:
+    return FALSE;
+  default:
+    return TRUE;
+  }
+}
+
+/* Returns FALSE if the request has been dealt with. */
+static gboolean
+admit (const struct fuse_in_header *request, gsize size)
+{
+  StokerVitals *vitals = stoker_vitals ();
+  last_read = request->unique;
+  gboolean is_resent = stoker_intake_is_resent ();
+  if (is_resent && needs_answer (request) && !is_repeatable (request)) {
+    answer (request->unique, EIO);
+    return FALSE;
+  }
+  if (!is_resent)
+    atomic_store_explicit (&vitals->latest_request, request->unique, memory_order_relaxed);
+  if (needs_answer (request))
+    vitals->unanswered++;
+  if (request->opcode == FUSE_INIT) {
+    vitals->greeting_size = MIN (size, sizeof vitals->greeting);
+    memcpy (vitals->greeting, request, vitals->greeting_size);
+  }
+  return TRUE;
+}
+
+static ssize_t
+receive_request (int fd, void *buffer, size_t size, void *data)
+{
+  static _Thread_local struct {
+    pid_t thread;
+    guint place;
+  } self;
+  if (!self.thread) {
+    self.thread = gettid ();
+    self.place = worker_count++ % MAX_WORKERS;
+  }
+  for (;;) {
+    readers[self.place].thread = self.thread;
+    while (paused) {
+      readers[self.place].thread = 0;
+      pause ();
+    }
+    ssize_t got = read (fd, buffer, size);
+    gboolean is_dealt_with = got >= (ssize_t)sizeof (struct fuse_in_header) && !admit (buffer, got);
+    readers[self.place].thread = 0;
+    if (!is_dealt_with)
+      return got;
+  }
+}
+
+/* Before 3.17 libfuse does not pass on the wish for parallel lookups. The first reply is the one to INIT. */
+static ssize_t
+send_reply (int fd, struct iovec *parts, int count, void *data)
+{
+  static atomic_bool greeted;
+  guint64 number = ((const struct fuse_out_header *)parts[0].iov_base)->unique;
+  if (!greeted && number && count == 2) {
+    greeted = TRUE;
+    if (stoker_is_successor ())
+      return (ssize_t)(parts[0].iov_len + parts[1].iov_len);
+    ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+  }
+  ssize_t sent = writev (fd, parts, count);
+  if (number)
+    stoker_vitals ()->unanswered--;
+  return sent;
+}
+
+/* Without resending. Which requests were read is not known, only how many, so numbers are tried in turn. */
+
+static struct {
+  guint64 number;
+  int left;
+} orphans;
+
+static void *
+fail_older_orphans (void *data)
+{
+  while (orphans.left > 0 && orphans.number)
+    orphans.left -= answer (orphans.number--, EIO);
+  return NULL;
+}
+
+static void
+fail_orphans (int count)
+{
+  guint64 latest = stoker_vitals ()->latest_request;
+  for (orphans.number = latest + NEARBY_REQUESTS;
+       orphans.number && orphans.number + NEARBY_REQUESTS > latest;)
+    count -= answer (orphans.number--, EIO);
+  orphans.left = count;
+  pthread_detach (stoker_thread_start ("orphans", fail_older_orphans, NULL));
+}
+
+void
+stoker_intake_start (struct fuse_session *session)
+{
+  StokerVitals *vitals = stoker_vitals ();
+  device = fuse_session_fd (session);
+  fuse_session_custom_io (session, &(struct fuse_custom_io){ .writev = send_reply, .read = receive_request },
+                          device);
+  if (!stoker_is_successor ())
+    return;
+
+  fuse_session_process_buf (session,
+                            &(struct fuse_buf){ .size = vitals->greeting_size, .mem = vitals->greeting });
+  int unanswered = atomic_exchange (&vitals->unanswered, 0);
+  if (!stoker_kernel_resends () || !answer (0, -NOTIFY_RESEND))
+    fail_orphans (unanswered);
+}
+
+static void
+on_nudge (int number)
+{
+}
+
+void
+stoker_intake_pause (gint64 deadline)
+{
+  sigaction (NUDGE, &(struct sigaction){ .sa_handler = on_nudge }, NULL);
+  paused = TRUE;
+  for (gboolean is_busy = TRUE; is_busy && stoker_now () < deadline; g_usleep (STOKER_MS)) {
+    is_busy = FALSE;
+    for (gsize i = 0; i < MAX_WORKERS; i++) {
+      pid_t thread = readers[i].thread;
+      is_busy |= thread && tgkill (getpid (), thread, NUDGE) == 0;
+    }
+    is_busy |= stoker_vitals ()->unanswered > 0;
+  }
+}
+
+#else
+
+/* This libfuse does not show the greeting, without which no successor can start. */
+void
+stoker_intake_start (struct fuse_session *session)
+{
+  stoker_vitals ()->last_life = TRUE;
+}
+
+void
+stoker_intake_pause (gint64 deadline)
+{
+}
+
+#endif

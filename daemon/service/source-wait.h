@@ -1,0 +1,8 @@
+/* The bare mountpoint of a share looks like an empty dataset. This tells the two apart. */
+#pragma once
+
+#include "daemon/options.h"
+
+/* Waits up to --wait-for-source until the filesystem that @source belongs on is mounted: the one at
+ * --source-mount, or else those that /etc/fstab puts on the way to it. */
+gboolean stoker_source_await (const char *source, const StokerOptions *options, GError **error);

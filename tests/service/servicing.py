@@ -1,0 +1,46 @@
+"""What the tests of a running service share."""
+
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+from rig import run_stoker, wait_for
+from rig.mounts import mounts_at
+
+
+def status_at(path, **options):
+    return json.loads(run_stoker("status", path, "--json", check=True, **options).stdout)
+
+
+def crash(path, number=signal.SIGKILL):
+    """Ends the serving process, and returns the status of its successor."""
+    pid = status_at(path)["pid"]
+    os.kill(pid, number)
+    return wait_for(lambda: (status := status_at(path))["pid"] != pid and status, "a new serving process")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def control_socket(path):
+    """A connection to the daemon of our own mount at `path`."""
+    minor = mounts_at(path)[-1].device_minor
+    line = next(
+        line for line in Path("/proc/self/mountinfo").read_text().splitlines() if f" 0:{minor} " in line
+    )
+    client = socket.socket(socket.AF_UNIX)
+    client.settimeout(20)
+    client.connect("\0" + line.split(" - ")[1].split()[1])
+    return client
+
+
+def is_dropped(client):
+    try:
+        return client.recv(1) == b""
+    except ConnectionResetError:
+        return True

@@ -1,0 +1,75 @@
+/* What mount(8) runs for a filesystem of type stoker: SOURCE MOUNTPOINT [-sfnv] [-o OPTIONS] [-t TYPE]. */
+#include "tools/cli/node/node.h"
+
+enum { EXIT_INCORRECT_INVOCATION = 1, EXIT_MOUNT_FAILURE = 32 }; /* mount(8)'s */
+
+/* These are for mount(8) or systemd, or are what a Stoker mount does in any case. */
+static gboolean
+is_not_ours (const char *option)
+{
+  static const char *const generic[] = { "",         "defaults",   "rw",    "auto",   "noauto", "nofail",
+                                         "_netdev",  "user",       "users", "nouser", "dev",    "nodev",
+                                         "suid",     "nosuid",     "exec",  "async",  "atime",  "noatime",
+                                         "relatime", "nodiratime", NULL };
+  return g_strv_contains (generic, option) || !g_ascii_strncasecmp (option, "x-", 2)
+         || g_str_has_prefix (option, "comment=") || g_str_has_prefix (option, "user=");
+}
+
+/* A comma between double quotes belongs to the value, as in mount(8). */
+static void
+add_options (GPtrArray *flags, const char *list)
+{
+  g_autoptr (GString) option = g_string_new (NULL);
+  for (gboolean quoted = FALSE;; list++) {
+    if (*list == '"') {
+      quoted = !quoted;
+    } else if (*list && (*list != ',' || quoted)) {
+      g_string_append_c (option, *list);
+    } else {
+      if (!is_not_ours (option->str))
+        g_ptr_array_add (
+            flags, g_strconcat ("--", g_str_equal (option->str, "ro") ? "read-only" : option->str, NULL));
+      g_string_truncate (option, 0);
+    }
+    if (!*list)
+      return;
+  }
+}
+
+int
+stoker_cli_mount_helper (char **words)
+{
+  gboolean only_pretends = FALSE, ignored = FALSE;
+  g_auto (GStrv) lists = NULL;
+  g_autofree char *type = NULL;
+  const GOptionEntry entries[] = {
+    { "options", 'o', .arg = G_OPTION_ARG_FILENAME_ARRAY, .arg_data = &lists },
+    { "type", 't', .arg = G_OPTION_ARG_FILENAME, .arg_data = &type },
+    { "fake", 'f', .arg_data = &only_pretends },
+    { "sloppy", 's', .arg_data = &ignored },
+    { "no-mtab", 'n', .arg_data = &ignored },
+    { "verbose", 'v', .arg_data = &ignored },
+    { 0 },
+  };
+  g_auto (GStrv) operands = stoker_cli_parse ("mount", words, entries);
+  if (!operands)
+    return EXIT_INCORRECT_INVOCATION;
+  if (only_pretends)
+    return 0;
+
+  g_autoptr (GPtrArray) flags = g_ptr_array_new_with_free_func (g_free);
+  for (char **list = lists; list && *list; list++)
+    add_options (flags, *list);
+  g_ptr_array_add (flags, g_strdup ("--"));
+  for (char **operand = operands; *operand; operand++)
+    g_ptr_array_add (flags, g_strdup (*operand));
+  g_ptr_array_add (flags, NULL);
+
+  /* `mount -a` knows a mounted line by its source, which the mount table does not show. */
+  g_autoptr (StokerMount) there =
+      g_strv_length (operands) == 2 ? stoker_cli_find_mount (operands[1], TRUE, NULL) : NULL;
+  if (there && !stoker_mount_is_dead (there))
+    return 0;
+  int status = stoker_cli_mount ((char **)flags->pdata);
+  return status == STOKER_EXIT_USAGE ? EXIT_INCORRECT_INVOCATION : status ? EXIT_MOUNT_FAILURE : 0;
+}
