@@ -74,19 +74,27 @@ class Way:
 
     @contextmanager
     def job(
-        self, *, cache_size: int | None = None, memory: int | None = None, prefix: Sequence[str] = ()
+        self,
+        *,
+        cache_size: int | None = None,
+        memory: int | None = None,
+        prefix: Sequence[str] = (),
+        writes: str | None = None,
     ) -> Iterator[Job]:
-        """Starts a job with a cold page cache. `memory` and `prefix` apply to Stoker's daemon alone."""
+        """Starts a job with a cold page cache. `memory` and `prefix` apply to Stoker's daemon alone.
+
+        With `writes`, which names Stoker's mode, the mounts are writable.
+        """
         drop_page_cache()
         self.share.reset()
         started = time.monotonic()
         with ExitStack() as mounts:
             stoker = None
             if self.name == "stoker":
-                stoker = mounts.enter_context(self._stoker(cache_size, memory, prefix))
+                stoker = mounts.enter_context(self._stoker(cache_size, memory, prefix, writes))
                 root = stoker.path
             elif self.name == "rclone":
-                root = mounts.enter_context(self._rclone(cache_size)).path
+                root = mounts.enter_context(self._rclone(cache_size, writes is not None)).path
             elif self.name == "stage":
                 root = self.cache
                 if not root.exists():
@@ -95,19 +103,24 @@ class Way:
                 root = self.share.disk if self.name == "local" else self.share.path
             yield Job(root, self.share, stoker, started)
 
-    def _stoker(self, cache_size: int | None, memory: int | None, prefix: Sequence[str]) -> StokerMount:
+    def _stoker(
+        self, cache_size: int | None, memory: int | None, prefix: Sequence[str], writes: str | None
+    ) -> StokerMount:
         flags: list[object] = []
         if cache_size is not None:
             flags += ["--cache-size", cache_size]
         if memory is not None:
             flags += ["--memory", memory]
-        flags += self.stoker_flags
+        if writes is not None:
+            flags += ["--writes", writes]
+        flags += [flag for flag in self.stoker_flags if writes is None or flag != "--read-only"]
         return StokerMount(self.share.path, self.directory / "mount", *flags, cache=self.cache, prefix=prefix)
 
-    def _rclone(self, cache_size: int | None) -> Daemon:
+    def _rclone(self, cache_size: int | None, is_writable: bool) -> Daemon:
         path = self.directory / "mount"
         command: list[str | Path] = [find_program("RCLONE", "rclone"), "mount", self.share.path, path]
-        command += ["--vfs-cache-mode=full", "--read-only", "--config=", f"--cache-dir={self.cache}"]
+        command += ["--vfs-cache-mode=full", "--config=", f"--cache-dir={self.cache}"]
+        command += ["--vfs-write-back=1s" if is_writable else "--read-only"]
         if cache_size is not None:
             # rclone enforces the limit only when it polls, by default once a minute.
             command += [f"--vfs-cache-max-size={cache_size}B", "--vfs-cache-poll-interval=1s"]
