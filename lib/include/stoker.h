@@ -101,7 +101,7 @@ typedef enum {
   STOKER_WRITE_DIRTY,  /* data is the tensor; only the listed rows, and rows that it has grown by, are read */
   STOKER_WRITE_UPDATE, /* data is one row for each listed row; of repeats the last wins */
   STOKER_WRITE_REMOVE, /* only tensor.name counts */
-} StokerWriteMode;
+} StokerPersistMode;
 
 /* DIRTY and UPDATE are deltas. They need a base that is the newest generation, and in it a tensor of the same
  * dtype and row shape. A larger shape[0] grows the tensor; new rows that an UPDATE does not list are zero. In
@@ -112,7 +112,7 @@ typedef struct {
   uint64_t size;       /* of data, in bytes; checked */
   const int64_t *rows; /* in any order, with repeats */
   uint64_t row_count;
-  StokerWriteMode mode;
+  StokerPersistMode mode;
 } StokerTensorWrite;
 
 /* Tensors that are not named, and the extra, do not carry over. */

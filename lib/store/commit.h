@@ -45,6 +45,12 @@ guint64 stoker_commit_finish (StokerCommit *commit, GError **error);
 
 /* ---- Many writers ---- */
 
+/* Before handing out the ticket. Makes the store if need be, and from now on stoker_commit_free() removes
+ * every writer's files. */
+gboolean stoker_commit_await_writers (StokerCommit *commit, GError **error);
+/* Gives a new tensor its place in the order of tensors. A writer must then write it whole, or in slices. */
+void stoker_commit_reserve (StokerCommit *commit, const StokerTensor *tensor);
+
 /* A short text for g_free(). */
 char *stoker_commit_ticket (const StokerCommit *commit);
 /* Each process has a @writer number of its own; the one that began is 0. After the commit, a process that

@@ -33,14 +33,14 @@ stoker_json_parse (const char *text, gsize size, guint max_depth, int code, cons
 }
 
 gboolean
-stoker_json_count (const json_t *value, guint64 max, guint64 *count)
+stoker_json_natural (const json_t *value, guint64 max, guint64 *count)
 {
   *count = json_integer_value (value);
   return json_is_integer (value) && json_integer_value (value) >= 0 && *count <= max;
 }
 
 const char *
-stoker_json_text (const json_t *value)
+stoker_json_c_string (const json_t *value)
 {
   const char *text = json_string_value (value);
   return text && strlen (text) == json_string_length (value) ? text : NULL;
@@ -50,7 +50,7 @@ gboolean
 stoker_json_tensor (const char *name, const json_t *dtype, const json_t *shape, guint64 room[STOKER_MAX_DIMS],
                     StokerTensor *tensor, GError **error)
 {
-  const char *dtype_name = stoker_json_text (dtype);
+  const char *dtype_name = stoker_json_c_string (dtype);
   *tensor = (StokerTensor){ name, room, json_array_size (shape), stoker_dtype_parse (dtype_name) };
   if (!stoker_tensor_check_name (name, STOKER_ERROR_UNSUPPORTED, error))
     return FALSE;
@@ -60,7 +60,7 @@ stoker_json_tensor (const char *name, const json_t *dtype, const json_t *shape, 
 
   gboolean sound = json_is_array (shape);
   for (guint i = 0; sound && i < MIN (tensor->ndim, STOKER_MAX_DIMS); i++)
-    sound = stoker_json_count (json_array_get (shape, i), G_MAXINT64, &room[i]);
+    sound = stoker_json_natural (json_array_get (shape, i), G_MAXINT64, &room[i]);
   if (!sound)
     return stoker_fail (error, STOKER_ERROR_DAMAGED, name, "the shape is no list of sizes");
   return stoker_tensor_check (tensor, STOKER_ERROR_UNSUPPORTED, error);

@@ -11,9 +11,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (json_t, json_decref)
 json_t *stoker_json_parse (const char *text, gsize size, guint max_depth, int code, const char *subject,
                            GError **error);
 /* FALSE unless @value is an integer from 0 to @max. */
-gboolean stoker_json_count (const json_t *value, guint64 max, guint64 *count);
+gboolean stoker_json_natural (const json_t *value, guint64 max, guint64 *count);
 /* NULL unless @value is a string without a NUL. */
-const char *stoker_json_text (const json_t *value);
+const char *stoker_json_c_string (const json_t *value);
 /* Fills in a tensor that borrows @name and @room, and checks it. */
 gboolean stoker_json_tensor (const char *name, const json_t *dtype, const json_t *shape,
                              guint64 room[STOKER_MAX_DIMS], StokerTensor *tensor, GError **error);

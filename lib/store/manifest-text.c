@@ -126,13 +126,13 @@ stoker_manifest_format (StokerManifest *manifest)
 static gboolean
 count_at (const json_t *array, gsize index, guint64 max, guint64 *count)
 {
-  return stoker_json_count (json_array_get (array, index), max, count);
+  return stoker_json_natural (json_array_get (array, index), max, count);
 }
 
 static StokerPiece *
 parse_piece (const json_t *row)
 {
-  const char *name = stoker_json_text (json_array_get (row, 0));
+  const char *name = stoker_json_c_string (json_array_get (row, 0));
   gsize length = json_array_size (row);
   guint64 row_bytes = 0, rows = 0, files = 0;
   if (!name || !stoker_name_generation (name) || strchr (name, '/') || strlen (name) > NAME_MAX)
@@ -162,7 +162,7 @@ static gboolean
 parse_delta (const json_t *row, const GPtrArray *pieces, StokerEntry *entry)
 {
   StokerDelta delta = { .file = piece_at (row, 0, pieces) };
-  const char *sum = stoker_json_text (json_array_get (row, 5));
+  const char *sum = stoker_json_c_string (json_array_get (row, 5));
   if (!delta.file || delta.file->files->len || !count_at (row, 1, MAX_BYTES, &delta.offset)
       || !count_at (row, 2, MAX_BYTES, &delta.size)
       || !count_at (row, 3, MIN (delta.size, G_MAXINT32), &delta.frame_count) || !delta.frame_count
@@ -179,7 +179,7 @@ parse_entry (const json_t *row, const GPtrArray *pieces)
 {
   guint64 shape[STOKER_MAX_DIMS], offset = 0;
   StokerTensor tensor;
-  if (!stoker_json_tensor (stoker_json_text (json_array_get (row, 0)), json_array_get (row, 1),
+  if (!stoker_json_tensor (stoker_json_c_string (json_array_get (row, 0)), json_array_get (row, 1),
                            json_array_get (row, 2), shape, &tensor, NULL))
     return NULL;
 
@@ -204,10 +204,11 @@ parse_body (const json_t *root)
   g_autoptr (StokerManifest) manifest = stoker_manifest_new (0);
   const json_t *blocks = json_object_get (root, "blocks"), *tensors = json_object_get (root, "tensors");
   json_t *extra = json_object_get (root, "extra");
-  if (!stoker_json_count (json_object_get (root, "generation"), STOKER_MAX_GENERATION, &manifest->generation)
-      || !stoker_json_count (json_object_get (root, "same_since"), manifest->generation,
-                             &manifest->same_since)
-      || !stoker_json_count (json_object_get (root, "time"), G_MAXINT64, &manifest->time)
+  if (!stoker_json_natural (json_object_get (root, "generation"), STOKER_MAX_GENERATION,
+                            &manifest->generation)
+      || !stoker_json_natural (json_object_get (root, "same_since"), manifest->generation,
+                               &manifest->same_since)
+      || !stoker_json_natural (json_object_get (root, "time"), G_MAXINT64, &manifest->time)
       || !json_is_array (blocks) || !json_is_array (tensors) || !json_is_object (extra))
     return NULL;
   json_decref (manifest->extra);
@@ -234,7 +235,7 @@ gboolean
 stoker_check_version (const json_t *object, const char *subject, GError **error)
 {
   guint64 version = 0;
-  if (!stoker_json_count (json_object_get (object, "version"), G_MAXINT64, &version) || !version)
+  if (!stoker_json_natural (json_object_get (object, "version"), G_MAXINT64, &version) || !version)
     return stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "names no format version");
   return version <= STOKER_STORE_VERSION
          || stoker_fail (error, STOKER_ERROR_UNSUPPORTED, subject,

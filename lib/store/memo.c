@@ -103,22 +103,37 @@ stoker_memo_get (StokerMemo *memo, const void *owner, guint64 index, StokerMemoL
   return &item->public;
 }
 
+static GQueue
+evict_locked (StokerMemo *memo, gsize capacity)
+{
+  GQueue victims = G_QUEUE_INIT;
+  while (memo->weight > capacity && memo->idle.head) {
+    Item *oldest = g_queue_pop_head_link (&memo->idle)->data;
+    g_hash_table_remove (memo->items, oldest);
+    memo->weight -= oldest->weight;
+    g_queue_push_tail_link (&victims, &oldest->link);
+  }
+  return victims;
+}
+
 void
 stoker_memo_release (StokerMemoItem *held)
 {
   Item *item = (Item *)held;
   StokerMemo *memo = item->memo;
-  GQueue victims = G_QUEUE_INIT;
-  {
-    STOKER_HOLD (&memo->lock);
-    if (--item->holders == 0)
-      g_queue_push_tail_link (&memo->idle, &item->link);
-    while (memo->weight > memo->capacity && memo->idle.head) {
-      Item *oldest = g_queue_pop_head_link (&memo->idle)->data;
-      g_hash_table_remove (memo->items, oldest);
-      memo->weight -= oldest->weight;
-      g_queue_push_tail_link (&victims, &oldest->link);
-    }
-  }
+  pthread_mutex_lock (&memo->lock);
+  if (--item->holders == 0)
+    g_queue_push_tail_link (&memo->idle, &item->link);
+  GQueue victims = evict_locked (memo, memo->capacity);
+  pthread_mutex_unlock (&memo->lock);
+  drop_all (memo, &victims);
+}
+
+void
+stoker_memo_trim (StokerMemo *memo)
+{
+  pthread_mutex_lock (&memo->lock);
+  GQueue victims = evict_locked (memo, 0);
+  pthread_mutex_unlock (&memo->lock);
   drop_all (memo, &victims);
 }

@@ -17,6 +17,8 @@ typedef void (*StokerMemoDrop) (void *value, void *context);
 StokerMemo *stoker_memo_new (gsize capacity, StokerMemoDrop drop, void *context);
 /* No item may be held. */
 void stoker_memo_free (StokerMemo *memo);
+/* Drops every item that is not held. Any thread. */
+void stoker_memo_trim (StokerMemo *memo);
 
 /* Any thread. The key is @owner and @index. A failure is not remembered. */
 StokerMemoItem *stoker_memo_get (StokerMemo *memo, const void *owner, guint64 index, StokerMemoLoad load,

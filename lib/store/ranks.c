@@ -4,6 +4,19 @@
  * each tensor, and the slices. Descriptions are never stored, and pass between processes of one release. */
 #include "lib/store/commit-private.h"
 
+gboolean
+stoker_commit_await_writers (StokerCommit *commit, GError **error)
+{
+  return stoker_draft_start (commit->draft, error);
+}
+
+void
+stoker_commit_reserve (StokerCommit *commit, const StokerTensor *tensor)
+{
+  if (!stoker_manifest_find (commit->next, tensor->name))
+    stoker_manifest_put (commit->next, stoker_entry_new (tensor, NULL, 0));
+}
+
 char *
 stoker_commit_ticket (const StokerCommit *commit)
 {
@@ -273,7 +286,7 @@ stoker_commit_merge (StokerCommit *commit, const char *description, GError **err
   g_autoptr (StokerManifest) told = stoker_manifest_parse (description, strlen (description), subject, error);
   if (!told)
     return FALSE;
-  if (g_strcmp0 (stoker_json_text (json_object_get (told->extra, "ticket")), ticket) != 0)
+  if (g_strcmp0 (stoker_json_c_string (json_object_get (told->extra, "ticket")), ticket) != 0)
     return stoker_fail (error, STOKER_ERROR_USAGE, subject, "is of another commit");
   if (!stoker_draft_start (commit->draft, error))
     return FALSE;

@@ -29,8 +29,8 @@ drop_table (void *value, void *context)
   g_free (table);
 }
 
-StokerSnapshot *
-stoker_snapshot_new (StokerIo *io, StokerManifest *manifest)
+static StokerSnapshot *
+make_snapshot (StokerIo *io, StokerManifest *manifest, gsize kept_bytes)
 {
   StokerSnapshot *snapshot = g_atomic_rc_box_new0 (StokerSnapshot);
   snapshot->io = stoker_io_ref (io);
@@ -39,9 +39,28 @@ stoker_snapshot_new (StokerIo *io, StokerManifest *manifest)
   for (guint i = 0; i < manifest->entries->len; i++)
     snapshot->tensors[i] = ((StokerEntry *)manifest->entries->pdata[i])->tensor;
   snapshot->files = stoker_memo_new (OPEN_FILES, drop_file, io);
-  snapshot->bytes = stoker_memo_new (KEPT_BYTES, drop_bytes, NULL);
+  snapshot->bytes = stoker_memo_new (kept_bytes, drop_bytes, NULL);
   snapshot->tables = stoker_memo_new (G_MAXSIZE, drop_table, NULL);
   return snapshot;
+}
+
+StokerSnapshot *
+stoker_snapshot_new (StokerIo *io, StokerManifest *manifest)
+{
+  return make_snapshot (io, manifest, KEPT_BYTES);
+}
+
+StokerSnapshot *
+stoker_snapshot_copy (const StokerSnapshot *snapshot, gsize kept_bytes)
+{
+  return make_snapshot (snapshot->io, snapshot->manifest, MIN (kept_bytes, KEPT_BYTES));
+}
+
+void
+stoker_snapshot_trim (StokerSnapshot *snapshot)
+{
+  stoker_memo_trim (snapshot->bytes);
+  stoker_memo_trim (snapshot->files);
 }
 
 StokerSnapshot *

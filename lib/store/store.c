@@ -19,7 +19,7 @@ check_marker (StokerIo *io, const char *text, gsize size, GError **error)
       stoker_json_parse (text + skipped, size - skipped, 16, STOKER_ERROR_DAMAGED, subject, error);
   if (!root || !stoker_check_version (root, subject, error))
     return FALSE;
-  return !g_strcmp0 (stoker_json_text (json_object_get (root, "format")), "stoker-store")
+  return !g_strcmp0 (stoker_json_c_string (json_object_get (root, "format")), "stoker-store")
          || stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "is not the marker of a tensor store");
 }
 

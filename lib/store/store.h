@@ -17,6 +17,10 @@ StokerIo *stoker_store_io (StokerStore *store);
 
 /* stoker_snapshot_close() drops a reference. */
 StokerSnapshot *stoker_snapshot_ref (StokerSnapshot *snapshot);
+/* The same generation, for a reader that may keep only @kept_bytes of chunks and frames, and not 32 MiB. */
+StokerSnapshot *stoker_snapshot_copy (const StokerSnapshot *snapshot, gsize kept_bytes);
+/* Gives back the memory and the files that no read is using. Any thread. */
+void stoker_snapshot_trim (StokerSnapshot *snapshot);
 /* When it was committed, in microseconds since 1970. */
 gint64 stoker_snapshot_time (const StokerSnapshot *snapshot);
 /* The checksum of its manifest, which tells it from the same generation of a store that was made anew. */

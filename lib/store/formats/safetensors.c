@@ -7,15 +7,15 @@ static void
 append_metadata (GString *text, const json_t *metadata)
 {
   /* transformers refuses a file whose format is not named. */
-  const char *format = stoker_json_text (json_object_get (metadata, "format")), *key = NULL;
+  const char *format = stoker_json_c_string (json_object_get (metadata, "format")), *key = NULL;
   const json_t *value = NULL;
   g_string_append (text, "\"__metadata__\":{\"format\":");
   stoker_json_append_string (text, format ? format : "pt");
   json_object_foreach ((json_t *)metadata, key, value) {
-    if (g_str_equal (key, "format") || !stoker_json_text (value))
+    if (g_str_equal (key, "format") || !stoker_json_c_string (value))
       continue;
     stoker_json_append_string (g_string_append_c (text, ','), key);
-    stoker_json_append_string (g_string_append_c (text, ':'), stoker_json_text (value));
+    stoker_json_append_string (g_string_append_c (text, ':'), stoker_json_c_string (value));
   }
   g_string_append_c (text, '}');
 }
