@@ -5,6 +5,10 @@
 
 #define AUTOMATIC_SHARE 0.8
 
+/* For the checksummed units and the deltas that straddle two chunks. */
+#define READER_SHARE 8
+#define LEAST_READER_BYTES STOKER_MIB
+
 /* Enough reads at once to fill a link with latency. Larger chunks would only delay the first batch and fall
  * out of the processor's cache, unless many columns make each read small. */
 #define MAX_DEPTH 8
@@ -169,15 +173,16 @@ measure_table (StokerScan *scan, GError **error)
 }
 
 static gboolean
-resolve_budget (StokerScan *scan, const char *text, GError **error)
+resolve_budget (const StokerScanOptions *options, guint64 *budget, GError **error)
 {
+  const char *text = options->memory;
   StokerSize size = { 0 };
   if (text && g_ascii_strcasecmp (text, "auto") != 0 && !stoker_size_parse (text, &size))
     return stoker_fail (error, STOKER_ERROR_USAGE, "memory", "'%s' is not a size such as 256M, 10%% or auto",
                         text);
   StokerRam ram = size.given && !size.relative ? (StokerRam){ 0 } : stoker_ram_measure ();
   guint64 automatic = (guint64)(AUTOMATIC_SHARE * (double)ram.available);
-  scan->budget_bytes = stoker_size_resolve (&size, ram.total, automatic) / scan->options.workers;
+  *budget = stoker_size_resolve (&size, ram.total, automatic) / options->workers;
   return TRUE;
 }
 
@@ -214,10 +219,12 @@ size_chunks (StokerScan *scan, GError **error)
 StokerScan *
 stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, StokerError **error)
 {
-  if (!check_options (options, error))
+  guint64 budget = 0;
+  if (!check_options (options, error) || !resolve_budget (options, &budget, error))
     return NULL;
   g_autoptr (StokerScan) scan = g_atomic_rc_box_new0 (StokerScan);
-  scan->snapshot = stoker_snapshot_ref (snapshot);
+  scan->snapshot = stoker_snapshot_copy (snapshot, MAX (budget / READER_SHARE, LEAST_READER_BYTES));
+  scan->budget_bytes = budget;
   scan->options = *options;
   scan->options.columns = NULL;
   scan->options.where = scan->options.weights = scan->options.memory = NULL;
@@ -228,8 +235,8 @@ stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, Sto
 
   if (!choose_columns (scan, options->columns, error)
       || (options->where && !choose_rows (scan, options->where, error))
-      || (options->weights && !choose_weights (scan, options->weights, error)) || !measure_table (scan, error)
-      || !resolve_budget (scan, options->memory, error))
+      || (options->weights && !choose_weights (scan, options->weights, error))
+      || !measure_table (scan, error))
     return NULL;
   stoker_scan_split (scan);
   return size_chunks (scan, error) ? g_steal_pointer (&scan) : NULL;
