@@ -67,6 +67,12 @@ stoker_block_free (StokerBlock *block)
   g_free (block);
 }
 
+void
+stoker_block_trim (StokerBlock *block)
+{
+  stoker_memo_trim (block->files);
+}
+
 const char *
 stoker_block_dtype (const StokerBlock *block)
 {

@@ -9,6 +9,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerBlock, stoker_block_free)
 
 /* @io stands for the block's directory. Takes a reference to it. */
 StokerBlock *stoker_block_open_io (StokerIo *io, GError **error);
+/* Closes the data files that no call is using. Any thread. */
+void stoker_block_trim (StokerBlock *block);
 guint64 stoker_block_row_bytes (const StokerBlock *block);
 
 /* Any bytes of the table, with numbers little-endian. Any thread. */

@@ -137,6 +137,10 @@ load_sums (void *data, gsize *weight, GError **error)
 static gboolean
 read_chunks (const Place *place, guint64 offset, gsize size, guint8 *buffer, GError **error)
 {
+  stake (place, 0, place->file->size);
+  g_autoptr (StokerMemoItem) file = open_place (place, error);
+  if (!file)
+    return FALSE;
   stake (place, offset, offset + size);
   gssize got = read_some (place, buffer, size, offset, error);
   if (got < 0)

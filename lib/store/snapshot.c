@@ -129,6 +129,16 @@ stoker_snapshot_entry (const StokerSnapshot *snapshot, const StokerTensor *tenso
   return snapshot->manifest->entries->pdata[place];
 }
 
+StokerStorage
+stoker_snapshot_storage (const StokerSnapshot *snapshot, const StokerTensor *tensor)
+{
+  const StokerEntry *entry = stoker_snapshot_entry (snapshot, tensor);
+  StokerStorage storage = { entry->base ? entry->base->name : NULL, entry->delta_count, 0 };
+  for (guint i = 0; i < entry->delta_count; i++)
+    storage.delta_bytes += entry->deltas[i].size;
+  return storage;
+}
+
 const char *
 stoker_snapshot_extra (const StokerSnapshot *snapshot)
 {

@@ -14,6 +14,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerSnapshot, stoker_snapshot_close)
 /* Takes a reference to @io. */
 StokerStore *stoker_store_open_io (StokerIo *io, unsigned flags, GError **error);
 StokerIo *stoker_store_io (StokerStore *store);
+/* The report of stoker_store_verify(). */
+json_t *stoker_store_check (StokerStore *store, guint64 generation, GError **error);
 
 /* stoker_snapshot_close() drops a reference. */
 StokerSnapshot *stoker_snapshot_ref (StokerSnapshot *snapshot);
@@ -27,6 +29,14 @@ gint64 stoker_snapshot_time (const StokerSnapshot *snapshot);
 guint64 stoker_snapshot_id (const StokerSnapshot *snapshot);
 /* A member of the extra, or NULL. Do not change it. */
 const json_t *stoker_snapshot_member (const StokerSnapshot *snapshot, const char *key);
+
+typedef struct {
+  const char *block; /* the name of its base in blocks/, or NULL */
+  guint deltas;
+  guint64 delta_bytes;
+} StokerStorage;
+
+StokerStorage stoker_snapshot_storage (const StokerSnapshot *snapshot, const StokerTensor *tensor);
 
 /* Reads any bytes of @tensor, which is one of the snapshot's own, on the calling thread. Any thread. */
 gboolean stoker_snapshot_read_bytes (StokerSnapshot *snapshot, const StokerTensor *tensor, guint64 offset,

@@ -62,10 +62,10 @@ stoker_make_block (StokerDraft *draft, const StokerPiece *block, GError **error)
   return result == -EEXIST || stoker_io_check (draft->io, result, path, "cannot create", error);
 }
 
-static void
-put_attributes (StokerDraft *draft, const StokerPiece *block, const StokerTensor *tensor)
+GArray *
+stoker_tensor_attributes (const StokerTensor *tensor)
 {
-  g_autoptr (GArray) attributes = stoker_attributes_new ();
+  GArray *attributes = stoker_attributes_new ();
   const char *dtype = stoker_dtype_name (tensor->dtype);
   StokerItemType text, integer;
   stoker_item_type_parse ("S1", &text);
@@ -74,8 +74,7 @@ put_attributes (StokerDraft *draft, const StokerPiece *block, const StokerTensor
   stoker_attributes_set (attributes, "stoker.dtype", &text, dtype, strlen (dtype));
   if (tensor->ndim)
     stoker_attributes_set (attributes, "stoker.shape", &integer, tensor->shape, tensor->ndim);
-  stoker_draft_put_file (draft, g_strdup_printf ("blocks/%s/attr-v2", block->name),
-                         stoker_attributes_format (attributes));
+  return attributes;
 }
 
 void
@@ -93,8 +92,10 @@ stoker_put_block_header (StokerDraft *draft, const StokerPiece *block, const Sto
   }
   stoker_draft_put_file (draft, g_strdup_printf ("blocks/%s/header", block->name),
                          stoker_block_header_format (&header));
-  if (tensor)
-    put_attributes (draft, block, tensor);
+  g_autoptr (GArray) attributes = tensor ? stoker_tensor_attributes (tensor) : NULL;
+  if (attributes)
+    stoker_draft_put_file (draft, g_strdup_printf ("blocks/%s/attr-v2", block->name),
+                           stoker_attributes_format (attributes));
 }
 
 /* ---- Writing the files ---- */

@@ -22,6 +22,8 @@ guint stoker_slice_file_count (guint64 rows, guint64 row_bytes);
  * Sets bigfile's sum of each of its files. */
 gboolean stoker_write_slice (StokerDraft *draft, StokerPiece *block, const StokerSupply *supply,
                              guint32 *byte_sums, GError **error);
+/* The attributes that tell a block's tensor: stoker.name, stoker.dtype and stoker.shape. */
+GArray *stoker_tensor_attributes (const StokerTensor *tensor);
 /* Puts off what makes upstream's tools see a block. @tensor is NULL for a block of bytes. */
 void stoker_put_block_header (StokerDraft *draft, const StokerPiece *block, const StokerTensor *tensor,
                               const guint32 *byte_sums);

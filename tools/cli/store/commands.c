@@ -1,5 +1,74 @@
-#include "tools/cli/cli.h"
+#include "tools/cli/store/store.h"
 
 const StokerCliCommand stoker_cli_store_commands[] = {
+  { "import", stoker_cli_import, "INPUT... STORE [--json]",
+    "Commit .npy, .npz, safetensors or bigfile data to a tensor store", "" },
+  { "export", stoker_cli_export, "STORE OUT --format FORMAT [--generation N] [--json]",
+    "Write a store's tensors as ordinary files",
+    "  --format FORMAT  safetensors or pt: OUT is a file, and its extension may stand for this option\n"
+    "                   npy, bigfile or pyg: OUT is a directory\n"
+    "  --generation N   default: the newest\n" },
+  { "ls", stoker_cli_ls, "STORE [--generation N] [--json]", "List a store's tensors and generations",
+    "  --generation N  default: the newest\n" },
+  { "verify", stoker_cli_verify, "STORE [--generation N] [--json]", "Check a store against its checksums",
+    "  --generation N  default: all\n" },
+  { "compact", stoker_cli_compact, "STORE [--keep N] [--grace DURATION] [--json]",
+    "Fold a store's deltas, and delete what it no longer needs",
+    "  --keep N          drop all but the newest N generations; default: keep all\n"
+    "  --grace DURATION  how long the files of dropped generations stay for their readers; default: 1h\n" },
   { 0 },
 };
+
+GStrv
+stoker_cli_store_parse (const char *command, char **words, const GOptionEntry *entries, guint least,
+                        guint most)
+{
+  g_auto (GStrv) operands = stoker_cli_parse (command, words, entries);
+  guint count = operands ? g_strv_length (operands) : least;
+  if (count >= least && count <= most)
+    return g_steal_pointer (&operands);
+  stoker_cli_usage_error (command, count < least ? "too few arguments" : "too many arguments");
+  return NULL;
+}
+
+gboolean
+stoker_cli_store_number (const char *flag, const char *text, guint64 *number, GError **error)
+{
+  g_autofree char *trimmed = text ? g_strstrip (g_strdup (text)) : NULL;
+  return !text || g_ascii_string_to_unsigned (trimmed, 10, 1, G_MAXINT64, number, NULL)
+         || stoker_fail (error, STOKER_ERROR_USAGE, flag, "'%s' is no whole number from 1 up", text);
+}
+
+static void
+show_progress (uint64_t done, uint64_t total, void *data)
+{
+  static gint64 next;
+  if (stoker_now () < next)
+    return;
+  next = stoker_now () + 100 * STOKER_MS;
+  stoker_cli_draw_progress (done, total);
+}
+
+StokerStore *
+stoker_cli_store_open (const char *path, unsigned flags, GError **error)
+{
+  StokerStore *store = stoker_store_open (path, flags, error);
+  if (store)
+    stoker_store_set_progress (store, show_progress, NULL);
+  return store;
+}
+
+char *
+stoker_cli_store_ranges (const json_t *numbers)
+{
+  GString *text = g_string_new (NULL);
+  for (gsize i = 0, count = json_array_size (numbers); i < count; i++) {
+    json_int_t first = json_integer_value (json_array_get (numbers, i)), last = first;
+    for (; json_integer_value (json_array_get (numbers, i + 1)) == last + 1; i++)
+      last++;
+    g_string_append_printf (text, "%s%lld", text->len ? ", " : "", first);
+    if (last > first)
+      g_string_append_printf (text, "-%lld", last);
+  }
+  return g_string_free (text, FALSE);
+}
