@@ -119,13 +119,13 @@ stoker_team_reduce (StokerTeam *team, gint64 *values, int count, MPI_Op operatio
 
 /* Not MPI_Iallgather, for which Open MPI sends a message from every rank to every other. */
 guint64 *
-stoker_team_collect (StokerTeam *team, guint64 value)
+stoker_team_collect (StokerTeam *team, const guint64 *own, gsize count)
 {
-  guint64 *values = g_new (guint64, team->size);
+  guint64 *values = g_new (guint64, team->size * count + 1);
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Igather (&value, 1, MPI_UINT64_T, values, 1, MPI_UINT64_T, 0, team->comm, &request);
+  MPI_Igather (own, (int)count, MPI_UINT64_T, values, (int)count, MPI_UINT64_T, 0, team->comm, &request);
   stoker_team_wait (team, &request);
-  stoker_team_broadcast (team, 0, values, team->size * sizeof *values);
+  stoker_team_broadcast (team, 0, values, team->size * count * sizeof *values);
   return values;
 }
 

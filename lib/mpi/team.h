@@ -8,7 +8,7 @@
 
 #include <mpi.h>
 
-enum { STOKER_TAG_TURN = 1, STOKER_TAG_DONE, STOKER_TAG_ROWS, STOKER_TAG_PULSE };
+enum { STOKER_TAG_TURN = 1, STOKER_TAG_DONE, STOKER_TAG_ROWS, STOKER_TAG_PART, STOKER_TAG_PULSE };
 
 typedef struct {
   MPI_Comm comm; /* a duplicate, so our messages never meet the caller's */
@@ -16,6 +16,13 @@ typedef struct {
   void (*on_wait) (void *data); /* if set, is called again and again while this rank waits */
   void *on_wait_data;
 } StokerTeam;
+
+/* Where part @index of @parts begins, when @total is cut evenly. Not collective. */
+static inline guint64
+stoker_portion (guint64 total, guint64 index, guint64 parts)
+{
+  return total / parts * index + total % parts * index / parts;
+}
 
 void stoker_team_init (StokerTeam *team, MPI_Comm comm);
 void stoker_team_clear (StokerTeam *team);
@@ -32,8 +39,8 @@ void stoker_team_broadcast (StokerTeam *team, int root, void *data, guint64 size
 char *stoker_team_broadcast_text (StokerTeam *team, int root, const char *text);
 /* Combines @values in place. They are signed because some MPIs compare unsigned ones wrongly. */
 void stoker_team_reduce (StokerTeam *team, gint64 *values, int count, MPI_Op operation);
-/* Every rank's @value, in rank order. */
-guint64 *stoker_team_collect (StokerTeam *team, guint64 value);
+/* Every rank's @count values, in rank order. */
+guint64 *stoker_team_collect (StokerTeam *team, const guint64 *own, gsize count);
 
 /* @failure is this rank's, or NULL. If any rank has one, all return FALSE with that of the lowest, named. */
 gboolean stoker_team_agree (StokerTeam *team, const GError *failure, GError **error);

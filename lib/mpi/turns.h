@@ -3,8 +3,6 @@
 
 #include "lib/mpi/team.h"
 
-enum { STOKER_DEFAULT_TURNS = 8 };
-
 /* @share is this rank's part of a rate that all ranks at work must keep to together. */
 typedef gboolean (*StokerTurn) (void *data, double share, GError **error);
 

@@ -3,13 +3,16 @@
 import errno
 import json
 import os
+import shutil
 import signal
+import subprocess
 
 import pytest
 from mpi_helpers import complaint_of, report_of, run_alone
 
+from helpers import as_user
 from rig import KIB, MIB, make_file, make_samples, replace_file, wait_for
-from rig.mpi import MpiJob, stoker_mpi, stoker_mpi_program
+from rig.mpi import MpiJob, mpi_environment, stoker_mpi, stoker_mpi_program
 
 
 @pytest.fixture
@@ -137,3 +140,15 @@ def test_a_rank_that_hangs_ends_the_job(nodes, share, dataset):
         assert "rank 1 has been silent for 2 s" in complaint_of(job)
     share.heal()
     assert (cluster[1].path / "data/big.tar").read_bytes() == dataset["data/big.tar"]
+
+
+def test_another_user_cannot_pass_data_into_a_shared_cache(nodes, share, dataset, scratch):
+    (node,) = nodes(1, "--allow-other")
+    program = shutil.copy(stoker_mpi_program(), scratch)
+    words = [*as_user(4321), program, "warm", node.path / "data"]
+    result = subprocess.run(
+        words, env=mpi_environment(), capture_output=True, text=True, timeout=60, check=False
+    )
+    assert result.returncode == 1
+    assert "or root, may" in result.stderr
+    assert share.counters().bytes_read == 0

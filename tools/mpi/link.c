@@ -98,7 +98,7 @@ static gboolean
 check_distinct (StokerLink *link, guint64 identity, GError **error)
 {
   StokerTeam *team = &link->rank->team;
-  g_autofree guint64 *identities = stoker_team_collect (team, identity);
+  g_autofree guint64 *identities = stoker_team_collect (team, &identity, 1);
   g_autoptr (GError) failure = NULL;
   for (int other = 0; other < team->rank && !failure; other++)
     if (identities[other] == identity)

@@ -5,7 +5,6 @@
 
 #define DEFAULT_TIMEOUT (60 * STOKER_SECOND)
 #define SHORTEST_TIMEOUT STOKER_SECOND
-#define DEFAULT_AGGREGATE STOKER_MIB
 
 typedef struct {
   const char *name;
@@ -18,6 +17,8 @@ typedef struct {
 static const Command commands[] = {
   { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",
     "Fill every node's cache, with one read of each byte from the share", 1, G_MAXUINT },
+  { "import", stoker_rank_import, "INPUT... STORE [--writers N] [--aggregate SIZE] [--json]",
+    "Import tensors into a store, as one generation", 2, G_MAXUINT },
 };
 
 /* The flags that take a value, as typed. */
@@ -45,7 +46,7 @@ flags_of (const Command *command, StokerRank *rank, Values *values)
     { "bandwidth", .arg = text, .arg_data = &values->bandwidth,
       "the most that all ranks together send in a second" },
     { "aggregate", .arg = text, .arg_data = &values->aggregate,
-      "smaller pieces are left to one rank; default: 1M" },
+      "a smaller tensor is left to one rank; default: 1M" },
     { "follow", .arg_data = &rank->follow, "go on until SIGTERM, and then flush a last time" },
     { "shard", .arg_data = &rank->shard, "give each node its own part" },
     { "pin", .arg_data = &rank->pin, "keep the files until they are evicted by name" },
@@ -90,7 +91,7 @@ parse_size (const char *flag, const char *text, guint64 *bytes, GError **error)
 static gboolean
 apply_values (StokerRank *rank, const Values *values, const char *turns_flag, GError **error)
 {
-  guint64 turns = STOKER_DEFAULT_TURNS;
+  guint64 turns = STOKER_MPI_DEFAULT_WRITERS;
   if (values->turns && !g_ascii_string_to_unsigned (values->turns, 10, 1, G_MAXINT, &turns, NULL))
     return stoker_fail (error, STOKER_ERROR_USAGE, turns_flag, "'%s' is not a number from 1 up",
                         values->turns);
@@ -154,7 +155,8 @@ run (StokerRank *rank, const Command *command, char **words, GError **error)
   g_autofree char *terms = command ? describe_options (rank, command) : NULL;
   if (!stoker_team_agree_on (&rank->team, failure, terms, error) || !command)
     return FALSE;
-  stoker_vigil_start (rank);
+  if (strstr (command->synopsis, "--timeout"))
+    stoker_vigil_start (rank);
   gboolean done = command->run (rank, error);
   stoker_vigil_stop (rank);
   return done;
@@ -199,7 +201,7 @@ main (int argc, char **argv)
   g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
   int granted = 0;
   MPI_Init_thread (NULL, NULL, MPI_THREAD_FUNNELED, &granted);
-  StokerRank rank = { .aggregate = DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
+  StokerRank rank = { .aggregate = STOKER_MPI_DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
   stoker_team_init (&rank.team, MPI_COMM_WORLD);
 
   g_autoptr (GError) error = NULL;

@@ -1,7 +1,7 @@
 if mpi.found()
   executable(
     'stoker-mpi',
-    files('../cli/client.c', '../cli/output.c', 'link.c', 'main.c', 'vigil.c', 'warm.c'),
+    files('../cli/client.c', '../cli/output.c', 'import.c', 'link.c', 'main.c', 'vigil.c', 'warm.c'),
     dependencies: [daemon, libstoker_mpi],
     install: true,
   )

@@ -1,7 +1,7 @@
 /* One rank of a stoker-mpi command. */
 #pragma once
 
-#include "lib/mpi/turns.h"
+#include "lib/mpi/context.h"
 #include "tools/cli/cli.h"
 
 typedef struct {
@@ -14,6 +14,7 @@ typedef struct {
 } StokerRank;
 
 /* Collective. Each returns the same outcome on all ranks, and rank 0 prints the report. */
+gboolean stoker_rank_import (StokerRank *rank, GError **error);
 gboolean stoker_rank_warm (StokerRank *rank, GError **error);
 
 /* Collective, from start to stop. Ends the whole job if a rank falls silent for the job's timeout, which a

@@ -64,7 +64,7 @@ typedef struct {
 static int
 rank_of_reader (const StokerTeam *team, guint reader, guint readers)
 {
-  return (int)((gint64)reader * team->size / readers);
+  return (int)stoker_portion (team->size, reader, readers);
 }
 
 static void
@@ -155,7 +155,8 @@ fetch_missing (StokerLink *link, GError **error)
   g_autoptr (json_t) state = count (link, error);
   if (!state)
     return FALSE;
-  g_autofree guint64 *missing = stoker_team_collect (team, stoker_answer_number (state, "missing"));
+  guint64 own = stoker_answer_number (state, "missing");
+  g_autofree guint64 *missing = stoker_team_collect (team, &own, 1);
   link->total = stoker_answer_number (state, "wanted");
   gboolean done = stoker_turns_take (team, link->rank->turns, missing, fetch_own, link, error);
   if (team->rank == 0)

@@ -20,7 +20,7 @@ SETTINGS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # containers often forbid the faster way
     "OMPI_MCA_osc": "sm",
     "OMPI_MCA_coll": "basic,libnbc,self,tuned",
     "OMPI_MCA_plm": "isolated",
@@ -36,15 +36,25 @@ def stoker_mpi_program() -> Path:
 
 
 def mpi_environment(added: Mapping[str, str] | None = None) -> dict[str, str]:
-    leaks = f"{os.environ.get('ASAN_OPTIONS', '')}:detect_leaks=0"  # Open MPI frees little at its end
-    return {**os.environ, **SETTINGS, "ASAN_OPTIONS": leaks, **(added or {})}
+    # Open MPI frees little at its end, and ThreadSanitizer cannot follow its threads.
+    quiet = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "report_bugs=0"}
+    sanitizers = {name: f"{os.environ.get(name, '')}:{option}" for name, option in quiet.items()}
+    return {**SETTINGS, **os.environ, **sanitizers, **(added or {})}
 
 
 class MpiJob:
-    """`mpirun` with one rank for each command. Leaving its `with` block ends what is left of it."""
+    """`mpirun` with one rank for each command. Leaving its `with` block ends what is left of it.
 
-    def __init__(self, commands: Sequence[Sequence[object]], env: Mapping[str, str] | None = None) -> None:
-        words = [str(find_program("MPIRUN", "mpirun"))]
+    A command may begin with flags of mpirun. `prefix` is a command that execs mpirun.
+    """
+
+    def __init__(
+        self,
+        commands: Sequence[Sequence[object]],
+        env: Mapping[str, str] | None = None,
+        prefix: Sequence[str] = (),
+    ) -> None:
+        words = [*prefix, str(find_program("MPIRUN", "mpirun"))]
         for command in commands:
             words += ["-n", "1", *map(str, command), ":"]
         # A job that is killed leaves its files.

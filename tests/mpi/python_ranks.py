@@ -1,0 +1,54 @@
+"""The ranks of test_mpi_python.py: ACTION STORE."""
+
+import sys
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import stoker
+
+ROWS = 200_000
+world = MPI.COMM_WORLD
+
+
+def table(first, end):
+    return np.arange(4 * first, 4 * end, dtype=np.float32).reshape(-1, 4)
+
+
+def write(store):
+    """Three ranks, of which the second has no rows."""
+    first, end = [(0, 70_000), (70_000, 70_000), (70_000, ROWS)][world.rank]
+    mine = np.asfortranarray(table(first, end))
+    mine[::1000] = -1
+    state = {"emb": mine, "step": 7 + world.rank, "optimizer": {"lr": 0.1, "moment": mine[:2, 0]}}
+    assert store.persist(state, comm=world, writers=2) == 1
+
+    mine[...] = table(first, end)
+    assert store.persist({"emb": mine}, dirty={"emb": range(0, len(mine), 1000)}, comm=world) == 2
+    assert store.persist(updates={"emb": ([world.rank], -table(world.rank, world.rank + 1))}, comm=world) == 3
+
+    with pytest.raises(stoker.UsageError, match=r"^rank 2: emb: the dtype object"):
+        store.persist({"emb": mine.astype(object) if world.rank == 2 else mine}, comm=world)
+    with pytest.raises(stoker.UsageError, match=r"^rank 1: the ranks disagree: .* F64 .* F32"):
+        store.persist({"emb": mine.astype(float) if world.rank == 1 else mine}, comm=world)
+    with pytest.raises(stoker.UsageError, match=r"^rank 1: writers"):
+        store.persist({"emb": mine}, comm=world, writers=0 if world.rank == 1 else 2)
+
+
+def read(store):
+    expected = table(0, ROWS)
+    first, end = ROWS * world.rank // world.size, ROWS * (world.rank + 1) // world.size
+    np.testing.assert_array_equal(store.restore(comm=world, generation=2)["emb"], expected[first:end])
+    with pytest.raises(stoker.NotFoundError, match=r"^rank 1: .*absent"):
+        store.restore(comm=world, names="absent" if world.rank == 1 else "emb")
+
+    expected[:3] *= -1
+    out = np.empty_like(expected)
+    state = store.restore(comm=world, readers=1, rows={"emb": slice(None)}, out={"emb": out})
+    np.testing.assert_array_equal(out, expected)
+    assert (state["step"], state["optimizer"]["lr"], len(state["optimizer"]["moment"])) == (7, 0.1, 2)
+    assert store.persist({"emb": out[first:end]}, dirty={"emb": [0]}, comm=world) == 4
+
+
+{"write": write, "read": read}[sys.argv[1]](stoker.Store(sys.argv[2]))

@@ -1,0 +1,77 @@
+"""stoker-mpi import."""
+
+import errno
+import json
+
+import numpy as np
+import pytest
+from mpi_helpers import complaint_of, report_of, run_alone
+from safetensors.numpy import load_file, save_file
+
+from rig.mpi import MpiJob, stoker_mpi_program
+
+
+@pytest.fixture
+def inputs(scratch):
+    """The paths, and the tensors in them."""
+    random = np.random.default_rng(0)
+    tensors = {
+        "wide": random.random((3, 200_000), np.float32),
+        "scalar": np.array(5),
+        "none": np.zeros((0, 4), np.float16),
+        **{f"small{index}": random.integers(0, 9, 1000 * index) for index in range(1, 9)},
+    }
+    save_file(tensors, scratch / "model.safetensors", {"format": "np"})
+    tensors["table"] = random.random((100_001, 7))
+    np.save(scratch / "table.npy", np.asfortranarray(tensors["table"]))
+    return [scratch / "model.safetensors", scratch / "table.npy"], tensors
+
+
+def run_import(ranks, *words):
+    return MpiJob([[stoker_mpi_program(), "import", *words, "--json"]] * ranks)
+
+
+def exported(stoker, store):
+    stoker("export", store, out := store.with_suffix(".safetensors"), "--format", "safetensors", check=True)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("ranks", "writers", "aggregate"), [(1, 8, "1M"), (2, 8, 0), (3, 2, "1G"), (7, 7, 0)]
+)
+def test_it_equals_a_serial_import(scratch, stoker, inputs, ranks, writers, aggregate):
+    paths, tensors = inputs
+    report = report_of(
+        run_import(ranks, *paths, scratch / "many", "--writers", writers, "--aggregate", aggregate)
+    )
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    assert report == {"ranks": ranks, "generation": 1, "tensors": len(tensors), "bytes": size}
+    assert json.loads(stoker("verify", scratch / "many", "--json").stdout)["ok"]
+    stoker("import", *paths, scratch / "one", check=True)
+    assert exported(stoker, scratch / "many").read_bytes() == exported(stoker, scratch / "one").read_bytes()
+    np.testing.assert_equal(load_file(scratch / "many.safetensors"), tensors)
+
+
+def test_writers_are_limited(share, inputs):
+    share.set(bandwidth=30e6)
+    report_of(run_import(4, *inputs[0], share.path / "store", "--writers", 2))
+    assert share.counters().peak_writers == 2
+
+
+def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
+    assert run_alone("import", inputs[0][0], share.path / "store").returncode == 0
+    before = sorted(path for path in share.disk.rglob("*") if path.is_file())
+    share.fail_call(8, errno.ENOSPC, calls="write")
+    assert complaint_of(run_import(3, *inputs[0], share.path / "store")).endswith("No space left on device")
+    assert sorted(path for path in share.disk.rglob("*") if path.is_file()) == before
+
+
+def test_ranks_that_see_different_inputs_are_refused(scratch):
+    for rank in range(2):
+        (scratch / str(rank)).mkdir()
+        np.save(scratch / f"{rank}/x.npy", np.zeros(5 + rank))
+    job = MpiJob(
+        [[stoker_mpi_program(), "import", scratch / f"{rank}/x.npy", scratch / "store"] for rank in range(2)]
+    )
+    assert complaint_of(job, 2).endswith("it has 'x' as F64 [6], but rank 0 has 'x' as F64 [5]")
+    assert not (scratch / "store").exists()

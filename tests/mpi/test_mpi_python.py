@@ -1,0 +1,34 @@
+"""Store.persist and Store.restore with comm=, under a real mpirun."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import stoker
+from rig.mpi import MpiJob
+
+
+def run_ranks(ranks, action, path):
+    words = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("python_ranks.py"), action, path]
+    result = MpiJob([words] * ranks, {"PYTHONPATH": str(Path(stoker.__file__).parents[1])}).finish()
+    assert result.returncode == 0, result.stderr
+
+
+def size_of(path):
+    return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+
+
+@pytest.mark.frameworks
+def test_three_ranks_write_and_two_restore(scratch):
+    run_ranks(3, "write", scratch / "store")
+    assert size_of(scratch / "store") < 1.05 * 200_000 * 16  # the deltas hold their rows alone
+    run_ranks(2, "read", scratch / "store")
+    store = stoker.Store(scratch / "store")
+    assert store.generations() == [1, 2, 3, 4]
+    assert store.verify()["ok"]
+
+
+def test_what_is_no_communicator_is_refused(scratch):
+    with pytest.raises(stoker.UsageError, match="comm: must be"):
+        stoker.Store(scratch / "store").persist({"step": 1}, comm="world")
