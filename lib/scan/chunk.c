@@ -1,5 +1,6 @@
 #include "lib/scan/chunk.h"
 
+#include "lib/base/parallel.h"
 #include "lib/scan/draw.h"
 
 /* Independent sums, so that additions need not wait for each other. */
@@ -10,11 +11,13 @@ stoker_chunk_new (const StokerScan *scan, const gboolean *wanted, gboolean deliv
 {
   StokerChunk *chunk = g_new0 (StokerChunk, 1);
   chunk->scan = scan;
-  chunk->wanted = wanted;
+  chunk->wanted = g_array_new (FALSE, FALSE, sizeof (guint));
   chunk->data = g_new0 (guint8 *, scan->tensor_count);
   for (guint i = 0; i < scan->tensor_count; i++)
-    if (wanted[i])
+    if (wanted[i] && scan->columns[i].row_bytes) {
+      g_array_append_val (chunk->wanted, i);
       chunk->data[i] = g_malloc_n (scan->chunk_rows, scan->columns[i].row_bytes);
+    }
   chunk->where = scan->where ? stoker_runner_new (scan->where) : NULL;
   chunk->weigh = scan->weights ? stoker_runner_new (scan->weights) : NULL;
   chunk->places = delivers && stoker_scan_drops_rows (scan) ? g_new (guint32, scan->chunk_rows) : NULL;
@@ -28,6 +31,7 @@ stoker_chunk_free (StokerChunk *chunk)
   for (guint i = 0; i < chunk->scan->tensor_count; i++)
     g_free (chunk->data[i]);
   g_free (chunk->data);
+  g_array_unref (chunk->wanted);
   g_clear_pointer (&chunk->where, stoker_runner_free);
   g_clear_pointer (&chunk->weigh, stoker_runner_free);
   g_free (chunk->places);
@@ -36,19 +40,38 @@ stoker_chunk_free (StokerChunk *chunk)
   g_free (chunk);
 }
 
-/* @from and @to count from the chunk's first row. */
+/* Counted from the chunk's first row. */
+typedef struct {
+  StokerChunk *chunk;
+  guint64 from, to;
+} Reading;
+
+/* Chunks begin with different columns, or all would wait for the same file to open. */
 static gboolean
-read_rows (StokerChunk *chunk, guint64 from, guint64 to, GError **error)
+read_column (gsize turn, void *data, GError **error)
 {
+  const Reading *reading = data;
+  const StokerChunk *chunk = reading->chunk;
   const StokerScan *scan = chunk->scan;
-  for (guint i = 0; i < scan->tensor_count; i++) {
-    gsize size = scan->columns[i].row_bytes;
-    if (chunk->wanted[i] && size
-        && !stoker_snapshot_read_bytes (scan->snapshot, &scan->tensors[i], (chunk->rows.first + from) * size,
-                                        (to - from) * size, chunk->data[i] + from * size, error))
-      return FALSE;
-  }
-  return TRUE;
+  guint64 shift = chunk->rows.first / scan->chunk_rows % scan->depth * chunk->wanted->len / scan->depth;
+  guint index = g_array_index (chunk->wanted, guint, (turn + shift) % chunk->wanted->len);
+  gsize size = scan->columns[index].row_bytes;
+  return stoker_snapshot_read_bytes (
+      scan->snapshot, &scan->tensors[index], (chunk->rows.first + reading->from) * size,
+      (reading->to - reading->from) * size, chunk->data[index] + reading->from * size, error);
+}
+
+/* A failure replaces the chunk's error. */
+static gboolean
+read_rows (StokerChunk *chunk, guint64 from, guint64 to)
+{
+  Reading reading = { chunk, from, to };
+  GError *error = NULL;
+  if (stoker_parallel (chunk->wanted->len, chunk->scan->breadth, read_column, &reading, &error))
+    return TRUE;
+  g_clear_error (&chunk->error);
+  chunk->error = error;
+  return FALSE;
 }
 
 /* Returns how many rows it read. Those before a damaged place are found by halving, so that they do not
@@ -57,11 +80,11 @@ static guint64
 read_until_error (StokerChunk *chunk)
 {
   guint64 good = 0, bad = chunk->rows.end - chunk->rows.first;
-  if (read_rows (chunk, 0, bad, &chunk->error))
+  if (read_rows (chunk, 0, bad))
     return bad;
   while (chunk->error->code == STOKER_ERROR_DAMAGED && bad - good > 1) {
     guint64 middle = good + (bad - good) / 2;
-    if (read_rows (chunk, good, middle, NULL))
+    if (read_rows (chunk, good, middle))
       good = middle;
     else
       bad = middle;

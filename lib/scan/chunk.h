@@ -6,8 +6,8 @@
 
 typedef struct {
   const StokerScan *scan;
-  const gboolean *wanted; /* by tensor */
-  guint8 **data;          /* by tensor */
+  GArray *wanted; /* of the indexes of the tensors to read, as guint */
+  guint8 **data;  /* by tensor */
   StokerRunner *where, *weigh;
 
   StokerRows rows;
@@ -18,7 +18,7 @@ typedef struct {
   GError *error; /* it follows the kept rows */
 } StokerChunk;
 
-/* @scan and @wanted must outlive it. */
+/* @scan must outlive it. @wanted is by tensor. */
 StokerChunk *stoker_chunk_new (const StokerScan *scan, const gboolean *wanted, gboolean delivers);
 void stoker_chunk_free (StokerChunk *chunk);
 

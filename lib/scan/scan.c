@@ -2,11 +2,11 @@
 
 #include "lib/base/ram.h"
 #include "lib/base/text.h"
+#include "lib/store/snapshot.h"
 
 #define AUTOMATIC_SHARE 0.8
 
-/* For the checksummed units and the deltas that straddle two chunks. */
-#define READER_SHARE 8
+#define READER_SHARE 4
 #define LEAST_READER_BYTES STOKER_MIB
 
 /* Enough reads at once to fill a link with latency. Larger chunks would only delay the first batch and fall
@@ -14,7 +14,8 @@
 #define MAX_DEPTH 8
 #define GOOD_CHUNK_BYTES (2 * STOKER_MIB)
 #define GOOD_READ_BYTES (512 * STOKER_KIB)
-#define SMALL_CHUNK_BYTES (256 * STOKER_KIB)
+#define SMALL_READ_BYTES (128 * STOKER_KIB)
+#define MAX_READS 32
 #define MAX_CHUNK_ROWS ((guint64)1 << 31)
 
 static void
@@ -167,7 +168,6 @@ measure_table (StokerScan *scan, GError **error)
   }
   if (!first)
     return stoker_fail (error, STOKER_ERROR_USAGE, "scan", "the store has no tensor with rows");
-  scan->first_column = first;
   scan->table_rows = first->shape[0];
   return TRUE;
 }
@@ -205,15 +205,32 @@ size_chunks (StokerScan *scan, GError **error)
   guint64 room = scan->budget_bytes / 2, reads = 0;
   for (guint i = 0; i < scan->tensor_count; i++)
     reads += scan->is_read[i];
-  guint64 bytes = MIN (room / CLAMP (room / SMALL_CHUNK_BYTES, 2, MAX_DEPTH),
+  guint64 bytes = MIN (room / CLAMP (room / SMALL_READ_BYTES / MAX (reads, 2), 2, MAX_DEPTH),
                        MAX (GOOD_CHUNK_BYTES, reads * GOOD_READ_BYTES));
   /* With a power of two, chunks tend to end where the store's checksums do. */
   guint64 fitting = (guint64)1 << (g_bit_storage (bytes / row_cost) - 1);
   scan->chunk_rows = asked ? asked : MIN (fitting, most_rows);
   scan->depth = CLAMP (room / row_cost / scan->chunk_rows, 1, MAX_DEPTH);
+  /* With many columns, a chunk's reads are too many to wait for one by one. */
+  scan->breadth =
+      scan->chunk_rows * row_cost < SMALL_READ_BYTES ? 1 : CLAMP (reads / 2, 1, MAX_READS / scan->depth);
   scan->batch_rows = scan->options.batch_rows ? scan->options.batch_rows : scan->chunk_rows;
   scan->batch_rows = MIN (scan->batch_rows, MAX (scan->rows_to_read, 1));
   return TRUE;
+}
+
+/* The store's reader keeps the checksummed units, and the frames of deltas, that straddle two chunks. */
+static void
+limit_reader (StokerScan *scan)
+{
+  guint64 streams = 0;
+  for (guint i = 0; i < scan->tensor_count; i++)
+    if (scan->is_read[i])
+      streams += 1 + stoker_snapshot_entry (scan->snapshot, &scan->tensors[i])->delta_count;
+  guint64 bytes = MIN (streams * (scan->depth + 2) * STOKER_CHUNK, scan->budget_bytes / READER_SHARE);
+  g_autoptr (StokerSnapshot) given = scan->snapshot;
+  scan->snapshot = stoker_snapshot_copy (given, MAX (bytes, LEAST_READER_BYTES));
+  scan->tensors = scan->snapshot->tensors;
 }
 
 StokerScan *
@@ -223,7 +240,7 @@ stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, Sto
   if (!check_options (options, error) || !resolve_budget (options, &budget, error))
     return NULL;
   g_autoptr (StokerScan) scan = g_atomic_rc_box_new0 (StokerScan);
-  scan->snapshot = stoker_snapshot_copy (snapshot, MAX (budget / READER_SHARE, LEAST_READER_BYTES));
+  scan->snapshot = stoker_snapshot_ref (snapshot);
   scan->budget_bytes = budget;
   scan->options = *options;
   scan->options.columns = NULL;
@@ -239,7 +256,10 @@ stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, Sto
       || !measure_table (scan, error))
     return NULL;
   stoker_scan_split (scan);
-  return size_chunks (scan, error) ? g_steal_pointer (&scan) : NULL;
+  if (!size_chunks (scan, error))
+    return NULL;
+  limit_reader (scan);
+  return g_steal_pointer (&scan);
 }
 
 const StokerTensor *

@@ -27,7 +27,6 @@ struct StokerScan {
   StokerProgram *where;      /* NULL: every row */
   StokerProgram *weights;    /* NULL: 1 */
 
-  const StokerTensor *first_column;
   guint64 table_rows;
   GArray *ranges; /* of StokerRows to read, rising and not empty */
   guint64 rows_to_read;
@@ -36,7 +35,8 @@ struct StokerScan {
   guint64 read_row_bytes;
   guint64 chunk_rows;
   guint64 batch_rows;
-  guint depth; /* how many chunks a pass holds */
+  guint depth;   /* how many chunks a pass holds */
+  guint breadth; /* how many of a chunk's columns are read at once */
 
   pthread_mutex_t lock;
   gboolean has_totals;     /* guarded by lock */

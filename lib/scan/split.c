@@ -20,11 +20,12 @@ add_range (GArray *ranges, guint64 first, guint64 end)
 static void
 add_files (const StokerScan *scan, GArray *ranges)
 {
-  const StokerTensor *widest = scan->first_column;
+  const StokerTensor *widest = NULL;
   for (const StokerTensor *tensor = scan->tensors; tensor < scan->tensors + scan->tensor_count; tensor++)
     if (tensor->ndim && tensor->shape[0] == scan->table_rows
-        && stoker_tensor_bytes (tensor) >= stoker_tensor_bytes (widest))
+        && (!widest || stoker_tensor_bytes (tensor) > stoker_tensor_bytes (widest)))
       widest = tensor;
+  g_assert (widest);
 
   /* Rows that the tensor has grown by count as its last file's. */
   const StokerEntry *entry = stoker_snapshot_entry (scan->snapshot, widest);

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import stoker
+from helpers import overwrite
 from rig import MIB, wait_for
 
 DTYPES = [
@@ -269,6 +270,34 @@ def test_a_delta_needs_the_newest_generation_as_its_base(store, table):
     with pytest.raises(stoker.ConflictError):
         store.persist(updates=update)
     assert store.generations() == [1, 2]
+
+
+def test_damage_raises_and_verify_finds_it(store):
+    store.persist({"emb": np.arange(500_000)})
+    overwrite(max(files_of(store), key=files_of(store).get), b"damage", 100)
+    with pytest.raises(stoker.DamagedError, match="emb"):
+        store.restore()
+    report = store.verify()
+    assert not report["ok"]
+    assert report["problems"][0]["tensor"] == "emb"
+
+
+def test_upkeep(store, table, tmp_path):
+    store.persist({"emb": table})
+    table[1] = 0
+    store.persist({"emb": table}, dirty={"emb": [1]})
+    assert store.compact(keep=1, grace_seconds=0)["generation"] == 3
+    assert store.generations() == [3]
+    store.export(tmp_path / "plain", "npy")
+    assert_same(np.load(tmp_path / "plain/emb.npy"), table)
+    copy = stoker.Store(tmp_path / "copy")
+    assert copy.import_files(tmp_path / "plain/emb.npy") == 1
+    assert_same(copy.restore(), {"emb": table})
+    copy.persist({"emb": "a plain value"})
+    copy.import_files(tmp_path / "plain/emb.npy")
+    assert_same(copy.restore(), {"emb": table})
+    copy.persist(remove="emb")
+    assert copy.restore() == {}
 
 
 def test_a_background_persist_has_its_own_copy(share, table):

@@ -55,6 +55,13 @@ def test_totals_match_the_model_for_any_budget_and_ranks(scan, path, table):
         assert sum(part["sum_weights"] for part in parts) == pytest.approx(total, rel=1e-14)
 
 
+@pytest.mark.concurrent
+def test_many_columns_are_read_side_by_side(scan, scratch):
+    Store(scratch / "t").persist({f"c{index}": np.arange(ROWS) + index for index in range(20)})
+    where = " and ".join(f"c{index} - c0 == {index}" for index in range(20))
+    assert scan(scratch / "t", "--where", where, "--memory=4M")["rows"] == ROWS
+
+
 def test_reports(stoker, scan, path):
     Store(path).persist({"w": np.full(ROWS, np.inf)})
     assert scan(path, "--memory=1M", "--generation=1") == {
@@ -85,7 +92,10 @@ def test_memory_stays_inside_the_budget(stoker, scratch):
     store.persist(updates={"x": (rows, np.ones((len(rows), 250), np.float32))})
 
     # A child's peak starts at its parent's size, so the parent is a small process of its own.
-    measure = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
+    measure = """
+import os, sys
+print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)
+"""
     options = {"prefix": [sys.executable, "-Sc", measure], "env": {"ASAN_OPTIONS": "quarantine_size_mb=0"}}
 
     def peak_bytes(*flags):

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import stoker
@@ -20,14 +21,14 @@ WHERE = "x > 0.5 and label != 3"
 REPEATS = 3
 
 
-def prepare_scan(share: Share) -> Workload:
+def prepare_scan(share: Share, columns: int) -> Workload:
+    """Beside its id, a row has 62 floats, in so many columns."""
     import numpy
 
     random = numpy.random.default_rng(0)
-    table = {
-        "id": numpy.arange(WIDE_ROWS),
-        "features": random.random((WIDE_ROWS, 60), numpy.float32),
-        "weight": random.random(WIDE_ROWS),
+    table: dict[str, Any] = {"id": numpy.arange(WIDE_ROWS)}
+    table |= {
+        f"x{index}": random.random((WIDE_ROWS, 62 // columns), numpy.float32) for index in range(columns)
     }
     stoker.Store(share.disk / "table").persist(table)
 
@@ -106,12 +107,15 @@ def prepare_filter(share: Share) -> Workload:
 
 
 LOADS = [
-    Load(
-        "scan",
-        "a table of 512 MB in batches of 1,024 rows, with a budget of 32 MiB",
-        prepare_scan,
-        {"batches_s": LINK, "command_s": LINK},
-        ("share",),
+    *(
+        Load(
+            name,
+            f"a table of 512 MB and {columns + 1} columns in batches of 1,024 rows, with a budget of 32 MiB",
+            partial(prepare_scan, columns=columns),
+            {"batches_s": LINK, "command_s": LINK},
+            ("share",),
+        )
+        for name, columns in (("scan", 1), ("scan-columns", 31))
     ),
     Load(
         "scan-filter",
