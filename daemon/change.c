@@ -1,6 +1,7 @@
 #include "daemon/change.h"
 
 #include "daemon/ops.h"
+#include "daemon/service/resent.h"
 
 int
 stoker_change_offer (StokerChangeRequest *change, const StokerCall *call)
@@ -96,7 +97,9 @@ static gboolean
 attempt (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerRequest *request = &change->request;
-  int result = change->locks && !call ? -EAGAIN : stoker_change_offer (change, call);
+  int result = change->locks && !call
+                   ? -EAGAIN
+                   : (request->is_resent ? stoker_resent_offer : stoker_change_offer) (change, call);
   if (result == -EAGAIN && !call)
     return FALSE;
   result = result == STOKER_PASS ? default_outcome (change) : result;

@@ -4,6 +4,7 @@
 #include "cache/prefetch.h"
 #include "cache/warm.h"
 #include "daemon/notify.h"
+#include "daemon/service/callers.h"
 #include "daemon/sweep.h"
 #include "lib/base/path.h"
 
@@ -32,7 +33,7 @@ add_failures (const StokerCommand *command, json_t *answer, const GArray *failur
 static StokerGathered *
 gather (const StokerCommand *command, json_t **answer)
 {
-  StokerGathered *gathered = stoker_gather (command->daemon->cache, NULL, command->paths);
+  StokerGathered *gathered = stoker_caller_gather (command->daemon->cache, command->creds, command->paths);
   *answer = json_pack ("{s:I, s:I, s:[]}", "files", (json_int_t)gathered->files->len, "bytes",
                        (json_int_t)gathered->bytes, "failures");
   add_failures (command, *answer, gathered->failures);
@@ -156,7 +157,7 @@ stoker_command_warm (const StokerCommand *command)
 
   gboolean pins = json_is_true (json_object_get (command->request, "pin"));
   g_autoptr (StokerWarm) warm =
-      stoker_warm_start (cache, NULL, gathered, pins, needed > available ? available : G_MAXUINT64);
+      stoker_warm_start (cache, command->creds, gathered, pins, needed > available ? available : G_MAXUINT64);
   while (!stoker_warm_wait (warm, stoker_now () + PROGRESS_INTERVAL, &done)) {
     g_autoptr (json_t) progress = json_pack ("{s:I, s:I}", "progress", (json_int_t)done, "total",
                                              (json_int_t)MIN (gathered->bytes, available));
@@ -187,6 +188,8 @@ stoker_command_evict (const StokerCommand *command)
   for (guint i = 0; i < gathered->files->len; i++) {
     const StokerFileInfo *file = &g_array_index (gathered->files, StokerFileInfo, i);
     guint64 node = stoker_nodes_find (daemon->nodes, file);
+    if (command->creds && stoker_chunks_pinned_bytes (daemon->cache->chunks, &file->content))
+      continue; /* only who may pin may unpin */
     stoker_fetch_await_landing (daemon->cache->fetcher, &file->content,
                                 stoker_cache_call (daemon->cache, NULL).deadline);
     evicted += stoker_chunks_drop (daemon->cache->chunks, &file->content);
@@ -201,6 +204,6 @@ json_t *
 stoker_command_plan (const StokerCommand *command)
 {
   json_t *answer = NULL;
-  stoker_plans_add (command->daemon->cache->plans, NULL, gather (command, &answer));
+  stoker_plans_add (command->daemon->cache->plans, command->creds, gather (command, &answer));
   return answer;
 }

@@ -10,6 +10,7 @@ typedef struct {
   int client;
   const json_t *request;
   const GPtrArray *paths;
+  const StokerCreds *creds; /* of a caller other than the mount's owner and root */
 } StokerCommand;
 
 json_t *stoker_command_refresh (const StokerCommand *command);

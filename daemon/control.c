@@ -159,6 +159,18 @@ is_plain_path (const char *path)
   return TRUE;
 }
 
+/* Every other command looks at each file for itself. */
+static json_t *
+refresh (const StokerCommand *command)
+{
+  const char *refused = stoker_caller_first_refused (command->daemon->cache, command->creds, command->paths);
+  if (!refused)
+    return stoker_command_refresh (command);
+  g_autofree char *shown = stoker_path_join (command->daemon->places->mountpoint, refused);
+  return json_pack ("{s:[{s:o, s:s}]}", "failures", "path", stoker_json_text (shown), "cause",
+                    g_strerror (EACCES));
+}
+
 static json_t *
 run_on_paths (const Client *client, const json_t *request, const char *name)
 {
@@ -168,9 +180,9 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
     const char *name;
     json_t *(*run) (const StokerCommand *command);
   } commands[] = {
-    { "refresh", stoker_command_refresh }, { "inspect", stoker_command_inspect },
-    { "warm", stoker_command_warm },       { "evict", stoker_command_evict },
-    { "plan", stoker_command_plan },       { "cluster", stoker_command_cluster },
+    { "refresh", refresh },          { "inspect", stoker_command_inspect },
+    { "warm", stoker_command_warm }, { "evict", stoker_command_evict },
+    { "plan", stoker_command_plan }, { "cluster", stoker_command_cluster },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (commands); i++) {
     if (!g_str_equal (name, commands[i].name))
@@ -180,7 +192,7 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
     gboolean valid = paths != NULL;
     for (guint j = 0; valid && j < paths->len; j++)
       valid = is_plain_path (paths->pdata[j]);
-    return valid ? commands[i].run (&(StokerCommand){ client->control->daemon, fd, request, paths })
+    return valid ? commands[i].run (&(StokerCommand){ client->control->daemon, fd, request, paths, creds })
                  : refusal ("malformed list of paths");
   }
   return refusal ("the daemon does not know this command");
@@ -223,12 +235,17 @@ static const char *
 judge (const StokerCaller *caller, const char *name, const json_t *request)
 {
   static const char *const for_all[] = { "ping", "status", NULL };
+  static const char *const on_paths[] = { "refresh", "inspect", "warm", "evict", "plan", NULL };
   static const char *const on_the_mount[] = { "hold", "stop", "reload", "cluster", NULL };
   if (caller->came_by_tunnel && g_strv_contains (on_the_mount, name))
     return "this cannot be done from another namespace, such as a container's";
   if (!caller->creds || g_strv_contains (for_all, name))
     return NULL;
-  return "only the user who mounted it, or root, may do this";
+  if (json_is_true (json_object_get (request, "pin")))
+    return "only the user who mounted it, or root, may pin";
+  return g_strv_contains (on_paths, name) && stoker_creds_can_assume ()
+             ? NULL
+             : "only the user who mounted it, or root, may do this";
 }
 
 static void

@@ -64,6 +64,15 @@ knows (void *data, const StokerFileInfo *file)
   return stoker_nodes_find (notifier->daemon->nodes, file) != 0;
 }
 
+gboolean
+stoker_notify_store (StokerNotifier *notifier, guint64 node, guint64 offset, const guint8 *bytes, gsize size)
+{
+  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size);
+  buffer.buf[0].mem = (void *)bytes;
+  return !SEND (notifier, fuse_lowlevel_notify_store (notifier->daemon->session, node, (off_t)offset, &buffer,
+                                                      FUSE_BUF_NO_SPLICE));
+}
+
 static gboolean
 push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size)
 {
@@ -72,12 +81,9 @@ push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *byte
   guint64 node = stoker_nodes_begin_push (daemon->nodes, file);
   if (!node)
     return FALSE;
-  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size);
-  buffer.buf[0].mem = (void *)bytes;
-  int result = SEND (notifier, fuse_lowlevel_notify_store (daemon->session, node, (off_t)offset, &buffer,
-                                                           FUSE_BUF_NO_SPLICE));
+  gboolean is_stored = stoker_notify_store (notifier, node, offset, bytes, size);
   stoker_nodes_end_push (daemon->nodes, node);
-  return result == 0;
+  return is_stored;
 }
 
 static void

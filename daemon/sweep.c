@@ -1,6 +1,7 @@
 #include "daemon/sweep.h"
 
 #include "daemon/recheck.h"
+#include "daemon/service/kept.h"
 #include "lib/base/path.h"
 
 #define FILES_A_TTL 10000
@@ -95,7 +96,8 @@ static void *
 sweep (void *daemon)
 {
   Round round = { .daemon = daemon };
-  g_usleep (round.daemon->options->ttl / 2); /* a new mount has checked whatever it knows */
+  if (!stoker_is_successor ())
+    g_usleep (round.daemon->options->ttl / 2); /* a new mount has checked whatever it knows */
   for (;;)
     sweep_once (&round);
   return NULL;

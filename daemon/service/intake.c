@@ -62,40 +62,12 @@ needs_answer (const struct fuse_in_header *request)
          && request->opcode != FUSE_INTERRUPT;
 }
 
-/* An append would go to the file's new end. */
-static gboolean
-is_repeatable (const struct fuse_in_header *request)
-{
-  switch (request->opcode) {
-  case FUSE_WRITE:
-    return !(((const struct fuse_write_in *)(request + 1))->flags & O_APPEND);
-  case FUSE_CREATE:
-  case FUSE_MKNOD:
-  case FUSE_MKDIR:
-  case FUSE_SYMLINK:
-  case FUSE_LINK:
-  case FUSE_UNLINK:
-  case FUSE_RMDIR:
-  case FUSE_RENAME:
-  case FUSE_RENAME2:
-    return FALSE;
-  default:
-    return TRUE;
-  }
-}
-
-/* Returns FALSE if the request has been dealt with. */
-static gboolean
-admit (const struct fuse_in_header *request, gsize size)
+static void
+note (const struct fuse_in_header *request, gsize size)
 {
   StokerVitals *vitals = stoker_vitals ();
   last_read = request->unique;
-  gboolean is_resent = stoker_intake_is_resent ();
-  if (is_resent && needs_answer (request) && !is_repeatable (request)) {
-    answer (request->unique, EIO);
-    return FALSE;
-  }
-  if (!is_resent)
+  if (!stoker_intake_is_resent ())
     atomic_store_explicit (&vitals->latest_request, request->unique, memory_order_relaxed);
   if (needs_answer (request))
     vitals->unanswered++;
@@ -103,7 +75,6 @@ admit (const struct fuse_in_header *request, gsize size)
     vitals->greeting_size = MIN (size, sizeof vitals->greeting);
     memcpy (vitals->greeting, request, vitals->greeting_size);
   }
-  return TRUE;
 }
 
 static ssize_t
@@ -117,18 +88,16 @@ receive_request (int fd, void *buffer, size_t size, void *data)
     self.thread = gettid ();
     self.place = worker_count++ % MAX_WORKERS;
   }
-  for (;;) {
-    readers[self.place].thread = self.thread;
-    while (paused) {
-      readers[self.place].thread = 0;
-      pause ();
-    }
-    ssize_t got = read (fd, buffer, size);
-    gboolean is_dealt_with = got >= (ssize_t)sizeof (struct fuse_in_header) && !admit (buffer, got);
+  readers[self.place].thread = self.thread;
+  while (paused) {
     readers[self.place].thread = 0;
-    if (!is_dealt_with)
-      return got;
+    pause ();
   }
+  ssize_t got = read (fd, buffer, size);
+  if (got >= (ssize_t)sizeof (struct fuse_in_header))
+    note (buffer, got);
+  readers[self.place].thread = 0;
+  return got;
 }
 
 /* Before 3.17 libfuse does not pass on the wish for parallel lookups. The first reply is the one to INIT. */

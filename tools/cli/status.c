@@ -88,6 +88,10 @@ print_table (const json_t *status)
     print_row ("Note",
                "symlinks that leave the source bypass the cache (%.0f followed); see --follow-symlinks",
                number (status, "outward_links"));
+  if (number (status, "restarts") > 0) {
+    g_autofree char *last_crash = stoker_cli_text (status, "last_crash");
+    print_row ("Restarts", "%.0f; the last time, %s", number (status, "restarts"), last_crash);
+  }
   if (*last_error)
     print_row ("Error", "%s", last_error);
 }
@@ -113,7 +117,7 @@ show_all (gboolean as_json)
   int shown = 0, status = 0;
   for (guint i = 0; i < mounts->len; i++) {
     const StokerMount *mount = mounts->pdata[i];
-    if (!mount->is_stoker || (mount->owner != geteuid () && geteuid () != 0))
+    if (!mount->is_stoker || !stoker_mount_is_open_to_caller (mount))
       continue;
     if (shown++ && !as_json)
       putchar ('\n');
@@ -127,8 +131,10 @@ show_all (gboolean as_json)
 int
 stoker_cli_status (char **words)
 {
-  gboolean as_json = FALSE;
-  const GOptionEntry entries[] = { { "json", .arg_data = &as_json }, { 0 } };
+  gboolean as_json = FALSE, as_metrics = FALSE;
+  const GOptionEntry entries[] = { { "json", .arg_data = &as_json },
+                                   { "prometheus", .arg_data = &as_metrics },
+                                   { 0 } };
   g_auto (GStrv) operands = stoker_cli_parse ("status", words, entries);
   if (!operands)
     return STOKER_EXIT_USAGE;
@@ -136,6 +142,8 @@ stoker_cli_status (char **words)
     return stoker_cli_usage_error ("status", "takes one mountpoint at most");
 
   const char *path = operands[0] ? operands[0] : g_getenv ("STOKER_MOUNT");
+  if (as_metrics)
+    return stoker_cli_print_metrics (path);
   if (!path)
     return show_all (as_json);
   g_autoptr (GError) error = NULL;
