@@ -26,7 +26,15 @@ void stoker_dialog_run (StokerDialog *dialog, const StokerStep *steps, void *job
 static inline guint64
 stoker_json_count (const json_t *object, const char *key)
 {
-  return MAX (json_integer_value (json_object_get (object, key)), 0);
+  json_int_t count = json_integer_value (json_object_get (object, key));
+  return MAX (count, 0);
+}
+
+static inline guint64
+stoker_json_divisor (const json_t *object, const char *key)
+{
+  guint64 count = stoker_json_count (object, key);
+  return count ? count : 1;
 }
 
 /* The jobs. Each returns once its rank has gone, or at once with an error. */

@@ -140,7 +140,7 @@ survey (void *job, const json_t *request, GError **error)
     const StokerGatherFailure *first = &g_array_index (warm->files->failures, StokerGatherFailure, 0);
     return fail_at (warm, first->path, first->errnum, error);
   }
-  guint64 parts = MAX (stoker_json_count (request, "parts"), 1);
+  guint64 parts = stoker_json_divisor (request, "parts");
   choose_pieces (warm, stoker_json_count (request, "part") % parts, parts);
   if (!check_room (warm, error))
     return NULL;
@@ -167,7 +167,7 @@ start_relay (void *job, const json_t *request, GError **error)
 
   /* A chunk's reader follows from its path, so a file that only some nodes see shifts no other. */
   guint64 reader = stoker_json_count (request, "reader");
-  guint64 readers = MAX (stoker_json_count (request, "readers"), 1);
+  guint64 readers = stoker_json_divisor (request, "readers");
   GArray *own = g_array_new (FALSE, FALSE, sizeof (StokerPiece));
   for (guint i = 0; i < warm->wanted->len; i++) {
     StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);

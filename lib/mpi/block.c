@@ -209,10 +209,12 @@ plan (Transfer *transfer, const char *action, guint64 row_count, guint64 size, G
   gboolean fits = TRUE;
   for (int rank = 0; rank < team->size; rank++)
     fits = fits && g_uint64_checked_add (&end, end, transfer->rows[rank]);
-  if (!fits || end > block->rows)
-    return stoker_fail (error, STOKER_ERROR_USAGE, block->files->name,
-                        "the ranks' rows end at %" G_GUINT64_FORMAT ", but it has %" G_GUINT64_FORMAT, end,
-                        block->rows);
+  if (!fits || end > block->rows) {
+    stoker_fail (error, STOKER_ERROR_USAGE, block->files->name,
+                 "the ranks' rows end at %" G_GUINT64_FORMAT ", but it has %" G_GUINT64_FORMAT, end,
+                 block->rows);
+    return FALSE;
+  }
   transfer->total = end - transfer->first_row;
   transfer->segments = stoker_segments_plan (block->mpi, transfer->rows, transfer->row_bytes);
   transfer->segment = stoker_segments_find (transfer->segments, team, transfer->rows);

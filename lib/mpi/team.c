@@ -1,3 +1,4 @@
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request */
 #include "lib/mpi/team.h"
 
 #include "lib/base/hash.h"
@@ -184,3 +185,4 @@ stoker_team_agree_on (StokerTeam *team, const GError *failure, const char *terms
   g_autoptr (GError) difference = describe_difference (terms, first);
   return stoker_team_agree (team, difference, error);
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */

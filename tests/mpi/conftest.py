@@ -15,3 +15,9 @@ def in_memory():
     """A directory in which thousands of syncs take no time."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
         yield Path(path)
+
+
+@pytest.fixture(autouse=True)
+def plain_copies(monkeypatch):
+    """Open MPI's faster way between ranks needs a system call that containers often forbid."""
+    monkeypatch.setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none")

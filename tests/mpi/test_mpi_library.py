@@ -40,7 +40,8 @@ def test_blocks_equal_a_serial_write_and_upstream_reads_them(in_memory, ranks):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 7])
 def test_a_store_is_restored_by_another_number_of_ranks(in_memory, stoker, ranks):
     drive("stores", [in_memory] * ranks)
-    assert len(stores := list(in_memory.iterdir())) == 3 * ranks
+    stores = list(in_memory.iterdir())
+    assert len(stores) == 3 * ranks
     for store in stores:
         assert json.loads(stoker("verify", store, "--json").stdout)["ok"]
 

@@ -1,4 +1,5 @@
 /* Ranks stand in a ring, and each sends a pulse to the next. */
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request */
 #include "tools/mpi/rank.h"
 
 #define PULSES_PER_TIMEOUT 4
@@ -96,3 +97,4 @@ stoker_vigil_stop (StokerRank *rank)
     g_usleep (100);
   }
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */

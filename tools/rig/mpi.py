@@ -20,7 +20,6 @@ SETTINGS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",  # containers often forbid the faster way
     "OMPI_MCA_osc": "sm",
     "OMPI_MCA_coll": "basic,libnbc,self,tuned",
     "OMPI_MCA_plm": "isolated",
