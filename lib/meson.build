@@ -56,6 +56,7 @@ libstoker_shared = shared_library(
   dependencies: libstoker_dependencies,
   version: meson.project_version(),
   install: true,
+  install_dir: library_dir,
 )
 install_headers(libstoker_headers)
 import('pkgconfig').generate(

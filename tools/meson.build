@@ -19,3 +19,4 @@ stoker = executable('stoker', cli_sources, dependencies: cli_dependencies, insta
 
 subdir('mpi')
 subdir('share')
+subdir('packaging')

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 from rig import run_stoker, wait_for
@@ -44,3 +45,9 @@ def is_dropped(client):
         return client.recv(1) == b""
     except ConnectionResetError:
         return True
+
+
+def run(*words, check=True, **options):
+    return subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=60, check=check, **options
+    )

@@ -47,8 +47,6 @@ check_mounting (json_t *checks)
 {
   struct stat st;
   g_autofree char *helper = g_find_program_in_path ("fusermount3");
-  if (!helper)
-    helper = g_find_program_in_path ("fusermount");
   if (geteuid () == 0)
     note (checks, "fusermount", FINE, NULL, "root needs none");
   else if (!helper || stat (helper, &st) != 0)

@@ -1,0 +1,123 @@
+"""Each package of dist/, installed away from the checkout, mounts a dataset. `tools/package check` runs this.
+
+It is not named as a test, because building the packages takes longer than all the tests do.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from helpers import as_user
+
+TOP = Path(__file__).parents[2]
+NOBODY = 65534
+
+pytestmark = pytest.mark.timeout(900)
+
+# A /dev/fuse that anybody may open.
+DEVICE = "mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
+
+MOUNT_AND_CRASH = """
+stoker mount share home/mnt --cache-dir home/cache
+exec 3<home/mnt/file
+kill -9 $(stoker status home/mnt --json | sed 's/.*"pid": \\([0-9]*\\).*/\\1/')
+cat <&3; exec 3<&-
+stoker unmount home/mnt
+"""
+
+USE_PYTHON = """
+import numpy, stoker
+with stoker.mount("share") as root:
+    print((root / "file").read_text(), end="")
+store = stoker.Store("home/store")
+store.persist({"x": numpy.arange(5)})
+print(store.restore()["x"].sum())
+"""
+
+
+def only(pattern):
+    (path,) = (TOP / "dist").glob(pattern)
+    return path
+
+
+@pytest.fixture
+def away(scratch, share):
+    """Runs scripts in a mount namespace: one as root, and one as a user with the checkout out of sight."""
+    (share.disk / "file").write_text("content\n")
+    (scratch / "home").mkdir()
+    os.chown(scratch / "home", NOBODY, NOBODY)
+    environment = {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "SSL_"))}
+    environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "USE_PYTHON": USE_PYTHON}
+    environment |= dict.fromkeys(["HOME", "TMPDIR"], str(scratch / "home"))
+
+    def run(as_root, as_nobody):
+        script = f'{DEVICE}\n{as_root}\nmount -t tmpfs none {TOP}; exec "$@"'
+        command = ["unshare", "--mount", "sh", "-ec", script, "-", *as_user(NOBODY), "sh", "-ec", as_nobody]
+        result = subprocess.run(
+            command, cwd=scratch, env=environment, capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split()
+
+    return run
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_pip_install_without_root(away, origin):
+    fetch = f"cp {only('*.whl')} ."
+    if origin == "git":
+        fetch = f"git clone -q --bare --no-local {TOP} home/stoker.git; chown -R {NOBODY} home"
+    script = f"""
+        python3 -m venv home/venv; . home/venv/bin/activate
+        pip install -q {"git+file://$PWD/home/stoker.git" if origin == "git" else "./*.whl"} >&2
+        {MOUNT_AND_CRASH}
+        deactivate; home/venv/bin/python -c "$USE_PYTHON"
+    """
+    assert away(fetch, script) == ["content", "content", "10"]
+
+
+def test_tarball_runs_from_anywhere_on_an_old_c_library(away, scratch):
+    script = f"""
+        tar -C home -xf *.tar.gz; mv home/stoker-* "home/some where"; PATH="$PWD/home/some where/bin:$PATH"
+        {MOUNT_AND_CRASH}
+    """
+    assert away(f"cp {only('*.tar.gz')} .", script) == ["content"]
+
+    top = scratch / "home/some where"
+    for file in top / "bin/stoker", top / "lib/libstoker.so.0", *top.glob("lib/stoker/*"):
+        words = subprocess.check_output(["objdump", "-p", file], text=True).split()
+        assert (
+            max((int(word.split(".")[1]) for word in words if word.startswith("GLIBC_2.")), default=0) <= 28
+        )
+        for line in subprocess.check_output(["ldd", file], text=True).splitlines():
+            is_glibc = line.split(".so")[0].strip() in {"libc", "libm", "libdl", "librt", "libpthread"}
+            assert "=>" not in line or is_glibc or str(top) in line
+
+
+def test_deb_installs_and_its_removal_keeps_unflushed_data(away, share):
+    share.set(write_errno=28)
+    install = f"""
+        for place in usr etc var/lib var/log; do
+            mkdir -p layers/$place/upper layers/$place/work
+            layers=upperdir=layers/$place/upper,workdir=layers/$place/work
+            mount -t overlay none /$place -o lowerdir=/$place,$layers
+        done
+        mount -t tmpfs none /run
+        dpkg -i {only("*.deb")} >&2
+        man -w stoker stoker-mpi stoker.conf mount.stoker >&2
+        stoker-mpi --version >&2
+        mkdir mnt; mount -t stoker share mnt -o writes=back,cache-dir=$PWD/cache,drain-timeout=0.5
+        cat mnt/file
+        echo unflushed >mnt/model.pt
+        stoker unmount mnt || echo left
+        dpkg --purge stoker >&2
+        test ! -e /usr/bin/stoker
+        test ! -e share/model.pt
+        dpkg -i {only("*.deb")} >&2
+        mkdir other; mount -t stoker share other -o writes=back,cache-dir=$PWD/cache,drain-timeout=0.5
+        cat other/model.pt
+        stoker unmount other || true
+    """
+    assert away(install, MOUNT_AND_CRASH) == ["content", "left", "unflushed", "content"]
