@@ -17,8 +17,8 @@ typedef struct {
 struct StokerPass {
   StokerScan *scan;
   Slot *slots;
-  guint range;      /* the first that has rows left to give out */
-  guint64 next_row; /* no row before it is left */
+  guint range, file; /* the first that have rows left to give out */
+  guint64 next_row;  /* no row before it is left */
 
   guint turn;           /* the slot that is emptied now, or next */
   StokerChunk *current; /* that slot's, once it is full */
@@ -59,7 +59,7 @@ run_slot (void *data)
   return NULL;
 }
 
-/* Chunks end at multiples of their size, whatever row a rank starts at. */
+/* Chunks are counted from the start of a file, as its checksums are, whatever row a rank starts at. */
 static void
 give_rows (StokerPass *pass, Slot *slot)
 {
@@ -70,7 +70,11 @@ give_rows (StokerPass *pass, Slot *slot)
   }
   StokerRows range = g_array_index (scan->ranges, StokerRows, pass->range);
   guint64 first = MAX (pass->next_row, range.first);
-  pass->next_row = MIN (stoker_round_up (first + 1, scan->chunk_rows), range.end);
+  while (g_array_index (scan->files, StokerRows, pass->file).end <= first)
+    pass->file++;
+  StokerRows file = g_array_index (scan->files, StokerRows, pass->file);
+  guint64 end = file.first + stoker_round_up (first - file.first + 1, scan->chunk_rows);
+  pass->next_row = MIN (end, MIN (file.end, range.end));
   pass->range += pass->next_row == range.end;
   slot->chunk->rows = (StokerRows){ first, pass->next_row };
   set_state (slot, FILLING);

@@ -26,6 +26,7 @@ clear_scan (void *data)
   g_clear_pointer (&scan->weights, stoker_program_free);
   g_array_unref (scan->delivered);
   g_array_unref (scan->delivered_tensors);
+  g_array_unref (scan->files);
   g_array_unref (scan->ranges);
   g_free (scan->columns);
   g_free (scan->decides);
@@ -247,6 +248,7 @@ stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, Sto
   scan->options.where = scan->options.weights = scan->options.memory = NULL;
   scan->delivered = g_array_new (FALSE, FALSE, sizeof (guint));
   scan->delivered_tensors = g_array_new (FALSE, FALSE, sizeof (StokerTensor));
+  scan->files = g_array_new (FALSE, FALSE, sizeof (StokerRows));
   scan->ranges = g_array_new (FALSE, FALSE, sizeof (StokerRows));
   describe_columns (scan);
 

@@ -28,6 +28,7 @@ struct StokerScan {
   StokerProgram *weights;    /* NULL: 1 */
 
   guint64 table_rows;
+  GArray *files;  /* of StokerRows: those of each data file of the widest column */
   GArray *ranges; /* of StokerRows to read, rising and not empty */
   guint64 rows_to_read;
 
@@ -64,7 +65,7 @@ stoker_scan_is_weighted (const StokerScan *scan)
   return scan->weights || scan->options.bootstrap;
 }
 
-/* split.c: sets the ranges and rows_to_read. */
+/* split.c: sets the files, the ranges and rows_to_read. */
 void stoker_scan_split (StokerScan *scan);
 
 /* pass.c: a pass that delivers nothing. With @reads_all it reads the delivered columns all the same.

@@ -16,31 +16,33 @@ add_range (GArray *ranges, guint64 first, guint64 end)
     g_array_append_val (ranges, rows);
 }
 
-/* The widest tensor of the table's length, read or not, so that the columns chosen do not change the rows. */
-static void
-add_files (const StokerScan *scan, GArray *ranges)
+/* Of the table's length, read or not, so that the columns chosen do not change a rank's rows. */
+static const StokerTensor *
+widest_tensor (const StokerScan *scan)
 {
   const StokerTensor *widest = NULL;
   for (const StokerTensor *tensor = scan->tensors; tensor < scan->tensors + scan->tensor_count; tensor++)
     if (tensor->ndim && tensor->shape[0] == scan->table_rows
         && (!widest || stoker_tensor_bytes (tensor) > stoker_tensor_bytes (widest)))
       widest = tensor;
-  g_assert (widest);
+  return widest;
+}
 
-  /* Rows that the tensor has grown by count as its last file's. */
-  const StokerEntry *entry = stoker_snapshot_entry (scan->snapshot, widest);
-  guint64 row_bytes = stoker_tensor_row_bytes (widest), first = 0, number = 0;
+/* Rows that the tensor has grown by count as its last file's. */
+static void
+find_files (StokerScan *scan)
+{
+  const StokerEntry *entry = stoker_snapshot_entry (scan->snapshot, widest_tensor (scan));
+  guint64 row_bytes = stoker_tensor_row_bytes (&entry->tensor), first = 0;
   for (guint i = 0; entry->base && i < entry->base->files->len; i++) {
     guint64 start = g_array_index (entry->base->files, StokerDataFile, i).start;
     if (start <= entry->base_offset + first * row_bytes || start >= entry->base_offset + entry->base_size)
       continue;
     guint64 end = stoker_div_up (start - entry->base_offset, row_bytes);
-    if (number++ % scan->options.world == scan->options.rank)
-      add_range (ranges, first, end);
+    add_range (scan->files, first, end);
     first = end;
   }
-  if (number % scan->options.world == scan->options.rank)
-    add_range (ranges, first, scan->table_rows);
+  add_range (scan->files, first, scan->table_rows);
 }
 
 /* Workers take runs of whole batches, so that unless rows are filtered only the rank's last is short. */
@@ -72,8 +74,10 @@ stoker_scan_split (StokerScan *scan)
 {
   const StokerScanOptions *options = &scan->options;
   g_autoptr (GArray) ranges = g_array_new (FALSE, FALSE, sizeof (StokerRows));
+  find_files (scan);
   if (options->split == STOKER_SPLIT_FILES)
-    add_files (scan, ranges);
+    for (gsize file = options->rank; file < scan->files->len; file += options->world)
+      g_array_append_val (ranges, g_array_index (scan->files, StokerRows, file));
   else if (options->split == STOKER_SPLIT_INTERLEAVED)
     add_range (ranges, 0, scan->table_rows);
   else

@@ -51,7 +51,7 @@ class Table:
         return seconds, extra - self.values.nbytes / MIB
 
 
-def prepare_checkpoint(share: Share) -> Workload:
+def prepare_persist(share: Share) -> Workload:
     import torch
 
     table = Table()
@@ -141,9 +141,9 @@ def prepare_small(share: Share) -> Workload:
 
 LOADS = [
     Load(
-        "checkpoint",
+        "persist",
         "a 1 GiB table persisted and restored whole; then 1% of its rows, beside torch.save",
-        prepare_checkpoint,
+        prepare_persist,
         {"persist_s": LINK, "restore_s": LINK},
         ("share",),
     ),
