@@ -1,0 +1,19 @@
+libstoker_sources += files(
+  'array.c',
+  'edge-list.c',
+  'files.c',
+  'graph.c',
+  'ids.c',
+  'layout.c',
+  'order.c',
+  'partition.c',
+  'permute.c',
+  'record.c',
+  'reopen.c',
+  'settle.c',
+  'split.c',
+  'text-lines.c',
+  'text-table.c',
+  'write.c',
+)
+libstoker_dependencies += [cc.find_library('metis', has_headers: 'metis.h'), cc.find_library('m'), dependency('zlib')]

@@ -17,6 +17,7 @@ from ._sampler import PlannedSampler
 
 if TYPE_CHECKING:
     from ._batches import Batches, Totals
+    from ._partition import partition
     from ._snapshot import TensorInfo
     from ._store import Store
 
@@ -35,6 +36,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "mount",
+    "partition",
 ]
 
 # These need NumPy, which a program that only mounts should not wait for.

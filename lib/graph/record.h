@@ -1,0 +1,41 @@
+/* What makes a store a partitioned graph: the member "graph" of its extra, which docs/partitions.md
+ * describes. */
+#pragma once
+
+#include "lib/store/store.h"
+
+#define STOKER_GRAPH_MEMBER "graph"
+#define STOKER_GRAPH_VERSION 1
+
+/* Everything here belongs to the snapshot. */
+typedef struct StokerRecordType StokerRecordType;
+struct StokerRecordType {
+  const char *name; /* of a node type, or the relation; NULL in a homogeneous graph */
+  guint64 count;
+  const json_t *bounds;
+  const json_t *features; /* key -> tensor's name */
+  const StokerTensor *map, *id, *global_id;
+  const StokerTensor *time; /* or NULL */
+
+  /* Edge types */
+  const StokerRecordType *source, *target;
+  const StokerTensor *row, *col;
+};
+
+typedef struct {
+  guint32 n_parts;
+  gboolean heterogeneous;
+  gsize n_node_types;
+  gsize n_types;
+  StokerRecordType types[]; /* node types first */
+} StokerGraphRecord;
+
+/* 0 if @member is NULL, or no such description. */
+json_int_t stoker_graph_record_version (const json_t *member);
+
+/* For g_free(). Checks that the tensors are there and fit, since a later commit may have changed them.
+ * Returns NULL without an error if @snapshot has no graph. */
+StokerGraphRecord *stoker_graph_record_read (StokerSnapshot *snapshot, GError **error);
+
+/* The first row of @part, which may be one past the last. */
+guint64 stoker_graph_record_bound (const StokerRecordType *type, guint32 part);

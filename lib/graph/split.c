@@ -1,0 +1,174 @@
+#include "lib/graph/split.h"
+
+#include "lib/base/base.h"
+
+#include <metis.h>
+#include <signal.h>
+
+#define AHEAD 16
+
+/* Turns counts into the positions where their runs start, and returns their sum. */
+static guint64
+accumulate (guint32 *counts, gsize length)
+{
+  guint64 sum = 0;
+  for (gsize i = 0; i < length; i++) {
+    guint32 count = counts[i];
+    counts[i] = (guint32)sum;
+    sum += count;
+  }
+  return sum;
+}
+
+/* Lists each node's neighbours of lower id, with repeats. Node v's list ends at @ends[v]. */
+static guint32 *
+list_lower (const StokerEdge *edges, gsize n_edges, guint32 n_nodes, guint32 *ends)
+{
+  for (gsize i = 0; i < n_edges; i++)
+    ends[MAX (edges[i].source, edges[i].target)] += edges[i].source != edges[i].target;
+  guint32 *lower = g_new (guint32, accumulate (ends, n_nodes) + 1);
+  for (gsize i = 0; i < n_edges; i++) {
+    if (i + AHEAD < n_edges)
+      __builtin_prefetch (&lower[ends[MAX (edges[i + AHEAD].source, edges[i + AHEAD].target)]], 1);
+    if (edges[i].source != edges[i].target)
+      lower[ends[MAX (edges[i].source, edges[i].target)]++] = MIN (edges[i].source, edges[i].target);
+  }
+  return lower;
+}
+
+/* Closes up the lists over their repeats, and counts every node's neighbours in @degrees. */
+static void
+drop_repeats (guint32 *lower, guint32 *ends, guint32 n_nodes, guint32 *degrees)
+{
+  g_autofree guint32 *last_seen_by = g_new0 (guint32, n_nodes); /* node 0 has no lower neighbour */
+  guint32 from = 0;
+  guint32 to = 0;
+  for (guint32 node = 0; node < n_nodes; node++) {
+    for (; from < ends[node]; from++) {
+      guint32 other = lower[from];
+      if (last_seen_by[other] == node)
+        continue;
+      last_seen_by[other] = node;
+      lower[to++] = other;
+      degrees[node]++;
+      degrees[other]++;
+    }
+    ends[node] = to;
+  }
+}
+
+/* Visiting nodes in order sorts the lists that they are added to: first the upper halves, and from those
+ * the lower ones. */
+static void
+fill_sorted (StokerAdjacency *graph, const guint32 *lower, const guint32 *ends)
+{
+  g_autofree guint32 *next = g_new (guint32, graph->n_nodes);
+  for (guint32 node = 0, at = 0; node < graph->n_nodes; node++) {
+    next[node] = graph->starts[node] + ends[node] - at;
+    for (; at < ends[node]; at++)
+      graph->neighbours[next[lower[at]]++] = node;
+  }
+  memcpy (next, graph->starts, graph->n_nodes * sizeof *next);
+  for (guint32 node = 0; node < graph->n_nodes; node++)
+    for (guint32 at = next[node]; at < graph->starts[node + 1]; at++)
+      graph->neighbours[next[graph->neighbours[at]]++] = node;
+}
+
+StokerAdjacency *
+stoker_adjacency_new (StokerEdge *edges, gsize n_edges, guint32 n_nodes, const char *subject, GError **error)
+{
+  g_autofree guint32 *ends = g_new0 (guint32, n_nodes);
+  g_autofree guint32 *lower = list_lower (edges, n_edges, n_nodes, ends);
+  g_free (edges);
+
+  g_autoptr (StokerAdjacency) graph = g_new0 (StokerAdjacency, 1);
+  graph->n_nodes = n_nodes;
+  graph->starts = g_new0 (guint32, (gsize)n_nodes + 1);
+  drop_repeats (lower, ends, n_nodes, graph->starts);
+  guint64 entries = accumulate (graph->starts, (gsize)n_nodes + 1);
+  if (entries > STOKER_GRAPH_MAX_COUNT) {
+    stoker_fail (error, STOKER_ERROR_UNSUPPORTED, subject,
+                 "%" G_GUINT64_FORMAT
+                 " pairs of neighbours are past METIS's 32-bit indices; supply an assignment",
+                 entries / 2);
+    return NULL;
+  }
+  graph->neighbours = g_new (guint32, entries + 1);
+  fill_sorted (graph, lower, ends);
+  return g_steal_pointer (&graph);
+}
+
+void
+stoker_adjacency_free (StokerAdjacency *graph)
+{
+  g_free (graph->starts);
+  g_free (graph->neighbours);
+  g_free (graph);
+}
+
+G_STATIC_ASSERT (sizeof (idx_t) == sizeof (guint32));
+
+static int
+call_metis (const StokerAdjacency *graph, guint32 n_parts, gboolean recursive, int seed, guint32 *parts)
+{
+  static pthread_mutex_t lock;
+  idx_t options[METIS_NOPTIONS];
+  METIS_SetDefaultOptions (options);
+  options[METIS_OPTION_SEED] = MAX (seed, -1);
+  idx_t nodes = (idx_t)graph->n_nodes;
+  idx_t wanted = (idx_t)n_parts;
+  idx_t constraints = 1;
+  idx_t cut = 0;
+
+  /* METIS catches these two, and puts the old handlers back without their flags. */
+  STOKER_HOLD (&lock);
+  struct sigaction on_term;
+  struct sigaction on_abort;
+  sigaction (SIGTERM, NULL, &on_term);
+  sigaction (SIGABRT, NULL, &on_abort);
+  int status = (recursive ? METIS_PartGraphRecursive : METIS_PartGraphKway) (
+      &nodes, &constraints, (idx_t *)graph->starts, (idx_t *)graph->neighbours, NULL, NULL, NULL, &wanted,
+      NULL, NULL, options, &cut, (idx_t *)parts);
+  sigaction (SIGTERM, &on_term, NULL);
+  sigaction (SIGABRT, &on_abort, NULL);
+  return status;
+}
+
+/* With few nodes for each part, METIS leaves some parts empty and others crowded. Then the nodes that a part
+ * has beyond an even share go to the parts that have less. */
+static void
+fill_empty_parts (guint32 *parts, guint32 n_nodes, guint32 n_parts)
+{
+  g_autofree guint32 *sizes = g_new0 (guint32, n_parts);
+  guint32 used = 0;
+  for (guint32 node = 0; node < n_nodes; node++)
+    used += sizes[parts[node]]++ == 0;
+  if (used == n_parts)
+    return;
+
+  guint32 share = n_nodes / n_parts;
+  for (guint32 node = 0, needy = 0; node < n_nodes; node++) {
+    while (needy < n_parts && sizes[needy] >= share)
+      needy++;
+    if (needy < n_parts && sizes[parts[node]] > share) {
+      sizes[parts[node]]--;
+      sizes[parts[node] = needy]++;
+    }
+  }
+}
+
+guint32 *
+stoker_adjacency_split (const StokerAdjacency *graph, guint32 n_parts, gboolean recursive, int seed,
+                        const char *subject, GError **error)
+{
+  g_autofree guint32 *parts = g_new0 (guint32, graph->n_nodes);
+  gboolean has_edges = graph->starts[graph->n_nodes] > 0;
+  int status = has_edges ? call_metis (graph, n_parts, recursive, seed, parts) : METIS_OK;
+  if (status != METIS_OK) {
+    stoker_fail (error, STOKER_ERROR_FAILED, subject, "METIS %s",
+                 status == METIS_ERROR_MEMORY ? "ran out of memory" : "failed, or was told to end");
+    return NULL;
+  }
+  fill_empty_parts (parts, graph->n_nodes, n_parts);
+  return g_steal_pointer (&parts);
+}

@@ -1,0 +1,457 @@
+#include "lib/graph/text-table.h"
+
+#include "lib/base/base.h"
+#include "lib/graph/text-lines.h"
+
+#include <math.h>
+
+#define LINE "line %" G_GUINT64_FORMAT
+#define MAX_HEADINGS 20
+#define MAX_COLUMNS 1024
+#define MAX_LINE (64 * STOKER_KIB)
+#define MAX_TRANSPOSED_LINE STOKER_GIB
+#define LONG_LINE_ADVICE                                                                                     \
+  "give each row its own line, or --edge-shape 2xE for a line of sources and one of targets"
+#define LARGEST_EXACT_DOUBLE 9007199254740992.0
+
+typedef enum { FIELD_WORD, FIELD_INTEGER, FIELD_REAL } FieldKind;
+
+typedef union {
+  gint64 integer;
+  double real;
+} Number;
+
+/* A line above the first row of numbers: a title, or the header. */
+typedef struct {
+  guint64 line;
+  GStrv fields;
+  char separator;
+} Heading;
+
+typedef struct {
+  const char *path;
+  gboolean transposed;
+  guint64 max_rows;
+  StokerTextTable *table;
+  Heading headings[MAX_HEADINGS];
+  guint n_headings;
+  guint64 first_line; /* of numbers */
+
+  /* The current line, without the empty fields at its end. */
+  guint64 line;
+  char **fields;
+  guint capacity; /* of @fields, which also has room for a NULL */
+  guint n_fields;
+  char separator;
+} Parser;
+
+/* Splitting */
+
+static gsize
+blank_length (const char *text)
+{
+  if (*text == ' ' || *text == '\t')
+    return 1;
+  return text[0] == '\xc2' && text[1] == '\xa0' ? 2 : 0;
+}
+
+static char *
+skip_blanks (char *text)
+{
+  for (gsize length = 0; (length = blank_length (text));)
+    text += length;
+  return text;
+}
+
+static char *
+trim (char *field)
+{
+  field = skip_blanks (field);
+  char *end = field;
+  for (char *at = field; *at; at = skip_blanks (at))
+    end = ++at;
+  *end = '\0';
+  if (end - field < 2 || (*field != '"' && *field != '\'') || end[-1] != *field)
+    return field;
+  end[-1] = '\0';
+  return g_strstrip (field + 1);
+}
+
+/* Cuts off the comment, and returns the separator. A comma beside semicolons or tabs is a decimal one. */
+static char
+find_separator (char *line)
+{
+  static const char by_rank[] = " |,\t;";
+  const char *best = by_rank;
+  gboolean quoted = FALSE;
+  for (char *at = line; *at; at++) {
+    quoted ^= *at == '"';
+    if (quoted || g_ascii_isalnum (*at))
+      continue;
+    if (*at == '#') {
+      *at = '\0';
+      break;
+    }
+    const char *rank = strchr (by_rank, *at);
+    /* A tab before a comment, or beside a comma, only lines things up. */
+    if (*at == '\t' && (strchr ("#,", *skip_blanks (at)) || (at > line && strchr (",\t ", at[-1]))))
+      continue;
+    if (rank && rank > best)
+      best = rank;
+  }
+  return *best;
+}
+
+static gboolean
+split (Parser *parser, char *line, GError **error)
+{
+  char *at = skip_blanks (line);
+  char separator = parser->separator = find_separator (at);
+  guint count = 0;
+  parser->n_fields = 0;
+  while (*at) {
+    if (count == MAX_COLUMNS && !parser->transposed)
+      return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                          LINE " has more than %d fields; " LONG_LINE_ADVICE, parser->line, MAX_COLUMNS);
+    if (count == parser->capacity)
+      parser->fields = g_renew (char *, parser->fields, (gsize)(parser->capacity *= 2) + 1);
+    char *field = at;
+    gsize gap = 0;
+    for (gboolean quoted = FALSE; *at; at++) {
+      quoted ^= *at == '"';
+      if (!quoted && (gap = separator == ' ' ? blank_length (at) : *at == separator))
+        break;
+    }
+    char *next = skip_blanks (at + gap);
+    *at = '\0';
+    at = next;
+    parser->fields[count++] = field = trim (field);
+    if (*field)
+      parser->n_fields = count;
+  }
+  /* NetworkX ends each line with the edge's attributes, even where there are none. */
+  if (parser->n_fields && g_str_equal (parser->fields[parser->n_fields - 1], "{}"))
+    parser->n_fields--;
+  parser->fields[parser->n_fields] = NULL;
+  return TRUE;
+}
+
+/* Numbers */
+
+/* 1,234 is more than a thousand in one country, and less than two in the next. */
+static gboolean
+has_ambiguous_comma (const char *text)
+{
+  text += *text == '-' || *text == '+';
+  gsize before = strspn (text, "0123456789");
+  return *text != '0' && before >= 1 && before <= 3 && text[before] == ','
+         && strspn (text + before + 1, "0123456789") == 3 && !text[before + 4];
+}
+
+static FieldKind
+parse_real (const char *text, Number *number)
+{
+  char copy[128];
+  if (g_strlcpy (copy, text, sizeof copy) >= sizeof copy || strpbrk (text, "xX")
+      || has_ambiguous_comma (text))
+    return FIELD_WORD;
+  char *end = NULL;
+  number->real = g_ascii_strtod (g_strdelimit (copy, ",", '.'), &end);
+  return end > copy && !*end ? FIELD_REAL : FIELD_WORD;
+}
+
+static FieldKind
+parse_number (const char *text, Number *number)
+{
+  const char *digits = text + (*text == '-' || *text == '+');
+  const char *at = digits;
+  gint64 value = 0;
+  for (; g_ascii_isdigit (*at); at++)
+    if (__builtin_mul_overflow (value, 10, &value) || __builtin_add_overflow (value, *at - '0', &value))
+      return parse_real (text, number);
+  if (*at || at == digits)
+    return parse_real (text, number);
+  number->integer = *text == '-' ? -value : value;
+  return FIELD_INTEGER;
+}
+
+/* Columns */
+
+static void
+column_free (void *data)
+{
+  StokerTextColumn *column = data;
+  g_free (column->name);
+  g_clear_pointer (&column->values, g_array_unref);
+  g_free (column->word.text);
+  g_free (column->fraction.text);
+  g_free (column->negative.text);
+  g_free (column);
+}
+
+static StokerTextColumn *
+add_column (StokerTextTable *table, const char *name)
+{
+  StokerTextColumn *column = g_new0 (StokerTextColumn, 1);
+  column->name = name ? g_utf8_make_valid (name, -1) : NULL;
+  column->values = g_array_new (FALSE, FALSE, sizeof (Number));
+  column->blank = TRUE;
+  g_ptr_array_add (table->columns, column);
+  return column;
+}
+
+static void
+note (StokerTextField *first, guint64 line, const char *text)
+{
+  if (!first->line)
+    *first = (StokerTextField){ line, g_strndup (text, 60) };
+}
+
+static void
+make_real (StokerTextColumn *column)
+{
+  Number *numbers = (Number *)column->values->data;
+  for (guint i = 0; i < column->values->len; i++)
+    numbers[i].real = (double)numbers[i].integer;
+  column->real = TRUE;
+}
+
+static void
+column_add (StokerTextColumn *column, const char *text, guint64 line)
+{
+  column->blank &= !*text;
+  if (!column->values)
+    return;
+  Number number;
+  FieldKind kind = parse_number (text, &number);
+  if (kind == FIELD_WORD) {
+    note (&column->word, line, text);
+    g_clear_pointer (&column->values, g_array_unref);
+    return;
+  }
+
+  double real = kind == FIELD_REAL ? number.real : (double)number.integer;
+  if (real < 0)
+    note (&column->negative, line, text);
+  if (kind == FIELD_REAL && !(fabs (real) <= LARGEST_EXACT_DOUBLE && real == (double)(gint64)real))
+    note (&column->fraction, line, text);
+  if (kind == FIELD_REAL && !column->real)
+    make_real (column);
+  if (column->real)
+    number.real = real;
+  g_array_append_val (column->values, number);
+}
+
+/* Lines */
+
+/* A row may have words in it, and a title numbers. What they begin with, or mostly hold, tells them apart. */
+static gboolean
+is_heading (const Parser *parser)
+{
+  guint numbers = 0;
+  guint words = 0;
+  for (guint i = 0; i < parser->n_fields; i++) {
+    Number number;
+    const char *field = parser->fields[i];
+    if (parse_number (field, &number) != FIELD_WORD || has_ambiguous_comma (field))
+      numbers++;
+    else if (*field && !words && numbers)
+      return FALSE;
+    else
+      words += *field != '\0';
+  }
+  return words > numbers;
+}
+
+static gboolean
+fail_without_numbers (const Parser *parser, GError **error)
+{
+  if (!parser->n_headings)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path, "has no rows");
+  const Heading *last = &parser->headings[parser->n_headings - 1];
+  g_autofree char *text = g_strjoinv (" ", last->fields);
+  return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                      "no row of numbers up to " LINE " ('%.60s'); ids are whole numbers, counted from 0",
+                      last->line, text);
+}
+
+/* The header is the last heading, if it is as wide as a row. One of another width is a title, unless it is
+ * divided as the rows are. A second one of the rows' width may be a row, which must not be lost. */
+static gboolean
+find_header (const Parser *parser, GStrv *header, GError **error)
+{
+  if (!parser->n_headings)
+    return TRUE;
+  const Heading *last = &parser->headings[parser->n_headings - 1];
+  guint width = g_strv_length (last->fields);
+  if (width != parser->n_fields)
+    return width == 1 || last->separator == ' ' || last->separator != parser->separator
+           || stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                           LINE " has %u fields, but the header has %u", parser->line, parser->n_fields,
+                           width);
+
+  const Heading *above = parser->n_headings > 1 ? last - 1 : NULL;
+  if (above && above->line + 1 == last->line && above->separator == last->separator
+      && g_strv_length (above->fields) == width)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                        LINE " and the next both have words in place of numbers, and only one can be the "
+                             "header; put # before a title",
+                        above->line);
+  *header = last->fields;
+  return TRUE;
+}
+
+static gboolean
+start_columns (Parser *parser, GError **error)
+{
+  GStrv header = NULL;
+  if (!find_header (parser, &header, error))
+    return FALSE;
+  for (guint i = 0; i < parser->n_fields; i++)
+    add_column (parser->table, header ? header[i] : NULL);
+  parser->first_line = parser->line;
+  return TRUE;
+}
+
+static gboolean
+fail_on_width (const Parser *parser, guint expected, GError **error)
+{
+  return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path, LINE " has %u field%s, but " LINE " has %u",
+                      parser->line, parser->n_fields, parser->n_fields == 1 ? "" : "s", parser->first_line,
+                      expected);
+}
+
+static gboolean
+add_row (Parser *parser, GError **error)
+{
+  StokerTextTable *table = parser->table;
+  if (parser->n_fields != table->columns->len)
+    return fail_on_width (parser, table->columns->len, error);
+  if (table->rows++ == parser->max_rows)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                        "has more rows than the limit of %" G_GUINT64_FORMAT, parser->max_rows);
+  for (guint i = 0; i < parser->n_fields; i++)
+    column_add (table->columns->pdata[i], parser->fields[i], parser->line);
+  return TRUE;
+}
+
+static gboolean
+add_transposed (Parser *parser, GError **error)
+{
+  StokerTextTable *table = parser->table;
+  if (!parser->first_line) {
+    parser->first_line = parser->line;
+    table->rows = parser->n_fields;
+  }
+  if (parser->n_fields != table->rows)
+    return fail_on_width (parser, table->rows, error);
+  if (table->columns->len == MAX_COLUMNS)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                        "has more than %d lines, so it is not a line of sources and one of targets",
+                        MAX_COLUMNS);
+  StokerTextColumn *column = add_column (table, NULL);
+  for (guint i = 0; i < parser->n_fields; i++)
+    column_add (column, parser->fields[i], parser->line);
+  return TRUE;
+}
+
+/* These would pass for rows, and give edges that the graph does not have. */
+static gboolean
+check_first_line (const Parser *parser, const char *line, GError **error)
+{
+  if (g_ascii_strncasecmp (line, "%%MatrixMarket", 14) == 0)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, parser->path,
+                        "a Matrix Market file, whose first row is a size and whose ids count from 1; save "
+                        "its entries as a plain list");
+  if (g_str_equal (line, ",0,1") || g_str_has_prefix (line, ",0,1,2"))
+    return stoker_fail (
+        error, STOKER_ERROR_DAMAGED, parser->path,
+        "line 1 ('%.60s') may be a row, or the header that pandas makes up; name the columns, "
+        "or save with header=False, index=False",
+        line);
+  return TRUE;
+}
+
+static gboolean
+parse_line (char *line, guint64 number, void *data, GError **error)
+{
+  Parser *parser = data;
+  parser->line = number;
+  if (number == 1 && !check_first_line (parser, line, error))
+    return FALSE;
+  if (*skip_blanks (line) == '%')
+    return TRUE;
+  if (!split (parser, line, error))
+    return FALSE;
+  if (!parser->n_fields)
+    return TRUE;
+  if (parser->first_line || !is_heading (parser)) {
+    if (parser->transposed)
+      return add_transposed (parser, error);
+    return (parser->first_line || start_columns (parser, error)) && add_row (parser, error);
+  }
+  if (parser->n_headings == MAX_HEADINGS)
+    return fail_without_numbers (parser, error);
+  parser->headings[parser->n_headings++] = (Heading){ number, g_strdupv (parser->fields), parser->separator };
+  return TRUE;
+}
+
+StokerTextTable *
+stoker_text_table_read (const char *path, gboolean transposed, guint64 max_rows, GError **error)
+{
+  g_autoptr (StokerTextTable) table = g_new0 (StokerTextTable, 1);
+  table->columns = g_ptr_array_new_with_free_func (column_free);
+  Parser parser = {
+    .path = path, .transposed = transposed, .max_rows = max_rows, .table = table, .capacity = 16
+  };
+  parser.fields = g_new (char *, parser.capacity + 1);
+  gboolean ok = stoker_lines_visit (path, transposed ? MAX_TRANSPOSED_LINE : MAX_LINE,
+                                    transposed ? "save the edges as .npy" : LONG_LINE_ADVICE, parse_line,
+                                    &parser, error)
+                && (table->rows || fail_without_numbers (&parser, error));
+  g_free (parser.fields);
+  for (guint i = 0; i < parser.n_headings; i++)
+    g_strfreev (parser.headings[i].fields);
+  return ok ? g_steal_pointer (&table) : NULL;
+}
+
+void
+stoker_text_table_free (StokerTextTable *table)
+{
+  g_ptr_array_unref (table->columns);
+  g_free (table);
+}
+
+gboolean
+stoker_text_column_check (const StokerTextColumn *column, const char *path, GError **error)
+{
+  const StokerTextField *word = &column->word;
+  if (!word->line)
+    return TRUE;
+  if (!*word->text)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE " has an empty field", word->line);
+  return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE ": '%s' %s", word->line, word->text,
+                      has_ambiguous_comma (word->text)
+                          ? "is ambiguous: write thousands without a comma, and fractions with a point"
+                          : "is not a number");
+}
+
+gboolean
+stoker_text_column_make_index (StokerTextColumn *column, const char *path, const char *what, GError **error)
+{
+  if (!stoker_text_column_check (column, path, error))
+    return FALSE;
+  if (column->negative.line)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE ": %s is negative, so it is not %s",
+                        column->negative.line, column->negative.text, what);
+  if (column->fraction.line)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, path,
+                        LINE ": %s is not %s: it is too large, or not a whole number", column->fraction.line,
+                        column->fraction.text, what);
+
+  Number *numbers = (Number *)column->values->data;
+  for (guint i = 0; column->real && i < column->values->len; i++)
+    numbers[i].integer = (gint64)MIN (numbers[i].real, LARGEST_EXACT_DOUBLE);
+  column->real = FALSE;
+  return TRUE;
+}
