@@ -1,7 +1,3 @@
-if get_option('wheel')
-  subdir_done()
-endif
-
 install_subdir(
   meson.current_source_dir(),
   install_dir: get_option('datadir') / 'doc/stoker',

@@ -1,7 +1,3 @@
-if get_option('wheel')
-  subdir_done()
-endif
-
 settings = {
   'bindir': get_option('prefix') / get_option('bindir'),
   'lifecycle': '\n'.join([

@@ -18,5 +18,7 @@ subdir('cli/node')
 stoker = executable('stoker', cli_sources, dependencies: cli_dependencies, install: true)
 
 subdir('mpi')
-subdir('share')
-subdir('packaging')
+if not get_option('wheel')
+  subdir('share')
+  subdir('packaging')
+endif

@@ -1,7 +1,3 @@
-if get_option('wheel')
-  subdir_done()
-endif
-
 foreach name : mpi.found() ? ['stoker', 'stoker-mpi'] : ['stoker']
   install_data('stoker.bash', rename: name, install_dir: get_option('datadir') / 'bash-completion/completions')
 endforeach
