@@ -32,7 +32,7 @@ fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')
 python = import('python').find_installation(get_option('wheel') ? '' : 'python3')
 
 # A wheel has the libraries inside its package.
-library_dir = get_option('wheel') ? python.get_install_dir(pure: false) / 'stoker' : get_option('libdir')
+library_dir = get_option('wheel') ? python.get_install_dir() / 'stoker' : get_option('libdir')
 
 subdir('lib')
 subdir('cache')

@@ -27,6 +27,7 @@ if mpi.found()
     link_args: '-Wl,--exclude-libs,ALL',
     version: meson.project_version(),
     install: true,
+    install_dir: library_dir,
   )
   install_headers('../include/stoker-mpi.h')
   import('pkgconfig').generate(

@@ -156,3 +156,27 @@ def test_in_place_covers_the_source_for_its_command_alone(share, scratch, progra
     assert result.stdout.split() == ["fuse.stoker", "content", str(user), str(share.path), "0"], result.stderr
     assert result.returncode == 0
     assert is_mounted(share.path)
+
+
+def test_a_source_that_refuses_root_still_serves_its_users(share, mount, stoker, program):
+    """Without these capabilities root is an ordinary user to the source, as under root squash."""
+    content = make_file(share.disk / "alice/secret.jpg", 1000).read_bytes()
+    for path, mode in (share.disk / "alice", 0o700), (share.disk / "alice/secret.jpg", 0o600):
+        os.chown(path, ALICE, ALICE)
+        path.chmod(mode)
+    squashed = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner,-chown"]
+    root = mount(share.disk, "--allow-other", "--ttl", "0.1", prefix=squashed).path
+    script = f"""
+        cd {root}/alice; exec 3<secret.jpg 4>new.pt
+        echo opened; read line
+        echo saved >&4; exec 4>&-; mv new.pt model.pt
+        ls; cat - model.pt <&3
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with running(subprocess.Popen([*as_user(ALICE), "sh", "-ec", script], **pipes)) as alice:
+        assert alice.stdout.readline() == b"opened\n"
+        crash(root)
+        assert alice.communicate(b"\n")[0] == b"model.pt\nsecret.jpg\n" + content + b"saved\n"
+    assert (share.disk / "alice/model.pt").stat().st_uid == ALICE
+    assert "Permission denied" in stoker("warm", root / "alice", prefix=as_user(BOB)).stderr
+    stoker("warm", root / "alice", prefix=as_user(ALICE), check=True)
