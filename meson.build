@@ -31,8 +31,9 @@ zstd = dependency('libzstd')
 fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')
 python = import('python').find_installation(get_option('wheel') ? '' : 'python3')
 
-# A wheel has the libraries inside its package.
+# A wheel has the libraries inside its package, and no links to them.
 library_dir = get_option('wheel') ? python.get_install_dir() / 'stoker' : get_option('libdir')
+library_version = get_option('wheel') ? '0' : meson.project_version()
 
 subdir('lib')
 subdir('cache')

@@ -54,7 +54,7 @@ libstoker_shared = shared_library(
   'stoker',
   link_whole: libstoker_static,
   dependencies: libstoker_dependencies,
-  version: meson.project_version(),
+  version: library_version,
   install: true,
   install_dir: library_dir,
 )

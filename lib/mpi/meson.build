@@ -25,7 +25,7 @@ if mpi.found()
     objects: libstoker_mpi_static.extract_all_objects(recursive: false),
     dependencies: [libstoker, mpi],
     link_args: '-Wl,--exclude-libs,ALL',
-    version: meson.project_version(),
+    version: library_version,
     install: true,
     install_dir: library_dir,
   )
