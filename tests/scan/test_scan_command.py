@@ -117,7 +117,6 @@ def test_the_budget_respects_the_cgroup(scan, path):
     assert scan(path, "--memory=25%", prefix=prefix)["budget_bytes"] == 25_000_000
 
 
-@pytest.mark.concurrent
 def test_damage_fails_the_scan(stoker, path):
     for file in path.rglob("000000"):
         overwrite(file, b"damage", 70_000)

@@ -1,6 +1,7 @@
 """What a call costs this process."""
 
 import ctypes
+import gc
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ def _status_bytes(field: str) -> int:
 
 def seconds_and_extra_mib(action: Callable[[], object]) -> tuple[float, float]:
     """The second is how far the resident set rose above where it began."""
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would be used unseen
     Path("/proc/self/clear_refs").write_text("5")
     before = _status_bytes("VmRSS")
