@@ -24,6 +24,7 @@ cache_sources = files(
   'load.c',
   'plans.c',
   'prefetch.c',
+  'ranges.c',
   'records.c',
   'segments.c',
   'source-change.c',

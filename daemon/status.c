@@ -3,6 +3,7 @@
 #include "cache/plans.h"
 #include "cache/prefetch.h"
 #include "daemon/request.h"
+#include "daemon/views/views.h"
 #include "lib/base/path.h"
 
 #include <linux/fuse.h>
@@ -211,6 +212,15 @@ describe_datasets (StokerDaemon *daemon)
   return list;
 }
 
+static void
+add_views (json_t *report, StokerDaemon *daemon)
+{
+  json_t *views = stoker_views_report (daemon);
+  if (json_is_null (json_object_get (report, "last_error")))
+    json_object_set (report, "last_error", json_object_get (views, "last_error"));
+  json_object_set_new (report, "views", views);
+}
+
 json_t *
 stoker_status_report (StokerDaemon *daemon)
 {
@@ -232,6 +242,7 @@ stoker_status_report (StokerDaemon *daemon)
   set_count (report, "inodes", stoker_nodes_count (daemon->nodes));
   set_seconds (report, "sweep_seconds", options->immutable ? 0 : daemon->cache->freshness.sweep_pass);
   set_count (report, "outward_links", daemon->outward_links);
+  add_views (report, daemon);
   add_tallies (report, daemon);
   json_object_set_new (report, "datasets", describe_datasets (daemon));
   return report;

@@ -1,1 +1,20 @@
-daemon_sources += files('views.c')
+daemon_sources += files(
+  'ahead.c',
+  'changed-rows.c',
+  'commit-io.c',
+  'commit.c',
+  'drafts.c',
+  'editions.c',
+  'files.c',
+  'io.c',
+  'name-changes.c',
+  'names.c',
+  'pages.c',
+  'places.c',
+  'plain-dirs.c',
+  'read.c',
+  'refusals.c',
+  'roots.c',
+  'views.c',
+)
+daemon_dependencies += libstoker

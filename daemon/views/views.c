@@ -1,18 +1,252 @@
 #include "daemon/views/views.h"
 
+#include "daemon/fences.h"
+#include "daemon/views/names.h"
+#include "daemon/views/plain-dirs.h"
+#include "daemon/views/read.h"
+#include "daemon/views/refusals.h"
+#include "daemon/wire.h"
+#include "lib/base/hash.h"
+
+#define READERS 256
+#define RETRY_LIFE (2 * STOKER_SECOND)
+
+void
+stoker_views_complain (StokerViews *views, const char *message)
+{
+  {
+    STOKER_HOLD (&views->lock);
+    if (!g_strcmp0 (message, views->last_error))
+      return;
+    g_free (views->last_error);
+    views->last_error = g_strdup (message);
+  }
+  g_warning ("%s", message);
+}
+
+static gboolean
+is_dir (StokerDaemon *daemon, guint64 node)
+{
+  StokerNode state;
+  return stoker_nodes_get (daemon->nodes, node, &state) && S_ISDIR (state.type);
+}
+
+static int
+describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+{
+  StokerViews *views = stoker_views_of (daemon);
+  g_autoptr (StokerViewFile) file = NULL;
+  if (is_dir (daemon, node))
+    return stoker_views_describe_dir (views, call, node, found);
+  int result = stoker_view_file_of (views, call, node, &file);
+  if (result == 0)
+    stoker_view_file_describe (file, found);
+  return result;
+}
+
+/* Opening */
+
+/* The kernel tries only once more, and a busy store may have moved on again by then. So the second try is let
+ * through: what it has found is no older than the call that the user made. */
+static gboolean
+is_second_try (StokerViews *views, const StokerViewFile *file, pid_t caller, gboolean is_outdated)
+{
+  const StokerViewPlace *place = &file->place;
+  guint64 mark =
+      stoker_hash (place->path, strlen (place->path), stoker_hash_pair (place->root->node, caller));
+  STOKER_HOLD (&views->lock);
+  StokerRetry *retry = &views->retries[mark % STOKER_RETRY_SLOTS];
+  gboolean is_second = retry->mark == mark && stoker_now () < retry->until;
+  if (is_second)
+    *retry = (StokerRetry){ 0 };
+  else if (is_outdated)
+    *retry = (StokerRetry){ mark, stoker_now () + RETRY_LIFE };
+  return is_second;
+}
+
+/* -ESTALE if its name leads elsewhere by now. */
+static int
+check_current (StokerViewFile *file, const StokerRequest *request, const StokerCall *call, gint64 since)
+{
+  g_auto (StokerViewPlace) place = { 0 };
+  stoker_view_place_parse (&place, file->place.root, file->place.path);
+  int result = stoker_view_place_find (&place, call, since);
+  if (result < 0 && result != -ENOENT)
+    return result;
+  if (place.is_ghost)
+    stoker_ghosts_lay (&place);
+  gboolean is_current = result == 0 && !place.is_ghost
+                        && (file->draft ? stoker_view_draft_is_current (file, place.edition->generation)
+                                        : place.edition->id == file->place.edition->id);
+  return is_second_try (place.root->views, file, request->caller, !is_current) || is_current ? 0 : -ESTALE;
+}
+
+static int
+open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
+{
+  StokerDaemon *daemon = request->daemon;
+  gboolean checks = stoker_freshness_checks_open (&daemon->cache->freshness, STOKER_CLASS_MODEL);
+  g_autoptr (StokerViewFile) file = NULL;
+  if (!call && (checks || daemon->options->allow_other))
+    return -EAGAIN;
+  int result = stoker_view_file_of (stoker_views_of (daemon), call, request->node, &file);
+  if (result == 0 && checks)
+    result = check_current (file, request, call, request->arrived_at);
+  if (result == 0)
+    result = stoker_view_file_check_rights (file, call, checks ? request->arrived_at : 0);
+  if (result == 0)
+    stoker_fences_lift (daemon->fences, request->node, request->caller);
+  return result;
+}
+
+/* Changes */
+
+static int
+check_access (const StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerFound found;
+  int result = describe (change->request.daemon, call, change->request.node, 0, &found);
+  if (result < 0)
+    return result;
+  mode_t anybody = found.attr.mode >> 6 | found.attr.mode >> 3 | found.attr.mode;
+  mode_t allowed = found.attr.uid == geteuid () ? found.attr.mode >> 6 : anybody;
+  return (allowed & change->flags) == change->flags ? 0 : -EACCES;
+}
+
+/* A view has the owner and the mode of the real files, so `chmod -R` and `chown -R` do their work there. */
+static int
+set_attrs (StokerChangeRequest *change, const StokerCall *call)
+{
+  int result = describe (change->request.daemon, call, change->request.node, 0, &change->found);
+  if (result == 0 && change->attrs.which & STOKER_SET_SIZE
+      && change->attrs.to.size != change->found.attr.size)
+    return -EPERM;
+  return result;
+}
+
+static int
+change_data (StokerViews *views, StokerChangeRequest *change, const StokerCall *call)
+{
+  g_autoptr (StokerViewFile) file = NULL;
+  gboolean is_writer = change->file && change->file->is_writer;
+  if (is_dir (views->daemon, change->request.node) || (!is_writer && change->verb != STOKER_VERB_SYNC))
+    return 0;
+  int result = stoker_view_file_of (views, call, change->request.node, &file);
+  if (result < 0)
+    return result == -EAGAIN || change->verb != STOKER_VERB_RELEASE ? result : 0;
+  return stoker_view_draft_change (file, change, call);
+}
+
+static int
+offer_change (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  StokerViews *views = stoker_views_of (daemon);
+  if (daemon->options->read_only && change->verb != STOKER_VERB_ACCESS)
+    return STOKER_PASS;
+  if (change->verb <= STOKER_VERB_RENAME)
+    return stoker_views_change_name (views, change, call);
+  if (stoker_layer_of (daemon, change->request.node) != STOKER_LAYER_VIEW)
+    return STOKER_PASS;
+
+  switch (change->verb) {
+  case STOKER_VERB_SET_ATTRS:
+    return set_attrs (change, call);
+  case STOKER_VERB_GET_XATTR:
+    change->bytes = change->name ? NULL : g_bytes_new (NULL, 0);
+    return change->name ? -ENODATA : 0;
+  case STOKER_VERB_SET_XATTR:
+    return -EOPNOTSUPP;
+  case STOKER_VERB_READLINK:
+    return -EINVAL;
+  case STOKER_VERB_ACCESS:
+    return check_access (change, call);
+  default:
+    return change_data (views, change, call);
+  }
+}
+
+/* Upkeep */
+
+static void *
+keep_house (void *data)
+{
+  StokerViews *views = data;
+  for (;;) {
+    g_usleep (2 * STOKER_SECOND);
+    stoker_view_drafts_expire (views);
+    stoker_view_files_expire (views);
+    stoker_roots_expire (views, stoker_now ());
+  }
+  return NULL;
+}
+
 void
 stoker_views_start (StokerDaemon *daemon, gboolean are_listed)
 {
+  StokerViews *views = g_new (StokerViews, 1);
+  *views = (StokerViews){ .provider = { .lookup = stoker_views_lookup,
+                                        .list = stoker_views_list,
+                                        .describe = describe,
+                                        .open = open_to_read,
+                                        .read = stoker_views_read,
+                                        .change = offer_change },
+                          .daemon = daemon,
+                          .are_listed = are_listed,
+                          .readers = stoker_pool_new ("views", READERS),
+                          .plain_dirs = stoker_plain_dirs_new (daemon),
+                          .refusals = stoker_refusals_new (),
+                          .roots = stoker_roots_new (),
+                          .files = stoker_view_files_new () };
+  daemon->providers[STOKER_LAYER_VIEW] = &views->provider;
+  pthread_detach (stoker_thread_start ("views", keep_house, views));
 }
 
-int
-stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint64 dir,
-                        const StokerListing *listing, GArray *names)
+static gboolean
+has_writers (const StokerViewFile *file)
 {
-  return 0;
+  STOKER_HOLD (&file->place.root->lock);
+  return file->draft->writers > 0;
 }
 
+static void *
+commit_last (void *data)
+{
+  g_autoptr (StokerViewFile) file = data;
+  stoker_view_draft_commit (file, TRUE);
+  return NULL;
+}
+
+/* The source may hang, so a thread makes each commit, and is not waited for without end. */
 void
 stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
 {
+  g_autoptr (GPtrArray) files = stoker_view_drafts_all (stoker_views_of (daemon));
+  for (guint i = 0; i < files->len; i++) {
+    StokerViewFile *file = files->pdata[i];
+    if (!file->draft->page_count || (!is_ending && has_writers (file)))
+      continue;
+    gint64 until = g_get_real_time () + 2 * daemon->options->source_timeout + STOKER_SECOND
+                   + stoker_view_draft_commit_time (file->draft);
+    pthread_t thread = stoker_thread_start ("commit", commit_last, stoker_view_file_ref (file));
+    if (pthread_timedjoin_np (thread, NULL, &(struct timespec){ .tv_sec = until / STOKER_SECOND + 1 }) == 0)
+      continue;
+    pthread_detach (thread);
+    g_warning ("%s/%s: the share does not answer, and changed rows have not been committed",
+               file->place.edition->io->io.name, file->place.path);
+  }
+}
+
+json_t *
+stoker_views_report (StokerDaemon *daemon)
+{
+  StokerViews *views = stoker_views_of (daemon);
+  g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
+  guint64 pages = 0;
+  for (guint i = 0; i < files->len; i++)
+    pages += ((StokerViewFile *)files->pdata[i])->draft->page_count;
+  json_t *refused = stoker_refusals_report (views);
+  STOKER_HOLD (&views->lock);
+  return json_pack ("{s:I, s:o, s:o}", "uncommitted_bytes", (json_int_t)(pages * STOKER_PAGE), "refused",
+                    refused, "last_error", stoker_json_text (views->last_error));
 }

@@ -1,0 +1,69 @@
+/* The store library's way to a directory of the source: reads go through the cache, and writes straight to
+ * the source. It follows the directory when that is renamed through the mount. Any thread. */
+#pragma once
+
+#include "cache/ranges.h"
+#include "daemon/daemon.h"
+#include "lib/store/io.h"
+
+/* The library's calls do not say for whom they are made, so a thread says it for those that it makes, from
+ * stoker_errand_begin() to the end of the block. Errands do not nest. */
+typedef struct {
+  StokerCall call;
+  StokerRanges *ranges;
+  gint64 since; /* as the index takes it */
+  int failure;  /* the last negative errno that the library was given */
+} StokerErrand;
+
+void stoker_errand_begin (StokerErrand *errand, StokerDaemon *daemon, const StokerCall *call,
+                          const StokerClaim *claim, gboolean is_waiting);
+void stoker_errand_end (StokerErrand *errand);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerErrand, stoker_errand_end)
+
+typedef struct {
+  StokerIo io;
+  StokerDaemon *daemon;
+  guint64 dir;
+  char *below; /* where in @dir the store is; "" for @dir itself */
+  /* A block's files have no checksums, so each is read in the one version that was pinned. */
+  gboolean is_pinned;
+  /* Only for one that commits, whose calls come from the library's threads and belong to no errand. */
+  gboolean commits;
+  const StokerCreds *creds;
+  mode_t file_mode, dir_mode;
+  atomic_int failure;
+  atomic_llong doubted_at;
+
+  pthread_mutex_t lock; /* innermost but for the nodes'; guards the rest */
+  char *dir_path;       /* the last that it had */
+  GHashTable *versions; /* path -> StokerFound: a file stays readable from the cache after its removal */
+} StokerCachedIo;
+
+/* An open file. Only one that is being written has a descriptor. */
+typedef struct {
+  int fd;
+  char path[];
+} StokerCachedFile;
+
+/* @dir_path is that of the node @dir. With no @ops, it only reads. */
+StokerCachedIo *stoker_cached_io_new (StokerDaemon *daemon, guint64 dir, const char *dir_path,
+                                      const char *below, const StokerIoOps *ops);
+void stoker_cached_io_unref (StokerCachedIo *io);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerCachedIo, stoker_cached_io_unref)
+extern const StokerIoOps stoker_cached_io_reading;
+
+/* Where @path is in the source. */
+char *stoker_cached_io_path (StokerCachedIo *io, const char *path);
+void stoker_cached_io_pin (StokerCachedIo *io, const char *path, const StokerFound *found);
+/* The version that it reads, if it has one. */
+gboolean stoker_cached_io_version (StokerCachedIo *io, const char *path, StokerFound *found);
+/* Has the source asked again about each file, as a damaged one may have been repaired. */
+void stoker_cached_io_doubt (StokerCachedIo *io);
+/* Sets @file to a reference. Needs an errand. */
+int stoker_cached_io_find (StokerCachedIo *io, const char *path, StokerFile **file);
+
+StokerCachedFile *stoker_cached_file_new (const char *path, int fd);
+
+/* commit-io.c. What it makes gets the modes of @like_file and @like_dir. */
+StokerCachedIo *stoker_commit_io_new (StokerCachedIo *store, const char *below, const StokerCreds *creds,
+                                      mode_t like_file, mode_t like_dir);

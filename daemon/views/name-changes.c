@@ -1,0 +1,142 @@
+/* A view cannot be made, moved or replaced. Unlinking one succeeds, so that `rm -r` does, but removes only
+ * the real file that it may hide. */
+#include "daemon/views/names.h"
+#include "daemon/views/places.h"
+#include "daemon/views/plain-dirs.h"
+#include "daemon/writes/apply.h"
+#include "daemon/writes/held.h"
+#include "lib/base/path.h"
+
+/* The kernel has just looked the name up, so a root that has it is known. Passes if the name is no view. */
+static int
+find_view (StokerViews *views, const StokerCall *call, guint64 parent, const char *name,
+           StokerViewPlace *place)
+{
+  if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW) {
+    int result = stoker_view_place_of (place, views, parent, name);
+    return result < 0 ? result : stoker_view_place_find (place, call, 0);
+  }
+  int result = -ENOENT;
+  for (int is_block = 0; result == -ENOENT && is_block <= g_str_equal (name, STOKER_BLOCK_VIEW); is_block++) {
+    g_autoptr (StokerRoot) root =
+        stoker_is_view_name (name) ? stoker_root_get (views, parent, is_block, FALSE) : NULL;
+    stoker_view_place_clear (place);
+    if (root && stoker_view_place_parse (place, root, name) == 0)
+      result = stoker_view_place_find (place, call, 0);
+  }
+  return result == -ENOENT ? STOKER_PASS : result;
+}
+
+/* In a block, and for the directories that are not listed, what is real comes first. */
+static gboolean
+yields_to_real (const StokerViewPlace *place, guint64 parent)
+{
+  StokerDaemon *daemon = place->root->views->daemon;
+  if (parent != place->root->node || (!place->root->is_block && place->kind == STOKER_PLACE_VIEWS))
+    return FALSE;
+  g_autofree char *path = stoker_view_place_on_source (place, place->path);
+  StokerFound found;
+  return path && stoker_index_peek (daemon->cache->index, path, &found);
+}
+
+static int
+remove_view (const StokerViewPlace *place, const StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  if (!call)
+    return -EAGAIN;
+  STOKER_HOLD_TREE (daemon, FALSE);
+  g_autofree char *path = stoker_view_place_on_source (place, place->path);
+  StokerFound found;
+  int result = path ? stoker_index_lookup (daemon->cache->index, call, path, 0, &found) : -ENOENT;
+  if (result == 0)
+    result =
+        stoker_apply_remove (daemon, call->creds, 0, (StokerPlace){ 0, path }, S_ISDIR (found.attr.mode));
+  if (result < 0 && result != -ENOENT && result != -ENOTDIR)
+    return result;
+  stoker_ghosts_lay (place);
+  return 0;
+}
+
+static gboolean
+is_manifest (const char *name)
+{
+  return g_ascii_isdigit (*name) && g_str_equal (name + strspn (name, "0123456789"), ".json");
+}
+
+static void
+note_removal (StokerViews *views, guint64 parent, const char *name)
+{
+  gboolean is_block = g_str_equal (name, STOKER_BLOCK_HEADER) || stoker_is_block_data_file (name);
+  if (is_manifest (name))
+    parent = stoker_nodes_parent (views->daemon->nodes, parent, NULL);
+  else if (!is_block && !g_str_equal (name, STOKER_STORE_MARKER))
+    return;
+  g_autoptr (StokerRoot) root = stoker_root_get (views, parent, is_block, FALSE);
+  if (root)
+    stoker_ghosts_raise (root);
+}
+
+/* The lookup before it has shown that the name is no view. */
+static void
+note_arrival (StokerViews *views, guint64 parent, const char *name)
+{
+  if (g_str_equal (name, STOKER_STORE_MARKER)) {
+    stoker_plain_dirs_remove (views->plain_dirs, parent);
+  } else if (stoker_is_view_name (name) && !stoker_plain_dirs_has (views->plain_dirs, parent)) {
+    g_autofree char *dir = stoker_nodes_path (views->daemon->nodes, parent);
+    if (dir && stoker_plain_dirs_guess (views->plain_dirs, parent, dir) != STOKER_DIR_MARKED)
+      stoker_plain_dirs_add (views->plain_dirs, parent);
+  }
+}
+
+static int
+refuse_if_view (StokerViews *views, const StokerCall *call, guint64 parent, const char *name)
+{
+  g_auto (StokerViewPlace) place = { 0 };
+  if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW)
+    return -EPERM;
+  int result = find_view (views, call, parent, name, &place);
+  if (result == 0)
+    return yields_to_real (&place, parent) ? STOKER_PASS : -EPERM;
+  return result == -EAGAIN ? result : STOKER_PASS;
+}
+
+static int
+remove_name (StokerViews *views, const StokerChangeRequest *change, const StokerCall *call)
+{
+  guint64 parent = change->request.node;
+  g_auto (StokerViewPlace) place = { 0 };
+  int result = find_view (views, call, parent, change->name, &place);
+  if (result == 0 && !yields_to_real (&place, parent))
+    return remove_view (&place, change, call);
+  if (result == -EAGAIN || stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW)
+    return result;
+  note_removal (views, parent, change->name);
+  return STOKER_PASS;
+}
+
+int
+stoker_views_change_name (StokerViews *views, StokerChangeRequest *change, const StokerCall *call)
+{
+  guint64 parent = change->request.node;
+  const char *name = change->name;
+  int result = STOKER_PASS;
+  if (change->verb == STOKER_VERB_REMOVE)
+    return remove_name (views, change, call);
+
+  if (change->verb == STOKER_VERB_RENAME) {
+    result = refuse_if_view (views, call, parent, name);
+    parent = change->other;
+    name = change->new_name;
+    if (result == STOKER_PASS)
+      result = refuse_if_view (views, call, parent, name);
+  } else if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW
+             || (change->verb == STOKER_VERB_LINK
+                 && stoker_layer_of (views->daemon, change->other) == STOKER_LAYER_VIEW)) {
+    result = -EPERM;
+  }
+  if (result == STOKER_PASS)
+    note_arrival (views, parent, name);
+  return result;
+}

@@ -1,0 +1,53 @@
+/* What a path below a root stands for:
+ *
+ *   [generations/N/] [shards/K-of-N/] one of the edition's names
+ *
+ * Any thread; functions take @call and @since as the index's do. */
+#pragma once
+
+#include "daemon/views/roots.h"
+
+typedef enum { STOKER_PLACE_VIEWS, STOKER_PLACE_GENERATIONS, STOKER_PLACE_SHARDS } StokerPlaceKind;
+
+typedef struct {
+  StokerRoot *root;
+  char *path;
+  StokerPlaceKind kind;
+  guint64 generation; /* 0 for whichever is the newest */
+  gboolean is_sharded;
+  StokerShard shard;
+  const char *name; /* the end of path: as the edition knows it, or "" */
+
+  /* Once it has been found: */
+  StokerEdition *edition; /* NULL for generations/ itself */
+  mode_t type;
+  gboolean is_ghost; /* its root is being removed, and only its name is left */
+} StokerViewPlace;
+
+void stoker_view_place_clear (StokerViewPlace *place);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerViewPlace, stoker_view_place_clear)
+
+/* Could a store have a view of this name? */
+gboolean stoker_is_view_name (const char *name);
+
+/* These fail with -ENOENT. */
+int stoker_view_place_parse (StokerViewPlace *place, StokerRoot *root, const char *path);
+/* Of the name @name in @node, or with NULL, of @node itself, in a store. */
+int stoker_view_place_of (StokerViewPlace *place, StokerViews *views, guint64 node, const char *name);
+int stoker_view_place_find (StokerViewPlace *place, const StokerCall *call, gint64 since);
+
+/* Where @path, in the place's root, is in the source; NULL if the root has gone. */
+char *stoker_view_place_on_source (const StokerViewPlace *place, const char *path);
+/* May the caller see it? Whoever may read the manifest or the header may. */
+int stoker_view_place_check_rights (const StokerViewPlace *place, const StokerCall *call, gint64 since);
+
+/* Appends what the directory at @place holds, as StokerOverlayName. */
+int stoker_view_place_list (const StokerViewPlace *place, const StokerCall *call, GArray *names);
+
+/* The root's views have been listed, or with NULL, need not outlast it any more. */
+void stoker_ghosts_set (StokerRoot *root, StokerEdition *listed);
+/* Something that views are made of is being unlinked. */
+void stoker_ghosts_raise (StokerRoot *root);
+/* This one has been unlinked itself. */
+void stoker_ghosts_lay (const StokerViewPlace *place);
+gboolean stoker_ghosts_may_be_about (const StokerViews *views);

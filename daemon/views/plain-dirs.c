@@ -1,0 +1,130 @@
+#include "daemon/views/plain-dirs.h"
+
+#include "daemon/views/roots.h"
+#include "lib/base/path.h"
+
+#define SLOTS 4093
+#define MOMENT STOKER_SECOND
+#define LINKS_OF_A_LEAF 2
+
+typedef struct {
+  guint64 dir;
+  gint64 learnt_at, guessed_at;
+} Slot;
+
+struct StokerPlainDirs {
+  StokerDaemon *daemon;
+  pthread_mutex_t lock; /* innermost; guards slots */
+  Slot slots[SLOTS];
+};
+
+StokerPlainDirs *
+stoker_plain_dirs_new (StokerDaemon *daemon)
+{
+  StokerPlainDirs *dirs = g_new0 (StokerPlainDirs, 1);
+  dirs->daemon = daemon;
+  return dirs;
+}
+
+static Slot
+get (StokerPlainDirs *dirs, guint64 dir)
+{
+  STOKER_HOLD (&dirs->lock);
+  return dirs->slots[dir % SLOTS].dir == dir ? dirs->slots[dir % SLOTS] : (Slot){ 0 };
+}
+
+static void
+put (StokerPlainDirs *dirs, guint64 dir, Slot slot)
+{
+  STOKER_HOLD (&dirs->lock);
+  dirs->slots[dir % SLOTS] = slot;
+}
+
+gboolean
+stoker_plain_dirs_has (StokerPlainDirs *dirs, guint64 dir)
+{
+  Slot slot = get (dirs, dir);
+  return slot.dir && stoker_now () - slot.guessed_at < MOMENT;
+}
+
+void
+stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir)
+{
+  gint64 now = stoker_now ();
+  put (dirs, dir, (Slot){ dir, now, now });
+}
+
+void
+stoker_plain_dirs_remove (StokerPlainDirs *dirs, guint64 dir)
+{
+  put (dirs, dir, (Slot){ 0 });
+}
+
+static gboolean
+has_own_files (const StokerListing *listing)
+{
+  static const char *const of_a_store[] = { STOKER_MANIFESTS, "blocks", "lost+found", NULL };
+  for (guint32 i = 0; i < listing->count; i++)
+    if (*stoker_listing_name (listing, i) != '.'
+        && !g_strv_contains (of_a_store, stoker_listing_name (listing, i)))
+      return TRUE;
+  return FALSE;
+}
+
+gboolean
+stoker_plain_dirs_note_listing (StokerPlainDirs *dirs, guint64 dir, const StokerListing *listing)
+{
+  gboolean is_marked = stoker_listing_find (listing, STOKER_STORE_MARKER) != NULL;
+  if (is_marked || !has_own_files (listing))
+    stoker_plain_dirs_remove (dirs, dir);
+  else
+    stoker_plain_dirs_add (dirs, dir);
+  return is_marked;
+}
+
+/* A store has subdirectories. Not every filesystem counts those among a directory's links, but the count of
+ * the parent shows whether this one does. */
+static gboolean
+is_leaf (StokerIndex *index, const char *path)
+{
+  g_autofree char *above = *path ? stoker_path_parent (path) : NULL;
+  StokerFound dir, parent;
+  return above && stoker_index_peek (index, path, &dir) && dir.attr_left > 0
+         && dir.attr.nlink == LINKS_OF_A_LEAF && stoker_index_peek (index, above, &parent)
+         && parent.attr.nlink > LINKS_OF_A_LEAF && parent.attr.device == dir.attr.device;
+}
+
+static StokerDirGuess
+guess (StokerDaemon *daemon, guint64 dir, const char *path, gint64 learnt_at)
+{
+  StokerCache *cache = daemon->cache;
+  g_autofree char *marker = stoker_path_join (path, STOKER_STORE_MARKER);
+  g_autoptr (StokerListing) listing = NULL;
+  StokerFound found;
+  if (stoker_index_peek (cache->index, marker, &found))
+    return STOKER_DIR_MARKED;
+  /* There the index remembers what is absent, and a new name may take --ttl to show. */
+  if (daemon->options->read_only && daemon->options->ttl)
+    return is_leaf (cache->index, path)
+                   || stoker_index_lookup (cache->index, NULL, marker, 0, &found) == -ENOENT
+               ? STOKER_DIR_PLAIN
+               : STOKER_DIR_UNKNOWN;
+
+  if (stoker_layer_of (daemon, dir) == STOKER_LAYER_STAGED && !stoker_index_peek (cache->index, path, &found))
+    return STOKER_DIR_PLAIN;
+  if (learnt_at && stoker_now () - learnt_at < stoker_freshness_listing_age (&cache->freshness))
+    return STOKER_DIR_PLAIN;
+  if (stoker_index_list (cache->index, NULL, path, 0, STOKER_LIST_NAMES, &listing) == 0)
+    return has_own_files (listing) ? STOKER_DIR_PLAIN : STOKER_DIR_BARE;
+  return is_leaf (cache->index, path) ? STOKER_DIR_BARE : STOKER_DIR_UNKNOWN;
+}
+
+StokerDirGuess
+stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, const char *path)
+{
+  gint64 learnt_at = get (dirs, dir).learnt_at;
+  StokerDirGuess result = guess (dirs->daemon, dir, path, learnt_at);
+  if (result == STOKER_DIR_PLAIN)
+    put (dirs, dir, (Slot){ dir, learnt_at, stoker_now () });
+  return result;
+}
