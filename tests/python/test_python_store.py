@@ -132,7 +132,16 @@ def test_dirty_rows_are_all_that_is_written(store, table):
     store.persist({"emb": table, "model": {"emb": table[:10].copy()}})
     wanted = table.copy()
     mask = np.arange(1000) % 400 == 1
-    for rows in [7, 3, 7], np.array([[999, 0]], np.uint16), {5, 6}, range(20, 30), mask, [], 12:
+    for rows in (
+        [7, 3, 7],
+        np.array([[999, 0]], np.uint16),
+        {5, 6},
+        range(20, 30),
+        mask,
+        slice(-9, None),
+        [],
+        12,
+    ):
         table += 1
         before = sum(files_of(store).values())
         store.persist({"emb": table}, dirty={"emb": rows})

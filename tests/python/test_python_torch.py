@@ -1,5 +1,6 @@
 """stoker.Store with torch."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -91,6 +92,25 @@ def test_dtypes_and_views(torch, store):
     out = torch.zeros(6, 8, requires_grad=True)
     store.restore(names="transposed", out=out.T)
     assert torch.equal(out, base)
+
+
+def test_four_bit_floats_are_stored_as_safetensors_has_them(torch, store, tmp_path):
+    from safetensors.torch import load_file
+
+    raw = {
+        "matrix": torch.arange(6, dtype=torch.uint8).reshape(2, 3),
+        "vector": torch.ones(5, dtype=torch.uint8),
+    }
+    store.persist({name: tensor.view(torch.float4_e2m1fn_x2) for name, tensor in raw.items()})
+    store.export(tmp_path / "out.safetensors", "safetensors")
+    for state in store.restore(framework="torch"), load_file(tmp_path / "out.safetensors"):
+        torch.testing.assert_close({name: tensor.view(torch.uint8) for name, tensor in state.items()}, raw)
+
+
+def test_nested_numpy_scalars_stay_scalars(store):
+    rates = [np.float64(0.1), ml_dtypes.bfloat16(3), np.bool_(True)]
+    store.persist({"rates": rates})
+    assert repr(store.restore(framework="torch")["rates"]) == repr(rates)
 
 
 def test_dirty_rows_may_be_a_batch_of_ids(torch, store):

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import math
 import sys
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +25,7 @@ _NAMES = {
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",  # torch alone; an item holds two values of the last dimension
     "C64": "complex64",
     "C128": "complex128",
 }
@@ -63,7 +65,7 @@ def native_dtype(dtype: str, framework: str) -> Any:
             return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
         return np.dtype(name).newbyteorder("<")
     except (ImportError, AttributeError, TypeError) as error:
-        remedy = "" if framework == "torch" else "; install ml_dtypes, or pass framework='torch'"
+        remedy = "" if framework == "torch" else "; try framework='torch', or for bf16 and fp8, ml_dtypes"
         raise UsageError(f"{name}: {framework} cannot hold this dtype ({error}){remedy}") from None
 
 
@@ -86,6 +88,19 @@ def dtype_of(value: Any, name: str) -> str:
     if (dtype := _dtype_of(value.dtype)) is None:
         raise UsageError(f"{name}: the dtype {value.dtype} cannot be stored")
     return dtype
+
+
+def stored_shape(value: Any, dtype: str) -> tuple[int, ...]:
+    shape = tuple(value.shape)
+    return (*shape[:-1], 2 * math.prod(shape[-1:])) if dtype == "F4" else shape
+
+
+def as_scalar(value: Any) -> Any:
+    """The NumPy scalar in an array or a tensor of no dimensions."""
+    if is_tensor(value):
+        raw = value.detach().cpu().reshape(1).view(sys.modules["torch"].uint8).numpy()
+        return raw.view(native_dtype(dtype_of(value, "scalar"), "numpy"))[0]
+    return value[()]
 
 
 def as_array(value: Any, name: str) -> Any:
@@ -114,6 +129,10 @@ def _address_of(array: Any) -> int:
 def allocate(dtype: str, shape: tuple[int, ...], framework: str) -> tuple[Any, int]:
     """A new array, and its address."""
     native = native_dtype(dtype, framework)
+    if dtype == "F4":
+        if not shape or shape[-1] % 2:
+            raise UsageError(f"F4: torch holds these values in pairs, and cannot hold the shape {shape}")
+        shape = (*shape[:-1], shape[-1] // 2)
     if framework == "torch":
         tensor = sys.modules["torch"].empty(shape, dtype=native, device="cpu")
         return tensor, tensor.data_ptr()
@@ -139,4 +158,4 @@ class Array(NamedTuple):
         address = _address_of(packed) if isinstance(packed, np.ndarray) else packed.data_ptr()
         if packed.nbytes and not address:
             raise UsageError(f"{name}: a {type(value).__name__} has no memory of its own")
-        return cls(packed, dtype, tuple(packed.shape), address, packed.nbytes)
+        return cls(packed, dtype, stored_shape(packed, dtype), address, packed.nbytes)

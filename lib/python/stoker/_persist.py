@@ -25,15 +25,17 @@ class Write(NamedTuple):
 _REMOVAL = Write(_library.WRITE_REMOVE, Array(None, "U8", (), 0, 0))
 
 
-def _row_numbers(given: Any, name: str, mask_length: int | None = None) -> Rows:
-    if is_tensor(given):
+def _row_numbers(given: Any, name: str, length: int | None = None) -> Rows:
+    if isinstance(given, slice) and length is not None:
+        given = np.arange(*given.indices(length))
+    elif is_tensor(given):
         given = given.detach().cpu().numpy()
     elif isinstance(given, Iterable) and not isinstance(given, Sequence) and not hasattr(given, "__array__"):
         given = list(given)
     rows = as_array(given, name)
-    if rows.dtype == bool and mask_length is not None:
-        if rows.shape != (mask_length,):
-            raise UsageError(f"{name}: a mask of shape {rows.shape} does not fit its {mask_length} rows")
+    if rows.dtype == bool and length is not None:
+        if rows.shape != (length,):
+            raise UsageError(f"{name}: a mask of shape {rows.shape} does not fit its {length} rows")
         rows = np.flatnonzero(rows)
     if rows.size and rows.dtype.kind not in "iu":
         raise UsageError(f"{name}: row numbers must be integers of at most 64 bits, not {rows.dtype}")
@@ -54,7 +56,7 @@ def _dirty_write(name: str, value: Any, given: Any, newest: Callable[[], Snapsho
     # Packing the table would copy all of it, perhaps from a GPU.
     rows = np.union1d(rows, np.arange(stored.shape[0], len(table)))
     gathered = Array.of(table.detach()[rows] if is_tensor(table) else table[rows], name)
-    return Write(_library.WRITE_UPDATE, gathered._replace(shape=tuple(table.shape)), rows)
+    return Write(_library.WRITE_UPDATE, gathered._replace(shape=(len(table), *gathered.shape[1:])), rows)
 
 
 def _update_write(name: str, update: Any) -> Write:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _ffi, _library, _trees
-from ._arrays import Array, allocate, dtype_of, framework_name, is_packed, is_tensor
+from ._arrays import Array, allocate, dtype_of, framework_name, is_packed, is_tensor, stored_shape
 from ._errors import NotFoundError, UsageError
 from ._snapshot import Snapshot, TensorInfo
 
@@ -33,7 +33,7 @@ def _memory_for(value: Any, name: str, wanted: TensorInfo) -> tuple[Any, int]:
     """The destination and its address; or, where the C library cannot fill it, an array to copy from."""
     if not is_tensor(value) and not isinstance(value, np.ndarray):
         raise UsageError(f"{name}: a destination must be an array or a tensor, not a {type(value).__name__}")
-    given = TensorInfo(dtype_of(value, name), tuple(value.shape))
+    given = TensorInfo(dtype := dtype_of(value, name), stored_shape(value, dtype))
     if given != wanted:
         raise UsageError(
             f"{name}: the destination is {framework_name(given.dtype)} of shape {given.shape}, "
@@ -113,11 +113,12 @@ class Selection:
         names = _ffi.Texts(self.tensors)
         arrays = {}
         reads = {}  # by memory, which tied destinations share
-        for name_at, (name, (dtype, stored_shape)) in zip(names.addresses, self.tensors.items(), strict=True):
-            start, stop, shape = 0, stored_shape[0] if stored_shape else 1, stored_shape
+        for name_at, (name, (dtype, whole)) in zip(names.addresses, self.tensors.items(), strict=True):
+            has_rows = len(whole) > (dtype == "F4")  # a row of half a byte is none
+            start, stop, shape = 0, whole[0] if has_rows else 1, whole
             if (
                 rows is not None
-                and shape
+                and has_rows
                 and (chosen := rows.get(name) if isinstance(rows, Mapping) else rows) is not None
             ):
                 start, stop = _bounds(chosen, stop, name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import is_array, is_tensor
+from ._arrays import as_scalar, is_array, is_tensor
 from ._errors import DamagedError, UnsupportedError, UsageError
 
 VERSION = 1
@@ -150,8 +150,7 @@ def _decode(node: Any, arrays: Mapping[str, Any]) -> Any:
     if kind == "tensor":
         return arrays[content]
     if kind == "scalar":
-        array = arrays[content]
-        return (array.numpy() if is_tensor(array) else array)[()]
+        return as_scalar(arrays[content])
     return _LEAVES[kind](content)
 
 
