@@ -6,6 +6,7 @@
 #include <signal.h>
 
 #define AHEAD 16
+#define FEW_COMPONENTS 1000
 
 /* Turns counts into the positions where their runs start, and returns their sum. */
 static guint64
@@ -18,6 +19,43 @@ accumulate (guint32 *counts, gsize length)
     sum += count;
   }
   return sum;
+}
+
+static guint32
+find_root (guint32 *parents, guint32 node)
+{
+  while (parents[node] != node) {
+    parents[node] = parents[parents[node]];
+    node = parents[node];
+  }
+  return node;
+}
+
+/* METIS's first bisection takes time by the square of the number of components, isolated nodes included. So
+ * many components are strung together, which costs the cut about one made-up edge for each part. */
+static StokerEdge *
+chain_components (StokerEdge *edges, gsize *n_edges, guint32 n_nodes)
+{
+  g_autofree guint32 *parents = g_new (guint32, n_nodes);
+  guint32 components = n_nodes;
+  for (guint32 node = 0; node < n_nodes; node++)
+    parents[node] = node;
+  for (gsize i = 0; i < *n_edges && components > FEW_COMPONENTS; i++) {
+    guint32 a = find_root (parents, edges[i].source);
+    guint32 b = find_root (parents, edges[i].target);
+    parents[MAX (a, b)] = MIN (a, b);
+    components -= a != b;
+  }
+  if (components <= FEW_COMPONENTS)
+    return edges;
+
+  edges = g_renew (StokerEdge, edges, *n_edges + components);
+  for (guint32 node = 1, previous = 0; node < n_nodes; node++)
+    if (parents[node] == node) {
+      edges[(*n_edges)++] = (StokerEdge){ previous, node };
+      previous = node;
+    }
+  return edges;
 }
 
 /* Lists each node's neighbours of lower id, with repeats. Node v's list ends at @ends[v]. */
@@ -77,6 +115,7 @@ fill_sorted (StokerAdjacency *graph, const guint32 *lower, const guint32 *ends)
 StokerAdjacency *
 stoker_adjacency_new (StokerEdge *edges, gsize n_edges, guint32 n_nodes, const char *subject, GError **error)
 {
+  edges = chain_components (edges, &n_edges, n_nodes);
   g_autofree guint32 *ends = g_new0 (guint32, n_nodes);
   g_autofree guint32 *lower = list_lower (edges, n_edges, n_nodes, ends);
   g_free (edges);
@@ -152,7 +191,8 @@ fill_empty_parts (guint32 *parts, guint32 n_nodes, guint32 n_parts)
       needy++;
     if (needy < n_parts && sizes[parts[node]] > share) {
       sizes[parts[node]]--;
-      sizes[parts[node] = needy]++;
+      sizes[needy]++;
+      parts[node] = needy;
     }
   }
 }

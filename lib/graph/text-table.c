@@ -77,6 +77,17 @@ trim (char *field)
   return g_strstrip (field + 1);
 }
 
+/* What a spreadsheet saves for a formula that failed. As a comment, it would silently take its row along. */
+static gboolean
+is_cell_error (const char *text)
+{
+  static const char *const errors[] = { "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!" };
+  for (gsize i = 0; i < G_N_ELEMENTS (errors); i++)
+    if (g_str_has_prefix (text, errors[i]))
+      return TRUE;
+  return FALSE;
+}
+
 /* Cuts off the comment, and returns the separator. A comma beside semicolons or tabs is a decimal one. */
 static char
 find_separator (char *line)
@@ -88,7 +99,7 @@ find_separator (char *line)
     quoted ^= *at == '"';
     if (quoted || g_ascii_isalnum (*at))
       continue;
-    if (*at == '#') {
+    if (*at == '#' && !is_cell_error (at)) {
       *at = '\0';
       break;
     }
@@ -140,11 +151,11 @@ split (Parser *parser, char *line, GError **error)
 
 /* 1,234 is more than a thousand in one country, and less than two in the next. */
 static gboolean
-has_ambiguous_comma (const char *text)
+may_have_thousands (const char *text, char mark)
 {
   text += *text == '-' || *text == '+';
   gsize before = strspn (text, "0123456789");
-  return *text != '0' && before >= 1 && before <= 3 && text[before] == ','
+  return *text != '0' && before >= 1 && before <= 3 && text[before] == mark
          && strspn (text + before + 1, "0123456789") == 3 && !text[before + 4];
 }
 
@@ -153,7 +164,7 @@ parse_real (const char *text, Number *number)
 {
   char copy[128];
   if (g_strlcpy (copy, text, sizeof copy) >= sizeof copy || strpbrk (text, "xX")
-      || has_ambiguous_comma (text))
+      || may_have_thousands (text, ','))
     return FIELD_WORD;
   char *end = NULL;
   number->real = g_ascii_strtod (g_strdelimit (copy, ",", '.'), &end);
@@ -185,6 +196,7 @@ column_free (void *data)
   g_clear_pointer (&column->values, g_array_unref);
   g_free (column->word.text);
   g_free (column->fraction.text);
+  g_free (column->thousands.text);
   g_free (column->negative.text);
   g_free (column);
 }
@@ -235,6 +247,9 @@ column_add (StokerTextColumn *column, const char *text, guint64 line)
     note (&column->negative, line, text);
   if (kind == FIELD_REAL && !(fabs (real) <= LARGEST_EXACT_DOUBLE && real == (double)(gint64)real))
     note (&column->fraction, line, text);
+  column->has_integer |= kind == FIELD_INTEGER;
+  if (kind == FIELD_REAL && may_have_thousands (text, '.'))
+    note (&column->thousands, line, text);
   if (kind == FIELD_REAL && !column->real)
     make_real (column);
   if (column->real)
@@ -253,7 +268,7 @@ is_heading (const Parser *parser)
   for (guint i = 0; i < parser->n_fields; i++) {
     Number number;
     const char *field = parser->fields[i];
-    if (parse_number (field, &number) != FIELD_WORD || has_ambiguous_comma (field))
+    if (parse_number (field, &number) != FIELD_WORD || may_have_thousands (field, ','))
       numbers++;
     else if (*field && !words && numbers)
       return FALSE;
@@ -379,7 +394,7 @@ parse_line (char *line, guint64 number, void *data, GError **error)
   parser->line = number;
   if (number == 1 && !check_first_line (parser, line, error))
     return FALSE;
-  if (*skip_blanks (line) == '%')
+  if (*skip_blanks (line) == '%' || *line == '`') /* a comment, or a fence that was pasted along */
     return TRUE;
   if (!split (parser, line, error))
     return FALSE;
@@ -431,7 +446,7 @@ stoker_text_column_check (const StokerTextColumn *column, const char *path, GErr
   if (!*word->text)
     return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE " has an empty field", word->line);
   return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE ": '%s' %s", word->line, word->text,
-                      has_ambiguous_comma (word->text)
+                      may_have_thousands (word->text, ',')
                           ? "is ambiguous: write thousands without a comma, and fractions with a point"
                           : "is not a number");
 }
@@ -444,6 +459,9 @@ stoker_text_column_make_index (StokerTextColumn *column, const char *path, const
   if (column->negative.line)
     return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE ": %s is negative, so it is not %s",
                         column->negative.line, column->negative.text, what);
+  if (column->thousands.line && column->has_integer)
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, path, LINE ": %s is ambiguous: write %s as digits alone",
+                        column->thousands.line, column->thousands.text, what);
   if (column->fraction.line)
     return stoker_fail (error, STOKER_ERROR_DAMAGED, path,
                         LINE ": %s is not %s: it is too large, or not a whole number", column->fraction.line,

@@ -17,10 +17,12 @@ typedef struct {
   char *name;     /* from the header; NULL without one, and may be empty */
   GArray *values; /* of gint64, or of double where @real; NULL from the first word on */
   gboolean real;
+  gboolean has_integer;     /* some field is written as one */
   gboolean blank;           /* no row has anything here */
   StokerTextField word;     /* not a number */
   StokerTextField fraction; /* not a whole number */
   StokerTextField negative;
+  StokerTextField thousands; /* such as 1.000 */
 } StokerTextColumn;
 
 typedef struct {

@@ -52,6 +52,13 @@ def test_finds_communities_among_directed_edges_with_loops_and_repeats(partition
     assert (partition.report["edge_cut"], partition.report["balance"]) == (4, 1)
 
 
+def test_thousands_of_components_are_balanced_and_left_whole(partition):
+    pairs = np.arange(200, 6200).reshape(-1, 2).T
+    partition({"edge_index": np.concatenate([cliques(4, 30), pairs], axis=1), "num_nodes": 40_000}, parts=4)
+    assert partition.report["edge_cut"] <= 4
+    assert partition.report["balance"] <= 1.03
+
+
 def test_prints_sizes_balance_and_cut(stoker, scratch):
     np.save(scratch / "edges.npy", cliques(2, 10))
     result = stoker("partition", scratch / "edges.npy", scratch / "store", "--parts", 2, check=True)

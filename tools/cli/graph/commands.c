@@ -3,6 +3,7 @@
 #include "tools/cli/cli.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 
 #define COMMAND "partition"
 
@@ -134,6 +135,10 @@ partition (char **words)
     .assignments = (const char *const *)flags.assignments,
     .progress = isatty (STDERR_FILENO) ? draw_progress : NULL,
   };
+  /* METIS shrinks each level's large arrays after filling them. Left to itself, glibc soon takes those from
+   * the heap, whose holes nearly double the peak. */
+  mallopt (M_MMAP_THRESHOLD, STOKER_MIB);
+
   g_autoptr (GError) error = NULL;
   gboolean parsed = parse_count ("--parts", flags.parts, &options.parts, &error)
                     && parse_count ("--seed", flags.seed, &options.seed, &error)
