@@ -2,10 +2,13 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 from graph_cases import Layout, assert_same, load_pt, random_graph, save
+
+from benchmarks.footprint import measure_stoker
 
 RING = np.array([np.arange(12), (np.arange(12) + 1) % 12])
 
@@ -212,6 +215,19 @@ def test_rows_that_outgrow_memory_need_the_temporary_directory_and_leave_nothing
     assert (result.returncode, files_of(partition.store)) == (1, before)
 
 
+@pytest.mark.frameworks  # for the plain build: a sanitizer's own memory would drown the figure
+def test_features_of_four_times_the_budget_stay_within_it(stoker, scratch):
+    rng = np.random.default_rng(0)
+    graph = {"edge_index": rng.integers(8192, size=(2, 20_000)), "x": rng.random((8192, 2048), "f4")}
+    directory, budget = save(graph, scratch / "in"), graph["x"].nbytes // 4
+    flags = "--parts", 8, "--memory", budget
+    bare = measure_stoker("partition", directory / "edge_index.npy", scratch / "bare", *flags)
+    full = measure_stoker("partition", directory, scratch / "full", *flags)
+    assert full["peak_bytes"] < bare["peak_bytes"] + budget + 2**21
+    stoker("export", scratch / "full", scratch / "out", "--format", "pyg", check=True)
+    Layout(scratch / "out").check(graph)
+
+
 def ring_with(edge, end, value, dtype="i8"):
     edges = RING.astype(dtype)
     edges[end, edge] = value
@@ -326,3 +342,14 @@ def test_meta_has_pygs_keys_in_order(partition):
         ("is_hetero", True),
         ("is_sorted", True),
     ]
+
+
+def test_a_store_of_the_first_format_still_opens(stoker, scratch):
+    stoker("export", Path(__file__).with_name("store-v1"), scratch / "out", "--format", "pyg", check=True)
+    layout = Layout(scratch / "out")
+    assert [parts.tolist() for parts in layout.node_map.values()] == [[0, 1] * 6] * 2
+    ids = np.arange(12)
+    layout.check(
+        {"a.x": ids / 2, "a.time": -ids, "a__to__b.edge_index": RING, "a__to__b.edge_attr": ids.astype("u1")}
+        | {"b__to__a.edge_index": RING // 3, "b__to__a.edge_time": -ids}
+    )

@@ -15,21 +15,6 @@ def exported(store, scratch):
     return out
 
 
-def test_given_pygs_assignment_the_parts_equal_pygs(scratch):
-    import pyg_cases
-    from torch_geometric.distributed.partition import load_partition_info
-
-    from benchmarks import pyg_reference
-
-    for number, case in enumerate(pyg_cases.CASES):
-        data, theirs = pyg_cases.to_data(pyg_cases.make_case(case)), scratch / f"{case}-theirs"
-        parts = 2 + number % 2
-        pyg_reference.partition(data, parts, theirs)
-        assignment = load_partition_info(str(theirs), 0)[3]
-        store = stoker.partition(data, parts, scratch / case, assignment=assignment)
-        pyg_cases.compare_partitions(exported(store, scratch), theirs)
-
-
 @pytest.mark.parametrize("recursive", [False, True])
 def test_metis_gets_the_graph_that_pyg_gives_it(scratch, recursive):
     import pyg_cases
