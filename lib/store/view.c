@@ -217,10 +217,12 @@ save_window (gsize index, void *data, GError **error)
   const Saving *saving = data;
   guint64 offset = index * SAVE_WINDOW;
   gsize size = MIN (saving->view->size - offset, SAVE_WINDOW);
-  g_autofree void *buffer = g_malloc (size);
+  g_autofree char *buffer = g_malloc (size);
   if (!stoker_view_read (saving->view, offset, size, buffer, error))
     return FALSE;
-  ssize_t result = stoker_pwrite_full (saving->fd, buffer, size, offset);
+  /* A window of zeros stays a hole. The last is written, because it gives the file its size. */
+  gboolean hole = offset + size < saving->view->size && !*buffer && memcmp (buffer, buffer + 1, size - 1) == 0;
+  ssize_t result = hole ? 0 : stoker_pwrite_full (saving->fd, buffer, size, offset);
   if (result < 0)
     return stoker_fail_errno (error, saving->path, "cannot write", (int)result);
   sync_file_range (saving->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
