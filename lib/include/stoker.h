@@ -248,7 +248,7 @@ typedef struct {
   const char *name;
   const char *dtype;
   uint64_t count;
-  const void *data; /* as stored; a string is "<S1", without a terminator */
+  const void *data; /* as stored; a string is "<S1" or "<a1", without a terminator */
 } StokerAttribute;
 
 STOKER_API const StokerAttribute *stoker_block_attributes (const StokerBlock *block, size_t *count);

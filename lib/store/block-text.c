@@ -5,16 +5,22 @@
 #define BLANKS " \t\r\n"
 
 gboolean
-stoker_item_type_parse (const char *text, StokerItemType *type)
+stoker_attribute_type_parse (const char *text, StokerItemType *type)
 {
   guint64 width = 0;
   gboolean big_endian = *text == '>';
   text += *text && strchr ("<>=|", *text);
-  if (!*text || !strchr ("biufcS", *text) || !g_ascii_string_to_unsigned (text + 1, 10, 1, 16, &width, NULL))
+  if (!g_ascii_isalpha (*text) || !g_ascii_string_to_unsigned (text + 1, 10, 1, 99999, &width, NULL))
     return FALSE;
-  *type = (StokerItemType){ big_endian, *text, .width = width };
-  g_snprintf (type->text, sizeof type->text, "%c%c%u", big_endian ? '>' : '<', type->kind, type->width);
+  *type = (StokerItemType){ big_endian, *text == 'a' ? 'S' : *text, .width = width };
+  g_snprintf (type->text, sizeof type->text, "%c%c%u", big_endian ? '>' : '<', *text, type->width);
   return TRUE;
+}
+
+gboolean
+stoker_item_type_parse (const char *text, StokerItemType *type)
+{
+  return stoker_attribute_type_parse (text, type) && strchr ("biufcS", type->text[1]) && type->width <= 16;
 }
 
 guint32
@@ -90,10 +96,10 @@ take_word (const char **at)
 }
 
 static gboolean
-take_type (const char **at, StokerItemType *type)
+take_type (const char **at, gboolean of_attribute, StokerItemType *type)
 {
   g_autofree char *word = take_word (at);
-  return stoker_item_type_parse (word, type);
+  return (of_attribute ? stoker_attribute_type_parse : stoker_item_type_parse) (word, type);
 }
 
 gboolean
@@ -101,7 +107,7 @@ stoker_block_header_parse (const char *text, StokerBlockHeader *header, const ch
 {
   const char *at = skip_byte_order_mark (text);
   guint64 count = 0;
-  if (!take_text (&at, "DTYPE:") || !take_type (&at, &header->type) || !take_text (&at, "NMEMB:")
+  if (!take_text (&at, "DTYPE:") || !take_type (&at, FALSE, &header->type) || !take_text (&at, "NMEMB:")
       || !take_number (&at, 10, (guint64)1 << 56, &header->nmemb) || !take_text (&at, "NFILE:")
       || !take_number (&at, 10, G_MAXINT64, &count))
     return stoker_fail (error, STOKER_ERROR_DAMAGED, subject,
@@ -206,7 +212,7 @@ stoker_attributes_format (const GArray *attributes)
     const StokerAttribute *attribute = &g_array_index (attributes, StokerAttribute, i);
     const guint8 *bytes = attribute->data;
     StokerItemType type = { 0 };
-    stoker_item_type_parse (attribute->dtype, &type);
+    stoker_attribute_type_parse (attribute->dtype, &type);
     g_string_append_printf (text, "%s %s %" G_GUINT64_FORMAT " ", attribute->name, type.text,
                             attribute->count);
     for (gsize at = 0; at < attribute->count * type.width; at++) {
@@ -226,7 +232,7 @@ take_attribute (const char **at, GArray *attributes)
   g_autofree char *name = take_word (at);
   StokerItemType type;
   guint64 count = 0;
-  if (!take_type (at, &type) || !take_number (at, 10, STOKER_MAX_BLOCK_TEXT, &count))
+  if (!take_type (at, TRUE, &type) || !take_number (at, 10, STOKER_MAX_BLOCK_TEXT, &count))
     return FALSE;
   /* Upstream writes an attribute of no items, though it cannot read one. */
   if (!count)
@@ -269,7 +275,7 @@ stoker_attributes_parse_binary (const char *bytes, gsize size, GArray *attribute
       head.dtype[sizeof head.dtype - 1] = 0;
       at += sizeof head;
     }
-    if (!whole || !stoker_item_type_parse (head.dtype, &type)
+    if (!whole || !stoker_attribute_type_parse (head.dtype, &type)
         || head.name_length + (guint64)head.count * type.width > size - at)
       return stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "an attribute is malformed");
 

@@ -15,6 +15,9 @@ typedef struct {
 } StokerItemType;
 
 gboolean stoker_item_type_parse (const char *text, StokerItemType *type);
+/* Upstream gives attributes any kind and width, and its Python package spells text "a1". That has the kind S.
+ */
+gboolean stoker_attribute_type_parse (const char *text, StokerItemType *type);
 
 typedef struct {
   guint64 rows;

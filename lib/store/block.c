@@ -307,9 +307,10 @@ stoker_block_needs (StokerBlock *block, guint64 offset, guint64 size, StokerNeed
 /* ---- Rows ---- */
 
 static gboolean
-parse_type (const StokerBlock *block, const char *dtype, StokerItemType *type, GError **error)
+parse_type (const StokerBlock *block, const char *dtype, gboolean of_attribute, StokerItemType *type,
+            GError **error)
 {
-  return (dtype && stoker_item_type_parse (dtype, type))
+  return (dtype && (of_attribute ? stoker_attribute_type_parse : stoker_item_type_parse) (dtype, type))
          || REFUSE (block, "'%s' is no type of bigfile", dtype ? dtype : "");
 }
 
@@ -324,7 +325,7 @@ move_rows (StokerBlock *block, gboolean writing, guint64 first_row, guint64 row_
            guint8 *data, guint64 size, GError **error)
 {
   StokerItemType stored = block->header.type, given = stored;
-  if ((dtype && !parse_type (block, dtype, &given, error))
+  if ((dtype && !parse_type (block, dtype, FALSE, &given, error))
       || !check_cast (block, writing ? &given : &stored, writing ? &stored : &given, error))
     return FALSE;
   if (first_row > block->rows || row_count > block->rows - first_row)
@@ -551,7 +552,7 @@ stoker_block_create (const char *path, const char *dtype, uint64_t nmemb, const 
   block->attributes_changed = TRUE;
   block->header.nmemb = dtype ? nmemb : 0;
   file_count = dtype ? file_count : 0;
-  if ((dtype && !parse_type (block, dtype, &block->header.type, error))
+  if ((dtype && !parse_type (block, dtype, FALSE, &block->header.type, error))
       || (block->header.nmemb > G_MAXINT32 && !REFUSE (block, "a row has more than 2^31 items"))
       || !check_growth (block, file_rows, file_count, error) || !check_vacant (block, error))
     return NULL;
@@ -580,8 +581,8 @@ stoker_block_get_attribute (const StokerBlock *block, const char *name, const ch
     return stoker_io_fail (block->io, error, STOKER_ERROR_NOT_FOUND, "", "no attribute '%s'", name);
   const StokerAttribute *attribute = &g_array_index (block->attributes, StokerAttribute, index);
   StokerItemType stored, wanted;
-  if (!parse_type (block, attribute->dtype, &stored, error) || !parse_type (block, dtype, &wanted, error)
-      || !check_cast (block, &stored, &wanted, error))
+  if (!parse_type (block, attribute->dtype, TRUE, &stored, error)
+      || !parse_type (block, dtype, TRUE, &wanted, error) || !check_cast (block, &stored, &wanted, error))
     return false;
   if (count != attribute->count)
     return REFUSE (block, "attribute '%s' has %" G_GUINT64_FORMAT " items, not %" G_GUINT64_FORMAT, name,
@@ -605,10 +606,10 @@ stoker_block_set_attribute (StokerBlock *block, const char *name, const char *dt
   }
   if (!*name || strpbrk (name, " \t\r\n"))
     return REFUSE (block, "the name of attribute '%s' is empty or has white space", name);
-  if (!parse_type (block, dtype, &type, error))
+  if (!parse_type (block, dtype, TRUE, &type, error))
     return false;
-  if (!count || count > STOKER_MIB)
-    return REFUSE (block, "attribute '%s' must have from 1 to 2^20 items", name);
+  if (!count || count > 16 * STOKER_MIB / type.width)
+    return REFUSE (block, "attribute '%s' must have from 1 item to 16 MiB", name);
   stoker_attributes_set (block->attributes, name, &type, data, count);
   block->attributes_changed = TRUE;
   return true;

@@ -28,7 +28,7 @@ static gboolean
 is_number (const StokerItemType *type)
 {
   guint width = type->kind == 'c' ? type->width / 2 : type->width;
-  if (type->kind == 'S' || type->width & (type->width - 1) || width > 8)
+  if (!strchr ("biufc", type->kind) || type->width & (type->width - 1) || width > 8)
     return FALSE;
   return type->kind == 'b' ? width == 1 : width >= (type->kind == 'c' ? 4 : type->kind == 'f' ? 2 : 1);
 }

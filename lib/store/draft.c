@@ -177,8 +177,8 @@ follow_link (gsize index, void *data, GError **error)
   return history && (history->dropped < draft->generation || lose_race (draft, error));
 }
 
-gboolean
-stoker_draft_publish (StokerDraft *draft, StokerManifest *manifest, gboolean *maybe_committed, GError **error)
+static gboolean
+publish (StokerDraft *draft, StokerManifest *manifest, gboolean *maybe_committed, GError **error)
 {
   StokerIo *io = draft->io;
   g_autofree char *temporary = temporary_manifest (draft), *path = stoker_manifest_path (draft->generation);
@@ -200,6 +200,20 @@ stoker_draft_publish (StokerDraft *draft, StokerManifest *manifest, gboolean *ma
     return stoker_parallel (2, io->threads, follow_link, draft, error);
   return result == -EEXIST ? lose_race (draft, error)
                            : stoker_io_check (io, result, path, "cannot link", error);
+}
+
+gboolean
+stoker_draft_publish (StokerDraft *draft, StokerManifest *manifest, gboolean *maybe_committed, GError **error)
+{
+  g_autoptr (GError) failure = NULL;
+  if (publish (draft, manifest, maybe_committed, &failure))
+    return TRUE;
+  /* A compaction deletes the files of a commit that has lost, and that is then the cause to tell. */
+  g_autoptr (StokerHistory) history = *maybe_committed ? NULL : stoker_history_read (draft->io, NULL);
+  if (history && history->newest >= draft->generation)
+    return lose_race (draft, error);
+  g_propagate_error (error, g_steal_pointer (&failure));
+  return FALSE;
 }
 
 static int

@@ -6,17 +6,6 @@
 /* What is left of a name that is too long: the rest is "~" and 16 digits of its hash. */
 #define SHORTENED 200
 
-__attribute__ ((weak)) void
-stoker_graph_view_names (StokerSnapshot *snapshot, GPtrArray *paths)
-{
-}
-
-__attribute__ ((weak)) StokerView *
-stoker_graph_view_open (StokerSnapshot *snapshot, const char *path, GError **error)
-{
-  return NULL;
-}
-
 char *
 stoker_view_file_name (const char *name, const char *suffix)
 {

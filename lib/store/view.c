@@ -221,7 +221,8 @@ save_window (gsize index, void *data, GError **error)
   if (!stoker_view_read (saving->view, offset, size, buffer, error))
     return FALSE;
   /* A window of zeros stays a hole. The last is written, because it gives the file its size. */
-  gboolean hole = offset + size < saving->view->size && !*buffer && memcmp (buffer, buffer + 1, size - 1) == 0;
+  gboolean hole =
+      offset + size < saving->view->size && !*buffer && memcmp (buffer, buffer + 1, size - 1) == 0;
   ssize_t result = hole ? 0 : stoker_pwrite_full (saving->fd, buffer, size, offset);
   if (result < 0)
     return stoker_fail_errno (error, saving->path, "cannot write", (int)result);

@@ -16,7 +16,8 @@ LLVMFuzzerTestOneInput (const uint8_t *data, size_t size)
 
   StokerDelta delta = { .size = frame.stored_size, .frame_count = 1 };
   g_autofree guint64 *offsets = stoker_frames_locate (&frame, &delta, &tensor);
-  g_autofree StokerCells *cells = offsets ? stoker_frame_decode (&frame, data + 2 + sizeof frame, shape[1]) : NULL;
+  g_autofree StokerCells *cells =
+      offsets ? stoker_frame_decode (&frame, data + 2 + sizeof frame, shape[1]) : NULL;
   guint64 reached = frame.begin;
   for (gsize i = 0; cells && i < cells->count; i++) {
     g_assert_cmpuint (cells->offsets[i], >=, reached);

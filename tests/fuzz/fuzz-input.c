@@ -23,7 +23,8 @@ LLVMFuzzerTestOneInput (const uint8_t *data, size_t size)
     atexit (remove_directory);
   }
   g_unlink (path);
-  g_assert_true (g_file_set_contents_full (path, (const char *)data, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+  g_assert_true (
+      g_file_set_contents_full (path, (const char *)data, size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
 
   g_autoptr (GError) error = NULL;
   g_autoptr (StokerInput) input = stoker_input_open ((const char *[]){ path, NULL }, &error);

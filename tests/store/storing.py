@@ -12,7 +12,7 @@ def noise(shape, dtype=np.float32, seed=0):
     """Any bits at all, which no compression shrinks."""
     dtype = np.dtype(dtype)
     raw = np.random.default_rng(seed).integers(0, 256, int(np.prod(shape)) * dtype.itemsize, dtype=np.uint8)
-    return (raw % 2 if dtype == bool else raw).view(dtype).reshape(shape)
+    return (raw % 2 if dtype.kind == "b" else raw).view(dtype).reshape(shape)
 
 
 def bits(arrays):

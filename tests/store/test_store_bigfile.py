@@ -5,9 +5,9 @@ import subprocess
 import bigfile
 import numpy as np
 import pytest
+from storing import DATA, bits, listed, noise
 
 from stoker import Store
-from storing import DATA, bits, listed, noise
 
 
 def expected_of(dataset):
@@ -56,8 +56,21 @@ def test_upstream_reads_the_blocks_of_a_store(stoker, tmp_path):
         assert block[:].tobytes() == arrays[name].tobytes()
         assert_sums_hold(tmp_path / tensor["block"])
         if name != "small":
-            assert (block.attrs["stoker.name"], list(block.attrs["stoker.shape"])) == (name, tensor["shape"])
+            assert "".join(block.attrs["stoker.name"]) == name
+            assert list(block.attrs["stoker.shape"]) == tensor["shape"]
             assert len(block[:]) == len(arrays[name])
+
+
+def test_the_text_attributes_of_upstreams_python_survive(stoker, tmp_path):
+    with bigfile.File(str(tmp_path / "set"), create=True).create_from_array("a", noise(3)) as block:
+        block.attrs["title"], block.attrs["names"] = "one two", ["short", "long" * 9]
+    stoker("import", "set", "store", cwd=tmp_path, check=True)
+    stoker("export", "store", "again", "--format=bigfile", cwd=tmp_path, check=True)
+    before, after = (
+        [line.split("#")[0] for line in (tmp_path / root / "a/attr-v2").open() if "stoker." not in line]
+        for root in ("set", "again")
+    )
+    assert (len(after), after) == (2, before)
 
 
 def test_a_single_block_and_a_link_that_loops(stoker, tmp_path):

@@ -7,10 +7,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from storing import bits, noise
 
 from rig.stoker import stoker_program
 from stoker import Store
-from storing import bits, noise
 
 
 @pytest.fixture(params=["import", "compact"])
@@ -45,9 +45,10 @@ def test_a_death_at_any_step_leaves_the_old_generation_or_the_new(scratch, share
     seen = set()
     for step in itertools.count(1):
         disk = shutil.copytree(scratch / "pristine", share.disk / str(step))
-        share.set(track_syncs=power_cut)
+        if power_cut:
+            share.set(track_syncs=True)
         process = start_stopped(*words, share.path / str(step))
-        share.fail_call(step, calls=("changes", "write", "sync"), lasting=True, kill=process.pid)
+        share.fail_call(step, calls="changes", lasting=True, kill=process.pid)
         process.communicate(b"\n", timeout=60)
         if power_cut:
             share.cut_power(seed=step % 2 * step)

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from storing import bits, files_of, flip, listed, noise
 
 from stoker import Error, Store
-from storing import bits, files_of, flip, listed, noise
 
 ROW = 64
 CHUNK_ROWS = 65536 // ROW

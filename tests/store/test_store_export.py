@@ -8,14 +8,42 @@ import numpy as np
 import pytest
 from safetensors import deserialize
 from safetensors.numpy import load_file
-
-from stoker import Store
 from storing import bits, listed, noise
 
-NAMES = ["a/b", "..", ".", "../../up", "/abs", "a", "header", "sp ace", "é漢😀", "%2F", 'q"\\\n\x1b[2J', "長" * 200]
+from stoker import Store
+
+NAMES = [
+    "a/b",
+    "..",
+    ".",
+    "../../up",
+    "/abs",
+    "a",
+    "header",
+    "sp ace",
+    "é漢😀",
+    "%2F",
+    'q"\\\n\x1b[2J',
+    "長" * 200,
+]
 BITS = {
-    **{"BOOL": 8, "U8": 8, "I8": 8, "U16": 16, "I16": 16, "U32": 32, "I32": 32, "U64": 64, "I64": 64},
-    **{"F16": 16, "BF16": 16, "F32": 32, "F64": 64, "C64": 64, "F4": 4, "F6_E2M3": 6, "F6_E3M2": 6},
+    "BOOL": 8,
+    "U8": 8,
+    "I8": 8,
+    "U16": 16,
+    "I16": 16,
+    "U32": 32,
+    "I32": 32,
+    "U64": 64,
+    "I64": 64,
+    "F16": 16,
+    "BF16": 16,
+    "F32": 32,
+    "F64": 64,
+    "C64": 64,
+    "F4": 4,
+    "F6_E2M3": 6,
+    "F6_E3M2": 6,
     **dict.fromkeys(["F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0"], 8),
 }
 
@@ -25,7 +53,9 @@ def every_dtype(path):
     header, data = {}, b""
     for dtype, width in BITS.items():
         for shape in ([3, 4], [8], [0, 4], *[[]] * (width >= 8)):
-            raw = noise(int(np.prod(shape)) * width // 8, bool if dtype == "BOOL" else "u1", len(data)).tobytes()
+            raw = noise(
+                int(np.prod(shape)) * width // 8, bool if dtype == "BOOL" else "u1", len(data)
+            ).tobytes()
             header[f"{dtype}{shape}"] = {
                 "dtype": dtype,
                 "shape": shape,
@@ -60,7 +90,10 @@ def test_any_name_stays_inside_and_comes_back(stoker, tmp_path, form):
     assert "\x1b" not in stoker("ls", tmp_path / "store").stdout
 
     stoker("export", tmp_path / "store", tmp_path / "x/y/out", "--format", form, check=True)
-    assert [path.name for path in (*(tmp_path / "x").iterdir(), *(tmp_path / "x/y").iterdir())] == ["y", "out"]
+    assert [path.name for path in (*(tmp_path / "x").iterdir(), *(tmp_path / "x/y").iterdir())] == [
+        "y",
+        "out",
+    ]
     stoker("import", tmp_path / "x/y/out", tmp_path / "again", check=True)
     back = Store(tmp_path / "again").restore()
     if form == "npy":  # a file's name cannot hold the longest

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from storing import DATA, bits
 
 from stoker import Store
-from storing import DATA, bits
 
 
 def pattern(shape, dtype, salt):
@@ -52,7 +52,11 @@ def test_every_generation_has_its_values():
 
 @pytest.mark.parametrize(
     ("name", "digest"),
-    [("model.safetensors", "bcac89c33435145c63a7d312b1a19910"), ("model.pt", "28cd227236be8b1c0db3835a13bab1ed"), ("table.npy", "75b6f85555e2c5b6feb9a5cd9f2b0519")],
+    [
+        ("model.safetensors", "bcac89c33435145c63a7d312b1a19910"),
+        ("model.pt", "28cd227236be8b1c0db3835a13bab1ed"),
+        ("table.npy", "75b6f85555e2c5b6feb9a5cd9f2b0519"),
+    ],
 )
 @pytest.mark.parametrize("generation", [4, 5])
 def test_views_keep_their_bytes(tmp_path, name, digest, generation):

@@ -10,9 +10,9 @@ import zipfile
 import numpy as np
 import pytest
 from safetensors.numpy import save, save_file
+from storing import bits, files_of, noise
 
 from stoker import Store
-from storing import bits, files_of, noise
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16"]
 # Fortran order with long and short columns and rows, in one file and in several.
@@ -30,7 +30,13 @@ def npy_bytes(array, **options):
 
 
 def npy_with_header(text, data=b"", version=1):
-    return b"\x93NUMPY" + bytes([version, 0]) + struct.pack("<H" if version == 1 else "<I", len(text)) + text + data
+    return (
+        b"\x93NUMPY"
+        + bytes([version, 0])
+        + struct.pack("<H" if version == 1 else "<I", len(text))
+        + text
+        + data
+    )
 
 
 def zipped(members, method=zipfile.ZIP_STORED):
@@ -75,7 +81,9 @@ def test_files_as_other_writers_leave_them(stoker, tmp_path):
     header = b'{"shape":(2L,3L),\r\n u"descr":"=i2","fortran_order":False}'
     (tmp_path / "old one.NPY").write_bytes(npy_with_header(header, array.tobytes() + b"more", version=2))
     (tmp_path / "50%.npy").write_bytes(npy_bytes(array))
-    (tmp_path / "mac.zip").write_bytes(zipped({"d/": "", "d/x.npy": npy_bytes(array), "__MACOSX/d/._x.npy": "?"}))
+    (tmp_path / "mac.zip").write_bytes(
+        zipped({"d/": "", "d/x.npy": npy_bytes(array), "__MACOSX/d/._x.npy": "?"})
+    )
     (tmp_path / "blob").write_bytes(save({"s": array}))
     names = ["old one", "50%", "d/x", "s"]
     assert imported(stoker, tmp_path, *tmp_path.iterdir()) == bits(dict.fromkeys(names, array))

@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 import pytest
-
-from stoker import Store
 from storing import bits, listed, noise, size_of
 
+from stoker import Store
+
 SEEDS = range(int(os.environ.get("STOKER_TEST_SEEDS", "4")))
-# Rows of a byte, of an odd size, of none, and of more than a chunk; tensors of one chunk, many, and many files.
+# Rows of a byte, of an odd size, of none, and of more than a chunk; tensors of one file and of several.
 LAYOUTS = [
     ((70_000,), "u1"),
     ((3000, 7), "i2"),
@@ -65,7 +65,8 @@ class Run:
         self.commit({name: self.state[name] for name in dirty}, dirty=dirty)
 
     def update(self):
-        self.commit(updates={name: (*self.change(name), len(self.state[name])) for name in self.some_names()})
+        changes = {name: self.change(name) for name in self.some_names() if len(self.state[name])}
+        self.commit(updates={name: (*change, len(self.state[name])) for name, change in changes.items()})
 
     def remove(self):
         names = self.some_names()[:1]
