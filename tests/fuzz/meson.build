@@ -5,6 +5,7 @@ fuzz_targets = {
   'delta': libstoker,
   'input': libstoker,
   'manifest': libstoker,
+  'where': libstoker,
 }
 
 # An ordinary build has no libFuzzer, and only replays the seeds as a unit test.
