@@ -57,7 +57,8 @@ static void
 stop_for_locked (StokerControl *control, int fd)
 {
   int copy = fd < 0 || control->finished ? -1 : fcntl (fd, F_DUPFD_CLOEXEC, 0);
-  control->stopping = stoker_vitals ()->stopping = TRUE;
+  control->stopping = TRUE;
+  stoker_vitals ()->stopping = TRUE;
   if (copy >= 0) {
     g_array_append_val (control->mourners, copy);
     stoker_kept_put (KEPT_MOURNER, stoker_kept_new_key (), copy, NULL, 0);

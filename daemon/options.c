@@ -353,6 +353,8 @@ static gboolean
 apply_config (StokerOptions *options, const char *path, GError **error)
 {
   g_autofree char *place = g_str_equal (path, "-") ? g_strdup (path) : from_directory (options, path);
+  options->config_was_stream =
+      g_regex_match_simple ("^(-$|/dev/(fd/|stdin)|/proc/self/)", place, G_REGEX_RAW, 0);
   if (!options->config_lines)
     options->config_lines = stoker_text_read_lines (place, LARGEST_CONFIG, error);
   g_auto (GStrv) lines = g_strdupv (options->config_lines);

@@ -27,7 +27,8 @@ typedef struct {
 
   /* What they were parsed from. The last two may be set beforehand. */
   GStrv words;
-  char *directory; /* that relative paths start from */
+  gboolean config_was_stream; /* and cannot be read again */
+  char *directory;            /* that relative paths start from */
   GStrv config_lines;
 } StokerOptions;
 

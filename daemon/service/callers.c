@@ -186,6 +186,21 @@ withhold_names (json_t *report)
   }
 }
 
+/* A yes is remembered, so that `top` costs the source nothing, and goes on when that hangs. */
+static gboolean
+may_know_of (StokerCache *cache, const StokerCreds *creds, const char *path)
+{
+  StokerFound found;
+  if (!stoker_index_peek (cache->index, path, &found))
+    return stoker_source_access (cache->source, &(StokerCall){ creds, 0 }, path, R_OK) == 0;
+  StokerContentId content = stoker_attr_content (&found.attr);
+  guint64 token = stoker_grants_token (cache->grants, creds, path, content);
+  if (!stoker_grants_has (cache->grants, token)
+      && stoker_source_may_read (cache->source, &(StokerCall){ creds, 0 }, path, content) == 0)
+    stoker_grants_add (cache->grants, token);
+  return stoker_grants_has (cache->grants, token);
+}
+
 json_t *
 stoker_caller_status (StokerDaemon *daemon, const StokerCreds *creds)
 {
@@ -206,8 +221,7 @@ stoker_caller_status (StokerDaemon *daemon, const StokerCreds *creds)
     json_t *dataset = json_array_get (datasets, i);
     const char *path =
         stoker_path_below (json_string_value (json_object_get (dataset, "path")), daemon->places->mountpoint);
-    StokerCall call = { creds, 0 };
-    if (path && stoker_source_access (daemon->cache->source, &call, path, R_OK) == 0)
+    if (path && may_know_of (daemon->cache, creds, path))
       json_array_append (json_object_get (report, "datasets"), dataset);
   }
   return report;

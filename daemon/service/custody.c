@@ -23,8 +23,15 @@ stoker_custody_take (StokerSetup *setup, const StokerSource *source, StokerCache
   options.cache_dir = setup->cache_dir ? setup->cache_dir : options.cache_dir;
   stoker_autofd int lock = (int)stoker_kept_take_one (STOKER_KEPT_CACHE_LOCK).fd;
   flock (lock, LOCK_UN);
-  if (!stoker_settings_resolve (&options, source, settings, error))
-    return FALSE;
+  if (!stoker_settings_resolve (&options, source, settings, error)) {
+    if (!stoker_is_successor () || options.writes != STOKER_WRITES_THROUGH)
+      return FALSE;
+    /* A cache disk that has failed costs time, and must not cost the mount. */
+    g_warning ("%s; going on in memory", (*error)->message);
+    g_clear_error (error);
+    options.cache_size = (StokerSize){ .given = TRUE };
+    return stoker_settings_resolve (&options, source, settings, error);
+  }
   if (settings->dir && !setup->cache_dir)
     setup->cache_dir = g_strdup (stoker_cache_dir_path (settings->dir));
   stoker_custody_renew (settings->dir);

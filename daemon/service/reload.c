@@ -48,6 +48,7 @@ read_options_again (const StokerOptions *old, GError **error)
   g_autoptr (StokerOptions) options = stoker_options_new ();
   g_autoptr (GPtrArray) operands = g_ptr_array_new ();
   options->directory = g_strdup (old->directory);
+  options->config_lines = old->config_was_stream ? g_strdupv (old->config_lines) : NULL;
   if (!stoker_options_parse (options, old->words, operands, error))
     return NULL;
   const char *fixed = stoker_options_fixed_difference (old, options);

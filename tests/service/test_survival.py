@@ -141,6 +141,15 @@ def test_no_other_daemon_gets_the_cache_and_it_stays_warm(share, mount, stoker, 
     assert share.counters().bytes_read == 0
 
 
+def test_a_cache_disk_that_has_failed_does_not_stop_a_restart(share, mount, scratch):
+    (share.disk / "file").write_text("content")
+    daemon = mount(share.path, cache=scratch / "ssd/cache")
+    (scratch / "ssd").rename(scratch / "gone")
+    (scratch / "ssd").touch()
+    assert crash(daemon.path)["cache_dir"] is None
+    assert (daemon.path / "file").read_text() == "content"
+
+
 def test_a_run_keeps_its_mount_through_a_crash_and_still_ends_it(share, stoker, scratch):
     (share.disk / "file").write_text("content\n")
     script = f"""
@@ -231,6 +240,15 @@ def test_reload_applies_a_good_config_and_keeps_the_old_for_a_bad(share, mount, 
         assert result.returncode == 1
         assert complaint in result.stderr
     assert crash(root)["cache_limit_bytes"] == 16 * MIB
+
+
+def test_reload_keeps_a_config_that_came_through_a_pipe(share, stoker, scratch):
+    stoker(
+        "mount", share.path, scratch / "mnt", "--config", "/dev/stdin", input="cache-size = 8M", check=True
+    )
+    stoker("reload", scratch / "mnt", check=True)
+    assert status_at(scratch / "mnt")["cache_limit_bytes"] == 8 * MIB
+    stoker("unmount", scratch / "mnt", check=True)
 
 
 def test_reload_fails_no_call_even_without_resending(share, mount, stoker):

@@ -77,12 +77,13 @@ check_kernel (json_t *checks)
   note (checks, "kernel", version >= 4018 ? FINE : FAILURE, "use Linux 4.18 or later", "Linux %s",
         system.release);
 
-  if (FUSE_VERSION < FUSE_MAKE_VERSION (3, 14))
-    note (checks, "survival", WARNING, "build with libfuse 3.14 or later, or use the tarball",
-          "with libfuse %s, a crash ends the mount", fuse_pkgversion ());
-  else
-    note (checks, "survival", version >= 6009 ? FINE : WARNING, "use Linux 6.9 or later", "%s",
-          version >= 6009 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
+#if FUSE_VERSION < FUSE_MAKE_VERSION(3, 14)
+  note (checks, "survival", WARNING, "build with libfuse 3.14 or later, or use the tarball",
+        "with libfuse %s, a crash ends the mount", fuse_pkgversion ());
+#else
+  note (checks, "survival", version >= 6009 ? FINE : WARNING, "use Linux 6.9 or later", "%s",
+        version >= 6009 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
+#endif
 }
 
 /* Some systems allow the namespace, and then nothing in it. */

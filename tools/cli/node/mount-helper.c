@@ -36,6 +36,18 @@ add_options (GPtrArray *flags, const char *list)
   }
 }
 
+/* `mount -a` knows a mounted line by its source, which the mount table does not show. */
+static gboolean
+is_mounted_already (const char *source, const char *mountpoint)
+{
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (mountpoint, TRUE, NULL);
+  g_autoptr (json_t) status =
+      mount ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL) : NULL;
+  g_autofree char *resolved = stoker_mount_resolve_path (source);
+  g_autoptr (json_t) wanted = stoker_json_text (resolved);
+  return json_equal (wanted, json_object_get (status, "source"));
+}
+
 int
 stoker_cli_mount_helper (char **words)
 {
@@ -65,10 +77,10 @@ stoker_cli_mount_helper (char **words)
     g_ptr_array_add (flags, g_strdup (*operand));
   g_ptr_array_add (flags, NULL);
 
-  /* `mount -a` knows a mounted line by its source, which the mount table does not show. */
-  g_autoptr (StokerMount) there =
-      g_strv_length (operands) == 2 ? stoker_cli_find_mount (operands[1], TRUE, NULL) : NULL;
-  if (there && !stoker_mount_is_dead (there))
+  g_autoptr (StokerOptions) options = stoker_options_new ();
+  g_autoptr (GPtrArray) places = g_ptr_array_new ();
+  if (stoker_options_parse (options, (char **)flags->pdata, places, NULL) && places->len == 2
+      && is_mounted_already (places->pdata[0], places->pdata[1]))
     return 0;
   int status = stoker_cli_mount ((char **)flags->pdata);
   return status == STOKER_EXIT_USAGE ? EXIT_INCORRECT_INVOCATION : status ? EXIT_MOUNT_FAILURE : 0;
