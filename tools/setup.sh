@@ -162,6 +162,23 @@ need_rclone() {
   RCLONE=rclone
 }
 
+# Sets PROMTOOL. Installing its package would start a Prometheus server, so it is only unpacked.
+need_promtool() {
+  export PROMTOOL=${PROMTOOL:-$(command -v promtool || echo "$DEPS/promtool/usr/bin/promtool")}
+  have "$PROMTOOL" && return
+  local package=prometheus
+  update_package_lists
+  [[ $(LC_ALL=C apt-cache policy promtool) =~ Candidate:\ [0-9] ]] && package=promtool
+  say "Unpacking promtool into $DEPS/promtool"
+  mkdir -p "$DEPS/promtool"
+  (
+    cd "$DEPS/promtool" || exit
+    quietly apt-get download "$package"
+    dpkg-deb --fsys-tarfile ./*.deb | tar x ./usr/bin/promtool
+    rm ./*.deb
+  )
+}
+
 # build DIRECTORY [MESON OPTION...]
 build() {
   local directory=$1
