@@ -361,15 +361,6 @@ stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64
   return MAX (used_at_ms * STOKER_MS - chunks->clock_offset, 0);
 }
 
-void
-stoker_chunks_drop_chunk (StokerChunks *chunks, const StokerContent *content, guint64 chunk)
-{
-  guint32 slots[STOKER_CHUNK_UNITS];
-  HOLD_LOADED (chunks);
-  for (guint i = slots_of_chunk_locked (chunks, content, chunk, slots); i-- > 0;)
-    stoker_extent_remove (chunks, slots[i]);
-}
-
 typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE } Action;
 
 static guint64

@@ -59,7 +59,6 @@ gint64 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, 
                             const StokerClaim *claim);
 void stoker_chunks_note_read (StokerChunks *chunks, const StokerClaim *claim);
 void stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guint64 due);
-void stoker_chunks_drop_chunk (StokerChunks *chunks, const StokerContent *content, guint64 chunk);
 /* These two return a number of the file's own bytes. */
 guint64 stoker_chunks_drop (StokerChunks *chunks, const StokerContent *content);
 guint64 stoker_chunks_cached_bytes (StokerChunks *chunks, const StokerContent *content);

@@ -219,6 +219,14 @@ stoker_source_allocate (const StokerCreds *creds, int fd, int mode, guint64 offs
 }
 
 int
+stoker_source_write_back (int fd, guint64 offset, gsize size)
+{
+  int result = stoker_result (
+      sync_file_range (fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER));
+  return result == -ENOSYS || result == -EINVAL ? 0 : result;
+}
+
+int
 stoker_source_sync (int fd, gboolean data_only)
 {
   return stoker_result (data_only ? fdatasync (fd) : fsync (fd));

@@ -55,6 +55,8 @@ int stoker_source_set_xattr (const StokerCreds *creds, int fd, const char *name,
 gssize stoker_source_write (const StokerCreds *creds, int fd, const void *data, gsize size, guint64 offset,
                             gboolean appends);
 int stoker_source_allocate (const StokerCreds *creds, int fd, int mode, guint64 offset, guint64 size);
+/* Waits until the range has left this machine, without syncing it. */
+int stoker_source_write_back (int fd, guint64 offset, gsize size);
 int stoker_source_sync (int fd, gboolean data_only);
 /* Does what a close would, which is when NFS sends its data and tells of errors, but keeps @fd open. */
 int stoker_source_flush (int fd);

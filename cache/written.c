@@ -6,12 +6,12 @@
 
 struct StokerWritten {
   StokerCache *cache;
-  char *path;
   StokerContent content; /* its size is where the furthest write ended */
   StokerKeep keep;
   guint64 chunk;
   GByteArray *partial; /* the start of that chunk */
-  gboolean adopted;
+  GByteArray *head;    /* and of the first, which a writer often comes back to */
+  gboolean is_spoiled, adopted;
 };
 
 StokerWritten *
@@ -19,9 +19,14 @@ stoker_written_new (StokerCache *cache, const char *path)
 {
   StokerWritten *written = g_new0 (StokerWritten, 1);
   written->cache = cache;
-  written->path = g_strdup (path);
+  written->head = g_byte_array_new ();
   written->partial = g_byte_array_new ();
-  written->keep.delivered = TRUE;
+  const StokerClassTraits *traits =
+      stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
+  written->keep = (StokerKeep){ .claim.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
+                                .compress = traits->compressible
+                                            && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
+                                .delivered = TRUE };
   if (getrandom (&written->content.id, sizeof written->content.id, 0) != sizeof written->content.id)
     g_error ("the kernel gives no random bytes");
   return written;
@@ -33,45 +38,44 @@ stoker_written_free (StokerWritten *written)
   if (!written->adopted)
     stoker_chunks_drop (written->cache->chunks, &written->content);
   g_byte_array_unref (written->partial);
-  g_free (written->path);
+  g_byte_array_unref (written->head);
   g_free (written);
 }
 
-static void
-put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size)
+void
+stoker_written_put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size)
 {
-  const StokerCacheSettings *settings = &written->cache->settings;
-  if (chunk == 0) {
-    StokerFileFacts facts = { .path = written->path, .size = size, .head = data, .head_size = size };
-    const StokerClassTraits *traits = stoker_class_traits (stoker_classify (settings->class_rules, &facts));
-    written->keep.claim.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL;
-    written->keep.compress = traits->compressible && !(settings->disabled & STOKER_RESPONSE_COMPRESSION);
-  }
   stoker_chunks_put (written->cache->chunks, &written->content, chunk * STOKER_CHUNK_UNITS, data, size,
                      &written->keep);
 }
 
 static void
+patch (GByteArray *start, gsize offset, const guint8 *data, gsize size)
+{
+  if (offset > start->len)
+    return;
+  g_byte_array_set_size (start, MAX (start->len, offset + size));
+  memcpy (start->data + offset, data, size);
+}
+
+static void
 add_to_chunk (StokerWritten *written, guint64 chunk, gsize offset, const guint8 *data, gsize size)
 {
-  GByteArray *partial = written->partial;
-  if (chunk * STOKER_CHUNK_SIZE < written->content.size)
-    stoker_chunks_drop_chunk (written->cache->chunks, &written->content, chunk);
-  /* A patch of an earlier chunk, such as a header, leaves the end of the file as it is. */
-  if (chunk != written->chunk && offset == 0 && (chunk > written->chunk || !partial->len)) {
-    written->chunk = chunk;
-    g_byte_array_set_size (partial, 0);
-  }
-  if (chunk != written->chunk || offset > partial->len)
+  written->is_spoiled |= chunk && chunk < written->chunk;
+  if (!chunk)
+    patch (written->head, offset, data, size);
+  if (!chunk || written->is_spoiled)
     return;
+  if (chunk > written->chunk)
+    g_byte_array_set_size (written->partial, 0);
+  written->chunk = chunk;
 
-  if (size < STOKER_CHUNK_SIZE) {
-    g_byte_array_set_size (partial, MAX (partial->len, offset + size));
-    memcpy (partial->data + offset, data, size);
-  }
-  if (size == STOKER_CHUNK_SIZE || partial->len == STOKER_CHUNK_SIZE) {
-    put (written, chunk, size == STOKER_CHUNK_SIZE ? data : partial->data, STOKER_CHUNK_SIZE);
-    g_byte_array_set_size (partial, 0);
+  if (size < STOKER_CHUNK_SIZE)
+    patch (written->partial, offset, data, size);
+  if (size == STOKER_CHUNK_SIZE || written->partial->len == STOKER_CHUNK_SIZE) {
+    stoker_written_put (written, written->chunk++, size == STOKER_CHUNK_SIZE ? data : written->partial->data,
+                        STOKER_CHUNK_SIZE);
+    g_byte_array_set_size (written->partial, 0);
   }
 }
 
@@ -97,11 +101,12 @@ stoker_written_end (const StokerWritten *written)
 void
 stoker_written_finish (StokerWritten *written, guint64 size)
 {
-  GByteArray *tail = written->partial;
+  const GByteArray *head = written->head, *tail = written->partial;
+  if (head->len && head->len == MIN (size, STOKER_CHUNK_SIZE))
+    stoker_written_put (written, 0, head->data, head->len);
   if (tail->len && written->chunk * STOKER_CHUNK_SIZE + tail->len == size)
-    put (written, written->chunk, tail->data, tail->len);
-  g_byte_array_unref (tail);
-  written->partial = g_byte_array_new ();
+    stoker_written_put (written, written->chunk, tail->data, tail->len);
+  written->content.size = MAX (written->content.size, size);
 }
 
 gboolean
@@ -109,7 +114,7 @@ stoker_written_adopt (StokerWritten *written, const StokerAttr *version)
 {
   /* Where times are whole seconds, another node can rewrite a small file under the same version. */
   gboolean is_ambiguous = !stoker_time_unpack (version->ctime).tv_nsec && version->size < STOKER_CHUNK_SIZE;
-  written->adopted = !is_ambiguous && version->size >= written->content.size;
+  written->adopted = !written->is_spoiled && !is_ambiguous && version->size >= written->content.size;
   if (written->adopted && written->content.size)
     stoker_alias_add (version, written->content.id);
   return written->adopted;

@@ -14,8 +14,11 @@ StokerWritten *stoker_written_new (StokerCache *cache, const char *path);
 void stoker_written_free (StokerWritten *written);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerWritten, stoker_written_free)
 
-/* Keeps whole chunks that are written from their start. */
+/* Keeps whole chunks that are written from their start. Only the first may be written again: a chunk that has
+ * been put is never put with other bytes, because after a crash the catalog may know the old ones. */
 void stoker_written_add (StokerWritten *written, guint64 offset, const guint8 *data, gsize size);
+/* In place of that, for bytes that are final: a whole chunk, or the last. Any thread, in any order. */
+void stoker_written_put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size);
 /* Where the furthest write ended. */
 guint64 stoker_written_end (const StokerWritten *written);
 /* No more comes, and the file has @size bytes. */

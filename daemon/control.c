@@ -4,6 +4,7 @@
 #include "daemon/commands.h"
 #include "daemon/service/kept.h"
 #include "daemon/service/reload.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
 #include <poll.h>
@@ -67,12 +68,12 @@ stop_for_locked (StokerControl *control, int fd)
 }
 
 void
-stoker_control_finish (StokerControl *control)
+stoker_control_finish (StokerControl *control, const json_t *report)
 {
   STOKER_HOLD (&control->lock);
   control->finished = TRUE;
   for (guint i = 0; i < control->mourners->len; i++)
-    answer (g_array_index (control->mourners, int, i), json_object ());
+    stoker_wire_send (g_array_index (control->mourners, int, i), report);
 }
 
 /* Sharing */
@@ -184,6 +185,7 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
     { "refresh", refresh },          { "inspect", stoker_command_inspect },
     { "warm", stoker_command_warm }, { "evict", stoker_command_evict },
     { "plan", stoker_command_plan }, { "cluster", stoker_command_cluster },
+    { "sync", stoker_command_sync },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (commands); i++) {
     if (!g_str_equal (name, commands[i].name))

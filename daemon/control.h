@@ -3,6 +3,7 @@
 
 #include "daemon/service/callers.h"
 #include "daemon/service/setup.h"
+#include "daemon/wire.h"
 
 typedef struct StokerControl StokerControl;
 
@@ -13,4 +14,4 @@ void stoker_control_admit (StokerControl *control, int fd, const StokerCaller *c
 /* Was the stop event for a reload? */
 gboolean stoker_control_hands_over (StokerControl *control);
 /* The mount has gone and the cache is released: tells those who wait for that. */
-void stoker_control_finish (StokerControl *control);
+void stoker_control_finish (StokerControl *control, const json_t *report);

@@ -78,12 +78,11 @@ stoker_op_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name)
   run (req, FUSE_RMDIR, parent, STOKER_VERB_REMOVE, (StokerChangeRequest){ .name = name, .mode = S_IFDIR });
 }
 
-/* As on NFS, names cannot be exchanged. */
 void
 stoker_op_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                   const char *new_name, unsigned flags)
 {
-  if (flags & ~RENAME_NOREPLACE)
+  if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
     fuse_reply_err (req, EINVAL);
   else
     run (req, FUSE_RENAME, parent, STOKER_VERB_RENAME,

@@ -420,7 +420,11 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
 
   options->read_only |= options->immutable;
   if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
-    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "a read-only mount takes no writes");
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "cannot go with --read-only or --immutable");
+  if (options->writes != STOKER_WRITES_THROUGH
+      && stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_MIB)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
+                        "back and collective need a --cache-size of 1M or more");
   if (options->writes != STOKER_WRITES_THROUGH && !options->cache_dir)
     return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
                         "back and collective need a --cache-dir on a local disk, chosen to outlive the job");

@@ -5,6 +5,7 @@
 #include "daemon/provider.h"
 #include "lib/base/path.h"
 
+#define COVERED 1
 #define MAX_ROUNDS 64 /* against a file that changes faster than it can be checked */
 
 /* Takes one step towards STOKER_NODE_CURRENT. Sets @since if the source has to be asked again. */
@@ -56,7 +57,7 @@ enter_in (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const ch
     if (match == STOKER_NODE_CURRENT)
       return 0;
     if (match == STOKER_NODE_COVERED)
-      return describe_covered (daemon, call, *node, found);
+      return COVERED;
     result = catch_up (daemon, call, *node, match, found, &since);
     if (result == 0 && since)
       result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
@@ -79,8 +80,8 @@ was_moved (StokerDaemon *daemon, const StokerCall *call, guint64 node, const cha
 }
 
 int
-stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
-                      StokerFound *found, guint64 *node)
+stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                           StokerFound *found, guint64 *node)
 {
   for (int round = 0; round < MAX_ROUNDS; round++) {
     g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
@@ -92,6 +93,14 @@ stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 pare
       return moved < 0 ? moved : result;
   }
   return -ESTALE;
+}
+
+int
+stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                      StokerFound *found, guint64 *node)
+{
+  int result = stoker_recheck_enter_bare (daemon, call, parent, name, found, node);
+  return result == COVERED ? describe_covered (daemon, call, *node, found) : result;
 }
 
 /* Returns -ENOENT if the name leads nowhere, or to another file. */

@@ -10,6 +10,11 @@
 int stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
                           StokerFound *found, guint64 *node);
 
+/* The same, but @found is the source's word even where another layer has the node, and then the result is 1.
+ */
+int stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                               StokerFound *found, guint64 *node);
+
 enum { STOKER_LOST_A_NAME = 1 };
 
 /* Brings the node up to date; -ESTALE if none of its names leads to it any longer. With @since, every name

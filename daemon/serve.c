@@ -59,8 +59,8 @@ take_signals (void)
   return signalfd (-1, &stops, SFD_CLOEXEC);
 }
 
-static void
-start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *settings)
+static gboolean
+start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *settings, GError **error)
 {
   daemon->providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
   daemon->started_at = stoker_now ();
@@ -77,11 +77,13 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
   daemon->changes = stoker_pool_new ("changes", CHANGE_THREADS);
   settings->page_cache = stoker_notifier_page_cache (daemon->notifier);
   daemon->cache = stoker_cache_new (source, settings);
-  stoker_writes_start (daemon);
-  stoker_through_inherit (daemon);
   stoker_views_start (daemon, !daemon->options->no_list_views);
+  if (!stoker_writes_start (daemon, error))
+    return FALSE;
+  stoker_through_inherit (daemon);
   stoker_sweep_start (daemon);
   stoker_heartbeat_start (daemon);
+  return TRUE;
 }
 
 /* Ends the pushes and the changes of version that the process before had under way. One of its pushes may
@@ -161,9 +163,9 @@ take_over (StokerDaemon *daemon, StokerSetup *setup, GError **error)
   daemon->stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)
       || !stoker_session_adopt (daemon, (int)stoker_kept_take_one (STOKER_KEPT_DEVICE).fd, error)
-      || !stoker_custody_take (setup, source, &settings, error))
+      || !stoker_custody_take (setup, source, &settings, error)
+      || !start_parts (daemon, source, &settings, error))
     return FALSE;
-  start_parts (daemon, source, &settings);
 
   stoker_session_start (daemon);
   while (!daemon->initialized)
@@ -186,6 +188,18 @@ hand_over (StokerDaemon *daemon)
   _exit (0);
 }
 
+static gboolean
+note_drain (guint64 done, guint64 total, void *daemon)
+{
+  static gint64 noted_at;
+  if (stoker_now () - noted_at < STOKER_SECOND)
+    return TRUE;
+  noted_at = stoker_now ();
+  stoker_writes_keep_house (daemon);
+  stoker_tell_supervisor (STOKER_LINK_NOTICE, "EXTEND_TIMEOUT_USEC=90000000");
+  return TRUE;
+}
+
 static G_NORETURN void
 end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *control)
 {
@@ -194,9 +208,11 @@ end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *contro
   stoker_views_settle (daemon, TRUE);
   stoker_notifier_stop (daemon->notifier, stoker_now () + STOKER_SECOND);
   stoker_mount_remove_own (setup->places.mountpoint, setup->name);
+  g_autoptr (json_t) report = stoker_writes_drain (daemon, note_drain, daemon);
+  g_autofree char *complaint = stoker_drain_complaint (report);
   stoker_chunks_close (daemon->cache->chunks);
-  stoker_tell_supervisor (STOKER_LINK_ENDED, NULL);
-  stoker_control_finish (control);
+  stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
+  stoker_control_finish (control, report);
   exit (0);
 }
 

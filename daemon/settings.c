@@ -1,6 +1,7 @@
 #include "daemon/settings.h"
 
 #include "daemon/daemon.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/ram.h"
 
 #include <sys/resource.h>
@@ -21,7 +22,11 @@ static gboolean
 take_disk (const StokerOptions *options, const StokerSource *source, StokerCacheSettings *settings,
            GError **error)
 {
-  if (stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_SMALLEST_DISK_TIER)
+  gboolean has_staging = FALSE;
+  if (!stoker_writes_check_dir (options, source, &has_staging, error))
+    return FALSE;
+  if (stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_SMALLEST_DISK_TIER
+      && !has_staging)
     return TRUE;
   const StokerPlaces *places = stoker_source_places (source);
   const char *const avoid[] = { places->source, places->mountpoint, NULL };

@@ -4,6 +4,7 @@
 #include "cache/prefetch.h"
 #include "daemon/request.h"
 #include "daemon/views/views.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
 #include <linux/fuse.h>
@@ -236,9 +237,7 @@ stoker_status_report (StokerDaemon *daemon)
   set_seconds (report, "uptime_seconds", stoker_now () - daemon->started_at);
   add_waiting (report, daemon);
   add_cache (report, daemon->cache);
-  /* The mount takes no writes, so nothing can be dirty. */
-  set_count (report, "dirty_bytes", 0);
-  set_seconds (report, "oldest_dirty_seconds", 0);
+  stoker_writes_report (daemon, report);
   set_count (report, "inodes", stoker_nodes_count (daemon->nodes));
   set_seconds (report, "sweep_seconds", options->immutable ? 0 : daemon->cache->freshness.sweep_pass);
   set_count (report, "outward_links", daemon->outward_links);

@@ -7,6 +7,7 @@ cli_sources = files(
   'cli/paths.c',
   'cli/run.c',
   'cli/status.c',
+  'cli/sync.c',
   'cli/targets.c',
 )
 cli_dependencies = [daemon, libstoker]

@@ -5,6 +5,8 @@
 #include "daemon/writes/held.h"
 #include "lib/base/path.h"
 
+#include <stdio.h>
+
 guint64
 stoker_place_node (StokerDaemon *daemon, StokerPlace place)
 {
@@ -219,11 +221,32 @@ rename_and_record (StokerDaemon *daemon, const StokerCreds *creds, guint64 node,
   return 0;
 }
 
+static int
+exchange (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 other,
+          StokerPlace to)
+{
+  STOKER_MOVE (daemon->moves, from.path, to.path);
+  Bytes first = vouch_for_bytes (daemon, creds, node, from.path),
+        second = vouch_for_bytes (daemon, creds, other, to.path);
+  int result = stoker_source_rename (daemon->cache->source, creds, from.path, to.path, RENAME_EXCHANGE);
+  if (result < 0)
+    return result;
+  stoker_nodes_add_name (daemon->nodes, node, to.parent, stoker_path_name (to.path));
+  stoker_nodes_add_name (daemon->nodes, other, from.parent, stoker_path_name (from.path));
+  stoker_nodes_drop_name (daemon->nodes, node, from.parent, stoker_path_name (from.path));
+  stoker_nodes_drop_name (daemon->nodes, other, to.parent, stoker_path_name (to.path));
+  record_name (daemon, creds, &first, to.path);
+  record_name (daemon, creds, &second, from.path);
+  return 0;
+}
+
 int
 stoker_apply_rename (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from,
                      guint64 victim, StokerPlace to, unsigned flags)
 {
   STOKER_HOLD_NODES (daemon, node, victim);
+  if (flags & RENAME_EXCHANGE)
+    return exchange (daemon, creds, node, from, victim, to);
   int result = rename_and_record (daemon, creds, node, from, victim, to, flags);
   stoker_held_settle (daemon, victim);
   return result;

@@ -6,6 +6,7 @@
 #include "lib/base/path.h"
 
 #include <linux/limits.h>
+#include <stdio.h>
 
 /* Names */
 
@@ -69,6 +70,18 @@ rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone
 
 /* Attributes */
 
+/* The kernel drops set-ID bits in a writer's name, who may not. The source will at the write. */
+static gboolean
+only_drops_set_ids (const StokerChangeRequest *change, int fd)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  StokerAttr now;
+  return daemon->options->allow_other && change->attrs.which & STOKER_SET_MODE
+         && stoker_source_look (daemon->cache->source, fd, FALSE, &now) == 0 && change->request.creds
+         && now.uid != change->request.creds->uid && now.mode & (S_ISUID | S_ISGID)
+         && !((now.mode ^ change->attrs.to.mode) & ALLPERMS & ~(S_ISUID | S_ISGID));
+}
+
 static int
 set_attrs (int fd, void *data)
 {
@@ -89,6 +102,8 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   stoker_autofd int fd = stoker_open_inode (daemon, call->creds, node);
   if (fd < 0)
     return fd;
+  if (only_drops_set_ids (change, fd))
+    change->attrs.which &= ~STOKER_SET_MODE;
   if (change->attrs.which & STOKER_SET_SIZE)
     return stoker_through_truncate (change, fd);
 
@@ -162,7 +177,7 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
 
   switch (change->verb) {
   case STOKER_VERB_RENAME:
-    result = rename_node (change, call, FALSE);
+    result = rename_node (change, call, (change->flags & RENAME_EXCHANGE) != 0);
     return result == STOKER_PASS ? rename_node (change, call, TRUE) : result;
   case STOKER_VERB_SET_ATTRS:
     result = change_inode (change, call);

@@ -1,20 +1,233 @@
+/* The start, upkeep and end of the write path. */
 #include "daemon/writes/writes.h"
 
 #include "daemon/moves.h"
+#include "daemon/writes/dirs.h"
+#include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
+#include "lib/base/path.h"
+#include "lib/base/private-dir.h"
+#include "lib/base/text.h"
 
-void
-stoker_writes_start (StokerDaemon *daemon)
+#define TRANSFER_THREADS 256
+#define STREAM_PATIENCE (STOKER_SECOND / 2)
+#define SYNC_AFTER (5 * STOKER_SECOND) /* what is still unsent then is made safe from a power cut */
+
+static gboolean
+is_on_local_disk (const char *path)
+{
+  g_autofree char *existing = g_strdup (path);
+  while (access (existing, F_OK) != 0 && !g_str_equal (existing, "/")) {
+    g_autofree char *child = existing;
+    existing = g_path_get_dirname (child);
+  }
+  return stoker_is_local_disk (existing) || !g_strcmp0 (g_getenv ("STOKER_TRUST_CACHE_DIR"), "1");
+}
+
+gboolean
+stoker_writes_check_dir (const StokerOptions *options, const StokerSource *source, gboolean *has_staging,
+                         GError **error)
+{
+  const char *cache_dir = options->cache_dir;
+  g_autofree char *path = cache_dir ? stoker_path_join (cache_dir, STOKER_STAGING_DIR) : NULL;
+  if (options->writes != STOKER_WRITES_THROUGH && !is_on_local_disk (cache_dir))
+    return stoker_fail (
+        error, STOKER_ERROR_FAILED, cache_dir,
+        "--writes back and collective need a cache directory on a local disk, and this is not one");
+  stoker_autofd int dir =
+      path ? stoker_result (open (path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW)) : -ENOENT;
+  *has_staging = dir >= 0;
+  if (dir == -ENOENT || dir == -ENOTDIR)
+    return TRUE;
+
+  g_auto (StokerJournalContent) content = { 0 };
+  int result = dir < 0 ? dir : stoker_journal_read (dir, &content);
+  if (result < 0)
+    return stoker_fail_errno (error, path, "cannot read the unflushed writes", result);
+  if (content.format > STOKER_JOURNAL_FORMAT)
+    return stoker_fail (error, STOKER_ERROR_FAILED, path,
+                        "holds unflushed writes in format %u, which needs a later Stoker", content.format);
+  if (!content.has_header || content.header.fingerprint == stoker_source_fingerprint (source)
+      || !stoker_journal_has_steps (&content))
+    return TRUE;
+  g_autofree char *owner = stoker_text_printable (content.header.source);
+  gboolean is_same_path = g_str_equal (content.header.source, stoker_source_places (source)->source);
+  return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir, "holds unflushed writes for %s%s", owner,
+                      is_same_path ? ", which is now another directory: is the share mounted?"
+                                   : "; mount that with this cache directory to send them");
+}
+
+static gboolean
+start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
+{
+  g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
+  if (daemon->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
+    return TRUE;
+  int dir = stoker_private_dir_open (path, 0700, error);
+  stoker_autofd int above = open (cache_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  stoker_autofd int top = above < 0 ? -1 : openat (above, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (dir < 0)
+    return FALSE;
+  fsync (above);
+  fsync (top);
+
+  StokerStage *stage = daemon->stage = g_new (StokerStage, 1);
+  *stage = (StokerStage){ .daemon = daemon,
+                          .cache_dir = g_strdup (cache_dir),
+                          .dir = dir,
+                          .dirs = stoker_dirs_new (),
+                          .heirs = stoker_open_files_of_layer (daemon, STOKER_LAYER_STAGED),
+                          .litter = g_ptr_array_new (),
+                          .items = g_hash_table_new (NULL, NULL),
+                          .journal.dir = dir,
+                          .touched_steps = g_ptr_array_new (),
+                          .touched_items = g_ptr_array_new (),
+                          .new_ranges = g_array_new (FALSE, FALSE, sizeof (guint64)),
+                          .garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64)) };
+  for (guint i = 0; i < stage->heirs->len; i++)
+    ((StokerOpenFile *)stage->heirs->pdata[i])->refs++;
+  stoker_flusher_init (stage);
+  if (!stoker_stage_recover (stage, error))
+    return FALSE;
+  daemon->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
+  stoker_flusher_start (stage);
+  stoker_writes_keep_house (daemon);
+  return TRUE;
+}
+
+gboolean
+stoker_writes_start (StokerDaemon *daemon, GError **error)
 {
   umask (0); /* the kernel has applied the caller's */
   daemon->moves = stoker_moves_new ();
   daemon->holds = stoker_holds_new ();
-  daemon->transfers = stoker_pool_new ("transfer", 256);
+  daemon->transfers = stoker_pool_new ("transfer", TRANSFER_THREADS);
   daemon->providers[STOKER_LAYER_HELD] = &stoker_held_provider;
+  const StokerCacheDir *dir = daemon->cache->settings.dir;
+  return !dir || start_stage (daemon, stoker_cache_dir_path (dir), error);
+}
+
+/* Upkeep */
+
+static void
+tend_open_layers_locked (StokerStage *stage)
+{
+  for (GList *link = stage->open_layers.head, *next; link; link = next) {
+    StokerStep *layer = link->data;
+    next = link->next;
+    if (layer->flags & STOKER_STEP_NAMELESS)
+      continue;
+    if (layer->item->is_appended && ABS (g_get_real_time () - layer->made_at) > STREAM_PATIENCE) {
+      stoker_item_let_pass_locked (stage, layer->item);
+      stoker_step_seal_locked (stage, layer);
+    } else if (!(layer->flags & STOKER_STEP_PINNED) && stoker_now () > layer->holds_until) {
+      stoker_step_unrank_locked (stage, layer);
+    }
+  }
+  stoker_stage_commit_locked (stage);
+}
+
+static gboolean
+has_lingered_locked (const StokerStage *stage)
+{
+  const GList *link = stage->queue.tail;
+  while (link && link->prev && ((StokerStep *)link->prev->data)->rank > stage->synced_rank)
+    link = link->prev;
+  const StokerStep *oldest = link ? link->data : NULL;
+  /* What is being sent is about to be safe anyway, and to sync thousands of small files would slow their
+   * writer. */
+  return oldest && oldest->rank > stage->synced_rank
+         && ABS (g_get_real_time () - oldest->made_at) > SYNC_AFTER
+         && stoker_flusher_progress (stage) == stage->tended_progress;
+}
+
+static void
+tend_disk (void *data)
+{
+  StokerStage *stage = data;
+  STOKER_HOLD (&stage->lock);
+  if (has_lingered_locked (stage) && stoker_staging_sync_locked (stage, NULL) == 0)
+    stoker_stage_sync_journal_locked (stage);
+  stage->tended_progress = stoker_flusher_progress (stage);
+  stoker_staging_collect_locked (stage, TRUE);
+  stage->is_tending = FALSE;
+  pthread_cond_broadcast (&stage->changed);
 }
 
 void
 stoker_writes_keep_house (StokerDaemon *daemon)
 {
+  StokerStage *stage = daemon->stage;
   stoker_chunks_save_aliases (daemon->cache->chunks);
+  if (!stage)
+    return;
+  stoker_dirs_expire (stage->dirs);
+  STOKER_HOLD (&stage->lock);
+  if (stage->is_ready)
+    tend_open_layers_locked (stage);
+  if (!stage->is_tending)
+    stoker_pool_push (stage->crew, tend_disk, stage);
+  stage->is_tending = TRUE;
+}
+
+void
+stoker_stage_close_locked (StokerStage *stage)
+{
+  gint64 deadline = stoker_now () + 10 * STOKER_SECOND;
+  while ((stage->is_tending || stage->is_collecting)
+         && stoker_wait_until (&stage->changed, &stage->lock, deadline))
+    continue;
+  for (GList *link = stage->open_layers.head, *next; stage->is_ready && link; link = next) {
+    next = link->next;
+    if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)
+      stoker_step_end_locked (stage, link->data);
+  }
+  if (stage->queue.length)
+    stoker_staging_sync_locked (stage, NULL);
+  stoker_stage_sync_journal_locked (stage);
+  stoker_staging_collect_locked (stage, TRUE);
+  g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
+  if (!stage->journal.file)
+    rmdir (path);
+}
+
+/* Status */
+
+void
+stoker_writes_report (StokerDaemon *daemon, json_t *status)
+{
+  static const char *const modes[] = { "through", "back", "collective" };
+  StokerStage *stage = daemon->stage;
+  guint64 bytes = 0, count = 0, conflicts = 0, kept = 0;
+  gint64 now = g_get_real_time (), oldest = now;
+  if (stage) {
+    STOKER_HOLD (&stage->lock);
+    const GQueue *queues[] = { &stage->queue, &stage->open_layers };
+    for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
+      for (const GList *link = queues[i]->head; link; link = link->next) {
+        const StokerStep *step = link->data;
+        if ((i > 0 && step->rank) || step->flags & STOKER_STEP_NAMELESS)
+          continue;
+        bytes += stoker_step_bytes (step);
+        oldest = MIN (oldest, step->made_at);
+        count++;
+      }
+    conflicts = stage->conflicts;
+    kept = stage->kept;
+    json_object_set_new (
+        status, "disk_bytes",
+        json_integer (
+            MAX (json_integer_value (json_object_get (status, "disk_bytes")) - (json_int_t)stage->granted, 0)
+            + (json_int_t)(stage->used + kept)));
+    if (stage->last_error)
+      json_object_set_new (status, "last_error", json_string (stage->last_error));
+  }
+  json_object_update_new (
+      status, json_pack ("{s:s?, s:I, s:I, s:f, s:I, s:I}",                                            //
+                         "writes", daemon->options->read_only ? NULL : modes[daemon->options->writes], //
+                         "dirty_bytes", (json_int_t)bytes,                                             //
+                         "dirty_changes", (json_int_t)count,                                           //
+                         "oldest_dirty_seconds", (double)(now - oldest) / STOKER_SECOND,               //
+                         "conflicts", (json_int_t)conflicts,                                           //
+                         "set_aside_bytes", (json_int_t)kept));
 }

@@ -1,12 +1,30 @@
 /* The write path, as the rest of the daemon sees it. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/commands.h"
 
 /* Files that are on their way to the source have such names there, and no mount lists them. */
 #define STOKER_UPLOAD_PREFIX ".stoker-upload-"
 
+/* Call before the cache directory is taken, which would empty it for another source. Sets @has_staging if an
+ * earlier mount may have left unflushed writes there. */
+gboolean stoker_writes_check_dir (const StokerOptions *options, const StokerSource *source,
+                                  gboolean *has_staging, GError **error);
 /* Call once the cache and the nodes are there, and before the first request. */
-void stoker_writes_start (StokerDaemon *daemon);
+gboolean stoker_writes_start (StokerDaemon *daemon, GError **error);
 /* Call about once a second. */
 void stoker_writes_keep_house (StokerDaemon *daemon);
+/* Adds its keys to the status. */
+void stoker_writes_report (StokerDaemon *daemon, json_t *status);
+
+/* Its paths are set aside. The answer is a report, as of a drain. */
+json_t *stoker_command_sync (const StokerCommand *command);
+
+/* Returns FALSE to give up. */
+typedef gboolean (*StokerDrainProgress) (guint64 done, guint64 total, void *data);
+
+/* Sends all that can be sent, and takes no more. Returns a report with "unsent", "unsent_count" and "notes".
+ */
+json_t *stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, void *data);
+/* What a person is told of the report's unsent changes; NULL if there are none. */
+char *stoker_drain_complaint (const json_t *report);

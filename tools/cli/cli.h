@@ -44,6 +44,14 @@ void stoker_cli_clear_progress (void);
 char *stoker_cli_size (const json_t *object, const char *key);
 char *stoker_cli_text (const json_t *object, const char *key);
 
+/* sync.c */
+
+int stoker_cli_sync (char **words);
+/* Waits for what has been closed to reach the share. Returns the daemon's report, or NULL. */
+json_t *stoker_cli_drain (const StokerMount *mount);
+/* Prints what a person should hear of such a report, which may be NULL. FALSE if anything is unsent. */
+gboolean stoker_cli_tell_of_drain (const json_t *report);
+
 /* client.c */
 
 /* The Stoker mount that @path lies on. With @exactly, @path must be its mountpoint. */

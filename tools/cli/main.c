@@ -7,8 +7,15 @@ static const StokerCliCommand mount_commands[] = {
     "Serve SOURCE at MOUNTPOINT, which may be SOURCE itself", NULL },
   { "run", stoker_cli_run, "SOURCE [MOUNTPOINT | --in-place] [OPTIONS] -- COMMAND...",
     "Mount for the length of COMMAND, at $STOKER_MOUNT", NULL },
-  { "unmount", stoker_cli_unmount, "MOUNTPOINT [--lazy]", "End a mount, and wait until its cache is released",
+  { "unmount", stoker_cli_unmount, "MOUNTPOINT [--lazy]", "Send what is unflushed, and end a mount",
     "  --lazy       end it even while it is in use\n" },
+  { "sync", stoker_cli_sync,
+    "MOUNTPOINT [--set-aside PATH] [--timeout DURATION] [--alone] [--force] [--json]",
+    "Wait until all that was written is on the share",
+    "  --set-aside PATH    give up on its changes, and keep their data in the cache directory\n"
+    "  --timeout DURATION  give up after so long without progress\n"
+    "  --alone             with --writes collective, send this node's plain files without a round\n"
+    "  --force             and its markers, removals and renames of directories too\n" },
   { "status", stoker_cli_status, "[MOUNTPOINT] [--json | --prometheus]",
     "Show whether jobs are waiting for storage", "" },
   { "inspect", stoker_cli_inspect, "PATH [--json]", "Show a path's class, pattern and cached share", "" },

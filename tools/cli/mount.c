@@ -34,10 +34,14 @@ remove_when_idle (const StokerMount *mount, gboolean lazily, GError **error)
 }
 
 static gboolean
-unmount (const StokerMount *mount, gboolean lazily, GError **error)
+unmount (const StokerMount *mount, gboolean lazily, gboolean *has_drained, GError **error)
 {
   if (stoker_mount_is_dead (mount))
     return stoker_mount_clear_dead (mount, error);
+  /* First while the mount is there: that shows progress, and lets a `stoker-mpi flush` find it. */
+  g_autoptr (json_t) first = stoker_cli_drain (mount);
+  json_object_del (first, "unsent_count");
+  stoker_cli_tell_of_drain (first);
   stoker_autofd int fd = stoker_mount_connect (mount, NULL);
   if (!remove_when_idle (mount, lazily, error))
     return FALSE;
@@ -46,7 +50,8 @@ unmount (const StokerMount *mount, gboolean lazily, GError **error)
   g_autoptr (json_t) request = json_pack ("{s:s}", "command", "stop");
   if (fd >= 0) {
     stoker_wire_send (fd, request);
-    json_decref (stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST));
+    g_autoptr (json_t) last = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME);
+    *has_drained = stoker_cli_tell_of_drain (last);
   }
   return TRUE;
 }
@@ -64,5 +69,8 @@ stoker_cli_unmount (char **words)
 
   g_autoptr (GError) error = NULL;
   g_autoptr (StokerMount) mount = stoker_cli_find_mount (operands[0], TRUE, &error);
-  return mount && unmount (mount, lazily, &error) ? 0 : stoker_cli_report (error);
+  gboolean has_drained = TRUE;
+  if (!mount || !unmount (mount, lazily, &has_drained, &error))
+    return stoker_cli_report (error);
+  return has_drained ? 0 : STOKER_EXIT_FAILURE;
 }

@@ -58,16 +58,41 @@ hold_mount (const Wanted *wanted, GError **error)
   return holder;
 }
 
-/* The last to let go waits, so that the next job finds the cache directory free. */
 static void
+print_summary (const char *mountpoint)
+{
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (mountpoint, TRUE, NULL);
+  g_autoptr (json_t) status =
+      mount ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL) : NULL;
+  if (!status)
+    return;
+  g_autofree char *fetched = stoker_cli_size (status, "source_read_bytes");
+  g_autofree char *cached = stoker_cli_size (status, "cache_bytes");
+  fprintf (
+      stderr,
+      "stoker: read %s from the source, and kept readers waiting for it %.1f s of %.1f s; %s is cached\n",
+      fetched, json_number_value (json_object_get (status, "stall_seconds")),
+      json_number_value (json_object_get (status, "uptime_seconds")), cached);
+}
+
+/* The last to let go waits, so that the next job finds the cache directory free. Returns FALSE if writes are
+ * left unsent. */
+static gboolean
 release_mount (const Wanted *wanted, int holder)
 {
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
+  g_autoptr (json_t) first = mount && wanted->options->cache_dir ? stoker_cli_drain (mount) : NULL;
+  print_summary (wanted->mountpoint);
   stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
   g_autoptr (json_t) release = json_object ();
-  if (stoker_wire_send (holder, release))
-    json_decref (stoker_wire_receive (holder, STOKER_WIRE_LARGEST_REQUEST));
+  g_autoptr (json_t) last =
+      stoker_wire_send (holder, release) ? stoker_wire_receive (holder, STOKER_WIRE_LARGEST_FRAME) : NULL;
   if (wanted->owns_mountpoint)
     rmdir (wanted->mountpoint); /* fails while others have it mounted */
+  if (json_object_get (last, "unsent_count"))
+    json_object_del (first, "unsent_count");
+  gboolean has_drained = stoker_cli_tell_of_drain (first);
+  return stoker_cli_tell_of_drain (last) && has_drained;
 }
 
 static G_NORETURN void
@@ -123,23 +148,6 @@ run_command (char **command, const Wanted *wanted, int holder)
   return WIFSIGNALED (status) ? EXIT_SIGNALLED + WTERMSIG (status) : WEXITSTATUS (status);
 }
 
-static void
-print_summary (const char *mountpoint)
-{
-  g_autoptr (StokerMount) mount = stoker_cli_find_mount (mountpoint, TRUE, NULL);
-  g_autoptr (json_t) status =
-      mount ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL) : NULL;
-  if (!status)
-    return;
-  g_autofree char *fetched = stoker_cli_size (status, "source_read_bytes");
-  g_autofree char *cached = stoker_cli_size (status, "cache_bytes");
-  fprintf (
-      stderr,
-      "stoker: read %s from the source, and kept readers waiting for it %.1f s of %.1f s; %s is cached\n",
-      fetched, json_number_value (json_object_get (status, "stall_seconds")),
-      json_number_value (json_object_get (status, "uptime_seconds")), cached);
-}
-
 static gboolean
 take_flag (char **words, const char *flag)
 {
@@ -189,7 +197,5 @@ stoker_cli_run (char **words)
     return stoker_cli_report (error);
 
   int status = run_command (command, &wanted, holder);
-  print_summary (mountpoint);
-  release_mount (&wanted, holder);
-  return status;
+  return release_mount (&wanted, holder) || status ? status : STOKER_EXIT_FAILURE;
 }

@@ -50,6 +50,25 @@ print_cache (const json_t *status)
 }
 
 static void
+print_writes (const json_t *status)
+{
+  g_autofree char *mode = stoker_cli_text (status, "writes");
+  g_autofree char *sent = stoker_cli_size (status, "source_written_bytes");
+  g_autofree char *dirty = stoker_cli_size (status, "dirty_bytes");
+  g_autofree char *kept = stoker_cli_size (status, "set_aside_bytes");
+  if (number (status, "dirty_changes") > 0)
+    print_row ("Writes", "%s sent; %s in %.0f changes NOT YET on the share, the oldest for %.0f s", sent,
+               dirty, number (status, "dirty_changes"), number (status, "oldest_dirty_seconds"));
+  else if (*mode)
+    print_row ("Writes", "%s: %s sent, and nothing is waiting", mode, sent);
+  if (number (status, "conflicts") > 0)
+    print_row ("Conflict", "%.0f changes met another node's; see the log, or `stoker sync`",
+               number (status, "conflicts"));
+  if (number (status, "set_aside_bytes") > 0)
+    print_row ("Kept", "%s that was never sent is in stoker-kept/ in the cache directory", kept);
+}
+
+static void
 print_dataset (const json_t *dataset)
 {
   g_autofree char *path = stoker_cli_text (dataset, "path");
@@ -76,6 +95,7 @@ print_table (const json_t *status)
   printf ("%s serves %s (%s mode, pid %.0f)\n", mountpoint, source, mode, number (status, "pid"));
   print_waiting (status);
   print_cache (status);
+  print_writes (status);
 
   const json_t *datasets = json_object_get (status, "datasets");
   for (gsize i = 0; i < MIN (json_array_size (datasets), MOST_DATASETS); i++)

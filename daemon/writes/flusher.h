@@ -1,0 +1,86 @@
+/* The threads that bring steps to the source, and what they share with the landing and uploading of one step.
+ *
+ * Uploads run ahead, side by side, to temporary names. One thread then lands the steps in order, and another
+ * the appends to logs. */
+#pragma once
+
+#include "daemon/writes/stage.h"
+
+void stoker_flusher_init (StokerStage *stage);
+/* Lays a recovered journal over the source first. */
+void stoker_flusher_start (StokerStage *stage);
+void stoker_flusher_wake_locked (StokerStage *stage);
+/* Failed steps are tried again at once. */
+void stoker_flusher_retry_locked (StokerStage *stage);
+/* Begins nothing more. Returns FALSE if something is still under way at @deadline. */
+gboolean stoker_flusher_stop_locked (StokerStage *stage, gint64 deadline);
+
+/* Rises with every byte that is sent and every step that ends. Any thread. */
+guint64 stoker_flusher_progress (const StokerStage *stage);
+
+typedef enum { STOKER_OUTLOOK_IDLE, STOKER_OUTLOOK_MOVING, STOKER_OUTLOOK_FAILING } StokerOutlook;
+
+/* Can anything drain? */
+StokerOutlook stoker_flusher_outlook_locked (StokerStage *stage);
+
+/* How far collective steps may go, by rank. All else ignores it. */
+typedef struct {
+  guint64 uploads, plain, late;
+  gint64 late_until; /* and late ones that were made up to this time */
+  guint64 rate;      /* bytes a second, or 0 */
+} StokerGate;
+
+/* The caller may change it, and then wakes the flusher. */
+StokerGate *stoker_flusher_gate_locked (StokerStage *stage);
+/* Is @step at a gate that is closed to it? */
+gboolean stoker_gate_stops (const StokerGate *gate, const StokerStep *step);
+/* The count of the `stoker-mpi flush` commands that are connected. */
+guint *stoker_flusher_companions_locked (StokerStage *stage);
+/* Marks as late the markers, the removals and the renames of directories, and all that depends on them.
+ * @markers is a list of names, or NULL for the usual ones. */
+void stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers);
+
+/* upload.c. The step is busy. */
+
+/* Waits for the link's turn, writes as @step's user, and counts the bytes. Returns 0 or a negative errno. */
+int stoker_flusher_send (StokerStage *stage, const StokerStep *step, int fd, const guint8 *data, gsize size,
+                         guint64 offset);
+/* Where a PUT is uploaded to. Needs the lock, or the step. */
+char *stoker_upload_path (const StokerStep *step);
+/* Makes sure that the temporary file is whole and synced, or that it has been published. */
+int stoker_upload (StokerStage *stage, StokerStep *step);
+/* These remove what they can: the bays in the step's directory, and with the second its temporary file too.
+ */
+void stoker_upload_remove_bays (StokerStage *stage, const StokerStep *step);
+void stoker_upload_discard (StokerStage *stage, const StokerStep *step);
+/* Makes the directories above @path, which another node has removed. */
+int stoker_make_parents (StokerStage *stage, const StokerStep *step, const char *path);
+
+/* land.c */
+
+/* Lands busy steps that do not depend on each other, or EDITs of one file. Returns how many, and sets @error
+ * to that of the next. */
+guint stoker_land_batch (StokerStage *stage, StokerStep *const *steps, guint count, int *error);
+/* The name beside @path at which a step lands after a conflict. */
+char *stoker_conflict_path (const StokerStep *step, const char *path);
+
+/* footprint.c: what a set of steps is about, to tell whether another depends on any of them. Under the lock.
+ */
+
+typedef struct {
+  GHashTable *paths, *above, *items;
+} StokerFootprint;
+
+void stoker_footprint_add (StokerFootprint *footprint, const StokerStep *step);
+gboolean stoker_footprint_meets (const StokerFootprint *footprint, const StokerStep *step);
+/* Is any of them about a directory above @path? */
+gboolean stoker_footprint_is_above (const StokerFootprint *footprint, const char *path);
+void stoker_footprint_clear (StokerFootprint *footprint);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerFootprint, stoker_footprint_clear)
+
+/* The path that it gives a name or changes. */
+static inline const char *
+stoker_step_target (const StokerStep *step)
+{
+  return step->kind == STOKER_STEP_LINK || step->kind == STOKER_STEP_RENAME ? step->new_path : step->path;
+}

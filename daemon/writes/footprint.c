@@ -1,0 +1,96 @@
+#include "daemon/writes/flusher.h"
+#include "lib/base/path.h"
+
+/* Cuts @path to its directory's. FALSE at the root. */
+static gboolean
+go_up (char *path)
+{
+  char *slash = strrchr (path, '/');
+  gboolean was_root = !*path;
+  *(slash ? slash : path) = '\0';
+  return !was_root;
+}
+
+static void
+add_path (StokerFootprint *footprint, const char *path)
+{
+  g_autofree char *above = g_strdup (path);
+  g_hash_table_add (footprint->paths, g_strdup (path));
+  while (go_up (above) && !g_hash_table_contains (footprint->above, above))
+    g_hash_table_add (footprint->above, g_strdup (above));
+}
+
+void
+stoker_footprint_add (StokerFootprint *footprint, const StokerStep *step)
+{
+  if (!footprint->paths)
+    *footprint = (StokerFootprint){ g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
+                                    g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
+                                    g_hash_table_new (NULL, NULL) };
+  add_path (footprint, step->path);
+  add_path (footprint, stoker_step_target (step));
+  g_hash_table_add (footprint->items, step->item);
+  if (step->victim)
+    g_hash_table_add (footprint->items, step->victim);
+}
+
+gboolean
+stoker_footprint_is_above (const StokerFootprint *footprint, const char *path)
+{
+  g_autofree char *above = footprint->paths ? g_strdup (path) : NULL;
+  while (above && go_up (above))
+    if (g_hash_table_contains (footprint->paths, above))
+      return TRUE;
+  return FALSE;
+}
+
+static gboolean
+meets_path (const StokerFootprint *footprint, const char *path)
+{
+  return g_hash_table_contains (footprint->paths, path) || g_hash_table_contains (footprint->above, path)
+         || stoker_footprint_is_above (footprint, path);
+}
+
+gboolean
+stoker_footprint_meets (const StokerFootprint *footprint, const StokerStep *step)
+{
+  return footprint->paths
+         && (g_hash_table_contains (footprint->items, step->item)
+             || g_hash_table_contains (footprint->items, step->victim) || meets_path (footprint, step->path)
+             || meets_path (footprint, stoker_step_target (step)));
+}
+
+void
+stoker_footprint_clear (StokerFootprint *footprint)
+{
+  g_clear_pointer (&footprint->paths, g_hash_table_unref);
+  g_clear_pointer (&footprint->above, g_hash_table_unref);
+  g_clear_pointer (&footprint->items, g_hash_table_unref);
+}
+
+void
+stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
+{
+  static const char *const usual[] = { ".metadata",
+                                       "checkpoint",
+                                       "latest",
+                                       "_SUCCESS",
+                                       "DONE",
+                                       "commit_success.txt",
+                                       "latest_checkpointed_iteration.txt",
+                                       "model.safetensors.index.json",
+                                       "pytorch_model.bin.index.json",
+                                       NULL };
+  g_auto (StokerFootprint) late = { 0 };
+  for (GList *link = stage->queue.head; link; link = link->next) {
+    StokerStep *step = link->data;
+    step->is_late =
+        step->kind == STOKER_STEP_REMOVE
+        || (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
+        || (!S_ISDIR (step->item->attr.mode)
+            && g_strv_contains (markers ? markers : usual, stoker_path_name (stoker_step_target (step))))
+        || stoker_footprint_meets (&late, step);
+    if (step->is_late)
+      stoker_footprint_add (&late, step);
+  }
+}

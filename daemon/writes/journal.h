@@ -1,0 +1,45 @@
+/* The journal as a file: checksummed frames, each a GVariant, after a header. docs/writes.md has the format.
+ *
+ * Appending and rewriting need the stage's lock. Failures are negative errno. */
+#pragma once
+
+#include "cache/files.h"
+
+#define STOKER_JOURNAL_FORMAT 1
+#define STOKER_JOURNAL_NAME "journal"
+
+typedef struct {
+  guint64 fingerprint; /* of the source */
+  guint64 first_id;    /* a step below this that no frame names has ended */
+  char *source, *boot_id;
+} StokerJournalHeader;
+
+/* What could be read of a journal. */
+typedef struct {
+  gboolean has_header;
+  guint32 format;
+  StokerJournalHeader header;
+  GPtrArray *frames; /* of GBytes; a NULL stands for a stretch that is damaged */
+  gboolean is_damaged;
+} StokerJournalContent;
+
+/* An absent journal is an empty one. A last frame that is cut short is no damage: it was never answered for.
+ */
+int stoker_journal_read (int dir, StokerJournalContent *content);
+void stoker_journal_content_clear (StokerJournalContent *content);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerJournalContent, stoker_journal_content_clear)
+
+typedef struct {
+  int dir;
+  StokerDescriptor *file; /* NULL while there is none */
+  guint64 size, reserved;
+} StokerJournal;
+
+/* Replaces it, durably, by one with these @frames, which are GBytes. */
+int stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *header,
+                            const GPtrArray *frames);
+/* Not synced. After a failure, only a rewrite may follow. */
+int stoker_journal_append (StokerJournal *journal, GBytes *frame);
+/* Sets blocks aside, so that a full disk leaves the flusher room to record its work. */
+int stoker_journal_reserve (StokerJournal *journal);
+int stoker_journal_remove (StokerJournal *journal);

@@ -1,0 +1,277 @@
+/* Lands the steps that have no data. */
+#include "daemon/writes/held.h"
+#include "daemon/writes/land.h"
+#include "lib/base/path.h"
+
+static int
+skip (const StokerLanding *landing, const char *path)
+{
+  stoker_landing_clash (landing, path, NULL);
+  return 0;
+}
+
+/* Making */
+
+/* Returns 0 if what is there is what the step would make. */
+static int
+adopt_existing (const StokerLanding *landing, const char *path, StokerAttr *attr)
+{
+  const StokerStep *step = landing->step;
+  g_autofree char *target = NULL;
+  int result = stoker_landing_look (landing, path, attr);
+  if (result == 0 && (attr->mode ^ step->attrs.to.mode) & S_IFMT)
+    return -EEXIST;
+  if (result == 0 && S_ISLNK (attr->mode))
+    result = stoker_source_readlink (landing->source, &(StokerCall){ .creds = step->creds }, path, &target);
+  return target && !g_str_equal (target, g_bytes_get_data (step->bytes, NULL)) ? -EEXIST : result;
+}
+
+static int
+make_at (const StokerLanding *landing, const char *path)
+{
+  const StokerStep *step = landing->step;
+  const StokerAttr *wanted = &step->attrs.to;
+  const char *target = S_ISLNK (wanted->mode) ? g_bytes_get_data (step->bytes, NULL) : NULL;
+  StokerAttr attr;
+  int result = stoker_apply_make (landing->daemon, step->creds, (StokerPlace){ 0, path }, wanted->mode,
+                                  wanted->size, target, &attr);
+  if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
+    result = stoker_apply_make (landing->daemon, step->creds, (StokerPlace){ 0, path }, wanted->mode,
+                                wanted->size, target, &attr);
+  if (result == -EEXIST)
+    result = adopt_existing (landing, path, &attr);
+  if (result == 0)
+    stoker_landing_record (landing, path, &attr);
+  return result;
+}
+
+static int
+land_make (const StokerLanding *landing)
+{
+  int result = make_at (landing, landing->to.path);
+  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (landing->step, landing->to.path) : NULL;
+  if (aside && (result = make_at (landing, aside)) == 0)
+    stoker_landing_clash (landing, landing->to.path, aside);
+  return result;
+}
+
+/* Links and renames */
+
+/* Returns 1 if @path leads to the item, unchanged. */
+static int
+leads_to_item (const StokerLanding *landing, const char *path, StokerAttr *seen)
+{
+  int result = stoker_landing_look (landing, path, seen);
+  return result < 0 ? (result == -ENOENT ? 0 : result) : stoker_is_unchanged (seen, &landing->item);
+}
+
+/* Succeeds also if that has been done. */
+static int
+link_to (const StokerLanding *landing, const char *path)
+{
+  const StokerStep *step = landing->step;
+  StokerPlace to = { landing->to.parent, path };
+  StokerAttr seen;
+  int result = stoker_apply_link (landing->daemon, step->creds, landing->item.node, step->path, to);
+  if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
+    result = stoker_apply_link (landing->daemon, step->creds, landing->item.node, step->path, to);
+  if (result != -EEXIST)
+    return result;
+  result = leads_to_item (landing, path, &seen);
+  return result ? MIN (result, 0) : -EEXIST;
+}
+
+static int
+land_link (const StokerLanding *landing)
+{
+  StokerAttr before;
+  int result = leads_to_item (landing, landing->from.path, &before);
+  if (result <= 0)
+    return result < 0 ? result : skip (landing, landing->from.path);
+  result = link_to (landing, landing->to.path);
+  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (landing->step, landing->to.path) : NULL;
+  if (aside && (result = link_to (landing, aside)) == 0)
+    stoker_landing_clash (landing, landing->to.path, aside);
+  return result < 0 || aside ? result : stoker_landing_refresh (landing, landing->to.path, &before);
+}
+
+static int
+rename_to (const StokerLanding *landing, const char *path, guint64 victim, unsigned flags)
+{
+  const StokerStep *step = landing->step;
+  StokerPlace to = { landing->to.parent, path };
+  int result = stoker_apply_rename (landing->daemon, step->creds, landing->item.node, landing->from, victim,
+                                    to, flags);
+  if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
+    result = stoker_apply_rename (landing->daemon, step->creds, landing->item.node, landing->from, victim, to,
+                                  flags);
+  return result;
+}
+
+/* The name was free a moment ago. A file that this node has written must not lose a race for it, so where the
+ * source cannot rename without replacing, that is linked and unlinked. */
+static int
+rename_to_free_name (const StokerLanding *landing, const char *path)
+{
+  int result = rename_to (landing, path, 0, RENAME_NOREPLACE);
+  if (result != -EINVAL && result != -ENOSYS)
+    return result;
+  result = landing->item.is_ours ? link_to (landing, path) : -EPERM;
+  if (result == -EPERM || result == -EOPNOTSUPP || result == -ENOSYS)
+    return rename_to (landing, path, 0, 0);
+  return result < 0 ? result
+                    : stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node,
+                                           landing->from, FALSE);
+}
+
+/* Returns -EEXIST if what has the name is not what this node meant to replace. */
+static int
+take_name (const StokerLanding *landing, const char *path, gboolean may_replace)
+{
+  StokerAttr seen;
+  int result = stoker_landing_look (landing, path, &seen);
+  if (result < 0)
+    return result == -ENOENT ? rename_to_free_name (landing, path) : result;
+  if (stoker_is_unchanged (&seen, &landing->item) && !S_ISDIR (seen.mode)) /* linked, and not yet unlinked */
+    return stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node, landing->from,
+                                FALSE);
+  if (!may_replace || !stoker_is_unchanged (&seen, &landing->victim))
+    return -EEXIST;
+  stoker_landing_rescue (landing, landing->step->victim);
+  result = rename_to (landing, path, landing->victim.node, 0);
+  return result == -ENOTEMPTY ? -EEXIST : result;
+}
+
+/* The old name does not lead to the item. An earlier try may be why. */
+static int
+find_renamed (const StokerLanding *landing, const char *aside)
+{
+  StokerAttr seen;
+  const char *path = landing->to.path;
+  int result = leads_to_item (landing, path, &seen);
+  if (result == 0)
+    result = leads_to_item (landing, path = aside, &seen);
+  if (result <= 0)
+    return result < 0 ? result : skip (landing, landing->from.path);
+  StokerNodes *nodes = landing->daemon->nodes;
+  stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
+  stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+  stoker_nodes_drop_name (nodes, landing->victim.node, landing->to.parent, stoker_path_name (path));
+  stoker_landing_record (landing, path, &seen);
+  stoker_nodes_drop_name (nodes, landing->item.node, landing->from.parent,
+                          stoker_path_name (landing->from.path));
+  if (path == aside)
+    stoker_landing_clash (landing, landing->to.path, aside);
+  return 0;
+}
+
+static int
+land_rename (const StokerLanding *landing)
+{
+  g_autofree char *aside = stoker_conflict_path (landing->step, landing->to.path);
+  StokerAttr before;
+  int result = leads_to_item (landing, landing->from.path, &before);
+  if (result <= 0)
+    return result < 0 ? result : find_renamed (landing, aside);
+  result = take_name (landing, landing->to.path, !landing->is_cautious);
+  if (result != -EEXIST)
+    return result < 0 ? result : stoker_landing_refresh (landing, landing->to.path, &before);
+
+  /* Under its old name, the next save would overwrite a file that this node has written. */
+  if (!S_ISREG (before.mode))
+    return skip (landing, landing->to.path);
+  result = take_name (landing, aside, FALSE);
+  if (result < 0)
+    return result;
+  stoker_landing_clash (landing, landing->to.path, aside);
+  return stoker_landing_refresh (landing, aside, &before);
+}
+
+/* Removals */
+
+static int
+land_remove (const StokerLanding *landing)
+{
+  const char *path = landing->from.path;
+  StokerAttr seen;
+  if (!stoker_item_is_on_share (&landing->item))
+    return 0;
+  int result = stoker_landing_look (landing, path, &seen);
+  if (result == 0 && (landing->is_cautious || !stoker_is_unchanged (&seen, &landing->item)))
+    return skip (landing, path);
+  if (result == 0) {
+    stoker_landing_rescue (landing, landing->step->item);
+    result = stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node, landing->from,
+                                  S_ISDIR (seen.mode));
+  }
+  if (result == -ENOENT) {
+    stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+    stoker_nodes_drop_name (landing->daemon->nodes, landing->item.node, landing->from.parent,
+                            stoker_path_name (path));
+    return 0;
+  }
+  return result == -ENOTEMPTY || result == -EEXIST ? skip (landing, path) : result;
+}
+
+int
+stoker_land_name (const StokerLanding *landing)
+{
+  switch (landing->step->kind) {
+  case STOKER_STEP_MAKE:
+    return land_make (landing);
+  case STOKER_STEP_LINK:
+    return land_link (landing);
+  case STOKER_STEP_RENAME:
+    return land_rename (landing);
+  default:
+    return land_remove (landing);
+  }
+}
+
+/* Attributes */
+
+static int
+change_inode (const StokerStep *step, int fd)
+{
+  gsize size = 0;
+  const char *value = step->bytes ? g_bytes_get_data (step->bytes, &size) : NULL;
+  if (step->kind == STOKER_STEP_ATTRS)
+    return stoker_source_set_attrs (step->creds, fd, &step->attrs);
+  if (!(step->flags & STOKER_STEP_REMOVES_XATTR))
+    return stoker_source_set_xattr (step->creds, fd, step->new_path, size ? value : "", size, 0);
+  int result = stoker_source_set_xattr (step->creds, fd, step->new_path, NULL, 0, 0);
+  return result == -ENODATA ? 0 : result;
+}
+
+/* What the source will never do must not hold back the data behind it. */
+int
+stoker_land_attrs (const StokerLanding *landing)
+{
+  const StokerStep *step = landing->step;
+  g_autofree char *aside = stoker_landing_aside (landing);
+  const char *path = aside ? aside : step->path;
+  StokerAttr before;
+  stoker_autofd int fd =
+      stoker_source_open_as (landing->source, step->creds, path, O_PATH | O_NOFOLLOW, 0, NULL);
+  int result = fd < 0 ? fd : stoker_source_look (landing->source, fd, TRUE, &before);
+  if (result == -ENOENT || result == -ELOOP || result == -ENOTDIR
+      || (result == 0 && before.ino != landing->item.on_share.ino))
+    return skip (landing, path);
+  if (result < 0)
+    return result;
+
+  result = change_inode (step, fd);
+  stoker_index_forget (landing->daemon->cache->index, path, FALSE);
+  if (result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -E2BIG || result == -ERANGE
+      || (result == -EACCES && !(before.mode & S_IWUSR))) {
+    STOKER_HOLD (&landing->stage->lock);
+    stoker_stage_note_locked (landing->stage, path, "its attributes could not be set: %s",
+                              g_strerror (-result));
+    return 0;
+  }
+  gboolean was_done = step->attrs.which & STOKER_SET_MTIME && before.mtime == step->attrs.to.mtime
+                      && before.size == landing->item.on_share.size;
+  return result < 0 || !(was_done || stoker_is_unchanged (&before, &landing->item))
+             ? result
+             : stoker_landing_refresh (landing, path, &before);
+}

@@ -1,0 +1,295 @@
+/* The layers of a file: beginning one, writing to it, and truncating. */
+#include "daemon/writes/flusher.h"
+#include "lib/base/path.h"
+
+#include <linux/falloc.h>
+
+#define WRITEBACK_STEP (8 * STOKER_MIB)
+
+int
+stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                            guint64 bytes)
+{
+  int result = stoker_staging_reserve_locked (stage, call, bytes);
+  if (result == -EAGAIN)
+    change->request.extra_time = STOKER_FOREVER; /* the wait for room has its own limits */
+  if (result < 0)
+    return result;
+  stage->used -= bytes; /* nobody else can take them while the lock is held */
+  return stage->is_closed ? -EIO : stoker_stage_prepare_locked (stage);
+}
+
+static void
+charge_locked (StokerStage *stage, StokerStep *layer, guint64 bytes)
+{
+  bytes = MAX (bytes, STOKER_BLOCK);
+  stage->used += bytes - layer->charge;
+  layer->charge = bytes;
+}
+
+void
+stoker_item_classify_locked (StokerStage *stage, StokerItem *item, const char *path, int flags)
+{
+  const GArray *rules = stage->daemon->options->class_rules;
+  gboolean is_log = stoker_classify (rules, &(StokerFileFacts){ .path = path }) == STOKER_CLASS_LOG;
+  item->is_appended =
+      is_log || (flags & O_APPEND && (flags & O_ACCMODE) == O_WRONLY) || (item->writers && item->is_appended);
+  /* A marker may lie in a directory called logs, and must keep its place in the order. */
+  item->is_log =
+      is_log
+      && stoker_classify (rules, &(StokerFileFacts){ .path = stoker_path_name (path) }) == STOKER_CLASS_LOG;
+}
+
+void
+stoker_item_stack_locked (StokerItem *item, StokerStep *layer)
+{
+  if (layer->kind == STOKER_STEP_PUT) {
+    g_array_set_size (item->spans, 0);
+    item->whole = layer;
+    item->attr.size = item->base_size = layer->attrs.to.size;
+    return;
+  }
+  if (layer->cut != STOKER_NO_CUT) {
+    stoker_spans_put (item->spans, layer->cut, G_MAXUINT64, NULL);
+    item->base_size = MIN (item->base_size, layer->cut);
+    item->attr.size = layer->cut;
+  }
+  for (guint i = 0; i < layer->spans->len; i++) {
+    const StokerSpan *span = stoker_span_at (layer->spans, i);
+    stoker_spans_put (item->spans, span->from, span->to, layer);
+    item->attr.size = MAX (item->attr.size, span->to);
+  }
+}
+
+int
+stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind,
+                           const StokerCreds *creds, char *path)
+{
+  guint64 id = stage->next_id++;
+  stoker_autofd int fd = stoker_staging_open (stage, id, O_WRONLY | O_CREAT | O_EXCL);
+  if (fd < 0) {
+    g_free (path);
+    return fd;
+  }
+  stage->files_made++;
+  stoker_item_cover_locked (stage, item);
+  if (item->open_layer)
+    stoker_step_seal_locked (stage, item->open_layer);
+  if (item->is_log && kind == STOKER_STEP_EDIT)
+    stoker_item_let_pass_locked (stage, item);
+
+  StokerStep *layer = item->open_layer =
+      stoker_step_new_locked (stage, id, kind, item, creds, path ? path : g_strdup (""));
+  layer->flags |= (path ? 0 : STOKER_STEP_NAMELESS) | (item->is_appended ? STOKER_STEP_STREAM : 0)
+                  | (item->is_log && kind == STOKER_STEP_EDIT ? STOKER_STEP_LOG : 0);
+  layer->attrs.to = item->attr;
+  charge_locked (stage, layer, 0);
+  if (kind == STOKER_STEP_PUT) {
+    layer->attrs.to.size = item->attr.blocks = 0;
+    layer->running_digest = g_new0 (StokerDigest, 1);
+    item->is_ours = TRUE;
+    stoker_item_stack_locked (item, layer);
+    stoker_nodes_renumber (stage->daemon->nodes, item->node);
+    stoker_name_hold_locked (stage, layer);
+  }
+  return 0;
+}
+
+/* Those of its layers that nothing else stands between. */
+void
+stoker_item_let_pass_locked (StokerStage *stage, StokerItem *item)
+{
+  for (const GList *link = item->steps.tail; link; link = link->prev) {
+    StokerStep *step = link->data;
+    if (!stoker_step_is_layer (step) || step->flags & STOKER_STEP_LOG)
+      break;
+    step->flags |= STOKER_STEP_LOG;
+    stoker_touch_step_locked (stage, step);
+  }
+}
+
+static int
+begin_at_its_path_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind, const StokerCreds *creds)
+{
+  return stoker_layer_begin_locked (stage, item, kind, creds,
+                                    item->attr.nlink ? stoker_mount_path_locked (stage, item->node) : NULL);
+}
+
+void
+stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer)
+{
+  layer->flags |= STOKER_STEP_AT_REST;
+  stoker_step_snapshot_locked (stage, layer);
+}
+
+/* What the journal says of the open layer's data is about to be wrong. */
+static void
+disturb_locked (StokerStage *stage, StokerStep *layer)
+{
+  const guint32 claims = STOKER_STEP_AT_REST | STOKER_STEP_DURABLE | STOKER_STEP_HAS_DIGEST;
+  if (layer->flags & claims)
+    stoker_touch_step_locked (stage, layer);
+  layer->flags &= ~claims;
+  layer->writes++;
+  if (!(layer->flags & STOKER_STEP_PINNED))
+    stoker_step_unrank_locked (stage, layer);
+}
+
+static void
+note_written_locked (StokerItem *item)
+{
+  item->attr.mtime = item->attr.ctime = stoker_time_now ();
+  if (!item->whole || item->spans->len)
+    item->attr.blocks = MAX (item->attr.blocks, stoker_div_up (item->attr.size, 512));
+}
+
+static int
+truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, guint64 size)
+{
+  struct stat st;
+  disturb_locked (stage, layer);
+  int result = stoker_stage_commit_locked (stage);
+  stoker_autofd int fd = result < 0 ? result : stoker_staging_open (stage, layer->id, O_WRONLY);
+  if (fd < 0 || ftruncate (fd, (off_t)size) != 0 || fstat (fd, &st) != 0)
+    return fd < 0 ? fd : -errno;
+  if (!layer->writes_under_way && (!size || (layer->running_digest && size < layer->running_digest->size))) {
+    g_free (layer->running_digest);
+    layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
+  }
+  item->attr.size = item->base_size = size;
+  item->attr.blocks = st.st_blocks;
+  charge_locked (stage, layer, st.st_blocks * 512);
+  return 0;
+}
+
+int
+stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                             StokerItem *item, const StokerCreds *creds, guint64 size)
+{
+  gboolean is_whole = item->open_layer && item->open_layer->kind == STOKER_STEP_PUT;
+  int result = is_whole ? (stage->is_closed ? -EIO : 0)
+                        : stoker_back_prepare_locked (stage, change, call, STOKER_BLOCK);
+  if (result < 0 || item->is_lost)
+    return result < 0 ? result : -EIO;
+  gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1
+                      && !(item->is_appended && stoker_item_is_on_share (item));
+  if (item->open_layer && item->open_layer->kind == STOKER_STEP_PUT)
+    result = truncate_whole_locked (stage, item, item->open_layer, size);
+  else
+    result = begin_at_its_path_locked (stage, item, replaces ? STOKER_STEP_PUT : STOKER_STEP_EDIT, creds);
+  if (result < 0)
+    return result;
+  if (item->open_layer->kind == STOKER_STEP_EDIT) {
+    item->open_layer->cut = size;
+    stoker_item_stack_locked (item, item->open_layer);
+    item->attr.blocks = MIN (item->attr.blocks, stoker_div_up (size, 512));
+  }
+  item->attr.mtime = item->attr.ctime = stoker_time_now ();
+  return 0;
+}
+
+/* Writing */
+
+static int
+punch (int fd, guint64 offset, guint64 size)
+{
+  struct stat st;
+  if (fstat (fd, &st) != 0
+      || ((guint64)st.st_size < offset + size && ftruncate (fd, (off_t)(offset + size)) != 0))
+    return -errno;
+  return stoker_result (
+      fallocate (fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size));
+}
+
+/* Starting the disk early leaves little for an fsync to wait for. */
+static int
+write_out (StokerStage *stage, guint64 id, const guint8 *data, gsize size, guint64 offset,
+           gboolean starts_disk, struct stat *st)
+{
+  stoker_autofd int fd = stoker_staging_open (stage, id, O_WRONLY);
+  gssize result = fd < 0 ? fd : data ? stoker_pwrite_full (fd, data, size, offset) : punch (fd, offset, size);
+  if (result >= 0 && starts_disk)
+    sync_file_range (fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+  if (fd >= 0 && fstat (fd, st) != 0 && result >= 0)
+    return -errno;
+  return (int)MIN (result, 0);
+}
+
+static void
+record_write_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, guint64 from, guint64 to,
+                     const struct stat *st)
+{
+  item->attr.size = MAX (item->attr.size, to);
+  if (layer->kind == STOKER_STEP_PUT && item->whole == layer) {
+    item->base_size = MAX (item->base_size, to);
+    item->attr.blocks = st->st_blocks;
+  } else if (layer->kind == STOKER_STEP_EDIT) {
+    stoker_spans_put (layer->spans, from, to, layer);
+    stoker_spans_put (item->spans, from, to, layer);
+    stoker_touch_range_locked (stage, layer, from, to);
+  }
+  note_written_locked (item);
+}
+
+/* A layer that has been sealed during a write waits for it, and takes it in. */
+static void
+end_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
+{
+  layer->writes_under_way--;
+  if (layer->has_ended || !(layer->flags & (STOKER_STEP_SEALED | STOKER_STEP_AT_REST)))
+    return;
+  layer->attrs.to.size = MAX (layer->attrs.to.size, end);
+  layer->attrs.to.mtime = layer->item->attr.mtime;
+  stoker_touch_step_locked (stage, layer);
+  stoker_flusher_wake_locked (stage);
+}
+
+int
+stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                          StokerItem *item, const guint8 *data, gsize size, guint64 offset)
+{
+  guint64 room = (data ? stoker_round_up (size, STOKER_BLOCK) : 0) + 2 * STOKER_BLOCK;
+  int result = stoker_back_prepare_locked (stage, change, call, room);
+  if (result == 0 && item->is_lost)
+    result = -EIO;
+  if (result == 0 && !item->open_layer)
+    result = begin_at_its_path_locked (stage, item, STOKER_STEP_EDIT, change->file->creds);
+  if (result < 0)
+    return result;
+  StokerStep *layer = item->open_layer;
+  disturb_locked (stage, layer);
+  result = stoker_stage_commit_locked (stage);
+  if (result < 0)
+    return result;
+
+  StokerDigest *digest = g_steal_pointer (&layer->running_digest);
+  if (digest && (!data || digest->size != offset || layer->writes_under_way))
+    g_clear_pointer (&digest, g_free);
+  guint64 writes = layer->writes;
+  gboolean starts_disk = (layer->unstarted_bytes += size) >= WRITEBACK_STEP;
+  layer->unstarted_bytes = starts_disk ? 0 : layer->unstarted_bytes;
+  layer->writes_under_way++;
+  stoker_step_ref_locked (layer);
+  stage->used += room;
+  struct stat st = { .st_blocks = (blkcnt_t)(layer->charge / 512) };
+
+  pthread_mutex_unlock (&stage->lock);
+  if (digest)
+    stoker_digest_append (digest, data, size);
+  result = write_out (stage, layer->id, data, size, offset, starts_disk, &st);
+  pthread_mutex_lock (&stage->lock);
+
+  stage->used -= room;
+  charge_locked (stage, layer, st.st_blocks * 512);
+  if (result == 0 && layer->writes == writes && !(layer->flags & STOKER_STEP_SEALED))
+    layer->running_digest = g_steal_pointer (&digest);
+  g_free (digest);
+  if (result == 0 && layer->has_ended)
+    result = -EIO;
+  if (result == 0)
+    record_write_locked (stage, item, layer, offset, offset + size, &st);
+  end_write_locked (stage, layer, result == 0 ? offset + size : 0);
+  stoker_step_unref_locked (stage, layer);
+  int committed = stoker_stage_commit_locked (stage);
+  return result < 0 ? result : committed;
+}

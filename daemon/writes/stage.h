@@ -1,0 +1,409 @@
+/* The stage: changes that have been answered and are not yet on the source. Private to daemon/writes/.
+ *
+ * A *step* is one change, by path, as the flusher will make it. An *item* is a file or directory that steps
+ * are about. A *name* is a name in a directory that steps give or take. The mount shows the source with the
+ * names and items laid over it. Nodes keep the names that the source has, so the read path knows nothing of
+ * all this.
+ *
+ * A file's bytes lie in *layers*: steps with a data file each. A PUT has the whole file, and an EDIT some
+ * ranges over whatever lies below. One layer of a file is open to writes, and a sealed one never changes.
+ *
+ * Invariants:
+ * 1. Steps land in the order of their ranks. An open layer has none, unless it holds later steps back.
+ * 2. A step's paths are right at its rank, because whatever changes a path first ranks the open layers on it.
+ * 3. The journal has all of a change, in one frame, before that is answered.
+ * 4. The journal is synced before steps land, and those that land between two syncs do not depend on each
+ * other. So after a crash each can tell for itself whether it has landed.
+ * 5. A data file is deleted only after the end of its step has been synced.
+ *
+ * The stage's lock guards every step, item and name. It is held across writes to the journal, and never
+ * across a call to the source. It comes after the tree and the nodes' locks, and before the node table's and
+ * the index's. */
+#pragma once
+
+#include "cache/source-change.h"
+#include "cache/written.h"
+#include "daemon/change.h"
+#include "daemon/writes/digest.h"
+#include "daemon/writes/journal.h"
+#include "daemon/writes/spans.h"
+
+#define STOKER_STAGING_DIR "stoker-writes"
+#define STOKER_KEPT_DIR "stoker-kept"
+#define STOKER_NO_CUT G_MAXUINT64
+
+typedef struct StokerItem StokerItem;
+typedef struct StokerStep StokerStep;
+typedef struct StokerFlusher StokerFlusher;
+typedef struct StokerDirs StokerDirs;
+
+typedef struct {
+  StokerItem *dir, *item; /* references; no item where the name has been taken away */
+  guint steps;            /* it goes with the last of them */
+  char text[];
+} StokerStagedName;
+
+struct StokerItem {
+  guint refs; /* with the last, its node goes back to the source's layer */
+  guint64 id;
+  guint64 node;          /* a lookup of which is counted; 0 if a recovery has not found it */
+  guint64 former_node;   /* in the process before */
+  StokerAttr attr;       /* as the mount shows it */
+  StokerAttr on_share;   /* as it was last seen or left there; no mode if it is not there yet */
+  char *aside;           /* where its edits go, after a conflict */
+  gboolean is_lost;      /* some of its data has been set aside or dropped, so it cannot be read or written */
+  gboolean is_ours;      /* this node has written it whole */
+  gboolean covers;       /* its node is in the staged layer */
+  gboolean has_own_mode; /* the source would judge rights by an older one */
+  gboolean is_touched;   /* since the last frame */
+  GQueue steps;          /* those of which it is the item, oldest first */
+  GSList *names;         /* that lead to it */
+  GHashTable *children;  /* of a directory: text -> StokerStagedName */
+  GHashTable *xattrs;    /* name -> GBytes, or NULL for one that is removed */
+  GBytes *target;        /* of a link, with a NUL */
+
+  guint writers;
+  gboolean is_log;         /* by its name: nothing holds its appends back */
+  gboolean is_appended;    /* it is sent while it is open, like a log */
+  gboolean is_replaceable; /* emptying it starts a PUT, not an EDIT */
+  StokerStep *open_layer;
+  GArray *spans;          /* of its EDITs, over */
+  StokerStep *whole;      /* this, or else the source's file, */
+  guint64 base_size;      /* of which so much counts */
+  StokerDescriptor *base; /* the source's file, once it has been read */
+};
+
+/* These numbers and the flags' are stored. */
+typedef enum {
+  STOKER_STEP_PUT = 1,
+  STOKER_STEP_EDIT,
+  STOKER_STEP_MAKE,
+  STOKER_STEP_LINK,
+  STOKER_STEP_REMOVE,
+  STOKER_STEP_RENAME,
+  STOKER_STEP_ATTRS,
+  STOKER_STEP_XATTR,
+} StokerStepKind;
+
+enum {
+  STOKER_STEP_SEALED = 1 << 0,
+  STOKER_STEP_PINNED = 1 << 1,     /* it keeps its rank though it is open */
+  STOKER_STEP_AT_REST = 1 << 2,    /* closed or renamed, and not written since */
+  STOKER_STEP_WAS_SYNCED = 1 << 3, /* by its writer, with some bytes in it */
+  STOKER_STEP_DURABLE = 1 << 4,    /* its data, as recorded, has been synced */
+  STOKER_STEP_NAMELESS = 1 << 5,   /* it never lands, and ends with the file's last close */
+  STOKER_STEP_LOG = 1 << 6,        /* it may pass steps that it does not depend on */
+  STOKER_STEP_COLLECTIVE = 1 << 7, /* it waits for a round */
+  STOKER_STEP_HAS_DIGEST = 1 << 8,
+  STOKER_STEP_UPLOADING = 1 << 9, /* its temporary file may exist, */
+  STOKER_STEP_IN_BAY = 1 << 10,   /* in a temporary directory, */
+  STOKER_STEP_UPLOADED = 1 << 11, /* and is whole */
+  STOKER_STEP_BEGUN = 1 << 12,    /* an EDIT of which a part may have landed */
+  STOKER_STEP_CAUTIOUS = 1 << 13, /* something before it is lost, so it may destroy nothing */
+  STOKER_STEP_REMOVES_XATTR = 1 << 14,
+  STOKER_STEP_STREAM = 1 << 15, /* it is sent as it stands, whole or not */
+};
+
+typedef enum {
+  STOKER_NOT_LANDED,
+  STOKER_LANDED_IN_PLACE,
+  STOKER_LANDED_ASIDE,
+  STOKER_LANDED_ALREADY
+} StokerOutcome;
+
+struct StokerStep {
+  guint refs;
+  guint64 id, rank;
+  StokerStepKind kind;
+  _Atomic guint32 flags; /* changed under the lock */
+  gint64 made_at;        /* on the wall clock, when it got its rank, or else began */
+  const StokerCreds *creds;
+  char *path;
+  char *new_path;             /* of a LINK or a RENAME; an XATTR's name */
+  StokerItem *item, *victim;  /* references until it ends; the victim is what a PUT or a RENAME replaces */
+  StokerStagedName *names[2]; /* those of its paths, where the mount has them */
+  StokerAttrChange attrs;     /* of a layer, the file's after it */
+  GBytes *bytes;              /* a link's target, or an xattr's value */
+  GList in_queue, in_item, in_open;
+  gboolean is_touched, has_ended;
+
+  /* A layer */
+  guint64 cut;   /* an EDIT truncates the file to this first */
+  GArray *spans; /* and then writes these */
+  guint64 digest;
+  StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
+  guint writes_under_way;
+  guint64 writes, unstarted_bytes; /* so far; for which the disk has not been told to start writing */
+  guint64 charge;                  /* to the staging limit */
+  gint64 holds_until;              /* when an open one that is not pinned gives up its rank */
+
+  /* The flusher's */
+  gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
+  gboolean was_tried;   /* or may have been, by the process before */
+  gboolean is_late;     /* in a round: it lands after every node's plain files */
+  gboolean is_verified; /* its upload is whole, as far as this process has seen */
+  gboolean has_clashed;
+  StokerAttr uploaded; /* for an EDIT, its mtime is when the landing began */
+  int error;           /* of the last try */
+  guint failures;
+  gint64 retry_at, retry_pause;
+  atomic_ullong sent;
+  /* These two are for the thread that has it, without the lock. */
+  StokerOutcome outcome;
+  StokerWritten *written;
+};
+
+typedef struct {
+  guint64 number;
+  char *text;
+} StokerNote;
+
+struct StokerStage {
+  StokerDaemon *daemon;
+  char *cache_dir;
+  int dir;
+  StokerFlusher *flusher;
+  StokerPool *crew;
+  StokerDirs *dirs;
+  atomic_bool is_ready; /* what an earlier process left is laid over the source */
+  atomic_uint item_count;
+  atomic_bool has_xattrs; /* the source is known to */
+  GPtrArray *heirs,
+      *litter; /* until it is ready: inherited writers, and given-up steps with temporary files */
+
+  pthread_mutex_t lock;   /* guards the rest */
+  pthread_cond_t changed; /* for all who wait for steps to end, for room or for readiness */
+  GHashTable *items;      /* by node */
+  GQueue queue;           /* the steps that have a rank, in its order */
+  GQueue open_layers;     /* and those that are not sealed */
+  guint64 next_id, last_rank;
+  guint64 last_destructive_rank; /* of a step that removes or replaces something */
+  guint64 synced_rank;           /* the layers up to this one are durable */
+  guint64 files_made,
+      files_named;            /* how many data files there have been, and of how many the names are synced */
+  gint64 holds_replies_until; /* to closes, renames and unlinks, while a round cuts */
+  guint64 cut_rank;           /* the last that has been marked late or not */
+  guint rounds_under_way;
+  gboolean is_closed; /* to new changes, as the mount ends */
+  gint64 given_up_at; /* by the drain before an unmount */
+  gboolean is_tending;
+  guint64 tended_progress;
+
+  StokerJournal journal;
+  gboolean is_behind; /* an append has failed, so the journal must be written anew */
+  guint64 rewritten_size;
+  GPtrArray *touched_steps, *touched_items; /* references */
+  GArray *new_ranges;                       /* of (step ID, from, to), for the next frame */
+  GArray *garbage;                          /* of (step ID, charge): data files that can go */
+
+  guint64 used, kept,
+      granted; /* of the cache directory's limit: by layers, by what is set aside, and in all */
+  gboolean is_granting;
+  guint is_collecting; /* how many threads are */
+  GQueue notes;        /* of StokerNote: the latest that a user should hear of */
+  guint64 note_count, notes_told, conflicts;
+  char *last_error;
+};
+
+static inline gboolean
+stoker_step_is_layer (const StokerStep *step)
+{
+  return step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_EDIT;
+}
+
+static inline gboolean
+stoker_item_is_on_share (const StokerItem *item)
+{
+  return item->on_share.mode != 0;
+}
+
+/* items.c */
+
+/* Finds the node's item, or makes one from what the source's layer says. Takes @call and @since as a provider
+ * does. */
+int stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint64 since,
+                     StokerItem **item);
+StokerItem *stoker_item_find_locked (StokerStage *stage, guint64 node);
+/* Returns the first reference. It has no node until one is attached, whose lookup it then owns. */
+StokerItem *stoker_item_new_locked (StokerStage *stage, guint64 id, const StokerAttr *attr);
+/* The same for something that is on the source as @attr says. */
+StokerItem *stoker_item_adopt_locked (StokerStage *stage, guint64 node, const StokerAttr *attr);
+void stoker_item_attach_locked (StokerStage *stage, StokerItem *item, guint64 node);
+StokerItem *stoker_item_ref_locked (StokerItem *item);
+void stoker_item_unref_locked (StokerStage *stage, StokerItem *item);
+/* Call before what the mount shows of it changes. */
+void stoker_item_cover_locked (StokerStage *stage, StokerItem *item);
+/* Lets go of what only open handles kept, if there are none. */
+void stoker_item_reap_locked (StokerStage *stage, StokerItem *item);
+void stoker_item_describe_locked (StokerStage *stage, const StokerItem *item, StokerFound *found);
+
+/* References that last until the end of the block, and go without the lock being held. */
+typedef struct {
+  StokerStage *stage;
+  StokerItem *dir, *new_dir, *item, *victim;
+} StokerCast;
+
+void stoker_cast_clear (StokerCast *cast);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerCast, stoker_cast_clear)
+
+/* names.c: all under the lock */
+
+StokerStagedName *stoker_name_find_locked (StokerStage *stage, guint64 dir, const char *text);
+/* The step is about this name, which from now on leads to @item, or with NULL nowhere. */
+void stoker_name_bind_locked (StokerStage *stage, StokerStep *step, guint which, StokerItem *dir,
+                              const char *text, StokerItem *item);
+void stoker_name_unbind_locked (StokerStage *stage, StokerStep *step, guint which);
+/* Gives a PUT of a file that has a name already that name, so that no lookup meets the new inode too soon. */
+void stoker_name_hold_locked (StokerStage *stage, StokerStep *step);
+/* If steps are about the name, it leads nowhere from now on. */
+void stoker_name_hide_locked (StokerStage *stage, StokerItem *dir, const char *text);
+/* The node's directory in the mount, or 0. Sets @text, which the caller frees, unless that is NULL. */
+guint64 stoker_mount_parent_locked (StokerStage *stage, guint64 node, char **text);
+/* Where the mount has the node now; NULL if nowhere. */
+char *stoker_mount_path_locked (StokerStage *stage, guint64 node);
+/* Is the name, or that of a directory above it, one that steps are about? @text may be NULL. */
+gboolean stoker_path_is_pending_locked (StokerStage *stage, guint64 dir, const char *text);
+
+/* steps.c: all under the lock */
+
+/* The stage owns it until it ends. Takes @path. */
+StokerStep *stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, StokerItem *item,
+                                    const StokerCreds *creds, char *path);
+StokerStep *stoker_step_ref_locked (StokerStep *step);
+void stoker_step_unref_locked (StokerStage *stage, StokerStep *step);
+/* Puts it at the end of the order, or takes it out. */
+void stoker_step_rank_locked (StokerStage *stage, StokerStep *step);
+void stoker_step_unrank_locked (StokerStage *stage, StokerStep *step);
+void stoker_step_seal_locked (StokerStage *stage, StokerStep *step);
+/* Notes the file's attributes and checksum in an open layer. */
+void stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer);
+/* Ranks an open layer for good, as when its path is about to change. */
+void stoker_step_pin_locked (StokerStage *stage, StokerStep *layer);
+/* It will not land, though the file's handles may go on using it. */
+void stoker_step_cancel_locked (StokerStage *stage, StokerStep *step);
+/* It has landed, or been given up. */
+void stoker_step_end_locked (StokerStage *stage, StokerStep *step);
+/* Ends it, and keeps its data where the user can get it. */
+int stoker_step_set_aside_locked (StokerStage *stage, StokerStep *step, const char *why);
+guint64 stoker_step_bytes (const StokerStep *step);
+
+/* Something that a user should hear of: it is logged, shown in the status and told to the next sync. */
+void stoker_stage_note_locked (StokerStage *stage, const char *path, const char *format, ...)
+    G_GNUC_PRINTF (3, 4);
+const char *stoker_step_error_text (int error);
+void stoker_stage_set_error_locked (StokerStage *stage, const char *path, int error);
+
+/* frames.c: all under the lock */
+
+void stoker_touch_step_locked (StokerStage *stage, StokerStep *step);
+void stoker_touch_item_locked (StokerStage *stage, StokerItem *item);
+void stoker_touch_range_locked (StokerStage *stage, const StokerStep *layer, guint64 from, guint64 to);
+/* Call before a change is made: fails if the journal could not take it. */
+int stoker_stage_prepare_locked (StokerStage *stage);
+/* Records all that has been touched. After a failure the change stands, but may not survive a crash. */
+int stoker_stage_commit_locked (StokerStage *stage);
+/* Lets go of the lock meanwhile. */
+int stoker_stage_sync_journal_locked (StokerStage *stage);
+int stoker_stage_rewrite_locked (StokerStage *stage);
+/* Makes the steps and items of a journal, with no nodes or names. Adds the IDs of ended steps to @ended. */
+void stoker_stage_load_locked (StokerStage *stage, const StokerJournalContent *content, GHashTable *ended);
+gboolean stoker_journal_has_steps (const StokerJournalContent *content);
+const char *stoker_boot_id (void);
+
+/* staging.c: the data files, and their room */
+
+/* Any thread. Returns a descriptor or a negative errno. */
+int stoker_staging_open (const StokerStage *stage, guint64 id, int flags);
+/* The IDs of all data files. */
+GArray *stoker_staging_list (const StokerStage *stage);
+/* Gives a file of the staging directory a name for the user, durably. Sets @kept_as to its whole path. */
+int stoker_staging_keep_locked (StokerStage *stage, const char *name, guint64 id, const char *path,
+                                char **kept_as);
+char *stoker_staging_name (guint64 id);
+/* What the kept files take. */
+guint64 stoker_staging_kept_bytes (const StokerStage *stage);
+/* Counts @bytes as used. With a @call, waits for the flusher to make room. May let go of the lock. */
+int stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, guint64 bytes);
+/* Deletes the data files of ended steps, and gives their room back. Lets go of the lock meanwhile. */
+void stoker_staging_collect_locked (StokerStage *stage, gboolean is_idle);
+/* The same on another thread, if there are any. */
+void stoker_staging_collect_soon_locked (StokerStage *stage);
+/* Makes the layers that have a rank durable, and @also. The caller syncs the journal. Lets go of the lock
+ * meanwhile. */
+int stoker_staging_sync_locked (StokerStage *stage, StokerStep *also);
+
+/* staged.c: the provider */
+
+extern const StokerProvider stoker_staged_provider;
+
+/* With no @call, -EAGAIN until the stage is ready. */
+int stoker_stage_await (StokerStage *stage, const StokerCall *call);
+/* A lookup that does not wait for that. */
+int stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent, const char *name,
+                         StokerFound *found, guint64 *node);
+/* A reference to a descriptor of the item's file on the source. Blocks. */
+int stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item,
+                           StokerDescriptor **base);
+
+/* back.c, back-names.c, back-attrs.c, back-files.c: the changes */
+
+int stoker_back_change (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_make (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_link (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_remove (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_rename (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_open (StokerChangeRequest *change, const StokerCall *call);
+int stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call);
+
+/* Holds a reply back while a round cuts. */
+int stoker_back_await_cut (StokerStage *stage, const StokerCall *call);
+int stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node);
+/* @flags are open(2)'s. Also finds out if the file can be replaced. */
+int stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerCreds *creds,
+                           StokerItem *item, int flags);
+void stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item, StokerOpenFile *file);
+/* Its names have changed, and it has so many more directories. */
+void stoker_dir_changed_locked (StokerStage *stage, StokerItem *dir, int subdirs);
+/* With no @value, removes it. */
+void stoker_item_set_xattr_locked (StokerItem *item, const char *name, GBytes *value);
+
+/* layers.c. Those that take a @call may wait for room, and let go of the lock meanwhile. */
+
+/* Call before a change is made that needs @bytes. */
+int stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                                guint64 bytes);
+/* Is it a log? @flags are those of its new writer. */
+void stoker_item_classify_locked (StokerStage *stage, StokerItem *item, const char *path, int flags);
+/* Starts a layer, which becomes the item's open one. A PUT empties the file. Takes @path, which may be NULL.
+ */
+int stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind,
+                               const StokerCreds *creds, char *path);
+/* An open PUT looks finished. */
+void stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer);
+/* Lays a layer's cut and ranges over the item. */
+void stoker_item_stack_locked (StokerItem *item, StokerStep *layer);
+/* Its last layers are a log's, which nothing holds back. */
+void stoker_item_let_pass_locked (StokerStage *stage, StokerItem *item);
+int stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                                 StokerItem *item, const StokerCreds *creds, guint64 size);
+/* With no @data, zeros. Lets go of the lock for the disk, too. */
+int stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                              StokerItem *item, const guint8 *data, gsize size, guint64 offset);
+
+/* drain.c and writes.c */
+
+/* Lets the collective steps so far land without a round: the plain ones, and if it @forces, the late ones
+ * too. */
+void stoker_stage_flush_alone_locked (StokerStage *stage, gboolean forces);
+/* Makes durable what is left, or removes the staging directory if nothing is. */
+void stoker_stage_close_locked (StokerStage *stage);
+
+/* recovery.c and relay.c */
+
+/* Takes up what the journal holds. */
+gboolean stoker_stage_recover (StokerStage *stage, GError **error);
+/* Lays that over the source, and makes the stage ready. Blocks for as long as the source fails. */
+void stoker_stage_lay_over (StokerStage *stage);

@@ -1,0 +1,282 @@
+/* The data files of the layers, their share of the cache directory, and making them durable. */
+#include "daemon/writes/flusher.h"
+#include "lib/base/path.h"
+
+#include <stdio.h>
+
+#define SUFFIX ".data"
+#define LARGEST_GRANT (64 * STOKER_MIB)
+#define PATIENCE_WITH_ERRORS (2 * STOKER_SECOND)
+
+char *
+stoker_staging_name (guint64 id)
+{
+  return g_strdup_printf ("%016" G_GINT64_MODIFIER "x" SUFFIX, id);
+}
+
+int
+stoker_staging_open (const StokerStage *stage, guint64 id, int flags)
+{
+  g_autofree char *name = stoker_staging_name (id);
+  return stoker_result (openat (stage->dir, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600));
+}
+
+GArray *
+stoker_staging_list (const StokerStage *stage)
+{
+  GArray *ids = g_array_new (FALSE, FALSE, sizeof (guint64));
+  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", stage->dir);
+  g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
+  for (const char *name; dir && (name = g_dir_read_name (dir));) {
+    guint64 id = g_ascii_strtoull (name, NULL, 16);
+    g_autofree char *expected = stoker_staging_name (id);
+    if (g_str_equal (name, expected))
+      g_array_append_val (ids, id);
+  }
+  return ids;
+}
+
+/* Keeping */
+
+static int
+sync_path (const char *path)
+{
+  stoker_autofd int fd = stoker_result (open (path, O_RDONLY | O_CLOEXEC));
+  return fd < 0 ? fd : stoker_result (fsync (fd));
+}
+
+int
+stoker_staging_keep_locked (StokerStage *stage, const char *name, guint64 id, const char *path,
+                            char **kept_as)
+{
+  g_autofree char *dir =
+      g_strdup_printf ("%s/" STOKER_KEPT_DIR "/%" G_GINT64_MODIFIER "x", stage->cache_dir, id);
+  g_autofree char *short_name = g_strndup (*path ? stoker_path_name (path) : name, NAME_MAX);
+  g_autofree char *target = stoker_path_join (dir, short_name);
+  if (faccessat (stage->dir, name, F_OK, 0) != 0 || g_mkdir_with_parents (dir, 0700) != 0
+      || (linkat (stage->dir, name, AT_FDCWD, target, 0) != 0 && errno != EEXIST))
+    return -errno;
+  g_autofree char *top = stoker_path_parent (dir);
+  const char *const paths[] = { target, dir, top, stage->cache_dir };
+  int result = 0;
+  for (gsize i = 0; result == 0 && i < G_N_ELEMENTS (paths); i++)
+    result = sync_path (paths[i]);
+  if (result == 0)
+    *kept_as = g_steal_pointer (&target);
+  return result;
+}
+
+guint64
+stoker_staging_kept_bytes (const StokerStage *stage)
+{
+  g_autofree char *top = stoker_path_join (stage->cache_dir, STOKER_KEPT_DIR);
+  guint64 bytes = 0;
+  g_autoptr (GDir) kept = g_dir_open (top, 0, NULL);
+  for (const char *id; kept && (id = g_dir_read_name (kept));) {
+    g_autofree char *path = stoker_path_join (top, id);
+    g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
+    bytes += STOKER_BLOCK;
+    for (const char *name; dir && (name = g_dir_read_name (dir));) {
+      struct stat st;
+      g_autofree char *file = stoker_path_join (path, name);
+      bytes += lstat (file, &st) == 0 ? (guint64)st.st_blocks * 512 : 0;
+    }
+  }
+  return bytes;
+}
+
+/* Room */
+
+/* With what the journal takes, twice over for its rewriting, and the directory. */
+static guint64
+needed_locked (const StokerStage *stage, guint64 more)
+{
+  return stage->used + more + stage->kept + stage->journal.reserved + stage->journal.size
+         + (guint64)stage->queue.length * 64 + 2 * STOKER_BLOCK;
+}
+
+/* Takes room from the chunk cache in steps, or gives it back. Lets go of the lock meanwhile. */
+static void
+regrant_locked (StokerStage *stage, guint64 more)
+{
+  StokerChunks *chunks = stage->daemon->cache->chunks;
+  while (stage->is_granting)
+    pthread_cond_wait (&stage->changed, &stage->lock);
+  guint64 most = stoker_chunks_most_to_yield (chunks), needed = needed_locked (stage, more);
+  guint64 spare = stage->used + more ? MIN (most / 32, LARGEST_GRANT) : 0, grant = MIN (needed + spare, most);
+  if (stage->granted >= MIN (needed, most) && stage->granted <= grant + spare)
+    return;
+
+  stage->granted = MIN (stage->granted, grant);
+  stage->is_granting = TRUE;
+  pthread_mutex_unlock (&stage->lock);
+  stoker_chunks_yield_disk (chunks, grant);
+  pthread_mutex_lock (&stage->lock);
+  stage->is_granting = FALSE;
+  stage->granted = grant;
+  pthread_cond_broadcast (&stage->changed);
+}
+
+static void
+seal_edits_locked (StokerStage *stage)
+{
+  for (GList *link = stage->open_layers.head, *next; link; link = next) {
+    StokerStep *layer = link->data;
+    next = link->next;
+    if (layer->kind == STOKER_STEP_EDIT && layer->spans->len)
+      stoker_step_seal_locked (stage, layer);
+  }
+  stoker_stage_commit_locked (stage);
+}
+
+int
+stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, guint64 bytes)
+{
+  gint64 began = stoker_now (), moved_at = began;
+  guint64 progress = stoker_flusher_progress (stage);
+  while (needed_locked (stage, bytes) > stage->granted) {
+    regrant_locked (stage, bytes);
+    if (needed_locked (stage, bytes) <= stoker_chunks_most_to_yield (stage->daemon->cache->chunks))
+      continue;
+    if (!call)
+      return -EAGAIN;
+
+    seal_edits_locked (stage);
+    stoker_staging_collect_soon_locked (stage);
+    stage->kept = stoker_staging_kept_bytes (stage); /* the user may have taken some away */
+    gint64 now = stoker_now ();
+    moved_at = progress == stoker_flusher_progress (stage) ? moved_at : now;
+    progress = stoker_flusher_progress (stage);
+    StokerOutlook outlook = stoker_flusher_outlook_locked (stage);
+    if (outlook == STOKER_OUTLOOK_FAILING ? now - began > PATIENCE_WITH_ERRORS
+        : outlook == STOKER_OUTLOOK_IDLE
+            ? now - moved_at > STOKER_SECOND / 4
+            : now - moved_at > MAX (stage->daemon->options->source_timeout, STOKER_SECOND))
+      return -ENOSPC;
+    stoker_wait_until (&stage->changed, &stage->lock, now + 100 * STOKER_MS);
+  }
+  stage->used += bytes;
+  return 0;
+}
+
+/* The journal is removed when it holds nothing, and else written anew once most of it is out of date. */
+static void
+trim_journal_locked (StokerStage *stage, gboolean is_idle)
+{
+  guint64 least = MIN (stage->daemon->cache->settings.disk_limit / 64, STOKER_MIB);
+  if (!stage->journal.file || stage->is_collecting)
+    return;
+  if (is_idle && !stage->queue.length && !stage->open_layers.length && !stage->used && !stage->garbage->len) {
+    /* A data file that came back after a power cut would look like one that the journal has lost. */
+    if (fsync (stage->dir) == 0)
+      stoker_journal_remove (&stage->journal);
+  } else if (stage->journal.size > MAX (least, 4 * stage->rewritten_size)) {
+    stoker_stage_rewrite_locked (stage);
+  }
+}
+
+void
+stoker_staging_collect_locked (StokerStage *stage, gboolean is_idle)
+{
+  g_autoptr (GArray) garbage = stage->garbage;
+  stage->garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64));
+  const guint64 (*files)[2] = (const void *)garbage->data;
+  stage->is_collecting++;
+  if (garbage->len && stoker_stage_sync_journal_locked (stage) < 0) {
+    g_array_append_vals (stage->garbage, files, garbage->len);
+    g_array_set_size (garbage, 0);
+  }
+  guint64 freed = 0;
+  pthread_mutex_unlock (&stage->lock);
+  for (guint i = 0; i < garbage->len; i++) {
+    g_autofree char *name = stoker_staging_name (files[i][0]);
+    unlinkat (stage->dir, name, 0);
+    freed += files[i][1];
+  }
+  pthread_mutex_lock (&stage->lock);
+  stage->is_collecting--;
+  stage->used -= freed;
+  trim_journal_locked (stage, is_idle);
+  regrant_locked (stage, 0);
+  pthread_cond_broadcast (&stage->changed);
+}
+
+static void
+collect (void *data)
+{
+  StokerStage *stage = data;
+  STOKER_HOLD (&stage->lock);
+  stage->is_collecting--;
+  stoker_staging_collect_locked (stage, FALSE);
+  if (!stage->is_behind)
+    stoker_staging_collect_soon_locked (stage);
+}
+
+void
+stoker_staging_collect_soon_locked (StokerStage *stage)
+{
+  if (!stage->garbage->len || stage->is_collecting)
+    return;
+  stage->is_collecting++;
+  stoker_pool_push (stage->crew, collect, stage);
+}
+
+/* Durability */
+
+typedef struct {
+  StokerStep *layer;
+  guint64 id, writes;
+  gboolean was_quiet;
+  int result;
+} Syncing;
+
+static void
+add_unsynced_locked (GArray *all, StokerStep *step)
+{
+  if (!step || !stoker_step_is_layer (step) || step->flags & STOKER_STEP_DURABLE)
+    return;
+  Syncing syncing = { stoker_step_ref_locked (step), step->id, step->writes, !step->writes_under_way, 0 };
+  g_array_append_val (all, syncing);
+}
+
+int
+stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
+{
+  g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (Syncing));
+  guint64 last_rank = stage->last_rank, files_made = stage->files_made;
+  for (GList *link = stage->queue.tail; link && ((StokerStep *)link->data)->rank > stage->synced_rank;
+       link = link->prev)
+    add_unsynced_locked (all, link->data == also ? NULL : link->data);
+  add_unsynced_locked (all, also);
+  gboolean syncs_names = stage->files_named < files_made;
+
+  pthread_mutex_unlock (&stage->lock);
+  for (guint i = 0; i < all->len; i++) {
+    Syncing *each = &g_array_index (all, Syncing, i);
+    stoker_autofd int fd = stoker_staging_open (stage, each->id, O_WRONLY);
+    each->result = fd < 0 ? fd : stoker_result (fdatasync (fd));
+  }
+  int names_result = syncs_names ? stoker_result (fsync (stage->dir)) : 0, result = names_result;
+  pthread_mutex_lock (&stage->lock);
+
+  for (guint i = 0; i < all->len; i++) {
+    const Syncing *each = &g_array_index (all, Syncing, i);
+    StokerStep *layer = each->layer;
+    if (!layer->has_ended && each->result < 0)
+      result = each->result;
+    if (!layer->has_ended && each->result == 0 && names_result == 0 && each->was_quiet
+        && layer->writes == each->writes) {
+      layer->flags |= STOKER_STEP_DURABLE;
+      stoker_touch_step_locked (stage, layer);
+    } else if (layer->rank) {
+      last_rank = MIN (last_rank, layer->rank - 1);
+    }
+    stoker_step_unref_locked (stage, layer);
+  }
+  if (names_result == 0)
+    stage->files_named = MAX (stage->files_named, files_made);
+  stage->synced_rank = MAX (stage->synced_rank, last_rank);
+  if (result < 0)
+    stoker_stage_set_error_locked (stage, stage->cache_dir, result);
+  return result;
+}

@@ -1,0 +1,285 @@
+/* The life of a step: open, ranked, sealed, ended. */
+#include "daemon/notify.h"
+#include "daemon/writes/flusher.h"
+#include "lib/base/path.h"
+#include "lib/base/text.h"
+
+#define MAX_NOTES 100
+
+StokerStep *
+stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, StokerItem *item,
+                        const StokerCreds *creds, char *path)
+{
+  StokerStep *step = g_new (StokerStep, 1);
+  *step = (StokerStep){ .refs = 1,
+                        .id = id,
+                        .kind = kind,
+                        .flags = stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE
+                                     ? STOKER_STEP_COLLECTIVE
+                                     : 0,
+                        .made_at = g_get_real_time (),
+                        .creds = creds,
+                        .item = stoker_item_ref_locked (item),
+                        .in_queue.data = step,
+                        .in_item.data = step,
+                        .in_open.data = step,
+                        .cut = STOKER_NO_CUT,
+                        .spans = kind == STOKER_STEP_EDIT ? stoker_spans_new () : NULL };
+  step->path = path;
+  g_queue_push_tail_link (&item->steps, &step->in_item);
+  g_queue_push_tail_link (&stage->open_layers, &step->in_open);
+  stoker_touch_step_locked (stage, step);
+  return step;
+}
+
+StokerStep *
+stoker_step_ref_locked (StokerStep *step)
+{
+  step->refs++;
+  return step;
+}
+
+static void
+drop_written (void *written)
+{
+  stoker_written_free (written);
+}
+
+void
+stoker_step_unref_locked (StokerStage *stage, StokerStep *step)
+{
+  if (--step->refs > 0)
+    return;
+  if (stoker_step_is_layer (step)) {
+    const guint64 garbage[] = { step->id, step->charge };
+    g_array_append_val (stage->garbage, garbage);
+  }
+  if (step->written)
+    stoker_pool_push (stage->daemon->transfers, drop_written, step->written);
+  g_clear_pointer (&step->spans, g_array_unref);
+  g_clear_pointer (&step->bytes, g_bytes_unref);
+  g_free (step->running_digest);
+  g_free (step->new_path);
+  g_free (step->path);
+  g_free (step);
+}
+
+guint64
+stoker_step_bytes (const StokerStep *step)
+{
+  if (step->kind == STOKER_STEP_PUT)
+    return step->item && step->item->open_layer == step ? step->item->attr.size : step->attrs.to.size;
+  guint64 bytes = 0;
+  for (guint i = 0; step->spans && i < step->spans->len; i++)
+    bytes += stoker_span_at (step->spans, i)->to - stoker_span_at (step->spans, i)->from;
+  return bytes;
+}
+
+/* Order */
+
+void
+stoker_step_unrank_locked (StokerStage *stage, StokerStep *step)
+{
+  if (!step->rank)
+    return;
+  g_queue_unlink (&stage->queue, &step->in_queue);
+  step->rank = 0;
+  stoker_touch_step_locked (stage, step);
+  stoker_flusher_wake_locked (stage);
+  pthread_cond_broadcast (&stage->changed);
+}
+
+void
+stoker_step_rank_locked (StokerStage *stage, StokerStep *step)
+{
+  if (step->rank)
+    g_queue_unlink (&stage->queue, &step->in_queue);
+  step->rank = ++stage->last_rank;
+  step->made_at = g_get_real_time ();
+  g_queue_push_tail_link (&stage->queue, &step->in_queue);
+  stoker_touch_step_locked (stage, step);
+}
+
+void
+stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer)
+{
+  layer->attrs.to = layer->item->attr;
+  gboolean has_digest = layer->running_digest && layer->running_digest->size == layer->attrs.to.size;
+  layer->digest = has_digest ? stoker_digest_value (layer->running_digest) : 0;
+  layer->flags = has_digest ? layer->flags | STOKER_STEP_HAS_DIGEST : layer->flags & ~STOKER_STEP_HAS_DIGEST;
+  stoker_touch_step_locked (stage, layer);
+}
+
+static void
+close_layer_locked (StokerStage *stage, StokerStep *step)
+{
+  if (step->flags & STOKER_STEP_SEALED)
+    return;
+  step->flags |= STOKER_STEP_SEALED;
+  g_queue_unlink (&stage->open_layers, &step->in_open);
+  if (step->item->open_layer == step)
+    step->item->open_layer = NULL;
+  g_clear_pointer (&step->running_digest, g_free);
+}
+
+void
+stoker_step_seal_locked (StokerStage *stage, StokerStep *step)
+{
+  if (step->flags & (STOKER_STEP_SEALED | STOKER_STEP_NAMELESS))
+    return;
+  if (step->item->open_layer == step)
+    stoker_step_snapshot_locked (stage, step);
+  close_layer_locked (stage, step);
+  if (!step->rank)
+    stoker_step_rank_locked (stage, step);
+  if (stoker_step_is_layer (step) && !(step->flags & STOKER_STEP_DURABLE))
+    stage->synced_rank = MIN (stage->synced_rank, step->rank - 1);
+  if (step->kind == STOKER_STEP_REMOVE || step->victim
+      || (stoker_step_is_layer (step) && stoker_item_is_on_share (step->item)
+          && !(step->flags & STOKER_STEP_LOG)))
+    stage->last_destructive_rank = MAX (stage->last_destructive_rank, step->rank);
+  stoker_touch_step_locked (stage, step);
+  stoker_flusher_wake_locked (stage);
+  pthread_cond_broadcast (&stage->changed);
+}
+
+void
+stoker_step_pin_locked (StokerStage *stage, StokerStep *layer)
+{
+  if (!layer || layer->flags & STOKER_STEP_NAMELESS)
+    return;
+  if (layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM) {
+    stoker_step_seal_locked (stage, layer);
+    return;
+  }
+  if (!layer->rank)
+    stoker_step_rank_locked (stage, layer);
+  layer->flags |= STOKER_STEP_PINNED;
+  stoker_touch_step_locked (stage, layer);
+}
+
+/* Ends */
+
+void
+stoker_step_cancel_locked (StokerStage *stage, StokerStep *step)
+{
+  if (!stoker_step_is_layer (step)) {
+    stoker_step_end_locked (stage, step);
+    return;
+  }
+  step->flags |= STOKER_STEP_NAMELESS;
+  stoker_step_unrank_locked (stage, step);
+  stoker_name_unbind_locked (stage, step, 0);
+  stoker_touch_step_locked (stage, step);
+}
+
+/* What the layer had is now the source's, as far as later layers have not cut it off. */
+static void
+unstack_locked (StokerItem *item, const StokerStep *layer)
+{
+  if (layer->kind == STOKER_STEP_PUT) {
+    item->whole = item->whole == layer ? NULL : item->whole;
+    return;
+  }
+  stoker_spans_drop_layer (item->spans, layer);
+  if (item->whole)
+    return;
+  item->base_size = layer->attrs.to.size;
+  for (const GList *link = item->steps.head; link; link = link->next)
+    item->base_size = MIN (item->base_size, ((const StokerStep *)link->data)->cut);
+}
+
+void
+stoker_step_end_locked (StokerStage *stage, StokerStep *step)
+{
+  StokerItem *item = step->item;
+  stoker_touch_step_locked (stage, step);
+  stoker_touch_item_locked (stage, item);
+  stoker_step_unrank_locked (stage, step);
+  close_layer_locked (stage, step);
+  g_queue_unlink (&item->steps, &step->in_item);
+  if (stoker_step_is_layer (step))
+    unstack_locked (item, step);
+  item->is_lost |= (step->flags & STOKER_STEP_NAMELESS) != 0;
+  step->has_ended = TRUE;
+  for (guint which = 0; which < G_N_ELEMENTS (step->names); which++) {
+    const StokerStagedName *name = step->names[which];
+    if (name && step->has_clashed) /* the kernel's next lookup waits for the lock */
+      stoker_notify_name (stage->daemon->notifier, name->dir->node, name->text, 0);
+    stoker_name_unbind_locked (stage, step, which);
+  }
+  stoker_item_unref_locked (stage, g_steal_pointer (&step->victim));
+  stoker_item_unref_locked (stage, g_steal_pointer (&step->item));
+  stoker_step_unref_locked (stage, step);
+}
+
+int
+stoker_step_set_aside_locked (StokerStage *stage, StokerStep *step, const char *why)
+{
+  g_autofree char *name = stoker_staging_name (step->id);
+  g_autofree char *path = g_strconcat (step->path, step->kind == STOKER_STEP_EDIT ? ".edits" : "", NULL);
+  g_autofree char *kept_as = NULL;
+  int result =
+      stoker_step_is_layer (step) ? stoker_staging_keep_locked (stage, name, step->id, path, &kept_as) : 0;
+  if (result < 0 && result != -ENOENT)
+    return result;
+  if (kept_as) {
+    stoker_stage_note_locked (stage, step->path, "%s; its data is kept in %s", why, kept_as);
+    stage->kept += step->charge;
+  } else {
+    stoker_stage_note_locked (stage, step->path, "%s", why);
+  }
+
+  if (stoker_step_is_layer (step) || step->kind == STOKER_STEP_MAKE)
+    step->item->is_lost = TRUE;
+  step->has_clashed = TRUE;
+  stoker_step_end_locked (stage, step);
+  return 0;
+}
+
+/* Telling the user */
+
+static char *
+printable_line (StokerStage *stage, const char *path, const char *text)
+{
+  g_autofree char *whole =
+      *path == '/' ? g_strdup (path) : stoker_path_join (stage->daemon->places->source, path);
+  g_autofree char *line = g_strdup_printf ("%s: %s", whole, text);
+  return stoker_text_printable (line);
+}
+
+void
+stoker_stage_note_locked (StokerStage *stage, const char *path, const char *format, ...)
+{
+  va_list arguments;
+  va_start (arguments, format);
+  g_autofree char *text = g_strdup_vprintf (format, arguments);
+  va_end (arguments);
+
+  StokerNote *note = g_new (StokerNote, 1);
+  *note = (StokerNote){ ++stage->note_count, printable_line (stage, path, text) };
+  g_warning ("%s", note->text);
+  g_free (stage->last_error);
+  stage->last_error = g_strdup (note->text);
+  g_queue_push_tail (&stage->notes, note);
+  if (stage->notes.length > MAX_NOTES) {
+    g_autofree StokerNote *oldest = g_queue_pop_head (&stage->notes);
+    g_free (oldest->text);
+  }
+}
+
+const char *
+stoker_step_error_text (int error)
+{
+  return error == -EBADMSG ? "its staged data is damaged" : g_strerror (-error);
+}
+
+void
+stoker_stage_set_error_locked (StokerStage *stage, const char *path, int error)
+{
+  char *line = printable_line (stage, path, stoker_step_error_text (error));
+  if (g_strcmp0 (line, stage->last_error) != 0)
+    g_warning ("%s", line);
+  g_free (stage->last_error);
+  stage->last_error = line;
+}

@@ -1,0 +1,317 @@
+/* A PUT's way to a temporary file beside its place, and into the chunk cache.
+ *
+ * The kernel makes the files of one directory one at a time, at two round trips each. So a crowd of them is
+ * spread over *bays*: temporary directories in that one, which go with the crowd's last file. */
+#include "daemon/writes/crew.h"
+#include "daemon/writes/flusher.h"
+#include "daemon/writes/writes.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#include <linux/limits.h>
+
+#define BAYS 8
+#define SENDERS 3 /* one writes while the others read, check and cache the next pieces */
+
+static char *
+bay_path (const StokerStep *step, guint bay)
+{
+  g_autofree char *dir = stoker_path_parent (step->path);
+  g_autofree char *name = g_strdup_printf (STOKER_UPLOAD_PREFIX "%" G_GINT64_MODIFIER "x-%u-%u",
+                                           step->id >> 32, step->creds ? step->creds->uid : geteuid (), bay);
+  return stoker_path_join (dir, name);
+}
+
+char *
+stoker_upload_path (const StokerStep *step)
+{
+  g_autofree char *dir = step->flags & STOKER_STEP_IN_BAY
+                             ? bay_path (step, stoker_hash_pair (step->id, 0) % BAYS)
+                             : stoker_path_parent (step->path);
+  g_autofree char *name = g_strdup_printf (STOKER_UPLOAD_PREFIX "%" G_GINT64_MODIFIER "x", step->id);
+  return stoker_path_join (dir, name);
+}
+
+void
+stoker_upload_remove_bays (StokerStage *stage, const StokerStep *step)
+{
+  for (guint bay = 0; bay < BAYS; bay++) {
+    g_autofree char *path = bay_path (step, bay);
+    stoker_source_remove (stage->daemon->cache->source, step->creds, path, TRUE);
+  }
+}
+
+void
+stoker_upload_discard (StokerStage *stage, const StokerStep *step)
+{
+  g_autofree char *path = stoker_upload_path (step);
+  if (step->flags & STOKER_STEP_UPLOADING)
+    stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
+  if (step->flags & STOKER_STEP_IN_BAY)
+    stoker_upload_remove_bays (stage, step);
+}
+
+int
+stoker_make_parents (StokerStage *stage, const StokerStep *step, const char *path)
+{
+  StokerCache *cache = stage->daemon->cache;
+  for (const char *slash = path; (slash = strchr (slash + 1, '/'));) {
+    g_autofree char *dir = g_strndup (path, slash - path);
+    gboolean is_bay = g_str_has_prefix (stoker_path_name (dir), STOKER_UPLOAD_PREFIX);
+    int result =
+        stoker_source_make (cache->source, step->creds, dir, S_IFDIR | (is_bay ? 0700 : 0755), 0, NULL);
+    if (result < 0 && result != -EEXIST)
+      return result;
+    if (result == 0 && !is_bay) {
+      stoker_index_forget (cache->index, dir, TRUE);
+      STOKER_HOLD (&stage->lock);
+      stoker_stage_note_locked (stage, dir, "was removed by another node, and has been made again for %s",
+                                stoker_path_name (step->path));
+    }
+  }
+  return 0;
+}
+
+/* The data */
+
+typedef struct {
+  StokerStage *stage;
+  StokerStep *step;
+  int from, to;
+  guint64 size;
+  pthread_mutex_t lock; /* innermost; guards the rest */
+  guint64 next, end_of_data, digest;
+  int error;
+} Copy;
+
+/* The first byte of data at @offset or after. Where the disk cannot tell, there are no holes. */
+static guint64
+seek (const Copy *copy, guint64 offset, int whence)
+{
+  off_t found = lseek (copy->from, (off_t)offset, whence);
+  if (found >= 0)
+    return MIN ((guint64)found, copy->size);
+  return errno == ENXIO || whence == SEEK_HOLE ? copy->size : offset;
+}
+
+/* A file with a digest has been written in full, so each of its pieces has to be read. */
+static gboolean
+claim_piece (Copy *copy, guint64 *offset)
+{
+  STOKER_HOLD (&copy->lock);
+  guint64 data = copy->step->flags & STOKER_STEP_HAS_DIGEST ? copy->next : seek (copy, copy->next, SEEK_DATA);
+  *offset = data - data % STOKER_CHUNK_SIZE;
+  copy->next = MIN (*offset + STOKER_CHUNK_SIZE, copy->size);
+  if (data >= copy->size)
+    copy->next = copy->size;
+  return !copy->error && data < copy->size;
+}
+
+static int
+send_piece (Copy *copy, guint64 offset, guint8 *buffer)
+{
+  gsize size = MIN (STOKER_CHUNK_SIZE, copy->size - offset);
+  gssize got = stoker_pread_full (copy->from, buffer, size, offset);
+  if (got != (gssize)size)
+    return got < 0 ? (int)got : -EBADMSG;
+  gboolean has_digest = (copy->step->flags & STOKER_STEP_HAS_DIGEST) != 0;
+  guint64 digest = has_digest ? stoker_digest_of (offset, buffer, size) : 0, end = offset + size, sent_to = 0;
+  stoker_written_put (copy->step->written, offset / STOKER_CHUNK_SIZE, buffer, size);
+
+  for (guint64 at = offset; (at = has_digest ? at : seek (copy, at, SEEK_DATA)) < end; at = sent_to) {
+    sent_to = has_digest ? end : CLAMP (seek (copy, at, SEEK_HOLE), at + 1, end);
+    int result =
+        stoker_flusher_send (copy->stage, copy->step, copy->to, buffer + (at - offset), sent_to - at, at);
+    if (result < 0)
+      return result;
+  }
+  STOKER_HOLD (&copy->lock);
+  copy->digest += digest;
+  copy->end_of_data = MAX (copy->end_of_data, sent_to);
+  copy->step->sent += size;
+  return 0;
+}
+
+static void
+send_pieces (guint index, void *data)
+{
+  Copy *copy = data;
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (CLAMP (copy->size, 1, STOKER_CHUNK_SIZE));
+  for (guint64 offset = 0; claim_piece (copy, &offset);) {
+    int result = send_piece (copy, offset, buffer);
+    STOKER_HOLD (&copy->lock);
+    copy->error = copy->error ? copy->error : result;
+  }
+}
+
+static int
+copy_data (StokerStage *stage, StokerStep *step, int fd)
+{
+  stoker_autofd int from = stoker_staging_open (stage, step->id, O_RDONLY);
+  struct stat st;
+  if (from < 0 || fstat (from, &st) != 0)
+    return from == -ENOENT ? -EBADMSG : from < 0 ? from : -errno;
+  Copy copy = { .stage = stage, .step = step, .from = from, .to = fd, .size = step->attrs.to.size };
+  if ((guint64)st.st_size < copy.size)
+    return -EBADMSG;
+  g_clear_pointer (&step->written, stoker_written_free);
+  step->written = stoker_written_new (stage->daemon->cache, step->path);
+  step->sent = 0;
+
+  guint senders = MIN (SENDERS, stoker_div_up (copy.size, STOKER_CHUNK_SIZE));
+  stoker_crew_run (stage->crew, senders, senders, send_pieces, &copy);
+  stoker_written_finish (step->written, copy.size);
+  if (copy.error == 0 && step->flags & STOKER_STEP_HAS_DIGEST && copy.digest != step->digest)
+    return -EBADMSG;
+  if (copy.error == 0 && copy.end_of_data < copy.size)
+    return stoker_source_set_attrs (step->creds, fd,
+                                    &(StokerAttrChange){ STOKER_SET_SIZE, { .size = copy.size } });
+  return copy.error;
+}
+
+/* Attributes */
+
+static gboolean
+is_refusal (int result)
+{
+  return result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -ENOSYS;
+}
+
+/* What the user has asked for is reported if it is refused, and what is only taken over from an old file is
+ * not. */
+static int
+set_attrs (StokerStage *stage, const StokerStep *step, int fd, const StokerAttr *made, gboolean replaces)
+{
+  const StokerAttr *wanted = &step->attrs.to;
+  guint32 asked = step->attrs.which, exact = replaces ? G_MAXUINT32 : asked;
+  guint32 owner =
+      (wanted->uid != made->uid ? STOKER_SET_UID : 0) | (wanted->gid != made->gid ? STOKER_SET_GID : 0);
+  gboolean sets_mode =
+      wanted->mode & (S_ISUID | S_ISGID) || (wanted->mode != made->mode && exact & STOKER_SET_MODE);
+  const guint32 parts[] = { owner & exact, sets_mode ? STOKER_SET_MODE : 0,
+                            STOKER_SET_ATIME | STOKER_SET_MTIME };
+
+  for (gsize i = 0; i < G_N_ELEMENTS (parts); i++) {
+    int result =
+        parts[i] ? stoker_source_set_attrs (step->creds, fd, &(StokerAttrChange){ parts[i], *wanted }) : 0;
+    if (result < 0 && !is_refusal (result))
+      return result;
+    if (result < 0 && parts[i] & asked) {
+      STOKER_HOLD (&stage->lock);
+      stoker_stage_note_locked (stage, step->path, "its attributes could not be set: %s",
+                                g_strerror (-result));
+    }
+  }
+  return 0;
+}
+
+/* To truncate a file keeps its xattrs and its ACL. */
+static int
+take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
+{
+  stoker_autofd int old = stoker_source_open_as (stage->daemon->cache->source, step->creds, step->path,
+                                                 O_PATH | O_NOFOLLOW, 0, NULL);
+  g_autofree char *names = g_malloc0 (XATTR_LIST_MAX + 1);
+  g_autofree char *value = g_malloc (XATTR_SIZE_MAX);
+  gssize size = old < 0 ? old : stoker_source_get_xattr (step->creds, old, NULL, names, XATTR_LIST_MAX);
+  for (const char *name = names; name < names + MAX (size, 0); name += strlen (name) + 1) {
+    if (!g_str_has_prefix (name, "user.") && !g_str_has_prefix (name, "system."))
+      continue;
+    gssize length = stoker_source_get_xattr (step->creds, old, name, value, XATTR_SIZE_MAX);
+    int result = length < 0 ? (int)length : stoker_source_set_xattr (step->creds, fd, name, value, length, 0);
+    if (result < 0 && result != -ENODATA && result != -EACCES && !is_refusal (result))
+      return result;
+  }
+  return size == -EIO ? -EIO : 0;
+}
+
+/* The file */
+
+static int
+create (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr *made)
+{
+  StokerSource *source = stage->daemon->cache->source;
+  g_autofree char *bay = stoker_path_parent (path);
+  int fd = -ENOENT;
+  for (int tries = 0; tries < 4; tries++) {
+    fd = stoker_source_open_as (source, step->creds, path, O_WRONLY | O_CREAT | O_EXCL,
+                                step->attrs.to.mode & ACCESSPERMS, made);
+    int result = fd;
+    if (fd == -EEXIST)
+      result = stoker_source_remove (source, step->creds, path, FALSE);
+    if (fd == -ENOENT && step->flags & STOKER_STEP_IN_BAY)
+      result = stoker_source_make (source, step->creds, bay, S_IFDIR | 0700, 0, NULL);
+    if (fd == -ENOENT && result == -ENOENT)
+      result = stoker_make_parents (stage, step, path);
+    if (fd >= 0 || (result < 0 && result != -EEXIST))
+      return result;
+  }
+  return fd;
+}
+
+static gboolean
+is_at (StokerStage *stage, const StokerStep *step, const char *path, int *error)
+{
+  StokerAttr seen;
+  int result = stoker_source_look_at (stage->daemon->cache->source, step->creds, path, TRUE, &seen);
+  if (result < 0 && result != -ENOENT)
+    *error = result;
+  return result == 0 && stoker_attr_same_bytes (&seen, &step->uploaded);
+}
+
+/* Returns 1 if an earlier try has left the file whole, under one name or another. */
+static int
+find_earlier (StokerStage *stage, StokerStep *step, const char *temporary)
+{
+  g_autofree char *aside = stoker_conflict_path (step, step->path);
+  int error = 0;
+  step->outcome = is_at (stage, step, step->path, &error) ? STOKER_LANDED_IN_PLACE
+                  : is_at (stage, step, aside, &error)    ? STOKER_LANDED_ASIDE
+                                                          : STOKER_NOT_LANDED;
+  if (step->outcome)
+    return 1;
+  return error ? error : is_at (stage, step, temporary, &error) ? 1 : error;
+}
+
+int
+stoker_upload (StokerStage *stage, StokerStep *step)
+{
+  StokerSource *source = stage->daemon->cache->source;
+  g_autofree char *path = stoker_upload_path (step);
+  int result = step->flags & STOKER_STEP_UPLOADED ? find_earlier (stage, step, path) : 0;
+  if (result)
+    return MIN (result, 0);
+  gboolean replaces = FALSE;
+  {
+    STOKER_HOLD (&stage->lock);
+    replaces = stoker_item_is_on_share (step->item);
+    step->flags &= ~STOKER_STEP_UPLOADED;
+  }
+
+  StokerAttr attr = { 0 };
+  stoker_autofd int fd = create (stage, step, path, &attr);
+  result = fd < 0 ? fd : copy_data (stage, step, fd);
+  if (result == 0 && replaces)
+    result = take_over_xattrs (stage, step, fd);
+  if (result == 0)
+    result = set_attrs (stage, step, fd, &attr, replaces);
+  if (result == 0)
+    result = stoker_source_sync (fd, FALSE);
+  if (result == 0)
+    result = stoker_source_look (source, fd, FALSE, &attr);
+  if (result == 0 && attr.size != step->attrs.to.size)
+    result = -EIO;
+  stoker_close (&fd);
+  if (result < 0) {
+    g_clear_pointer (&step->written, stoker_written_free);
+    stoker_upload_discard (stage, step);
+    return result;
+  }
+
+  STOKER_HOLD (&stage->lock);
+  step->uploaded = attr;
+  step->flags |= STOKER_STEP_UPLOADED;
+  stoker_touch_step_locked (stage, step);
+  stoker_stage_commit_locked (stage);
+  return 0;
+}
