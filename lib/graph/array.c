@@ -163,7 +163,7 @@ guint64 *
 stoker_graph_array_sort_keys (const StokerGraphArray *array, GError **error)
 {
   gsize count = stoker_graph_array_rows (array);
-  g_autofree guint64 *keys = g_new (guint64, count + 1);
+  g_autofree guint64 *keys = g_new0 (guint64, count + 1);
   if (!read_high (array, 0, count, keys, error))
     return NULL;
   Kind kind = kind_of (array->tensor.dtype);

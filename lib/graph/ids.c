@@ -78,7 +78,7 @@ stoker_graph_offset_ends (const StokerGraph *graph, StokerEdge *edges)
 StokerEdge *
 stoker_graph_read_edges (const StokerGraph *graph, GError **error)
 {
-  g_autofree StokerEdge *edges = g_new (StokerEdge, (gsize)graph->n_edges + 1);
+  g_autofree StokerEdge *edges = g_new0 (StokerEdge, (gsize)graph->n_edges + 1);
   for (guint t = 0; t < graph->edge_types->len; t++) {
     const StokerGraphType *type = graph->edge_types->pdata[t];
     if (!stoker_graph_read_ends (type, TRUE, edges + type->offset, error))

@@ -15,7 +15,7 @@ order_new (guint32 count, guint32 n_parts)
 {
   StokerGraphOrder *order = g_new (StokerGraphOrder, 1);
   order->count = count;
-  order->ids = g_new (guint32, (gsize)count + 1);
+  order->ids = g_new0 (guint32, (gsize)count + 1);
   order->bounds = g_new0 (guint32, (gsize)n_parts + 1);
   return order;
 }

@@ -131,7 +131,7 @@ spill_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32
 static gboolean
 group_by_window (Permutation *self, GError **error)
 {
-  g_autofree guint32 *positions = g_new (guint32, self->count);
+  g_autofree guint32 *positions = g_new0 (guint32, self->count);
   g_autofree guint32 *written = g_new0 (guint32, self->n_windows);
   g_autofree guint32 *cursors = g_new0 (guint32, self->n_windows);
   g_autoptr (GArray) touched = g_array_new (FALSE, FALSE, sizeof (guint32));
@@ -192,6 +192,10 @@ allocate (Permutation *self, guint64 budget, GError **error)
   self->piece_rows = MAX (MIN (READ_SIZE / self->row_size, rows / 4), 1);
   self->n_windows = stoker_div_up (self->count, MAX (rows - self->piece_rows, 1));
   self->window_rows = stoker_div_up (self->count, self->n_windows);
+  self->piece = g_malloc (self->piece_rows * self->row_size);
+  self->positions = g_new0 (guint32, self->count);
+  self->stretches = g_new0 (Stretch, self->n_windows);
+
   self->mapped = self->window_rows * self->row_size;
   void *window = mmap (NULL, self->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (window == MAP_FAILED)
@@ -199,9 +203,6 @@ allocate (Permutation *self, guint64 budget, GError **error)
                               errno);
   madvise (window, self->mapped, MADV_HUGEPAGE);
   self->window = window;
-  self->piece = g_malloc (self->piece_rows * self->row_size);
-  self->positions = g_new (guint32, self->count);
-  self->stretches = g_new (Stretch, self->n_windows);
   return TRUE;
 }
 

@@ -56,7 +56,7 @@ find_ids (StokerSnapshot *snapshot, const json_t *name, guint64 count, const Sto
           GError **error)
 {
   return find_rows (snapshot, name, count, found, error)
-         && (((*found)->ndim == 1 && (*found)->dtype == STOKER_DTYPE_I64)
+         && ((*found && (*found)->ndim == 1 && (*found)->dtype == STOKER_DTYPE_I64)
              || stoker_fail (
                  error, STOKER_ERROR_DAMAGED, (*found)->name,
                  "the graph needs this tensor as a vector of I64, but a later commit has changed it"));

@@ -161,8 +161,11 @@ rank_as_count (const StokerGraph *graph, const StokerGraphArray *array)
   for (int i = 0; node_keys[i]; i++)
     if (g_str_equal (array->tensor.name, node_keys[i]))
       return (int)G_N_ELEMENTS (node_keys) - i;
+  /* Under any other key, an edge attribute of the wrong length would pass for the nodes'. */
+  const char *key = array->tensor.name;
+  gboolean suggests_nodes = g_str_equal (key, "y") || g_str_has_suffix (key, "_mask") || strstr (key, "node");
   return graph->heterogeneous
-         || (!strstr (array->tensor.name, "edge") && stoker_graph_array_rows (array) != graph->n_edges);
+         || (suggests_nodes && !strstr (key, "edge") && stoker_graph_array_rows (array) != graph->n_edges);
 }
 
 /* Leaves the count to the edges, where no array gives it. */
@@ -229,7 +232,7 @@ fail_on_length (const StokerGraphArray *array, const StokerGraphType *nodes, con
   g_autoptr (GString) needed = g_string_new (NULL);
   if (nodes)
     g_string_append_printf (needed, "the %u nodes (by %s)%s", nodes->count,
-                            nodes->counted_by ? nodes->counted_by : "the largest id",
+                            nodes->counted_by ? nodes->counted_by : "the largest id, for want of num_nodes",
                             edges ? ", or of " : "");
   if (edges)
     g_string_append_printf (needed, "the %u edges", edges->count);

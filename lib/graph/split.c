@@ -64,7 +64,7 @@ list_lower (const StokerEdge *edges, gsize n_edges, guint32 n_nodes, guint32 *en
 {
   for (gsize i = 0; i < n_edges; i++)
     ends[MAX (edges[i].source, edges[i].target)] += edges[i].source != edges[i].target;
-  guint32 *lower = g_new (guint32, accumulate (ends, n_nodes) + 1);
+  guint32 *lower = g_new0 (guint32, accumulate (ends, n_nodes) + 1);
   for (gsize i = 0; i < n_edges; i++) {
     if (i + AHEAD < n_edges)
       __builtin_prefetch (&lower[ends[MAX (edges[i + AHEAD].source, edges[i + AHEAD].target)]], 1);

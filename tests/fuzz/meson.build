@@ -3,6 +3,7 @@
 fuzz_targets = {
   'block': libstoker,
   'delta': libstoker,
+  'edge-list': libstoker,
   'input': libstoker,
   'manifest': libstoker,
   'where': libstoker,

@@ -173,6 +173,11 @@ def test_the_key_decides_where_nodes_and_edges_are_as_many(partition):
     partition(graph).check(graph)
 
 
+def test_labels_tell_of_isolated_nodes_at_the_end(partition):
+    graph = {"edge_index": RING, "y": np.arange(15), "age": np.ones(15)}
+    partition(graph).check(graph)
+
+
 def test_time_with_a_value_for_each_edge_is_edge_time_and_nan_is_latest(partition):
     edges = np.array([np.arange(40) % 5, np.zeros(40, "i8")])
     time = np.tile(np.array([np.nan, 1, -np.inf, 0.0, -0.0, np.inf, -np.nan, -2], "f4"), 5)
@@ -253,6 +258,10 @@ REFUSED = {
     "edge_attr.npy: has the shape (12, 4), but needs a row for each of the 11 edges": {
         "edge_index": RING[:, 1:],
         "edge_attr": X,
+    },
+    "weight.npy: has the shape (13,), but needs a row for each of the 12 nodes (by the largest id": {
+        "edge_index": RING,
+        "weight": np.zeros(13),
     },
     "a.y.npy: has the shape (3, 4)": {**TYPED, "a.y": X[:3]},
     "a__to__b.w.npy: has the shape (3, 4)": {**TYPED, "a__to__b.w": X[:3]},

@@ -69,6 +69,8 @@ partition_quietly (const char *input, const char *store, const StokerPartitionOp
   stoker_autofd int output = fcntl (STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
   stoker_autofd int nowhere = open ("/dev/null", O_WRONLY | O_CLOEXEC);
   gboolean diverted = output >= 0 && nowhere >= 0 && dup2 (nowhere, STDOUT_FILENO) >= 0;
+  if (options->progress)
+    fputs ("Reading and dividing the graph...", stderr); /* METIS tells nothing of its progress */
   json_t *report = stoker_partition (input, store, options, error);
   fflush (stdout);
   if (diverted)
