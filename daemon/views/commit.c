@@ -1,6 +1,8 @@
 /* A draft's rows become a delta, under the store's own rule: its base must be the newest generation. Commits
  * of this mount's other drafts do not count against it, where those are of other tensors or other rows. */
+#include "daemon/views/legacy.h"
 #include "daemon/views/refusals.h"
+#include "lib/base/hash.h"
 
 #define SLOWEST_PAGES_A_SECOND 256
 
@@ -24,75 +26,115 @@ stoker_view_draft_io (StokerViewFile *file, const char *below)
                                dir.attr.mode);
 }
 
-/* Returns a reference to the edition, or NULL. */
-static StokerEdition *
-begin (StokerViewFile *file, guint64 *follows)
+static guint64
+tensor_of (const StokerViewFile *file)
 {
+  return stoker_hash (file->place.name, strlen (file->place.name), 0);
+}
+
+void
+stoker_view_draft_catch_up (StokerViewFile *file)
+{
+  const StokerRoot *root = file->place.root;
   StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&file->place.root->lock);
-  draft->is_committing = TRUE;
-  *follows = draft->follows;
-  return draft->followed ? stoker_edition_ref (draft->followed) : NULL;
-}
-
-static gboolean
-overlap (const StokerViewFile *one, const StokerViewFile *other)
-{
-  return g_str_equal (one->place.name, other->place.name) && one->draft->first_row < other->draft->end_row
-         && other->draft->first_row < one->draft->end_row;
-}
-
-/* @generation is 0 after a failure. */
-static void
-end (StokerViewFile *file, guint64 followed, guint64 generation, StokerEdition *edition)
-{
-  StokerRoot *root = file->place.root;
-  STOKER_HOLD (&root->lock);
-  file->draft->is_committing = FALSE;
-  for (guint i = 0; generation && i < root->drafts->len; i++) {
-    StokerViewFile *other = root->drafts->pdata[i];
-    if (other != file && (other->draft->follows != followed || overlap (file, other)))
-      continue;
-    g_clear_pointer (&other->draft->followed, stoker_edition_unref);
-    other->draft->followed = edition ? stoker_edition_ref (edition) : NULL;
-    other->draft->follows = generation;
+  for (guint64 i = root->commit_count - MIN (root->commit_count, STOKER_OWN_COMMITS); i < root->commit_count;
+       i++) {
+    const StokerOwnCommit *commit = &root->commits[i % STOKER_OWN_COMMITS];
+    gboolean overlaps = commit->tensor == tensor_of (file) && commit->first_row < draft->end_row
+                        && draft->first_row < commit->end_row;
+    if (!overlaps && commit->from.generation == draft->follows.generation
+        && commit->from.id == draft->follows.id)
+      draft->follows = commit->to;
   }
 }
 
+static StokerStep
+begin (StokerViewFile *file)
+{
+  STOKER_HOLD (&file->place.root->lock);
+  file->place.root->is_committing = TRUE;
+  return file->draft->follows;
+}
+
+/* After a failure, @to is zero. */
+static void
+end (StokerViewFile *file, StokerStep from, StokerStep to)
+{
+  StokerRoot *root = file->place.root;
+  StokerViewDraft *draft = file->draft;
+  STOKER_HOLD (&root->lock);
+  root->is_committing = FALSE;
+  if (!to.generation)
+    return;
+  draft->follows = to;
+  draft->is_refused = FALSE;
+  root->commits[root->commit_count++ % STOKER_OWN_COMMITS] =
+      (StokerOwnCommit){ from, to, tensor_of (file), draft->first_row, draft->end_row };
+  for (guint i = 0; i < root->drafts->len; i++) {
+    stoker_view_draft_catch_up (root->drafts->pdata[i]);
+    stoker_legacy_update (root->drafts->pdata[i]);
+  }
+}
+
+static StokerEdition *
+find_edition (StokerViewFile *file, guint64 generation)
+{
+  StokerRoot *root = file->place.root;
+  StokerCall call = stoker_cache_call (root->views->daemon->cache, file->draft->creds);
+  StokerEdition *edition = NULL;
+  stoker_root_edition (root, &call, generation, 0, &edition);
+  return edition;
+}
+
 static guint64
-persist (StokerCachedIo *io, StokerEdition *followed, guint64 follows, const StokerChangedRows *rows,
+persist (StokerViewFile *file, StokerCachedIo *io, StokerStep follows, const StokerChangedRows *rows,
          GError **error)
 {
-  const StokerTensorWrite write = { *rows->tensor,      rows->values,
-                                    rows->size,         (gint64 *)rows->numbers->data,
-                                    rows->numbers->len, STOKER_WRITE_UPDATE };
+  const StokerTensorWrite write = { .tensor = *rows->tensor,
+                                    .data = rows->values,
+                                    .size = rows->size,
+                                    .rows = (gint64 *)rows->numbers->data,
+                                    .row_count = rows->numbers->len,
+                                    .mode = STOKER_WRITE_UPDATE };
+  g_autoptr (StokerEdition) followed = find_edition (file, follows.generation);
+  if (followed && follows.id && followed->id != follows.id)
+    return stoker_io_fail (&io->io, error, STOKER_ERROR_CONFLICT, "", "the store has been made anew");
   g_autoptr (StokerStore) store = stoker_store_open_io (&io->io, 0, error);
   if (!store)
     return 0;
-  /* Given the snapshot, the library also notices a store that was made anew. */
+  /* Given the snapshot, the library notices that too, where the index has not yet. */
   if (!followed || !stoker_store_restore (store, followed->snapshot, NULL, 0, NULL))
-    stoker_store_set_base (store, follows);
+    stoker_store_set_base (store, follows.generation);
   return stoker_store_persist (store, &write, 1, NULL, 0, error);
 }
 
-/* The view of @edition, which may be NULL, has all that the pages have. */
+/* The view of @edition has all that the pages have. Without one they stay, and will all be committed again.
+ */
 static void
 rebase (StokerViewFile *file, StokerEdition *edition)
 {
   StokerViewDraft *draft = file->draft;
-  StokerView *view =
+  g_autoptr (StokerView) view =
       edition ? stoker_edition_open (edition, file->place.name, file->place.shard, NULL) : NULL;
   STOKER_HOLD (&draft->lock);
   draft->lags = !view;
-  draft->page_count = 0;
   if (!view)
     return;
   stoker_edition_ref (edition);
   stoker_edition_unref (draft->base);
   stoker_view_unref (draft->view);
   draft->base = edition;
-  draft->view = view;
-  stoker_pages_clear (draft->pages);
+  draft->view = g_steal_pointer (&view);
+}
+
+/* Only once a later process would find the new base. */
+static void
+drop_pages (StokerViewDraft *draft)
+{
+  STOKER_HOLD (&draft->lock);
+  if (!draft->lags)
+    stoker_pages_clear (draft->pages);
+  draft->page_count = 0;
 }
 
 static int
@@ -100,20 +142,16 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
 {
   StokerRoot *root = file->place.root;
   g_autoptr (StokerCachedIo) io = stoker_view_draft_io (file, "");
-  g_autoptr (StokerEdition) edition = NULL;
   STOKER_HOLD (&root->commit_lock);
-  guint64 follows = 0;
-  g_autoptr (StokerEdition) followed = begin (file, &follows);
-  guint64 generation = persist (io, followed, follows, rows, error);
-  if (generation) {
-    StokerCall call = stoker_cache_call (root->views->daemon->cache, file->draft->creds);
-    stoker_root_edition (root, &call, generation, 0, &edition);
-  }
-  end (file, follows, generation, edition);
-  if (generation) {
+  StokerStep follows = begin (file);
+  guint64 generation = persist (file, io, follows, rows, error);
+  g_autoptr (StokerEdition) edition = generation ? find_edition (file, generation) : NULL;
+  if (generation)
     rebase (file, edition);
+  end (file, follows, (StokerStep){ generation, edition ? edition->id : 0 });
+  if (generation)
     return 0;
-  }
+
   /* Whatever it lost to is not in the index. */
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
   stoker_index_distrust (root->views->daemon->cache->index, manifests);
@@ -128,8 +166,8 @@ keep (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *ca
   if (!rows->values)
     stoker_changed_rows_find (rows, file, TRUE);
   stoker_refusals_keep (file, rows, cause);
-  file->draft->refusal = refusal;
   STOKER_HOLD (&file->place.root->lock);
+  file->draft->refusal = refusal;
   file->draft->is_refused = TRUE;
 }
 
@@ -148,12 +186,11 @@ stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
     stoker_fail_errno (&error, draft->base->io->io.name, "cannot compare the rows with their base", result);
   else if (rows.numbers->len)
     result = commit_rows (file, &rows, &error);
-  else
-    rebase (file, draft->base);
-
-  if (result == -ESTALE || (result < 0 && is_last))
+  if (result == 0)
+    drop_pages (draft);
+  else if (result == -ESTALE || is_last)
     keep (file, &rows, result, error->message);
-  else if (result < 0)
+  else
     stoker_views_complain (file->place.root->views, error->message);
   return result;
 }

@@ -1,28 +1,33 @@
 #include "daemon/views/drafts.h"
 
+#include "daemon/views/legacy.h"
 #include "daemon/views/read.h"
-#include "lib/base/path.h"
 
 #define WRITER_PATIENCE (10 * STOKER_SECOND)
 
 /* Making and ending */
 
-static int
-new_draft (const StokerViewPlace *place, const StokerCreds *creds, StokerViewFile **result)
+int
+stoker_view_draft_new (const StokerViewPlace *place, guint64 key, const StokerCreds *creds, int fd,
+                       StokerViewFile **result)
 {
   g_autoptr (StokerViewFile) file = NULL;
-  int made = stoker_view_file_new (place, (guint64)g_random_int () << 32 | g_random_int (), &file);
-  int fd = made < 0 ? made : stoker_scratch_file (place->root->views->daemon);
-  if (fd < 0)
-    return fd;
+  int made = fd < 0 ? fd : stoker_view_file_new (place, key, &file);
+  if (made < 0) {
+    stoker_close (&fd);
+    return made;
+  }
+  StokerPages *pages = stoker_pages_new (fd, file->size);
+  if (!pages)
+    return -EIO;
 
   StokerViewDraft *draft = file->draft = g_new (StokerViewDraft, 1);
   *draft = (StokerViewDraft){ .creds = creds,
+                              .page_count = stoker_pages_count (pages),
                               .base = stoker_edition_ref (place->edition),
                               .view = stoker_view_ref (file->view),
-                              .pages = stoker_pages_new (fd),
-                              .follows = place->edition->generation,
-                              .followed = stoker_edition_ref (place->edition) };
+                              .pages = pages,
+                              .follows = { place->edition->generation, place->edition->id } };
   guint64 row_bytes = stoker_tensor_row_bytes (stoker_view_tensor (file->view, &draft->first_row));
   draft->end_row = draft->first_row + (file->size - STOKER_NPY_HEADER) / MAX (row_bytes, 1);
   *result = g_steal_pointer (&file);
@@ -32,7 +37,6 @@ new_draft (const StokerViewPlace *place, const StokerCreds *creds, StokerViewFil
 void
 stoker_view_draft_free (StokerViewDraft *draft)
 {
-  g_clear_pointer (&draft->followed, stoker_edition_unref);
   stoker_view_unref (draft->view);
   stoker_edition_unref (draft->base);
   stoker_pages_free (draft->pages);
@@ -55,9 +59,18 @@ end_if_unused (StokerViewFile *file)
   StokerRoot *root = file->place.root;
   const StokerViewDraft *draft = file->draft;
   STOKER_HOLD (&root->lock);
-  if (!draft->writers && !expects_locked (draft) && (!draft->page_count || draft->is_refused)
-      && g_ptr_array_remove (root->drafts, file))
-    file->refs--; /* the caller has another */
+  if (draft->writers || expects_locked (draft) || (draft->page_count && !draft->refusal)
+      || !g_ptr_array_remove (root->drafts, file))
+    return;
+  stoker_legacy_withdraw (file);
+  file->refs--; /* the caller has another */
+}
+
+gboolean
+stoker_view_draft_has_writers (StokerViewFile *file)
+{
+  STOKER_HOLD (&file->place.root->lock);
+  return file->draft->writers > 0;
 }
 
 GPtrArray *
@@ -85,11 +98,13 @@ stoker_view_drafts_expire (StokerViews *views)
 
 /* Where the name leads */
 
-/* Its own commit may be further than the caller has seen, or be on the share and not yet known to it. */
+/* This mount's commits may be further than the caller has seen, and one may be on the share before it is
+ * noted. */
 static gboolean
-is_current_locked (const StokerViewDraft *draft, guint64 generation)
+is_current_locked (const StokerViewFile *file, guint64 generation)
 {
-  return !draft->is_refused && draft->follows + draft->is_committing >= generation;
+  return !file->draft->is_refused
+         && file->draft->follows.generation + file->place.root->is_committing >= generation;
 }
 
 gboolean
@@ -97,7 +112,7 @@ stoker_view_draft_is_current (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
   STOKER_HOLD (&root->lock);
-  return is_current_locked (file->draft, generation) && g_ptr_array_find (root->drafts, file, NULL);
+  return is_current_locked (file, generation) && g_ptr_array_find (root->drafts, file, NULL);
 }
 
 static StokerViewFile *
@@ -115,10 +130,9 @@ stoker_view_drafts_lead (const StokerViewPlace *place)
 {
   STOKER_HOLD (&place->root->lock);
   StokerViewFile *file = latest_locked (place);
-  gboolean leads =
-      file
-      && (expects_locked (file->draft)
-          || (file->draft->page_count && is_current_locked (file->draft, place->edition->generation)));
+  gboolean leads = file
+                   && (expects_locked (file->draft)
+                       || (file->draft->page_count && is_current_locked (file, place->edition->generation)));
   return leads ? stoker_view_file_ref (file) : NULL;
 }
 
@@ -131,10 +145,11 @@ admit (StokerViewFile *file, guint64 generation)
   StokerViewDraft *draft = file->draft;
   STOKER_HOLD (&root->lock);
   if (!draft || !g_ptr_array_find (root->drafts, file, NULL)
-      || !(expects_locked (draft) || is_current_locked (draft, generation)))
+      || !(expects_locked (draft) || is_current_locked (file, generation)))
     return FALSE;
   draft->expected -= draft->expected > 0;
   draft->writers++;
+  stoker_legacy_leave (file);
   return TRUE;
 }
 
@@ -143,14 +158,16 @@ static int
 expect_writer (const StokerViewPlace *place, const StokerCreds *creds)
 {
   g_autoptr (StokerViewFile) fresh = NULL;
-  int result = new_draft (place, creds, &fresh);
+  int result = stoker_view_draft_new (place, (guint64)g_random_int () << 32 | g_random_int (), creds,
+                                      stoker_scratch_file (place->root->views->daemon), &fresh);
   if (result < 0)
     return result;
   STOKER_HOLD (&place->root->lock);
   StokerViewFile *file = latest_locked (place);
-  if (!file || !is_current_locked (file->draft, place->edition->generation)) {
+  if (!file || !is_current_locked (file, place->edition->generation)) {
     file = g_steal_pointer (&fresh);
     g_ptr_array_add (place->root->drafts, file);
+    stoker_view_draft_catch_up (file);
   }
   file->draft->expected = expects_locked (file->draft) ? file->draft->expected + 1 : 1;
   file->draft->expected_until = stoker_now () + WRITER_PATIENCE;
@@ -164,6 +181,14 @@ check_rights (StokerViewFile *file, const StokerCall *call, gint64 since)
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
   int result = stoker_view_file_check_rights (file, call, since);
   return result < 0 ? result : stoker_source_access (io->daemon->cache->source, call, manifests, W_OK);
+}
+
+void
+stoker_view_draft_own (StokerOpenFile *writer)
+{
+  writer->layer = STOKER_LAYER_VIEW;
+  writer->state = g_new0 (atomic_bool, 1);
+  writer->free_state = g_free;
 }
 
 static int
@@ -197,19 +222,16 @@ open_to_write (StokerViewFile *file, StokerChangeRequest *change, const StokerCa
     result = expect_writer (&place, call->creds);
     return result < 0 ? result : -ESTALE;
   }
-  change->file->layer = STOKER_LAYER_VIEW;
-  change->file->state = g_new0 (gboolean, 1); /* whether it has been counted as closed */
-  change->file->free_state = g_free;
+  stoker_view_draft_own (change->file);
   return 0;
 }
 
 /* Returns TRUE if no writer is left. */
 static gboolean
-note_close (StokerViewFile *file, gboolean *is_counted)
+note_close (StokerViewFile *file, atomic_bool *is_counted)
 {
   STOKER_HOLD (&file->place.root->lock);
-  file->draft->writers -= !*is_counted;
-  *is_counted = TRUE;
+  file->draft->writers -= !atomic_exchange (is_counted, TRUE);
   return !file->draft->writers;
 }
 

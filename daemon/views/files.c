@@ -1,6 +1,6 @@
 #include "daemon/views/files.h"
 
-#include "daemon/views/drafts.h"
+#include "daemon/views/legacy.h"
 #include "lib/base/hash.h"
 
 #define KEY_MASK (G_MAXUINT64 >> 2) /* what a node keeps of its key */
@@ -151,22 +151,35 @@ recover_in (StokerViewPlace *place, const StokerCall *call, guint64 parent, cons
 
 /* A draft's key is random, so its node is never taken for one that lacks its rows. */
 static int
-recover (StokerViews *views, const StokerCall *call, guint64 node, guint64 key, StokerViewFile **file)
+recover_plain (StokerViewPlace *place, const StokerCall *call, guint64 node, guint64 key,
+               StokerViewFile **file)
 {
+  StokerViews *views = place->root->views;
   g_autofree char *name = NULL;
   guint64 parent = stoker_nodes_parent (views->daemon->nodes, node, &name);
-  g_auto (StokerViewPlace) place = { 0 };
-  if (!parent || stoker_view_place_of (&place, views, node, NULL) < 0)
-    return -ESTALE;
-  int result = recover_in (&place, call, parent, name, key);
-  if (result == -ESTALE && g_str_equal (place.path, STOKER_BLOCK_VIEW)) {
+  int result = parent ? recover_in (place, call, parent, name, key) : -ESTALE;
+  if (parent && result == -ESTALE && g_str_equal (place->path, STOKER_BLOCK_VIEW)) {
     g_autoptr (StokerRoot) block = stoker_root_get (views, parent, TRUE, TRUE);
-    stoker_view_place_clear (&place);
-    stoker_view_place_parse (&place, block, name);
-    result = recover_in (&place, call, parent, name, key);
+    stoker_view_place_clear (place);
+    stoker_view_place_parse (place, block, name);
+    result = recover_in (place, call, parent, name, key);
   }
-  if (result == 0)
-    result = stoker_view_file_new (&place, key, file);
+  return result < 0 ? result : stoker_view_file_new (place, key, file);
+}
+
+static int
+recover (StokerViews *views, const StokerCall *call, guint64 node, guint64 key, StokerViewFile **file)
+{
+  g_auto (StokerViewPlace) place = { 0 };
+  STOKER_HOLD (&views->recovery_lock);
+  *file = find (views, key);
+  if (*file)
+    return 0;
+  if (stoker_view_place_of (&place, views, node, NULL) < 0)
+    return -ESTALE;
+  int result = stoker_legacies_revive (&place, call, key, file);
+  if (result == STOKER_PASS)
+    result = recover_plain (&place, call, node, key, file);
   if (result == 0) {
     STOKER_HOLD (&views->lock);
     remember_locked (views, *file, node);

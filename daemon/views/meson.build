@@ -7,6 +7,7 @@ daemon_sources += files(
   'editions.c',
   'files.c',
   'io.c',
+  'legacy.c',
   'name-changes.c',
   'names.c',
   'pages.c',

@@ -206,13 +206,18 @@ lies_in_store (StokerDaemon *daemon, guint64 block)
   g_autofree char *store =
       stoker_nodes_path (daemon->nodes, stoker_nodes_parent (daemon->nodes, blocks, &name));
   g_autofree char *marker = store ? stoker_path_join (store, STOKER_STORE_MARKER) : NULL;
-  if (!marker || !g_str_equal (name, "blocks"))
-    return FALSE;
   StokerFound found;
-  g_autofree char *own_name = NULL;
-  stoker_nodes_parent (daemon->nodes, block, &own_name);
-  return stoker_index_peek (daemon->cache->index, marker, &found)
-         || (own_name && g_ascii_isdigit (*own_name) && strchr (own_name, '-'));
+  return marker && g_str_equal (name, "blocks") && stoker_index_peek (daemon->cache->index, marker, &found);
+}
+
+/* A copy within the mount must get the views as real files before it has views of its own. So what makes those
+ * comes last: in the listing, and for cp, which sorts, by its inode number. */
+static void
+list_last (const StokerListing *listing, const char *name, GArray *names)
+{
+  const StokerEntry *entry = stoker_listing_find (listing, name);
+  if (entry)
+    g_array_append_vals (names, &(StokerOverlayName){ g_strdup (name), G_MAXINT64, entry->attr.mode & S_IFMT }, 1);
 }
 
 /* The real files are listed even if the views cannot be had. */
@@ -232,7 +237,9 @@ stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint64 di
   g_auto (StokerViewPlace) place = { 0 };
   stoker_view_place_parse (&place, root, "");
   int result = list_place (&place, call, names);
-  if (result == 0)
-    stoker_ghosts_set (root, place.edition);
-  return result == -EAGAIN ? result : 0;
+  if (result < 0)
+    return result == -EAGAIN ? result : 0;
+  stoker_ghosts_set (root, place.edition);
+  list_last (listing, is_store ? STOKER_MANIFESTS : STOKER_BLOCK_HEADER, names);
+  return 0;
 }

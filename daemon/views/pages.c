@@ -11,6 +11,7 @@ typedef struct {
 
 struct StokerPages {
   int fd;
+  guint64 marks_at;
   guint64 count;
   GHashTable *windows; /* offset -> Window */
 };
@@ -29,15 +30,6 @@ hash_window (const void *offset)
   return (guint)(*(const guint64 *)offset / STOKER_PAGE_WINDOW);
 }
 
-StokerPages *
-stoker_pages_new (int fd)
-{
-  StokerPages *pages = g_new (StokerPages, 1);
-  *pages =
-      (StokerPages){ .fd = fd, .windows = g_hash_table_new_full (hash_window, g_int64_equal, NULL, g_free) };
-  return pages;
-}
-
 void
 stoker_pages_free (StokerPages *pages)
 {
@@ -51,7 +43,7 @@ stoker_pages_clear (StokerPages *pages)
 {
   g_hash_table_remove_all (pages->windows);
   pages->count = 0;
-  if (ftruncate (pages->fd, 0) != 0)
+  if (ftruncate (pages->fd, STOKER_PAGE) != 0)
     g_debug ("cannot give back the room of a view's pages: %s", g_strerror (errno));
 }
 
@@ -98,20 +90,61 @@ stoker_pages_cover (const StokerPages *pages, guint64 offset, guint64 size)
   return stoker_pages_next_run (pages, &offset, offset + size) == size;
 }
 
+static void
+mark (StokerPages *pages, guint64 page)
+{
+  Window *window = window_at (pages, page * STOKER_PAGE);
+  if (!window) {
+    window = g_new0 (Window, 1);
+    window->offset = page / PAGES_A_WINDOW * STOKER_PAGE_WINDOW;
+    g_hash_table_add (pages->windows, window);
+  }
+  pages->count += !window->is_written[page % PAGES_A_WINDOW];
+  window->is_written[page % PAGES_A_WINDOW] = TRUE;
+}
+
+static gboolean
+read_marks (StokerPages *pages)
+{
+  guint8 marks[STOKER_PAGE];
+  ssize_t got = 0;
+  for (guint64 page = 0;
+       (got = stoker_pread_full (pages->fd, marks, sizeof marks, pages->marks_at + page)) > 0; page += got)
+    for (ssize_t i = 0; i < got; i++)
+      if (marks[i])
+        mark (pages, page + i);
+  return got == 0;
+}
+
+StokerPages *
+stoker_pages_new (int fd, guint64 view_size)
+{
+  StokerPages *pages = g_new (StokerPages, 1);
+  *pages = (StokerPages){ .fd = fd,
+                          .marks_at = stoker_round_up (view_size, STOKER_PAGE),
+                          .windows = g_hash_table_new_full (hash_window, g_int64_equal, NULL, g_free) };
+  if (!read_marks (pages))
+    g_clear_pointer (&pages, stoker_pages_free);
+  return pages;
+}
+
+int
+stoker_pages_fd (const StokerPages *pages)
+{
+  return pages->fd;
+}
+
 int
 stoker_pages_write (StokerPages *pages, guint64 offset, const void *data, gsize size)
 {
+  guint64 first = offset / STOKER_PAGE, count = stoker_div_up (offset + size, STOKER_PAGE) - first;
   ssize_t result = stoker_pwrite_full (pages->fd, data, size, offset);
-  for (guint64 at = offset; result >= 0 && at < offset + size; at = next_page (at)) {
-    Window *window = window_at (pages, at);
-    if (!window) {
-      window = g_new0 (Window, 1);
-      window->offset = at - at % STOKER_PAGE_WINDOW;
-      g_hash_table_add (pages->windows, window);
-    }
-    pages->count += !window->is_written[at / STOKER_PAGE % PAGES_A_WINDOW];
-    window->is_written[at / STOKER_PAGE % PAGES_A_WINDOW] = TRUE;
+  if (result >= 0 && !stoker_pages_cover (pages, offset, size)) {
+    g_autofree guint8 *marks = memset (g_malloc (count), TRUE, count);
+    result = stoker_pwrite_full (pages->fd, marks, count, pages->marks_at + first);
   }
+  for (guint64 page = first; result >= 0 && page < first + count; page++)
+    mark (pages, page);
   return (int)MIN (result, 0);
 }
 

@@ -1,5 +1,6 @@
 /* The pages that have been written to a view. They lie in a file with no name, at their own offsets: on the
- * cache disk, or without one in memory. The caller locks. */
+ * cache disk, or without one in memory. After them comes a byte for each, which is set once it is there. The
+ * view's header is never written, so the file's first page is the caller's. The caller locks. */
 #pragma once
 
 #include "daemon/daemon.h"
@@ -13,8 +14,10 @@ typedef struct StokerPages StokerPages;
 /* Returns a descriptor or a negative errno. */
 int stoker_scratch_file (StokerDaemon *daemon);
 
-/* Takes over @fd, which is a scratch file. */
-StokerPages *stoker_pages_new (int fd);
+/* Takes over @fd: a scratch file that is new, or that held the pages of this view before. NULL if it cannot
+ * be read. */
+StokerPages *stoker_pages_new (int fd, guint64 view_size);
+int stoker_pages_fd (const StokerPages *pages);
 void stoker_pages_free (StokerPages *pages);
 void stoker_pages_clear (StokerPages *pages);
 guint64 stoker_pages_count (const StokerPages *pages);

@@ -112,7 +112,7 @@ stoker_ghosts_set (StokerRoot *root, StokerEdition *listed)
   g_autoptr (StokerEdition) former = NULL;
   STOKER_HOLD (&root->lock);
   former = root->listed;
-  root->listed = listed ? stoker_edition_ref (listed) : NULL;
+  root->listed = stoker_edition_ref (listed);
   root->dismantled_at = 0;
   g_hash_table_remove_all (root->unlinked);
 }
@@ -231,7 +231,7 @@ stoker_view_place_check_rights (const StokerViewPlace *place, const StokerCall *
 static void
 add_name (GArray *names, char *name, mode_t type)
 {
-  StokerOverlayName added = { name, stoker_hash (name, strlen (name), 0) | 1, type };
+  StokerOverlayName added = { name, stoker_hash (name, strlen (name), 0) >> 2 | 1, type };
   if (strlen (name) <= NAME_MAX)
     g_array_append_val (names, added);
   else

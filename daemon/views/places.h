@@ -44,7 +44,7 @@ int stoker_view_place_check_rights (const StokerViewPlace *place, const StokerCa
 /* Appends what the directory at @place holds, as StokerOverlayName. */
 int stoker_view_place_list (const StokerViewPlace *place, const StokerCall *call, GArray *names);
 
-/* The root's views have been listed, or with NULL, need not outlast it any more. */
+/* The root's views have been listed. */
 void stoker_ghosts_set (StokerRoot *root, StokerEdition *listed);
 /* Something that views are made of is being unlinked. */
 void stoker_ghosts_raise (StokerRoot *root);

@@ -5,6 +5,8 @@
 
 #define ROOT_LIFE (120 * STOKER_SECOND)
 #define EDITION_LIFE (10 * STOKER_SECOND)
+#define EDITION_REST STOKER_SECOND
+#define MOST_UNUSED_EDITIONS 4
 #define FILES_WORTH_A_LISTING 4
 
 /* The table */
@@ -77,11 +79,9 @@ expire_root (void *key, void *value, void *data)
   STOKER_HOLD (&root->lock);
   for (guint i = root->editions->len; i-- > 0;) {
     StokerEdition *edition = root->editions->pdata[i];
-    if (now - edition->used_at < EDITION_LIFE)
-      continue;
-    if (edition->refs == 1 && i + 1 < root->editions->len)
+    if (now - edition->used_at > EDITION_LIFE && edition->refs == 1 && i + 1 < root->editions->len)
       g_ptr_array_remove_index (root->editions, i);
-    else if (edition->snapshot)
+    else if (now - edition->used_at > EDITION_REST && edition->snapshot)
       stoker_snapshot_trim (edition->snapshot);
   }
   return root->refs == 1 && now - root->used_at > ROOT_LIFE;
@@ -114,6 +114,14 @@ adopt (StokerRoot *root, StokerEdition *edition, guint64 survey)
       known->survey = survey;
       return use (known);
     }
+  }
+  /* Or a store that commits often would have many, each with its memory. */
+  for (guint i = root->editions->len; i-- > 0;) {
+    StokerEdition *former = root->editions->pdata[i];
+    if (former->refs == 1 && root->editions->len - i >= MOST_UNUSED_EDITIONS)
+      g_ptr_array_remove_index (root->editions, i);
+    else if (former->snapshot)
+      stoker_snapshot_trim (former->snapshot);
   }
   edition->survey = survey;
   g_ptr_array_add (root->editions, stoker_edition_ref (edition));

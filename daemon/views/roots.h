@@ -38,6 +38,20 @@ StokerAttr stoker_edition_rights (StokerEdition *edition);
 /* May the caller read @path in the source? */
 int stoker_views_check_file (StokerDaemon *daemon, const StokerCall *call, const char *path, gint64 since);
 
+/* A generation, and the id of its edition if that is known. */
+typedef struct {
+  guint64 generation, id;
+} StokerStep;
+
+/* A commit of one of this mount's drafts. */
+typedef struct {
+  StokerStep from, to;
+  guint64 tensor; /* a hash of its name */
+  guint64 first_row, end_row;
+} StokerOwnCommit;
+
+enum { STOKER_OWN_COMMITS = 32 };
+
 typedef struct {
   atomic_uint refs;
   StokerViews *views;
@@ -52,6 +66,9 @@ typedef struct {
   GArray *generations; /* of guint64, as that listing has them */
   GPtrArray *editions;
   GPtrArray *drafts; /* the StokerViewFile of each that is in use, the oldest first */
+  gboolean is_committing;
+  StokerOwnCommit commits[STOKER_OWN_COMMITS]; /* a ring of the latest */
+  guint64 commit_count;
 
   /* `rm -r` unlinks what it was shown, and perhaps only after it has unlinked what that was made of. */
   StokerEdition *listed;

@@ -9,12 +9,13 @@
  * another node instead, and the kernel may not remember names: each path that it walks comes here as a
  * lookup.
  *
- * Lock order: a draft's turn, a root's commit_lock, a root's load_lock, the views' lock, a root's lock, then
- * any other. The first three are held across calls to the source. */
+ * Lock order: the recovery_lock or a draft's turn, a root's commit_lock, a root's load_lock, the views' lock,
+ * a root's lock, then any other. All before the views' lock are held across calls to the source. */
 #pragma once
 
 #include "daemon/provider.h"
 
+typedef struct StokerLegacies StokerLegacies;
 typedef struct StokerPlainDirs StokerPlainDirs;
 typedef struct StokerRefusals StokerRefusals;
 
@@ -33,7 +34,9 @@ typedef struct {
   StokerPool *readers;
   StokerPlainDirs *plain_dirs;
   StokerRefusals *refusals;
-  atomic_llong dismantled_at; /* the latest of any root's */
+  StokerLegacies *legacies;
+  atomic_llong dismantled_at;    /* the latest of any root's */
+  pthread_mutex_t recovery_lock; /* held while a node of the process before is given its file */
 
   pthread_mutex_t lock; /* guards the rest */
   GHashTable *roots;    /* the directory's node -> StokerRoot, holding a reference */

@@ -1,6 +1,7 @@
 #include "daemon/views/views.h"
 
 #include "daemon/fences.h"
+#include "daemon/views/legacy.h"
 #include "daemon/views/names.h"
 #include "daemon/views/plain-dirs.h"
 #include "daemon/views/read.h"
@@ -132,9 +133,13 @@ change_data (StokerViews *views, StokerChangeRequest *change, const StokerCall *
   if (is_dir (views->daemon, change->request.node) || (!is_writer && change->verb != STOKER_VERB_SYNC))
     return 0;
   int result = stoker_view_file_of (views, call, change->request.node, &file);
-  if (result < 0)
-    return result == -EAGAIN || change->verb != STOKER_VERB_RELEASE ? result : 0;
-  return stoker_view_draft_change (file, change, call);
+  if (result == 0)
+    return stoker_view_draft_change (file, change, call);
+  if (result == -EAGAIN || change->verb != STOKER_VERB_RELEASE)
+    return result;
+  if (change->file && change->file->state) /* for when its draft can be revived */
+    *(atomic_bool *)change->file->state = TRUE;
+  return 0;
 }
 
 static int
@@ -199,14 +204,8 @@ stoker_views_start (StokerDaemon *daemon, gboolean are_listed)
                           .roots = stoker_roots_new (),
                           .files = stoker_view_files_new () };
   daemon->providers[STOKER_LAYER_VIEW] = &views->provider;
+  stoker_legacies_inherit (views);
   pthread_detach (stoker_thread_start ("views", keep_house, views));
-}
-
-static gboolean
-has_writers (const StokerViewFile *file)
-{
-  STOKER_HOLD (&file->place.root->lock);
-  return file->draft->writers > 0;
 }
 
 static void *
@@ -224,7 +223,7 @@ stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (stoker_views_of (daemon));
   for (guint i = 0; i < files->len; i++) {
     StokerViewFile *file = files->pdata[i];
-    if (!file->draft->page_count || (!is_ending && has_writers (file)))
+    if (!file->draft->page_count || (!is_ending && stoker_view_draft_has_writers (file)))
       continue;
     gint64 until = g_get_real_time () + 2 * daemon->options->source_timeout + STOKER_SECOND
                    + stoker_view_draft_commit_time (file->draft);

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from viewing import make_store, noise, same, update
 
-from helpers import both_modes, drop_pages, errno_of
+from helpers import both_modes, errno_of
 from rig import run_stoker, wait_for
 from stoker import Store
 
@@ -159,14 +159,42 @@ def test_open_views_survive_a_crash_of_the_daemon(share, mount, mode):
     assert same(whole, table) and same(shard, table[1024:]) and same(block, table)
 
 
-def test_a_crash_fails_the_sync_of_rows_that_it_lost(share, mount):
-    make_store(share.disk / "s", emb=noise(100, 4))
+def test_rows_that_are_not_committed_yet_survive_crashes(share, mount):
+    table = noise(3000, 4)
+    store = make_store(share.disk / "s", emb=table)
     daemon = mount(share.path)
-    view = daemon.path / "s/emb.npy"
-    fd = os.open(view, os.O_RDWR)
+    fd = os.open(daemon.path / "s/emb.npy", os.O_RDWR)
+    for generation, row in enumerate([0, 2999, 1000], 1):
+        table[row] = row
+        os.pwrite(fd, table[row].tobytes(), HEADER + 16 * row)
+        crash(daemon)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(fd, table.nbytes, HEADER) == table.tobytes()
+        assert store.generations()[-1] == generation
+        if row != 1000:
+            os.fsync(fd)
+    os.close(fd)
+    wait_for(lambda: same(store.restore()["emb"], table), "the commit at the last close")
+
+
+def test_a_crash_in_the_commit_after_a_close_loses_nothing(share, mount):
+    store = make_store(share.disk / "s", emb=np.zeros((4, 2)))
+    daemon = mount(share.path)
+    mapped = np.load(daemon.path / "s/emb.npy", mmap_mode="r+")
+    mapped[1] = 1
+    share.fail_call(1, calls="write", kill=daemon.status()["pid"])
+    del mapped
+    wait_for(lambda: store.restore()["emb"].sum() == 2, "the commit")
+    assert share.counters().faults == 1
+
+
+def test_rows_whose_base_has_gone_in_a_crash_are_reported(share, mount):
+    store = make_store(share.disk / "s", emb=noise(100, 4))
+    daemon = mount(share.path)
+    fd = os.open(daemon.path / "s/emb.npy", os.O_RDWR)
     os.pwrite(fd, b"lost", HEADER)
+    store.persist({"emb": noise(100, 4, seed=1)})
+    store.compact(keep=1, grace_seconds=0)
     crash(daemon)
-    assert errno_of(lambda: os.fsync(fd)) == errno.ESTALE
-    assert errno_of(lambda: os.close(fd)) == errno.ESTALE
-    drop_pages(view)
-    assert same(np.load(view), noise(100, 4))
+    assert errno_of(lambda: os.fsync(fd)) == errno_of(lambda: os.close(fd)) == errno.ESTALE
+    assert "are lost" in daemon.status()["last_error"]

@@ -105,6 +105,28 @@ def test_stores_and_blocks_can_be_removed(share, mount, remover, flags):
     assert os.listdir(share.disk) == []
 
 
+COPIERS = {
+    "cp": lambda source, target: subprocess.run(["cp", "-a", source, target], check=True),
+    "copytree": shutil.copytree,
+}
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+@pytest.mark.parametrize("writes", ["through", "back"])
+def test_a_copy_within_the_mount_is_a_store_whose_views_do_not_go_stale(share, mount, copier, writes):
+    make_store(share.disk / "all/s", a=noise(3))
+    make_graph(share.disk / "all/g")
+    make_block(share.disk / "all/snap/x", noise(10))
+    root = mount(share.path, "--writes", writes).path
+    COPIERS[copier](root / "all", root / "copy")
+    run_stoker("sync", root, check=True)
+    Store(root / "copy/s").persist({"a": noise(5)})
+    assert same(np.load(root / "copy/s/a.npy"), noise(5)) and same(
+        np.load(share.disk / "copy/s/a.npy"), noise(3)
+    )
+    assert same(np.load(root / "copy/snap/x/data.npy"), noise(10))
+
+
 def test_an_emptied_store_is_a_plain_directory(share, mount):
     make_store(share.disk / "s", a=noise(3))
     root = mount(share.path).path / "s"

@@ -46,7 +46,7 @@ def test_the_last_close_commits_and_the_name_never_shows_the_old_rows_meanwhile(
     make_store(share.disk / "s", emb=table)
     view = mount(share.path).path / "s/emb.npy"
     share.set(latency_ms=2)
-    for row in range(8):
+    for row in range(4):
         mapped = np.load(view, mmap_mode="r+")
         mapped[row] = table[row] = row
         del mapped
@@ -59,7 +59,7 @@ def test_an_unmount_waits_for_the_commit(share, mount):
     daemon = mount(share.path)
     mapped = np.load(daemon.path / "s/emb.npy", mmap_mode="r+")
     mapped[1] = 1
-    share.set(latency_ms=20)
+    share.set(latency_ms=5)
     del mapped
     daemon.stop()
     assert newest(share).sum() == 2

@@ -59,7 +59,9 @@ def prepare_reads(share: Share, name: str, read: Callable[[Path], None]) -> Work
             figures = {"first_s": job.seconds(), "first_traffic": job.bytes_fetched() / real.stat().st_size}
             figures["real_first_s"] = timed(lambda: read(job.root / "real" / name))
             job.bytes_fetched()
-            figures["cached_s"], figures["real_cached_s"] = from_disk_cache(read, view, job.root / "real" / name)
+            figures["cached_s"], figures["real_cached_s"] = from_disk_cache(
+                read, view, job.root / "real" / name
+            )
             if not filecmp.cmp(view, real, shallow=False):
                 raise RigError(f"{view}: differs from the export")
         return figures | {"cached_over_real": figures["cached_s"] / figures["real_cached_s"]}
