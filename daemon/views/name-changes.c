@@ -1,5 +1,6 @@
 /* A view cannot be made, moved or replaced. Unlinking one succeeds, so that `rm -r` does, but removes only
  * the real file that it may hide. */
+#include "daemon/notify.h"
 #include "daemon/views/names.h"
 #include "daemon/views/places.h"
 #include "daemon/views/plain-dirs.h"
@@ -90,6 +91,56 @@ note_arrival (StokerViews *views, guint64 parent, const char *name)
   }
 }
 
+/* The store whose views may change when @name arrives in @parent, or 0. */
+static guint64
+store_completed_by (StokerDaemon *daemon, guint64 parent, const char *name)
+{
+  g_autofree char *dir_name = NULL;
+  if (g_str_equal (name, STOKER_STORE_MARKER))
+    return parent;
+  guint64 store = is_manifest (name) ? stoker_nodes_parent (daemon->nodes, parent, &dir_name) : 0;
+  g_autofree char *dir =
+      store && g_str_equal (dir_name, STOKER_MANIFESTS) ? stoker_nodes_path (daemon->nodes, store) : NULL;
+  g_autofree char *marker = dir ? stoker_path_join (dir, STOKER_STORE_MARKER) : NULL;
+  StokerFound found;
+  return marker && stoker_index_peek (daemon->cache->index, marker, &found) ? store : 0;
+}
+
+/* The kernel may remember real files that views hide from now on. */
+static void
+revoke_hidden (StokerDaemon *daemon, const StokerCall *call, guint64 store, gint64 patience)
+{
+  g_autofree char *dir = stoker_nodes_path (daemon->nodes, store);
+  g_autoptr (GArray) staged = NULL;
+  g_autoptr (StokerListing) listing = NULL;
+  stoker_list_overlays (daemon, call, store, &staged);
+  if (dir)
+    stoker_index_list (daemon->cache->index, call, dir, 0, STOKER_LIST_NAMES, &listing);
+  guint listed = listing ? listing->count : 0;
+  for (guint i = 0; i < listed + (staged ? staged->len : 0); i++) {
+    const char *name = i < listed ? stoker_listing_name (listing, i)
+                                  : g_array_index (staged, StokerOverlayName, i - listed).name;
+    if (stoker_is_view_name (name))
+      stoker_notify_name (daemon->notifier, store, name, stoker_now () + patience);
+  }
+}
+
+static int
+complete_store (StokerChangeRequest *change, const StokerCall *call, guint64 store)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  int result = call ? STOKER_PASS : -EAGAIN;
+  for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
+    if (daemon->providers[layer] && daemon->providers[layer]->change)
+      result = daemon->providers[layer]->change (change, call);
+  /* A notice needs the store's directory, which the kernel may hold for this very request. */
+  gboolean is_held =
+      change->request.node == store || (change->verb == STOKER_VERB_RENAME && change->other == store);
+  if (result == 0)
+    revoke_hidden (daemon, call, store, is_held ? 0 : STOKER_NOTICE_PATIENCE);
+  return result;
+}
+
 static int
 refuse_if_view (StokerViews *views, const StokerCall *call, guint64 parent, const char *name)
 {
@@ -136,7 +187,9 @@ stoker_views_change_name (StokerViews *views, StokerChangeRequest *change, const
                  && stoker_layer_of (views->daemon, change->other) == STOKER_LAYER_VIEW)) {
     result = -EPERM;
   }
-  if (result == STOKER_PASS)
-    note_arrival (views, parent, name);
-  return result;
+  if (result != STOKER_PASS)
+    return result;
+  note_arrival (views, parent, name);
+  guint64 store = store_completed_by (views->daemon, parent, name);
+  return store ? complete_store (change, call, store) : STOKER_PASS;
 }

@@ -210,14 +210,15 @@ lies_in_store (StokerDaemon *daemon, guint64 block)
   return marker && g_str_equal (name, "blocks") && stoker_index_peek (daemon->cache->index, marker, &found);
 }
 
-/* A copy within the mount must get the views as real files before it has views of its own. So what makes those
- * comes last: in the listing, and for cp, which sorts, by its inode number. */
+/* A copy within the mount must get the views as real files before it has views of its own. So what makes
+ * those comes last: in the listing, and for cp, which sorts, by its inode number. */
 static void
 list_last (const StokerListing *listing, const char *name, GArray *names)
 {
   const StokerEntry *entry = stoker_listing_find (listing, name);
   if (entry)
-    g_array_append_vals (names, &(StokerOverlayName){ g_strdup (name), G_MAXINT64, entry->attr.mode & S_IFMT }, 1);
+    g_array_append_vals (names,
+                         &(StokerOverlayName){ g_strdup (name), G_MAXINT64, entry->attr.mode & S_IFMT }, 1);
 }
 
 /* The real files are listed even if the views cannot be had. */

@@ -75,6 +75,14 @@ def test_a_view_hides_a_real_file_in_a_store_alone(share, mount, mode):
         assert os.listdir(root / "s").count("a.npy") == os.listdir(root / "snap/x").count("data.npy") == 1
 
 
+def test_a_new_tensor_hides_a_file_that_the_kernel_remembers(share, mount):
+    root = mount(share.path).path / "s"
+    store = make_store(root, a=noise(3))
+    np.save(root / "b.npy", np.arange(4))
+    store.persist({"b": noise(5)})
+    assert same(np.load(root / "b.npy"), noise(5))
+
+
 def test_files_that_only_share_a_name_make_no_store_or_block(share, mount):
     for name in "stoker.json", "header", "000000":
         (share.disk / name).write_text("mine")
