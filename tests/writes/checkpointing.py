@@ -153,7 +153,7 @@ class Job:
         self._add(f"remove {path}", lambda _: os.unlink(self.root / path), {path: None})
 
     def _plan_checkpoint(self, number):
-        line, row, offset = f"step {number}\n".encode(), self.random.randbytes(5000), number * 30 * KIB
+        line, row, offset = f"step {number}\n".encode(), self.random.randbytes(5000), number * 21 * KIB
         table = self.states[-1][TABLE]
         table = table[:offset] + row + table[offset + len(row) :]
 

@@ -43,6 +43,16 @@ def test_resuming_costs_no_traffic(node, size):
     assert node.share.counters().bytes_written == size
 
 
+def test_an_edit_sends_little(node):
+    content = make_file(node.disk / "table.npy", 8 * MIB).read_bytes()
+    assert (node.path / "table.npy").read_bytes() == content
+    node.share.reset()
+    overwrite(node.path / "table.npy", b"row", 5 * MIB + 1)
+    node.sync()
+    assert read_uncached(node.path / "table.npy") == content[: 5 * MIB + 1] + b"row" + content[5 * MIB + 4 :]
+    assert node.share.counters().bytes_written <= 128 * KIB
+
+
 def test_another_nodes_change_to_our_file_shows(node):
     path = node.path / "model.pt"
     content = save(path, 300 * KIB)

@@ -38,6 +38,12 @@ def test_what_was_synced_survives_the_servers_loss_of_power(through, share):
     assert files_in(share.disk) == {"file": b"synced"}
 
 
+def test_sync_has_nothing_to_wait_for(through):
+    (through.path / "file").write_bytes(b"data")
+    assert through.try_sync(timeout=30).returncode == 0
+    assert through.status()["dirty_bytes"] == 0
+
+
 @pytest.mark.parametrize("error", ["ENOSPC", "EDQUOT", "EIO", "EACCES", "EROFS"])
 def test_each_call_gives_the_shares_error(through, share, error):
     root, number = through.path, getattr(errno, error)

@@ -1,5 +1,6 @@
 """With --allow-other, changes are made as their user, and refused at once where the share would refuse."""
 
+import errno
 import os
 import stat
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 from writing import each_mode, files_in
 
 from helpers import as_user
+from rig import wait_for
 
 ALICE, BOB, TEAM = 4001, 4002, 4100
 
@@ -80,7 +82,7 @@ REFUSED = [
 
 @each_mode
 @pytest.mark.parametrize("cause", ["mode", "acl", "changed mode"])
-def test_what_the_share_would_refuse_is_refused_at_the_call(node, cause):
+def test_what_the_share_would_refuse_is_refused_at_the_call(node, stoker, cause):
     guarded = [node.disk / "bob", node.disk / "bob/file"]
     guarded[1].write_bytes(b"bob's")
     assert shell(node, ALICE, "echo mine > alice/file").stderr == ""
@@ -93,6 +95,8 @@ def test_what_the_share_would_refuse_is_refused_at_the_call(node, cause):
         assert shell(node, ALICE, "cat bob/file").stdout == "bob's"
         for path in guarded:
             path.chmod(0o755)
+        if node.mode == "back":  # which does not ask the share at each call
+            stoker("refresh", node.path, check=True)
 
     allowed = [script for script in REFUSED if "Permission denied" not in shell(node, ALICE, script).stderr]
     assert allowed == []
@@ -106,3 +110,24 @@ def test_an_unflushed_file_is_as_private_as_its_mode(node):
     assert shell(node, ALICE, "umask 077; echo secret > alice/key").stderr == ""
     assert "Permission denied" in shell(node, BOB, "cat alice/key").stderr
     assert shell(node, BOB, f"grep -rl secret {node.daemon.cache}").stdout == ""
+
+
+@pytest.mark.parametrize("mode", ["back"])
+def test_a_stuck_entry_holds_back_only_its_user(node):
+    node.share.set(only="alice/*", write_errno=errno.EDQUOT)
+    assert shell(node, ALICE, "echo data > alice/file").stderr == ""
+    assert shell(node, BOB, "echo data > bob/file").stderr == ""
+    wait_for((node.disk / "bob/file").exists, "the other user's file to land")
+    assert not (node.disk / "alice/file").exists()
+
+
+@pytest.mark.parametrize("mode", ["back"])
+def test_recovery_writes_as_the_same_user(node):
+    make_directory(node.disk / "team", 0o770, 0, TEAM)
+    node.share.set(only="team/*", write_errno=errno.EIO)
+    assert shell(node, ALICE, "echo data > team/file", TEAM).stderr == ""
+    node.crash()
+    node.share.heal()
+    node.start()
+    node.sync()
+    assert (node.disk / "team/file").stat().st_uid == ALICE

@@ -12,7 +12,7 @@ import pytest
 
 from rig import run_stoker, wait_for
 
-MODES = ["through"]
+MODES = ["through", "back"]
 each_mode = pytest.mark.parametrize("mode", MODES)
 # The bare share runs these too, which proves both it and the test.
 each_mode_and_bare = pytest.mark.parametrize("mode", ["bare", *MODES])
@@ -39,7 +39,7 @@ class Node:
     def start(self, *flags):
         """Mounts again with the same cache directory. `flags` replace the first ones."""
         flags = flags or ("--writes", self.mode, *self._flags)
-        self.daemon = self._mount(self.share.path, *flags, *NO_RESTART, **self._options)
+        self.daemon = self._mount(self.share.path, *flags, "--no-restart", **self._options)
         self.path = self.daemon.path
         self.pid = self.status()["pid"]
         self.staging = self.daemon.cache / "stoker-writes"
@@ -74,9 +74,6 @@ class Node:
                 os.kill(self.pid, signal.SIGKILL)
         self.daemon.kill()
         wait_for(lambda: has_ended(self.pid), "the daemon to end", interval=0.002)
-
-
-NO_RESTART = ["--no-restart"] * ("--no-restart" in run_stoker("mount", "--help").stdout)
 
 
 def has_ended(pid):
