@@ -8,6 +8,15 @@ stoker_error_quark (void)
   return g_quark_from_static_string ("stoker-error");
 }
 
+#ifdef __SANITIZE_THREAD__
+/* GLib makes a lock at the first GError, in a way that ThreadSanitizer takes for a race. */
+__attribute__ ((constructor)) static void
+make_first_error (void)
+{
+  g_error_free (g_error_new_literal (STOKER_ERROR, 0, ""));
+}
+#endif
+
 gboolean
 stoker_wait_until (pthread_cond_t *cond, pthread_mutex_t *mutex, gint64 deadline)
 {

@@ -146,6 +146,12 @@ clear_attribute (void *data)
   g_free ((void *)attribute->data);
 }
 
+gboolean
+stoker_attribute_name_is_valid (const char *name)
+{
+  return *name && !strpbrk (name, BLANKS) && skip_byte_order_mark (name) == name;
+}
+
 GArray *
 stoker_attributes_new (void)
 {
@@ -232,7 +238,8 @@ take_attribute (const char **at, GArray *attributes)
   g_autofree char *name = take_word (at);
   StokerItemType type;
   guint64 count = 0;
-  if (!take_type (at, TRUE, &type) || !take_number (at, 10, STOKER_MAX_BLOCK_TEXT, &count))
+  if (!stoker_attribute_name_is_valid (name) || !take_type (at, TRUE, &type)
+      || !take_number (at, 10, STOKER_MAX_BLOCK_TEXT, &count))
     return FALSE;
   /* Upstream writes an attribute of no items, though it cannot read one. */
   if (!count)
@@ -247,11 +254,21 @@ take_attribute (const char **at, GArray *attributes)
   return TRUE;
 }
 
+static gboolean
+check_count (guint count, const char *subject, GError **error)
+{
+  return count <= STOKER_MAX_ATTRIBUTES
+         || stoker_fail (error, STOKER_ERROR_UNSUPPORTED, subject, "more than %d attributes",
+                         STOKER_MAX_ATTRIBUTES);
+}
+
 gboolean
 stoker_attributes_parse (const char *text, GArray *attributes, const char *subject, GError **error)
 {
   const char *at = skip_byte_order_mark (text);
   for (guint number = 1; *(at += strspn (at, BLANKS)); number++) {
+    if (!check_count (number, subject, error))
+      return FALSE;
     if (!take_attribute (&at, attributes))
       return stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "attribute %u is malformed", number);
     at += strcspn (at, "\n");
@@ -267,7 +284,9 @@ stoker_attributes_parse_binary (const char *bytes, gsize size, GArray *attribute
     guint32 count, name_length;
     char dtype[8];
   } head;
-  for (gsize at = 0; at < size;) {
+  for (gsize at = 0, number = 1; at < size; number++) {
+    if (!check_count (number, subject, error))
+      return FALSE;
     StokerItemType type;
     gboolean whole = size - at >= sizeof head;
     if (whole) {
@@ -280,7 +299,7 @@ stoker_attributes_parse_binary (const char *bytes, gsize size, GArray *attribute
       return stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "an attribute is malformed");
 
     g_autofree char *name = g_strndup (bytes + at, head.name_length);
-    if (head.count && *name && !strpbrk (name, BLANKS))
+    if (head.count && stoker_attribute_name_is_valid (name))
       stoker_attributes_set (attributes, name, &type, bytes + at + head.name_length, head.count);
     at += head.name_length + (gsize)head.count * type.width;
   }

@@ -5,6 +5,7 @@
 
 #define STOKER_MAX_BLOCK_TEXT (64 * STOKER_MIB)
 #define STOKER_MAX_BLOCK_FILES 0x100000
+#define STOKER_MAX_ATTRIBUTES 10000
 
 /* One of bigfile's types. */
 typedef struct {
@@ -37,6 +38,9 @@ GString *stoker_block_header_format (const StokerBlockHeader *header);
 /* @text ends in a NUL. Fills in @header, whose array exists. The block's size is then below 2^60 bytes. */
 gboolean stoker_block_header_parse (const char *text, StokerBlockHeader *header, const char *subject,
                                     GError **error);
+
+/* Would a line of attr-v2 give this name back? */
+gboolean stoker_attribute_name_is_valid (const char *name);
 
 /* An array of StokerAttribute that owns what they point to, and stays sorted. */
 GArray *stoker_attributes_new (void);

@@ -440,6 +440,9 @@ static gboolean
 replace_text (StokerIo *io, const char *name, GString *given, GError **error)
 {
   g_autoptr (GString) text = given;
+  if (text->len > STOKER_MAX_BLOCK_TEXT)
+    return stoker_io_fail (io, error, STOKER_ERROR_UNSUPPORTED, name, "would be larger than %d MiB",
+                           (int)(STOKER_MAX_BLOCK_TEXT / STOKER_MIB));
   g_autofree char *temporary = g_strdup_printf (".%s-%d-%08x", name, getpid (), g_random_int ());
   if (stoker_io_save (io, temporary, text->str, text->len, error)
       && stoker_io_check (io, io->ops->rename (io, temporary, name), name, "cannot replace", error))
@@ -604,12 +607,14 @@ stoker_block_set_attribute (StokerBlock *block, const char *name, const char *dt
     block->attributes_changed |= exists;
     return true;
   }
-  if (!*name || strpbrk (name, " \t\r\n"))
+  if (!stoker_attribute_name_is_valid (name))
     return REFUSE (block, "the name of attribute '%s' is empty or has white space", name);
   if (!parse_type (block, dtype, TRUE, &type, error))
     return false;
   if (!count || count > 16 * STOKER_MIB / type.width)
     return REFUSE (block, "attribute '%s' must have from 1 item to 16 MiB", name);
+  if (!exists && block->attributes->len >= STOKER_MAX_ATTRIBUTES)
+    return REFUSE (block, "more than %d attributes", STOKER_MAX_ATTRIBUTES);
   stoker_attributes_set (block->attributes, name, &type, data, count);
   block->attributes_changed = TRUE;
   return true;

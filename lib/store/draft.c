@@ -47,7 +47,7 @@ stoker_draft_start (StokerDraft *draft, GError **error)
   STOKER_HOLD (&draft->lock);
   if (draft->started)
     return TRUE;
-  if (draft->needs_store) {
+  if (draft->needs_store || draft->store->lacks_marker) {
     if (!stoker_store_make (draft->store, error))
       return FALSE;
     g_ptr_array_add (draft->directories, g_strdup (""));

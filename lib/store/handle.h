@@ -5,6 +5,7 @@
 
 struct StokerStore {
   StokerIo *io;
+  atomic_bool lacks_marker;
 
   pthread_mutex_t lock; /* guards the rest; never held across I/O */
   pthread_cond_t idle;

@@ -67,7 +67,9 @@ static int
 plain_list (StokerIo *io, const char *path, GPtrArray *names)
 {
   g_autofree char *full = locate (io, path);
-  DIR *dir = opendir (full);
+  DIR *dir = NULL;
+  while (!(dir = opendir (full)) && errno == EINTR)
+    continue;
   if (!dir)
     return -errno;
   for (const struct dirent *entry = NULL; errno = 0, (entry = readdir (dir));)
@@ -111,7 +113,7 @@ static int
 plain_mkdir (StokerIo *io, const char *path)
 {
   g_autofree char *full = locate (io, path);
-  int result = stoker_result (mkdir (full, 0777));
+  int result = stoker_result (TEMP_FAILURE_RETRY (mkdir (full, 0777)));
   return result == -ENOENT && !*path ? stoker_result (g_mkdir_with_parents (full, 0777)) : result;
 }
 
@@ -119,7 +121,7 @@ static int
 plain_link (StokerIo *io, const char *from, const char *to)
 {
   g_autofree char *old = locate (io, from), *new = locate (io, to);
-  int result = stoker_result (link (old, new));
+  int result = stoker_result (TEMP_FAILURE_RETRY (link (old, new)));
   /* Without hard links, a rename that never replaces decides a race as well. */
   if ((result == -EPERM || result == -ENOTSUP || result == -ENOSYS)
       && (renameat2 (AT_FDCWD, old, AT_FDCWD, new, RENAME_NOREPLACE) == 0 || errno == EEXIST))
@@ -131,21 +133,21 @@ static int
 plain_unlink (StokerIo *io, const char *path)
 {
   g_autofree char *full = locate (io, path);
-  return stoker_result (unlink (full));
+  return stoker_result (TEMP_FAILURE_RETRY (unlink (full)));
 }
 
 static int
 plain_rmdir (StokerIo *io, const char *path)
 {
   g_autofree char *full = locate (io, path);
-  return stoker_result (rmdir (full));
+  return stoker_result (TEMP_FAILURE_RETRY (rmdir (full)));
 }
 
 static int
 plain_rename (StokerIo *io, const char *from, const char *to)
 {
   g_autofree char *old = locate (io, from), *new = locate (io, to);
-  return stoker_result (rename (old, new));
+  return stoker_result (TEMP_FAILURE_RETRY (rename (old, new)));
 }
 
 static int

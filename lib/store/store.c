@@ -41,11 +41,12 @@ check_room (StokerIo *io, GError **error)
 }
 
 static gboolean
-check_store (StokerIo *io, unsigned flags, GError **error)
+check_store (StokerIo *io, unsigned flags, gboolean *marked, GError **error)
 {
   g_autoptr (GError) failure = NULL;
   gsize size = 0;
   g_autofree char *text = stoker_io_load (io, STOKER_STORE_MARKER, MAX_MARKER, &size, &failure);
+  *marked = text != NULL;
   if (text)
     return check_marker (io, text, size, error);
   if (failure->code != STOKER_ERROR_NOT_FOUND) {
@@ -61,10 +62,12 @@ check_store (StokerIo *io, unsigned flags, GError **error)
 StokerStore *
 stoker_store_open_io (StokerIo *io, unsigned flags, GError **error)
 {
-  if (!check_store (io, flags, error))
+  gboolean marked = FALSE;
+  if (!check_store (io, flags, &marked, error))
     return NULL;
   StokerStore *store = g_new0 (StokerStore, 1);
   store->io = stoker_io_ref (io);
+  store->lacks_marker = !marked;
   return store;
 }
 
@@ -136,6 +139,8 @@ stoker_store_make (StokerStore *store, GError **error)
   gboolean made = stoker_parallel (3, io->threads, make_rest, &making, error);
   if (making.marker)
     io->ops->close (io, making.marker);
+  if (made)
+    store->lacks_marker = FALSE;
   return made;
 }
 

@@ -96,6 +96,12 @@ def test_the_last_whole_generation_is_not_dropped_for_a_damaged_one(tmp_path, st
     assert store.generations() == [1, 2]
 
 
+def test_a_commit_puts_a_lost_marker_back(path, stoker):
+    (path / "stoker.json").unlink()
+    assert Store(path).persist({"a": np.arange(3)}) == 4
+    assert set(listed(stoker, path)) == {"small", "table", "a"}
+
+
 def test_replacing_goes_on_after_a_damaged_manifest(path):
     (path / "manifests/3.json").write_text("{")
     with pytest.raises(Error, match=r"3\.json"):
