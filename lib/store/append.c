@@ -106,7 +106,7 @@ stoker_commit_end_appenders (StokerCommit *commit, GError **error)
     StokerAppender *appender = commit->appenders->pdata[i];
     if (!stoker_appender_end (appender, error))
       return FALSE;
-    if (appender->block) {
+    if (!appender->unwritten) {
       stoker_manifest_put (commit->next, stoker_entry_new (&appender->tensor, appender->block, 0));
     } else {
       small[count] = appender->tensor;

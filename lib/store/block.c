@@ -611,7 +611,7 @@ stoker_block_set_attribute (StokerBlock *block, const char *name, const char *dt
     return REFUSE (block, "the name of attribute '%s' is empty or has white space", name);
   if (!parse_type (block, dtype, TRUE, &type, error))
     return false;
-  if (!count || count > 16 * STOKER_MIB / type.width)
+  if (!count || count > G_MAXUINT32 || count * type.width > 16 * STOKER_MIB)
     return REFUSE (block, "attribute '%s' must have from 1 item to 16 MiB", name);
   if (!exists && block->attributes->len >= STOKER_MAX_ATTRIBUTES)
     return REFUSE (block, "more than %d attributes", STOKER_MAX_ATTRIBUTES);

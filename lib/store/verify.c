@@ -107,11 +107,10 @@ run_task (gsize index, void *data, GError **error)
 
 /* Finds the unit of @delta, or of the base; if it is new, adds the tasks that read it. */
 static Unit *
-plan_unit (Check *check, const StokerEntry *entry, const StokerDelta *delta)
+plan_unit (Check *check, const StokerEntry *entry, const StokerPiece *piece, const StokerDelta *delta)
 {
-  g_autofree char *key =
-      g_strdup_printf ("%s/%" G_GUINT64_FORMAT "/%s", (delta ? delta->file : entry->base)->name,
-                       delta ? delta->offset : entry->base_offset, entry->tensor.name);
+  g_autofree char *key = g_strdup_printf ("%s/%" G_GUINT64_FORMAT "/%s", piece->name,
+                                          delta ? delta->offset : entry->base_offset, entry->tensor.name);
   Unit *unit = g_hash_table_lookup (check->units, key);
   if (unit)
     return unit;
@@ -181,8 +180,10 @@ check_snapshot (Check *check, StokerSnapshot *snapshot)
   check->tasks = tasks;
   for (guint i = 0; i < snapshot->manifest->entries->len; i++) {
     const StokerEntry *entry = snapshot->manifest->entries->pdata[i];
-    for (guint d = entry->base ? 0 : 1; d <= entry->delta_count; d++) {
-      Task use = { plan_unit (check, entry, d ? &entry->deltas[d - 1] : NULL), .entry = entry };
+    if (entry->base)
+      g_array_append_vals (uses, &(Task){ plan_unit (check, entry, entry->base, NULL), .entry = entry }, 1);
+    for (guint d = 0; d < entry->delta_count; d++) {
+      Task use = { plan_unit (check, entry, entry->deltas[d].file, &entry->deltas[d]), .entry = entry };
       g_array_append_val (uses, use);
     }
   }

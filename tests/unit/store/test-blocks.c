@@ -71,7 +71,7 @@ test_rows_across_files (void)
   g_assert_true (stoker_block_verify (again, NULL));
   g_assert_true (stoker_block_read (again, 0, TABLE_ROWS, "f8", read, 2 * sizeof (Row) * TABLE_ROWS, NULL));
   for (gsize i = 0; i < (gsize)TABLE_ROWS * TABLE_COLUMNS; i++)
-    g_assert_cmpfloat (read[i], ==, table[i / TABLE_COLUMNS][i % TABLE_COLUMNS]);
+    g_assert_cmpfloat (read[i], ==, ((guint32 *)table)[i]);
 
   guint8 bytes[3];
   g_assert_true (stoker_block_read_bytes (again, 8 * TABLE_COLUMNS * 1000 + 1, sizeof bytes, bytes, NULL));
