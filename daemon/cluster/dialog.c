@@ -42,7 +42,7 @@ refusal (const GError *error)
 }
 
 static json_t *
-run_step (const StokerStep *steps, void *job, const json_t *request)
+run_step (const StokerDialogStep *steps, void *job, const json_t *request)
 {
   const char *name = json_string_value (json_object_get (request, "step"));
   while (steps->name && g_strcmp0 (steps->name, name))
@@ -65,7 +65,7 @@ identity (void)
 }
 
 void
-stoker_dialog_run (StokerDialog *dialog, const StokerStep *steps, void *job)
+stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *job)
 {
   const StokerDaemon *daemon = dialog->command->daemon;
   int client = dialog->command->client;
@@ -99,6 +99,8 @@ stoker_command_cluster (const StokerCommand *command)
   if (stoker_json_count (command->request, "protocol") != STOKER_CLUSTER_PROTOCOL)
     g_set_error (&error, STOKER_ERROR, STOKER_ERROR_FAILED,
                  "its daemon is of another release, " STOKER_VERSION);
+  else if (!g_strcmp0 (job, "flush"))
+    stoker_cluster_flush (&dialog, &error);
   else if (!g_strcmp0 (job, "warm"))
     stoker_cluster_warm (&dialog, &error);
   else

@@ -18,10 +18,10 @@ typedef struct {
   const char *name;
   /* Returns the answer, or NULL with an error. */
   json_t *(*run) (void *job, const json_t *request, GError **error);
-} StokerStep;
+} StokerDialogStep;
 
 /* Greets the rank, and runs the steps that it asks for until it goes. An entry without a name ends @steps. */
-void stoker_dialog_run (StokerDialog *dialog, const StokerStep *steps, void *job);
+void stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *job);
 
 static inline guint64
 stoker_json_count (const json_t *object, const char *key)
@@ -38,4 +38,5 @@ stoker_json_divisor (const json_t *object, const char *key)
 }
 
 /* The jobs. Each returns once its rank has gone, or at once with an error. */
+void stoker_cluster_flush (StokerDialog *dialog, GError **error);
 void stoker_cluster_warm (StokerDialog *dialog, GError **error);

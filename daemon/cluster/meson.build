@@ -1,1 +1,1 @@
-daemon_sources += files('dialog.c', 'pieces.c', 'slots.c', 'warm.c')
+daemon_sources += files('dialog.c', 'flush.c', 'pieces.c', 'slots.c', 'warm.c')

@@ -319,13 +319,13 @@ may_feed_cache (int client)
 void
 stoker_cluster_warm (StokerDialog *dialog, GError **error)
 {
-  static const StokerStep steps[] = { { "survey", survey },
-                                      { "relay", start_relay },
-                                      { "give", give },
-                                      { "take", take },
-                                      { "fetch", fetch_missing },
-                                      { "count", count },
-                                      { 0 } };
+  static const StokerDialogStep steps[] = { { "survey", survey },
+                                            { "relay", start_relay },
+                                            { "give", give },
+                                            { "take", take },
+                                            { "fetch", fetch_missing },
+                                            { "count", count },
+                                            { 0 } };
   if (!may_feed_cache (dialog->command->client)) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED,
                  "only the daemon's own user, or root, may pass data into its cache; use `stoker warm`");

@@ -44,6 +44,12 @@ stoker_flusher_gate_locked (StokerStage *stage)
   return &stage->flusher->gate;
 }
 
+gboolean
+stoker_flusher_is_uploading_locked (const StokerStage *stage)
+{
+  return stage->flusher->uploaders > 0;
+}
+
 guint *
 stoker_flusher_companions_locked (StokerStage *stage)
 {

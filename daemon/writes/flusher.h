@@ -32,6 +32,8 @@ typedef struct {
 
 /* The caller may change it, and then wakes the flusher. */
 StokerGate *stoker_flusher_gate_locked (StokerStage *stage);
+/* FALSE once all that may be uploaded has been, or has failed. Changes are broadcast. */
+gboolean stoker_flusher_is_uploading_locked (const StokerStage *stage);
 /* Is @step at a gate that is closed to it? */
 gboolean stoker_gate_stops (const StokerGate *gate, const StokerStep *step);
 /* The count of the `stoker-mpi flush` commands that are connected. */

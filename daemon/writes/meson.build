@@ -23,6 +23,7 @@ daemon_sources += files(
   'names.c',
   'recovery.c',
   'relay.c',
+  'round.c',
   'spans.c',
   'staged.c',
   'staging.c',

@@ -8,7 +8,15 @@
 
 #include <mpi.h>
 
-enum { STOKER_TAG_TURN = 1, STOKER_TAG_DONE, STOKER_TAG_ROWS, STOKER_TAG_PART, STOKER_TAG_PULSE };
+enum {
+  STOKER_TAG_TURN = 1,
+  STOKER_TAG_DONE,
+  STOKER_TAG_ROWS,
+  STOKER_TAG_PART,
+  STOKER_TAG_PULSE,
+  STOKER_TAG_PATHS,
+  STOKER_TAG_ORDER
+};
 
 typedef struct {
   MPI_Comm comm; /* a duplicate, so our messages never meet the caller's */

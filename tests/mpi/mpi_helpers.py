@@ -1,7 +1,12 @@
+import contextlib
 import json
+import random
+import socket
+import struct
 import subprocess
+from pathlib import Path
 
-from rig.mpi import mpi_environment, stoker_mpi_program
+from rig.mpi import mpi_environment, stoker_mpi, stoker_mpi_program
 
 
 def report_of(job):
@@ -27,3 +32,44 @@ def run_alone(*words):
         timeout=90,
         check=False,
     )
+
+
+def flush(cluster, *flags, env=None):
+    return stoker_mpi("flush", [node.path for node in cluster], "--json", *flags, env=env)
+
+
+def save_checkpoint(cluster, directory, sizes):
+    """Each node writes a shard, and then the first a marker. Returns what the share should get."""
+    files = {}
+    for rank, (node, size) in enumerate(zip(cluster, sizes, strict=False)):
+        name = f"{directory}/shard{rank}"
+        files[name] = random.Random(name).randbytes(size)
+        (node.path / directory).mkdir(exist_ok=True)
+        (node.path / name).write_bytes(files[name])
+    files[f"{directory}/.metadata"] = b"%d shards" % len(cluster)
+    (cluster[0].path / directory / ".metadata").write_bytes(files[f"{directory}/.metadata"])
+    return files
+
+
+def tree_of(top):
+    files = {}
+    for path in top.rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):  # a round may be under way
+            files[str(path.relative_to(top))] = path.read_bytes()
+    return files
+
+
+@contextlib.contextmanager
+def holding(node):
+    """Acts as a rank that has begun a round on `node`, and goes no further."""
+    line = next(
+        line for line in Path("/proc/self/mountinfo").read_text().splitlines() if f" {node.path} " in line
+    )
+    with socket.socket(socket.AF_UNIX) as control, control.makefile("rb") as answers:
+        control.connect("\0" + line.partition(" - ")[2].split()[1])
+        greeting = json.dumps({"command": "cluster", "job": "flush", "protocol": 1})
+        for frame in greeting, "", json.dumps({"step": "hold", "limit": 10**7}):
+            control.sendall(struct.pack("I", len(frame)) + frame.encode())
+        while json.loads(answers.read(struct.unpack("I", answers.read(4))[0])) != {}:
+            pass
+        yield

@@ -28,7 +28,7 @@ receive_message (StokerLink *link, GError **error)
         poll (&(struct pollfd){ .fd = link->fd, .events = POLLIN }, 1, STOKER_CLUSTER_PULSE / STOKER_MS) > 0;
     stoker_vigil_keep (link->rank);
   }
-  json_t *message = is_ready ? stoker_wire_receive (link->fd, STOKER_WIRE_LARGEST_REQUEST) : NULL;
+  json_t *message = is_ready ? stoker_wire_receive (link->fd, STOKER_WIRE_LARGEST_FRAME) : NULL;
   if (message)
     return message;
   stoker_close (&link->fd);

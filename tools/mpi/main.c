@@ -15,6 +15,9 @@ typedef struct {
 } Command;
 
 static const Command commands[] = {
+  { "flush", stoker_rank_flush,
+    "MOUNTPOINT [--writers N] [--bandwidth SIZE] [--follow] [--marker NAME]... [--timeout DURATION] [--json]",
+    "Bring what the nodes have written to the share, in turns and in the cluster's order", 1, 1 },
   { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",
     "Fill every node's cache, with one read of each byte from the share", 1, G_MAXUINT },
   { "import", stoker_rank_import, "INPUT... STORE [--writers N] [--aggregate SIZE] [--json]",
@@ -47,7 +50,9 @@ flags_of (const Command *command, StokerRank *rank, Values *values)
       "the most that all ranks together send in a second" },
     { "aggregate", .arg = text, .arg_data = &values->aggregate,
       "a smaller tensor is left to one rank; default: 1M" },
-    { "follow", .arg_data = &rank->follow, "go on until SIGTERM, and then flush a last time" },
+    { "follow", .arg_data = &rank->follow, "go on until SIGTERM or SIGUSR1, and then flush a last time" },
+    { "marker", .arg = G_OPTION_ARG_FILENAME_ARRAY, .arg_data = &rank->markers,
+      "a file name that lands last, in place of the usual ones" },
     { "shard", .arg_data = &rank->shard, "give each node its own part" },
     { "pin", .arg_data = &rank->pin, "keep the files until they are evicted by name" },
     { "timeout", .arg = text, .arg_data = &values->timeout,
@@ -172,10 +177,10 @@ find_command (const char *name)
 }
 
 static gboolean
-asks_for_help (char **words)
+has_flag (char **words, const char *flag)
 {
   for (; *words && !g_str_equal (*words, "--"); words++)
-    if (g_str_equal (*words, "--help") || g_str_equal (*words, "-h"))
+    if (g_str_equal (*words, flag))
       return TRUE;
   return FALSE;
 }
@@ -188,7 +193,7 @@ main (int argc, char **argv)
     return STOKER_EXIT_USAGE;
   }
   const Command *command = find_command (argv[1]);
-  if (asks_for_help (argv + 1) || g_str_equal (argv[1], "help")) {
+  if (has_flag (argv + 1, "--help") || has_flag (argv + 1, "-h") || g_str_equal (argv[1], "help")) {
     print_help (stdout, command);
     return 0;
   }
@@ -197,6 +202,8 @@ main (int argc, char **argv)
     return 0;
   }
 
+  if (has_flag (argv + 1, "--follow"))
+    stoker_flush_catch_signals ();
   /* Alone, Open MPI would start a helper process, for which it wants ssh. */
   g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
   int granted = 0;
@@ -217,6 +224,7 @@ main (int argc, char **argv)
     status = STOKER_EXIT_FAILURE;
   }
   g_strfreev (rank.operands);
+  g_strfreev (rank.markers);
   alarm (stoker_div_up (MAX (rank.timeout, SHORTEST_TIMEOUT),
                         STOKER_SECOND)); /* MPI's end waits for every rank */
   stoker_team_clear (&rank.team);

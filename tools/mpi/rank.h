@@ -6,7 +6,7 @@
 
 typedef struct {
   StokerTeam team;
-  GStrv operands;
+  GStrv operands, markers;
   guint turns; /* --writers or --readers */
   guint64 bandwidth, aggregate;
   gint64 timeout;
@@ -14,8 +14,12 @@ typedef struct {
 } StokerRank;
 
 /* Collective. Each returns the same outcome on all ranks, and rank 0 prints the report. */
+gboolean stoker_rank_flush (StokerRank *rank, GError **error);
 gboolean stoker_rank_import (StokerRank *rank, GError **error);
 gboolean stoker_rank_warm (StokerRank *rank, GError **error);
+
+/* For --follow. Call before MPI starts, so that an early signal is not lost. */
+void stoker_flush_catch_signals (void);
 
 /* Collective, from start to stop. Ends the whole job if a rank falls silent for the job's timeout, which a
  * launcher does not notice of one that hangs. Ranks show life by waiting, or by stoker_vigil_keep(). */

@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rig import KIB, MIB, RigError, Share, StokerMount, make_file, make_samples, stoker_program
+from rig import KIB, MIB, RigError, Share, StokerMount, make_file, make_samples, run_stoker, stoker_program
 from rig.mpi import MpiJob, stoker_mpi
 
 from ..load import LINK, Figures, Load, Workload
@@ -91,7 +93,95 @@ def prepare_blocks(share: Share) -> Workload:
     return Workload(sum(mib_by_rank) * MIB, run)
 
 
+SHARDS_MIB = (160, 96, 96, 64, 32, 32, 24, 8)
+CROWDING = 0.25  # W writers together get the link's rate / (1 + CROWDING * (W - 2))
+
+
+def save_checkpoint(nodes: list[Path], directory: str) -> None:
+    """All nodes write at once, as a job's do."""
+    block = os.urandom(MIB)
+
+    def save(rank: int) -> None:
+        (nodes[rank] / directory).mkdir(exist_ok=True)
+        with (nodes[rank] / directory / f"shard{rank}").open("wb", buffering=0) as file:
+            for _ in range(SHARDS_MIB[rank]):
+                file.write(block)
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        list(pool.map(save, range(len(nodes))))
+    (nodes[0] / directory / ".metadata").write_text("whole")
+
+
+def land_checkpoint(way: Way, mode: str) -> Figures:
+    with cluster(way, len(SHARDS_MIB), "--writes", mode) as nodes:
+        save_s = timed(lambda: save_checkpoint(nodes, mode))
+        if mode == "collective":
+            flush_s = timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2)))
+        else:
+            flush_s = timed(lambda: [run_stoker("sync", node, check=True) for node in nodes])
+        peak = way.share.counters().peak_writers
+        sizes = tuple(
+            (way.share.disk / mode / f"shard{rank}").stat().st_size // MIB for rank in range(len(nodes))
+        )
+    if sizes != SHARDS_MIB:
+        raise RigError(f"the share has shards of {sizes} MiB")
+    shutil.rmtree(way.share.path / mode)
+    return {"flush_s": flush_s, "total_s": save_s + flush_s, "peak_writers": peak}
+
+
+def prepare_flush(share: Share) -> Workload:
+    return Workload(sum(SHARDS_MIB) * MIB, lambda way: land_checkpoint(way, "collective"))
+
+
+def prepare_crowded(share: Share) -> Workload:
+    share.set(crowding=CROWDING, crowding_from=2)
+
+    def run(way: Way) -> Figures:
+        figures = {
+            f"{mode}_{name}": value
+            for mode in ("collective", "back")
+            for name, value in land_checkpoint(way, mode).items()
+            if name != "flush_s"
+        }
+        return figures | {"collective_over_back": figures["collective_total_s"] / figures["back_total_s"]}
+
+    return Workload(sum(SHARDS_MIB) * MIB, run)
+
+
+def prepare_idle(share: Share) -> Workload:
+    def cpu_seconds(pid: int) -> float:
+        return (
+            sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+            / 1e9
+        )
+
+    def run(way: Way) -> Figures:
+        with (
+            cluster(way, 8, "--writes", "collective") as nodes,
+            stoker_mpi("flush", nodes, "--follow") as job,
+        ):
+            (nodes[0] / "first").touch()
+            run_stoker("sync", nodes[0], check=True)
+            before = {pid: cpu_seconds(pid) for pid in job.ranks().values()}
+            seconds = timed(lambda: time.sleep(5))
+            return {
+                "busiest_rank_cpu_percent": max(
+                    100 * (cpu_seconds(pid) - before[pid]) / seconds for pid in before
+                )
+            }
+
+    return Workload(0, run)
+
+
 LOADS = [
+    Load(
+        "mpi-flush", "uneven shards from 8 nodes, 2 at a time", prepare_flush, {"flush_s": LINK}, ("stoker",)
+    ),
+    Load(
+        "mpi-crowded", "the same and --writes back, on a share that crowds", prepare_crowded, {}, ("stoker",)
+    ),
+    Load("mpi-idle", "flush --follow on 8 nodes with nothing to do", prepare_idle, {}, ("stoker",)),
     Load("mpi-warm", "stoker-mpi warm of 8 shards on 4 nodes", prepare_shards, {"warm_s": LINK}, ("stoker",)),
     Load("mpi-images", "the same of 4,000 images", prepare_images, {"warm_s": LINK}, ("stoker",)),
     Load(

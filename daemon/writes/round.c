@@ -1,0 +1,267 @@
+/* Why a cut is consistent: no node cuts before all hold, and each holds until it has cut. A shard that is not
+ * in its node's cut was closed after that cut. A marker that follows it on another node is then held, or
+ * comes after that node's cut too. */
+#include "daemon/writes/round.h"
+
+#include "daemon/writes/flusher.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#define TICK (50 * STOKER_MS)
+#define RELEASE_PATIENCE (6 * STOKER_SECOND) /* by then, only a pinned layer is still open and has a rank */
+
+struct StokerRound {
+  StokerStage *stage;
+  const atomic_bool *cancel;
+  guint64 rank; /* of its last step */
+  guint64 conflicts_before;
+  StokerCut cut;
+  char *open_path; /* of a file that keeps closed ones out of the round */
+};
+
+void
+stoker_round_count_flushers (StokerDaemon *daemon, int change)
+{
+  STOKER_HOLD (&daemon->stage->lock);
+  *stoker_flusher_companions_locked (daemon->stage) += change;
+}
+
+/* Appends to logs land without a round. */
+static gboolean
+is_due (const StokerStep *step)
+{
+  return (step->flags & (STOKER_STEP_SEALED | STOKER_STEP_LOG)) == STOKER_STEP_SEALED;
+}
+
+gboolean
+stoker_round_has_work (StokerDaemon *daemon)
+{
+  STOKER_HOLD (&daemon->stage->lock);
+  const GList *link = daemon->stage->queue.head;
+  while (link && !is_due (link->data))
+    link = link->next;
+  return link != NULL;
+}
+
+/* The cut */
+
+StokerRound *
+stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel)
+{
+  StokerStage *stage = daemon->stage;
+  STOKER_HOLD (&stage->lock);
+  if (stage->rounds_under_way || !stage->is_ready)
+    return NULL;
+  stage->rounds_under_way++;
+  stage->holds_replies_until = stoker_now () + limit;
+  StokerRound *round = g_new (StokerRound, 1);
+  *round = (StokerRound){ .stage = stage,
+                          .cancel = cancel,
+                          .conflicts_before = stage->conflicts,
+                          .cut.path_hashes = g_array_new (FALSE, FALSE, sizeof (guint64)) };
+  return round;
+}
+
+static void
+end_hold_locked (StokerStage *stage)
+{
+  stage->holds_replies_until = 0;
+  pthread_cond_broadcast (&stage->changed);
+}
+
+void
+stoker_round_free (StokerRound *round)
+{
+  StokerStage *stage = round->stage;
+  {
+    STOKER_HOLD (&stage->lock);
+    *stoker_flusher_gate_locked (stage) = (StokerGate){ 0 };
+    stage->rounds_under_way--;
+    end_hold_locked (stage);
+  }
+  g_array_unref (round->cut.path_hashes);
+  g_free (round->open_path);
+  g_free (round);
+}
+
+static void
+add_path (StokerCut *cut, const char *path)
+{
+  guint64 hash = stoker_hash (path, strlen (path), 0);
+  g_array_append_val (cut->path_hashes, hash);
+}
+
+const StokerCut *
+stoker_round_cut (StokerRound *round, const char *const *markers)
+{
+  StokerStage *stage = round->stage;
+  STOKER_HOLD (&stage->lock);
+  gboolean has_held = stoker_now () < stage->holds_replies_until;
+  end_hold_locked (stage);
+  if (!has_held)
+    return NULL;
+
+  *stoker_flusher_gate_locked (stage) = (StokerGate){ 0 };
+  stage->cut_rank = round->rank = stage->last_rank;
+  stoker_stage_mark_late_locked (stage, markers);
+  for (const GList *link = stage->queue.head; link; link = link->next) {
+    StokerStep *step = link->data;
+    step->error = 0; /* only what fails from now on fails this round */
+    round->cut.entries++;
+    round->cut.bytes += step->is_verified ? 0 : stoker_step_bytes (step);
+    if (!step->is_late)
+      add_path (&round->cut, step->path);
+    if (!step->is_late && stoker_step_target (step) != step->path)
+      add_path (&round->cut, stoker_step_target (step));
+  }
+  stoker_flusher_retry_locked (stage);
+  return &round->cut;
+}
+
+/* Waiting */
+
+static gboolean
+is_in_round (const StokerRound *round, const GList *link)
+{
+  return link && ((const StokerStep *)link->data)->rank <= round->rank;
+}
+
+static gboolean
+fail_at (const StokerRound *round, const char *path, const char *why, GError **error)
+{
+  g_autofree char *shown = stoker_path_join (round->stage->daemon->places->mountpoint, path);
+  return stoker_fail (error, STOKER_ERROR_FAILED, shown, "%s", why);
+}
+
+static gboolean
+check_step (const StokerRound *round, const StokerStep *step, GError **error)
+{
+  return !step->error
+         || fail_at (round, stoker_step_target (step), stoker_step_error_text (step->error), error);
+}
+
+static gboolean
+wait_locked (const StokerRound *round, GError **error)
+{
+  stoker_wait_until (&round->stage->changed, &round->stage->lock, stoker_now () + TICK);
+  return !*round->cancel || fail_at (round, "", "the round was given up", error);
+}
+
+/* Until the flusher has sent all that the gate and the order allow. */
+static gboolean
+await_uploads_locked (const StokerRound *round, atomic_ullong *progress, GError **error)
+{
+  StokerStage *stage = round->stage;
+  guint64 before = stoker_flusher_progress (stage);
+  for (stoker_flusher_wake_locked (stage); stoker_flusher_is_uploading_locked (stage);) {
+    if (!wait_locked (round, error))
+      return FALSE;
+    if (progress)
+      *progress = stoker_flusher_progress (stage) - before;
+  }
+  for (const GList *link = stage->queue.head; is_in_round (round, link); link = link->next)
+    if (!check_step (round, link->data, error))
+      return FALSE;
+  return TRUE;
+}
+
+/* The round's first step that the gate lets through. */
+static const StokerStep *
+next_to_land_locked (const StokerRound *round)
+{
+  const StokerGate *gate = stoker_flusher_gate_locked (round->stage);
+  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+    const StokerStep *step = link->data;
+    if (!stoker_gate_stops (gate, step))
+      return step;
+    if (gate->late) /* only late ones are left, and they go in order */
+      break;
+  }
+  return NULL;
+}
+
+/* Landing may let more uploads begin, which belong to this turn too. */
+static gboolean
+await_landings_locked (const StokerRound *round, GError **error)
+{
+  stoker_flusher_wake_locked (round->stage);
+  for (const StokerStep *step; (step = next_to_land_locked (round));)
+    if (!check_step (round, step, error) || !wait_locked (round, error))
+      return FALSE;
+  return await_uploads_locked (round, NULL, error);
+}
+
+static const GList *
+first_open_locked (const StokerRound *round)
+{
+  const GList *link = round->stage->queue.head;
+  while (is_in_round (round, link) && ((const StokerStep *)link->data)->flags & STOKER_STEP_SEALED)
+    link = link->next;
+  return is_in_round (round, link) ? link : NULL;
+}
+
+/* The kernel tells of a last close after the fact. A file that is really still open ends the round before it.
+ */
+static gboolean
+await_releases_locked (StokerRound *round, GError **error)
+{
+  gint64 deadline = stoker_now () + RELEASE_PATIENCE;
+  const GList *open = NULL;
+  while ((open = first_open_locked (round)) && stoker_now () < deadline)
+    if (!wait_locked (round, error))
+      return FALSE;
+  if (!open)
+    return TRUE;
+  const StokerStep *layer = open->data;
+  for (const GList *link = open; is_in_round (round, link) && !round->open_path; link = link->next)
+    round->open_path = is_due (link->data) ? g_strdup (layer->path) : NULL;
+  round->rank = layer->rank - 1;
+  return TRUE;
+}
+
+/* The steps */
+
+gboolean
+stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error)
+{
+  STOKER_HOLD (&round->stage->lock);
+  if (!await_releases_locked (round, error))
+    return FALSE;
+  *stoker_flusher_gate_locked (round->stage) = (StokerGate){ .uploads = round->rank, .rate = rate };
+  return await_uploads_locked (round, progress, error);
+}
+
+gboolean
+stoker_round_publish (StokerRound *round, GError **error)
+{
+  STOKER_HOLD (&round->stage->lock);
+  stoker_flusher_gate_locked (round->stage)->plain = round->rank;
+  return await_landings_locked (round, error);
+}
+
+gboolean
+stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **error)
+{
+  StokerStage *stage = round->stage;
+  STOKER_HOLD (&stage->lock);
+  /* Another node's marker may stand for the files behind it. */
+  if (round->open_path)
+    return fail_at (round, round->open_path,
+                    "it was renamed or linked while open, and holds back later changes until it is closed",
+                    error);
+  StokerGate *gate = stoker_flusher_gate_locked (stage);
+  gate->late = until ? round->rank : 0;
+  gate->late_until = until;
+  if (until && !await_landings_locked (round, error))
+    return FALSE;
+  *next =
+      is_in_round (round, stage->queue.head) ? MAX (((StokerStep *)stage->queue.head->data)->made_at, 1) : 0;
+  return TRUE;
+}
+
+guint64
+stoker_round_conflicts (const StokerRound *round)
+{
+  STOKER_HOLD (&round->stage->lock);
+  return round->stage->conflicts - round->conflicts_before;
+}

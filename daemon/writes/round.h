@@ -1,0 +1,38 @@
+/* This node's part in one round of a collective flush. docs/cluster.md has the steps.
+ *
+ * A round only opens the flusher's gate a step at a time, and waits. One thread uses it, and its calls block.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* +1 or -1: while a `stoker-mpi flush` is connected, writers may wait for it to make room. */
+void stoker_round_count_flushers (StokerDaemon *daemon, int change);
+/* Would a round have anything to do? */
+gboolean stoker_round_has_work (StokerDaemon *daemon);
+
+typedef struct StokerRound StokerRound;
+
+/* Holds back closes and changes of names, for at most @limit. Returns NULL while another round is under way,
+ * or a recovery has not read its journal yet. The round's waits end early once *@cancel is set. */
+StokerRound *stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel);
+/* At any step. What has not landed stays in the journal. */
+void stoker_round_free (StokerRound *round);
+
+typedef struct {
+  guint64 bytes, entries;
+  GArray *path_hashes; /* guint64, of the paths that publishing changes */
+} StokerCut;
+
+/* Call once every node holds. Takes all that has been answered into the round, and ends the hold. Returns
+ * NULL if the limit has passed. @markers are names, or NULL for the usual ones. The round owns the result. */
+const StokerCut *stoker_round_cut (StokerRound *round, const char *const *markers);
+
+/* @rate is bytes a second, or 0, and holds for the rest of the round. */
+gboolean stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error);
+gboolean stoker_round_publish (StokerRound *round, GError **error);
+/* Lands the late steps that were made up to @until, on the wall clock. Sets @next to the time of the one
+ * after them, or 0. */
+gboolean stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **error);
+/* How many steps have met another node's change. */
+guint64 stoker_round_conflicts (const StokerRound *round);

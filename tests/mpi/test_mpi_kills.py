@@ -1,0 +1,77 @@
+"""A rank, a daemon or mpirun is killed at each step of a round."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from mpi_helpers import flush, holding, report_of, save_checkpoint, tree_of
+
+from rig import KIB, make_file, wait_for
+
+# The call at which the share stops the round, and the paths that it stops.
+STEPS = {
+    "cut": None,
+    "upload": ("write", "*"),
+    "publish": (("rename", "link"), "new/shard1"),
+    "marker": (("rename", "link"), "new/.metadata"),
+    "deletion": (("remove", "rename"), "old/shard1"),
+}
+
+
+def is_in_order(share, new, old):
+    now = tree_of(share.disk)
+    is_whole = new.items() <= now.items()
+    no_part_shows = all(now.get(name, content) == content for name, content in new.items())
+    return no_part_shows and (is_whole or ("new/.metadata" not in now and old.items() <= now.items()))
+
+
+def has_connected(node):
+    threads = Path(f"/proc/{node.status()['pid']}/task").glob("*/comm")
+    with contextlib.suppress(OSError):
+        return any(thread.read_text() == "pulse\n" for thread in threads)
+
+
+@contextlib.contextmanager
+def stopped_at(step, cluster, share):
+    if STEPS[step]:
+        share.set(hang=STEPS[step][0], only=STEPS[step][1])
+        with flush(cluster, "--timeout", 5) as job:
+            wait_for(lambda: share.counters().held_calls, f"the {step}")
+            yield job
+    else:
+        # Another flush has the second node, so this one begins its cut again and again.
+        with holding(cluster[1]), flush(cluster, "--timeout", 5) as job:
+            wait_for(lambda: has_connected(cluster[0]), "the ranks")
+            yield job
+
+
+@pytest.mark.parametrize("victim", ["rank", "daemon", "mpirun"])
+@pytest.mark.parametrize("step", STEPS)
+def test_the_next_round_finishes_the_job(nodes, mount, share, step, victim):
+    old = {name: make_file(share.disk / name, KIB).read_bytes() for name in ("old/shard0", "old/shard1")}
+    cluster = nodes(2, "--writes", "collective")
+    new = save_checkpoint(cluster, "new", [100 * KIB] * 2)
+    for rank, node in enumerate(cluster):
+        (node.path / f"old/shard{rank}").unlink()
+
+    with stopped_at(step, cluster, share) as job:
+        if victim == "daemon":
+            cluster[1].kill()
+        else:
+            os.kill(job.process.pid if victim == "mpirun" else job.ranks()[1], signal.SIGKILL)
+        assert is_in_order(share, new, old)
+        if victim == "daemon":
+            share.heal()
+        assert job.process.wait(30) != 0
+        wait_for(lambda: not job.ranks(), "the end of the ranks")
+    share.heal()
+
+    if victim == "daemon":
+        cluster[1] = mount(share.path, "--writes", "collective", path=cluster[1].path, cache=cluster[1].cache)
+    assert is_in_order(share, new, old)
+    for rank, node in enumerate(cluster):
+        assert (node.path / f"new/shard{rank}").read_bytes() == new[f"new/shard{rank}"]
+    assert report_of(flush(cluster))["conflicts"] == 0
+    assert tree_of(share.disk) == new

@@ -1,0 +1,139 @@
+#include "tools/mpi/round.h"
+
+#define RETRY_INTERVAL (100 * STOKER_MS)
+
+static json_t *
+ask (StokerLink *link, const char *step, GError **error)
+{
+  return stoker_link_ask (link, json_pack ("{s:s}", "step", step), error);
+}
+
+/* Step 1 */
+
+/* Returns this rank's cut. Sets @is_spoilt if another flush is under way, or a daemon did not hold for long
+ * enough. */
+static json_t *
+try_cut (StokerLink *link, gboolean *is_spoilt, GError **error)
+{
+  StokerTeam *team = &link->rank->team;
+  g_autoptr (GError) failure = NULL;
+  json_int_t limit = link->rank->timeout;
+  json_decref (stoker_link_ask (link, json_pack ("{s:s, s:I}", "step", "hold", "limit", limit), &failure));
+  if (!stoker_team_agree (team, failure, error))
+    return NULL;
+
+  g_autoptr (json_t) cut = ask (link, "cut", &failure);
+  gint64 trouble = failure || stoker_answer_number (cut, "spoilt");
+  stoker_team_reduce (team, &trouble, 1, MPI_MAX);
+  if (trouble && !failure)
+    json_decref (ask (link, "end", &failure));
+  *is_spoilt = trouble != 0;
+  return !trouble || stoker_team_agree (team, failure, error) ? g_steal_pointer (&cut) : NULL;
+}
+
+static json_t *
+make_cut (StokerLink *link, GError **error)
+{
+  StokerRank *rank = link->rank;
+  for (gint64 deadline = stoker_now () + rank->timeout;;) {
+    gboolean is_spoilt = FALSE;
+    g_autoptr (json_t) cut = try_cut (link, &is_spoilt, error);
+    if (!cut || !is_spoilt)
+      return g_steal_pointer (&cut);
+    g_autoptr (GError) failure = NULL;
+    if (stoker_now () > deadline)
+      stoker_fail (&failure, STOKER_ERROR_BUSY, link->mountpoint,
+                   "no round could begin in %g s: another flush is under way, or a node is too slow",
+                   (double)rank->timeout / STOKER_SECOND);
+    if (!stoker_team_agree (&rank->team, failure, error))
+      return NULL;
+    /* At random, so that two flushes do not keep meeting. */
+    g_usleep (g_random_int_range (1, RETRY_INTERVAL));
+  }
+}
+
+/* Steps 2 and 3 */
+
+static gboolean
+upload (void *data, double share, GError **error)
+{
+  StokerLink *link = data;
+  json_int_t rate = link->rank->bandwidth ? MAX ((json_int_t)(share * (double)link->rank->bandwidth), 1) : 0;
+  g_autoptr (json_t) answer =
+      stoker_link_ask (link, json_pack ("{s:s, s:I}", "step", "upload", "rate", rate), error);
+  return answer != NULL;
+}
+
+static gboolean
+publish (void *data, double share, GError **error)
+{
+  g_autoptr (json_t) answer = ask (data, "publish", error);
+  return answer != NULL;
+}
+
+/* Ranks with a path in common go one at a time, so that the second sees the first one's file and keeps both.
+ */
+static gboolean
+publish_all (StokerLink *link, const guint64 *entries, const guint64 *paths, GError **error)
+{
+  StokerTeam *team = &link->rank->team;
+  g_autofree guint8 *is_rival = g_new0 (guint8, team->size);
+  g_autofree guint64 *peaceful = g_new (guint64, team->size);
+  g_autofree guint64 *rivals = g_new (guint64, team->size);
+  if (!stoker_find_rivals (link, paths, is_rival, error))
+    return FALSE;
+  for (int rank = 0; rank < team->size; rank++) {
+    peaceful[rank] = is_rival[rank] ? 0 : entries[rank];
+    rivals[rank] = is_rival[rank];
+  }
+  return stoker_turns_take (team, link->rank->turns, peaceful, publish, link, error)
+         && (!memchr (is_rival, TRUE, team->size)
+             || stoker_turns_take (team, 1, rivals, publish, link, error));
+}
+
+static gboolean
+finish (StokerLink *link, StokerFlushed *flushed, GError **error)
+{
+  g_autoptr (GError) failure = NULL;
+  g_autoptr (json_t) ended = ask (link, "end", &failure);
+  gint64 sums[] = { stoker_answer_number (ended, "conflicts"), failure != NULL };
+  stoker_team_reduce (&link->rank->team, sums, G_N_ELEMENTS (sums), MPI_SUM);
+  flushed->conflicts += sums[0];
+  return !sums[1] || stoker_team_agree (&link->rank->team, failure, error);
+}
+
+gboolean
+stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error)
+{
+  enum { BYTES, ENTRIES, PATHS, FACTS };
+  StokerTeam *team = &link->rank->team;
+  g_autoptr (json_t) cut = make_cut (link, error);
+  if (!cut)
+    return FALSE;
+  guint64 own[FACTS] = { stoker_answer_number (cut, "bytes"), stoker_answer_number (cut, "entries"),
+                         stoker_answer_number (cut, "paths") };
+  g_autofree guint64 *all = stoker_team_collect (team, own, FACTS);
+  g_autofree guint64 *weights = g_new (guint64, team->size);
+  g_autofree guint64 *entries = g_new (guint64, team->size);
+  g_autofree guint64 *paths = g_new (guint64, team->size);
+  StokerFlushed after = *flushed;
+  for (int rank = 0; rank < team->size; rank++) {
+    entries[rank] = all[rank * FACTS + ENTRIES];
+    paths[rank] = all[rank * FACTS + PATHS];
+    weights[rank] = all[rank * FACTS + BYTES] + entries[rank];
+    after.bytes += (gint64)all[rank * FACTS + BYTES];
+    after.entries += (gint64)entries[rank];
+  }
+  after.rounds++;
+
+  link->total = own[BYTES];
+  gboolean uploaded = stoker_turns_take (team, link->rank->turns, weights, upload, link, error);
+  link->total = 0;
+  if (team->rank == 0)
+    stoker_cli_clear_progress ();
+  if (!uploaded || !publish_all (link, entries, paths, error) || !stoker_apply_in_order (link, error)
+      || !finish (link, &after, error))
+    return FALSE;
+  *flushed = after;
+  return TRUE;
+}

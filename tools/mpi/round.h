@@ -1,0 +1,19 @@
+/* One round of a collective flush. docs/cluster.md has the steps, and why their order is safe. */
+#pragma once
+
+#include "tools/mpi/link.h"
+
+/* Of all ranks together. */
+typedef struct {
+  gint64 rounds, entries, bytes, conflicts;
+} StokerFlushed;
+
+/* Collective. Adds to @flushed. After a failure, closing the link abandons the round. */
+gboolean stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error);
+
+/* Collective. Sets, for each rank, whether it publishes a path that another does too. @paths is how many each
+ * rank has. */
+gboolean stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **error);
+
+/* Collective. Applies markers, directory renames and deletions, one rank at a time, in the order made. */
+gboolean stoker_apply_in_order (StokerLink *link, GError **error);
