@@ -5,6 +5,7 @@ daemon_sources += files(
   'commit.c',
   'drafts.c',
   'editions.c',
+  'expand.c',
   'files.c',
   'io.c',
   'legacy.c',

@@ -2,6 +2,7 @@
  * promise. Any thread. */
 #pragma once
 
+#include "cache/gather.h"
 #include "daemon/provider.h"
 
 #include <jansson.h>
@@ -17,6 +18,11 @@ int stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint6
 /* Returns once the rows of writable views that have been closed are on the share, or have been kept. With
  * @is_ending, that goes for open ones too. */
 void stoker_views_settle (StokerDaemon *daemon, gboolean is_ending);
+
+/* @paths again, with the source's files in place of each view among the @failures of gathering them; or NULL
+ * if none can be one. Blocks. */
+GPtrArray *stoker_views_expand (StokerDaemon *daemon, const StokerCreds *creds, const GPtrArray *paths,
+                                const GArray *failures);
 
 /* For status. */
 json_t *stoker_views_report (StokerDaemon *daemon);

@@ -10,7 +10,7 @@ import pytest
 from viewing import make_store, noise, same, update
 
 from helpers import errno_of
-from rig import wait_for
+from rig import run_stoker, wait_for
 from stoker import Store
 
 HEADER = 4096
@@ -54,14 +54,15 @@ def test_the_last_close_commits_and_the_name_never_shows_the_old_rows_meanwhile(
     wait_for(lambda: same(newest(share), table), "the commit")
 
 
-def test_an_unmount_waits_for_the_commit(share, mount):
+@pytest.mark.parametrize("command", ["sync", "unmount"])
+def test_sync_and_unmount_wait_for_the_commit(share, mount, command):
     make_store(share.disk / "s", emb=np.zeros((4, 2)))
     daemon = mount(share.path)
     mapped = np.load(daemon.path / "s/emb.npy", mmap_mode="r+")
     mapped[1] = 1
     share.set(latency_ms=5)
     del mapped
-    daemon.stop()
+    run_stoker(command, daemon.path, check=True)
     assert newest(share).sum() == 2
 
 
@@ -204,8 +205,10 @@ def test_rows_on_a_stale_base_are_refused_and_kept(share, mount, ending):
     assert kept["rows"].tolist() == [4, 90] and same(kept["values"], noise(2, 7, seed=9))
     assert generations(share) == [1, 2] and same(np.load(daemon.path / "s/emb.npy"), table)
 
+    store = Store(share.disk / "s")
+    store.restore(names=[])
     store.persist(updates={"emb": (kept["rows"], kept["values"])})
-    assert store.verify()["ok"]
+    assert store.verify()["ok"] and same(newest(share)[[4, 90]], kept["values"])
     shutil.rmtree(refusal["kept_in"])
     assert daemon.status()["views"]["refused"] == []
 
