@@ -123,7 +123,7 @@ stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call)
   stoker_item_cover_locked (stage, item);
   stage_attrs_locked (stage, item, creds, &change->attrs);
   if (!item->writers && item->open_layer)
-    stoker_step_seal_locked (stage, item->open_layer);
+    stoker_step_finish_locked (stage, item->open_layer, FALSE);
   stoker_item_describe_locked (stage, item, &change->found);
   return stoker_stage_commit_locked (stage);
 }

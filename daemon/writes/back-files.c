@@ -153,7 +153,7 @@ static int
 flush_locked (StokerStage *stage, StokerItem *item)
 {
   StokerStep *layer = item->open_layer;
-  if (!layer || layer->flags & STOKER_STEP_NAMELESS)
+  if (!layer || layer->flags & STOKER_STEP_NAMELESS || layer->has_failed)
     return 0;
   if (layer->kind == STOKER_STEP_EDIT) {
     stoker_step_seal_locked (stage, layer);
@@ -177,7 +177,7 @@ release_locked (StokerStage *stage, StokerItem *item, gboolean was_writer)
     stoker_step_set_aside_locked (stage, layer,
                                   "a file was written after it had lost the one name that this node knew");
   else if (layer)
-    stoker_step_seal_locked (stage, layer);
+    stoker_step_finish_locked (stage, layer, FALSE);
   stoker_item_reap_locked (stage, item);
   if (was_writer)
     stoker_item_unref_locked (stage, item);

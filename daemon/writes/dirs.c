@@ -134,6 +134,9 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
 
   STOKER_HOLD_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
+  StokerAttr attr;
+  if (path) /* or the share's client would answer from what it remembers */
+    stoker_source_look_at (daemon->cache->source, creds, path, TRUE, &attr);
   int result =
       path ? stoker_source_access (daemon->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
            : -ENOENT;

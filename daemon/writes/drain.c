@@ -185,8 +185,8 @@ seal_open_layers_locked (StokerStage *stage, gboolean all)
   for (GList *link = stage->open_layers.head, *next; link; link = next) {
     StokerStep *layer = link->data;
     next = link->next;
-    if (all || layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM)
-      stoker_step_seal_locked (stage, layer);
+    if (all || layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM || !layer->item->writers)
+      stoker_step_finish_locked (stage, layer, TRUE);
   }
   stoker_stage_commit_locked (stage);
 }
@@ -203,7 +203,8 @@ await_writers_locked (StokerStage *stage, gint64 patience)
     for (GList *link = stage->open_layers.head, *next; link; link = next) {
       StokerStep *layer = link->data;
       next = link->next;
-      if (layer->kind != STOKER_STEP_PUT || layer->flags & (STOKER_STEP_NAMELESS | STOKER_STEP_STREAM))
+      if (layer->kind != STOKER_STEP_PUT || layer->flags & (STOKER_STEP_NAMELESS | STOKER_STEP_STREAM)
+          || !layer->item->writers)
         continue;
       writes += layer->writes + layer->id;
       *(layer->flags & STOKER_STEP_AT_REST ? &closed : &unfinished) += 1;

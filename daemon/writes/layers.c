@@ -118,7 +118,7 @@ begin_at_its_path_locked (StokerStage *stage, StokerItem *item, StokerStepKind k
 void
 stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer)
 {
-  layer->flags |= STOKER_STEP_AT_REST;
+  layer->flags |= layer->has_failed ? 0 : STOKER_STEP_AT_REST;
   stoker_step_snapshot_locked (stage, layer);
 }
 
@@ -156,6 +156,7 @@ truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, 
     g_free (layer->running_digest);
     layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
   }
+  layer->has_failed &= size > 0;
   item->attr.size = item->base_size = size;
   item->attr.blocks = st.st_blocks;
   charge_locked (stage, layer, st.st_blocks * 512);
@@ -244,9 +245,9 @@ end_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
   stoker_flusher_wake_locked (stage);
 }
 
-int
-stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
-                          StokerItem *item, const guint8 *data, gsize size, guint64 offset)
+static int
+write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item,
+              const guint8 *data, gsize size, guint64 offset)
 {
   guint64 room = (data ? stoker_round_up (size, STOKER_BLOCK) : 0) + 2 * STOKER_BLOCK;
   int result = stoker_back_prepare_locked (stage, change, call, room);
@@ -292,4 +293,23 @@ stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const
   stoker_step_unref_locked (stage, layer);
   int committed = stoker_stage_commit_locked (stage);
   return result < 0 ? result : committed;
+}
+
+/* A save that has met an error is not whole, though its writer goes on to close it. */
+int
+stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                          StokerItem *item, const guint8 *data, gsize size, guint64 offset)
+{
+  int result = write_locked (stage, change, call, item, data, size, offset);
+  StokerStep *layer = item->open_layer;
+  if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM || result == -EAGAIN)
+    return result;
+  if (result < 0) {
+    layer->failed_at = layer->has_failed ? MIN (layer->failed_at, offset) : offset;
+    disturb_locked (stage, layer);
+    stoker_stage_commit_locked (stage);
+  }
+  layer->has_failed =
+      result < 0 || (layer->has_failed && (offset > layer->failed_at || offset + size <= layer->failed_at));
+  return result;
 }

@@ -135,7 +135,9 @@ struct StokerStep {
   guint writes_under_way;
   guint64 writes, unstarted_bytes; /* so far; for which the disk has not been told to start writing */
   guint64 charge;                  /* to the staging limit */
-  gint64 holds_until;              /* when an open one that is not pinned gives up its rank */
+  gboolean has_failed;             /* a write to it has, at the next, and has not been made again */
+  guint64 failed_at;
+  gint64 holds_until; /* when an open one that is not pinned gives up its rank */
 
   /* The flusher's */
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
@@ -275,6 +277,9 @@ void stoker_step_unref_locked (StokerStage *stage, StokerStep *step);
 void stoker_step_rank_locked (StokerStage *stage, StokerStep *step);
 void stoker_step_unrank_locked (StokerStage *stage, StokerStep *step);
 void stoker_step_seal_locked (StokerStage *stage, StokerStep *step);
+/* Seals a layer whose writers have gone, or that somebody @insists on. One that has failed stays in the mount
+ * for its owner to remove or write again, and is set aside once it would hold anything back. */
+void stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insists);
 /* Notes the file's attributes and checksum in an open layer. */
 void stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer);
 /* Ranks an open layer for good, as when its path is about to change. */

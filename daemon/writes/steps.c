@@ -144,11 +144,20 @@ stoker_step_seal_locked (StokerStage *stage, StokerStep *step)
 }
 
 void
+stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insists)
+{
+  if (!layer->has_failed || layer->flags & STOKER_STEP_NAMELESS)
+    stoker_step_seal_locked (stage, layer);
+  else if (!layer->item->writers && (insists || layer->rank))
+    stoker_step_set_aside_locked (stage, layer, "not sent, because a write to it had failed");
+}
+
+void
 stoker_step_pin_locked (StokerStage *stage, StokerStep *layer)
 {
   if (!layer || layer->flags & STOKER_STEP_NAMELESS)
     return;
-  if (layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM) {
+  if (layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM || !layer->item->writers) {
     stoker_step_seal_locked (stage, layer);
     return;
   }
