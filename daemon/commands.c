@@ -6,6 +6,7 @@
 #include "daemon/notify.h"
 #include "daemon/service/callers.h"
 #include "daemon/sweep.h"
+#include "daemon/views/views.h"
 #include "lib/base/path.h"
 
 #define PROGRESS_INTERVAL (100 * STOKER_MS)
@@ -34,6 +35,12 @@ static StokerGathered *
 gather (const StokerCommand *command, json_t **answer)
 {
   StokerGathered *gathered = stoker_caller_gather (command->daemon->cache, command->creds, command->paths);
+  g_autoptr (GPtrArray) expanded =
+      stoker_views_expand (command->daemon, command->creds, command->paths, gathered->failures);
+  if (expanded) {
+    stoker_gathered_free (gathered);
+    gathered = stoker_caller_gather (command->daemon->cache, command->creds, expanded);
+  }
   *answer = json_pack ("{s:I, s:I, s:[]}", "files", (json_int_t)gathered->files->len, "bytes",
                        (json_int_t)gathered->bytes, "failures");
   add_failures (command, *answer, gathered->failures);

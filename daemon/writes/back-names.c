@@ -241,12 +241,13 @@ is_untouched_by_flusher (const StokerStep *step)
 }
 
 /* To skip a file that has come and gone is safe unless something has been destroyed since, in the trust that
- * this one is there. */
+ * this one is there. In a cluster that may have happened on any node. */
 static gboolean
 can_skip (StokerStage *stage, const StokerStep *step)
 {
   return is_untouched_by_flusher (step) && !step->victim
-         && (!step->rank || step->rank > stage->last_destructive_rank);
+         && (!step->rank
+             || (step->rank > stage->last_destructive_rank && !(step->flags & STOKER_STEP_COLLECTIVE)));
 }
 
 static gboolean

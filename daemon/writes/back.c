@@ -207,7 +207,7 @@ stoker_back_change (StokerChangeRequest *change, const StokerCall *call)
     return -EACCES;
 
   result = goes_through (stage, change, call);
-  if (result == 0 && (verb == STOKER_VERB_REMOVE || verb == STOKER_VERB_RENAME))
+  if (result == 0 && has_name (change) && verb != STOKER_VERB_CREATE)
     result = stoker_back_await_cut (stage, call);
   if (result >= 0)
     result = result ? change_through (stage, change, call) : stage_change (change, call);
