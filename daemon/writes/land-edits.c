@@ -126,6 +126,10 @@ may_be_half_done (const StokerLanding *landings, guint count, const StokerAttr *
     least = MIN (least, landings[i].step->cut);
     most = MAX (most, landings[i].step->attrs.to.size);
     bytes += stoker_step_bytes (landings[i].step);
+    /* Its own mtime, to the nanosecond: it has landed while the journal could not be written. */
+    const StokerAttr *after = &landings[i].step->attrs.to;
+    if (seen->ino == landings->item.on_share.ino && seen->mtime == after->mtime && seen->size == after->size)
+      return TRUE;
   }
   gint64 later = (stoker_time_unpack (seen->mtime).tv_sec - stoker_time_unpack (first->uploaded.mtime).tv_sec)
                  * STOKER_SECOND;

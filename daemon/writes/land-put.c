@@ -27,13 +27,36 @@ take_name (const StokerLanding *landing, const char *temporary)
                               landing->victim.node, landing->to, 0);
 }
 
-/* Two nodes often make the same lock file or marker, and an empty one is nothing to lose. */
 static gboolean
-both_are_empty (const StokerLanding *landing)
+have_same_bytes (int ours, int theirs, guint64 size)
 {
+  g_autoptr (StokerBuffer) a = stoker_buffer_new (STOKER_CHUNK_SIZE),
+                           b = stoker_buffer_new (STOKER_CHUNK_SIZE);
+  for (guint64 at = 0; at < size; at += STOKER_CHUNK_SIZE) {
+    gssize length = (gssize)MIN (size - at, STOKER_CHUNK_SIZE);
+    if (stoker_pread_full (ours, a, length, at) != length
+        || stoker_pread_full (theirs, b, length, at) != length || memcmp (a, b, length) != 0)
+      return FALSE;
+  }
+  return TRUE;
+}
+
+/* Two nodes often make the same lock file, marker or config. And with a failing disk, this one may have
+ * landed the file without a record of that. */
+static gboolean
+is_there_already (const StokerLanding *landing)
+{
+  StokerStep *step = landing->step;
+  const StokerAttr *ours = &step->attrs.to;
   StokerAttr seen;
-  return !landing->step->attrs.to.size && stoker_landing_look (landing, landing->to.path, &seen) == 0
-         && S_ISREG (seen.mode) && !seen.size;
+  if (stoker_landing_look (landing, step->path, &seen) < 0 || !S_ISREG (seen.mode) || seen.size != ours->size
+      || (seen.size > STOKER_CHUNK_SIZE && seen.mtime != step->uploaded.mtime))
+    return FALSE;
+  stoker_autofd int staged = stoker_staging_open (landing->stage, step->id, O_RDONLY);
+  stoker_autofd int theirs =
+      stoker_source_open_as (landing->source, step->creds, step->path, O_RDONLY | O_NONBLOCK, 0, NULL);
+  step->twin = seen;
+  return have_same_bytes (staged, theirs, seen.size);
 }
 
 int
@@ -46,7 +69,7 @@ stoker_land_put (const StokerLanding *landing)
     step->outcome = STOKER_LANDED_IN_PLACE;
   if (result != -EEXIST)
     return result;
-  if (both_are_empty (landing)) {
+  if (is_there_already (landing)) {
     step->outcome = STOKER_LANDED_ALREADY;
     return 0;
   }
@@ -78,8 +101,9 @@ stoker_land_tidy_put (const StokerLanding *landing)
 
   /* If another node has been at it already, later steps must see that. */
   gboolean is_ours = result == 0 && stoker_attr_same_bytes (&seen, &step->uploaded);
-  gboolean is_as_good = result == 0 && step->outcome == STOKER_LANDED_ALREADY && !seen.size;
-  if (is_ours && step->written)
+  gboolean is_as_good =
+      result == 0 && step->outcome == STOKER_LANDED_ALREADY && stoker_attr_same_bytes (&seen, &step->twin);
+  if ((is_ours || is_as_good) && step->written)
     stoker_written_adopt (step->written, &seen);
   stoker_landing_record (landing, path, is_ours || is_as_good ? &seen : &step->uploaded);
   if (aside)

@@ -150,8 +150,9 @@ struct StokerStep {
   guint failures;
   gint64 retry_at, retry_pause;
   atomic_ullong sent;
-  /* These two are for the thread that has it, without the lock. */
+  /* These are for the thread that has it, without the lock. */
   StokerOutcome outcome;
+  StokerAttr twin; /* the file with the same bytes that was there already */
   StokerWritten *written;
 };
 

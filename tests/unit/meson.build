@@ -14,6 +14,7 @@ unit_tests = [
 foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
 endforeach
+test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))
 
 subdir('store')
 subdir('scan')
