@@ -32,6 +32,7 @@ class Job:
         self.sync_rate = sync_rate
         self.done = 0
         self.error = None
+        self.torn = {}
         self.drafts = {}  # whole files that no state shows, because one step makes and renames them
 
         first = {f"0/{shard}": self._content() for shard in SHARDS} | {f"0/{MARKER}": b"0"}
@@ -55,13 +56,22 @@ class Job:
                 return
             self.done += 1
 
+    def forgive_torn_save(self):
+        """What a writer closes after a failed write lands as it is, as on the share itself."""
+        if self.error is not None:
+            for path in self.steps[self.done].effect.keys() - EDITED_IN_PLACE:
+                self.torn[path] = self.drafts.get(path) or self.states[self.done + 1].get(path) or b""
+
+    def _is_torn(self, path, content):
+        return content is not None and path in self.torn and self.torn[path].startswith(content)
+
     def check_order(self):
         """What holds at any moment, even with a flush under way or cut short."""
-        found = self._files(self.landed)
+        found = self._without_rescued(self._files(self.landed))
         for path, content in found.items():
             if path not in EDITED_IN_PLACE:
                 wholes = [files.get(path) for files in (*self.states, self.drafts)]
-                assert content in wholes, f"{path} is not whole"
+                assert content in wholes or self._is_torn(path, content), f"{path} is not whole"
         marked = [path.split("/")[0] for path in found if path.endswith(MARKER)]
         assert marked, "no checkpoint is left"
         for number in marked:
@@ -70,7 +80,7 @@ class Job:
 
     def check_complete(self):
         """Every step that returned has landed. The one that failed may have, in part."""
-        found = files_in(self.landed)
+        found = self._without_rescued(files_in(self.landed))
         expected = dict(self.states[self.done])
         if self.error is not None:
             for path in self.steps[self.done].effect:
@@ -83,12 +93,18 @@ class Job:
     def check_mount_agrees(self):
         assert files_in(self.root) == self._files(self.landed)
 
+    def _without_rescued(self, files):
+        """A save that was synced, but still open at a crash, lands beside the file that it would replace."""
+        cut_short = self.steps[self.done].effect if self.error is not None else {}
+        rescued = {f"{path}.stoker-conflict": content for path, content in cut_short.items()}
+        return {path: data for path, data in files.items() if rescued.get(path.rpartition("-")[0]) != data}
+
     def _check_between(self, path, found, before, after):
         if path == LOG:
             assert found.startswith(before) and after.startswith(found.rstrip(b"\0"))
         elif path == TABLE:
             assert all(byte in pair for byte, *pair in zip(found, before, after, strict=True))
-        else:
+        elif not self._is_torn(path, found):
             assert found in (before, after, self.drafts.get(path, after)), f"{path} is not whole"
 
     @staticmethod
