@@ -58,7 +58,7 @@ find_ids (StokerSnapshot *snapshot, const json_t *name, guint64 count, const Sto
   return find_rows (snapshot, name, count, found, error)
          && ((*found && (*found)->ndim == 1 && (*found)->dtype == STOKER_DTYPE_I64)
              || stoker_fail (
-                 error, STOKER_ERROR_DAMAGED, (*found)->name,
+                 error, STOKER_ERROR_DAMAGED, json_string_value (name),
                  "the graph needs this tensor as a vector of I64, but a later commit has changed it"));
 }
 

@@ -10,6 +10,9 @@
  */
 #define SMALL_ARRAY (64 * STOKER_KIB)
 
+/* Small tensors share a buffer, without padding. */
+typedef gint64 PackedId __attribute__ ((aligned (1)));
+
 typedef enum { FROM_MAP, FROM_ID, FROM_GLOBAL_ID, FROM_SOURCE, FROM_TARGET, FROM_ROWS, FROM_WHOLE } From;
 
 /* A tensor of the store, and what it is made of. */
@@ -67,7 +70,7 @@ advance (Writer *writer, guint64 bytes)
 /* Making the bytes */
 
 static void
-make_ids (const StokerGraphWrite *write, const Recipe *recipe, gsize first, gsize count, gint64 *out)
+make_ids (const StokerGraphWrite *write, const Recipe *recipe, gsize first, gsize count, PackedId *out)
 {
   const StokerGraphType *type = recipe->type;
   const guint32 *ids = recipe->order->ids + first;
