@@ -1,6 +1,7 @@
 #include "lib/graph/ids.h"
 
 #include "lib/base/base.h"
+#include "lib/graph/large.h"
 
 #define PIECE ((gsize)32 * 1024)
 #define U64 "%" G_GUINT64_FORMAT
@@ -78,7 +79,7 @@ stoker_graph_offset_ends (const StokerGraph *graph, StokerEdge *edges)
 StokerEdge *
 stoker_graph_read_edges (const StokerGraph *graph, GError **error)
 {
-  g_autofree StokerEdge *edges = g_new0 (StokerEdge, (gsize)graph->n_edges + 1);
+  g_autofree StokerEdge *edges = stoker_graph_large_new (StokerEdge, graph->n_edges);
   for (guint t = 0; t < graph->edge_types->len; t++) {
     const StokerGraphType *type = graph->edge_types->pdata[t];
     if (!stoker_graph_read_ends (type, TRUE, edges + type->offset, error))
@@ -135,7 +136,7 @@ read_parts (const StokerGraphArray *array, guint32 n_nodes, guint32 n_parts, gui
 guint32 *
 stoker_graph_read_assignment (const StokerGraph *graph, guint32 n_parts, GError **error)
 {
-  g_autofree guint32 *parts = g_new (guint32, graph->n_nodes);
+  g_autofree guint32 *parts = stoker_graph_large_new (guint32, graph->n_nodes);
   if (graph->assignment && !read_parts (graph->assignment, graph->n_nodes, n_parts, parts, error))
     return NULL;
   for (guint t = 0; t < graph->node_types->len; t++) {

@@ -1,8 +1,8 @@
 #include "lib/graph/order.h"
 
 #include "lib/base/base.h"
+#include "lib/graph/large.h"
 
-#define AHEAD 16
 #define SHORT_RUN 24
 
 typedef struct {
@@ -15,7 +15,7 @@ order_new (guint32 count, guint32 n_parts)
 {
   StokerGraphOrder *order = g_new (StokerGraphOrder, 1);
   order->count = count;
-  order->ids = g_new0 (guint32, (gsize)count + 1);
+  order->ids = stoker_graph_large_new (guint32, count);
   order->bounds = g_new0 (guint32, (gsize)n_parts + 1);
   return order;
 }
@@ -101,7 +101,7 @@ stoker_graph_order_edges (const StokerGraphType *type, const StokerEdge *edges,
 {
   g_autoptr (StokerGraphOrder) order = order_new (type->count, n_parts);
   g_autofree guint32 *next =
-      g_new0 (guint32, (gsize)targets->count + 1); /* by target: the row of its next edge */
+      stoker_graph_large_new (guint32, targets->count); /* by target: the row of its next edge */
   guint32 base = type->target->offset;
   edges += type->offset;
   for (guint32 id = 0; id < type->count; id++)
@@ -117,8 +117,10 @@ stoker_graph_order_edges (const StokerGraphType *type, const StokerEdge *edges,
   }
 
   for (guint32 id = 0; id < type->count; id++) {
-    if (id + AHEAD < type->count)
-      __builtin_prefetch (&order->ids[next[edges[id + AHEAD].target - base]], 1);
+    if (id + 2 * STOKER_GRAPH_AHEAD < type->count)
+      __builtin_prefetch (&next[edges[id + 2 * STOKER_GRAPH_AHEAD].target - base], 1);
+    if (id + STOKER_GRAPH_AHEAD < type->count)
+      __builtin_prefetch (&order->ids[next[edges[id + STOKER_GRAPH_AHEAD].target - base]], 1);
     order->ids[next[edges[id].target - base]++] = id;
   }
   if ((type->time || type->source->time) && !sort_by_time (type, edges, targets, next, order->ids, error))

@@ -1,4 +1,5 @@
 #include "lib/graph/permute.h"
+#include "lib/graph/large.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -131,7 +132,7 @@ spill_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32
 static gboolean
 group_by_window (Permutation *self, GError **error)
 {
-  g_autofree guint32 *positions = g_new0 (guint32, self->count);
+  g_autofree guint32 *positions = stoker_graph_large_new (guint32, self->count);
   g_autofree guint32 *written = g_new0 (guint32, self->n_windows);
   g_autofree guint32 *cursors = g_new0 (guint32, self->n_windows);
   g_autoptr (GArray) touched = g_array_new (FALSE, FALSE, sizeof (guint32));
@@ -193,7 +194,7 @@ allocate (Permutation *self, guint64 budget, GError **error)
   self->n_windows = stoker_div_up (self->count, MAX (rows - self->piece_rows, 1));
   self->window_rows = stoker_div_up (self->count, self->n_windows);
   self->piece = g_malloc (self->piece_rows * self->row_size);
-  self->positions = g_new0 (guint32, self->count);
+  self->positions = stoker_graph_large_new (guint32, self->count);
   self->stretches = g_new0 (Stretch, self->n_windows);
 
   self->mapped = self->window_rows * self->row_size;

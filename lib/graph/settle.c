@@ -3,6 +3,7 @@
 #include "lib/base/ram.h"
 #include "lib/base/text.h"
 #include "lib/graph/ids.h"
+#include "lib/graph/large.h"
 
 #define U64 "%" G_GUINT64_FORMAT
 #define MAX_TYPE_NAME (NAME_MAX - sizeof ".pt" + 1)
@@ -318,7 +319,7 @@ stoker_graph_settle (StokerGraph *graph, GError **error)
       || !offset_nodes (graph, error))
     return NULL;
 
-  g_autofree StokerEdge *edges = g_new (StokerEdge, (gsize)graph->n_edges + 1);
+  g_autofree StokerEdge *edges = stoker_graph_large_new (StokerEdge, graph->n_edges);
   for (guint t = 0; t < graph->edge_types->len; t++) {
     const StokerGraphType *type = graph->edge_types->pdata[t];
     if (!stoker_graph_read_ends (type, FALSE, edges + type->offset, error))

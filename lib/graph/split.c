@@ -1,11 +1,11 @@
 #include "lib/graph/split.h"
 
 #include "lib/base/base.h"
+#include "lib/graph/large.h"
 
 #include <metis.h>
 #include <signal.h>
 
-#define AHEAD 16
 #define FEW_COMPONENTS 1000
 
 /* Turns counts into the positions where their runs start, and returns their sum. */
@@ -36,11 +36,15 @@ find_root (guint32 *parents, guint32 node)
 static StokerEdge *
 chain_components (StokerEdge *edges, gsize *n_edges, guint32 n_nodes)
 {
-  g_autofree guint32 *parents = g_new (guint32, n_nodes);
+  g_autofree guint32 *parents = stoker_graph_large_new (guint32, n_nodes);
   guint32 components = n_nodes;
   for (guint32 node = 0; node < n_nodes; node++)
     parents[node] = node;
   for (gsize i = 0; i < *n_edges && components > FEW_COMPONENTS; i++) {
+    if (i + STOKER_GRAPH_AHEAD < *n_edges) {
+      __builtin_prefetch (&parents[edges[i + STOKER_GRAPH_AHEAD].source]);
+      __builtin_prefetch (&parents[edges[i + STOKER_GRAPH_AHEAD].target]);
+    }
     guint32 a = find_root (parents, edges[i].source);
     guint32 b = find_root (parents, edges[i].target);
     parents[MAX (a, b)] = MIN (a, b);
@@ -58,18 +62,26 @@ chain_components (StokerEdge *edges, gsize *n_edges, guint32 n_nodes)
   return edges;
 }
 
+static guint32
+higher_end (const StokerEdge *edge)
+{
+  return MAX (edge->source, edge->target);
+}
+
 /* Lists each node's neighbours of lower id, with repeats. Node v's list ends at @ends[v]. */
 static guint32 *
 list_lower (const StokerEdge *edges, gsize n_edges, guint32 n_nodes, guint32 *ends)
 {
   for (gsize i = 0; i < n_edges; i++)
-    ends[MAX (edges[i].source, edges[i].target)] += edges[i].source != edges[i].target;
-  guint32 *lower = g_new0 (guint32, accumulate (ends, n_nodes) + 1);
+    ends[higher_end (&edges[i])] += edges[i].source != edges[i].target;
+  guint32 *lower = stoker_graph_large_new (guint32, accumulate (ends, n_nodes));
   for (gsize i = 0; i < n_edges; i++) {
-    if (i + AHEAD < n_edges)
-      __builtin_prefetch (&lower[ends[MAX (edges[i + AHEAD].source, edges[i + AHEAD].target)]], 1);
+    if (i + 2 * STOKER_GRAPH_AHEAD < n_edges)
+      __builtin_prefetch (&ends[higher_end (&edges[i + 2 * STOKER_GRAPH_AHEAD])], 1);
+    if (i + STOKER_GRAPH_AHEAD < n_edges)
+      __builtin_prefetch (&lower[ends[higher_end (&edges[i + STOKER_GRAPH_AHEAD])]], 1);
     if (edges[i].source != edges[i].target)
-      lower[ends[MAX (edges[i].source, edges[i].target)]++] = MIN (edges[i].source, edges[i].target);
+      lower[ends[higher_end (&edges[i])]++] = MIN (edges[i].source, edges[i].target);
   }
   return lower;
 }
@@ -78,11 +90,16 @@ list_lower (const StokerEdge *edges, gsize n_edges, guint32 n_nodes, guint32 *en
 static void
 drop_repeats (guint32 *lower, guint32 *ends, guint32 n_nodes, guint32 *degrees)
 {
-  g_autofree guint32 *last_seen_by = g_new0 (guint32, n_nodes); /* node 0 has no lower neighbour */
+  g_autofree guint32 *last_seen_by =
+      stoker_graph_large_new (guint32, n_nodes); /* node 0 has no lower neighbour */
+  guint32 total = n_nodes ? ends[n_nodes - 1] : 0;
   guint32 from = 0;
   guint32 to = 0;
   for (guint32 node = 0; node < n_nodes; node++) {
     for (; from < ends[node]; from++) {
+      guint32 soon = lower[MIN (from + STOKER_GRAPH_AHEAD, total)];
+      __builtin_prefetch (&last_seen_by[soon], 1);
+      __builtin_prefetch (&degrees[soon], 1);
       guint32 other = lower[from];
       if (last_seen_by[other] == node)
         continue;
@@ -95,34 +112,46 @@ drop_repeats (guint32 *lower, guint32 *ends, guint32 n_nodes, guint32 *degrees)
   }
 }
 
+/* Asks for the places where the nodes that follow @nodes[@at] will get their next neighbours. */
+__attribute__ ((always_inline)) static inline void
+look_ahead (const StokerAdjacency *graph, const guint32 *next, const guint32 *nodes, gsize at, gsize end)
+{
+  __builtin_prefetch (&next[nodes[MIN (at + 2 * STOKER_GRAPH_AHEAD, end)]], 1);
+  __builtin_prefetch (&graph->neighbours[next[nodes[MIN (at + STOKER_GRAPH_AHEAD, end)]]], 1);
+}
+
 /* Visiting nodes in order sorts the lists that they are added to: first the upper halves, and from those
  * the lower ones. */
 static void
 fill_sorted (StokerAdjacency *graph, const guint32 *lower, const guint32 *ends)
 {
-  g_autofree guint32 *next = g_new (guint32, graph->n_nodes);
+  g_autofree guint32 *next = stoker_graph_large_new (guint32, graph->n_nodes);
   for (guint32 node = 0, at = 0; node < graph->n_nodes; node++) {
     next[node] = graph->starts[node] + ends[node] - at;
-    for (; at < ends[node]; at++)
+    for (; at < ends[node]; at++) {
+      look_ahead (graph, next, lower, at, ends[graph->n_nodes - 1]);
       graph->neighbours[next[lower[at]]++] = node;
+    }
   }
   memcpy (next, graph->starts, graph->n_nodes * sizeof *next);
   for (guint32 node = 0; node < graph->n_nodes; node++)
-    for (guint32 at = next[node]; at < graph->starts[node + 1]; at++)
+    for (guint32 at = next[node]; at < graph->starts[node + 1]; at++) {
+      look_ahead (graph, next, graph->neighbours, at, graph->starts[graph->n_nodes]);
       graph->neighbours[next[graph->neighbours[at]]++] = node;
+    }
 }
 
 StokerAdjacency *
 stoker_adjacency_new (StokerEdge *edges, gsize n_edges, guint32 n_nodes, const char *subject, GError **error)
 {
   edges = chain_components (edges, &n_edges, n_nodes);
-  g_autofree guint32 *ends = g_new0 (guint32, n_nodes);
+  g_autofree guint32 *ends = stoker_graph_large_new (guint32, n_nodes);
   g_autofree guint32 *lower = list_lower (edges, n_edges, n_nodes, ends);
   g_free (edges);
 
   g_autoptr (StokerAdjacency) graph = g_new0 (StokerAdjacency, 1);
   graph->n_nodes = n_nodes;
-  graph->starts = g_new0 (guint32, (gsize)n_nodes + 1);
+  graph->starts = stoker_graph_large_new (guint32, n_nodes);
   drop_repeats (lower, ends, n_nodes, graph->starts);
   guint64 entries = accumulate (graph->starts, (gsize)n_nodes + 1);
   if (entries > STOKER_GRAPH_MAX_COUNT) {
@@ -132,7 +161,7 @@ stoker_adjacency_new (StokerEdge *edges, gsize n_edges, guint32 n_nodes, const c
                  entries / 2);
     return NULL;
   }
-  graph->neighbours = g_new (guint32, entries + 1);
+  graph->neighbours = stoker_graph_large_new (guint32, entries);
   fill_sorted (graph, lower, ends);
   return g_steal_pointer (&graph);
 }
@@ -201,7 +230,7 @@ guint32 *
 stoker_adjacency_split (const StokerAdjacency *graph, guint32 n_parts, gboolean recursive, int seed,
                         const char *subject, GError **error)
 {
-  g_autofree guint32 *parts = g_new0 (guint32, graph->n_nodes);
+  g_autofree guint32 *parts = stoker_graph_large_new (guint32, graph->n_nodes);
   gboolean has_edges = graph->starts[graph->n_nodes] > 0;
   int status = has_edges ? call_metis (graph, n_parts, recursive, seed, parts) : METIS_OK;
   if (status != METIS_OK) {

@@ -1,11 +1,11 @@
 #include "lib/graph/write.h"
 
+#include "lib/graph/large.h"
 #include "lib/graph/order.h"
 #include "lib/graph/permute.h"
 #include "lib/graph/record.h"
 #include "lib/store/commit.h"
 
-#define AHEAD 16
 /* An array of this size costs no memory to speak of, and is better off in the store's block of small tensors.
  */
 #define SMALL_ARRAY (64 * STOKER_KIB)
@@ -84,8 +84,8 @@ make_ids (const StokerGraphWrite *write, const Recipe *recipe, gsize first, gsiz
   } else {
     const StokerEdge *edges = write->edges + type->offset;
     for (gsize i = 0; i < count; i++) {
-      if (i + AHEAD < count)
-        __builtin_prefetch (&edges[ids[i + AHEAD]]);
+      if (i + STOKER_GRAPH_AHEAD < count)
+        __builtin_prefetch (&edges[ids[i + STOKER_GRAPH_AHEAD]]);
       out[i] = recipe->from == FROM_SOURCE ? edges[ids[i]].source - type->source->offset
                                            : edges[ids[i]].target - type->target->offset;
     }
