@@ -7,7 +7,7 @@
 
 #define LARGEST_MESSAGE (4 * STOKER_MIB)
 #define SPIN_TIME 100
-#define LONGEST_NAP (20 * STOKER_MS)
+#define LONGEST_NAP (5 * STOKER_MS)
 /* A large message moves only while both of its ends call MPI. */
 #define LONGEST_NAP_IN_TRANSFER 100
 

@@ -75,3 +75,16 @@ def test_the_next_round_finishes_the_job(nodes, mount, share, step, victim):
         assert (node.path / f"new/shard{rank}").read_bytes() == new[f"new/shard{rank}"]
     assert report_of(flush(cluster))["conflicts"] == 0
     assert tree_of(share.disk) == new
+
+
+def test_follow_outlasts_a_restart_of_the_serving_process(nodes, share):
+    cluster = nodes(2, "--writes", "collective")
+    expected = save_checkpoint(cluster, "new", [100 * KIB] * 2)
+    share.set(hang=("rename", "link"), only="new/shard1")
+    with flush(cluster, "--follow") as job:
+        wait_for(lambda: share.counters().held_calls, "the publishing")
+        os.kill(cluster[1].status()["pid"], signal.SIGKILL)
+        share.heal()
+        wait_for(lambda: tree_of(share.disk) == expected, "the next round")
+        job.process.send_signal(signal.SIGUSR1)
+        assert report_of(job)["conflicts"] == 0

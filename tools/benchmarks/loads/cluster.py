@@ -93,7 +93,7 @@ def prepare_blocks(share: Share) -> Workload:
     return Workload(sum(mib_by_rank) * MIB, run)
 
 
-SHARDS_MIB = (160, 96, 96, 64, 32, 32, 24, 8)
+SHARDS_MIB = (320, 192, 192, 128, 64, 64, 48, 16)
 CROWDING = 0.25  # W writers together get the link's rate / (1 + CROWDING * (W - 2))
 
 
