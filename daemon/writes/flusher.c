@@ -25,6 +25,10 @@ struct StokerFlusher {
   guint uploaders, idle_uploaders, busy_steps;
   guint64 uploading_bytes;
   guint64 hurried_rank;
+  /* A round uploads everything before anything lands, so the search for the next upload goes on from where it
+   * stood, with the directories that it had passed. A wake or a failure sends it back to the start. */
+  GList *searched_to;
+  StokerFootprint searched_dirs;
   gint64 paid_until; /* the gate's rate is spent up to this time */
   gboolean is_running, is_stopped;
 };
@@ -89,6 +93,7 @@ put_back_locked (StokerStage *stage, StokerStep *step, int result)
   step->was_tried = TRUE;
   stage->flusher->busy_steps--;
   if (result < 0) {
+    stage->flusher->searched_to = NULL;
     step->is_verified = FALSE;
     step->error = result == -ECANCELED ? 0 : result;
   }
@@ -177,14 +182,18 @@ static StokerStep *
 find_upload_locked (StokerStage *stage, gint64 *ripe_at)
 {
   StokerFlusher *flusher = stage->flusher;
-  g_auto (StokerFootprint) dirs = { 0 };
+  StokerFootprint *dirs = &flusher->searched_dirs;
   g_autoptr (GHashTable) failing = g_hash_table_new (NULL, NULL);
   gint64 now = stoker_now (), wall_now = g_get_real_time ();
   guint seen = 0;
   if (flusher->is_stopped || flusher->uploading_bytes >= BYTES_AT_ONCE)
     return NULL;
 
-  for (GList *link = stage->queue.head; link && seen < STEPS_AHEAD; link = link->next) {
+  GList *first = flusher->searched_to ? flusher->searched_to->next : stage->queue.head;
+  if (!flusher->searched_to)
+    stoker_footprint_clear (dirs);
+  gboolean resumes = TRUE;
+  for (GList *link = first; link && seen < STEPS_AHEAD; link = link->next) {
     StokerStep *step = link->data;
     gboolean waits_for_round =
         step->flags & STOKER_STEP_COLLECTIVE && step->rank > MAX (flusher->gate.uploads, flusher->gate.plain);
@@ -196,7 +205,7 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
     seen += !is_held && !(step->flags & STOKER_STEP_COLLECTIVE);
     /* A replacement takes over the old file's xattrs, so the steps before it must have landed. */
     if (!is_held && needs_upload (step) && is_free (step, now) && step->item->steps.head == &step->in_item
-        && !stoker_footprint_is_above (&dirs, step->path)) {
+        && !stoker_footprint_is_above (dirs, step->path)) {
       gint64 left = step->rank <= flusher->hurried_rank ? 0 : step->made_at + LINGER - wall_now;
       *ripe_at = left > 0 && left <= LINGER ? now + left : 0;
       return *ripe_at ? NULL : step;
@@ -204,7 +213,10 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
     if (step->error)
       g_hash_table_add (failing, (void *)step->creds);
     if (S_ISDIR (step->item->attr.mode))
-      stoker_footprint_add (&dirs, step);
+      stoker_footprint_add (dirs, step);
+    resumes = resumes && !is_held && !step->error && step->flags & STOKER_STEP_COLLECTIVE
+              && step->rank <= stage->cut_rank;
+    flusher->searched_to = resumes ? link : NULL;
   }
   return NULL;
 }
@@ -461,6 +473,7 @@ stoker_flusher_start (StokerStage *stage)
 void
 stoker_flusher_wake_locked (StokerStage *stage)
 {
+  stage->flusher->searched_to = NULL;
   pthread_cond_broadcast (&stage->flusher->work);
   call_uploader_locked (stage);
 }

@@ -187,3 +187,14 @@ def test_bad_input_fails_with_one_message(nodes, mount, share):
     assert "rank 0 is on this mount too" in complaint_of(flush([first, second, first]), 2)
     assert "the ranks disagree: it has a mount of" in complaint_of(flush([first, other]), 2)
     assert "not a Stoker mountpoint" in complaint_of(stoker_mpi("flush", [first.path, second.path / "sub"]))
+
+
+def test_a_deleted_shard_still_precedes_another_nodes_marker(nodes, share):
+    cluster = nodes(2, *COLLECTIVE)
+    share.set(trace=True)
+    save_checkpoint(cluster, "step1", [KIB] * 2)
+    (cluster[1].path / "step1/shard1").unlink()
+    report_of(flush(cluster))
+    changes = [change.new_path or change.path for change in share.trace()]
+    assert "step1/shard1" in changes[: changes.index("step1/.metadata")]
+    assert not (share.disk / "step1/shard1").exists()
