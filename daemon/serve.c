@@ -183,7 +183,7 @@ hand_over (StokerDaemon *daemon)
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
   stoker_custody_hand_over (daemon->cache);
   stoker_intake_pause (stoker_now () + HANDOVER_PATIENCE);
-  stoker_views_settle (daemon, TRUE);
+  stoker_views_settle (daemon, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
   _exit (0);
 }

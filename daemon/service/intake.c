@@ -83,11 +83,15 @@ receive_request (int fd, void *buffer, size_t size, void *data)
   static _Thread_local struct {
     pid_t thread;
     guint place;
+    void *buffer;
   } self;
   if (!self.thread) {
     self.thread = gettid ();
     self.place = worker_count++ % MAX_WORKERS;
   }
+  /* A dying process gets no new pages, and the kernel fails a request that it cannot copy out. */
+  if (self.buffer != buffer)
+    self.buffer = memset (buffer, 0, size);
   readers[self.place].thread = self.thread;
   while (paused) {
     readers[self.place].thread = 0;
