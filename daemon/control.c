@@ -173,6 +173,25 @@ refresh (const StokerCommand *command)
                     g_strerror (EACCES));
 }
 
+/* A guest may wait for the flush. That sends no open file as it stands, and names nobody's files. */
+static json_t *
+sync_writes (const StokerCommand *command)
+{
+  if (!command->creds)
+    return stoker_command_sync (command);
+  if (command->paths->len || json_is_true (json_object_get (command->request, "alone"))
+      || json_is_true (json_object_get (command->request, "force")))
+    return refusal ("only the user who mounted it, or root, may do more than wait for the flush");
+  g_autoptr (json_t) request =
+      json_pack ("{s:b, s:O*}", "leaves", TRUE, "timeout", json_object_get (command->request, "timeout"));
+  StokerCommand waiting = *command;
+  waiting.request = request;
+  json_t *report = stoker_command_sync (&waiting);
+  json_array_clear (json_object_get (report, "unsent"));
+  json_array_clear (json_object_get (report, "notes"));
+  return report;
+}
+
 static json_t *
 run_on_paths (const Client *client, const json_t *request, const char *name)
 {
@@ -185,7 +204,7 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
     { "refresh", refresh },          { "inspect", stoker_command_inspect },
     { "warm", stoker_command_warm }, { "evict", stoker_command_evict },
     { "plan", stoker_command_plan }, { "cluster", stoker_command_cluster },
-    { "sync", stoker_command_sync },
+    { "sync", sync_writes },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (commands); i++) {
     if (!g_str_equal (name, commands[i].name))
@@ -238,7 +257,7 @@ static const char *
 judge (const StokerCaller *caller, const char *name, const json_t *request)
 {
   static const char *const for_all[] = { "ping", "status", NULL };
-  static const char *const on_paths[] = { "refresh", "inspect", "warm", "evict", "plan", NULL };
+  static const char *const on_paths[] = { "refresh", "inspect", "warm", "evict", "plan", "sync", NULL };
   static const char *const on_the_mount[] = { "hold", "stop", "reload", "cluster", NULL };
   if (caller->came_by_tunnel && g_strv_contains (on_the_mount, name))
     return "this cannot be done from another namespace, such as a container's";

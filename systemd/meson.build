@@ -9,8 +9,8 @@ settings = {
     'RestartSec=2s',
     'OOMPolicy=continue',
     'KillMode=mixed',
-    '# What has not drained by then stays in the cache directory, and goes out after the next start.',
-    'TimeoutStopSec=30min',
+    '# A drain extends this for as long as it makes progress.',
+    'TimeoutStopSec=90s',
   ]),
 }
 

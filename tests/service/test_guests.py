@@ -1,5 +1,6 @@
 """Other users and containers on one mount."""
 
+import errno
 import json
 import os
 import random
@@ -180,3 +181,18 @@ def test_a_source_that_refuses_root_still_serves_its_users(share, mount, stoker,
     assert (share.disk / "alice/model.pt").stat().st_uid == ALICE
     assert "Permission denied" in stoker("warm", root / "alice", prefix=as_user(BOB)).stderr
     stoker("warm", root / "alice", prefix=as_user(ALICE), check=True)
+
+
+def test_a_user_waits_for_the_flush_and_learns_no_other_name(share, mount, stoker, program):
+    share.disk.chmod(0o1777)
+    root = mount(share.path, "--allow-other", "--writes", "back").path
+    share.set(write_errno=errno.EDQUOT)
+    subprocess.run([*as_user(ALICE), "sh", "-c", f"echo saved >{root}/secret.pt"], check=True)
+    result = stoker("sync", root, "--timeout", "0.2", "--json", prefix=as_user(BOB))
+    assert (result.returncode, json.loads(result.stdout)["unsent_count"]) == (1, 1)
+    assert "secret" not in result.stdout + result.stderr + json.dumps(status_at(root, prefix=as_user(BOB)))
+    assert "only the user" in stoker("sync", root, "--set-aside", "secret.pt", prefix=as_user(BOB)).stderr
+
+    share.heal()
+    stoker("sync", root, prefix=as_user(ALICE), check=True)
+    assert (share.disk / "secret.pt").stat().st_uid == ALICE
