@@ -48,6 +48,8 @@ def is_dropped(client):
 
 
 def run(*words, check=True, **options):
-    return subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, timeout=60, check=check, **options
+    result = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=60, check=False, **options
     )
+    assert not check or result.returncode == 0, result.stderr
+    return result

@@ -189,7 +189,7 @@ def test_a_user_waits_for_the_flush_and_learns_no_other_name(share, mount, stoke
     share.set(write_errno=errno.EDQUOT)
     subprocess.run([*as_user(ALICE), "sh", "-c", f"echo saved >{root}/secret.pt"], check=True)
     result = stoker("sync", root, "--timeout", "0.2", "--json", prefix=as_user(BOB))
-    assert (result.returncode, json.loads(result.stdout)["unsent_count"]) == (1, 1)
+    assert (result.returncode, '"unsent_count": 1' in result.stdout) == (1, True), result.stderr
     assert "secret" not in result.stdout + result.stderr + json.dumps(status_at(root, prefix=as_user(BOB)))
     assert "only the user" in stoker("sync", root, "--set-aside", "secret.pt", prefix=as_user(BOB)).stderr
 

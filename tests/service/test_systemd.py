@@ -48,6 +48,7 @@ def systemd(request, prefix, scratch, share):
     (units / "stoker@.service.d").mkdir(parents=True)
     (units / "basic.target").write_text("[Unit]\n")
     (units / "stoker@.service.d/log.conf").write_text(f"[Service]\nStandardError=append:{scratch}/log\n")
+    (scratch / "log").touch()
     environment = {
         **os.environ,
         "XDG_RUNTIME_DIR": "/run/user/0",
@@ -62,6 +63,7 @@ def systemd(request, prefix, scratch, share):
             wait_for(lambda: manager.control("is-system-running", check=False).returncode == 0, "systemd")
             yield manager
         finally:
+            print(manager.control("status", "stoker@data", check=False).stdout, (scratch / "log").read_text())
             os.kill(manager.pid, signal.SIGKILL)
             wrapper.wait(30)
 
