@@ -17,6 +17,7 @@ typedef struct {
   GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
   gboolean was_read;
+  StokerHandleFacts facts; /* its flags are the offset from which no name is left */
 } OpenDir;
 
 static void
@@ -154,7 +155,7 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
   if (dir->path && daemon->cache->settings.prefetch && !comes_from_daemon (request))
     stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
                             dir->listing, request->arrived_at);
-  StokerHandleFacts facts = facts_of (request, dir);
+  StokerHandleFacts facts = dir->facts = facts_of (request, dir);
   struct fuse_file_info info = { .fh =
                                      stoker_handles_open (daemon->handles, &facts, g_steal_pointer (&dir)) };
   fuse_req_t req = stoker_request_claim (request);
@@ -215,7 +216,7 @@ enter_overlay_name (const OpenDir *dir, const StokerOverlayName *name, struct fu
 }
 
 static void
-reply_entries (const Readdir *readdir, fuse_req_t req, const OpenDir *dir)
+reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
 {
   StokerDaemon *daemon = readdir->request.daemon;
   g_autofree char *buffer = g_malloc (readdir->size);
@@ -223,7 +224,8 @@ reply_entries (const Readdir *readdir, fuse_req_t req, const OpenDir *dir)
   gsize used = 0;
 
   guint64 listed = (guint64)dir->listing->count + DOTS;
-  for (guint64 at = readdir->offset; at < listed + dir->overlay->len; at++) {
+  guint64 at = readdir->offset, next = at;
+  for (; at < listed + dir->overlay->len; at++) {
     const StokerOverlayName *added =
         at >= listed ? &g_array_index (dir->overlay, StokerOverlayName, at - listed) : NULL;
     const char *dots = at ? ".." : ".";
@@ -238,6 +240,11 @@ reply_entries (const Readdir *readdir, fuse_req_t req, const OpenDir *dir)
       continue;
     used += fuse_add_direntry_plus (req, buffer + used, readdir->size - used, name, &entry, (off_t)at + 1);
     g_array_append_val (entered, entry.ino);
+    next = at + 1;
+  }
+  if (at == listed + dir->overlay->len && next < dir->facts.flags) { /* the last ones are hidden */
+    dir->facts.flags = next;
+    stoker_handles_attach (daemon->handles, readdir->handle, &dir->facts, dir);
   }
 
   if (fuse_reply_buf (req, buffer, used) != 0)
@@ -271,7 +278,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     int result = take_listing (request, call, fresh);
     if (result < 0 || !stoker_request_unpark (request))
       return result;
-    StokerHandleFacts now = facts_of (request, fresh);
+    StokerHandleFacts now = fresh->facts = facts_of (request, fresh);
     if (!dir && readdir->offset > DOTS && now.mark != before.mark)
       return -ESTALE;
     number_dots (request->daemon, request->node, fresh);
