@@ -132,3 +132,19 @@ def test_unusable_device_is_explained(share, scratch, program, device_mode, fix)
     assert result.stderr.count("\n") == 1
     assert "/dev/fuse" in result.stderr
     assert fix in result.stderr
+
+
+def test_an_ordinary_user_writes_back_and_is_refused_what_the_share_refuses(share, scratch, program):
+    make_file(share.disk / "sticky/roots", 10).chmod(0o666)
+    (share.disk / "sticky").chmod(0o1777)
+    script = """
+        echo mine > $STOKER_MOUNT/sticky/mine
+        if rm -f $STOKER_MOUNT/sticky/roots; then exit 9; fi
+        if mv $STOKER_MOUNT/sticky/mine $STOKER_MOUNT/sticky/roots; then exit 9; fi
+        if chmod 600 $STOKER_MOUNT/sticky/roots || touch $STOKER_MOUNT/new; then exit 9; fi
+    """
+    run = f"./stoker run share home/mnt --writes back --cache-dir home/cache -- sh -ec '{script}'"
+    result = run_with_device(scratch, "666", run)
+    assert result.returncode == 0, result.stderr
+    assert (share.disk / "sticky/mine").read_text() == "mine\n"
+    assert (share.disk / "sticky/roots").stat().st_size == 10

@@ -78,7 +78,14 @@ static void
 stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *creds,
                     const StokerAttrChange *asked)
 {
+  StokerAttr before = item->attr;
   StokerAttrChange change = apply_locked (item, creds, asked);
+  gboolean takes_rights =
+      before.mode & ~item->attr.mode & (S_IWUSR | S_IXUSR) || before.uid != item->attr.uid;
+  g_autofree char *shut =
+      S_ISDIR (before.mode) && takes_rights ? stoker_mount_path_locked (stage, item->node) : NULL;
+  if (shut) /* files that are open in it must get there first */
+    stoker_pin_layers_below_locked (stage, shut);
   StokerStep *open = item->open_layer, *last = g_queue_peek_tail (&item->steps);
   StokerStep *put = open && open->kind == STOKER_STEP_PUT ? open : last;
   gboolean folds = put && put->kind == STOKER_STEP_PUT && !put->is_busy

@@ -74,10 +74,11 @@ stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerC
 }
 
 void
-stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item, StokerOpenFile *file)
+stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item, const StokerChangeRequest *change)
 {
   stoker_item_ref_locked (item)->writers++;
-  file->layer = STOKER_LAYER_STAGED;
+  item->last_writer = change->request.caller;
+  change->file->layer = STOKER_LAYER_STAGED;
 }
 
 int
@@ -100,7 +101,7 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
   if (result == 0)
     result = stoker_stage_commit_locked (stage);
   if (result == 0)
-    stoker_back_become_writer_locked (stage, cast.item, file);
+    stoker_back_become_writer_locked (stage, cast.item, change);
   else if (!cast.item->writers && cast.item->open_layer)
     stoker_step_set_aside_locked (stage, cast.item->open_layer, "could not be opened");
   return result;
@@ -138,6 +139,11 @@ sync_locked (StokerStage *stage, StokerItem *item)
   int result = stoker_stage_commit_locked (stage);
   if (result == 0)
     result = stoker_staging_sync_locked (stage, layer);
+  /* The kernel tells of a failed write-back only once, and may have told another's sync. */
+  if (layer && layer->sync_error)
+    result = layer->sync_error;
+  if (layer)
+    layer->sync_error = 0;
   if (result == 0 && has_bytes && !layer->has_ended) {
     layer->flags |= STOKER_STEP_WAS_SYNCED;
     stoker_touch_step_locked (stage, layer);
@@ -147,13 +153,22 @@ sync_locked (StokerStage *stage, StokerItem *item)
   return result < 0 ? result : stoker_stage_sync_journal_locked (stage);
 }
 
+/* A child that the writer has forked closes the file too, in the middle of the save. */
+static gboolean
+is_the_writer (const StokerItem *item, pid_t closer)
+{
+  char sibling[64];
+  g_snprintf (sibling, sizeof sibling, "/proc/%d/task/%d", closer, item->last_writer);
+  return closer == item->last_writer || !closer || !item->last_writer || access (sibling, F_OK) == 0;
+}
+
 /* The kernel tells of the last close only after the fact, and the caller may have written a marker by then.
  * So each close takes the file's place in the order, until the next write. */
 static int
-flush_locked (StokerStage *stage, StokerItem *item)
+flush_locked (StokerStage *stage, StokerItem *item, pid_t closer)
 {
   StokerStep *layer = item->open_layer;
-  if (!layer || layer->flags & STOKER_STEP_NAMELESS || layer->has_failed)
+  if (!layer || layer->flags & STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
     return 0;
   if (layer->kind == STOKER_STEP_EDIT) {
     stoker_step_seal_locked (stage, layer);
@@ -163,7 +178,8 @@ flush_locked (StokerStage *stage, StokerItem *item)
       stoker_step_rank_locked (stage, layer);
       layer->holds_until = stoker_now () + RELEASE_PATIENCE;
     }
-    stoker_layer_rest_locked (stage, layer);
+    if (is_the_writer (item, closer))
+      stoker_layer_rest_locked (stage, layer);
   }
   return stoker_stage_commit_locked (stage);
 }
@@ -172,12 +188,14 @@ static void
 release_locked (StokerStage *stage, StokerItem *item, gboolean was_writer)
 {
   item->writers -= was_writer;
-  StokerStep *layer = item->writers ? NULL : item->open_layer;
-  if (layer && layer->flags & STOKER_STEP_NAMELESS && item->attr.nlink)
-    stoker_step_set_aside_locked (stage, layer,
-                                  "a file was written after it had lost the one name that this node knew");
-  else if (layer)
-    stoker_step_finish_locked (stage, layer, FALSE);
+  if (!item->writers && item->open_layer)
+    stoker_step_finish_locked (stage, item->open_layer, FALSE);
+  for (GList *link = item->steps.head, *next; link && !item->writers && item->attr.nlink; link = next) {
+    next = link->next;
+    if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)
+      stoker_step_set_aside_locked (stage, link->data,
+                                    "a file was written after it had lost the one name that this node knew");
+  }
   stoker_item_reap_locked (stage, item);
   if (was_writer)
     stoker_item_unref_locked (stage, item);
@@ -231,6 +249,8 @@ stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call)
 
   STOKER_HOLD (&stage->lock);
   StokerItem *item = cast.item;
+  if (item)
+    stoker_item_name_layers_locked (stage, item);
   if (verb == STOKER_VERB_RELEASE && item)
     release_locked (stage, item, is_writer && item->writers);
   if (verb == STOKER_VERB_RELEASE)
@@ -238,7 +258,9 @@ stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call)
   if (!item || (item->is_lost && item->attr.nlink))
     return -EIO;
   if (verb == STOKER_VERB_FLUSH)
-    return flush_locked (stage, item);
+    return flush_locked (stage, item, change->request.caller);
+  if (verb != STOKER_VERB_SYNC)
+    item->last_writer = change->request.caller;
   if (verb == STOKER_VERB_ALLOCATE)
     return allocate_locked (stage, change, call, item);
   if (verb == STOKER_VERB_WRITE)

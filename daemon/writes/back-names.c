@@ -48,6 +48,15 @@ get_child (StokerChangeRequest *change, const StokerCall *call, guint64 dir, con
   return result == -ESTALE ? -ENOENT : result;
 }
 
+/* The kernel leaves this to the daemon, unless other users are let in. */
+static gboolean
+sticks (const StokerChangeRequest *change, const StokerItem *dir, const StokerItem *item)
+{
+  uid_t uid = stoker_uid_of (change->request.creds);
+  STOKER_HOLD (&change->request.daemon->stage->lock);
+  return item && dir->attr.mode & S_ISVTX && uid != 0 && uid != dir->attr.uid && uid != item->attr.uid;
+}
+
 /* The staged names come first: one that leaves the stage meanwhile has left the source too. */
 static int
 check_empty (StokerChangeRequest *change, const StokerCall *call, const StokerItem *dir)
@@ -115,6 +124,7 @@ new_item_locked (StokerStage *stage, const StokerChangeRequest *change, const St
     .gid = inherits_group ? dir->attr.gid
            : creds        ? creds->gid
                           : getegid (),
+    .device = dir->attr.device,
     .mode = change->mode | (is_dir && inherits_group ? S_ISGID : 0),
   };
   if (!S_ISCHR (attr.mode) && !S_ISBLK (attr.mode) && !is_dir && !S_ISLNK (attr.mode))
@@ -154,7 +164,7 @@ make_locked (StokerStage *stage, StokerChangeRequest *change, StokerCast *cast)
 
   int result = answer_with_locked (stage, change, item);
   if (result == 0 && change->file)
-    stoker_back_become_writer_locked (stage, item, change->file);
+    stoker_back_become_writer_locked (stage, item, change);
   if (result < 0) {
     stoker_name_bind_locked (stage, step, 0, cast->dir, change->name, NULL);
     stoker_step_end_locked (stage, step);
@@ -172,7 +182,7 @@ open_existing (StokerChangeRequest *change, const StokerCall *call, StokerItem *
   STOKER_HOLD (&stage->lock);
   int result = answer_with_locked (stage, change, item);
   if (result == 0)
-    stoker_back_become_writer_locked (stage, item, change->file);
+    stoker_back_become_writer_locked (stage, item, change);
   return result;
 }
 
@@ -219,6 +229,8 @@ stoker_back_link (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0 || !from || !to || (taken && taken->item))
     return result < 0 ? result : from && to ? -EEXIST : -ENOENT;
 
+  if (stoker_layer_has_failed (item->open_layer) || item->attr.device != cast.dir->attr.device)
+    return stoker_layer_has_failed (item->open_layer) ? -EIO : -EXDEV;
   stoker_item_cover_locked (stage, item);
   item->attr.nlink++;
   item->attr.ctime = stoker_time_now ();
@@ -303,6 +315,8 @@ stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
     result = get_child (change, call, change->request.node, change->name, &cast.item);
   if (result == 0 && S_ISDIR (cast.item->attr.mode) != S_ISDIR (change->mode))
     result = -ESTALE;
+  if (result == 0 && sticks (change, cast.dir, cast.item))
+    result = -EPERM;
   if (result == 0 && S_ISDIR (change->mode))
     result = check_empty (change, call, cast.item);
   if (result < 0)
@@ -328,8 +342,8 @@ stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
 
 /* Renames */
 
-static void
-pin_layers_below_locked (StokerStage *stage, const char *path)
+void
+stoker_pin_layers_below_locked (StokerStage *stage, const char *path)
 {
   for (GList *link = stage->open_layers.head, *next; link; link = next) {
     next = link->next;
@@ -357,8 +371,8 @@ rename_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCast
   gboolean is_dir = S_ISDIR (item->attr.mode);
   g_autofree char *from = path_in_locked (stage, cast->dir, change->name);
   g_autofree char *to = path_in_locked (stage, cast->new_dir, change->new_name);
-  if (!from || !to)
-    return -ENOENT;
+  if (!from || !to || stoker_layer_has_failed (item->open_layer))
+    return from && to ? -EIO : -ENOENT;
   gboolean replaces = cast->victim && lose_name_locked (stage, cast->victim, cast->new_dir, change->new_name);
   item->attr.ctime = stoker_time_now ();
   stoker_dir_changed_locked (stage, cast->dir, -is_dir);
@@ -376,7 +390,7 @@ rename_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCast
     stoker_layer_rest_locked (stage, layer);
   stoker_step_pin_locked (stage, layer);
   if (is_dir)
-    pin_layers_below_locked (stage, from);
+    stoker_pin_layers_below_locked (stage, from);
   if (!step) {
     step = stoker_step_new_locked (stage, stage->next_id++, STOKER_STEP_RENAME, item, change->request.creds,
                                    g_steal_pointer (&from));
@@ -409,12 +423,16 @@ stoker_back_rename (StokerChangeRequest *change, const StokerCall *call)
     result = get_child (change, call, change->request.node, change->name, &cast.item);
   if (result < 0)
     return result;
+  if (cast.dir->attr.device != cast.new_dir->attr.device)
+    return -EXDEV;
   gboolean is_dir = S_ISDIR (cast.item->attr.mode);
   result = get_child (change, call, change->other, change->new_name, &cast.victim);
   if (result == 0 && change->flags & RENAME_NOREPLACE)
     return -EEXIST;
   if (result == 0 && (cast.victim == cast.item || S_ISDIR (cast.victim->attr.mode) != is_dir))
     return cast.victim == cast.item ? 0 : -ESTALE;
+  if (sticks (change, cast.dir, cast.item) || sticks (change, cast.new_dir, cast.victim))
+    return -EPERM;
   if (result == 0 && is_dir)
     result = check_empty (change, call, cast.victim);
   if ((result == 0 || result == -ENOENT) && is_dir && !stays) /* its ".." changes */

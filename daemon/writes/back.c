@@ -124,6 +124,10 @@ goes_through (StokerStage *stage, const StokerChangeRequest *change, const Stoke
     /* With nothing to overtake, the source may as well give its own answer. */
     if (is_attribute && !stage->queue.length && !stage->open_layers.length)
       return 1;
+    /* Only the source knows of the quotas that would refuse this one, and make its caller copy. */
+    if (change->verb == STOKER_VERB_RENAME && change->other != node && !stage->item_count
+        && daemon->options->writes == STOKER_WRITES_BACK)
+      return 1;
   }
   const char *new_name = change->verb == STOKER_VERB_RENAME ? change->new_name : change->name;
   if (change->verb == STOKER_VERB_MAKE && S_ISDIR (change->mode))

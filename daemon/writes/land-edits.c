@@ -118,17 +118,20 @@ open_to_write (const StokerLanding *landing, const char *path, StokerAttr *attr)
 
 /* After a crash in the middle, the file has a version that nobody has recorded. */
 static gboolean
-may_be_half_done (const StokerLanding *landings, guint count, const StokerAttr *seen)
+may_be_half_done (const StokerLanding *landings, const StokerAttr *seen)
 {
   const StokerStep *first = landings->step;
   guint64 least = landings->item.on_share.size, most = least, bytes = 0;
-  for (guint i = 0; i < count; i++) {
-    least = MIN (least, landings[i].step->cut);
-    most = MAX (most, landings[i].step->attrs.to.size);
-    bytes += stoker_step_bytes (landings[i].step);
+  STOKER_HOLD (&landings->stage->lock);
+  for (const GList *link = &first->in_item; link && ((StokerStep *)link->data)->kind == STOKER_STEP_EDIT;
+       link = link->next) {
+    const StokerStep *edit = link->data;
+    least = MIN (least, edit->cut);
+    most = MAX (most, edit->attrs.to.size);
+    bytes += stoker_step_bytes (edit);
     /* Its own mtime, to the nanosecond: it has landed while the journal could not be written. */
-    const StokerAttr *after = &landings[i].step->attrs.to;
-    if (seen->ino == landings->item.on_share.ino && seen->mtime == after->mtime && seen->size == after->size)
+    if (seen->ino == landings->item.on_share.ino && seen->mtime == edit->attrs.to.mtime
+        && seen->size == edit->attrs.to.size)
       return TRUE;
   }
   gint64 later = (stoker_time_unpack (seen->mtime).tv_sec - stoker_time_unpack (first->uploaded.mtime).tv_sec)
@@ -182,7 +185,7 @@ stoker_land_edits (const StokerLanding *landings, guint count)
   stoker_autofd int fd = open_to_write (landings, path, &seen);
   if (fd < 0 && fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR && fd != -EISDIR && fd != -ENXIO)
     return fd;
-  if (fd < 0 || !(stoker_is_unchanged (&seen, &landings->item) || may_be_half_done (landings, count, &seen)))
+  if (fd < 0 || !(stoker_is_unchanged (&seen, &landings->item) || may_be_half_done (landings, &seen)))
     return land_aside (landings, count, path);
 
   mark_begun (landings, TRUE);

@@ -189,6 +189,23 @@ land_rename (const StokerLanding *landing)
 
 /* Removals */
 
+/* NFS keeps a file that is unlinked while open under another name, until its last close. */
+static gboolean
+is_about_to_empty (const StokerLanding *landing)
+{
+  enum { MOST_TRIES = 6 };
+  g_autoptr (StokerListing) listing = NULL;
+  if (landing->step->failures >= MOST_TRIES
+      || stoker_source_list (landing->source, &(StokerCall){ .creds = landing->step->creds },
+                             landing->from.path, &listing)
+             < 0)
+    return FALSE;
+  for (guint32 i = 0; i < listing->count; i++)
+    if (!g_str_has_prefix (stoker_listing_name (listing, i), ".nfs"))
+      return FALSE;
+  return TRUE;
+}
+
 static int
 land_remove (const StokerLanding *landing)
 {
@@ -210,7 +227,28 @@ land_remove (const StokerLanding *landing)
                             stoker_path_name (path));
     return 0;
   }
-  return result == -ENOTEMPTY || result == -EEXIST ? skip (landing, path) : result;
+  if (result != -ENOTEMPTY && result != -EEXIST)
+    return result;
+  return is_about_to_empty (landing) ? -ENOTEMPTY : skip (landing, path);
+}
+
+/* The file stays whole under its old name, but nothing may be destroyed in the trust that it has the new one.
+ */
+static int
+give_up_if_impossible (const StokerLanding *landing, int result)
+{
+  if (result != -EXDEV && result != -EMLINK)
+    return result;
+  STOKER_HOLD (&landing->stage->lock);
+  stoker_stage_note_locked (landing->stage, landing->to.path, "could not be made from %s: %s",
+                            landing->from.path, g_strerror (-result));
+  landing->step->has_clashed = TRUE;
+  for (const GList *link = landing->step->in_queue.next; link; link = link->next)
+    if (((StokerStep *)link->data)->kind == STOKER_STEP_REMOVE) {
+      ((StokerStep *)link->data)->flags |= STOKER_STEP_CAUTIOUS;
+      stoker_touch_step_locked (landing->stage, link->data);
+    }
+  return 0;
 }
 
 int
@@ -220,9 +258,9 @@ stoker_land_name (const StokerLanding *landing)
   case STOKER_STEP_MAKE:
     return land_make (landing);
   case STOKER_STEP_LINK:
-    return land_link (landing);
+    return give_up_if_impossible (landing, land_link (landing));
   case STOKER_STEP_RENAME:
-    return land_rename (landing);
+    return give_up_if_impossible (landing, land_rename (landing));
   default:
     return land_remove (landing);
   }

@@ -48,9 +48,14 @@ stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
 {
   const StokerItem *copy = item == landing->step->item ? &landing->item : &landing->victim;
   g_autoptr (StokerDescriptor) base = NULL;
-  if (item && copy->covers && S_ISREG (copy->attr.mode)
-      && stoker_handles_count (landing->daemon->handles, copy->node))
+  if (!item || !copy->covers || !S_ISREG (copy->attr.mode))
+    return;
+  if (stoker_handles_count (landing->daemon->handles, copy->node)) {
     stoker_item_open_base (landing->stage, &(StokerCall){ .creds = landing->step->creds }, item, &base);
+    return;
+  }
+  STOKER_HOLD (&landing->stage->lock);
+  base = g_steal_pointer (&item->base); /* or NFS would keep it under another name */
 }
 
 void

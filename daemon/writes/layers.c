@@ -1,4 +1,5 @@
 /* The layers of a file: beginning one, writing to it, and truncating. */
+#include "daemon/notify.h"
 #include "daemon/writes/flusher.h"
 #include "lib/base/path.h"
 
@@ -73,6 +74,8 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
   }
   stage->files_made++;
   stoker_item_cover_locked (stage, item);
+  if (item->open_layer && item->open_layer->flags & STOKER_STEP_NAMELESS)
+    stoker_step_snapshot_locked (stage, item->open_layer);
   if (item->open_layer)
     stoker_step_seal_locked (stage, item->open_layer);
   if (item->is_log && kind == STOKER_STEP_EDIT)
@@ -108,9 +111,30 @@ stoker_item_let_pass_locked (StokerStage *stage, StokerItem *item)
   }
 }
 
+void
+stoker_item_name_layers_locked (StokerStage *stage, StokerItem *item)
+{
+  const StokerStep *open = item->open_layer;
+  g_autofree char *path = open && open->flags & STOKER_STEP_NAMELESS && item->attr.nlink
+                              ? stoker_mount_path_locked (stage, item->node)
+                              : NULL;
+  for (const GList *link = item->steps.head; path && link; link = link->next) {
+    StokerStep *layer = link->data;
+    if (!(layer->flags & STOKER_STEP_NAMELESS))
+      continue;
+    g_free (layer->path);
+    layer->path = g_strdup (path);
+    layer->flags &= ~STOKER_STEP_NAMELESS;
+    stoker_touch_step_locked (stage, layer);
+    if (layer != open)
+      stoker_step_seal_locked (stage, layer);
+  }
+}
+
 static int
 begin_at_its_path_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind, const StokerCreds *creds)
 {
+  stoker_item_name_layers_locked (stage, item);
   return stoker_layer_begin_locked (stage, item, kind, creds,
                                     item->attr.nlink ? stoker_mount_path_locked (stage, item->node) : NULL);
 }
@@ -118,7 +142,7 @@ begin_at_its_path_locked (StokerStage *stage, StokerItem *item, StokerStepKind k
 void
 stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer)
 {
-  layer->flags |= layer->has_failed ? 0 : STOKER_STEP_AT_REST;
+  layer->flags |= stoker_layer_has_failed (layer) ? 0 : STOKER_STEP_AT_REST;
   stoker_step_snapshot_locked (stage, layer);
 }
 
@@ -133,6 +157,7 @@ disturb_locked (StokerStage *stage, StokerStep *layer)
   layer->writes++;
   if (!(layer->flags & STOKER_STEP_PINNED))
     stoker_step_unrank_locked (stage, layer);
+  stoker_staging_unsync_locked (stage, layer);
 }
 
 static void
@@ -156,7 +181,8 @@ truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, 
     g_free (layer->running_digest);
     layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
   }
-  layer->has_failed &= size > 0;
+  layer->flags &= size ? G_MAXUINT32 : ~(guint32)STOKER_STEP_FAILED;
+  stoker_touch_step_locked (stage, layer);
   item->attr.size = item->base_size = size;
   item->attr.blocks = st.st_blocks;
   charge_locked (stage, layer, st.st_blocks * 512);
@@ -173,6 +199,7 @@ stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, co
   if (result < 0 || item->is_lost)
     return result < 0 ? result : -EIO;
   gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1
+                      && (!item->attr.nlink || stoker_mount_parent_locked (stage, item->node, NULL))
                       && !(item->is_appended && stoker_item_is_on_share (item));
   if (item->open_layer && item->open_layer->kind == STOKER_STEP_PUT)
     result = truncate_whole_locked (stage, item, item->open_layer, size);
@@ -245,6 +272,17 @@ end_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
   stoker_flusher_wake_locked (stage);
 }
 
+/* The kernel's idea of the end is out of date if another node has appended since it last asked. */
+static guint64
+end_to_append_at (StokerStage *stage, const StokerChangeRequest *change, const StokerItem *item)
+{
+  if (change->request.is_resent && change->offset + change->size == item->attr.size)
+    return change->offset;
+  if (change->offset != item->attr.size)
+    stoker_notify_attributes (stage->daemon->notifier, item->node);
+  return item->attr.size;
+}
+
 static int
 write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item,
               const guint8 *data, gsize size, guint64 offset)
@@ -258,6 +296,9 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   if (result < 0)
     return result;
   StokerStep *layer = item->open_layer;
+  offset = change->verb == STOKER_VERB_WRITE && change->flags & O_APPEND
+               ? end_to_append_at (stage, change, item)
+               : offset;
   disturb_locked (stage, layer);
   result = stoker_stage_commit_locked (stage);
   if (result < 0)
@@ -304,12 +345,16 @@ stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const
   StokerStep *layer = item->open_layer;
   if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM || result == -EAGAIN)
     return result;
+  gboolean had_failed = stoker_layer_has_failed (layer);
   if (result < 0) {
-    layer->failed_at = layer->has_failed ? MIN (layer->failed_at, offset) : offset;
+    layer->failed_at = had_failed ? MIN (layer->failed_at, offset) : offset;
+    layer->flags |= STOKER_STEP_FAILED;
     disturb_locked (stage, layer);
-    stoker_stage_commit_locked (stage);
+  } else if (had_failed && offset <= layer->failed_at && offset + size > layer->failed_at) {
+    layer->flags &= ~STOKER_STEP_FAILED;
   }
-  layer->has_failed =
-      result < 0 || (layer->has_failed && (offset > layer->failed_at || offset + size <= layer->failed_at));
+  if (result < 0 || had_failed)
+    stoker_touch_step_locked (stage, layer);
+  stoker_stage_commit_locked (stage);
   return result;
 }

@@ -80,11 +80,18 @@ stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
   stoker_item_unref_locked (stage, dir);
 }
 
+static gboolean
+has_pending_rights (const StokerItem *item)
+{
+  return item && item->has_own_mode && item->steps.length;
+}
+
 /* The node's directory in the mount, and its name there; 0 if it has none. */
 static guint64
 step_up_locked (StokerStage *stage, guint64 node, char **text, gboolean *is_staged)
 {
   const StokerItem *item = stoker_item_find_locked (stage, node);
+  *is_staged |= has_pending_rights (item);
   if (item && item->names) {
     const StokerStagedName *name = item->names->data;
     *text = g_strdup (name->text);
@@ -140,7 +147,8 @@ stoker_mount_path_locked (StokerStage *stage, guint64 node)
 gboolean
 stoker_path_is_pending_locked (StokerStage *stage, guint64 dir, const char *text)
 {
-  gboolean is_staged = text && stoker_name_find_locked (stage, dir, text);
+  gboolean is_staged = (text && stoker_name_find_locked (stage, dir, text))
+                       || has_pending_rights (stoker_item_find_locked (stage, STOKER_ROOT_NODE));
   g_free (walk_up_locked (stage, dir, &is_staged));
   return is_staged;
 }

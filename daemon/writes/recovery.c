@@ -76,11 +76,16 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   if (!is_described)
     take_as_it_stands (layer, &st);
   if (is_open || flags & STOKER_STEP_NAMELESS)
-    return is_open ? STILL_OPEN : NEVER_WANTED;
+    return is_open ? STILL_OPEN : layer->item->attr.nlink ? UNFINISHED : NEVER_WANTED;
+  if (flags & STOKER_STEP_FAILED)
+    return UNFINISHED;
 
   gboolean is_sound = is_as_recorded (recovery, layer, fd, &st);
   if (is_sound && fd < 0) /* an empty one */
     fd = stoker_staging_open (stage, layer->id, O_WRONLY | O_CREAT);
+  /* A shell closes a copy of the descriptor before its command has written anything. */
+  if (layer->kind == STOKER_STEP_PUT && !(flags & (STOKER_STEP_SEALED | STOKER_STEP_STREAM)) && !st.st_size)
+    layer->flags |= STOKER_STEP_CAUTIOUS;
   if (is_sound && (is_described || layer->kind == STOKER_STEP_EDIT || flags & STOKER_STEP_STREAM))
     return WHOLE;
   if (layer->kind == STOKER_STEP_PUT && flags & STOKER_STEP_WAS_SYNCED && fd >= 0

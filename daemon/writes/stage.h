@@ -63,6 +63,7 @@ struct StokerItem {
   GBytes *target;        /* of a link, with a NUL */
 
   guint writers;
+  pid_t last_writer;       /* a thread; 0 if it is not known */
   gboolean is_log;         /* by its name: nothing holds its appends back */
   gboolean is_appended;    /* it is sent while it is open, like a log */
   gboolean is_replaceable; /* emptying it starts a PUT, not an EDIT */
@@ -102,6 +103,7 @@ enum {
   STOKER_STEP_CAUTIOUS = 1 << 13, /* something before it is lost, so it may destroy nothing */
   STOKER_STEP_REMOVES_XATTR = 1 << 14,
   STOKER_STEP_STREAM = 1 << 15, /* it is sent as it stands, whole or not */
+  STOKER_STEP_FAILED = 1 << 16, /* a write to it has, at failed_at, and has not been made again */
 };
 
 typedef enum {
@@ -135,8 +137,8 @@ struct StokerStep {
   guint writes_under_way;
   guint64 writes, unstarted_bytes; /* so far; for which the disk has not been told to start writing */
   guint64 charge;                  /* to the staging limit */
-  gboolean has_failed;             /* a write to it has, at the next, and has not been made again */
   guint64 failed_at;
+  int sync_error;     /* that its writer has yet to hear of */
   gint64 holds_until; /* when an open one that is not pinned gives up its rank */
 
   /* The flusher's */
@@ -182,6 +184,7 @@ struct StokerStage {
   guint64 next_id, last_rank;
   guint64 last_destructive_rank; /* of a step that removes or replaces something */
   guint64 synced_rank;           /* the layers up to this one are durable */
+  guint64 unsyncings;            /* how often that has had to go back */
   guint64 files_made,
       files_named;            /* how many data files there have been, and of how many the names are synced */
   gint64 holds_replies_until; /* to closes, renames and unlinks, while a round cuts */
@@ -212,6 +215,12 @@ static inline gboolean
 stoker_step_is_layer (const StokerStep *step)
 {
   return step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_EDIT;
+}
+
+static inline gboolean
+stoker_layer_has_failed (const StokerStep *layer)
+{
+  return layer && layer->flags & STOKER_STEP_FAILED;
 }
 
 static inline gboolean
@@ -334,6 +343,8 @@ int stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, g
 void stoker_staging_collect_locked (StokerStage *stage, gboolean is_idle);
 /* The same on another thread, if there are any. */
 void stoker_staging_collect_soon_locked (StokerStage *stage);
+/* The layer is being written, whatever a sync has found of it. */
+void stoker_staging_unsync_locked (StokerStage *stage, const StokerStep *layer);
 /* Makes the layers that have a rank durable, and @also. The caller syncs the journal. Lets go of the lock
  * meanwhile. */
 int stoker_staging_sync_locked (StokerStage *stage, StokerStep *also);
@@ -370,7 +381,9 @@ int stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 no
 /* @flags are open(2)'s. Also finds out if the file can be replaced. */
 int stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerCreds *creds,
                            StokerItem *item, int flags);
-void stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item, StokerOpenFile *file);
+void stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item,
+                                       const StokerChangeRequest *change);
+void stoker_pin_layers_below_locked (StokerStage *stage, const char *path);
 /* Its names have changed, and it has so many more directories. */
 void stoker_dir_changed_locked (StokerStage *stage, StokerItem *dir, int subdirs);
 /* With no @value, removes it. */
@@ -387,6 +400,9 @@ void stoker_item_classify_locked (StokerStage *stage, StokerItem *item, const ch
  */
 int stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind,
                                const StokerCreds *creds, char *path);
+/* A file with several links may be written while this node knows none of its names. Once it does, those
+ * layers can land after all. */
+void stoker_item_name_layers_locked (StokerStage *stage, StokerItem *item);
 /* An open PUT looks finished. */
 void stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer);
 /* Lays a layer's cut and ranges over the item. */

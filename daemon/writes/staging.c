@@ -239,11 +239,20 @@ add_unsynced_locked (GArray *all, StokerStep *step)
   g_array_append_val (all, syncing);
 }
 
+void
+stoker_staging_unsync_locked (StokerStage *stage, const StokerStep *layer)
+{
+  if (!layer->rank)
+    return;
+  stage->synced_rank = MIN (stage->synced_rank, layer->rank - 1);
+  stage->unsyncings++;
+}
+
 int
 stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
 {
   g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (Syncing));
-  guint64 last_rank = stage->last_rank, files_made = stage->files_made;
+  guint64 last_rank = stage->last_rank, files_made = stage->files_made, unsyncings = stage->unsyncings;
   for (GList *link = stage->queue.tail; link && ((StokerStep *)link->data)->rank > stage->synced_rank;
        link = link->prev)
     add_unsynced_locked (all, link->data == also ? NULL : link->data);
@@ -263,7 +272,11 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
     const Syncing *each = &g_array_index (all, Syncing, i);
     StokerStep *layer = each->layer;
     if (!layer->has_ended && each->result < 0)
-      result = each->result;
+      result = layer->sync_error = each->result;
+    if (!layer->has_ended && each->result == -EIO && !(layer->flags & STOKER_STEP_HAS_DIGEST))
+      stoker_stage_note_locked (
+          stage, layer->path,
+          "this node's disk failed to store it, and it has no checksum: check what lands");
     if (!layer->has_ended && each->result == 0 && names_result == 0 && each->was_quiet
         && layer->writes == each->writes) {
       layer->flags |= STOKER_STEP_DURABLE;
@@ -275,7 +288,8 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
   }
   if (names_result == 0)
     stage->files_named = MAX (stage->files_named, files_made);
-  stage->synced_rank = MAX (stage->synced_rank, last_rank);
+  if (stage->unsyncings == unsyncings)
+    stage->synced_rank = MAX (stage->synced_rank, last_rank);
   if (result < 0)
     stoker_stage_set_error_locked (stage, stage->cache_dir, result);
   return result;

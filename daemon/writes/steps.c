@@ -132,8 +132,7 @@ stoker_step_seal_locked (StokerStage *stage, StokerStep *step)
   close_layer_locked (stage, step);
   if (!step->rank)
     stoker_step_rank_locked (stage, step);
-  if (stoker_step_is_layer (step) && !(step->flags & STOKER_STEP_DURABLE))
-    stage->synced_rank = MIN (stage->synced_rank, step->rank - 1);
+
   if (step->kind == STOKER_STEP_REMOVE || step->victim
       || (stoker_step_is_layer (step) && stoker_item_is_on_share (step->item)
           && !(step->flags & STOKER_STEP_LOG)))
@@ -146,7 +145,7 @@ stoker_step_seal_locked (StokerStage *stage, StokerStep *step)
 void
 stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insists)
 {
-  if (!layer->has_failed || layer->flags & STOKER_STEP_NAMELESS)
+  if (!stoker_layer_has_failed (layer) || layer->flags & STOKER_STEP_NAMELESS)
     stoker_step_seal_locked (stage, layer);
   else if (!layer->item->writers && (insists || layer->rank))
     stoker_step_set_aside_locked (stage, layer, "not sent, because a write to it had failed");
@@ -158,7 +157,7 @@ stoker_step_pin_locked (StokerStage *stage, StokerStep *layer)
   if (!layer || layer->flags & STOKER_STEP_NAMELESS)
     return;
   if (layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM || !layer->item->writers) {
-    stoker_step_seal_locked (stage, layer);
+    stoker_step_finish_locked (stage, layer, TRUE);
     return;
   }
   if (!layer->rank)
