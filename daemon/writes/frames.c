@@ -38,8 +38,9 @@ pack_item (const StokerItem *item)
 {
   guint32 flags =
       item->is_ours * ITEM_IS_OURS | item->covers * ITEM_COVERS | item->has_own_mode * ITEM_HAS_OWN_MODE;
-  return g_variant_new ("(ttu@" ATTR_TYPE "@" ATTR_TYPE "^ay)", item->id, item->node, flags,
-                        pack_attr (&item->attr), pack_attr (&item->on_share), item->aside ? item->aside : "");
+  return g_variant_new ("(ttu@" ATTR_TYPE "@" ATTR_TYPE "^ay)", item->id,
+                        item->node ? item->node : item->former_node, flags, pack_attr (&item->attr),
+                        pack_attr (&item->on_share), item->aside ? item->aside : "");
 }
 
 /* The user, the group and the other groups; nothing for the daemon's own. */
