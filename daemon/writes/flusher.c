@@ -331,11 +331,11 @@ land_batch_locked (StokerStage *stage, const GPtrArray *batch)
   StokerStep **steps = (StokerStep **)batch->pdata;
   for (guint i = 0; i < batch->len; i++)
     take_locked (stage, steps[i]);
-  /* Where the journal cannot be synced, the data is still safer on the source. */
-  stoker_stage_sync_journal_locked (stage);
+  /* Without a record of the steps before, a replay would meet its own work as another node's. */
+  int result = stoker_stage_sync_journal_locked (stage);
+  gboolean lands = result == 0 || stage->lands_unrecorded;
   pthread_mutex_unlock (&stage->lock);
-  int result = 0;
-  guint landed = stoker_land_batch (stage, steps, batch->len, &result);
+  guint landed = lands ? stoker_land_batch (stage, steps, batch->len, &result) : 0;
   pthread_mutex_lock (&stage->lock);
 
   for (guint i = 0; i < batch->len; i++) {

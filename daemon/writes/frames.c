@@ -183,7 +183,8 @@ int
 stoker_stage_prepare_locked (StokerStage *stage)
 {
   int result = stage->is_behind || !stage->journal.file ? stoker_stage_rewrite_locked (stage) : 0;
-  return result < 0 ? result : note_result_locked (stage, stoker_journal_reserve (&stage->journal));
+  guint64 headroom = CLAMP (stage->daemon->cache->settings.disk_limit / 128, 16 * STOKER_KIB, STOKER_MIB);
+  return result < 0 ? result : note_result_locked (stage, stoker_journal_reserve (&stage->journal, headroom));
 }
 
 int

@@ -9,7 +9,6 @@
 #define SIGNATURE "stoker journal "
 #define FRAME_MAGIC "\xf7SJF"
 #define HEADER_TYPE "(ttayay)"
-#define HEADROOM (32 * STOKER_KIB)
 #define LARGEST_JOURNAL (16 * STOKER_GIB)
 
 /* Little-endian. The size has a check of its own, to tell a damaged one from a frame that is cut short. */
@@ -173,15 +172,15 @@ stoker_journal_append (StokerJournal *journal, GBytes *frame)
 }
 
 int
-stoker_journal_reserve (StokerJournal *journal)
+stoker_journal_reserve (StokerJournal *journal, guint64 headroom)
 {
-  if (journal->reserved >= journal->size + HEADROOM)
+  if (journal->reserved >= journal->size + headroom)
     return 0;
-  int result =
-      stoker_result (fallocate (journal->file->fd, FALLOC_FL_KEEP_SIZE, (off_t)journal->size, 2 * HEADROOM));
+  int result = stoker_result (
+      fallocate (journal->file->fd, FALLOC_FL_KEEP_SIZE, (off_t)journal->size, (off_t)(2 * headroom)));
   if (result < 0 && result != -EOPNOTSUPP)
     return result;
-  journal->reserved = journal->size + 2 * HEADROOM;
+  journal->reserved = journal->size + 2 * headroom;
   return 0;
 }
 

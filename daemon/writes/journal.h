@@ -41,5 +41,5 @@ int stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *h
 /* Not synced. After a failure, only a rewrite may follow. */
 int stoker_journal_append (StokerJournal *journal, GBytes *frame);
 /* Sets blocks aside, so that a full disk leaves the flusher room to record its work. */
-int stoker_journal_reserve (StokerJournal *journal);
+int stoker_journal_reserve (StokerJournal *journal, guint64 headroom);
 int stoker_journal_remove (StokerJournal *journal);

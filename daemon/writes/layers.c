@@ -1,5 +1,6 @@
 /* The layers of a file: beginning one, writing to it, and truncating. */
 #include "daemon/notify.h"
+#include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "lib/base/path.h"
 
@@ -198,6 +199,9 @@ stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, co
                         : stoker_back_prepare_locked (stage, change, call, STOKER_BLOCK);
   if (result < 0 || item->is_lost)
     return result < 0 ? result : -EIO;
+  /* What this node's disk could not hold, the source is unlikely to, and would say so too late. */
+  if (stage->journal.file && lseek (stage->journal.file->fd, (off_t)size, SEEK_SET) < 0 && errno == EINVAL)
+    return -EFBIG;
   gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1
                       && (!item->attr.nlink || stoker_mount_parent_locked (stage, item->node, NULL))
                       && !(item->is_appended && stoker_item_is_on_share (item));
@@ -257,6 +261,17 @@ record_write_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, gu
     stoker_touch_range_locked (stage, layer, from, to);
   }
   note_written_locked (item);
+}
+
+/* The kernel leaves this to the daemon for a write that bypasses its pages. */
+static void
+drop_set_ids_locked (StokerStage *stage, StokerItem *item, const StokerCreds *creds)
+{
+  mode_t dropped = item->attr.mode & (S_ISUID | (item->attr.mode & S_IXGRP ? S_ISGID : 0));
+  if (!dropped || stoker_uid_of (creds) == 0)
+    return;
+  item->attr.mode &= ~dropped;
+  stoker_notify_attributes (stage->daemon->notifier, item->node);
 }
 
 /* A layer that has been sealed during a write waits for it, and takes it in. */
@@ -328,8 +343,10 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   g_free (digest);
   if (result == 0 && layer->has_ended)
     result = -EIO;
-  if (result == 0)
+  if (result == 0) {
     record_write_locked (stage, item, layer, offset, offset + size, &st);
+    drop_set_ids_locked (stage, item, change->file->creds);
+  }
   end_write_locked (stage, layer, result == 0 ? offset + size : 0);
   stoker_step_unref_locked (stage, layer);
   int committed = stoker_stage_commit_locked (stage);

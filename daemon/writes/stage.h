@@ -196,7 +196,8 @@ struct StokerStage {
   guint64 tended_progress;
 
   StokerJournal journal;
-  gboolean is_behind; /* an append has failed, so the journal must be written anew */
+  gboolean is_behind;        /* an append has failed, so the journal must be written anew */
+  gboolean lands_unrecorded; /* the user wants the data off a disk that fails */
   guint64 rewritten_size;
   GPtrArray *touched_steps, *touched_items; /* references */
   GArray *new_ranges;                       /* of (step ID, from, to), for the next frame */

@@ -15,7 +15,7 @@ static const StokerCliCommand mount_commands[] = {
     "  --set-aside PATH    give up on its changes, and keep their data in the cache directory\n"
     "  --timeout DURATION  give up after so long without progress\n"
     "  --alone             with --writes collective, send this node's plain files without a round\n"
-    "  --force             and its markers, removals and renames of directories too\n" },
+    "  --force             send the rest too, even if the journal cannot be written\n" },
   { "status", stoker_cli_status, "[MOUNTPOINT] [--json | --prometheus]",
     "Show whether jobs are waiting for storage", "" },
   { "inspect", stoker_cli_inspect, "PATH [--json]", "Show a path's class, pattern and cached share", "" },
