@@ -186,7 +186,7 @@ stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
     stoker_fail_errno (&error, draft->base->io->io.name, "cannot compare the rows with their base", result);
   else if (rows.numbers->len)
     result = commit_rows (file, &rows, &error);
-  if (result == 0)
+  if (!error)
     drop_pages (draft);
   else if (result == -ESTALE || is_last)
     keep (file, &rows, result, error->message);

@@ -79,7 +79,7 @@ stoker_view_place_parse (StokerViewPlace *place, StokerRoot *root, const char *p
       return -ENOENT;
   }
   if (take_word (rest, SHARDS)) {
-    place->is_sharded = **rest;
+    place->is_sharded = **rest != '\0';
     if (!**rest)
       place->kind = STOKER_PLACE_SHARDS;
     else if (!take_shard (rest, &place->shard))

@@ -282,7 +282,7 @@ find_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
   g_autoptr (GArray) generations = NULL;
   guint64 survey = 0;
   int result = survey_store (root, call, dir, since, &generations, &survey);
-  if (result < 0 || !choose_generation (generations, &generation))
+  if (!generations || !choose_generation (generations, &generation))
     return result < 0 ? result : -ENOENT;
   *edition = recall_generation (root, generation, survey, NULL);
   if (*edition)

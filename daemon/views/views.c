@@ -105,7 +105,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 static int
 check_access (const StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerFound found;
+  StokerFound found = { 0 };
   int result = describe (change->request.daemon, call, change->request.node, 0, &found);
   if (result < 0)
     return result;
@@ -241,11 +241,11 @@ stoker_views_report (StokerDaemon *daemon)
 {
   StokerViews *views = stoker_views_of (daemon);
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
-  guint64 pages = 0;
+  guint64 bytes = 0;
   for (guint i = 0; i < files->len; i++)
-    pages += ((StokerViewFile *)files->pdata[i])->draft->page_count;
+    bytes += ((StokerViewFile *)files->pdata[i])->draft->page_count * STOKER_PAGE;
   json_t *refused = stoker_refusals_report (views);
   STOKER_HOLD (&views->lock);
-  return json_pack ("{s:I, s:o, s:o}", "uncommitted_bytes", (json_int_t)(pages * STOKER_PAGE), "refused",
-                    refused, "last_error", stoker_json_text (views->last_error));
+  return json_pack ("{s:I, s:o, s:o}", "uncommitted_bytes", (json_int_t)bytes, "refused", refused,
+                    "last_error", stoker_json_text (views->last_error));
 }

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import subprocess
 
@@ -12,7 +13,7 @@ from safetensors.numpy import load_file
 from viewing import data_file, digest, flip_byte, make_store, noise, same, update
 
 from helpers import both_modes, drop_pages, errno_of
-from rig import GIB, KIB, MIB, wait_for
+from rig import GIB, KIB, MIB, run_stoker, wait_for
 from stoker import Store
 
 HEADER = 4096
@@ -205,6 +206,23 @@ def test_a_read_only_mount_sees_no_opens_and_asks_the_source_nothing_more(share,
     assert (after["open"], after["read"]) == (before["open"], before["read"])
     share.set(hang="all")
     assert same(np.load(daemon.path / "s/emb.npy"), noise(100, 4))
+
+
+def test_warm_inspect_and_evict_take_a_view_for_its_files(share, mount):
+    table = noise(2048, 256)
+    make_store(share.disk / "s", emb=table, other=noise(4096, 256, seed=1))
+    root = mount(share.path).path / "s"
+
+    def cached_fraction(name):
+        return json.loads(run_stoker("inspect", root / name, "--json", check=True).stdout)["cached_fraction"]
+
+    run_stoker("warm", root / "emb.npy", check=True)
+    assert cached_fraction("generations/1/emb.npy") == 1 and 0.3 < cached_fraction("shards/0-of-1") < 0.4
+    share.reset()
+    assert same(np.load(root / "emb.npy"), table) and share.counters().bytes_read == 0
+    run_stoker("evict", root / "model.pt", check=True)
+    assert cached_fraction("emb.npy") < 0.01
+    assert "No such file" in run_stoker("warm", root / "missing.npy").stderr
 
 
 # Damage
