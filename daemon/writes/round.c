@@ -147,14 +147,40 @@ wait_locked (const StokerRound *round, GError **error)
   return !*round->cancel || fail_at (round, "", "the round was given up", error);
 }
 
+typedef struct {
+  guint64 progress;
+  gint64 moved_at;
+} Watch;
+
+static Watch
+start_watch (const StokerRound *round)
+{
+  return (Watch){ stoker_flusher_progress (round->stage), stoker_now () };
+}
+
+/* Fails if the source hangs, which the other nodes would otherwise wait for without end. */
+static gboolean
+watch_locked (const StokerRound *round, Watch *watch, GError **error)
+{
+  guint64 rate = stoker_flusher_gate_locked (round->stage)->rate;
+  gint64 patience = MAX (round->stage->daemon->options->source_timeout, STOKER_SECOND)
+                    + (rate ? (gint64)(STOKER_CHUNK_SIZE * STOKER_SECOND / rate) : 0);
+  if (watch->progress != stoker_flusher_progress (round->stage))
+    *watch = start_watch (round);
+  if (stoker_now () - watch->moved_at > patience)
+    return fail_at (round, "", "the share has taken nothing within --source-timeout", error);
+  return wait_locked (round, error);
+}
+
 /* Until the flusher has sent all that the gate and the order allow. */
 static gboolean
 await_uploads_locked (const StokerRound *round, atomic_ullong *progress, GError **error)
 {
   StokerStage *stage = round->stage;
-  guint64 before = stoker_flusher_progress (stage);
+  Watch watch = start_watch (round);
+  guint64 before = watch.progress;
   for (stoker_flusher_wake_locked (stage); stoker_flusher_is_uploading_locked (stage);) {
-    if (!wait_locked (round, error))
+    if (!watch_locked (round, &watch, error))
       return FALSE;
     if (progress)
       *progress = stoker_flusher_progress (stage) - before;
@@ -184,9 +210,10 @@ next_to_land_locked (const StokerRound *round)
 static gboolean
 await_landings_locked (const StokerRound *round, GError **error)
 {
+  Watch watch = start_watch (round);
   stoker_flusher_wake_locked (round->stage);
   for (const StokerStep *step; (step = next_to_land_locked (round));)
-    if (!check_step (round, step, error) || !wait_locked (round, error))
+    if (!check_step (round, step, error) || !watch_locked (round, &watch, error))
       return FALSE;
   return await_uploads_locked (round, NULL, error);
 }

@@ -176,6 +176,16 @@ def test_a_share_that_is_full_for_one_rank_publishes_nothing(nodes, share):
     assert tree_of(share.disk) == expected
 
 
+def test_a_share_that_hangs_fails_the_round(nodes, share):
+    cluster = nodes(2, *COLLECTIVE, "--source-timeout", "3s")
+    expected = save_checkpoint(cluster, "step1", [KIB] * 2)
+    share.set(hang="write")
+    assert "the share has taken nothing" in complaint_of(flush(cluster))
+    share.heal()
+    report_of(flush(cluster))
+    assert tree_of(share.disk) == expected
+
+
 def test_bad_input_fails_with_one_message(nodes, mount, share):
     (share.disk / "sub").mkdir()
     first, second = nodes(2, *COLLECTIVE)

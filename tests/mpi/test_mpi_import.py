@@ -61,7 +61,7 @@ def test_writers_are_limited(share, inputs):
 def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
     assert run_alone("import", inputs[0][0], share.path / "store").returncode == 0
     before = sorted(path for path in share.disk.rglob("*") if path.is_file())
-    share.fail_call(8, errno.ENOSPC, calls="write")
+    share.fail_call(8, errno.ENOSPC, calls="write", lasting=True)
     assert complaint_of(run_import(3, *inputs[0], share.path / "store")).endswith("No space left on device")
     assert sorted(path for path in share.disk.rglob("*") if path.is_file()) == before
 
