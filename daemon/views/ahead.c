@@ -8,8 +8,9 @@
 #include "daemon/views/read.h"
 
 #define LARGEST_WINDOW (64 * STOKER_MIB)
-#define MILESTONE_CHUNKS 4 /* the start of one in so many is not pushed, so that a stream's progress shows   \
-                            */
+#define MILESTONE_CHUNKS                                                                                     \
+  4 /* the start of one in so many is not pushed, so that a stream's progress shows                          \
+     */
 #define READS_FOR_ANOTHER_FILL 32
 
 /* One range */
