@@ -75,7 +75,7 @@ stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
   if (path && stoker_index_peek (daemon->cache->index, path, &found)
       && stoker_nodes_keep (daemon->nodes, parent))
     dir = stoker_item_adopt_locked (stage, parent, &found.attr);
-  if (dir)
+  if (dir && text)
     stoker_name_bind_locked (stage, step, 0, dir, text, step->item);
   stoker_item_unref_locked (stage, dir);
 }
