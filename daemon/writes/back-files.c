@@ -193,8 +193,7 @@ release_locked (StokerStage *stage, StokerItem *item, gboolean was_writer)
   for (GList *link = item->steps.head, *next; link && !item->writers && item->attr.nlink; link = next) {
     next = link->next;
     if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)
-      stoker_step_set_aside_locked (stage, link->data,
-                                    "a file was written after it had lost the one name that this node knew");
+      stoker_step_set_aside_locked (stage, link->data, STOKER_LOST_ITS_NAME);
   }
   stoker_item_reap_locked (stage, item);
   if (was_writer)

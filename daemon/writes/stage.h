@@ -30,6 +30,7 @@
 
 #define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_KEPT_DIR "stoker-kept"
+#define STOKER_LOST_ITS_NAME "a file was written after it had lost the one name that this node knew"
 #define STOKER_NO_CUT G_MAXUINT64
 
 typedef struct StokerItem StokerItem;

@@ -179,8 +179,11 @@ stoker_stage_close_locked (StokerStage *stage)
     continue;
   for (GList *link = stage->open_layers.head, *next; stage->is_ready && link; link = next) {
     next = link->next;
-    if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)
-      stoker_step_end_locked (stage, link->data);
+    StokerStep *layer = link->data;
+    if (layer->flags & STOKER_STEP_NAMELESS && !layer->item->attr.nlink)
+      stoker_step_end_locked (stage, layer);
+    else if (layer->flags & STOKER_STEP_NAMELESS)
+      stoker_step_set_aside_locked (stage, layer, STOKER_LOST_ITS_NAME);
   }
   if (stage->queue.length)
     stoker_staging_sync_locked (stage, NULL);
