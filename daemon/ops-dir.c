@@ -242,10 +242,10 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
     g_array_append_val (entered, entry.ino);
     next = at + 1;
   }
-  if (at == listed + dir->overlay->len && next < dir->facts.flags) { /* the last ones are hidden */
+  if (at == listed + dir->overlay->len && next < dir->facts.flags) /* the last ones are hidden */
     dir->facts.flags = next;
-    stoker_handles_attach (daemon->handles, readdir->handle, &dir->facts, dir);
-  }
+  /* The table's lock also orders this use of @dir before the next request's, which another thread may get. */
+  stoker_handles_attach (daemon->handles, readdir->handle, &dir->facts, dir);
 
   if (fuse_reply_buf (req, buffer, used) != 0)
     for (guint i = 0; i < entered->len; i++)

@@ -1,6 +1,7 @@
 """What `meson install` puts in place, and a source that is not mounted yet."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -76,3 +77,18 @@ def test_the_man_page_and_the_manual_have_every_option(stoker):
     flags = [line.split()[0] for line in stoker("--help").stdout.splitlines() if line.startswith("  --")]
     assert len(flags) > 20
     assert [flag for flag in flags if flag not in page or f"`{flag}" not in manual] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)}
+
+    top = Path(__file__).parents[2]
+    broken = []
+    for page in [*top.glob("*.md"), *top.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            if not target.exists() or anchor not in anchors(target):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
