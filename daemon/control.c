@@ -222,12 +222,14 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
 
 /* Base64, because these are for programs, and must be the very bytes. */
 static json_t *
-describe_places (const StokerPlaces *places)
+describe_places (const StokerDaemon *daemon)
 {
+  const StokerPlaces *places = daemon->places;
   g_autofree char *source = g_base64_encode ((const guchar *)places->source, strlen (places->source) + 1);
   g_autofree char *as_given =
       g_base64_encode ((const guchar *)places->source_as_given, strlen (places->source_as_given) + 1);
-  return json_pack ("{s:[s, s]}", "sources", source, as_given);
+  return json_pack ("{s:[s, s], s:I}", "sources", source, as_given, "age",
+                    (json_int_t)(stoker_now () - daemon->started_at));
 }
 
 static void
@@ -286,7 +288,7 @@ converse (Client *client)
   if (objection) {
     answer (fd, refusal (objection));
   } else if (g_str_equal (name, "ping")) {
-    answer (fd, describe_places (control->daemon->places));
+    answer (fd, describe_places (control->daemon));
   } else if (g_str_equal (name, "status")) {
     answer (fd, stoker_caller_status (control->daemon, client->caller.creds));
   } else if (g_str_equal (name, "hold")) {

@@ -307,3 +307,19 @@ def test_a_change_in_flight_fails_and_is_not_made_twice(share, mount, change):
         share.heal()
         assert changer.stdout.read() == f"{errno.EIO}\n"
     assert [path.read_bytes() for path in share.disk.iterdir()] in ([b""], [b"x"])
+
+
+def test_a_command_is_asked_again_while_the_share_keeps_the_dead_process_from_exiting(share, mount):
+    make_file(share.disk / "data/file.tar", KIB)
+    root = mount(share.path).path
+    with running(start_python(CHANGE, root, "0", stdin=subprocess.PIPE)) as writer:
+        writer.stdout.readline()
+        share.set(hang=("close", "query"))
+        with running(subprocess.Popen([stoker_program(), "refresh", root / "data"])) as refresh:
+            wait_for(lambda: share.counters().held_calls, "the refresh to hang")
+            crash(root)
+            share.set(hang=("close",))
+            try:
+                assert refresh.wait(30) == 0
+            finally:
+                share.heal()

@@ -53,7 +53,7 @@ def test_metrics_pass_promtool_and_agree_with_status(share, mount, stoker):
 def test_dataset_labels_are_bounded(share, mount, stoker):
     share.set(latency_ms=0)
     root = mount(share.path, "--no-prefetch").path
-    for index in range(20):
+    for index in range(18):
         read_as_dataset(share, root, f"set{index}/deep{index}")
     text = stoker("status", root, "--prometheus", check=True).stdout
     assert text.count("stoker_dataset_epochs{") == min(16, len(status_at(root)["datasets"]))

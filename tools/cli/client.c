@@ -1,7 +1,10 @@
 /* Reaching the daemon behind a path. */
 #include "tools/cli/cli.h"
 
+#include <poll.h>
+
 #define MAX_TRIES 4
+#define SILENCE (2 * STOKER_SECOND)
 
 StokerMount *
 stoker_cli_find_mount (const char *path, gboolean exactly, GError **error)
@@ -15,16 +18,43 @@ stoker_cli_find_mount (const char *path, gboolean exactly, GError **error)
   return NULL;
 }
 
+/* Has the serving process been replaced since @time? */
+static gboolean
+has_restarted (const StokerMount *mount, gint64 time)
+{
+  stoker_autofd int fd = stoker_mount_connect (mount, NULL);
+  g_autoptr (json_t) ping = json_pack ("{s:s}", "command", "ping");
+  stoker_wire_set_timeout (fd, SILENCE);
+  g_autoptr (json_t) answer =
+      stoker_wire_send (fd, ping) ? stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST) : NULL;
+  const json_t *age = json_object_get (answer, "age");
+  return age && stoker_now () - json_integer_value (age) > time + STOKER_MS;
+}
+
+/* A killed process keeps its connections open for as long as a share that hangs keeps it from exiting. */
+static gboolean
+await_answer (const StokerMount *mount, int fd, const json_t *request, gint64 asked_at)
+{
+  gboolean restarts = !g_strcmp0 (json_string_value (json_object_get (request, "command")), "reload");
+  while (poll (&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, SILENCE / STOKER_MS) <= 0)
+    if (!restarts && has_restarted (mount, asked_at))
+      return FALSE;
+  return TRUE;
+}
+
 /* NULL if the connection ends first. */
 static json_t *
-converse (int fd, const json_t *request, const GPtrArray *paths)
+converse (const StokerMount *mount, int fd, const json_t *request, const GPtrArray *paths)
 {
+  gint64 asked_at = stoker_now ();
   /* A refusal comes before the request is read, so a failure to send is left for the answer to explain. */
   if (stoker_wire_send (fd, request) && paths && !stoker_wire_send_paths (fd, paths))
     shutdown (fd, SHUT_WR);
 
   for (gboolean drew = FALSE;; drew = TRUE) {
-    g_autoptr (json_t) answer = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME);
+    g_autoptr (json_t) answer = await_answer (mount, fd, request, asked_at)
+                                    ? stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME)
+                                    : NULL;
     const json_t *progress = json_object_get (answer, "progress");
     if (!progress && drew)
       stoker_cli_clear_progress ();
@@ -45,7 +75,7 @@ stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *path
     stoker_autofd int fd = stoker_mount_reach (mount, error);
     if (fd < 0)
       return NULL;
-    answer = converse (fd, owned, paths);
+    answer = converse (mount, fd, owned, paths);
   }
   const char *refusal =
       answer ? json_string_value (json_object_get (answer, "error")) : "the daemon ended without an answer";
