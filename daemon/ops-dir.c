@@ -16,7 +16,7 @@ typedef struct {
   GArray *overlay;      /* of StokerOverlayName, which come after the listing's */
   GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
-  atomic_bool was_read;    /* set just before each reply, and so orders the requests as the kernel does */
+  gboolean was_read;
   StokerHandleFacts facts; /* its flags are the offset from which no name is left */
 } OpenDir;
 
@@ -286,6 +286,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     g_clear_pointer (&dir, free_open_dir);
     dir = g_steal_pointer (&fresh);
   }
+  dir->was_read = TRUE;
   reply_entries (readdir, stoker_request_claim (request), dir);
   return 0;
 }
