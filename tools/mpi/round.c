@@ -114,7 +114,7 @@ stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error)
                          stoker_answer_number (cut, "paths") };
   g_autofree guint64 *all = stoker_team_collect (team, own, FACTS);
   g_autofree guint64 *weights = g_new (guint64, team->size);
-  g_autofree guint64 *entries = g_new (guint64, team->size);
+  g_autofree guint64 *entries = g_new0 (guint64, team->size);
   g_autofree guint64 *paths = g_new (guint64, team->size);
   StokerFlushed after = *flushed;
   for (int rank = 0; rank < team->size; rank++) {
