@@ -41,6 +41,18 @@ def faulty_jobs(node, where, lasting, rotation, least_calls=20):
             return
 
 
+def check_after_back(node, job, where):
+    """A sync that succeeds is right, and one succeeds once the fault is over."""
+    job.forgive_torn_save()
+    if node.try_sync(timeout=0.02).returncode == 0:
+        job.check_complete()
+    where.heal()
+    node.sync()
+    job.check_order()
+    job.check_complete()
+    job.check_mount_agrees()
+
+
 def check_after_through(job):
     """The step that failed may have left any part of its work, as on the share itself."""
     found = files_in(job.landed)
@@ -72,3 +84,45 @@ def test_through_with_a_failing_cache_disk(local_disk, start_on_local_disk, last
         local_disk.heal()
         node.start()
         assert (node.path / "large.pt").read_bytes() == content
+
+
+def test_back_with_a_failing_share(start_node, share, lasting, rotation):
+    node = start_node("back", *PATIENCE)
+    for job, _ in faulty_jobs(node, share, lasting, rotation):
+        check_after_back(node, job, share)
+
+
+def test_back_with_a_failing_cache_disk(local_disk, start_on_local_disk, lasting, rotation):
+    node = start_on_local_disk("back")
+    for index, (job, _) in enumerate(faulty_jobs(node, local_disk, lasting, rotation)):
+        if index % 4 == 0:  # what was acknowledged is in the journal too, and not just in memory
+            node.crash()
+            local_disk.heal()
+            node.start()
+        check_after_back(node, job, local_disk)
+
+
+def test_a_crash_after_the_cache_disk_failed_in_a_flush(local_disk, start_on_local_disk, lasting, rotation):
+    """The share may then be ahead of the journal, and must not be taken for another node's work."""
+    node = start_on_local_disk("back")
+    for nth in itertools.count(1):
+        root, landed = node.path / f"{nth}", node.disk / f"{nth}"
+        node.hold_flusher()
+        root.mkdir()
+        (root / "draft").write_bytes(b"data")
+        os.link(root / "draft", root / "model.pt")
+        (root / "draft").unlink()
+        (root / "_SUCCESS").touch()
+
+        local_disk.reset()
+        local_disk.fail_call(nth, ERRORS[(nth + rotation) % len(ERRORS)], calls="changes", lasting=lasting)
+        node.share.heal()
+        node.try_sync(timeout=0.2)
+        node.crash()
+        faults = local_disk.counters().faults
+        local_disk.heal()
+        node.start()
+        node.sync()
+        assert files_in(landed) == {"model.pt": b"data", "_SUCCESS": b""}, f"after a fault at call {nth}"
+        if faults == 0:
+            return
