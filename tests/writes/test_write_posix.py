@@ -341,3 +341,14 @@ def test_many_writers_at_once(node):
         lines = found.pop("shared.log").decode().splitlines()
         assert sorted(lines) == sorted(f"{worker} {step}" for worker in range(6) for step in range(20))
         assert found == {"slots": b"\x13" * 6000} | {f"{worker}": b"\x13" * 5000 for worker in range(6)}
+
+
+def test_a_size_that_no_disk_holds_stops_nothing(node, existing):
+    path, _ = existing("file", 10)
+    try:
+        os.truncate(path, 10**15)
+    except OSError as error:
+        assert error.errno == errno.EFBIG
+    size = path.stat().st_size
+    for root in both_sides(node):
+        assert (root / "file").stat().st_size == size

@@ -131,3 +131,23 @@ def test_recovery_writes_as_the_same_user(node):
     node.start()
     node.sync()
     assert (node.disk / "team/file").stat().st_uid == ALICE
+
+
+@each_mode
+@pytest.mark.parametrize("redirection", [">>", "1<>"], ids=["write-only", "read-write"])
+def test_anothers_write_takes_away_setuid_and_setgid(node, redirection):
+    (node.path / "program").write_bytes(b"old")
+    (node.path / "program").chmod(0o6777)
+    assert shell(node, ALICE, f"echo new {redirection} program").stderr == ""
+    for root in node.path, node.disk:
+        assert stat.S_IMODE((root / "program").stat().st_mode) == 0o777
+        node.sync()
+
+
+@each_mode
+def test_a_directory_that_was_just_given_away_takes_its_new_owners_mkdir(node):
+    node.hold_flusher()
+    make_directory(node.path / "home", 0o755, ALICE, ALICE)
+    assert shell(node, ALICE, "mkdir home/run; echo data > home/run/file").stderr == ""
+    node.release_flusher()
+    assert files_in(node.disk) == {"home/run/file": b"data\n"}
