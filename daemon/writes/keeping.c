@@ -7,13 +7,17 @@
 #define SHORTEST_PAUSE 200
 #define LONGEST_PAUSE (20 * STOKER_MS)
 
+/* The next write begins while the last is still being added, so each has a lock of its own. */
 struct StokerKeeping {
   StokerCache *cache;
-  pthread_mutex_t lock; /* guards the rest; held across the source and the chunk cache */
-  pthread_cond_t resumed;
+  pthread_mutex_t adding; /* guards written, and comes first; held across the chunk cache */
   StokerWritten *written;
+
+  pthread_mutex_t lock; /* guards the rest; held across the source */
+  pthread_cond_t resumed;
   guint under_way;
   guint64 changes_begun;
+  gboolean is_spoiled;
   gboolean is_resting;
   StokerAttr rested; /* the version since the last change, while it is resting */
 };
@@ -28,17 +32,11 @@ stoker_keeping_new (StokerCache *cache)
   return keeping;
 }
 
-static void
-give_up_locked (StokerKeeping *keeping)
-{
-  g_clear_pointer (&keeping->written, stoker_written_free);
-  keeping->is_resting = FALSE;
-}
-
 void
 stoker_keeping_free (StokerKeeping *keeping)
 {
-  give_up_locked (keeping);
+  g_clear_pointer (&keeping->written, stoker_written_free);
+  pthread_mutex_destroy (&keeping->adding);
   pthread_mutex_destroy (&keeping->lock);
   pthread_cond_destroy (&keeping->resumed);
   g_free (keeping);
@@ -47,10 +45,13 @@ stoker_keeping_free (StokerKeeping *keeping)
 void
 stoker_keeping_start (StokerKeeping *keeping, const char *path)
 {
+  STOKER_HOLD (&keeping->adding);
+  g_clear_pointer (&keeping->written, stoker_written_free);
+  keeping->written = stoker_written_new (keeping->cache, path);
   STOKER_HOLD (&keeping->lock);
-  give_up_locked (keeping);
   keeping->changes_begun++;
-  keeping->written = keeping->under_way ? NULL : stoker_written_new (keeping->cache, path);
+  keeping->is_spoiled = keeping->under_way > 0;
+  keeping->is_resting = FALSE;
 }
 
 static gboolean
@@ -71,64 +72,71 @@ stoker_keeping_begin (StokerKeeping *keeping, int fd)
   keeping->changes_begun++;
   pthread_cond_broadcast (&keeping->resumed);
   if (keeping->is_resting && !(look (keeping, fd, &now) && stoker_attr_same_bytes (&now, &keeping->rested)))
-    give_up_locked (keeping);
+    keeping->is_spoiled = TRUE;
   keeping->is_resting = FALSE;
 }
 
 /* A pause costs two round trips, so the more has been written, the longer one has to be to count. */
 static void
-rest_locked (StokerKeeping *keeping, int fd, gboolean at_once)
+rest (StokerKeeping *keeping, int fd, guint64 begun, gint64 until)
 {
-  if (!keeping->written || keeping->under_way || !stoker_written_end (keeping->written))
-    return;
-  guint64 begun = keeping->changes_begun;
-  gint64 pause =
-      (gint64)MIN (SHORTEST_PAUSE + stoker_written_end (keeping->written) / STOKER_KIB, LONGEST_PAUSE);
-  for (gint64 until = stoker_now () + pause; !at_once && begun == keeping->changes_begun;)
-    if (!stoker_wait_until (&keeping->resumed, &keeping->lock, until))
-      break;
-  if (begun != keeping->changes_begun)
-    return;
-
+  {
+    STOKER_HOLD (&keeping->lock);
+    while (begun == keeping->changes_begun && stoker_wait_until (&keeping->resumed, &keeping->lock, until))
+      continue;
+    if (begun != keeping->changes_begun || keeping->under_way)
+      return;
+  }
   StokerAttr version;
-  pthread_mutex_unlock (&keeping->lock);
   gboolean seen = look (keeping, fd, &version);
-  pthread_mutex_lock (&keeping->lock);
+  STOKER_HOLD (&keeping->lock);
   if (begun != keeping->changes_begun)
     return;
   keeping->rested = version;
   keeping->is_resting = seen;
-  if (!seen)
-    give_up_locked (keeping);
+  keeping->is_spoiled |= !seen;
 }
 
 void
 stoker_keeping_end (StokerKeeping *keeping, int fd, const StokerKept *change)
 {
-  gboolean replies_first = change->reply && !looks_are_cheap;
-  STOKER_HOLD (&keeping->lock); /* before the reply, or the next write could be added first */
-  keeping->under_way--;
-  if (replies_first)
-    change->reply (change->reply_data);
-  if (change->spoils)
-    give_up_locked (keeping);
-  if (keeping->written && change->data)
-    stoker_written_add (keeping->written, change->offset, change->data, change->size);
-  rest_locked (keeping, fd, !replies_first);
+  gboolean replies_first = change->reply && !looks_are_cheap, is_spoiled = FALSE;
+  gint64 ended_at = stoker_now ();
+  guint64 begun = 0, kept = 0;
+  {
+    STOKER_HOLD (&keeping->adding); /* before the reply, or the next write could be added first */
+    {
+      STOKER_HOLD (&keeping->lock);
+      keeping->under_way--;
+      begun = keeping->changes_begun;
+      is_spoiled = keeping->is_spoiled |= change->spoils;
+    }
+    if (replies_first)
+      change->reply (change->reply_data);
+    if (is_spoiled)
+      g_clear_pointer (&keeping->written, stoker_written_free);
+    if (keeping->written && change->data)
+      stoker_written_add (keeping->written, change->offset, change->data, change->size);
+    kept = keeping->written ? stoker_written_end (keeping->written) : 0;
+  }
+  if (kept)
+    rest (keeping, fd, begun,
+          replies_first ? ended_at + (gint64)MIN (SHORTEST_PAUSE + kept / STOKER_KIB, LONGEST_PAUSE) : 0);
 }
 
 gboolean
 stoker_keeping_finish (StokerKeeping *keeping, const StokerAttr *version)
 {
-  STOKER_HOLD (&keeping->lock);
-  keeping->changes_begun++;
-  pthread_cond_broadcast (&keeping->resumed);
-  gboolean is_ours =
-      keeping->written && (!keeping->is_resting || stoker_attr_same_bytes (version, &keeping->rested));
-  if (is_ours) {
-    stoker_written_finish (keeping->written, version->size);
-    is_ours = stoker_written_adopt (keeping->written, version);
+  STOKER_HOLD (&keeping->adding);
+  g_autoptr (StokerWritten) written = g_steal_pointer (&keeping->written);
+  {
+    STOKER_HOLD (&keeping->lock);
+    keeping->changes_begun++;
+    pthread_cond_broadcast (&keeping->resumed);
+    if (!written || keeping->is_spoiled
+        || (keeping->is_resting && !stoker_attr_same_bytes (version, &keeping->rested)))
+      return FALSE;
   }
-  give_up_locked (keeping);
-  return is_ours;
+  stoker_written_finish (written, version->size);
+  return stoker_written_adopt (written, version);
 }
