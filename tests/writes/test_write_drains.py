@@ -52,7 +52,9 @@ def test_a_drain_outlasts_a_passing_fault(back, stoker):
 @each_ending
 @pytest.mark.parametrize("fault", [{"write_errno": errno.ENOSPC}, {"hang": "write"}], ids=["full", "hung"])
 def test_an_end_that_cannot_drain_fails_and_keeps_the_data(start_node, stoker, ending, fault):
-    node = start_node("back", "--drain-timeout", "0.5")
+    # LeakSanitizer stops every thread at exit, and would wait for the one that the share holds.
+    env = {"ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0"} if "hang" in fault else {}
+    node = start_node("back", "--drain-timeout", "0.5", env=env)
     node.share.set(**fault)
     for name in "model.pt", "_SUCCESS":
         (node.path / name).write_bytes(b"data")

@@ -155,7 +155,7 @@ def test_rename_flags(node, existing):
         rename(b, node.path / "c", RENAME_EXCHANGE)
         first, second = second, first
     except OSError as error:
-        assert node.mode != "bare" and error.errno == errno.EINVAL  # as on NFS
+        assert (node.mode, error.errno) == ("back", errno.EINVAL)  # as on NFS
     for root in both_sides(node):
         assert files_in(root) == {"c": first, "b": second}
 
