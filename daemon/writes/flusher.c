@@ -134,8 +134,11 @@ stoker_flusher_send (StokerStage *stage, const StokerStep *step, int fd, const g
   stoker_throttle_enter (cache->throttle, size);
   gint64 began = stoker_now ();
   gssize wrote = 0;
-  for (gsize done = 0; wrote >= 0 && done < size; done += wrote)
+  for (gsize done = 0; wrote >= 0 && done < size; done += wrote) {
     wrote = stoker_source_write (step->creds, fd, data + done, size - done, offset + done, FALSE);
+    if (wrote == -EINVAL && fcntl (fd, F_SETFL, 0) == 0) /* drops O_DIRECT, which wants whole blocks */
+      wrote = stoker_source_write (step->creds, fd, data + done, size - done, offset + done, FALSE);
+  }
   /* NFS would take gigabytes into its own cache, and then send them all ahead of any read. */
   if (wrote >= 0 && size >= STOKER_UNIT_SIZE)
     wrote = stoker_source_write_back (fd, offset, size);

@@ -11,6 +11,7 @@
 #include <linux/limits.h>
 
 #define BAYS 8
+#define PIECE (2 * STOKER_CHUNK_SIZE)
 #define SENDERS 3 /* one writes while the others read, check and cache the next pieces */
 
 static char *
@@ -100,8 +101,8 @@ claim_piece (Copy *copy, guint64 *offset)
 {
   STOKER_HOLD (&copy->lock);
   guint64 data = copy->step->flags & STOKER_STEP_HAS_DIGEST ? copy->next : seek (copy, copy->next, SEEK_DATA);
-  *offset = data - data % STOKER_CHUNK_SIZE;
-  copy->next = MIN (*offset + STOKER_CHUNK_SIZE, copy->size);
+  *offset = data - data % PIECE;
+  copy->next = MIN (*offset + PIECE, copy->size);
   if (data >= copy->size)
     copy->next = copy->size;
   return !copy->error && data < copy->size;
@@ -110,13 +111,12 @@ claim_piece (Copy *copy, guint64 *offset)
 static int
 send_piece (Copy *copy, guint64 offset, guint8 *buffer)
 {
-  gsize size = MIN (STOKER_CHUNK_SIZE, copy->size - offset);
+  gsize size = MIN (PIECE, copy->size - offset);
   gssize got = stoker_pread_full (copy->from, buffer, size, offset);
   if (got != (gssize)size)
     return got < 0 ? (int)got : -EBADMSG;
   gboolean has_digest = (copy->step->flags & STOKER_STEP_HAS_DIGEST) != 0;
   guint64 digest = has_digest ? stoker_digest_of (offset, buffer, size) : 0, end = offset + size, sent_to = 0;
-  stoker_written_put (copy->step->written, offset / STOKER_CHUNK_SIZE, buffer, size);
 
   for (guint64 at = offset; (at = has_digest ? at : seek (copy, at, SEEK_DATA)) < end; at = sent_to) {
     sent_to = has_digest ? end : CLAMP (seek (copy, at, SEEK_HOLE), at + 1, end);
@@ -125,6 +125,9 @@ send_piece (Copy *copy, guint64 offset, guint8 *buffer)
     if (result < 0)
       return result;
   }
+  for (gsize at = 0; at < size; at += STOKER_CHUNK_SIZE)
+    stoker_written_put (copy->step->written, (offset + at) / STOKER_CHUNK_SIZE, buffer + at,
+                        MIN (size - at, STOKER_CHUNK_SIZE));
   STOKER_HOLD (&copy->lock);
   copy->digest += digest;
   copy->end_of_data = MAX (copy->end_of_data, sent_to);
@@ -136,7 +139,7 @@ static void
 send_pieces (guint index, void *data)
 {
   Copy *copy = data;
-  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (CLAMP (copy->size, 1, STOKER_CHUNK_SIZE));
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (CLAMP (copy->size, 1, PIECE));
   for (guint64 offset = 0; claim_piece (copy, &offset);) {
     int result = send_piece (copy, offset, buffer);
     STOKER_HOLD (&copy->lock);
@@ -158,7 +161,10 @@ copy_data (StokerStage *stage, StokerStep *step, int fd)
   step->written = stoker_written_new (stage->daemon->cache, step->path);
   step->sent = 0;
 
-  guint senders = MIN (SENDERS, stoker_div_up (copy.size, STOKER_CHUNK_SIZE));
+  /* The share's client would hold a third copy, and send each piece only when it has made that. */
+  if (copy.size > PIECE)
+    fcntl (fd, F_SETFL, O_DIRECT);
+  guint senders = MIN (SENDERS, stoker_div_up (copy.size, PIECE));
   stoker_crew_run (stage->crew, senders, senders, send_pieces, &copy);
   stoker_written_finish (step->written, copy.size);
   if (copy.error == 0 && step->flags & STOKER_STEP_HAS_DIGEST && copy.digest != step->digest)
