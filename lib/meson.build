@@ -14,7 +14,8 @@ base = declare_dependency(
     'stoker-base',
     files(
       'base/base.c',
-      'base/buffer.c',
+      'base/box.c',
+  'base/buffer.c',
       'base/hash.c',
       'base/parallel.c',
       'base/path.c',

@@ -10,7 +10,7 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 DEPS=${STOKER_DEPS:-${XDG_CACHE_HOME:-$HOME/.cache}/stoker-deps}
 
 BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libfuse3-dev fuse3 libglib2.0-dev
-  libxxhash-dev libsqlite3-dev libjansson-dev libzstd-dev zlib1g-dev libmetis-dev libsystemd-dev)
+  libxxhash-dev libsqlite3-dev libjansson-dev libzstd-dev zlib1g-dev libmetis-dev)
 # shellcheck disable=SC2034 # for those that source this file
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin iproute2)
 CONDA_PACKAGES=(python=3.12 pip 'pytorch=*=cpu*' 'torchvision=*=cpu*' rclone)

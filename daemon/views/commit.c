@@ -127,6 +127,27 @@ rebase (StokerViewFile *file, StokerEdition *edition)
   draft->view = g_steal_pointer (&view);
 }
 
+/* A compaction leaves the same bytes in a later generation, and may have deleted the base's. */
+static gboolean
+follow_compaction (StokerViewFile *file)
+{
+  StokerRoot *root = file->place.root;
+  StokerCall call = stoker_cache_call (root->views->daemon->cache, file->draft->creds);
+  g_autoptr (StokerEdition) newest = NULL;
+  guint64 follows = 0;
+  if (stoker_root_edition (root, &call, 0, stoker_now (), &newest) < 0)
+    return FALSE;
+  {
+    STOKER_HOLD (&root->lock);
+    follows = file->draft->follows.generation;
+  }
+  if (newest->generation <= file->draft->base->generation || follows > newest->generation
+      || follows < stoker_snapshot_same_since (newest->snapshot))
+    return FALSE;
+  rebase (file, newest);
+  return TRUE;
+}
+
 /* Only once a later process would find the new base. */
 static void
 drop_pages (StokerViewDraft *draft)
@@ -182,6 +203,8 @@ stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
   g_autoptr (GError) error = NULL;
   g_auto (StokerChangedRows) rows = { 0 };
   int result = stoker_changed_rows_find (&rows, file, FALSE);
+  if (result < 0 && follow_compaction (file))
+    result = stoker_changed_rows_find (&rows, file, FALSE);
   if (result < 0)
     stoker_fail_errno (&error, draft->base->io->io.name, "cannot compare the rows with their base", result);
   else if (rows.numbers->len)

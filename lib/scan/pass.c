@@ -4,6 +4,8 @@
  * to its thread while it is FILLING, and to the consumer otherwise. */
 #include "lib/scan/chunk.h"
 
+#include "lib/base/box.h"
+
 typedef enum { IDLE, FILLING, FULL, ENDING } SlotState;
 
 typedef struct {
@@ -84,7 +86,7 @@ static StokerPass *
 start_pass (StokerScan *scan, const gboolean *wanted, gboolean delivers)
 {
   StokerPass *pass = g_new0 (StokerPass, 1);
-  pass->scan = g_atomic_rc_box_acquire (scan);
+  pass->scan = stoker_box_acquire (scan);
   pass->slots = g_new0 (Slot, scan->depth);
   for (Slot *slot = pass->slots; slot < pass->slots + scan->depth && pass->range < scan->ranges->len;
        slot++) {

@@ -1,5 +1,6 @@
 #include "lib/scan/scan.h"
 
+#include "lib/base/box.h"
 #include "lib/base/ram.h"
 #include "lib/base/text.h"
 #include "lib/store/snapshot.h"
@@ -38,7 +39,7 @@ void
 stoker_scan_free (StokerScan *scan)
 {
   if (scan)
-    g_atomic_rc_box_release_full (scan, clear_scan);
+    stoker_box_release (scan, clear_scan);
 }
 
 static gboolean
@@ -240,7 +241,7 @@ stoker_scan_new (StokerSnapshot *snapshot, const StokerScanOptions *options, Sto
   guint64 budget = 0;
   if (!check_options (options, error) || !resolve_budget (options, &budget, error))
     return NULL;
-  g_autoptr (StokerScan) scan = g_atomic_rc_box_new0 (StokerScan);
+  g_autoptr (StokerScan) scan = stoker_box_new (StokerScan);
   scan->snapshot = stoker_snapshot_ref (snapshot);
   scan->budget_bytes = budget;
   scan->options = *options;

@@ -66,7 +66,10 @@ rewrite_in_turn (Compaction *compaction, GError **error)
 {
   stoker_store_take_turn (compaction->store);
   guint64 base = stoker_store_base (compaction->store);
+  g_autoptr (StokerManifest) known = stoker_store_known (compaction->store, base);
   gboolean rewritten = rewrite (compaction, error);
+  if (known) /* its file may be about to go */
+    stoker_store_adopt (compaction->store, known);
   stoker_store_set_base (compaction->store, base);
   stoker_store_end_turn (compaction->store);
   return rewritten;
@@ -197,6 +200,8 @@ delete_unneeded (Compaction *compaction, guint64 grace_seconds, GError **error)
   g_autoptr (GArray) generations = g_array_new (FALSE, FALSE, sizeof (guint64));
   g_autoptr (GHashTable) needed = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   Sweep sweep = { compaction, names, generations, .needed = needed };
+  /* A listing may miss what was committed while it ran. */
+  history->newest = MIN (history->newest, compaction->generation);
   plan_sweep (&sweep, history, grace_seconds);
   if (!stoker_parallel (generations->len, MIN (io->threads, 4), note_needs, &sweep, error)
       || !stoker_parallel (names->len, io->threads, remove_in_manifests, &sweep, error))

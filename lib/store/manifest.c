@@ -1,11 +1,12 @@
 #include "lib/store/manifest.h"
 
+#include "lib/base/box.h"
 #include "lib/base/hash.h"
 
 StokerPiece *
 stoker_piece_new (const char *name, guint64 row_bytes)
 {
-  StokerPiece *piece = g_atomic_rc_box_new0 (StokerPiece);
+  StokerPiece *piece = stoker_box_new (StokerPiece);
   piece->name = g_strdup (name);
   piece->row_bytes = row_bytes;
   piece->files = g_array_new (FALSE, FALSE, sizeof (StokerDataFile));
@@ -15,7 +16,7 @@ stoker_piece_new (const char *name, guint64 row_bytes)
 StokerPiece *
 stoker_piece_ref (StokerPiece *piece)
 {
-  return piece ? g_atomic_rc_box_acquire (piece) : NULL;
+  return piece ? stoker_box_acquire (piece) : NULL;
 }
 
 static void
@@ -30,7 +31,7 @@ void
 stoker_piece_unref (StokerPiece *piece)
 {
   if (piece)
-    g_atomic_rc_box_release_full (piece, clear_piece);
+    stoker_box_release (piece, clear_piece);
 }
 
 void
@@ -83,7 +84,7 @@ stoker_chunk_seed (const char *path)
 StokerEntry *
 stoker_entry_new (const StokerTensor *tensor, StokerPiece *base, guint64 offset)
 {
-  StokerEntry *entry = g_atomic_rc_box_new0 (StokerEntry);
+  StokerEntry *entry = stoker_box_new (StokerEntry);
   entry->tensor = stoker_tensor_copy (tensor);
   entry->base_size = base ? stoker_tensor_bytes (tensor) : 0;
   if (entry->base_size) {
@@ -115,7 +116,7 @@ stoker_entry_add_delta (StokerEntry *entry, const StokerDelta *delta)
 StokerEntry *
 stoker_entry_ref (StokerEntry *entry)
 {
-  return g_atomic_rc_box_acquire (entry);
+  return stoker_box_acquire (entry);
 }
 
 static void
@@ -133,13 +134,13 @@ void
 stoker_entry_unref (StokerEntry *entry)
 {
   if (entry)
-    g_atomic_rc_box_release_full (entry, clear_entry);
+    stoker_box_release (entry, clear_entry);
 }
 
 StokerManifest *
 stoker_manifest_new (guint64 generation)
 {
-  StokerManifest *manifest = g_atomic_rc_box_new0 (StokerManifest);
+  StokerManifest *manifest = stoker_box_new (StokerManifest);
   manifest->generation = manifest->same_since = generation;
   manifest->entries = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_entry_unref);
   manifest->places = g_hash_table_new (g_str_hash, g_str_equal);
@@ -150,7 +151,7 @@ stoker_manifest_new (guint64 generation)
 StokerManifest *
 stoker_manifest_ref (StokerManifest *manifest)
 {
-  return manifest ? g_atomic_rc_box_acquire (manifest) : NULL;
+  return manifest ? stoker_box_acquire (manifest) : NULL;
 }
 
 static void
@@ -166,7 +167,7 @@ void
 stoker_manifest_unref (StokerManifest *manifest)
 {
   if (manifest)
-    g_atomic_rc_box_release_full (manifest, clear_manifest);
+    stoker_box_release (manifest, clear_manifest);
 }
 
 gssize

@@ -1,4 +1,5 @@
 /* A commit in one call, in the foreground or the background. */
+#include "lib/base/box.h"
 #include "lib/store/commit-private.h"
 #include "lib/store/dirty.h"
 
@@ -73,7 +74,7 @@ void
 stoker_pending_free (StokerPending *pending)
 {
   if (pending)
-    g_atomic_rc_box_release_full (pending, clear_pending);
+    stoker_box_release (pending, clear_pending);
 }
 
 static gboolean
@@ -137,7 +138,7 @@ start_thread (StokerPending *pending, GError **error)
   pthread_t thread;
   sigfillset (&all);
   pthread_sigmask (SIG_SETMASK, &all, &former);
-  int failure = pthread_create (&thread, NULL, run_pending, g_atomic_rc_box_acquire (pending));
+  int failure = pthread_create (&thread, NULL, run_pending, stoker_box_acquire (pending));
   pthread_sigmask (SIG_SETMASK, &former, NULL);
   if (!failure) {
     pthread_detach (thread);
@@ -154,7 +155,7 @@ stoker_store_persist_start (StokerStore *store, const StokerTensorWrite *writes,
   g_autoptr (json_t) members = stoker_parse_extra (extra, error);
   if (!members)
     return NULL;
-  StokerPending *pending = g_atomic_rc_box_new0 (StokerPending);
+  StokerPending *pending = stoker_box_new (StokerPending);
   pending->store = store;
   pending->owners = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_write_clear);
   pending->extra = g_strdup (extra);

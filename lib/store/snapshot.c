@@ -1,5 +1,6 @@
 #include "lib/store/snapshot.h"
 
+#include "lib/base/box.h"
 #include "lib/base/parallel.h"
 
 #define OPEN_FILES 128
@@ -32,7 +33,7 @@ drop_table (void *value, void *context)
 static StokerSnapshot *
 make_snapshot (StokerIo *io, StokerManifest *manifest, gsize kept_bytes)
 {
-  StokerSnapshot *snapshot = g_atomic_rc_box_new0 (StokerSnapshot);
+  StokerSnapshot *snapshot = stoker_box_new (StokerSnapshot);
   snapshot->io = stoker_io_ref (io);
   snapshot->manifest = stoker_manifest_ref (manifest);
   snapshot->tensors = g_new0 (StokerTensor, manifest->entries->len + 1);
@@ -66,7 +67,7 @@ stoker_snapshot_trim (StokerSnapshot *snapshot)
 StokerSnapshot *
 stoker_snapshot_ref (StokerSnapshot *snapshot)
 {
-  return g_atomic_rc_box_acquire (snapshot);
+  return stoker_box_acquire (snapshot);
 }
 
 static void
@@ -86,7 +87,7 @@ void
 stoker_snapshot_close (StokerSnapshot *snapshot)
 {
   if (snapshot)
-    g_atomic_rc_box_release_full (snapshot, clear_snapshot);
+    stoker_box_release (snapshot, clear_snapshot);
 }
 
 uint64_t
@@ -247,4 +248,10 @@ stoker_snapshot_read (StokerSnapshot *snapshot, const StokerTensorRead *reads, s
   if (plan.unbatched_bytes)
     end_batch (&plan);
   return stoker_parallel (batch_ends->len, snapshot->io->threads, run_batch, &plan, error);
+}
+
+guint64
+stoker_snapshot_same_since (const StokerSnapshot *snapshot)
+{
+  return snapshot->manifest->same_since;
 }

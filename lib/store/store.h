@@ -47,3 +47,6 @@ typedef void (*StokerNeed) (const char *path, guint64 offset, guint64 size, void
 /* Names the file ranges which that read would touch. It may have to read the indexes of deltas. */
 gboolean stoker_snapshot_needs (StokerSnapshot *snapshot, const StokerTensor *tensor, guint64 offset,
                                 guint64 size, StokerNeed need, void *data, GError **error);
+
+/* The first generation with the same values, from which compactions alone have led to this one. */
+guint64 stoker_snapshot_same_since (const StokerSnapshot *snapshot);

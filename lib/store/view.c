@@ -1,3 +1,4 @@
+#include "lib/base/box.h"
 #include "lib/base/parallel.h"
 #include "lib/store/layout.h"
 
@@ -65,7 +66,7 @@ stoker_part_tensor (const StokerPart *part, gboolean as_typestr, guint64 room[ST
 StokerView *
 stoker_view_new (StokerSnapshot *snapshot)
 {
-  StokerView *view = g_atomic_rc_box_new0 (StokerView);
+  StokerView *view = stoker_box_new (StokerView);
   view->snapshot = snapshot ? stoker_snapshot_ref (snapshot) : NULL;
   view->generated = g_string_new (NULL);
   view->spans = g_array_new (FALSE, FALSE, sizeof (Span));
@@ -75,7 +76,7 @@ stoker_view_new (StokerSnapshot *snapshot)
 StokerView *
 stoker_view_ref (StokerView *view)
 {
-  return g_atomic_rc_box_acquire (view);
+  return stoker_box_acquire (view);
 }
 
 static void
@@ -92,7 +93,7 @@ void
 stoker_view_unref (StokerView *view)
 {
   if (view)
-    g_atomic_rc_box_release_full (view, clear_view);
+    stoker_box_release (view, clear_view);
 }
 
 static void

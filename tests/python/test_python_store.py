@@ -374,3 +374,34 @@ else:
     os.wait()
 """
     assert run_python(code, share.path / "store").stdout == "10\n"
+
+
+def test_tied_destinations_are_refused_values_that_differ(tmp_path, table):
+    store = stoker.Store(tmp_path / "store")
+    store.persist({"emb": table, "head": table})
+    tied = np.zeros_like(table)
+    store.restore(out={"emb": tied, "head": tied})
+    assert_same(tied, table)
+    store.persist(updates={"emb": ([1], table[:1] + 1)})
+    with pytest.raises(stoker.UsageError, match="head"):
+        store.restore(out={"emb": tied, "head": tied})
+
+
+def test_a_failed_background_delta_is_not_hidden_by_the_next_persist(share, table):
+    store = stoker.Store(share.path / "store")
+    store.persist({"emb": table})
+    share.set(write_errno=errno.ENOSPC)
+    assert store.persist({"emb": table}, dirty={"emb": [3]}, background=True).exception()
+    share.heal()
+    with pytest.raises(stoker.StorageError, match="space"):
+        store.persist({"step": 1}, background=True)
+
+
+def test_a_background_delta_follows_the_handles_own_compaction(tmp_path, table):
+    store = stoker.Store(tmp_path / "store")
+    store.persist({"emb": table})
+    store.persist({"emb": table}, dirty={"emb": [1]})
+    store.compact(keep=1, grace_seconds=0)
+    table[2] += 1
+    store.persist({"emb": table}, dirty={"emb": [2]}, background=True).result()
+    assert_same(store.restore()["emb"], table)

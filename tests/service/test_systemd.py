@@ -47,7 +47,9 @@ def systemd(request, prefix, scratch, share):
     units = scratch / "units"
     (units / "stoker@.service.d").mkdir(parents=True)
     (units / "basic.target").write_text("[Unit]\n")
-    (units / "stoker@.service.d/log.conf").write_text(f"[Service]\nStandardError=append:{scratch}/log\n")
+    # LeakSanitizer needs ptrace, which the unit forbids.
+    extra = f"StandardError=append:{scratch}/log\nEnvironment=LSAN_OPTIONS=detect_leaks=0\n"
+    (units / "stoker@.service.d/log.conf").write_text(f"[Service]\n{extra}")
     (scratch / "log").touch()
     environment = {
         **os.environ,

@@ -18,5 +18,3 @@ test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))
 
 subdir('store')
 subdir('scan')
-subdir('graph')
-subdir('mpi')

@@ -181,6 +181,20 @@ def test_a_compaction_is_no_conflict(share, mount):
     assert same(newest(share), table)
 
 
+def test_rows_are_committed_after_a_compaction_has_deleted_their_base(share, mount, stoker):
+    table = noise(2000, 7)
+    store = make_store(share.disk / "s", emb=table)
+    update(store, "emb", table, [3])
+    daemon = mount(share.path, "--no-prefetch", "--cache-size", "0", "--memory", "1")
+    with (daemon.path / "s/emb.npy").open("r+b", 0) as file:
+        table.view("u1").flat[4095] ^= 1
+        os.pwrite(file.fileno(), table.tobytes()[:4096], HEADER)
+        store.compact(keep=1, grace_seconds=0)
+        stoker("refresh", daemon.path / "s", check=True)
+        os.fsync(file.fileno())
+    assert same(newest(share), table)
+
+
 def the_refusal(daemon):
     (refusal,) = wait_for(lambda: daemon.status()["views"]["refused"], "a refusal")
     kept = Store(refusal["kept_in"]).restore()

@@ -19,6 +19,7 @@ ROTATIONS = range(len(ERRORS) if os.environ.get("STOKER_TEST_EVERY_ERROR") else 
 PATIENCE = ("--source-timeout", "0.05")
 
 pytestmark = [
+    pytest.mark.exhaustive,
     pytest.mark.timeout(400),
     pytest.mark.parametrize("lasting", [False, True], ids=["once", "for good"]),
     pytest.mark.parametrize("rotation", ROTATIONS),

@@ -1,5 +1,6 @@
 """From the arguments of `Store.restore` to those of the C library, and from its tensors back to the state."""
 
+import ctypes
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -113,6 +114,7 @@ class Selection:
         names = _ffi.Texts(self.tensors)
         arrays = {}
         reads = {}  # by memory, which tied destinations share
+        twins = []  # a second name for one destination is read beside it, to compare
         for name_at, (name, (dtype, whole)) in zip(names.addresses, self.tensors.items(), strict=True):
             has_rows = len(whole) > (dtype == "F4")  # a row of half a byte is none
             start, stop, shape = 0, whole[0] if has_rows else 1, whole
@@ -128,9 +130,16 @@ class Selection:
             else:
                 array, address = allocate(dtype, shape, framework)
             arrays[name], size = array, array.nbytes
+            if size and (address, size) in reads:
+                shared = np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+                own, address = allocate("U8", (size,), "numpy")
+                twins.append((name, shared, own))
             reads[address, size] = _library.TENSOR_READ.pack(name_at, start, stop - start, address, size)
 
         restore(store, self._snapshot, b"".join(reads.values()), len(reads))
+        for name, shared, own in twins:
+            if not np.array_equal(shared, own):
+                raise UsageError(f"{name}: shares its destination with a tensor whose stored values differ")
         for name, value in destinations.items():
             if arrays[name] is not value:
                 _copy(arrays[name], value)

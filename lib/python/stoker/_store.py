@@ -158,6 +158,7 @@ class Store:
             return _collective.persist(self._handle, lambda last: changes(lambda: last), flags, comm, writers)
         if writers is not None:
             raise UsageError("writers: needs comm")
+        self.wait()  # or this commit would give later deltas a base that lacks the rows of a failed one
         own = changes(functools.cache(self._newest))
         if background:
             return self._follow(own.call(_library.store_persist_start, self._handle, flags))

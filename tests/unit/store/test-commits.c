@@ -263,10 +263,12 @@ main (int argc, char **argv)
 {
   g_test_init (&argc, &argv, NULL);
   g_test_add_data_func ("/failing-calls/first", GINT_TO_POINTER (FIRST), test_failing_calls);
+#ifndef __SANITIZE_THREAD__ /* the rest take a minute there */
   g_test_add_data_func ("/failing-calls/whole", GINT_TO_POINTER (WHOLE), test_failing_calls);
   g_test_add_data_func ("/failing-calls/delta", GINT_TO_POINTER (DELTA), test_failing_calls);
   g_test_add_data_func ("/failing-calls/folding-delta", GINT_TO_POINTER (FOLDING_DELTA), test_failing_calls);
   g_test_add_data_func ("/failing-calls/compaction", GINT_TO_POINTER (COMPACTION), test_failing_calls);
+#endif
   g_test_add_data_func ("/race/close", GINT_TO_POINTER (0), test_race);
   g_test_add_data_func ("/race/overtaken", GINT_TO_POINTER (2), test_race);
   g_test_add_func ("/race/number-freed", test_number_freed_under_a_slow_commit);

@@ -1,0 +1,34 @@
+#include "lib/base/box.h"
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+typedef union {
+  atomic_uint refs;
+  max_align_t alignment;
+} Head;
+
+void *
+stoker_box_alloc (gsize size)
+{
+  Head *head = g_malloc0 (sizeof *head + size);
+  head->refs = 1;
+  return head + 1;
+}
+
+void *
+stoker_box_acquire (void *box)
+{
+  ((Head *)box - 1)->refs++;
+  return box;
+}
+
+void
+stoker_box_release (void *box, GDestroyNotify clear)
+{
+  Head *head = (Head *)box - 1;
+  if (--head->refs > 0)
+    return;
+  clear (box);
+  g_free (head);
+}
