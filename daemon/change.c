@@ -140,6 +140,26 @@ text_size (const char *text)
   return text ? strlen (text) + 1 : 0;
 }
 
+/* A large write to the source spares a copy and a thread's waking if it keeps its FUSE worker. Only a few
+ * may, so that a source that hangs leaves enough for the hits. */
+static gboolean
+run_on_worker (const StokerChangeRequest *change)
+{
+  enum { MOST_WORKERS = 4 };
+  static atomic_uint workers;
+  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_HELD
+      || change->size < STOKER_UNIT_SIZE)
+    return FALSE;
+  gboolean may = ++workers <= MOST_WORKERS;
+  if (may) {
+    StokerChangeRequest *copy = g_memdup2 (change, sizeof *change);
+    stoker_request_park (&copy->request);
+    run_parked (copy);
+  }
+  workers--;
+  return may;
+}
+
 void
 stoker_change_run (StokerChangeRequest *change)
 {
@@ -151,7 +171,7 @@ stoker_change_run (StokerChangeRequest *change)
     stoker_request_identify (request);
   if (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE)
     change->file->creds = request->creds;
-  if (attempt (change, NULL))
+  if (attempt (change, NULL) || run_on_worker (change))
     return;
 
   StokerChangeRequest *copy = g_memdup2 (change, sizeof *change);

@@ -2,7 +2,7 @@
  * the process.
  *
  * Who may wait for whom:
- *   FUSE workers    only for the cache disk;
+ *   FUSE workers    for the cache disk, and four at most for a write to the source;
  *   the fetchers    for the source;
  *   transfers       for the source and the cache disk;
  *   changes         for the source, and briefly for the kernel;

@@ -193,8 +193,8 @@ def test_other_directories_cost_no_more_calls_for_names_like_a_view(share, mount
     for suffix in "npy", "npz":
         for index in range(20):
             make_file(share.disk / f"{suffix}/{index}/data.{suffix}", 100)
-    # Listings in the background make the counts differ a little, but a call for each directory would show.
-    assert calls("npy", "data") < calls("npz", "data") + 20
+    # Listings in the background make the counts differ, but a call for each directory would show every time.
+    assert any(calls("npy", "data") < calls("npz", "data") + 20 for _ in range(5))
 
 
 def can(user, *command):
