@@ -147,7 +147,7 @@ size_of (StokerCachedIo *self, const char *path)
 {
   g_auto (StokerErrand) own = { 0 };
   begin_own_errand (self, &own);
-  StokerFound found;
+  StokerFound found = { 0 };
   int result = note (find_version (self, path, &found));
   return result < 0 ? result : (gint64)found.attr.size;
 }
