@@ -9,6 +9,7 @@ daemon_sources = files(
   'mounts.c',
   'moves.c',
   'name-arena.c',
+  'node-versions.c',
   'nodes.c',
   'notify.c',
   'open-file.c',

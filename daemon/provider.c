@@ -78,3 +78,10 @@ stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 off
     request->daemon->providers[layer]->read (request, offset, size);
   request->req = NULL;
 }
+
+void
+stoker_read_run (const StokerRequest *request, guint64 offset, gsize size, StokerAttempt attempt)
+{
+  StokerReadRequest read = { *request, offset, size };
+  stoker_request_run (&read.request, sizeof read, attempt, request->daemon->transfers);
+}

@@ -59,3 +59,12 @@ int stoker_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node,
 
 /* For a provider that finds that the node is no longer its own. @request may be parked, and is spent. */
 void stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size);
+
+typedef struct {
+  StokerRequest request;
+  guint64 offset;
+  gsize size;
+} StokerReadRequest;
+
+/* For a provider that reads past the chunk cache. @attempt is given a StokerReadRequest. */
+void stoker_read_run (const StokerRequest *request, guint64 offset, gsize size, StokerAttempt attempt);

@@ -302,16 +302,10 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   return result < 0 ? result : STOKER_OPEN_DROPS_PAGES;
 }
 
-typedef struct {
-  StokerRequest request;
-  guint64 offset;
-  gsize size;
-} Read;
-
 static int
 attempt_read (StokerRequest *request, const StokerCall *call)
 {
-  const Read *read = (Read *)request;
+  const StokerReadRequest *read = (StokerReadRequest *)request;
   if (!call)
     return -EAGAIN;
   g_autoptr (StokerHeld) held = stoker_held_find (request->daemon, request->node);
@@ -338,8 +332,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
 static void
 read_held (const StokerRequest *request, guint64 offset, gsize size)
 {
-  Read read = { *request, offset, size };
-  stoker_request_run (&read.request, sizeof read, attempt_read, request->daemon->transfers);
+  stoker_read_run (request, offset, size, attempt_read);
 }
 
 const StokerProvider stoker_held_provider = { .describe = describe, .open = open_to_read, .read = read_held };

@@ -202,17 +202,11 @@ read_layer (StokerStage *stage, const Piece *piece, guint8 *data)
   return got < 0 || ((gsize)got < size && piece->layer->flags & STOKER_STEP_SEALED) ? -EIO : 0;
 }
 
-typedef struct {
-  StokerRequest request;
-  guint64 offset;
-  gsize size;
-} Read;
-
 static int
 attempt_read (StokerRequest *request, const StokerCall *call)
 {
   StokerStage *stage = request->daemon->stage;
-  const Read *read = (Read *)request;
+  const StokerReadRequest *read = (StokerReadRequest *)request;
   int result = stoker_stage_await (stage, call);
   if (result < 0)
     return result;
@@ -257,8 +251,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
 static void
 read_staged (const StokerRequest *request, guint64 offset, gsize size)
 {
-  Read read = { *request, offset, size };
-  stoker_request_run (&read.request, sizeof read, attempt_read, request->daemon->transfers);
+  stoker_read_run (request, offset, size, attempt_read);
 }
 
 const StokerProvider stoker_staged_provider = {
