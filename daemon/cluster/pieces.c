@@ -73,7 +73,6 @@ static void
 free_task (StokerTask *task)
 {
   g_autofree StokerPieces *pieces = (StokerPieces *)task;
-  g_array_unref (pieces->list);
   g_free (pieces->results);
   g_clear_pointer (&pieces->file, stoker_file_unref);
 }
@@ -120,6 +119,8 @@ stoker_pieces_free (StokerPieces *pieces)
     pieces->is_stopped = TRUE;
     while (pieces->busy)
       pthread_cond_wait (&pieces->landed, &pieces->lock);
+    /* Here and not with the task, whose last reference may go on another thread than the list's others. */
+    g_clear_pointer (&pieces->list, g_array_unref);
   }
   stoker_task_unref (&pieces->task);
 }

@@ -164,7 +164,7 @@ recall_survey (StokerRoot *root, const StokerListing *manifests, GArray **genera
   STOKER_HOLD (&root->lock);
   if (root->manifests != manifests)
     return FALSE;
-  *generations = g_array_ref (root->generations);
+  *generations = g_array_copy (root->generations);
   *survey = root->survey;
   return TRUE;
 }

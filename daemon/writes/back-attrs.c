@@ -183,7 +183,7 @@ stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
       return STOKER_PASS;
     if (change->name && item->xattrs
         && g_hash_table_lookup_extended (item->xattrs, change->name, NULL, &value)) {
-      change->bytes = value ? g_bytes_ref (value) : NULL;
+      change->bytes = value ? g_bytes_new (g_bytes_get_data (value, NULL), g_bytes_get_size (value)) : NULL;
       return value ? 0 : -ENODATA;
     }
     asks_source = stoker_item_is_on_share (item) && item->attr.nlink;

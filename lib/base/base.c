@@ -9,11 +9,14 @@ stoker_error_quark (void)
 }
 
 #ifdef __SANITIZE_THREAD__
-/* GLib makes a lock at the first GError, in a way that ThreadSanitizer takes for a race. */
+/* GLib makes a lock at the first GError, and each errno's text at its first use, in ways that ThreadSanitizer
+ * takes for races. */
 __attribute__ ((constructor)) static void
 make_first_error (void)
 {
   g_error_free (g_error_new_literal (STOKER_ERROR, 0, ""));
+  for (int errnum = 0; errnum <= EHWPOISON; errnum++)
+    g_assert (*g_strerror (errnum));
 }
 #endif
 
