@@ -88,6 +88,8 @@ stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call)
   gboolean is_shared = change->request.daemon->options->writes == STOKER_WRITES_THROUGH;
   if (verb == STOKER_VERB_WRITE && change->flags & O_APPEND && change->file->layer == STOKER_LAYER_HELD)
     return -EIO; /* it would go to the file's new end */
+  if (verb == STOKER_VERB_RENAME && change->flags & RENAME_EXCHANGE)
+    return -EIO; /* both names exist before and after, and a second would undo the first */
   if (verb > STOKER_VERB_RENAME && verb != STOKER_VERB_OPEN)
     return stoker_change_offer (change, call);
   if (!call)

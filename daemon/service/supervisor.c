@@ -350,8 +350,10 @@ stoker_supervisor_run (StokerSupervisor *self, const StokerSupervision *supervis
       g_set_error_literal (error, STOKER_ERROR, STOKER_ERROR_FAILED, end);
       return STOKER_NEVER_SERVED;
     }
-    if (life.last_word == STOKER_LINK_HANDOVER)
+    if (life.last_word == STOKER_LINK_HANDOVER && !vitals->last_life) {
+      strikes = 0; /* or reloads that failed, however far apart, would add up to a crash loop */
       continue;
+    }
 
     strikes = is_strike (self, &life) ? strikes + 1 : 0;
     if (vitals->last_life || strikes == MAX_STRIKES) {

@@ -1,5 +1,6 @@
 """The serving process dies, and the mount goes on."""
 
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -17,6 +18,8 @@ from servicing import crash, status_at
 
 from helpers import both_modes, drop_pages, running, start_python
 from rig import KIB, MIB, is_mounted, make_file, make_samples, stoker_program, wait_for
+
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
 def keep_reading(root, contents, seed, stop):
@@ -215,9 +218,10 @@ def test_an_upgrade_takes_over_and_a_broken_one_changes_nothing(share, mount, st
         assert runs() == upgraded
 
         install(program, b"half a download")
-        result = stoker("reload", root)
-        assert result.returncode == 1
-        assert "nothing was changed" in result.stderr
+        for _ in range(6):  # more than a crash loop is allowed
+            result = stoker("reload", root)
+            assert result.returncode == 1
+            assert "nothing was changed" in result.stderr
         crash(root)
         assert runs() == upgraded
         assert file.read() == content
@@ -323,3 +327,24 @@ def test_a_command_is_asked_again_while_the_share_keeps_the_dead_process_from_ex
                 assert refresh.wait(30) == 0
             finally:
                 share.heal()
+
+
+def test_an_exchange_in_flight_is_not_undone_by_a_second(share, mount):
+    for name in "ab":
+        make_file(share.disk / name / "file", 1)
+    root = mount(share.path, "--writes", "back").path
+    paths = [bytes(root / name / "file") for name in "ab"]
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def exchange():
+        return libc.renameat2(AT_FDCWD, paths[0], AT_FDCWD, paths[1], RENAME_EXCHANGE), ctypes.get_errno()
+
+    share.set(hang="changes")
+    with ThreadPoolExecutor() as pool:
+        try:
+            outcome = pool.submit(exchange)
+            wait_for(lambda: share.counters().held_calls, "the exchange to hang")
+            crash(root)
+        finally:
+            share.heal()
+        assert outcome.result() == (-1, errno.EIO)
