@@ -211,7 +211,9 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
       continue;
     g_autoptr (GPtrArray) paths =
         stoker_wire_receive_paths (fd, creds ? LARGEST_GUEST_LIST : STOKER_WIRE_LARGEST_FRAME);
-    gboolean valid = paths != NULL;
+    if (!paths)
+      return refusal ("the list of paths is too long, or was cut short");
+    gboolean valid = TRUE;
     for (guint j = 0; valid && j < paths->len; j++)
       valid = is_plain_path (paths->pdata[j]);
     return valid ? commands[i].run (&(StokerCommand){ client->control->daemon, fd, request, paths, creds })

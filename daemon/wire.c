@@ -5,6 +5,8 @@
 
 #include <sys/un.h>
 
+#define LEAST_PATH_COST 32
+
 static int
 open_socket (const char *name, gboolean listens)
 {
@@ -118,7 +120,10 @@ stoker_wire_receive_paths (int fd, gsize limit)
 {
   gsize size = 0;
   g_autofree char *frame = receive_frame (fd, limit, &size);
-  if (!frame)
+  gsize count = 0;
+  for (gsize at = 0; frame && at < size; at++)
+    count += !frame[at];
+  if (!frame || count > limit / LEAST_PATH_COST)
     return NULL;
   GPtrArray *paths = g_ptr_array_new_with_free_func (g_free);
   for (gsize at = 0; at < size; at += strlen (frame + at) + 1)

@@ -25,6 +25,7 @@ gboolean stoker_wire_send (int fd, const json_t *message);
 gboolean stoker_wire_send_paths (int fd, const GPtrArray *paths);
 /* These return NULL at the end of the stream, and for anything malformed or larger than the limit. */
 json_t *stoker_wire_receive (int fd, gsize limit);
+/* Takes @limit / 32 paths at most, since the shortest needs that much memory. */
 GPtrArray *stoker_wire_receive_paths (int fd, gsize limit);
 
 /* A JSON string for any bytes: as they are if they are UTF-8, else made printable. null for NULL. */

@@ -5,10 +5,11 @@ import json
 import os
 import random
 import shutil
+import struct
 import subprocess
 
 import pytest
-from servicing import crash, status_at
+from servicing import control_socket, crash, status_at
 
 from helpers import as_user, drop_pages, running
 from rig import KIB, is_mounted, make_file, make_samples, stoker_program, wait_for
@@ -64,6 +65,20 @@ def test_commands_reach_only_what_their_user_could_read(root, stoker, namespace)
     assert files(bob, "unlisted/known.jpg") == 1
     by(bob, "evict", root, check=True)
     assert [cached(stoker, root / name) for name in ("public.jpg", "team.jpg", "alice")] == [0, 1000, 1000]
+
+
+def test_a_list_of_countless_tiny_paths_is_refused(root):
+    """Each path costs the daemon far more than its bytes."""
+    own = os.geteuid()
+    os.seteuid(BOB)
+    try:
+        client = control_socket(root)
+    finally:
+        os.seteuid(own)
+    with client:
+        for frame in b'{"command": "plan"}', b"/\0" * ((8 << 20) + 1):
+            client.sendall(struct.pack("I", len(frame)) + frame)
+        assert b"too long" in client.makefile("rb").read()
 
 
 def test_only_the_owner_pins_unpins_and_reloads(root, stoker):
