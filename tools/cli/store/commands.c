@@ -39,6 +39,20 @@ stoker_cli_store_number (const char *flag, const char *text, guint64 *number, GE
          || stoker_fail (error, STOKER_ERROR_USAGE, flag, "'%s' is no whole number from 1 up", text);
 }
 
+char *
+stoker_cli_store_parse_query (const char *command, char **words, guint64 *generation, gboolean *as_json)
+{
+  g_autofree char *number = NULL;
+  const GOptionEntry entries[] = { { "generation", .arg = G_OPTION_ARG_FILENAME, .arg_data = &number },
+                                   { "json", .arg_data = as_json },
+                                   { 0 } };
+  g_auto (GStrv) paths = stoker_cli_store_parse (command, words, entries, 1, 1);
+  g_autoptr (GError) error = NULL;
+  if (paths && !stoker_cli_store_number ("--generation", number, generation, &error))
+    stoker_cli_report (error);
+  return paths && !error ? g_strdup (paths[0]) : NULL;
+}
+
 static void
 show_progress (uint64_t done, uint64_t total, void *data)
 {

@@ -78,18 +78,12 @@ int
 stoker_cli_ls (char **words)
 {
   gboolean as_json = FALSE;
-  g_autofree char *number = NULL;
-  const GOptionEntry entries[] = { { "generation", .arg = G_OPTION_ARG_FILENAME, .arg_data = &number },
-                                   { "json", .arg_data = &as_json },
-                                   { 0 } };
-  g_auto (GStrv) paths = stoker_cli_store_parse ("ls", words, entries, 1, 1);
-  if (!paths)
+  guint64 generation = 0;
+  g_autofree char *path = stoker_cli_store_parse_query ("ls", words, &generation, &as_json);
+  if (!path)
     return STOKER_EXIT_USAGE;
   g_autoptr (GError) error = NULL;
-  guint64 generation = 0;
-  if (!stoker_cli_store_number ("--generation", number, &generation, &error))
-    return stoker_cli_report (error);
-  g_autoptr (StokerStore) store = stoker_store_open (paths[0], 0, &error);
+  g_autoptr (StokerStore) store = stoker_store_open (path, 0, &error);
   g_autoptr (json_t) listing = store ? describe_store (store, generation, &error) : NULL;
   if (!listing)
     return stoker_cli_report (error);

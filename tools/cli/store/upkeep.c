@@ -56,25 +56,19 @@ int
 stoker_cli_verify (char **words)
 {
   gboolean as_json = FALSE;
-  g_autofree char *number = NULL;
-  const GOptionEntry entries[] = { { "generation", .arg = G_OPTION_ARG_FILENAME, .arg_data = &number },
-                                   { "json", .arg_data = &as_json },
-                                   { 0 } };
-  g_auto (GStrv) paths = stoker_cli_store_parse ("verify", words, entries, 1, 1);
-  if (!paths)
+  guint64 generation = 0;
+  g_autofree char *path = stoker_cli_store_parse_query ("verify", words, &generation, &as_json);
+  if (!path)
     return STOKER_EXIT_USAGE;
   g_autoptr (GError) error = NULL;
-  guint64 generation = 0;
-  if (!stoker_cli_store_number ("--generation", number, &generation, &error))
-    return stoker_cli_report (error);
-  g_autoptr (StokerStore) store = stoker_cli_store_open (paths[0], 0, &error);
+  g_autoptr (StokerStore) store = stoker_cli_store_open (path, 0, &error);
   g_autoptr (json_t) report = store ? stoker_store_check (store, generation, &error) : NULL;
   stoker_cli_clear_progress ();
   if (!report)
     return stoker_cli_report (error);
 
   (as_json ? stoker_cli_print_json : print_verdict) (report);
-  return json_is_true (json_object_get (report, "ok")) ? 0 : complain (paths[0], report, !generation);
+  return json_is_true (json_object_get (report, "ok")) ? 0 : complain (path, report, !generation);
 }
 
 static void
