@@ -349,7 +349,7 @@ refuse_if_under_acl (StokerSource *source, const char *path)
     if (fd < 0)
       return fd;
     g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
-    if (getxattr (by_fd, "system.posix_acl_access", NULL, 0) >= 0 || (errno != ENODATA && errno != ENOTSUP))
+    if (getxattr (by_fd, STOKER_ACCESS_ACL, NULL, 0) >= 0 || (errno != ENODATA && errno != ENOTSUP))
       return -EACCES;
     if (!*step)
       return 0;
@@ -382,6 +382,30 @@ stoker_source_may_read (StokerSource *source, const StokerCall *call, const char
                         StokerContentId content)
 {
   return (int)ATTEMPT (source, call, path, may_read_once (source, path, content));
+}
+
+static int
+read_acl_once (StokerSource *source, const char *path, const StokerAttr *attr, GBytes **acl)
+{
+  stoker_autofd int fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
+  StokerAttr now = { 0 };
+  int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &now);
+  if (result < 0 || now.ino != attr->ino)
+    return result < 0 && result != -ENOENT ? result : -ESTALE;
+  g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
+  g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
+  gssize size = getxattr (by_fd, STOKER_ACCESS_ACL, bytes, XATTR_SIZE_MAX);
+  if (size < 0)
+    return errno == ENODATA || errno == ENOTSUP ? 0 : -errno;
+  *acl = g_bytes_new (bytes, size);
+  return 0;
+}
+
+int
+stoker_source_read_acl (StokerSource *source, const StokerCall *call, const char *path,
+                        const StokerAttr *attr, GBytes **acl)
+{
+  return (int)ATTEMPT (source, call, path, read_acl_once (source, path, attr, acl));
 }
 
 static int

@@ -42,6 +42,10 @@ int stoker_source_readlink (StokerSource *source, const StokerCall *call, const 
 /* Opens this version of a file or directory as the caller, and closes it; -ESTALE for another version. */
 int stoker_source_may_read (StokerSource *source, const StokerCall *call, const char *path,
                             StokerContentId content);
+#define STOKER_ACCESS_ACL "system.posix_acl_access"
+/* Leaves @acl NULL if the file has no POSIX ACL; -ESTALE if the path leads to another than @attr's. */
+int stoker_source_read_acl (StokerSource *source, const StokerCall *call, const char *path,
+                            const StokerAttr *attr, GBytes **acl);
 /* @mode is access(2)'s. */
 int stoker_source_access (StokerSource *source, const StokerCall *call, const char *path, int mode);
 int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result);

@@ -1,4 +1,5 @@
 daemon_sources = files(
+  'acls.c',
   'change.c',
   'changed.c',
   'commands.c',

@@ -1,4 +1,5 @@
 /* The requests that change names, attributes or data, put into the providers' terms. */
+#include "daemon/acls.h"
 #include "daemon/change.h"
 #include "daemon/ops.h"
 
@@ -125,8 +126,11 @@ stoker_op_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which, 
 void
 stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
 {
-  if (name && !g_str_has_prefix (name, USER_XATTRS)
-      && !((StokerDaemon *)fuse_req_userdata (req))->options->read_only)
+  const StokerOptions *options = ((StokerDaemon *)fuse_req_userdata (req))->options;
+  /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
+  if (options->acl && !g_strcmp0 (name, STOKER_ACCESS_ACL))
+    stoker_op_get_acl (req, node, size);
+  else if (name && (options->read_only ? options->acl : !g_str_has_prefix (name, USER_XATTRS)))
     fuse_reply_err (req, EOPNOTSUPP);
   else
     run (req, name ? FUSE_GETXATTR : FUSE_LISTXATTR, node, STOKER_VERB_GET_XATTR,

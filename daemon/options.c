@@ -53,6 +53,7 @@ static const Option table[] = {
   { "idle-timeout", DURATION, FIELD (idle_timeout),
     "how long an unread file's state is kept (default: 60s)" },
   { "allow-other", SWITCH, FIELD (allow_other), "let other users in, each with their own rights" },
+  { "acl", SWITCH, FIELD (acl), "with that, let the source's POSIX ACLs give more than the mode" },
   { "follow-symlinks", SWITCH, FIELD (follow_symlinks), "cache the targets of links that leave the source" },
   { "no-list-views", SWITCH, FIELD (no_list_views),
     "leave the views of stores out of listings, as for a backup" },
@@ -428,6 +429,9 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
   if (options->writes != STOKER_WRITES_THROUGH && !options->cache_dir)
     return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
                         "back and collective need a --cache-dir on a local disk, chosen to outlive the job");
+  if (options->acl && !options->allow_other)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--acl",
+                        "needs --allow-other; on one user's mount the source's ACLs hold without it");
   if (options->follow_symlinks && options->allow_other)
     return stoker_fail (
         error, STOKER_ERROR_USAGE, "--follow-symlinks",
@@ -481,7 +485,7 @@ const char *
 stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b)
 {
   static const char fixed[] = "source mountpoint cache-dir read-only immutable allow-other follow-symlinks "
-                              "writes no-restart no-list-views";
+                              "writes no-restart no-list-views acl";
   for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++) {
     const void *first = (const char *)a + option->offset, *second = (const char *)b + option->offset;
     if (position_in (fixed, option->name) >= 0

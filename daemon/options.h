@@ -11,7 +11,7 @@ typedef enum { STOKER_WRITES_THROUGH, STOKER_WRITES_BACK, STOKER_WRITES_COLLECTI
 typedef struct {
   char *cache_dir;
   StokerSize cache_size, memory, bandwidth;
-  gboolean read_only, immutable, no_prefetch, allow_other, follow_symlinks, foreground;
+  gboolean read_only, immutable, no_prefetch, allow_other, acl, follow_symlinks, foreground;
   gint64 ttl, source_timeout, idle_timeout;
   guint fetchers, max_open_files; /* 0: the default */
   guint disabled;                 /* as in StokerCacheSettings */

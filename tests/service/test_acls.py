@@ -1,0 +1,99 @@
+"""With --acl, a POSIX ACL on the source gives and takes rights through the mount."""
+
+import subprocess
+
+import pytest
+from servicing import crash, run
+
+from helpers import as_user
+from rig import make_file, wait_for
+
+ALICE, BOB, CAROL, TEAM = 61001, 61002, 61003, 61004
+
+each_mode = pytest.mark.parametrize(
+    "mode", [["--read-only"], [], ["--writes", "back"]], ids=["read-only", "through", "back"]
+)
+
+
+def can(user, script, root, *groups):
+    command = [*as_user(user, *groups), "sh", "-ec", script]
+    result = subprocess.run(command, cwd=root, capture_output=True, timeout=60, check=False)
+    assert result.returncode == 0 or b"Permission denied" in result.stderr
+    return result.returncode == 0
+
+
+@pytest.fixture
+def project(share):
+    """The team's. Alice may write and Bob may read, and Carol is kept out though she is in the team."""
+    make_file(share.disk / "project/data.jpg", 1000)
+    run("chgrp", "-R", TEAM, share.disk / "project")
+    run("setfacl", "-Rm", f"o::-,u:{ALICE}:rwX,u:{BOB}:rX,u:{CAROL}:-", share.disk / "project")
+    share.set(cache_seconds=0)
+    return share.disk / "project"
+
+
+@each_mode
+def test_an_acl_gives_and_takes_away(project, share, mount, mode):
+    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    for _ in range(2):
+        for script in "cat project/data.jpg", "ls project", "stat project/data.jpg":
+            assert can(BOB, script, root)
+            assert can(61009, script, root, TEAM)
+            assert not can(61009, script, root)
+            assert not can(CAROL, script, root, TEAM)
+        crash(root)
+
+
+@each_mode
+def test_a_right_that_is_withdrawn_on_the_source_ends(project, share, mount, stoker, mode):
+    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    assert can(BOB, "cat project/data.jpg", root)
+    run("setfacl", "-x", f"u:{BOB}", project / "data.jpg")
+    stoker("refresh", root, check=True)
+    assert not can(BOB, "cat project/data.jpg", root)
+    assert can(ALICE, "cat project/data.jpg", root)
+
+
+@pytest.mark.parametrize("writes", ["through", "back"])
+def test_an_acl_lets_its_writers_write_and_no_others(project, share, mount, stoker, writes):
+    root = mount(share.path, "--allow-other", "--acl", "--writes", writes).path
+    for script in "echo new >project/tmp; mv project/tmp project/model.pt", "echo more >>project/data.jpg":
+        assert not can(BOB, script, root)
+        assert can(ALICE, script, root)
+        assert not can(BOB, script, root)
+    assert can(BOB, "tail -c5 project/data.jpg | grep more", root)
+    stoker("sync", root, check=True)
+    assert (project / "model.pt").stat().st_uid == ALICE
+    assert (project / "data.jpg").stat().st_size == 1005
+
+
+def test_a_chmod_limits_the_acl_before_it_is_flushed(project, share, mount):
+    root = mount(share.path, "--allow-other", "--acl", "--writes", "back").path
+    share.set(hang="changes")
+    try:
+        (root / "model.pt").write_text("holds up the flush")
+        (root / "project").chmod(0o740)
+        assert not can(BOB, "stat project/data.jpg", root)
+        (root / "project").chmod(0o750)
+        assert can(BOB, "stat project/data.jpg", root)
+    finally:
+        share.heal()
+
+
+def test_acls_are_remembered_when_the_kernel_forgets_them(project, share, mount):
+    """It does at each refusal."""
+    root = mount(share.path, "--allow-other", "--acl", "--immutable", "--no-prefetch").path
+
+    def calls_for_a_round():
+        share.reset()
+        assert can(BOB, "cat project/data.jpg", root)
+        assert not can(CAROL, "cat project/data.jpg", root)
+        return share.counters().round_trips
+
+    wait_for(lambda: calls_for_a_round() == 0, "a round without a call to the source")
+
+
+def test_without_the_option_the_mode_bits_are_the_limit(project, share, mount, stoker, scratch):
+    assert not can(BOB, "cat project/data.jpg", mount(share.path, "--allow-other").path)
+    result = stoker("mount", share.path, scratch / "other", "--acl")
+    assert (result.returncode, "needs --allow-other" in result.stderr) == (2, True)
