@@ -331,6 +331,19 @@ stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 f
   return TRUE;
 }
 
+void
+stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content, guint64 chunk, guint32 units,
+                         const guint8 *data, const StokerKeep *keep)
+{
+  while (units) {
+    guint first = g_bit_nth_lsf (units, -1), count = __builtin_ctz (~(units >> first));
+    guint64 unit = chunk * STOKER_CHUNK_UNITS + first;
+    stoker_chunks_put (chunks, content, unit, data + first * STOKER_UNIT_SIZE,
+                       (count - 1) * STOKER_UNIT_SIZE + unit_size (content, unit + count - 1), keep);
+    units &= ~stoker_unit_mask (first, count);
+  }
+}
+
 /* Whole chunks and files */
 
 /* Copies them out first, because what is done to one may unlink another. */
@@ -361,15 +374,16 @@ stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64
   return MAX (used_at_ms * STOKER_MS - chunks->clock_offset, 0);
 }
 
-typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE } Action;
+typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE, MOVE } Action;
 
+/* @to is a place in a plan, or a key. */
 static guint64
-visit_file (StokerChunks *chunks, const StokerContent *content, Action action, guint64 due)
+visit_chunks (StokerChunks *chunks, const StokerContent *content, guint64 first, guint64 end, Action action,
+              guint64 to)
 {
   guint64 bytes = 0;
-  for (guint64 chunk = 0;
-       chunk < MIN (stoker_div_up (content->size, STOKER_CHUNK_SIZE), MAX_UNIT / STOKER_CHUNK_UNITS);
-       chunk++) {
+  end = MIN (end, MAX_UNIT / STOKER_CHUNK_UNITS);
+  for (guint64 chunk = first; chunk < end && chunk * STOKER_CHUNK_SIZE < content->size; chunk++) {
     guint32 slots[STOKER_CHUNK_UNITS];
     HOLD_LOADED (chunks);
     for (guint i = slots_of_chunk_locked (chunks, content, chunk, slots); i-- > 0;) {
@@ -383,9 +397,32 @@ visit_file (StokerChunks *chunks, const StokerContent *content, Action action, g
       if (action == DROP)
         stoker_extent_remove (chunks, slots[i]);
       else if (action == SCHEDULE && !extent->transient)
-        stoker_eviction_schedule (chunks->eviction, slots[i], due);
+        stoker_eviction_schedule (chunks->eviction, slots[i], to);
+      else if (action == MOVE)
+        stoker_extent_rekey (chunks, slots[i], to);
     }
   }
+  return bytes;
+}
+
+static guint64
+visit_file (StokerChunks *chunks, const StokerContent *content, Action action, guint64 to)
+{
+  return visit_chunks (chunks, content, 0, G_MAXUINT64, action, to);
+}
+
+guint64
+stoker_chunks_drop_some (StokerChunks *chunks, const StokerContent *content, guint64 first_chunk,
+                         guint64 end_chunk)
+{
+  return visit_chunks (chunks, content, first_chunk, end_chunk, DROP, 0);
+}
+
+guint64
+stoker_chunks_move (StokerChunks *chunks, StokerContent *content, guint64 key)
+{
+  guint64 bytes = visit_file (chunks, content, MOVE, key);
+  content->id.key = key;
   return bytes;
 }
 

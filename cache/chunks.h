@@ -52,6 +52,9 @@ guint32 stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, 
  * lasting place. */
 gboolean stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 first,
                             const guint8 *data, gsize size, const StokerKeep *keep);
+/* The same for those @units of a chunk, which lie at their places in @data. */
+void stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content, guint64 chunk,
+                              guint32 units, const guint8 *data, const StokerKeep *keep);
 
 /* Counts as a read of what is present of one chunk. Returns when that was last read, on stoker_now()'s
  * clock, or 0. */
@@ -59,8 +62,12 @@ gint64 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, 
                             const StokerClaim *claim);
 void stoker_chunks_note_read (StokerChunks *chunks, const StokerClaim *claim);
 void stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guint64 due);
-/* These two return a number of the file's own bytes. */
+/* These four return a number of the file's own bytes. */
 guint64 stoker_chunks_drop (StokerChunks *chunks, const StokerContent *content);
+guint64 stoker_chunks_drop_some (StokerChunks *chunks, const StokerContent *content, guint64 first_chunk,
+                                 guint64 end_chunk);
+/* Gives @content, and what is cached of it, a @key under which nothing is. */
+guint64 stoker_chunks_move (StokerChunks *chunks, StokerContent *content, guint64 key);
 guint64 stoker_chunks_cached_bytes (StokerChunks *chunks, const StokerContent *content);
 /* And these two, room in the cache: what its pinned data takes, and what @size bytes would, uncompressed. */
 guint64 stoker_chunks_pinned_bytes (StokerChunks *chunks, const StokerContent *content);

@@ -26,6 +26,7 @@ cache_sources = files(
   'prefetch.c',
   'ranges.c',
   'records.c',
+  'revision.c',
   'segments.c',
   'source-change.c',
   'source.c',

@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 
 /* Evaluates @expression with the rights of @creds. A daemon that is not root would make the change in its
@@ -89,6 +90,17 @@ make_at (int dir, const char *name, mode_t mode, dev_t device, const char *targe
   if (S_ISDIR (mode))
     return stoker_result (mkdirat (dir, name, mode & ALLPERMS));
   return stoker_result (S_ISLNK (mode) ? symlinkat (target, dir, name) : mknodat (dir, name, mode, device));
+}
+
+gboolean
+stoker_source_is_coherent (int fd)
+{
+  enum { LUSTRE = 0x0bd00bd0, GPFS = 0x47504653, CEPH = 0x00c36400, BEEGFS = 0x19830326, WEKA = 0x18031977 };
+  static atomic_long type; /* asked once, since it may cost a call to every server */
+  struct statfs fs;
+  if (!type && fstatfs (fd, &fs) == 0)
+    type = fs.f_type;
+  return type == LUSTRE || type == GPFS || type == CEPH || type == BEEGFS || type == WEKA;
 }
 
 int

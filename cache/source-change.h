@@ -34,6 +34,9 @@ int stoker_source_look (StokerSource *source, int fd, gboolean asks_server, Stok
 int stoker_source_look_at (StokerSource *source, const StokerCreds *creds, const char *path,
                            gboolean asks_server, StokerAttr *attr);
 
+/* Is @fd on a parallel filesystem, whose clients see each other's writes at once? */
+gboolean stoker_source_is_coherent (int fd);
+
 /* Makes a directory, a link to @target or a special file, as @mode says. */
 int stoker_source_make (StokerSource *source, const StokerCreds *creds, const char *path, mode_t mode,
                         dev_t device, const char *target);

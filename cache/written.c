@@ -14,6 +14,26 @@ struct StokerWritten {
   gboolean is_spoiled, adopted;
 };
 
+StokerKeep
+stoker_written_keep (const StokerCache *cache, const char *path)
+{
+  const StokerClassTraits *traits =
+      stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
+  return (StokerKeep){ .claim.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
+                       .compress =
+                           traits->compressible && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
+                       .delivered = TRUE };
+}
+
+StokerContentId
+stoker_written_new_id (void)
+{
+  StokerContentId id = { 0 };
+  if (getrandom (&id, sizeof id, 0) != sizeof id)
+    g_error ("the kernel gives no random bytes");
+  return id;
+}
+
 StokerWritten *
 stoker_written_new (StokerCache *cache, const char *path)
 {
@@ -21,14 +41,8 @@ stoker_written_new (StokerCache *cache, const char *path)
   written->cache = cache;
   written->head = g_byte_array_new ();
   written->partial = g_byte_array_new ();
-  const StokerClassTraits *traits =
-      stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
-  written->keep = (StokerKeep){ .claim.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
-                                .compress = traits->compressible
-                                            && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
-                                .delivered = TRUE };
-  if (getrandom (&written->content.id, sizeof written->content.id, 0) != sizeof written->content.id)
-    g_error ("the kernel gives no random bytes");
+  written->keep = stoker_written_keep (cache, path);
+  written->content.id = stoker_written_new_id ();
   return written;
 }
 

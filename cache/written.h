@@ -8,6 +8,11 @@
 
 typedef struct StokerWritten StokerWritten;
 
+/* How the bytes that this node writes to @path are kept. */
+StokerKeep stoker_written_keep (const StokerCache *cache, const char *path);
+/* One that no version has. */
+StokerContentId stoker_written_new_id (void);
+
 /* For a file that is empty now. */
 StokerWritten *stoker_written_new (StokerCache *cache, const char *path);
 /* Drops the bytes, unless they have been adopted. */

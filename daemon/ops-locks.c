@@ -101,6 +101,16 @@ holders_locked (StokerLocks *locks, guint64 node)
   return g_hash_table_lookup (locks->holders, GSIZE_TO_POINTER (node));
 }
 
+gboolean
+stoker_locks_has_ranges (StokerLocks *locks, guint64 node)
+{
+  STOKER_HOLD (&locks->lock);
+  const GSList *each = holders_locked (locks, node);
+  while (each && ((const Holder *)each->data)->is_flock)
+    each = each->next;
+  return each != NULL;
+}
+
 static void
 set_holders_locked (StokerLocks *locks, guint64 node, GSList *holders)
 {

@@ -67,6 +67,8 @@ void stoker_op_fsyncdir (fuse_req_t req, fuse_ino_t node, int data_only, struct 
 
 StokerLocks *stoker_locks_new (void);
 gboolean stoker_locks_were_used (StokerLocks *locks);
+/* Does anybody on this node use fcntl locks on it? */
+gboolean stoker_locks_has_ranges (StokerLocks *locks, guint64 node);
 /* The node's locks that end with a handle, or else with a close by their owner. They hold until dropped. */
 GSList *stoker_locks_take (StokerLocks *locks, guint64 node, gboolean by_handle, guint64 key);
 /* Blocks on the source, if there are any. */

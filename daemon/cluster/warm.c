@@ -251,13 +251,7 @@ keep_chunk (const Warm *warm, const Label *label, const guint8 *bytes)
   StokerClaim claim = stoker_piece_claim (warm->cache, file, warm->pin);
   StokerKeep keep = stoker_keep_for (warm->cache, file->klass, &claim);
   keep.delivered = TRUE;
-  while (absent) {
-    guint first = g_bit_nth_lsf (absent, -1), count = __builtin_ctz (~(absent >> first));
-    gsize from = first * STOKER_UNIT_SIZE;
-    stoker_chunks_put (warm->cache->chunks, &file->content, base + first, bytes + from,
-                       MIN (count * STOKER_UNIT_SIZE, label->size - from), &keep);
-    absent &= ~stoker_unit_mask (first, count);
-  }
+  stoker_chunks_put_units (warm->cache->chunks, &file->content, label->chunk, absent, bytes, &keep);
 }
 
 static json_t *

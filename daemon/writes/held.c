@@ -5,6 +5,7 @@
 #include "daemon/service/kept.h"
 
 #define KEPT "held"
+#define RELEASE_PATIENCE (20 * STOKER_MS)
 
 struct StokerHolds {
   pthread_rwlock_t tree;
@@ -289,9 +290,22 @@ take_reader (StokerHeld *held, const StokerCreds *creds, gboolean checks, Stoker
   }
 }
 
+/* The kernel tells of a last close after the fact. A reader that comes at once should find the cache. */
+static void
+await_release (StokerDaemon *daemon, guint64 node)
+{
+  for (;; g_usleep (STOKER_MS / 4)) {
+    g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+    if (!held || stoker_now () > held->closed_at + RELEASE_PATIENCE)
+      return;
+  }
+}
+
 static int
 open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
+  if (call)
+    await_release (request->daemon, request->node);
   g_autoptr (StokerHeld) held = stoker_held_find (request->daemon, request->node);
   g_autoptr (StokerDescriptor) reader = NULL;
   if (!held || !stoker_nodes_get (request->daemon->nodes, request->node, node))

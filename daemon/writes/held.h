@@ -17,7 +17,8 @@ typedef struct {
   guint64 node;
   StokerDescriptor *descriptor; /* never changes */
   StokerKeeping *keeping;
-  guint writers; /* guarded by the node's lock */
+  guint writers;          /* guarded by the node's lock */
+  atomic_llong closed_at; /* by a writer, which may have been the last; 0 if there has been a change since */
 
   pthread_mutex_t lock; /* guards the rest; never held across I/O */
   StokerDescriptor *reader;

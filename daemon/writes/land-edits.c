@@ -1,4 +1,5 @@
 /* Writes a file's edits in place, or after a conflict to a copy beside it. */
+#include "cache/revision.h"
 #include "daemon/writes/land.h"
 #include "lib/base/path.h"
 
@@ -8,6 +9,7 @@
 typedef struct {
   const StokerLanding *landing;
   int fd;
+  StokerRevision *revision; /* may be NULL */
   StokerBuffer *buffer;
   guint64 offset;
   gsize size;
@@ -18,6 +20,8 @@ lift (Pen *pen)
 {
   gsize size = pen->size;
   pen->size = 0;
+  if (pen->revision)
+    stoker_revision_write (pen->revision, pen->offset, pen->buffer, size);
   return size ? stoker_flusher_send (pen->landing->stage, pen->landing->step, pen->fd, pen->buffer, size,
                                      pen->offset)
               : 0;
@@ -43,6 +47,8 @@ static int
 resize (Pen *pen, guint64 size)
 {
   int result = lift (pen);
+  if (pen->revision)
+    stoker_revision_resize (pen->revision, size);
   return result < 0 ? result
                     : stoker_source_set_attrs (pen->landing->step->creds, pen->fd,
                                                &(StokerAttrChange){ STOKER_SET_SIZE, { .size = size } });
@@ -78,10 +84,10 @@ copy_base (Pen *pen, const char *path)
 }
 
 static int
-write_all (const StokerLanding *landings, guint count, int fd, const char *base)
+write_all (const StokerLanding *landings, guint count, int fd, const char *base, StokerRevision *revision)
 {
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_CHUNK_SIZE);
-  Pen pen = { .landing = landings, .fd = fd, .buffer = buffer };
+  Pen pen = { .landing = landings, .fd = fd, .revision = revision, .buffer = buffer };
   int result = base ? copy_base (&pen, base) : 0;
   for (guint i = 0; result == 0 && i < count; i++)
     result = write_layer (&pen, landings[i].step);
@@ -163,7 +169,7 @@ land_aside (const StokerLanding *landings, guint count, const char *path)
       result < 0 ? result
                  : stoker_source_open_as (landings->source, step->creds, aside, O_WRONLY | O_CREAT | O_TRUNC,
                                           (step->attrs.to.mode & ACCESSPERMS) | S_IWUSR, NULL);
-  result = fd < 0 ? fd : write_all (landings, count, fd, path);
+  result = fd < 0 ? fd : write_all (landings, count, fd, path, NULL);
   if (result == 0)
     result = stoker_source_sync_dir (landings->source, step->creds, dir);
   if (result == 0)
@@ -189,10 +195,13 @@ stoker_land_edits (const StokerLanding *landings, guint count)
     return land_aside (landings, count, path);
 
   mark_begun (landings, TRUE);
-  int result = write_all (landings, count, fd, NULL);
+  g_autoptr (StokerRevision) revision = stoker_revision_new (landings->daemon->cache, path, &seen);
+  int result = write_all (landings, count, fd, NULL, revision);
   stoker_index_forget (landings->daemon->cache->index, path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (landings->source, fd, result < 0, &seen);
+  if (looked == 0 && result == 0)
+    stoker_revision_adopt (revision, &seen);
   if (looked == 0)
     stoker_landing_record (landings, path, &seen);
   if (looked == 0 && result < 0)

@@ -174,6 +174,21 @@ gather_locked (const StokerItem *item, guint64 offset, guint64 end, GArray *piec
   }
 }
 
+static gboolean
+read_cached (StokerCache *cache, const StokerAttr *version, const Piece *piece, guint8 *data)
+{
+  guint64 first = piece->from / STOKER_UNIT_SIZE, count = stoker_div_up (piece->to, STOKER_UNIT_SIZE) - first;
+  if (piece->to > version->size || count > 2 * STOKER_CHUNK_UNITS)
+    return FALSE;
+  StokerContent content = { stoker_attr_content (version), version->size };
+  guint32 wanted = stoker_unit_mask (0, count);
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (count * STOKER_UNIT_SIZE);
+  if (wanted & ~stoker_chunks_read (cache->chunks, &content, first, wanted, buffer, &(StokerClaim){ 0 }))
+    return FALSE;
+  memcpy (data, buffer + piece->from % STOKER_UNIT_SIZE, piece->to - piece->from);
+  return TRUE;
+}
+
 static int
 read_base (StokerStage *stage, const StokerCall *call, StokerItem *item, const Piece *piece, guint8 *data)
 {
@@ -213,6 +228,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   g_auto (StokerCast) cast = { .stage = stage };
   g_autoptr (GArray) pieces = g_array_new (FALSE, FALSE, sizeof (Piece));
   gsize size = 0;
+  StokerAttr base = { 0 };
   {
     STOKER_HOLD (&stage->lock);
     StokerItem *item = stoker_item_find_locked (stage, request->node);
@@ -221,6 +237,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
     if (item && item->covers) {
       cast.item = stoker_item_ref_locked (item);
       size = MIN (read->size, item->attr.size - MIN (read->offset, item->attr.size));
+      base = item->on_share;
       gather_locked (item, read->offset, read->offset + size, pieces);
     }
   }
@@ -233,8 +250,10 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   const Piece *first = (Piece *)pieces->data, *end = first + pieces->len;
   for (const Piece *piece = first; result == 0 && piece < end; piece++) {
     guint8 *place = data + (piece->from - read->offset);
-    result =
-        piece->layer ? read_layer (stage, piece, place) : read_base (stage, call, cast.item, piece, place);
+    if (piece->layer)
+      result = read_layer (stage, piece, place);
+    else if (!read_cached (request->daemon->cache, &base, piece, place))
+      result = read_base (stage, call, cast.item, piece, place);
   }
   fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
   if (req) {

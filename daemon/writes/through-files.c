@@ -184,6 +184,19 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   return result < 0 ? result : open_node (change, call);
 }
 
+static void
+begin_change (StokerHeld *held, int fd)
+{
+  StokerNodes *nodes = held->daemon->nodes;
+  StokerNode node;
+  stoker_held_cover (held);
+  if (!stoker_keeping_is_started (held->keeping) && stoker_nodes_get (nodes, held->node, &node)) {
+    g_autofree char *path = stoker_nodes_path (nodes, held->node);
+    stoker_keeping_revise (held->keeping, fd, path ? path : "", &node.content);
+  }
+  stoker_keeping_begin (held->keeping, fd);
+}
+
 int
 stoker_through_truncate (StokerChangeRequest *change, int inode)
 {
@@ -197,14 +210,12 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
     return descriptor->fd;
 
   g_autoptr (StokerHeld) held = stoker_held_take (daemon, node, descriptor);
-  stoker_held_cover (held);
-  stoker_keeping_begin (held->keeping, inode);
-  StokerAttr before;
-  gboolean grows = stoker_source_look (daemon->cache->source, inode, FALSE, &before) == 0
-                   && change->attrs.to.size >= before.size;
+  begin_change (held, inode);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
                                         &change->attrs);
-  stoker_keeping_end (held->keeping, inode, &(StokerKept){ .spoils = !grows });
+  stoker_keeping_end (held->keeping, inode,
+                      &(StokerKept){ .kind = result < 0 ? STOKER_KEPT_UNKNOWN : STOKER_KEPT_RESIZE,
+                                     .offset = change->attrs.to.size });
 
   g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   if (result == 0 && change->attrs.to.size == 0 && path)
@@ -232,17 +243,20 @@ write_data (StokerChangeRequest *change, Writer *writer)
     writer->appends = FALSE;
   }
 
-  stoker_held_cover (held);
-  stoker_keeping_begin (held->keeping, fd);
+  begin_change (held, fd);
   gssize wrote =
       stoker_source_write (change->request.creds, fd, change->data, change->size, change->offset, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += change->size;
   held->daemon->cache->stats.source_written += change->size;
-  /* Where an append has gone is the source's secret. */
+  /* Range locks and parallel filesystems promise that each of several writers sees the others' bytes. */
+  gboolean has_company =
+      !appends
+      && (stoker_locks_has_ranges (held->daemon->locks, held->node) || stoker_source_is_coherent (fd));
+  StokerKeptKind kind = wrote < 0 ? STOKER_KEPT_UNKNOWN : appends ? STOKER_KEPT_APPEND : STOKER_KEPT_WRITE;
   stoker_keeping_end (held->keeping, fd,
-                      &(StokerKept){ change->offset, change->data, change->size,
-                                     .spoils = wrote < 0 || appends, wrote < 0 ? NULL : reply, change });
+                      &(StokerKept){ kind, change->offset, change->data, change->size, has_company,
+                                     wrote < 0 ? NULL : reply, change });
   return (int)MIN (wrote, 0);
 }
 
@@ -250,12 +264,14 @@ static int
 allocate (StokerChangeRequest *change, const Writer *writer)
 {
   int fd = writer->descriptor->fd;
-  stoker_held_cover (writer->held);
-  stoker_keeping_begin (writer->held->keeping, fd);
+  begin_change (writer->held, fd);
   int result =
       stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
+  StokerKeptKind kind = result == -EOPNOTSUPP || change->flags == FALLOC_FL_KEEP_SIZE ? STOKER_KEPT_NOTHING
+                        : result == 0 && !change->flags                               ? STOKER_KEPT_EXTEND
+                                                                                      : STOKER_KEPT_UNKNOWN;
   stoker_keeping_end (writer->held->keeping, fd,
-                      &(StokerKept){ .spoils = (change->flags & ~FALLOC_FL_KEEP_SIZE) != 0 });
+                      &(StokerKept){ .kind = kind, .offset = change->offset + change->size });
   return result;
 }
 
@@ -265,6 +281,7 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
   Writer *writer = change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
   if (!writer)
     return -EIO;
+  writer->held->closed_at = change->verb == STOKER_VERB_FLUSH ? stoker_now () : 0;
   if (change->verb == STOKER_VERB_FLUSH && !writer->unsynced_bytes)
     return 0;
   if (!call) {
@@ -279,8 +296,11 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
 
   int fd = writer->descriptor->fd;
   writer->unsynced_bytes = 0;
-  return change->verb == STOKER_VERB_FLUSH ? stoker_source_flush (fd)
-                                           : stoker_source_sync (fd, change->flags != 0);
+  if (change->verb != STOKER_VERB_FLUSH)
+    return stoker_source_sync (fd, change->flags != 0);
+  int result = stoker_source_flush (fd);
+  writer->held->closed_at = stoker_now ();
+  return result;
 }
 
 int

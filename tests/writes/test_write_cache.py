@@ -1,14 +1,17 @@
 """What a node wrote stays in its cache, and is never served once the share has something else."""
 
+import contextlib
+import fcntl
 import os
+import random
+import stat
+from pathlib import Path
 
 import pytest
-from writing import disk_usage, each_mode
+from writing import SEEDS, disk_usage, each_mode
 
 from helpers import drop_pages, overwrite
-from rig import KIB, MIB, make_file, replace_file
-
-pytestmark = each_mode
+from rig import KIB, MIB, make_file, replace_file, wait_for
 
 
 def save(path, size):
@@ -26,10 +29,11 @@ def read_uncached(path):
 
 
 @pytest.mark.parametrize("size", [10 * KIB, 9 * MIB + 1], ids=["small", "large"])
+@each_mode
 def test_resuming_costs_no_traffic(node, size):
     (node.path / "step").mkdir()
     content = save(node.path / "step/model.pt", size)
-    node.sync()
+    await_release(node)
     (node.path / "step").rename(node.path / "final")
     os.link(node.path / "final/model.pt", node.path / "best.pt")
     (node.path / "best.pt").chmod(0o444)
@@ -43,16 +47,147 @@ def test_resuming_costs_no_traffic(node, size):
     assert node.share.counters().bytes_written == size
 
 
-def test_an_edit_sends_little(node):
-    content = make_file(node.disk / "table.npy", 8 * MIB).read_bytes()
-    assert (node.path / "table.npy").read_bytes() == content
-    node.share.reset()
-    overwrite(node.path / "table.npy", b"row", 5 * MIB + 1)
+def cached_file(node, name, size):
+    make_file(node.disk / name, size)
+    return node.path / name, bytearray(read_until_free(node, node.path / name))
+
+
+def read_until_free(node, path):
+    """A file that has only just changed is not cached. Leaves the share's counters at zero."""
+
+    def costs_nothing():
+        node.share.reset()
+        read_uncached(path)
+        return node.share.counters().bytes_read == 0
+
+    wait_for(costs_nothing, f"{path.name} to be cached")
+    return path.read_bytes()
+
+
+def await_release(node):
+    """The kernel tells of a last close after the fact, and until then the file is read from the share."""
     node.sync()
-    assert read_uncached(node.path / "table.npy") == content[: 5 * MIB + 1] + b"row" + content[5 * MIB + 4 :]
+
+    def is_writing(link):
+        with contextlib.suppress(FileNotFoundError):
+            return link.lstat().st_mode & stat.S_IWUSR and link.readlink().is_relative_to(node.share.path)
+
+    wait_for(lambda: not any(map(is_writing, Path(f"/proc/{node.pid}/fd").iterdir())), "the last close")
+
+
+@each_mode
+def test_an_edit_sends_little_and_fetches_nothing(node):
+    path, content = cached_file(node, "table.npy", 8 * MIB)
+    overwrite(path, b"row", 5 * MIB + 1)
+    content[5 * MIB + 1 : 5 * MIB + 4] = b"row"
+    await_release(node)
+    assert read_uncached(path) == content
+
+    assert node.daemon.stop() == 0
+    node.start()
+    assert path.read_bytes() == content
     assert node.share.counters().bytes_written <= 128 * KIB
+    assert node.share.counters().bytes_read == 0
 
 
+@each_mode
+def test_appends_stay_in_the_cache(node):
+    path, content = node.path / "samples.bin", b""
+    for size in (100, 3 * MIB + 7, 64 * KIB, 1):
+        piece = os.urandom(size)
+        with path.open("ab") as file:
+            file.write(piece)
+        content += piece
+        await_release(node)
+        assert read_uncached(path) == content
+    assert node.share.counters().bytes_read == 0
+
+
+def test_a_file_with_unflushed_edits_is_read_from_the_cache(back):
+    path, content = cached_file(back, "table.npy", 3 * MIB)
+    back.hold_flusher()
+    overwrite(path, b"row", MIB - 1)
+    content[MIB - 1 : MIB + 2] = b"row"
+    assert read_uncached(path) == content
+    assert back.share.counters().bytes_read == 0
+    back.release_flusher()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@each_mode
+def test_the_cache_follows_random_edits(node, seed):
+    draw = random.Random(seed)
+    path, _ = cached_file(node, "table.bin", 3 * MIB + 5)
+
+    def near_an_edge():
+        return max(
+            draw.randrange(5) * MIB + draw.randrange(3) * 64 * KIB + draw.choice([-900, -1, 0, 0, 1]), 0
+        )
+
+    for _ in range(40):
+        with path.open("r+b", buffering=0) as file:
+            for _ in range(draw.randint(1, 5)):
+                piece = draw.randbytes(draw.choice([1, 900, 64 * KIB, 70 * KIB, MIB, MIB + 1]))
+                action = draw.choice(["write", "write", "go on", "append", "truncate"])
+                if action == "truncate":
+                    file.truncate(near_an_edge())
+                    continue
+                if action != "go on":
+                    file.seek(*((0, os.SEEK_END) if action == "append" else (near_an_edge(),)))
+                file.write(piece)
+        await_release(node)
+        assert read_uncached(path) == (node.disk / "table.bin").read_bytes()
+
+
+@each_mode
+def test_a_crash_brings_back_no_bytes_from_before_an_edit(node):
+    path, content = cached_file(node, "table.npy", 3 * MIB)
+    assert node.daemon.stop() == 0
+    catalog = next(node.daemon.cache.rglob("catalog.sqlite"))
+    stale = {file: file.read_bytes() for file in [catalog, *node.daemon.cache.rglob("*.segment")]}
+    node.start()
+    overwrite(path, b"row", MIB)
+    content[MIB : MIB + 3] = b"row"
+    assert node.daemon.stop() == 0
+    for file, old in stale.items():
+        file.write_bytes(old)
+    node.start()
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("latency_ms", [0, 2])
+@pytest.mark.parametrize("flags", [os.O_RDWR, os.O_WRONLY | os.O_APPEND], ids=["edit", "append"])
+@pytest.mark.parametrize("writes_before", [0, 1, 2, 30])
+def test_another_nodes_edit_among_ours_shows(start_node, latency_ms, flags, writes_before):
+    node = start_node("through")
+    path, _ = cached_file(node, "table.npy", 2 * MIB)
+    node.share.set(latency_ms=latency_ms)
+    fd = os.open(path, flags)
+    for count in range(max(writes_before, 2) + 1):
+        if count == writes_before:
+            overwrite(node.disk / "table.npy", b"theirs", MIB)
+            os.utime(node.disk / "table.npy", (1, 1))
+        os.write(fd, b"ours")
+    os.close(fd)
+    await_release(node)
+    assert path.read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
+def test_a_writer_under_a_range_lock_trusts_no_older_bytes(start_node):
+    """Another node's write, under its own range, may come at the very moment of ours and leave no trace."""
+    node = start_node("through")
+    path, _ = cached_file(node, "table.npy", 2 * MIB)
+    with path.open("r+b", buffering=0) as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, 4)
+        file.write(b"ours")
+        before = os.stat(node.disk / "table.npy")
+        overwrite(node.disk / "table.npy", b"theirs", MIB)
+        os.utime(node.disk / "table.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    await_release(node)
+    assert path.read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
+@each_mode
 def test_another_nodes_change_to_our_file_shows(node):
     path = node.path / "model.pt"
     content = save(path, 300 * KIB)
@@ -66,6 +201,7 @@ def test_another_nodes_change_to_our_file_shows(node):
     assert path.read_bytes() == content
 
 
+@each_mode
 def test_our_edit_does_not_hide_an_earlier_one_of_another_node(node):
     """A dataset file is not rechecked at an open, but for one that is for writing."""
     content = make_file(node.disk / "train/shard.tar", 300 * KIB).read_bytes()
@@ -78,6 +214,7 @@ def test_our_edit_does_not_hide_an_earlier_one_of_another_node(node):
     assert path.read_bytes() == (node.disk / "train/shard.tar").read_bytes() == expected
 
 
+@each_mode
 def test_damage_to_the_cached_copy_costs_only_time(node):
     content = save(node.path / "model.pt", 9 * MIB)
     node.sync()
@@ -92,6 +229,7 @@ def test_damage_to_the_cached_copy_costs_only_time(node):
     assert (node.path / "model.pt").read_bytes() == content
 
 
+@each_mode
 def test_written_data_counts_toward_the_cache_size(start_node, mode):
     node = start_node(mode, "--cache-size", "24M")
     contents = {f"{step}.pt": save(node.path / f"{step}.pt", 7 * MIB) for step in range(7)}
