@@ -54,8 +54,9 @@ cut (void *job, const json_t *request, GError **error)
   flush->cut = flush->round ? stoker_round_cut (flush->round, names->len ? markers : NULL) : NULL;
   if (!flush->cut)
     return json_pack ("{s:i}", "spoilt", 1);
-  return json_pack ("{s:I, s:I, s:I}", "bytes", (json_int_t)flush->cut->bytes, //
-                    "entries", (json_int_t)flush->cut->entries,                //
+  return json_pack ("{s:I, s:I, s:I, s:I}", "bytes", (json_int_t)flush->cut->bytes, //
+                    "entries", (json_int_t)flush->cut->entries,                     //
+                    "withdrawals", (json_int_t)flush->cut->withdrawals,             //
                     "paths", (json_int_t)flush->cut->path_hashes->len);
 }
 
@@ -87,6 +88,13 @@ tell_paths (void *job, const json_t *request, GError **error)
 }
 
 static json_t *
+withdraw (void *job, const json_t *request, GError **error)
+{
+  Flush *flush = job;
+  return check_cut (flush, error) && stoker_round_withdraw (flush->round, error) ? json_object () : NULL;
+}
+
+static json_t *
 publish (void *job, const json_t *request, GError **error)
 {
   Flush *flush = job;
@@ -115,11 +123,11 @@ end_round (void *job, const json_t *request, GError **error)
 void
 stoker_cluster_flush (StokerDialog *dialog, GError **error)
 {
-  static const StokerDialogStep steps[] = {
-    { "poll", poll_work }, { "hold", hold },        { "cut", cut },
-    { "upload", upload },  { "paths", tell_paths }, { "publish", publish },
-    { "apply", apply },    { "end", end_round },    { 0 }
-  };
+  static const StokerDialogStep steps[] = { { "poll", poll_work },   { "hold", hold },
+                                            { "cut", cut },          { "upload", upload },
+                                            { "paths", tell_paths }, { "withdraw", withdraw },
+                                            { "publish", publish },  { "apply", apply },
+                                            { "end", end_round },    { 0 } };
   Flush flush = { .dialog = dialog, .daemon = dialog->command->daemon };
   if (flush.daemon->options->writes != STOKER_WRITES_COLLECTIVE || !flush.daemon->stage) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED, "it was not mounted with --writes collective");

@@ -295,7 +295,10 @@ stoker_stage_flush_alone_locked (StokerStage *stage, gboolean forces)
   stoker_stage_mark_late_locked (stage, NULL);
   stage->cut_rank = gate->uploads = gate->plain = stage->last_rank;
   if (forces)
-    *gate = (StokerGate){ stage->last_rank, stage->last_rank, stage->last_rank, G_MAXINT64, 0 };
+    *gate = (StokerGate){ .uploads = stage->last_rank,
+                          .plain = stage->last_rank,
+                          .late = stage->last_rank,
+                          .late_until = G_MAXINT64 };
   stoker_flusher_wake_locked (stage);
 }
 

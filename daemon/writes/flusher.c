@@ -36,7 +36,7 @@ struct StokerFlusher {
 gboolean
 stoker_gate_stops (const StokerGate *gate, const StokerStep *step)
 {
-  if (!(step->flags & STOKER_STEP_COLLECTIVE))
+  if (!(step->flags & STOKER_STEP_COLLECTIVE) || (step->is_early && step->rank <= gate->early))
     return FALSE;
   return step->is_late ? step->rank > gate->late || step->made_at > gate->late_until
                        : step->rank > gate->plain;
@@ -308,7 +308,8 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
     StokerStep *step = link->data;
     void *user = GUINT_TO_POINTER (step->creds ? step->creds->uid : geteuid ());
     gboolean is_stopped = stoker_gate_stops (gate, step);
-    if (is_stopped && !step->is_late && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
+    if (is_stopped && !step->is_late && step->rank > gate->early
+        && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
       return;
     if (!is_stopped && is_free (step, now) && !needs_upload (step) && !g_hash_table_contains (held, user)
         && !stoker_footprint_meets (&passed, step)) {

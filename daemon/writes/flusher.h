@@ -28,6 +28,8 @@ typedef struct {
   guint64 uploads, plain, late;
   gint64 late_until; /* and late ones that were made up to this time */
   guint64 rate;      /* bytes a second, or 0 */
+  guint64 early;
+  StokerTime cut_at; /* when the round began, or 0 */
 } StokerGate;
 
 /* The caller may change it, and then wakes the flusher. */
@@ -41,6 +43,10 @@ guint *stoker_flusher_companions_locked (StokerStage *stage);
 /* Marks as late the markers, the removals and the renames of directories, and all that depends on them.
  * @markers is a list of names, or NULL for the usual ones. */
 void stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers);
+gboolean stoker_step_is_marker (const StokerStep *step, const char *const *markers);
+/* fold.c: makes replacements of the removals up to @rank that a new file follows, and marks the early ones.
+ */
+void stoker_stage_fold_locked (StokerStage *stage, guint64 rank, const char *const *markers);
 
 /* upload.c. The step is busy. */
 

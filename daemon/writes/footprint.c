@@ -68,8 +68,8 @@ stoker_footprint_clear (StokerFootprint *footprint)
   g_clear_pointer (&footprint->items, g_hash_table_unref);
 }
 
-void
-stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
+gboolean
+stoker_step_is_marker (const StokerStep *step, const char *const *markers)
 {
   static const char *const usual[] = { ".metadata",
                                        "checkpoint",
@@ -81,15 +81,20 @@ stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
                                        "model.safetensors.index.json",
                                        "pytorch_model.bin.index.json",
                                        NULL };
+  return !S_ISDIR (step->item->attr.mode)
+         && g_strv_contains (markers ? markers : usual, stoker_path_name (stoker_step_target (step)));
+}
+
+void
+stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
+{
   g_auto (StokerFootprint) late = { 0 };
   for (GList *link = stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
-    step->is_late =
-        step->kind == STOKER_STEP_REMOVE
-        || (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
-        || (!S_ISDIR (step->item->attr.mode)
-            && g_strv_contains (markers ? markers : usual, stoker_path_name (stoker_step_target (step))))
-        || stoker_footprint_meets (&late, step);
+    step->is_late = !step->is_early
+                    && (step->kind == STOKER_STEP_REMOVE
+                        || (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
+                        || stoker_step_is_marker (step, markers) || stoker_footprint_meets (&late, step));
     if (step->is_late)
       stoker_footprint_add (&late, step);
   }

@@ -206,6 +206,20 @@ is_about_to_empty (const StokerLanding *landing)
   return TRUE;
 }
 
+/* Another node, which could not see this removal, has saved a file under the name since, and this round has
+ * published that. The two together are a replacement. */
+static gboolean
+is_replaced_in_round (const StokerLanding *landing, const StokerAttr *seen)
+{
+  StokerStep *step = landing->step;
+  STOKER_HOLD (&landing->stage->lock);
+  StokerTime cut_at = stoker_flusher_gate_locked (landing->stage)->cut_at;
+  step->has_clashed =
+      cut_at && seen->ctime >= cut_at && S_ISREG (seen->mode)
+      && seen->mtime > stoker_time_pack (step->made_at / STOKER_SECOND, step->made_at % STOKER_SECOND * 1000);
+  return step->has_clashed;
+}
+
 static int
 land_remove (const StokerLanding *landing)
 {
@@ -214,6 +228,10 @@ land_remove (const StokerLanding *landing)
   if (!stoker_item_is_on_share (&landing->item))
     return 0;
   int result = stoker_landing_look (landing, path, &seen);
+  if (result == 0 && !stoker_is_unchanged (&seen, &landing->item) && is_replaced_in_round (landing, &seen)) {
+    stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+    return 0;
+  }
   if (result == 0 && (landing->is_cautious || !stoker_is_unchanged (&seen, &landing->item)))
     return skip (landing, path);
   if (result == 0) {

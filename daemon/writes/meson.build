@@ -9,6 +9,7 @@ daemon_sources += files(
   'dirs.c',
   'drain.c',
   'flusher.c',
+  'fold.c',
   'footprint.c',
   'frames.c',
   'held.c',

@@ -43,7 +43,7 @@ stoker_round_has_work (StokerDaemon *daemon)
   return link != NULL;
 }
 
-/* The cut */
+/* The hold */
 
 StokerRound *
 stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel)
@@ -82,40 +82,6 @@ stoker_round_free (StokerRound *round)
   g_array_unref (round->cut.path_hashes);
   g_free (round->open_path);
   g_free (round);
-}
-
-static void
-add_path (StokerCut *cut, const char *path)
-{
-  guint64 hash = stoker_hash (path, strlen (path), 0);
-  g_array_append_val (cut->path_hashes, hash);
-}
-
-const StokerCut *
-stoker_round_cut (StokerRound *round, const char *const *markers)
-{
-  StokerStage *stage = round->stage;
-  STOKER_HOLD (&stage->lock);
-  gboolean has_held = stoker_now () < stage->holds_replies_until;
-  end_hold_locked (stage);
-  if (!has_held)
-    return NULL;
-
-  *stoker_flusher_gate_locked (stage) = (StokerGate){ 0 };
-  stage->cut_rank = round->rank = stage->last_rank;
-  stoker_stage_mark_late_locked (stage, markers);
-  for (const GList *link = stage->queue.head; link; link = link->next) {
-    StokerStep *step = link->data;
-    step->error = 0; /* only what fails from now on fails this round */
-    round->cut.entries++;
-    round->cut.bytes += step->is_verified ? 0 : stoker_step_bytes (step);
-    if (!step->is_late)
-      add_path (&round->cut, step->path);
-    if (!step->is_late && stoker_step_target (step) != step->path)
-      add_path (&round->cut, stoker_step_target (step));
-  }
-  stoker_flusher_retry_locked (stage);
-  return &round->cut;
 }
 
 /* Waiting */
@@ -230,12 +196,12 @@ first_open_locked (const StokerRound *round)
 /* The kernel tells of a last close after the fact. A file that is really still open ends the round before it.
  */
 static gboolean
-await_releases_locked (StokerRound *round, GError **error)
+await_releases_locked (StokerRound *round)
 {
   gint64 deadline = stoker_now () + RELEASE_PATIENCE;
   const GList *open = NULL;
   while ((open = first_open_locked (round)) && stoker_now () < deadline)
-    if (!wait_locked (round, error))
+    if (!wait_locked (round, NULL))
       return FALSE;
   if (!open)
     return TRUE;
@@ -248,14 +214,75 @@ await_releases_locked (StokerRound *round, GError **error)
 
 /* The steps */
 
+static void
+add_path (StokerCut *cut, const char *path)
+{
+  guint64 hash = stoker_hash (path, strlen (path), 0);
+  g_array_append_val (cut->path_hashes, hash);
+}
+
+static void
+count_step (StokerCut *cut, const StokerStep *step)
+{
+  cut->entries++;
+  cut->withdrawals += step->is_early;
+  cut->bytes += step->is_verified ? 0 : stoker_step_bytes (step);
+  if (step->is_late || step->is_early)
+    return;
+  add_path (cut, step->path);
+  if (stoker_step_target (step) != step->path)
+    add_path (cut, stoker_step_target (step));
+}
+
+/* By the clock that a filesystem stamps its changes with. */
+static StokerTime
+coarse_time (void)
+{
+  struct timespec now;
+  clock_gettime (CLOCK_REALTIME_COARSE, &now);
+  return stoker_time_pack (now.tv_sec, now.tv_nsec);
+}
+
+const StokerCut *
+stoker_round_cut (StokerRound *round, const char *const *markers)
+{
+  StokerStage *stage = round->stage;
+  STOKER_HOLD (&stage->lock);
+  gboolean has_held = stoker_now () < stage->holds_replies_until;
+  end_hold_locked (stage);
+  if (!has_held)
+    return NULL;
+
+  *stoker_flusher_gate_locked (stage) = (StokerGate){ .cut_at = coarse_time () };
+  stage->cut_rank = round->rank = stage->last_rank;
+  if (!await_releases_locked (round))
+    return NULL;
+  stoker_stage_fold_locked (stage, round->rank, markers);
+  stoker_stage_mark_late_locked (stage, markers);
+  for (const GList *link = stage->queue.head; is_in_round (round, link); link = link->next) {
+    ((StokerStep *)link->data)->error = 0; /* only what fails from now on fails this round */
+    count_step (&round->cut, link->data);
+  }
+  stoker_flusher_retry_locked (stage);
+  return &round->cut;
+}
+
 gboolean
 stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error)
 {
   STOKER_HOLD (&round->stage->lock);
-  if (!await_releases_locked (round, error))
-    return FALSE;
-  *stoker_flusher_gate_locked (round->stage) = (StokerGate){ .uploads = round->rank, .rate = rate };
+  StokerGate *gate = stoker_flusher_gate_locked (round->stage);
+  gate->uploads = round->rank;
+  gate->rate = rate;
   return await_uploads_locked (round, progress, error);
+}
+
+gboolean
+stoker_round_withdraw (StokerRound *round, GError **error)
+{
+  STOKER_HOLD (&round->stage->lock);
+  stoker_flusher_gate_locked (round->stage)->early = round->rank;
+  return await_landings_locked (round, error);
 }
 
 gboolean

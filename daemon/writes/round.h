@@ -20,16 +20,19 @@ StokerRound *stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic
 void stoker_round_free (StokerRound *round);
 
 typedef struct {
-  guint64 bytes, entries;
+  guint64 bytes, entries, withdrawals;
   GArray *path_hashes; /* guint64, of the paths that publishing changes */
 } StokerCut;
 
-/* Call once every node holds. Takes all that has been answered into the round, and ends the hold. Returns
- * NULL if the limit has passed. @markers are names, or NULL for the usual ones. The round owns the result. */
+/* Call once every node holds. Takes all that has been answered into the round, ends the hold, and folds.
+ * Returns NULL if the limit has passed. @markers are names, or NULL for the usual ones. The round owns the
+ * result. */
 const StokerCut *stoker_round_cut (StokerRound *round, const char *const *markers);
 
 /* @rate is bytes a second, or 0, and holds for the rest of the round. */
 gboolean stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error);
+/* Removes the markers that would otherwise stand on replaced shards. */
+gboolean stoker_round_withdraw (StokerRound *round, GError **error);
 gboolean stoker_round_publish (StokerRound *round, GError **error);
 /* Lands the late steps that were made up to @until, on the wall clock. Sets @next to the time of the one
  * after them, or 0. */

@@ -146,6 +146,7 @@ struct StokerStep {
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
   gboolean was_tried;   /* or may have been, by the process before */
   gboolean is_late;     /* in a round: it lands after every node's plain files */
+  gboolean is_early;    /* or before them all */
   gboolean is_verified; /* its upload is whole, as far as this process has seen */
   gboolean has_clashed;
   StokerAttr uploaded; /* for an EDIT, its mtime is when the landing began */

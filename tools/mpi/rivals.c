@@ -58,20 +58,19 @@ compare_claims (StokerTeam *team, const guint64 *paths, const guint64 *own, guin
   }
 }
 
-gboolean
-stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **error)
+void
+stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **failure)
 {
   StokerTeam *team = &link->rank->team;
   guint64 total = 0;
   for (int rank = 0; rank < team->size; rank++)
     total += paths[rank];
 
-  g_autoptr (GError) failure = NULL;
   guint64 parts = stoker_div_up (total, PATHS_IN_A_PASS);
   for (guint64 part = 0; part < parts; part++) {
     guint64 count = 0;
     g_autofree guint64 *hashes =
-        paths[team->rank] && !failure ? own_hashes (link, part, parts, &count, &failure) : NULL;
+        paths[team->rank] && !*failure ? own_hashes (link, part, parts, &count, failure) : NULL;
     if (team->rank == 0) {
       compare_claims (team, paths, hashes, count, is_rival);
     } else if (paths[team->rank]) {
@@ -80,5 +79,4 @@ stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GE
     }
   }
   stoker_team_broadcast (team, 0, is_rival, team->size);
-  return stoker_team_agree (team, failure, error);
 }

@@ -74,13 +74,18 @@ publish (void *data, double share, GError **error)
 /* Ranks with a path in common go one at a time, so that the second sees the first one's file and keeps both.
  */
 static gboolean
-publish_all (StokerLink *link, const guint64 *entries, const guint64 *paths, GError **error)
+publish_all (StokerLink *link, const json_t *cut, const guint64 *entries, const guint64 *paths,
+             GError **error)
 {
   StokerTeam *team = &link->rank->team;
   g_autofree guint8 *is_rival = g_new0 (guint8, team->size);
   g_autofree guint64 *peaceful = g_new (guint64, team->size);
   g_autofree guint64 *rivals = g_new (guint64, team->size);
-  if (!stoker_find_rivals (link, paths, is_rival, error))
+  g_autoptr (GError) failure = NULL;
+  if (stoker_answer_number (cut, "withdrawals"))
+    json_decref (ask (link, "withdraw", &failure));
+  stoker_find_rivals (link, paths, is_rival, &failure);
+  if (!stoker_team_agree (team, failure, error))
     return FALSE;
   for (int rank = 0; rank < team->size; rank++) {
     peaceful[rank] = is_rival[rank] ? 0 : entries[rank];
@@ -131,7 +136,7 @@ stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error)
   link->total = 0;
   if (team->rank == 0)
     stoker_cli_clear_progress ();
-  if (!uploaded || !publish_all (link, entries, paths, error) || !stoker_apply_in_order (link, error)
+  if (!uploaded || !publish_all (link, cut, entries, paths, error) || !stoker_apply_in_order (link, error)
       || !finish (link, &after, error))
     return FALSE;
   *flushed = after;

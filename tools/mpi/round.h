@@ -12,8 +12,8 @@ typedef struct {
 gboolean stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error);
 
 /* Collective. Sets, for each rank, whether it publishes a path that another does too. @paths is how many each
- * rank has. */
-gboolean stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **error);
+ * rank has. The caller agrees on @failure, which may be set already. */
+void stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **failure);
 
 /* Collective. Applies markers, directory renames and deletions, one rank at a time, in the order made. */
 gboolean stoker_apply_in_order (StokerLink *link, GError **error);
