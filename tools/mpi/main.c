@@ -185,6 +185,16 @@ has_flag (char **words, const char *flag)
   return FALSE;
 }
 
+/* Without a launcher, Open MPI would start a helper process, for which it wants ssh. Without that helper, all
+ * of a user's commands would share one session directory, and remove it under each other. */
+static void
+prepare_to_be_alone (void)
+{
+  g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
+  if (!g_getenv ("PMIX_RANK") && !g_getenv ("PMI_RANK"))
+    g_setenv ("OMPI_MCA_orte_create_session_dirs", "0", FALSE);
+}
+
 int
 main (int argc, char **argv)
 {
@@ -204,8 +214,7 @@ main (int argc, char **argv)
 
   if (has_flag (argv + 1, "--follow"))
     stoker_flush_catch_signals ();
-  /* Alone, Open MPI would start a helper process, for which it wants ssh. */
-  g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
+  prepare_to_be_alone ();
   int granted = 0;
   MPI_Init_thread (NULL, NULL, MPI_THREAD_FUNNELED, &granted);
   StokerRank rank = { .aggregate = STOKER_MPI_DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
