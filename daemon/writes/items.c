@@ -152,7 +152,7 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
     stoker_nodes_forget (daemon->nodes, item->node, 1);
   }
   if (item->base)
-    stoker_pool_push (daemon->transfers, close_later, item->base);
+    stoker_pool_push (daemon->transfers, close_later, stoker_item_steal_base_locked (item));
   g_clear_pointer (&item->children, g_hash_table_unref);
   g_clear_pointer (&item->xattrs, g_hash_table_unref);
   g_clear_pointer (&item->target, g_bytes_unref);

@@ -50,12 +50,14 @@ stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
   g_autoptr (StokerDescriptor) base = NULL;
   if (!item || !copy->covers || !S_ISREG (copy->attr.mode))
     return;
-  if (stoker_handles_count (landing->daemon->handles, copy->node)) {
+  gboolean is_open = stoker_handles_count (landing->daemon->handles, copy->node) > 0;
+  if (is_open)
     stoker_item_open_base (landing->stage, &(StokerCall){ .creds = landing->step->creds }, item, &base);
-    return;
-  }
   STOKER_HOLD (&landing->stage->lock);
-  base = g_steal_pointer (&item->base); /* or NFS would keep it under another name */
+  if (is_open)
+    stoker_item_keep_base_locked (item);
+  else
+    base = stoker_item_steal_base_locked (item); /* or NFS would keep it under another name */
 }
 
 void
@@ -70,7 +72,7 @@ stoker_landing_record (const StokerLanding *landing, const char *path, const Sto
   {
     STOKER_HOLD (&landing->stage->lock);
     if (item->on_share.ino != version->ino)
-      old_base = g_steal_pointer (&item->base);
+      old_base = stoker_item_steal_base_locked (item);
     item->on_share = *version;
     g_autofree char *old_aside = item->aside; /* @path may be that */
     item->aside = is_aside ? g_strdup (path) : NULL;

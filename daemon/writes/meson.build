@@ -4,6 +4,7 @@ daemon_sources += files(
   'back-files.c',
   'back-names.c',
   'back.c',
+  'bases.c',
   'crew.c',
   'digest.c',
   'dirs.c',

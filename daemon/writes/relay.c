@@ -230,6 +230,7 @@ stoker_stage_lay_over (StokerStage *stage)
 {
   if (!stage->is_ready) {
     lay_all (stage);
+    stoker_stage_inherit_bases (stage);
     inherit_writers (stage, stage->heirs);
   }
   {

@@ -73,6 +73,7 @@ struct StokerItem {
   StokerStep *whole;      /* this, or else the source's file, */
   guint64 base_size;      /* of which so much counts */
   StokerDescriptor *base; /* the source's file, once it has been read */
+  guint64 base_key;       /* under which the supervisor keeps that, if it does */
 };
 
 /* These numbers and the flags' are stored. */
@@ -361,9 +362,18 @@ int stoker_stage_await (StokerStage *stage, const StokerCall *call);
 /* A lookup that does not wait for that. */
 int stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent, const char *name,
                          StokerFound *found, guint64 *node);
+
+/* bases.c */
+
 /* A reference to a descriptor of the item's file on the source. Blocks. */
 int stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item,
                            StokerDescriptor **base);
+/* It may soon be the only way to the file, so the next process gets it too. */
+void stoker_item_keep_base_locked (StokerItem *item);
+/* May be NULL. The caller lets go of it without the lock. */
+StokerDescriptor *stoker_item_steal_base_locked (StokerItem *item);
+/* Call once the recovered items have their nodes. Blocks. */
+void stoker_stage_inherit_bases (StokerStage *stage);
 
 /* back.c, back-names.c, back-attrs.c, back-files.c: the changes */
 

@@ -1,5 +1,4 @@
 /* The stage as a provider: what the mount shows of changes that the source has yet to get. */
-#include "daemon/moves.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
 
@@ -89,34 +88,6 @@ describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 sin
     return result < 0 ? result : STOKER_PASS;
   stoker_item_describe_locked (daemon->stage, item, found);
   return 0;
-}
-
-int
-stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item, StokerDescriptor **base)
-{
-  StokerDaemon *daemon = stage->daemon;
-  for (int tries = 0; tries < 4; tries++) {
-    {
-      STOKER_HOLD (&stage->lock);
-      if (item->base) {
-        item->base->refs++;
-        *base = item->base;
-        return 0;
-      }
-    }
-    g_autofree char *path = stoker_nodes_path (daemon->nodes, item->node);
-    StokerAttr attr = { 0 };
-    g_autoptr (StokerDescriptor) opened = stoker_descriptor_new (
-        path ? stoker_source_open (daemon->cache->source, call, path, &attr) : -ESTALE);
-    if (opened->fd < 0 && opened->fd != -ENOENT && opened->fd != -ESTALE)
-      return opened->fd;
-    if (path && opened->fd < 0)
-      stoker_moves_await (daemon->moves, call, path);
-    STOKER_HOLD (&stage->lock);
-    if (!item->base && opened->fd >= 0 && attr.ino == item->on_share.ino)
-      item->base = g_steal_pointer (&opened);
-  }
-  return -ESTALE;
 }
 
 /* A file whose last name has gone is opened again only through a descriptor. For anybody else the kernel
