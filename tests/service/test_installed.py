@@ -70,6 +70,21 @@ def test_completion_offers_commands_and_their_flags(prefix):
     assert offers("mount", "--writes", "b") == ["back"]
 
 
+def test_zsh_completion_offers_the_same(prefix):
+    def offers(*words):
+        script = """
+            compadd() { print -l -- ${@:#--} }
+            complete() { source $file }
+            file=$1; words=(${@:2}); CURRENT=$#words; PREFIX=$words[-1]; complete
+        """
+        completion = prefix / "share/zsh/site-functions/_stoker"
+        return set(run("zsh", "-fc", script, "-", completion, prefix / "bin/stoker", *words).stdout.split())
+
+    assert offers("re") >= {"refresh", "reload"}
+    assert offers("mount", "--cache") >= {"--cache-dir", "--cache-size"}
+    assert offers("mount", "--writes", "b") == {"through", "back", "collective"}
+
+
 def test_the_man_page_and_the_manual_have_every_option(stoker):
     docs = Path(__file__).parents[2] / "docs"
     page = run("python3", docs / "man/from-help.py", stoker_program()).stdout.replace("\\-", "-")

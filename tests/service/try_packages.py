@@ -112,8 +112,12 @@ def test_deb_installs_and_its_removal_keeps_unflushed_data(away, share):
         cat mnt/file
         echo unflushed >mnt/model.pt
         stoker unmount mnt || echo left
+        python3 -m compileall -q /usr/lib/python3/dist-packages/stoker
+        systemctl --root=/ enable stoker@data
         dpkg --purge stoker >&2
         test ! -e /usr/bin/stoker
+        test ! -e /usr/lib/python3/dist-packages/stoker
+        test ! -L /etc/systemd/system/multi-user.target.wants/stoker@data.service
         test ! -e share/model.pt
         dpkg -i {only("*.deb")} >&2
         mkdir other; mount -t stoker share other -o writes=back,cache-dir=$PWD/cache,drain-timeout=0.5

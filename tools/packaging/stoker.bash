@@ -8,7 +8,7 @@ _stoker() {
     --format) choices='npy safetensors pt bigfile pyg' ;;
     *)
       if ((COMP_CWORD == 1)); then
-        choices=$("$program" --help | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
+        choices=$("$program" --help 2>/dev/null | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
       elif [[ $word == -* ]]; then
         choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+' | sort -u)
       fi

@@ -1,9 +1,18 @@
 #compdef stoker stoker-mpi
 # Completion for zsh. Commands and flags come from --help.
-if ((CURRENT == 2)); then
-  compadd -- $($words[1] --help | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
-elif [[ $PREFIX == -* ]]; then
-  compadd -- $($words[1] $words[2] --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+')
-else
-  _files
-fi
+local flag=$words[CURRENT-1]
+[[ $PREFIX == --*=* ]] && flag=${PREFIX%%=*} && compset -P 1 '*='
+case $flag in
+  --writes) compadd through back collective ;;
+  --log-level) compadd error warning info debug ;;
+  --format) compadd npy safetensors pt bigfile pyg ;;
+  *)
+    if ((CURRENT == 2)); then
+      compadd -- $($words[1] --help 2>/dev/null | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
+    elif [[ $PREFIX == -* ]]; then
+      compadd -- $($words[1] $words[2] --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+')
+    else
+      _files
+    fi
+    ;;
+esac
