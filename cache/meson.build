@@ -18,6 +18,7 @@ cache_sources = files(
   'freshness.c',
   'gather.c',
   'grants.c',
+  'index-listings.c',
   'index.c',
   'links.c',
   'listing.c',
