@@ -331,7 +331,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
     if (result < 0 || !S_ISREG (found.attr.mode))
       continue;
     stoker_cached_io_pin (io, name, &found);
-    *id = stoker_hash_pair (stoker_attr_content (&found.attr).seed, *id);
+    *id = stoker_hash_pair (stoker_attr_content (&found.attr).key, *id);
     latest = MAX (latest, found.attr.mtime);
     if (g_str_equal (name, STOKER_BLOCK_HEADER))
       *attr = found.attr;

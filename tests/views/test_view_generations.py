@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from viewing import make_store, noise, same, update
 
-from helpers import both_modes, errno_of
+from helpers import both_modes, errno_of, overwrite
 from rig import run_stoker, wait_for
 from stoker import Store
 
@@ -137,6 +137,20 @@ def test_a_changed_block_gets_a_new_view_and_the_old_one_mixes_nothing(share, mo
         (share.disk / "snap/x/000001").write_bytes(new[500_000:].tobytes())
         assert same(np.load(view), np.concatenate([old[:500_000], new[500_000:]]))
         assert errno_of(lambda: os.pread(opened.fileno(), 400, HEADER + 3_000_000)) == errno.ESTALE
+
+
+@pytest.mark.parametrize("writes", ["through", "back"])
+def test_a_block_that_is_edited_through_the_mount_gets_a_new_view(share, mount, writes):
+    rows = noise(100_000)
+    with bigfile.File(str(share.disk / "snap"), create=True) as file:
+        file.create_from_array("x", rows, Nfile=1)
+    block = mount(share.path, "--writes", writes).path / "snap/x"
+    for row in range(3):
+        assert same(np.load(block / "data.npy"), rows)
+        rows[row] += 1
+        overwrite(block / "000000", rows[row].tobytes(), row * rows.itemsize)
+        run_stoker("sync", block, check=True)
+        wait_for(lambda: same(np.load(block / "data.npy"), rows), "the view to show the edit")
 
 
 def crash(daemon):
