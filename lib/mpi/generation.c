@@ -2,14 +2,50 @@
 
 #include "lib/base/text.h"
 
+/* Whatever touches the store is the team's work, so that a rank on a slow share is not taken for dead. */
+typedef struct {
+  StokerGeneration *generation;
+  unsigned flags;
+  const char *extra;
+  GError **failure;
+} Committing;
+
+static void
+begin_commit (void *data)
+{
+  const Committing *committing = data;
+  StokerGeneration *generation = committing->generation;
+  generation->commit = stoker_commit_begin (generation->store, committing->flags, committing->failure);
+  if (generation->commit && stoker_commit_await_writers (generation->commit, committing->failure)
+      && generation->mpi->team.size > 1)
+    stoker_commit_post_sign (generation->commit, committing->failure);
+}
+
+static void
+finish_commit (void *data)
+{
+  const Committing *committing = data;
+  StokerGeneration *generation = committing->generation;
+  if (generation->mpi->team.size > 1)
+    stoker_commit_remove_sign (generation->commit);
+  if (stoker_commit_set_extra (generation->commit, committing->extra, committing->failure))
+    generation->number = stoker_commit_finish (generation->commit, committing->failure);
+}
+
+static void
+free_commit (void *commit)
+{
+  stoker_commit_free (commit);
+}
+
 gboolean
 stoker_generation_begin (StokerGeneration *generation, StokerMpi *mpi, StokerStore *store, unsigned flags,
                          GError **error)
 {
   g_autoptr (GError) failure = NULL;
   *generation = (StokerGeneration){ .mpi = mpi, .store = store };
-  if (mpi->team.rank == 0 && (generation->commit = stoker_commit_begin (store, flags, &failure)))
-    stoker_commit_await_writers (generation->commit, &failure);
+  if (mpi->team.rank == 0)
+    stoker_team_work (&mpi->team, begin_commit, &(Committing){ generation, flags, NULL, &failure });
   if (!stoker_team_agree (&mpi->team, failure, error))
     return FALSE;
   g_autofree char *ticket = generation->commit ? stoker_commit_ticket (generation->commit) : NULL;
@@ -22,19 +58,30 @@ typedef struct {
   StokerPartWriter writer;
   void *data;
   char *description;
+  GError **error;
 } Part;
 
 /* A part is synced and closed within its turn. */
-static gboolean
-write_part (void *data, double share, GError **error)
+static void
+write_part (void *data)
 {
   Part *part = data;
+  GError **error = part->error;
   const StokerGeneration *generation = part->generation;
   const StokerTeam *team = &generation->mpi->team;
   g_autoptr (StokerCommit) joined = stoker_commit_join (
       generation->store, generation->ticket, 1 + generation->rounds * team->size + team->rank, error);
-  if (joined && part->writer (joined, part->data, error))
+  if (joined && (team->rank == 0 || stoker_commit_seek_sign (joined, error))
+      && part->writer (joined, part->data, error))
     part->description = stoker_commit_describe (joined, error);
+}
+
+static gboolean
+take_turn (void *data, double share, GError **error)
+{
+  Part *part = data;
+  part->error = error;
+  stoker_team_work (&part->generation->mpi->team, write_part, part);
   return part->description != NULL;
 }
 
@@ -66,8 +113,8 @@ stoker_generation_write (StokerGeneration *generation, const guint64 *weights, S
                          void *data, GError **error)
 {
   StokerMpi *mpi = generation->mpi;
-  Part part = { generation, writer, data, NULL };
-  gboolean written = stoker_turns_take (&mpi->team, mpi->writers, weights, write_part, &part, error);
+  Part part = { generation, writer, data, NULL, NULL };
+  gboolean written = stoker_turns_take (&mpi->team, mpi->writers, weights, take_turn, &part, error);
   generation->rounds++;
   g_autoptr (GError) failure = NULL;
   if (written)
@@ -81,8 +128,8 @@ stoker_generation_finish (StokerGeneration *generation, const char *extra, GErro
 {
   StokerTeam *team = &generation->mpi->team;
   g_autoptr (GError) failure = NULL;
-  if (team->rank == 0 && stoker_commit_set_extra (generation->commit, extra, &failure))
-    generation->number = stoker_commit_finish (generation->commit, &failure);
+  if (team->rank == 0)
+    stoker_team_work (team, finish_commit, &(Committing){ generation, 0, extra, &failure });
   if (stoker_team_agree (team, failure, error))
     stoker_team_broadcast (team, 0, &generation->number, sizeof generation->number);
   return generation->number;
@@ -91,7 +138,8 @@ stoker_generation_finish (StokerGeneration *generation, const char *extra, GErro
 void
 stoker_generation_clear (StokerGeneration *generation)
 {
-  g_clear_pointer (&generation->commit, stoker_commit_free);
+  if (generation->commit)
+    stoker_team_work (&generation->mpi->team, free_commit, g_steal_pointer (&generation->commit));
   if (generation->ticket)
     stoker_store_set_base (generation->store, generation->number);
   g_free (generation->ticket);

@@ -7,6 +7,7 @@
 
 #define LARGEST_MESSAGE (4 * STOKER_MIB)
 #define SPIN_TIME 100
+#define WORK_TICK (50 * STOKER_MS)
 #define LONGEST_NAP (5 * STOKER_MS)
 /* A large message moves only while both of its ends call MPI. */
 #define LONGEST_NAP_IN_TRANSFER 100
@@ -42,6 +43,50 @@ static void
 await_message (StokerTeam *team, MPI_Request *request, guint64 size)
 {
   await_request (team, request, size > 64 * STOKER_KIB ? LONGEST_NAP_IN_TRANSFER : LONGEST_NAP);
+}
+
+typedef struct {
+  void (*work) (void *data);
+  void *data;
+  pthread_mutex_t lock; /* guards has_ended */
+  pthread_cond_t ended;
+  gboolean has_ended;
+} Work;
+
+static void *
+run_work (void *data)
+{
+  Work *work = data;
+  work->work (work->data);
+  STOKER_HOLD (&work->lock);
+  work->has_ended = TRUE;
+  pthread_cond_signal (&work->ended);
+  return NULL;
+}
+
+static gboolean
+await_work (Work *work)
+{
+  STOKER_HOLD (&work->lock);
+  if (!work->has_ended)
+    stoker_wait_until (&work->ended, &work->lock, stoker_now () + WORK_TICK);
+  return work->has_ended;
+}
+
+void
+stoker_team_work (StokerTeam *team, void (*work) (void *data), void *data)
+{
+  if (!team->on_wait) {
+    work (data);
+    return;
+  }
+  Work running = { .work = work, .data = data };
+  pthread_t thread = stoker_thread_start ("work", run_work, &running);
+  while (!await_work (&running))
+    team->on_wait (team->on_wait_data);
+  pthread_join (thread, NULL);
+  pthread_cond_destroy (&running.ended);
+  pthread_mutex_destroy (&running.lock);
 }
 
 void

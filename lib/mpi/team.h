@@ -38,6 +38,9 @@ void stoker_team_clear (StokerTeam *team);
 /* Not collective. MPI's own waits spin, which takes a core from the job. */
 void stoker_team_wait (StokerTeam *team, MPI_Request *request);
 
+/* Not collective. Runs @work, which may block for long and must not call MPI, as a wait like any other. */
+void stoker_team_work (StokerTeam *team, void (*work) (void *data), void *data);
+
 /* Not collective. Any size; both ends must give the same. */
 void stoker_team_send (StokerTeam *team, int to, int tag, const void *data, guint64 size);
 void stoker_team_receive (StokerTeam *team, int from, int tag, void *data, guint64 size);

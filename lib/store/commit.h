@@ -48,6 +48,11 @@ guint64 stoker_commit_finish (StokerCommit *commit, GError **error);
 /* Before handing out the ticket. Makes the store if need be, and from now on stoker_commit_free() removes
  * every writer's files. */
 gboolean stoker_commit_await_writers (StokerCommit *commit, GError **error);
+/* Writers name the store by paths of their own, which may lead elsewhere. So the one that began posts a sign
+ * in it, each that joins seeks that before it writes, and it is removed before the commit. */
+gboolean stoker_commit_post_sign (StokerCommit *commit, GError **error);
+gboolean stoker_commit_seek_sign (StokerCommit *commit, GError **error);
+void stoker_commit_remove_sign (StokerCommit *commit);
 /* Gives a new tensor its place in the order of tensors. A writer must then write it whole, or in slices. */
 void stoker_commit_reserve (StokerCommit *commit, const StokerTensor *tensor);
 

@@ -10,6 +10,51 @@ stoker_commit_await_writers (StokerCommit *commit, GError **error)
   return stoker_draft_start (commit->draft, error);
 }
 
+/* Named like a block of the draft, which no tensor's is, so that it goes with those after a failure. */
+static char *
+sign_path (const StokerCommit *commit)
+{
+  g_autofree char *name = stoker_draft_shared_name (commit->draft, "");
+  return g_strconcat ("blocks/", name, ".sign", NULL);
+}
+
+static int
+touch_sign (const StokerCommit *commit, StokerIoMode mode)
+{
+  StokerIo *io = commit->draft->io;
+  g_autofree char *path = sign_path (commit);
+  void *file = NULL;
+  int result = io->ops->open (io, path, mode, &file);
+  return result < 0 ? result : io->ops->close (io, file);
+}
+
+gboolean
+stoker_commit_post_sign (StokerCommit *commit, GError **error)
+{
+  return stoker_io_check (commit->draft->io, touch_sign (commit, STOKER_IO_CREATE), "blocks", "cannot write",
+                          error);
+}
+
+gboolean
+stoker_commit_seek_sign (StokerCommit *commit, GError **error)
+{
+  /* Making a new store's directories once more ends an NFS client's belief that they are missing. */
+  if (commit->draft->needs_store && !stoker_draft_start (commit->draft, error))
+    return FALSE;
+  int result = touch_sign (commit, STOKER_IO_READ);
+  if (result == -ENOENT)
+    return stoker_io_fail (commit->draft->io, error, STOKER_ERROR_USAGE, "",
+                           "is not the store that the first writer has; all must name one shared directory");
+  return stoker_io_check (commit->draft->io, result, "blocks", "cannot read", error);
+}
+
+void
+stoker_commit_remove_sign (StokerCommit *commit)
+{
+  g_autofree char *path = sign_path (commit);
+  commit->draft->io->ops->unlink (commit->draft->io, path);
+}
+
 void
 stoker_commit_reserve (StokerCommit *commit, const StokerTensor *tensor)
 {

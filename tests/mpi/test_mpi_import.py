@@ -2,12 +2,16 @@
 
 import errno
 import json
+import os
+import signal
+import subprocess
 
 import numpy as np
 import pytest
 from mpi_helpers import complaint_of, report_of, run_alone
 from safetensors.numpy import load_file, save_file
 
+from rig import wait_for
 from rig.mpi import MpiJob, stoker_mpi_program
 
 
@@ -64,6 +68,37 @@ def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
     share.fail_call(8, errno.ENOSPC, calls="write", lasting=True)
     assert complaint_of(run_import(3, *inputs[0], share.path / "store")).endswith("No space left on device")
     assert sorted(path for path in share.disk.rglob("*") if path.is_file()) == before
+
+
+def test_a_stopped_rank_ends_the_job_and_commits_nothing(share, stoker, inputs):
+    words = (*inputs[0], share.path / "store", "--writers", 1)
+    share.set(hang="write", only="store/blocks/*")
+    with run_import(2, *words, "--timeout", 2) as job:
+        wait_for(lambda: share.counters().held_calls, "the first turn")
+        os.kill(job.ranks()[1], signal.SIGSTOP)
+        assert "rank 1 has been silent for 2 s" in job.process.stderr.readline()
+        share.heal()
+        assert job.process.wait(30) != 0
+    assert report_of(run_import(2, *words))["generation"] == 1
+    assert json.loads(stoker("verify", share.disk / "store", "--json").stdout)["ok"]
+
+
+@pytest.mark.frameworks  # a sanitizer's start may itself be a silence
+def test_a_rank_that_waits_for_the_share_is_not_taken_for_dead(share, inputs):
+    share.set(hang="write", only="store/blocks/*")
+    with run_import(2, *inputs[0], share.path / "store", "--writers", 1, "--timeout", 3) as job:
+        wait_for(lambda: share.counters().held_calls, "the first turn")
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.process.wait(4)
+        share.heal()
+        assert report_of(job)["generation"] == 1
+
+
+def test_ranks_that_name_different_stores_commit_nothing(scratch, inputs):
+    job = MpiJob([[stoker_mpi_program(), "import", *inputs[0], scratch / name] for name in "ab"])
+    assert f"rank 1: {scratch}/b: is not the store" in complaint_of(job, 2)
+    assert not list(scratch.glob("*/blocks/*"))
+    assert not list(scratch.glob("*/manifests/*.json"))
 
 
 def test_ranks_that_see_different_inputs_are_refused(scratch):

@@ -115,14 +115,32 @@ report (const StokerRank *rank, const Import *import, guint64 generation)
             import->count == 1 ? "" : "s", size, generation);
 }
 
+typedef struct {
+  const char *const *inputs;
+  const char *destination;
+  StokerInput *input;
+  StokerStore *store;
+  GError *failure;
+} Opening;
+
+static void
+open_files (void *data)
+{
+  Opening *opening = data;
+  opening->input = stoker_input_open (opening->inputs, &opening->failure);
+  if (opening->input)
+    opening->store = stoker_store_open (opening->destination, STOKER_STORE_CREATE, &opening->failure);
+}
+
 gboolean
 stoker_rank_import (StokerRank *rank, GError **error)
 {
   g_autofree char *destination = g_steal_pointer (&rank->operands[g_strv_length (rank->operands) - 1]);
-  g_autoptr (GError) failure = NULL;
-  g_autoptr (StokerInput) input = stoker_input_open ((const char *const *)rank->operands, &failure);
-  g_autoptr (StokerStore) store =
-      input ? stoker_store_open (destination, STOKER_STORE_CREATE, &failure) : NULL;
+  Opening opening = { .inputs = (const char *const *)rank->operands, .destination = destination };
+  stoker_team_work (&rank->team, open_files, &opening);
+  g_autoptr (GError) failure = opening.failure;
+  g_autoptr (StokerInput) input = opening.input;
+  g_autoptr (StokerStore) store = opening.store;
   Import import = { .input = input };
   import.tensors = input ? stoker_input_tensors (input, &import.count) : NULL;
 

@@ -20,7 +20,8 @@ static const Command commands[] = {
     "Bring what the nodes have written to the share, in turns and in the cluster's order", 1, 1 },
   { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",
     "Fill every node's cache, with one read of each byte from the share", 1, G_MAXUINT },
-  { "import", stoker_rank_import, "INPUT... STORE [--writers N] [--aggregate SIZE] [--json]",
+  { "import", stoker_rank_import,
+    "INPUT... STORE [--writers N] [--aggregate SIZE] [--timeout DURATION] [--json]",
     "Import tensors into a store, as one generation", 2, G_MAXUINT },
 };
 
@@ -160,8 +161,7 @@ run (StokerRank *rank, const Command *command, char **words, GError **error)
   g_autofree char *terms = command ? describe_options (rank, command) : NULL;
   if (!stoker_team_agree_on (&rank->team, failure, terms, error) || !command)
     return FALSE;
-  if (strstr (command->synopsis, "--timeout"))
-    stoker_vigil_start (rank);
+  stoker_vigil_start (rank);
   gboolean done = command->run (rank, error);
   stoker_vigil_stop (rank);
   return done;
