@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from concurrent import futures
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from rig import KIB, make_file, wait_for
 
 # The call at which the share stops the round, and the paths that it stops.
 STEPS = {
+    "hold": None,
     "cut": None,
     "upload": ("write", "*"),
     "publish": (("rename", "link"), "new/shard1"),
@@ -34,8 +36,41 @@ def has_connected(node):
 
 
 @contextlib.contextmanager
-def stopped_at(step, cluster, share):
-    if STEPS[step]:
+def paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def holding_replies(cluster, go_on):
+    """The second daemon holds a reply for the first, which stands still until `go_on` is closed."""
+
+    def is_held():
+        # The directory is not empty, so the reply is a refusal.
+        calls.append(pool.submit((cluster[1].path / "new").rmdir))
+        return not futures.wait(calls[-1:], 0.3).done
+
+    first, second = (node.status()["pid"] for node in cluster)
+    calls = []
+    with futures.ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as running, go_on:
+        with paused(second):
+            job = running.enter_context(flush(cluster, "--timeout", 30))
+            wait_for(lambda: has_connected(cluster[0]), "the first rank")
+            go_on.enter_context(paused(first))
+        wait_for(is_held, "the hold")
+        yield job
+    assert isinstance(calls[-1].exception(), OSError)
+
+
+@contextlib.contextmanager
+def stopped_at(step, cluster, share, go_on):
+    if step == "hold":
+        with holding_replies(cluster, go_on) as job:
+            yield job
+    elif STEPS[step]:
         share.set(hang=STEPS[step][0], only=STEPS[step][1])
         with flush(cluster, "--timeout", 5) as job:
             wait_for(lambda: share.counters().held_calls, f"the {step}")
@@ -56,12 +91,14 @@ def test_the_next_round_finishes_the_job(nodes, mount, share, step, victim):
     for rank, node in enumerate(cluster):
         (node.path / f"old/shard{rank}").unlink()
 
-    with stopped_at(step, cluster, share) as job:
+    go_on = contextlib.ExitStack()
+    with stopped_at(step, cluster, share, go_on) as job:
         if victim == "daemon":
             cluster[1].kill()
         else:
             os.kill(job.process.pid if victim == "mpirun" else job.ranks()[1], signal.SIGKILL)
         assert is_in_order(share, new, old)
+        go_on.close()
         if victim == "daemon":
             share.heal()
         assert job.process.wait(30) != 0
