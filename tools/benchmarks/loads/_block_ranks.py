@@ -1,4 +1,4 @@
-"""One rank of the mpi-blocks load: KIND LIBRARY ACTION DIRECTORY MIB. Rank 0 prints the seconds taken."""
+"""One rank of a load on blocks: KIND LIBRARY ACTION DIRECTORY KIB. Rank 0 prints the seconds taken."""
 
 import ctypes
 import importlib
@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 WRITERS = 2
-FILES = 4
+FILES = int(os.environ.get("BLOCK_FILES", "4"))
+AGGREGATE = int(os.environ.get("BLOCK_AGGREGATE", "0"))
 
 
 def with_stoker(library: Any, comm: Any, writes: bool, directory: bytes, values: Any, total: int) -> bool:
     for function in "new", "block_create", "block_open":
         getattr(library, f"stoker_mpi_{function}").restype = c_void_p
-    mpi = c_void_p(library.stoker_mpi_new(comm, WRITERS, c_uint64(0), None))
+    mpi = c_void_p(library.stoker_mpi_new(comm, WRITERS, c_uint64(AGGREGATE), None))
     path = directory + b"/block"
     if writes:
         block = library.stoker_mpi_block_create(
@@ -53,10 +54,10 @@ def with_upstream(library: Any, comm: Any, writes: bool, directory: bytes, value
     return not (failed | library.big_block_mpi_close(block, comm))
 
 
-def main(kind: str, library: str, action: str, directory: str, mib: str) -> None:
+def main(kind: str, library: str, action: str, directory: str, kib: str) -> None:
     mpi = importlib.import_module("mpi4py.MPI")
     world = mpi.COMM_WORLD
-    counts = world.allgather(int(mib) << 17)
+    counts = world.allgather(int(kib) << 7)
     expected = np.arange(counts[world.rank]) + sum(counts[: world.rank])
     values = expected if action == "write" else np.full_like(expected, -1)
     run = with_stoker if kind == "stoker" else with_upstream

@@ -66,22 +66,28 @@ def prepare_images(share: Share) -> Workload:
     return warm_load(share, make_samples(share.disk, 4000, 110 * KIB))
 
 
+BLOCK_RANKS = Path(__file__).with_name("_block_ranks.py")
+
+
+def mpi_library() -> str:
+    return str(stoker_program().parents[1] / "lib/mpi/libstoker-mpi.so")
+
+
 def prepare_blocks(share: Share) -> Workload:
     """$BIGFILE_MPI may name a shared library of upstream's bigfile with its MPI calls, to compare with."""
     mib_by_rank = (128, 64, 0, 64)
-    libraries = {"stoker": str(stoker_program().parents[1] / "lib/mpi/libstoker-mpi.so")}
+    libraries = {"stoker": mpi_library()}
     if upstream := os.environ.get("BIGFILE_MPI"):
         libraries["upstream"] = upstream
-    ranks = Path(__file__).with_name("_block_ranks.py")
 
     def run(way: Way) -> Figures:
         figures: Figures = {}
         for name, library in libraries.items():
             for action in "write", "read":
                 drop_page_cache()
-                words = [sys.executable, ranks, name, library, action, share.path / name]
+                words = [sys.executable, BLOCK_RANKS, name, library, action, share.path / name]
                 figures[f"{name}_{action}_s"] = json.loads(
-                    output_of(MpiJob([[*words, mib] for mib in mib_by_rank]))
+                    output_of(MpiJob([[*words, mib * KIB] for mib in mib_by_rank]))
                 )
             shutil.rmtree(share.path / name)
         for action in ("write", "read") if upstream else ():
@@ -91,6 +97,24 @@ def prepare_blocks(share: Share) -> Workload:
         return figures
 
     return Workload(sum(mib_by_rank) * MIB, run)
+
+
+def prepare_pieces(share: Share) -> Workload:
+    ranks, kib = 16, 4
+
+    def count_writes(name: str, aggregate: int) -> Figures:
+        share.reset()
+        share.set(trace=True)
+        words = [sys.executable, BLOCK_RANKS, "stoker", mpi_library()]
+        settings = {"BLOCK_FILES": "1", "BLOCK_AGGREGATE": str(aggregate)}
+        output_of(MpiJob([[*words, "write", share.path / name, kib]] * ranks, settings))
+        written = [change.path for change in share.trace() if change.call == "write"]
+        output_of(MpiJob([[*words, "read", share.path / name, kib]] * ranks, settings))
+        shutil.rmtree(share.path / name)
+        of_data = written.count(f"{name}/block/000000")
+        return {f"{name}_data_writes": of_data, f"{name}_metadata_writes": len(written) - of_data}
+
+    return Workload(ranks * kib * KIB, lambda way: count_writes("gathered", MIB) | count_writes("apart", 0))
 
 
 SHARDS_MIB = (320, 192, 192, 128, 64, 64, 48, 16)
@@ -190,5 +214,8 @@ LOADS = [
         prepare_blocks,
         dict.fromkeys(("stoker_write_s", "stoker_read_s"), LINK),
         ("stoker",),
+    ),
+    Load(
+        "mpi-pieces", "writes on the share for 4 KiB from each of 16 ranks", prepare_pieces, {}, ("stoker",)
     ),
 ]
