@@ -42,22 +42,60 @@ hold (void *job, const json_t *request, GError **error)
   return json_object ();
 }
 
-/* The connection's paths are the names of the markers, if they are not the usual ones. */
+/* The connection's paths are the names of the markers. Returns NULL for the usual ones. */
+static const char **
+list_markers (const Flush *flush)
+{
+  const GPtrArray *names = flush->dialog->command->paths;
+  const char **markers = names->len ? g_new0 (const char *, names->len + 1) : NULL;
+  for (guint i = 0; i < names->len; i++)
+    markers[i] = names->pdata[i];
+  return markers;
+}
+
+static json_t *
+describe_cut (const StokerCut *cut)
+{
+  return json_pack ("{s:I, s:I, s:I, s:I}", "bytes", (json_int_t)cut->bytes, //
+                    "entries", (json_int_t)cut->entries,                     //
+                    "withdrawals", (json_int_t)cut->withdrawals,             //
+                    "paths", (json_int_t)cut->path_hashes->len);
+}
+
+/* Rotations travel as one list of numbers, two for each. */
 static json_t *
 cut (void *job, const json_t *request, GError **error)
 {
   Flush *flush = job;
-  const GPtrArray *names = flush->dialog->command->paths;
-  g_autofree const char **markers = g_new0 (const char *, names->len + 1);
-  for (guint i = 0; i < names->len; i++)
-    markers[i] = names->pdata[i];
-  flush->cut = flush->round ? stoker_round_cut (flush->round, names->len ? markers : NULL) : NULL;
+  g_autofree const char **markers = list_markers (flush);
+  flush->cut = flush->round ? stoker_round_cut (flush->round, markers) : NULL;
   if (!flush->cut)
     return json_pack ("{s:i}", "spoilt", 1);
-  return json_pack ("{s:I, s:I, s:I, s:I}", "bytes", (json_int_t)flush->cut->bytes, //
-                    "entries", (json_int_t)flush->cut->entries,                     //
-                    "withdrawals", (json_int_t)flush->cut->withdrawals,             //
-                    "paths", (json_int_t)flush->cut->path_hashes->len);
+  json_t *answer = describe_cut (flush->cut), *numbers = json_array ();
+  for (guint i = 0; i < flush->cut->rotations->len; i++) {
+    const StokerRotation *rotation = &g_array_index (flush->cut->rotations, StokerRotation, i);
+    json_array_append_new (numbers, json_integer (rotation->path_hash));
+    json_array_append_new (numbers, json_integer (rotation->renamed_at));
+  }
+  json_object_set_new (answer, "rotations", numbers);
+  return answer;
+}
+
+static json_t *
+defer (void *job, const json_t *request, GError **error)
+{
+  Flush *flush = job;
+  if (!check_cut (flush, error))
+    return NULL;
+  const json_t *numbers = json_object_get (request, "rotations");
+  gsize count = json_array_size (numbers) / 2;
+  g_autofree StokerRotation *rotations = g_new (StokerRotation, count + 1);
+  for (gsize i = 0; i < count; i++)
+    rotations[i] = (StokerRotation){ json_integer_value (json_array_get (numbers, 2 * i)),
+                                     json_integer_value (json_array_get (numbers, 2 * i + 1)) };
+  g_autofree const char **markers = list_markers (flush);
+  stoker_round_defer (flush->round, rotations, count, markers);
+  return describe_cut (flush->cut);
 }
 
 static json_t *
@@ -123,11 +161,17 @@ end_round (void *job, const json_t *request, GError **error)
 void
 stoker_cluster_flush (StokerDialog *dialog, GError **error)
 {
-  static const StokerDialogStep steps[] = { { "poll", poll_work },   { "hold", hold },
-                                            { "cut", cut },          { "upload", upload },
-                                            { "paths", tell_paths }, { "withdraw", withdraw },
-                                            { "publish", publish },  { "apply", apply },
-                                            { "end", end_round },    { 0 } };
+  static const StokerDialogStep steps[] = { { "poll", poll_work },
+                                            { "hold", hold },
+                                            { "cut", cut },
+                                            { "defer", defer },
+                                            { "upload", upload },
+                                            { "paths", tell_paths },
+                                            { "withdraw", withdraw },
+                                            { "publish", publish },
+                                            { "apply", apply },
+                                            { "end", end_round },
+                                            { 0 } };
   Flush flush = { .dialog = dialog, .daemon = dialog->command->daemon };
   if (flush.daemon->options->writes != STOKER_WRITES_COLLECTIVE || !flush.daemon->stage) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED, "it was not mounted with --writes collective");

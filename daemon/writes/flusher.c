@@ -208,7 +208,8 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
     seen += !is_held && !(step->flags & STOKER_STEP_COLLECTIVE);
     /* A replacement takes over the old file's xattrs, so the steps before it must have landed. */
     if (!is_held && needs_upload (step) && is_free (step, now) && step->item->steps.head == &step->in_item
-        && !stoker_footprint_is_above (dirs, step->path)) {
+        && !stoker_footprint_is_above (dirs, step->path)
+        && !(step->is_deferred && stoker_gate_stops (&flusher->gate, step))) {
       gint64 left = step->rank <= flusher->hurried_rank ? 0 : step->made_at + LINGER - wall_now;
       *ripe_at = left > 0 && left <= LINGER ? now + left : 0;
       return *ripe_at ? NULL : step;

@@ -92,7 +92,7 @@ stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
   for (GList *link = stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
     step->is_late = !step->is_early
-                    && (step->kind == STOKER_STEP_REMOVE
+                    && (step->is_deferred || step->kind == STOKER_STEP_REMOVE
                         || (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
                         || stoker_step_is_marker (step, markers) || stoker_footprint_meets (&late, step));
     if (step->is_late)

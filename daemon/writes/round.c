@@ -58,7 +58,8 @@ stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel
   *round = (StokerRound){ .stage = stage,
                           .cancel = cancel,
                           .conflicts_before = stage->conflicts,
-                          .cut.path_hashes = g_array_new (FALSE, FALSE, sizeof (guint64)) };
+                          .cut.path_hashes = g_array_new (FALSE, FALSE, sizeof (guint64)),
+                          .cut.rotations = g_array_new (FALSE, FALSE, sizeof (StokerRotation)) };
   return round;
 }
 
@@ -80,6 +81,7 @@ stoker_round_free (StokerRound *round)
     end_hold_locked (stage);
   }
   g_array_unref (round->cut.path_hashes);
+  g_array_unref (round->cut.rotations);
   g_free (round->open_path);
   g_free (round);
 }
@@ -234,6 +236,43 @@ count_step (StokerCut *cut, const StokerStep *step)
     add_path (cut, stoker_step_target (step));
 }
 
+static void
+sort_steps_locked (StokerRound *round, const char *const *markers)
+{
+  StokerCut *cut = &round->cut;
+  cut->bytes = cut->entries = cut->withdrawals = 0;
+  g_array_set_size (cut->path_hashes, 0);
+  stoker_stage_mark_late_locked (round->stage, markers);
+  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next)
+    count_step (cut, link->data);
+}
+
+static gint64
+hash_directory (const char *path, gsize length)
+{
+  return (gint64)(stoker_hash (path, length, 0) >> 1);
+}
+
+/* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory. */
+static void
+find_rotations_locked (StokerRound *round)
+{
+  g_autoptr (GHashTable) renames = g_hash_table_new (g_str_hash, g_str_equal);
+  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+    StokerStep *step = link->data;
+    if (!S_ISDIR (step->item->attr.mode)
+        || (step->kind != STOKER_STEP_MAKE && step->kind != STOKER_STEP_RENAME))
+      continue;
+    const char *path = stoker_step_target (step);
+    const StokerStep *rename = g_hash_table_lookup (renames, path);
+    if (rename)
+      g_array_append_vals (round->cut.rotations,
+                           &(StokerRotation){ hash_directory (path, strlen (path)), rename->made_at }, 1);
+    if (step->kind == STOKER_STEP_RENAME)
+      g_hash_table_insert (renames, step->path, step);
+  }
+}
+
 /* By the clock that a filesystem stamps its changes with. */
 static StokerTime
 coarse_time (void)
@@ -258,13 +297,48 @@ stoker_round_cut (StokerRound *round, const char *const *markers)
   if (!await_releases_locked (round))
     return NULL;
   stoker_stage_fold_locked (stage, round->rank, markers);
-  stoker_stage_mark_late_locked (stage, markers);
-  for (const GList *link = stage->queue.head; is_in_round (round, link); link = link->next) {
-    ((StokerStep *)link->data)->error = 0; /* only what fails from now on fails this round */
-    count_step (&round->cut, link->data);
+  for (const GList *link = stage->queue.head; link; link = link->next) {
+    StokerStep *step = link->data;
+    step->error = 0; /* only what fails from now on fails this round */
+    step->is_deferred = FALSE;
   }
+  sort_steps_locked (round, markers);
+  find_rotations_locked (round);
   stoker_flusher_retry_locked (stage);
   return &round->cut;
+}
+
+static gboolean
+follows_rotation (GHashTable *by_hash, const char *path, gint64 made_at)
+{
+  for (const char *slash = path; *slash && (slash = strchr (slash + 1, '/'));) {
+    const StokerRotation *rotation =
+        g_hash_table_lookup (by_hash, &(gint64){ hash_directory (path, slash - path) });
+    if (rotation && rotation->renamed_at < made_at)
+      return TRUE;
+  }
+  return FALSE;
+}
+
+void
+stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize count,
+                    const char *const *markers)
+{
+  g_autoptr (GHashTable) earliest = g_hash_table_new (g_int64_hash, g_int64_equal);
+  for (const StokerRotation *rotation = rotations; rotation < rotations + count; rotation++) {
+    const StokerRotation *other = g_hash_table_lookup (earliest, &rotation->path_hash);
+    if (!other || rotation->renamed_at < other->renamed_at)
+      g_hash_table_insert (earliest, (void *)&rotation->path_hash, (void *)rotation);
+  }
+  STOKER_HOLD (&round->stage->lock);
+  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+    StokerStep *step = link->data;
+    step->is_deferred |= !(step->flags & STOKER_STEP_LOG)
+                         && (follows_rotation (earliest, step->path, step->made_at)
+                             || follows_rotation (earliest, stoker_step_target (step), step->made_at));
+    step->is_early &= !step->is_deferred;
+  }
+  sort_steps_locked (round, markers);
 }
 
 gboolean

@@ -19,15 +19,26 @@ StokerRound *stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic
 /* At any step. What has not landed stays in the journal. */
 void stoker_round_free (StokerRound *round);
 
+/* A directory that a node has renamed, and whose name it has then given to another. */
+typedef struct {
+  gint64 path_hash, renamed_at;
+} StokerRotation;
+
 typedef struct {
   guint64 bytes, entries, withdrawals;
   GArray *path_hashes; /* guint64, of the paths that publishing changes */
+  GArray *rotations;   /* StokerRotation */
 } StokerCut;
 
 /* Call once every node holds. Takes all that has been answered into the round, ends the hold, and folds.
  * Returns NULL if the limit has passed. @markers are names, or NULL for the usual ones. The round owns the
  * result. */
 const StokerCut *stoker_round_cut (StokerRound *round, const char *const *markers);
+
+/* Other nodes' rotations. This node has gone on seeing the old directories, but what it did in them since is
+ * meant for the new ones, so that becomes late. Updates the cut. */
+void stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize count,
+                         const char *const *markers);
 
 /* @rate is bytes a second, or 0, and holds for the rest of the round. */
 gboolean stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error);

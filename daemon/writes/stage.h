@@ -148,6 +148,7 @@ struct StokerStep {
   gboolean was_tried;   /* or may have been, by the process before */
   gboolean is_late;     /* in a round: it lands after every node's plain files */
   gboolean is_early;    /* or before them all */
+  gboolean is_deferred; /* late, and not uploaded before: another node has moved its directory away */
   gboolean is_verified; /* its upload is whole, as far as this process has seen */
   gboolean has_clashed;
   StokerAttr uploaded; /* for an EDIT, its mtime is when the landing began */

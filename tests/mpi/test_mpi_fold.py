@@ -101,6 +101,22 @@ def test_shards_are_replaced_without_a_gap_while_no_marker_shows(nodes, share, o
     assert checkpoint_in(cluster[0].path) == new
 
 
+@pytest.mark.concurrent
+@pytest.mark.parametrize("renamer", [0, 2])
+def test_a_checkpoint_that_one_node_has_moved_away_is_not_saved_over(nodes, share, old, renamer):
+    cluster = nodes(3, *COLLECTIVE)
+    share.set(trace=True)
+    expected = {name.replace("ckpt", "ckpt.0"): content for name, content in old.items()}
+    for step in 0, 1:
+        (cluster[renamer].path / "ckpt").rename(cluster[renamer].path / f"ckpt.{step}")
+        (cluster[renamer].path / "ckpt").mkdir()
+        new = save(cluster, step)
+        expected |= new if step else {name.replace("ckpt", "ckpt.1"): new[name] for name in new}
+    report_of(flush(cluster))
+    assert tree_of(share.disk) == expected
+    assert changes_of_names(share)[-1] == ("new", MARKER)
+
+
 def test_a_marker_that_is_replaced_by_itself_has_no_gap(nodes, share, old):
     (node,) = nodes(1, *COLLECTIVE)
     share.set(trace=True)

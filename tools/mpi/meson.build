@@ -10,7 +10,7 @@ if mpi.found()
       'main.c',
       'order.c',
       'rivals.c',
-      'round.c',
+      'rotations.c', 'round.c',
       'vigil.c',
       'warm.c',
     ),

@@ -23,12 +23,17 @@ try_cut (StokerLink *link, gboolean *is_spoilt, GError **error)
     return NULL;
 
   g_autoptr (json_t) cut = ask (link, "cut", &failure);
-  gint64 trouble = failure || stoker_answer_number (cut, "spoilt");
-  stoker_team_reduce (team, &trouble, 1, MPI_MAX);
-  if (trouble && !failure)
+  enum { PLAIN, ROTATES, TROUBLED };
+  gint64 worst = json_array_size (json_object_get (cut, "rotations")) ? ROTATES : PLAIN;
+  if (failure || stoker_answer_number (cut, "spoilt"))
+    worst = TROUBLED;
+  stoker_team_reduce (team, &worst, 1, MPI_MAX);
+  *is_spoilt = worst == TROUBLED;
+  if (!*is_spoilt)
+    return worst == PLAIN || stoker_share_rotations (link, cut, error) ? g_steal_pointer (&cut) : NULL;
+  if (!failure)
     json_decref (ask (link, "end", &failure));
-  *is_spoilt = trouble != 0;
-  return !trouble || stoker_team_agree (team, failure, error) ? g_steal_pointer (&cut) : NULL;
+  return stoker_team_agree (team, failure, error) ? g_steal_pointer (&cut) : NULL;
 }
 
 static json_t *

@@ -11,6 +11,9 @@ typedef struct {
 /* Collective. Adds to @flushed. After a failure, closing the link abandons the round. */
 gboolean stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error);
 
+/* Collective. Updates @cut, which is the daemon's answer to that step. */
+gboolean stoker_share_rotations (StokerLink *link, json_t *cut, GError **error);
+
 /* Collective. Sets, for each rank, whether it publishes a path that another does too. @paths is how many each
  * rank has. The caller agrees on @failure, which may be set already. */
 void stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **failure);
