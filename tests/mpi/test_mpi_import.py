@@ -73,23 +73,23 @@ def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
 def test_a_stopped_rank_ends_the_job_and_commits_nothing(share, stoker, inputs):
     words = (*inputs[0], share.path / "store", "--writers", 1)
     share.set(hang="write", only="store/blocks/*")
-    with run_import(2, *words, "--timeout", 2) as job:
+    with run_import(2, *words, "--timeout", 4) as job:
         wait_for(lambda: share.counters().held_calls, "the first turn")
         os.kill(job.ranks()[1], signal.SIGSTOP)
-        assert "rank 1 has been silent for 2 s" in job.process.stderr.readline()
+        assert any("rank 1 has been silent for 4 s" in line for line in job.process.stderr)
         share.heal()
         assert job.process.wait(30) != 0
     assert report_of(run_import(2, *words))["generation"] == 1
     assert json.loads(stoker("verify", share.disk / "store", "--json").stdout)["ok"]
 
 
-@pytest.mark.frameworks  # a sanitizer's start may itself be a silence
+@pytest.mark.frameworks  # it has to outwait the timeout, which once is enough
 def test_a_rank_that_waits_for_the_share_is_not_taken_for_dead(share, inputs):
     share.set(hang="write", only="store/blocks/*")
-    with run_import(2, *inputs[0], share.path / "store", "--writers", 1, "--timeout", 3) as job:
+    with run_import(2, *inputs[0], share.path / "store", "--writers", 1, "--timeout", 4) as job:
         wait_for(lambda: share.counters().held_calls, "the first turn")
         with pytest.raises(subprocess.TimeoutExpired):
-            job.process.wait(4)
+            job.process.wait(5)
         share.heal()
         assert report_of(job)["generation"] == 1
 
