@@ -294,9 +294,9 @@ take_reader (StokerHeld *held, const StokerCreds *creds, gboolean checks, Stoker
 static void
 await_release (StokerDaemon *daemon, guint64 node)
 {
-  for (;; g_usleep (STOKER_MS / 4)) {
+  for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
     g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
-    if (!held || stoker_now () > held->closed_at + RELEASE_PATIENCE)
+    if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_PATIENCE)
       return;
   }
 }

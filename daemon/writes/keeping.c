@@ -24,6 +24,7 @@ struct StokerKeeping {
   pthread_mutex_t lock; /* guards the rest; held across the source */
   pthread_cond_t resumed;
   guint under_way;
+  guint64 busy_from, busy_to; /* spans the bytes that those change */
   guint64 changes_begun;
   gboolean is_spoiled;
   gboolean is_resting;
@@ -109,10 +110,22 @@ stoker_keeping_is_started (const StokerKeeping *keeping)
 }
 
 void
-stoker_keeping_begin (StokerKeeping *keeping, int fd)
+stoker_keeping_spoil (StokerKeeping *keeping)
+{
+  STOKER_HOLD (&keeping->lock);
+  keeping->is_spoiled = TRUE;
+}
+
+void
+stoker_keeping_begin (StokerKeeping *keeping, int fd, guint64 from, guint64 to)
 {
   StokerAttr now;
   STOKER_HOLD (&keeping->lock);
+  /* Of two changes to the same bytes, there is no telling which the source makes last. */
+  gboolean is_alone = !keeping->under_way;
+  keeping->is_spoiled |= !is_alone && from < keeping->busy_to && to > keeping->busy_from;
+  keeping->busy_from = is_alone ? from : MIN (keeping->busy_from, from);
+  keeping->busy_to = is_alone ? to : MAX (keeping->busy_to, to);
   keeping->under_way++;
   keeping->changes_begun++;
   pthread_cond_broadcast (&keeping->resumed);
@@ -151,12 +164,12 @@ add_to_new_file (StokerKeeping *keeping, const StokerKept *change)
   guint64 end = stoker_written_end (keeping->written);
   keeping->has_appended |= change->kind == STOKER_KEPT_APPEND;
   if ((change->kind == STOKER_KEPT_RESIZE && change->offset < end)
+      || (change->kind == STOKER_KEPT_APPEND && change->offset != end)
       || (keeping->has_appended && keeping->credit < 0)) {
     drop_bytes (keeping);
     return 0;
   }
-  stoker_written_add (keeping->written, change->kind == STOKER_KEPT_APPEND ? end : change->offset,
-                      change->data, change->size);
+  stoker_written_add (keeping->written, change->offset, change->data, change->size);
   return stoker_written_end (keeping->written);
 }
 
@@ -220,7 +233,8 @@ stoker_keeping_finish (StokerKeeping *keeping, const StokerAttr *version)
     STOKER_HOLD (&keeping->lock);
     keeping->changes_begun++;
     pthread_cond_broadcast (&keeping->resumed);
-    if (keeping->is_spoiled || (keeping->is_resting && !stoker_attr_same_bytes (version, &keeping->rested)))
+    if (keeping->is_spoiled || keeping->under_way
+        || (keeping->is_resting && !stoker_attr_same_bytes (version, &keeping->rested)))
       return FALSE;
   }
   if (revision)

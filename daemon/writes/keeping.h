@@ -19,8 +19,8 @@ void stoker_keeping_start (StokerKeeping *keeping, const char *path);
 void stoker_keeping_revise (StokerKeeping *keeping, int fd, const char *path, const StokerContent *content);
 gboolean stoker_keeping_is_started (const StokerKeeping *keeping);
 
-/* A change made through @fd is framed by these two. */
-void stoker_keeping_begin (StokerKeeping *keeping, int fd);
+/* A change made through @fd, to the bytes from @from up to @to, is framed by these two. */
+void stoker_keeping_begin (StokerKeeping *keeping, int fd, guint64 from, guint64 to);
 
 typedef enum {
   STOKER_KEPT_NOTHING,
@@ -43,6 +43,9 @@ typedef struct {
 } StokerKept;
 
 void stoker_keeping_end (StokerKeeping *keeping, int fd, const StokerKept *change);
+
+/* The source has lost writes that it had taken. */
+void stoker_keeping_spoil (StokerKeeping *keeping);
 
 /* The last writer has left the file in @version. TRUE if nobody else has written to it. */
 gboolean stoker_keeping_finish (StokerKeeping *keeping, const StokerAttr *version);

@@ -211,8 +211,11 @@ lay_all (StokerStage *stage)
       offer_item_locked (&relay, step->item);
       offer_item_locked (&relay, step->victim);
     }
-    if (stoker_is_successor ())
-      uncover_the_rest_locked (stage);
+  }
+  if (stoker_is_successor ()) {
+    stoker_stage_inherit_bases (stage);
+    STOKER_HOLD (&stage->lock);
+    uncover_the_rest_locked (stage);
   }
 
   g_auto (StokerCast) cast = { .stage = stage };
@@ -230,7 +233,6 @@ stoker_stage_lay_over (StokerStage *stage)
 {
   if (!stage->is_ready) {
     lay_all (stage);
-    stoker_stage_inherit_bases (stage);
     inherit_writers (stage, stage->heirs);
   }
   {

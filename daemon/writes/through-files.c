@@ -185,7 +185,7 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 }
 
 static void
-begin_change (StokerHeld *held, int fd)
+begin_change (StokerHeld *held, int fd, guint64 from, guint64 to)
 {
   StokerNodes *nodes = held->daemon->nodes;
   StokerNode node;
@@ -194,7 +194,7 @@ begin_change (StokerHeld *held, int fd)
     g_autofree char *path = stoker_nodes_path (nodes, held->node);
     stoker_keeping_revise (held->keeping, fd, path ? path : "", &node.content);
   }
-  stoker_keeping_begin (held->keeping, fd);
+  stoker_keeping_begin (held->keeping, fd, from, to);
 }
 
 int
@@ -210,7 +210,7 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
     return descriptor->fd;
 
   g_autoptr (StokerHeld) held = stoker_held_take (daemon, node, descriptor);
-  begin_change (held, inode);
+  begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
                                         &change->attrs);
   stoker_keeping_end (held->keeping, inode,
@@ -243,7 +243,7 @@ write_data (StokerChangeRequest *change, Writer *writer)
     writer->appends = FALSE;
   }
 
-  begin_change (held, fd);
+  begin_change (held, fd, change->offset, change->offset + change->size);
   gssize wrote =
       stoker_source_write (change->request.creds, fd, change->data, change->size, change->offset, appends);
   change->size = MAX (wrote, 0);
@@ -264,7 +264,7 @@ static int
 allocate (StokerChangeRequest *change, const Writer *writer)
 {
   int fd = writer->descriptor->fd;
-  begin_change (writer->held, fd);
+  begin_change (writer->held, fd, change->offset, change->offset + change->size);
   int result =
       stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
   StokerKeptKind kind = result == -EOPNOTSUPP || change->flags == FALLOC_FL_KEEP_SIZE ? STOKER_KEPT_NOTHING
@@ -272,6 +272,19 @@ allocate (StokerChangeRequest *change, const Writer *writer)
                                                                                       : STOKER_KEPT_UNKNOWN;
   stoker_keeping_end (writer->held->keeping, fd,
                       &(StokerKept){ .kind = kind, .offset = change->offset + change->size });
+  return result;
+}
+
+/* NFS tells only now of writes that it had taken and could not make. */
+static int
+settle_writes (Writer *writer, gboolean syncs, gboolean data_only)
+{
+  int fd = writer->descriptor->fd;
+  writer->unsynced_bytes = 0;
+  int result = syncs ? stoker_source_sync (fd, data_only) : stoker_source_flush (fd);
+  if (result < 0)
+    stoker_keeping_spoil (writer->held->keeping);
+  writer->held->closed_at = syncs ? 0 : stoker_now ();
   return result;
 }
 
@@ -294,13 +307,7 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
   if (change->verb == STOKER_VERB_ALLOCATE)
     return allocate (change, writer);
 
-  int fd = writer->descriptor->fd;
-  writer->unsynced_bytes = 0;
-  if (change->verb != STOKER_VERB_FLUSH)
-    return stoker_source_sync (fd, change->flags != 0);
-  int result = stoker_source_flush (fd);
-  writer->held->closed_at = stoker_now ();
-  return result;
+  return settle_writes (writer, change->verb == STOKER_VERB_SYNC, change->flags != 0);
 }
 
 int
@@ -314,6 +321,8 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
     return -EAGAIN;
   /* Locks must not wait for the rest. */
   stoker_locks_drop (g_steal_pointer (&change->locks));
+  if (writer && writer->unsynced_bytes) /* those of a mapping */
+    settle_writes (writer, FALSE, FALSE);
   STOKER_HOLD_NODES (daemon, change->request.node, 0);
   if (writer)
     writer->held->writers--;

@@ -109,7 +109,7 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
 
   g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
   if (held)
-    stoker_keeping_begin (held->keeping, fd);
+    stoker_keeping_begin (held->keeping, fd, G_MAXUINT64, 0);
   int result = stoker_apply_to_inode (daemon, node, fd, set_attrs, change);
   if (held)
     stoker_keeping_end (held->keeping, fd, &(StokerKept){ 0 });

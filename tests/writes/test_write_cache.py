@@ -1,6 +1,7 @@
 """What a node wrote stays in its cache, and is never served once the share has something else."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import random
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from writing import SEEDS, disk_usage, each_mode
 
-from helpers import drop_pages, overwrite
+from helpers import drop_pages, errno_of, overwrite, running, start_python
 from rig import KIB, MIB, make_file, replace_file, wait_for
 
 
@@ -101,6 +102,38 @@ def test_appends_stay_in_the_cache(node):
         await_release(node)
         assert read_uncached(path) == content
     assert node.share.counters().bytes_read == 0
+
+
+@each_mode
+def test_an_append_after_growth_is_cached_in_its_place(node):
+    path = node.path / "samples.bin"
+    with path.open("ab", 0) as appender, path.open("r+b", 0) as editor:
+        appender.truncate(4 * KIB)
+        appender.write(os.urandom(3 * MIB))
+        os.pwrite(editor.fileno(), b"trailer", 3 * MIB + 4 * KIB)
+    await_release(node)
+    assert read_uncached(path) == (node.disk / "samples.bin").read_bytes()
+
+
+def test_writes_that_the_share_may_have_lost_are_not_kept(start_node):
+    node = start_node("through")
+    path, _ = cached_file(node, "table.npy", MIB)
+    with path.open("r+b", 0) as file:
+        file.write(b"row")
+        node.share.fail_call(1, errno.EDQUOT, calls="sync")
+        assert errno_of(lambda: os.fsync(file.fileno())) == errno.EDQUOT
+    await_release(node)
+    assert read_uncached(path) == (node.disk / "table.npy").read_bytes()
+    assert node.share.counters().bytes_read >= MIB
+
+
+def test_a_reader_does_not_wait_for_a_writer_that_keeps_closing(start_node):
+    path = start_node("through").path / "out.txt"
+    closer = "import os, sys\nfd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)\nos.write(fd, b'line')\n"
+    closer += "print(flush=True)\nwhile True: os.close(os.dup(fd))"
+    with running(start_python(closer, path)) as writer:
+        writer.stdout.readline()
+        assert path.read_bytes() == b"line"
 
 
 def test_a_file_with_unflushed_edits_is_read_from_the_cache(back):
