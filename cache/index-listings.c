@@ -53,6 +53,31 @@ prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, g
 }
 
 static void
+record_again_locked (StokerIndex *index, Dir *dir, const char *name, StokerEntry known)
+{
+  g_autofree char *path = stoker_path_join (dir->path, name);
+  stoker_index_record_locked (index, dir, path, &known);
+}
+
+/* What was learnt while the listing was being read outlasts it: a rename finds its node by the index. */
+static void
+keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old, GHashTable *extras)
+{
+  for (guint32 i = 0; old && i < old->count; i++)
+    if ((gint64)old->entries[i].checked_at > dir->listed_at)
+      record_again_locked (index, dir, stoker_listing_name (old, i), old->entries[i]);
+  if (!extras)
+    return;
+  GHashTableIter iterator;
+  g_hash_table_iter_init (&iterator, extras);
+  for (void *name = NULL, *value = NULL; g_hash_table_iter_next (&iterator, &name, &value);) {
+    const StokerEntry *extra = value;
+    if ((extra->checked_at ? (gint64)extra->checked_at : dir->changed_at) > dir->listed_at)
+      record_again_locked (index, dir, name, *extra);
+  }
+}
+
+static void
 adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
 {
   prepare_listing (index, dir->path, listing, listed_at);
@@ -76,6 +101,7 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
     if (child)
       stoker_index_note_directory_locked (child, &listing->entries[i].attr, listed_at);
   }
+  keep_later_facts_locked (index, dir, old, old_extras);
 }
 
 static void

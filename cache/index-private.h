@@ -45,6 +45,9 @@ StokerClass stoker_index_classify (StokerIndex *index, const char *path, const S
                                    guint32 siblings, gboolean in_block);
 gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
 void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
+/* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
+const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,
+                                               StokerEntry *seen);
 int stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path, StokerFound *found);
 
 /* index-listings.c */

@@ -154,9 +154,8 @@ add_extra_locked (StokerIndex *index, Dir *dir, const char *name, gboolean absen
   return entry;
 }
 
-/* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
-static const StokerEntry *
-record_locked (StokerIndex *index, Dir *dir, const char *path, StokerEntry *seen)
+const StokerEntry *
+stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path, StokerEntry *seen)
 {
   const char *name = stoker_path_name (path);
   StokerEntry *entry = stoker_index_entry_locked (dir, name);
@@ -206,7 +205,7 @@ stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path
     found->name_left = found->attr_left = 0;
     return result;
   }
-  const StokerEntry *entry = record_locked (index, dir, path, &seen);
+  const StokerEntry *entry = stoker_index_record_locked (index, dir, path, &seen);
   if (entry->bare)
     entry = &seen;
   if (entry->gone)
@@ -356,7 +355,7 @@ stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *att
   if (attr)
     seen.attr = *attr;
   Dir *dir = parent_locked (index, path);
-  const StokerEntry *entry = record_locked (index, dir, path, &seen);
+  const StokerEntry *entry = stoker_index_record_locked (index, dir, path, &seen);
   if (attr && found)
     stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
   if (!attr && dir->extras) /* or temporary names would add up */

@@ -128,7 +128,7 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   if (result == 0)
     result = stoker_cache_readlink (daemon->cache, call, path, &node.content, &target);
   if (result < 0)
-    return result == -EINVAL ? -ESTALE : result;
+    return result == -EINVAL || result == -ENOENT ? -ESTALE : result;
 
   gboolean leaves = FALSE;
   g_autofree char *translated = stoker_link_translate (daemon->places, path, target, &leaves);

@@ -1,5 +1,6 @@
 """With `--writes through`, a call that returns has changed the share, or gives the share's error."""
 
+import contextlib
 import errno
 import os
 
@@ -99,3 +100,22 @@ def test_what_the_share_lacks_is_lacking(through, share):
     with (through.path / "file").open("r+b") as file:
         os.posix_fallocate(file.fileno(), 0, 8 * KIB)  # the C library writes zeros when it is told so
     assert (share.disk / "file").read_bytes() == b"data".ljust(8 * KIB, b"\0")
+
+
+def test_a_name_that_is_made_during_a_listing_can_be_renamed(start_node, share):
+    """A few lookups start a listing in the background, which ends without the names made meanwhile."""
+    for index in range(2000):
+        (share.disk / f"{index}.jpg").touch()
+    root = start_node("through").path
+    share.set(latency_ms=20)
+    with contextlib.ExitStack() as stack:
+        directories = []
+        for index in range(20):
+            (root / f"draft-{index}").mkdir()
+            directories.append(os.open(root / f"draft-{index}", os.O_PATH))
+            stack.callback(os.close, directories[-1])
+        share.set(latency_ms=0)
+        for index, directory in enumerate(directories):
+            (root / f"draft-{index}").rename(root / f"step-{index}")
+            os.mkdir("shards", dir_fd=directory)
+            assert (share.disk / f"step-{index}/shards").is_dir()
