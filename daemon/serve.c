@@ -181,6 +181,7 @@ static G_NORETURN void
 hand_over (StokerDaemon *daemon)
 {
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
+  stoker_views_settle (daemon, FALSE); /* the long wait, while requests are still served */
   stoker_custody_hand_over (daemon->cache);
   stoker_intake_pause (stoker_now () + HANDOVER_PATIENCE);
   stoker_views_settle (daemon, FALSE);

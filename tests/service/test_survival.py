@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from servicing import crash, status_at
 
@@ -267,6 +268,28 @@ def test_reload_fails_no_call_even_without_resending(share, mount, stoker):
         finally:
             stop.set()
     reader.result()
+
+
+def test_a_reload_that_waits_for_a_commit_holds_up_no_reader(share, mount, stoker, scratch):
+    (share.disk / "file").write_text("content")
+    np.save(scratch / "emb.npy", np.zeros(4, "u1"))
+    stoker("import", scratch / "emb.npy", share.disk / "store", check=True)
+    root = mount(share.path).path
+    share.set(hang="changes")
+    try:
+        with (root / "store/emb.npy").open("r+b") as view:
+            view.seek(-1, os.SEEK_END)
+            view.write(b"x")
+        wait_for(lambda: share.counters().held_calls, "the commit to hang")
+        with running(subprocess.Popen([stoker_program(), "reload", root])) as reload:
+            with pytest.raises(subprocess.TimeoutExpired):
+                reload.wait(0.3)
+            assert subprocess.check_output(["cat", root / "file"], timeout=20) == b"content"
+            share.heal()
+            assert reload.wait(30) == 0
+    finally:
+        share.heal()
+    assert np.load(root / "store/emb.npy")[-1] == ord("x")
 
 
 # Writing through
