@@ -130,6 +130,8 @@ stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t si
   /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
   if (options->acl && !g_strcmp0 (name, STOKER_ACCESS_ACL))
     stoker_op_get_acl (req, node, size);
+  else if (options->acl && !g_strcmp0 (name, "system.posix_acl_default"))
+    fuse_reply_err (req, ENODATA); /* the source applies it, and `cp -a` would fail on any other error */
   else if (name && (options->read_only ? options->acl : !g_str_has_prefix (name, USER_XATTRS)))
     fuse_reply_err (req, EOPNOTSUPP);
   else

@@ -67,6 +67,14 @@ def test_an_acl_lets_its_writers_write_and_no_others(project, share, mount, stok
     assert (project / "data.jpg").stat().st_size == 1005
 
 
+@each_mode
+def test_a_copy_out_of_the_mount_keeps_its_acls(project, share, mount, scratch, mode):
+    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    run("cp", "-a", root / "project", scratch / "copy")
+    for name in ".", "data.jpg":
+        assert run("getfacl", name, cwd=scratch / "copy").stdout == run("getfacl", name, cwd=project).stdout
+
+
 def test_a_chmod_limits_the_acl_before_it_is_flushed(project, share, mount):
     root = mount(share.path, "--allow-other", "--acl", "--writes", "back").path
     share.set(hang="changes")
