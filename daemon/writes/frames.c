@@ -13,6 +13,8 @@ const char *
 stoker_boot_id (void)
 {
   static char *id;
+  if (!id) /* for tests, whose loss of power leaves the kernel running */
+    id = g_strdup (g_getenv ("STOKER_BOOT_ID"));
   if (!id && !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
     id = g_uuid_string_random ();
   return id;

@@ -87,6 +87,7 @@ def test_a_nodes_loss_of_power_loses_nothing_that_was_synced(local_disk, node, s
     for index, job in enumerate(kill_points(node, where, f"power {seed}", sync_rate=1)):
         local_disk.cut_power(seed=index % 2 * (index + seed))
         local_disk.restart()
+        node.reboot()
         recover(node)
         check_recovered(job)
 
@@ -96,6 +97,7 @@ def test_a_loss_of_power_keeps_the_order_of_what_was_not_synced(local_disk, node
     for index, job in enumerate(kill_points(node, local_disk, f"order {seed}", sync_rate=0.3)):
         local_disk.cut_power(seed=index + seed)
         local_disk.restart()
+        node.reboot()
         recover(node)
         job.check_order()
         job.check_mount_agrees()

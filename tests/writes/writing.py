@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import stat
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,10 @@ class Node:
         self.pid = self.status()["pid"]
         self.staging = self.daemon.cache / "stoker-writes"
         self._options |= {"path": self.path, "cache": self.daemon.cache}
+
+    def reboot(self):
+        """The next daemon finds that the node has been down."""
+        self._options["env"] = self._options.get("env", {}) | {"STOKER_BOOT_ID": str(uuid.uuid4())}
 
     def status(self):
         return self.daemon.status()
