@@ -18,6 +18,36 @@ from .waiting import wait_for
 Self = TypeVar("Self", bound="Daemon")
 
 STOP_TIMEOUT_S = 20
+ORPHAN_TIMEOUT_S = 3
+
+# The children of killed daemons, in /proc. They end by themselves, but until then they answer on the mount
+# and hold the cache directory, so a daemon that started at once would be refused.
+_orphans: list[Path] = []
+
+
+def _status_of(process: Path) -> list[bytes]:
+    """Its state, its parent and so on; nothing if it has gone."""
+    try:
+        return (process / "stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _note_children(parent: int) -> None:
+    _orphans.extend(
+        path for path in Path("/proc").glob("[0-9]*") if _status_of(path)[1:2] == [b"%d" % parent]
+    )
+
+
+def _has_ended(process: Path) -> bool:
+    status = _status_of(process)
+    return not status or (status[0], status[17]) == (b"Z", b"1")  # a zombie may still have other threads
+
+
+def _await_orphans() -> None:
+    with contextlib.suppress(RigError):  # one may be stuck on a share that hangs
+        wait_for(lambda: all(map(_has_ended, _orphans)), timeout=ORPHAN_TIMEOUT_S, interval=0.002)
+    _orphans.clear()
 
 
 def _is_dead_mount(path: Path) -> bool:
@@ -67,6 +97,7 @@ class Daemon:
 
     def start(self: Self) -> Self:
         """Returns once the mount answers. A dead mount at the path is the daemon's to clear."""
+        _await_orphans()
         earlier_mounts = len(mounts_at(self.path))
         replaces_dead_mount = earlier_mounts > 0 and _is_dead_mount(self.path)
         self._mounts_beneath = earlier_mounts - replaces_dead_mount
@@ -110,6 +141,7 @@ class Daemon:
     def kill(self) -> None:
         """Sends SIGKILL and leaves the dead mount in place, as a crash would."""
         self.killed = True
+        _note_children(self.pid)
         self.process.kill()
         self._ends_within(STOP_TIMEOUT_S)
 
