@@ -37,8 +37,14 @@ def has_connected(node):
 
 @contextlib.contextmanager
 def paused(pid):
+    def has_stopped():
+        with contextlib.suppress(OSError):  # a thread has just ended
+            stats = Path(f"/proc/{pid}/task").glob("*/stat")
+            return all(stat.read_text().rpartition(") ")[2].startswith("T") for stat in stats)
+
     os.kill(pid, signal.SIGSTOP)
     try:
+        wait_for(has_stopped, "the stop")  # its threads go on until one of them has taken the signal
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
