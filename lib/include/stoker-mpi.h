@@ -65,8 +65,9 @@ STOKER_API bool stoker_mpi_block_read (StokerMpiBlock *block, uint64_t first_row
  *
  *   WHOLE   A rank gives its own rows, of which it may have none. They are joined in rank order. A scalar is
  *           taken from rank 0.
- *   DIRTY   The same, and the listed rows count from the rank's first. Rows that have moved, because an
- *           earlier rank has more or fewer than before, must be listed too.
+ *   DIRTY   The same, and the listed rows count from the rank's first. Rows that are new, or have moved
+ *           since this handle's last collective persist or restore of them, are written too. After a restore
+ *           of the whole tensor, those that have moved must be listed.
  *   UPDATE  The shape and the listed rows are those of the whole tensor. Of repeats, the highest rank's wins.
  *
  * @extra is taken from rank 0. */

@@ -8,6 +8,7 @@ if mpi.found()
       'context.c',
       'echo.c',
       'generation.c',
+      'holdings.c',
       'persist.c',
       'restore.c',
       'segments.c',

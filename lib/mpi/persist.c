@@ -1,6 +1,7 @@
 /* Collective persist. Each tensor is cut into segments, whose leaders write them: as slices of one block, or
  * as parts of one delta. Tensors go in batches, so that no leader gathers much at a time. */
 #include "lib/mpi/generation.h"
+#include "lib/mpi/holdings.h"
 #include "lib/mpi/segments.h"
 
 /* One tensor: what this rank has of it, and then what it writes. */
@@ -8,9 +9,10 @@ typedef struct {
   StokerTensorWrite write; /* its shape is the whole tensor's; DIRTY has become UPDATE */
   guint64 shape[STOKER_MAX_DIMS];
   guint64 row_bytes;
-  guint64 *rows;    /* how many each rank has to write */
-  GArray *segments; /* none if the tensor needs no joining, and then rank 0 writes it */
-  void *data, *ids; /* copies that write points to */
+  StokerHolding holding; /* if the caller gave this rank's own rows */
+  guint64 *rows;         /* how many each rank has to write */
+  GArray *segments;      /* none if the tensor needs no joining, and then rank 0 writes it */
+  void *data, *ids;      /* copies that write points to */
 } Item;
 
 typedef struct {
@@ -148,13 +150,14 @@ compare_rows (const void *a, const void *b)
   return (left > right) - (left < right);
 }
 
-/* Makes an update of this rank's dirty rows, and of its rows from @first_new on. Its own start at @first_row.
- */
+/* Makes an update of this rank's dirty rows, of those that have moved, and of those from @first_new on. */
 static void
-pick_dirty_rows (Item *item, guint64 own_rows, guint64 first_row, guint64 first_new)
+pick_dirty_rows (Item *item, StokerStore *store, guint64 first_new)
 {
   StokerTensorWrite *write = &item->write;
-  guint64 old_rows = MIN (first_new - MIN (first_row, first_new), own_rows), count = 0;
+  guint64 first_row = item->holding.first_row, own_rows = item->holding.row_count, count = 0;
+  guint64 old_rows = MIN (first_new - MIN (first_row, first_new),
+                          stoker_holding_unmoved (store, write->tensor.name, item->holding));
   gint64 *ids = g_new (gint64, write->row_count + own_rows - old_rows + 1);
   for (guint64 i = 0; i < write->row_count; i++)
     ids[i] = write->rows[i];
@@ -200,8 +203,9 @@ join_shapes (Persist *persist, StokerStore *store)
       item->shape[0] += all[rank * persist->count + i];
     }
     item->write.row_count = item->write.mode == STOKER_WRITE_WHOLE ? own[i] : item->write.row_count;
+    item->holding = (StokerHolding){ first_row, own[i] };
     if (item->write.mode == STOKER_WRITE_DIRTY)
-      pick_dirty_rows (item, own[i], first_row, base_rows[i]);
+      pick_dirty_rows (item, store, base_rows[i]);
   }
 }
 
@@ -344,6 +348,10 @@ stoker_mpi_persist (StokerMpi *mpi, StokerStore *store, const StokerTensorWrite 
   for (gsize i = 0; generation.commit && i < count; i++)
     if (writes[i].mode == STOKER_WRITE_WHOLE)
       stoker_commit_reserve (generation.commit, &persist.items[i].write.tensor);
-  return write_batches (&persist, &generation, error) ? stoker_generation_finish (&generation, extra, error)
-                                                      : 0;
+  guint64 number =
+      write_batches (&persist, &generation, error) ? stoker_generation_finish (&generation, extra, error) : 0;
+  for (gsize i = 0; number && i < count; i++)
+    if (has_own_rows (&writes[i]))
+      stoker_holding_note (store, writes[i].tensor.name, &persist.items[i].holding);
+  return number;
 }

@@ -1,6 +1,6 @@
 #include "lib/mpi/context.h"
 #include "lib/mpi/echo.h"
-#include "lib/store/store.h"
+#include "lib/mpi/holdings.h"
 
 typedef struct {
   guint64 generation;
@@ -40,6 +40,15 @@ read_own (void *data, double share, GError **error)
   return stoker_snapshot_read (reading->snapshot, reading->reads, reading->count, error);
 }
 
+/* Of a whole tensor, there is no telling which part the rank will go on with. */
+static void
+note_holding (StokerStore *store, StokerSnapshot *snapshot, const StokerTensorRead *read)
+{
+  guint64 rows = stoker_tensor_rows (stoker_snapshot_find (snapshot, read->name));
+  StokerHolding holding = { read->first_row, MIN (read->row_count, rows - read->first_row) };
+  stoker_holding_note (store, read->name, holding.row_count < rows ? &holding : NULL);
+}
+
 bool
 stoker_mpi_restore (StokerMpi *mpi, StokerStore *store, StokerSnapshot *snapshot,
                     const StokerTensorRead *reads, size_t count, StokerError **error)
@@ -52,7 +61,11 @@ stoker_mpi_restore (StokerMpi *mpi, StokerStore *store, StokerSnapshot *snapshot
   for (gsize i = 0; i < count; i++)
     weight += reads[i].size;
   g_autofree guint64 *weights = stoker_team_collect (&mpi->team, &weight, 1);
-  return stoker_turns_take (&mpi->team, mpi->writers, weights, read_own, &(Reading){ snapshot, reads, count },
-                            error)
-         && stoker_store_restore (store, snapshot, NULL, 0, error);
+  if (!stoker_turns_take (&mpi->team, mpi->writers, weights, read_own, &(Reading){ snapshot, reads, count },
+                          error)
+      || !stoker_store_restore (store, snapshot, NULL, 0, error))
+    return FALSE;
+  for (gsize i = 0; i < count; i++)
+    note_holding (store, snapshot, &reads[i]);
+  return TRUE;
 }

@@ -12,6 +12,7 @@ struct StokerStore {
   pid_t persisting; /* the process whose persist has the turn, so that a forked child does not wait; or 0 */
   guint64 base;
   StokerManifest *known; /* the last one restored or committed, which spares reading it again; or NULL */
+  GHashTable *holdings;  /* see lib/mpi/holdings.h; or NULL */
   StokerProgress progress;
   void *progress_data;
 };

@@ -89,6 +89,7 @@ stoker_store_close (StokerStore *store)
     return;
   stoker_store_wait_idle (store);
   stoker_manifest_unref (store->known);
+  g_clear_pointer (&store->holdings, g_hash_table_unref);
   stoker_io_unref (store->io);
   g_free (store);
 }

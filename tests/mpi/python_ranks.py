@@ -51,4 +51,19 @@ def read(store):
     assert store.persist({"emb": out[first:end]}, dirty={"emb": [0]}, comm=world) == 4
 
 
-{"write": write, "read": read}[sys.argv[1]](stoker.Store(sys.argv[2]))
+def resize(store):
+    """Rows that an earlier rank's growth has moved are written, though nobody lists them."""
+    mine = table(100 * world.rank, 100 * world.rank + 10)
+    store.persist({"emb": mine}, comm=world)
+    for round_, changes in enumerate([(2, 0, 0), (0, 3, 1), (1, -1, 0), (0, 0, 0), (-1, 2, 0), (1, 0, 0)]):
+        if round_ == 5:
+            store = stoker.Store(sys.argv[2])
+            mine = store.restore(comm=world)["emb"]
+        mine = np.concatenate([mine, mine + 0.5])[: len(mine) + changes[world.rank]]
+        mine[1] += 1
+        store.persist({"emb": mine}, dirty={"emb": [1]}, comm=world)
+        stored = stoker.Store(sys.argv[2]).restore()["emb"]
+        np.testing.assert_array_equal(stored, np.concatenate(world.allgather(mine)))
+
+
+{"write": write, "read": read, "resize": resize}[sys.argv[1]](stoker.Store(sys.argv[2]))

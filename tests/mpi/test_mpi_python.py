@@ -29,6 +29,11 @@ def test_three_ranks_write_and_two_restore(scratch):
     assert store.verify()["ok"]
 
 
+@pytest.mark.frameworks
+def test_a_delta_writes_the_rows_that_have_moved(scratch):
+    run_ranks(3, "resize", scratch / "store")
+
+
 def test_what_is_no_communicator_is_refused(scratch):
     with pytest.raises(stoker.UsageError, match="comm: must be"):
         stoker.Store(scratch / "store").persist({"step": 1}, comm="world")

@@ -1,0 +1,14 @@
+/* Which rows of each tensor this rank had when the handle last persisted or restored it collectively. By that
+ * a delta tells the rows that have moved since, which its caller does not think of as dirty. Any thread. */
+#pragma once
+
+#include "lib/store/store.h"
+
+typedef struct {
+  guint64 first_row, row_count;
+} StokerHolding;
+
+/* With no @holding, nothing is known any longer. */
+void stoker_holding_note (StokerStore *store, const char *tensor, const StokerHolding *holding);
+/* How many of the rows in @now, from the first on, are where they were; all of them if that is not known. */
+guint64 stoker_holding_unmoved (StokerStore *store, const char *tensor, StokerHolding now);
