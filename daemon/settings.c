@@ -18,6 +18,21 @@ raise_descriptor_limit (void)
   return setrlimit (RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
 }
 
+/* The threads of a killed daemon hold the directory until the last of them has left the kernel. */
+static StokerCacheDir *
+await_cache_dir (const char *path, guint64 fingerprint, GError **error)
+{
+  for (gint64 deadline = stoker_now () + STOKER_SECOND; stoker_now () < deadline; g_usleep (10 * STOKER_MS)) {
+    g_autoptr (GError) failure = NULL;
+    StokerCacheDir *dir = stoker_cache_dir_open (path, fingerprint, &failure);
+    if (dir)
+      return dir;
+    if (!g_error_matches (failure, STOKER_ERROR, STOKER_ERROR_BUSY))
+      break;
+  }
+  return stoker_cache_dir_open (path, fingerprint, error);
+}
+
 static gboolean
 take_disk (const StokerOptions *options, const StokerSource *source, StokerCacheSettings *settings,
            GError **error)
@@ -31,7 +46,7 @@ take_disk (const StokerOptions *options, const StokerSource *source, StokerCache
   const StokerPlaces *places = stoker_source_places (source);
   const char *const avoid[] = { places->source, places->mountpoint, NULL };
   guint64 fingerprint = stoker_source_fingerprint (source);
-  settings->dir = options->cache_dir ? stoker_cache_dir_open (options->cache_dir, fingerprint, error)
+  settings->dir = options->cache_dir ? await_cache_dir (options->cache_dir, fingerprint, error)
                                      : stoker_cache_dir_open_default (fingerprint, avoid);
   if (!settings->dir)
     return !options->cache_dir;

@@ -196,6 +196,19 @@ def test_kill_9_frees_readers_and_the_next_mount_clears_up(scratch, stoker, cove
     assert not is_mounted(path)
 
 
+def test_a_mount_may_follow_a_kill_of_the_supervisor_at_once(scratch, stoker):
+    content = make_file(scratch / "source/file", KIB).read_bytes()
+    path = scratch / "mnt"
+    for round_ in range(10):
+        if round_:
+            server = Path(f"/proc/{status_of(stoker, path)['pid']}/stat").read_text()
+            os.kill(int(server.rpartition(") ")[2].split()[1]), signal.SIGKILL)
+        stoker("mount", scratch / "source", path, "--cache-dir", scratch / "cache", check=True)
+        assert (path / "file").read_bytes() == content
+    stoker("unmount", path, check=True)
+    assert not is_mounted(path)
+
+
 def test_kill_9_while_a_push_waits_for_a_read_that_hangs(share, mount):
     make_file(share.disk / "model.safetensors", 32 * MIB)
     daemon = mount(share.path, "--read-only")
