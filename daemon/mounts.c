@@ -7,6 +7,7 @@
 #include "lib/base/path.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/vfs.h>
@@ -14,6 +15,7 @@
 
 #define LOCK_PATIENCE (300 * STOKER_SECOND)
 #define DYING_TIME STOKER_SECOND
+#define LONGEST_DYING_TIME (5 * STOKER_SECOND)
 
 void
 stoker_mount_free (StokerMount *mount)
@@ -163,9 +165,34 @@ stoker_mount_reach (const StokerMount *mount, GError **error)
   return -1;
 }
 
+static gboolean
+has_been_killed (pid_t process)
+{
+  g_autofree char *path = g_strdup_printf ("/proc/%d/status", process);
+  g_autofree char *status = NULL;
+  if (!process || !g_file_get_contents (path, &status, NULL, NULL))
+    return process && kill (process, 0) != 0 && errno == ESRCH;
+  const char *pending = strstr (status, "\nShdPnd:");
+  return pending && g_ascii_strtoull (strchr (pending, ':') + 1, NULL, 16) & 1U << (SIGKILL - 1);
+}
+
+/* The serving process outlives a supervisor that is killed by a moment, in which it still answers. */
+static void
+await_the_killed (const StokerMount *mount)
+{
+  for (gint64 deadline = stoker_now () + LONGEST_DYING_TIME; stoker_now () < deadline;
+       g_usleep (5 * STOKER_MS)) {
+    struct ucred peer = { 0 };
+    stoker_autofd int fd = stoker_wire_connect (mount->name);
+    if (fd < 0 || !stoker_wire_peer (fd, &peer) || !has_been_killed (peer.pid))
+      return;
+  }
+}
+
 gboolean
 stoker_mount_is_dead (const StokerMount *mount)
 {
+  await_the_killed (mount);
   /* A daemon that has just been killed keeps its socket for a moment, so only an answer shows life. */
   struct ucred peer = { 0 };
   stoker_autofd int fd = stoker_wire_connect (mount->name);

@@ -32,16 +32,6 @@ check_places (const StokerPlaces *places, const char *cache_dir, GError **error)
   return TRUE;
 }
 
-/* A daemon that has just been killed goes on answering for a moment. */
-static gboolean
-is_dead_or_dying (const StokerMount *mount)
-{
-  if (stoker_mount_is_dead (mount))
-    return TRUE;
-  g_usleep (250 * STOKER_MS);
-  return stoker_mount_is_dead (mount);
-}
-
 static gboolean
 clear_dead_mounts (const char *mountpoint, GError **error)
 {
@@ -49,7 +39,7 @@ clear_dead_mounts (const char *mountpoint, GError **error)
     g_autoptr (StokerMount) mount = stoker_mount_find (mountpoint);
     if (!mount || !mount->is_stoker || !g_str_equal (mount->mountpoint, mountpoint))
       return TRUE;
-    if (!is_dead_or_dying (mount))
+    if (!stoker_mount_is_dead (mount))
       return stoker_fail (error, STOKER_ERROR_BUSY, mountpoint,
                           "the mountpoint is busy: Stoker is mounted there already");
     if (!stoker_mount_clear_dead (mount, error))
