@@ -36,7 +36,7 @@ struct StokerFlusher {
 gboolean
 stoker_gate_stops (const StokerGate *gate, const StokerStep *step)
 {
-  if (!(step->flags & STOKER_STEP_COLLECTIVE) || (step->is_early && step->rank <= gate->early))
+  if (!(step->flags & STOKER_STEP_COLLECTIVE) || (stoker_step_is_early (step) && step->rank <= gate->early))
     return FALSE;
   return step->is_late ? step->rank > gate->late || step->made_at > gate->late_until
                        : step->rank > gate->plain;

@@ -127,7 +127,8 @@ keep_directory (Fold *fold, StokerStep *removal, StokerStep *step)
   StokerItem *old = removal->item, *new = step->item;
   if (step->kind != STOKER_STEP_MAKE || !is_dir_step (step) || old->steps.length > 1 || old->aside
       || stoker_item_is_on_share (new) || old->on_share.mode != step->attrs.to.mode
-      || old->on_share.uid != step->attrs.to.uid || !comes_later (fold->below, step->path, step))
+      || old->on_share.uid != step->attrs.to.uid || old->on_share.gid != step->attrs.to.gid
+      || !comes_later (fold->below, step->path, step))
     return;
   const StokerStagedName *name = step->names[0];
   new->on_share = old->on_share;
@@ -159,27 +160,47 @@ can_forget (const Fold *fold, const StokerItem *item)
   return TRUE;
 }
 
+static gboolean
+has_any_left (const GPtrArray *steps)
+{
+  guint i = steps->len;
+  while (i && ((const StokerStep *)steps->pdata[i - 1])->has_ended)
+    i--;
+  return i > 0;
+}
+
 /* A job that deletes a marker before it writes beside it must not leave the old marker on the new shards. So
- * that removal is early, and a marker that has come and gone within the cut is never shown. */
+ * that removal is early, and a marker that has come and gone within the cut is never shown. But one that
+ * follows a new marker waits for it, since the job may count on having a whole checkpoint at all times. */
 static void
 withdraw_markers (Fold *fold)
 {
   g_auto (StokerFootprint) earlier = { 0 };
+  g_autoptr (GPtrArray) new_markers = g_ptr_array_new ();
+  gboolean has_waited = FALSE;
   for (guint i = 0; i < fold->steps->len; i++) {
     StokerStep *step = fold->steps->pdata[i];
     if (step->has_ended)
       continue;
-    g_autofree char *dir = step->kind == STOKER_STEP_REMOVE && stoker_step_is_marker (step, fold->markers)
-                               ? stoker_path_parent (step->path)
-                               : NULL;
-    gboolean is_stale = dir && can_change (step) && comes_later (fold->refilled, dir, step);
-    if (is_stale && can_forget (fold, step->item)) {
+    gboolean is_marker = stoker_step_is_marker (step, fold->markers);
+    g_autofree char *dir =
+        is_marker && step->kind == STOKER_STEP_REMOVE ? stoker_path_parent (step->path) : NULL;
+    gboolean is_stale = dir && can_change (step)
+                        && (step->flags & STOKER_STEP_WITHDRAWS || comes_later (fold->refilled, dir, step));
+    if (is_stale && !has_waited && can_forget (fold, step->item)) {
       while (!step->has_ended)
         stoker_step_end_locked (fold->stage, g_queue_peek_head (&step->item->steps));
       continue;
     }
-    step->is_early |= is_stale && !stoker_footprint_meets (&earlier, step);
-    if (!step->is_early)
+    if (is_stale) {
+      gboolean waits = has_any_left (new_markers) || stoker_footprint_meets (&earlier, step);
+      has_waited |= waits;
+      step->flags |= STOKER_STEP_WITHDRAWS | (waits ? 0 : STOKER_STEP_EARLY);
+      stoker_touch_step_locked (fold->stage, step);
+    }
+    if (is_marker && !dir)
+      g_ptr_array_add (new_markers, step);
+    if (!stoker_step_is_early (step))
       stoker_footprint_add (&earlier, step);
   }
 }
@@ -191,7 +212,7 @@ replace_file (Fold *fold, StokerStep *removal, StokerStep *step)
 {
   gboolean is_new = step->kind == STOKER_STEP_PUT && step->item->steps.head == &step->in_item
                     && !stoker_item_is_on_share (step->item);
-  if ((!is_new && step->kind != STOKER_STEP_RENAME) || step->victim || removal->is_early
+  if ((!is_new && step->kind != STOKER_STEP_RENAME) || step->victim || removal->flags & STOKER_STEP_WITHDRAWS
       || is_dir_step (removal) || is_dir_step (step))
     return;
   step->victim = stoker_item_ref_locked (removal->item);

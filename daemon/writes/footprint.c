@@ -91,11 +91,15 @@ stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
   g_auto (StokerFootprint) late = { 0 };
   for (GList *link = stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
-    step->is_late = !step->is_early
+    step->is_late = !stoker_step_is_early (step)
                     && (step->is_deferred || step->kind == STOKER_STEP_REMOVE
                         || (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
                         || stoker_step_is_marker (step, markers) || stoker_footprint_meets (&late, step));
     if (step->is_late)
       stoker_footprint_add (&late, step);
+    if (step->is_late && step->flags & STOKER_STEP_WITHDRAWS) {
+      g_autofree char *dir = stoker_path_parent (step->path);
+      add_path (&late, dir);
+    }
   }
 }

@@ -227,9 +227,9 @@ static void
 count_step (StokerCut *cut, const StokerStep *step)
 {
   cut->entries++;
-  cut->withdrawals += step->is_early;
+  cut->withdrawals += stoker_step_is_early (step);
   cut->bytes += step->is_verified ? 0 : stoker_step_bytes (step);
-  if (step->is_late || step->is_early)
+  if (step->is_late || stoker_step_is_early (step))
     return;
   add_path (cut, step->path);
   if (stoker_step_target (step) != step->path)
@@ -253,6 +253,13 @@ hash_directory (const char *path, gsize length)
   return (gint64)(stoker_hash (path, length, 0) >> 1);
 }
 
+static void
+add_rotation (StokerRound *round, const char *dir, const StokerStep *step)
+{
+  g_array_append_vals (round->cut.rotations,
+                       &(StokerRotation){ hash_directory (dir, strlen (dir)), step->made_at }, 1);
+}
+
 /* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory. */
 static void
 find_rotations_locked (StokerRound *round)
@@ -260,14 +267,17 @@ find_rotations_locked (StokerRound *round)
   g_autoptr (GHashTable) renames = g_hash_table_new (g_str_hash, g_str_equal);
   for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
     StokerStep *step = link->data;
+    if (step->flags & STOKER_STEP_WITHDRAWS && !stoker_step_is_early (step)) {
+      g_autofree char *dir = stoker_path_parent (step->path);
+      add_rotation (round, dir, step);
+    }
     if (!S_ISDIR (step->item->attr.mode)
         || (step->kind != STOKER_STEP_MAKE && step->kind != STOKER_STEP_RENAME))
       continue;
     const char *path = stoker_step_target (step);
     const StokerStep *rename = g_hash_table_lookup (renames, path);
     if (rename)
-      g_array_append_vals (round->cut.rotations,
-                           &(StokerRotation){ hash_directory (path, strlen (path)), rename->made_at }, 1);
+      add_rotation (round, path, rename);
     if (step->kind == STOKER_STEP_RENAME)
       g_hash_table_insert (renames, step->path, step);
   }
@@ -311,7 +321,7 @@ stoker_round_cut (StokerRound *round, const char *const *markers)
 static gboolean
 follows_rotation (GHashTable *by_hash, const char *path, gint64 made_at)
 {
-  for (const char *slash = path; *slash && (slash = strchr (slash + 1, '/'));) {
+  for (const char *slash = path; slash && *slash; slash = strchr (slash + 1, '/')) {
     const StokerRotation *rotation =
         g_hash_table_lookup (by_hash, &(gint64){ hash_directory (path, slash - path) });
     if (rotation && rotation->renamed_at < made_at)
@@ -336,8 +346,12 @@ stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize c
     step->is_deferred |= !(step->flags & STOKER_STEP_LOG)
                          && (follows_rotation (earliest, step->path, step->made_at)
                              || follows_rotation (earliest, stoker_step_target (step), step->made_at));
-    step->is_early &= !step->is_deferred;
+    if (step->is_deferred && stoker_step_is_early (step)) {
+      step->flags &= ~STOKER_STEP_EARLY;
+      stoker_touch_step_locked (round->stage, step);
+    }
   }
+  stoker_stage_commit_locked (round->stage);
   sort_steps_locked (round, markers);
 }
 

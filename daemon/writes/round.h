@@ -19,7 +19,8 @@ StokerRound *stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic
 /* At any step. What has not landed stays in the journal. */
 void stoker_round_free (StokerRound *round);
 
-/* A directory that a node has renamed, and whose name it has then given to another. */
+/* A directory that a node has renamed, and whose name it has then given to another; or one whose marker it
+ * has withdrawn too late to be early. What is written there afterwards waits for that step. */
 typedef struct {
   gint64 path_hash, renamed_at;
 } StokerRotation;

@@ -104,8 +104,10 @@ enum {
   STOKER_STEP_BEGUN = 1 << 12,    /* an EDIT of which a part may have landed */
   STOKER_STEP_CAUTIOUS = 1 << 13, /* something before it is lost, so it may destroy nothing */
   STOKER_STEP_REMOVES_XATTR = 1 << 14,
-  STOKER_STEP_STREAM = 1 << 15, /* it is sent as it stands, whole or not */
-  STOKER_STEP_FAILED = 1 << 16, /* a write to it has, at failed_at, and has not been made again */
+  STOKER_STEP_STREAM = 1 << 15,    /* it is sent as it stands, whole or not */
+  STOKER_STEP_FAILED = 1 << 16,    /* a write to it has, at failed_at, and has not been made again */
+  STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes, */
+  STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
 };
 
 typedef enum {
@@ -147,7 +149,6 @@ struct StokerStep {
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
   gboolean was_tried;   /* or may have been, by the process before */
   gboolean is_late;     /* in a round: it lands after every node's plain files */
-  gboolean is_early;    /* or before them all */
   gboolean is_deferred; /* late, and not uploaded before: another node has moved its directory away */
   gboolean is_verified; /* its upload is whole, as far as this process has seen */
   gboolean has_clashed;
@@ -220,6 +221,12 @@ static inline gboolean
 stoker_step_is_layer (const StokerStep *step)
 {
   return step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_EDIT;
+}
+
+static inline gboolean
+stoker_step_is_early (const StokerStep *step)
+{
+  return (step->flags & STOKER_STEP_EARLY) != 0;
 }
 
 static inline gboolean

@@ -11,7 +11,7 @@ import signal
 import pytest
 from mpi_helpers import flush, report_of, run_alone, tree_of
 
-from rig import KIB, make_file
+from rig import KIB, make_file, wait_for
 
 COLLECTIVE = ("--writes", "collective")
 SHARDS = ["ckpt/shard0", "ckpt/part/shard1", "ckpt/shard2"]
@@ -115,6 +115,53 @@ def test_a_checkpoint_that_one_node_has_moved_away_is_not_saved_over(nodes, shar
     report_of(flush(cluster))
     assert tree_of(share.disk) == expected
     assert changes_of_names(share)[-1] == ("new", MARKER)
+
+
+def test_of_two_checkpoints_that_take_turns_one_is_always_whole(nodes, share):
+    cluster = nodes(2, *COLLECTIVE)
+    names = ["0", "1", "DONE"]
+    for name in names:
+        make_file(share.disk / "a" / name, KIB)
+        make_file(share.disk / "b" / name, KIB)
+    share.set(trace=True)
+    for directory in "bab":
+        (cluster[0].path / directory / "DONE").unlink()
+        for node, name in zip([*cluster, cluster[0]], names, strict=True):
+            (node.path / directory / name).unlink(missing_ok=True)
+            (node.path / directory / name).write_text(f"{directory} {name}")
+    assert report_of(flush(cluster))["conflicts"] == 0
+
+    marked = {"a", "b"}
+    for change in share.trace():
+        directory, _, name = (change.new_path or change.path).partition("/")
+        if name in names and change.call in ("remove", "rename", "link"):
+            assert name == "DONE" or directory not in marked
+            if name == "DONE":
+                marked ^= {directory}
+            assert marked
+    assert tree_of(share.disk) == {
+        f"{top}/{name}": f"{top} {name}".encode() for top in "ab" for name in names
+    }
+
+
+def test_a_marker_is_withdrawn_first_after_a_failed_round_and_a_restart(nodes, share, old):
+    cluster = nodes(2, *COLLECTIVE)
+    remake_on_first(cluster)
+    (cluster[1].path / SHARDS[0]).write_text("new")
+    (cluster[0].path / MARKER).write_text("new")
+    share.set(write_errno=errno.ENOSPC)
+    assert flush(cluster).finish().returncode == 1
+    share.heal()
+    pid = cluster[0].status()["pid"]
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: cluster[0].status()["pid"] != pid, "a new serving process")
+    share.set(trace=True)
+    report_of(flush(cluster))
+    changes = changes_of_names(share)
+    assert (
+        changes.index(("gone", MARKER)) < changes.index(("new", SHARDS[0])) < changes.index(("new", MARKER))
+    )
+    assert checkpoint_in(share.disk) == {SHARDS[0]: b"new", MARKER: b"new"}
 
 
 def test_a_marker_that_is_replaced_by_itself_has_no_gap(nodes, share, old):
