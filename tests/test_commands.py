@@ -201,8 +201,7 @@ def test_a_mount_may_follow_a_kill_of_the_supervisor_at_once(scratch, stoker):
     path = scratch / "mnt"
     for round_ in range(10):
         if round_:
-            server = Path(f"/proc/{status_of(stoker, path)['pid']}/stat").read_text()
-            os.kill(int(server.rpartition(") ")[2].split()[1]), signal.SIGKILL)
+            os.kill(status_of(stoker, path)["supervisor_pid"], signal.SIGKILL)
         stoker("mount", scratch / "source", path, "--cache-dir", scratch / "cache", check=True)
         assert (path / "file").read_bytes() == content
     stoker("unmount", path, check=True)

@@ -20,8 +20,7 @@ def restart(daemon):
 
 def holds_deleted(daemon, path):
     """Does the serving process or its supervisor have the file open?"""
-    pid = daemon.status()["pid"]
-    supervisor = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1]
+    pid, supervisor = map(daemon.status().get, ("pid", "supervisor_pid"))
     for link in (*Path(f"/proc/{pid}/fd").iterdir(), *Path(f"/proc/{supervisor}/fd").iterdir()):
         with contextlib.suppress(FileNotFoundError):
             if os.readlink(link) == f"{path} (deleted)":
