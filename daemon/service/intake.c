@@ -39,6 +39,10 @@ stoker_kernel_resends (void)
 
 #define MAX_WORKERS 256
 #define NUDGE SIGURG
+/* Less than a request has pages for, so that one from an unaligned buffer is not cut short, which would put
+ * all later ones out of step with the share's pages. A short one also turns round before the link runs dry.
+ */
+#define LARGEST_WRITE (512 * 1024)
 #define NEARBY_REQUESTS 32768 /* a killed process may have read some without noting it */
 
 static int device;
@@ -104,7 +108,8 @@ receive_request (int fd, void *buffer, size_t size, void *data)
   return got;
 }
 
-/* Before 3.17 libfuse does not pass on the wish for parallel lookups. The first reply is the one to INIT. */
+/* The first reply is the one to INIT. Before 3.17 libfuse does not pass on the wish for parallel lookups, and
+ * it always ties a request's pages to the largest write. */
 static ssize_t
 send_reply (int fd, struct iovec *parts, int count, void *data)
 {
@@ -114,7 +119,9 @@ send_reply (int fd, struct iovec *parts, int count, void *data)
     greeted = TRUE;
     if (stoker_is_successor ())
       return (ssize_t)(parts[0].iov_len + parts[1].iov_len);
-    ((struct fuse_init_out *)parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+    struct fuse_init_out *terms = parts[1].iov_base;
+    terms->flags |= FUSE_PARALLEL_DIROPS;
+    terms->max_write = MIN (terms->max_write, LARGEST_WRITE);
   }
   ssize_t sent = writev (fd, parts, count);
   if (number)

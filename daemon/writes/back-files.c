@@ -146,6 +146,7 @@ sync_locked (StokerStage *stage, StokerItem *item)
     layer->sync_error = 0;
   if (result == 0 && has_bytes && !layer->has_ended) {
     layer->flags |= STOKER_STEP_WAS_SYNCED;
+    stoker_writeback_learn_locked (stage, layer);
     stoker_touch_step_locked (stage, layer);
   }
   if (layer)
@@ -188,8 +189,10 @@ static void
 release_locked (StokerStage *stage, StokerItem *item, gboolean was_writer)
 {
   item->writers -= was_writer;
-  if (!item->writers && item->open_layer)
+  if (!item->writers && item->open_layer) {
+    stoker_writeback_learn_locked (stage, item->open_layer);
     stoker_step_finish_locked (stage, item->open_layer, FALSE);
+  }
   for (GList *link = item->steps.head, *next; link && !item->writers && item->attr.nlink; link = next) {
     next = link->next;
     if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)

@@ -453,6 +453,7 @@ stoker_flusher_init (StokerStage *stage)
   stage->flusher = g_new0 (StokerFlusher, 1);
   stage->flusher->pool = stoker_pool_new ("upload", UPLOADERS);
   stage->crew = stoker_pool_new ("flush", 4 * UPLOADERS);
+  stage->followers = stoker_pool_new ("writeback", 8);
 }
 
 static void *

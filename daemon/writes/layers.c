@@ -6,8 +6,6 @@
 
 #include <linux/falloc.h>
 
-#define WRITEBACK_STEP (8 * STOKER_MIB)
-
 int
 stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
                             guint64 bytes)
@@ -233,15 +231,11 @@ punch (int fd, guint64 offset, guint64 size)
       fallocate (fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size));
 }
 
-/* Starting the disk early leaves little for an fsync to wait for. */
 static int
-write_out (StokerStage *stage, guint64 id, const guint8 *data, gsize size, guint64 offset,
-           gboolean starts_disk, struct stat *st)
+write_out (StokerStage *stage, guint64 id, const guint8 *data, gsize size, guint64 offset, struct stat *st)
 {
   stoker_autofd int fd = stoker_staging_open (stage, id, O_WRONLY);
   gssize result = fd < 0 ? fd : data ? stoker_pwrite_full (fd, data, size, offset) : punch (fd, offset, size);
-  if (result >= 0 && starts_disk)
-    sync_file_range (fd, 0, 0, SYNC_FILE_RANGE_WRITE);
   if (fd >= 0 && fstat (fd, st) != 0 && result >= 0)
     return -errno;
   return (int)MIN (result, 0);
@@ -323,8 +317,6 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   if (digest && (!data || digest->size != offset || layer->writes_under_way))
     g_clear_pointer (&digest, g_free);
   guint64 writes = layer->writes;
-  gboolean starts_disk = (layer->unstarted_bytes += size) >= WRITEBACK_STEP;
-  layer->unstarted_bytes = starts_disk ? 0 : layer->unstarted_bytes;
   layer->writes_under_way++;
   stoker_step_ref_locked (layer);
   stage->used += room;
@@ -333,7 +325,7 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   pthread_mutex_unlock (&stage->lock);
   if (digest)
     stoker_digest_append (digest, data, size);
-  result = write_out (stage, layer->id, data, size, offset, starts_disk, &st);
+  result = write_out (stage, layer->id, data, size, offset, &st);
   pthread_mutex_lock (&stage->lock);
 
   stage->used -= room;
@@ -345,6 +337,7 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
     result = -EIO;
   if (result == 0) {
     record_write_locked (stage, item, layer, offset, offset + size, &st);
+    stoker_writeback_note_locked (stage, layer, offset, size);
     drop_set_ids_locked (stage, item, change->file->creds);
   }
   end_write_locked (stage, layer, result == 0 ? offset + size : 0);

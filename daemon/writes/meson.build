@@ -33,5 +33,6 @@ daemon_sources += files(
   'through-files.c',
   'through.c',
   'upload.c',
+  'writeback.c',
   'writes.c',
 )

@@ -117,6 +117,14 @@ typedef enum {
   STOKER_LANDED_ALREADY
 } StokerOutcome;
 
+typedef struct {
+  guint64 unstarted_bytes; /* for which the disk has not been told to start writing */
+  guint64 written_to, freed_to;
+  gboolean is_followed;
+  guint waiters; /* for that to end */
+  int error;
+} StokerWriteback;
+
 struct StokerStep {
   guint refs;
   guint64 id, rank;
@@ -139,8 +147,9 @@ struct StokerStep {
   guint64 digest;
   StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
   guint writes_under_way;
-  guint64 writes, unstarted_bytes; /* so far; for which the disk has not been told to start writing */
-  guint64 charge;                  /* to the staging limit */
+  guint64 writes; /* so far */
+  StokerWriteback writeback;
+  guint64 charge; /* to the staging limit */
   guint64 failed_at;
   int sync_error;     /* that its writer has yet to hear of */
   gint64 holds_until; /* when an open one that is not pinned gives up its rank */
@@ -174,6 +183,7 @@ struct StokerStage {
   int dir;
   StokerFlusher *flusher;
   StokerPool *crew;
+  StokerPool *followers; /* of writers; they never wait for the source */
   StokerDirs *dirs;
   atomic_bool is_ready; /* what an earlier process left is laid over the source */
   atomic_uint item_count;
@@ -195,8 +205,9 @@ struct StokerStage {
   gint64 holds_replies_until; /* to closes, renames and unlinks, while a round cuts */
   guint64 cut_rank;           /* the last that has been marked late or not */
   guint rounds_under_way;
-  gboolean is_closed; /* to new changes, as the mount ends */
-  gint64 given_up_at; /* by the drain before an unmount */
+  gboolean is_closed;     /* to new changes, as the mount ends */
+  gint64 given_up_at;     /* by the drain before an unmount */
+  gboolean expects_syncs; /* of large files, by their writers */
   gboolean is_tending;
   guint64 tended_progress;
 
@@ -360,6 +371,14 @@ void stoker_staging_unsync_locked (StokerStage *stage, const StokerStep *layer);
 /* Makes the layers that have a rank durable, and @also. The caller syncs the journal. Lets go of the lock
  * meanwhile. */
 int stoker_staging_sync_locked (StokerStage *stage, StokerStep *also);
+
+/* writeback.c */
+
+void stoker_writeback_note_locked (StokerStage *stage, StokerStep *layer, guint64 offset, gsize size);
+/* Its writer has synced it, or has gone. */
+void stoker_writeback_learn_locked (StokerStage *stage, const StokerStep *layer);
+/* Returns the error that the disk has given meanwhile, once. Lets go of the lock. */
+int stoker_writeback_await_locked (StokerStage *stage, StokerStep *layer);
 
 /* staged.c: the provider */
 

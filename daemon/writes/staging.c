@@ -269,8 +269,10 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
   pthread_mutex_lock (&stage->lock);
 
   for (guint i = 0; i < all->len; i++) {
-    const Syncing *each = &g_array_index (all, Syncing, i);
+    Syncing *each = &g_array_index (all, Syncing, i);
     StokerStep *layer = each->layer;
+    int earlier = stoker_writeback_await_locked (stage, layer);
+    each->result = earlier ? earlier : each->result;
     if (!layer->has_ended && each->result < 0)
       result = layer->sync_error = each->result;
     if (!layer->has_ended && each->result == -EIO && !(layer->flags & STOKER_STEP_HAS_DIGEST))

@@ -115,6 +115,8 @@ send_piece (Copy *copy, guint64 offset, guint8 *buffer)
   gssize got = stoker_pread_full (copy->from, buffer, size, offset);
   if (got != (gssize)size)
     return got < 0 ? (int)got : -EBADMSG;
+  if (copy->size > PIECE && copy->step->flags & STOKER_STEP_DURABLE)
+    posix_fadvise (copy->from, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
   gboolean has_digest = (copy->step->flags & STOKER_STEP_HAS_DIGEST) != 0;
   guint64 digest = has_digest ? stoker_digest_of (offset, buffer, size) : 0, end = offset + size, sent_to = 0;
 

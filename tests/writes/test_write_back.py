@@ -413,3 +413,21 @@ def test_staging_needs_a_cache_directory_on_a_local_disk(share, scratch, stoker,
         assert result.returncode in (1, status)
         assert cause in result.stderr
         assert not is_mounted(scratch / "mount")
+
+
+def test_a_disk_error_behind_a_large_save_reaches_its_fsync(local_disk, start_on_local_disk):
+    """After one save that is synced, the next is synced along the way, which takes the disk's one report."""
+    node = start_on_local_disk("back")
+    content = os.urandom(MIB) * 56
+    with (node.path / "first.pt").open("wb", 0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+    node.sync()
+    assert (node.disk / "first.pt").read_bytes() == content
+
+    with (node.path / "second.pt").open("wb", 0) as file:
+        local_disk.set(only="*/" + max(node.staging.glob("*.data")).name)
+        local_disk.fail_call(1, errno.EIO, calls="sync")
+        file.write(content)
+        wait_for(lambda: local_disk.counters().faults, "a sync that the writer has not asked for")
+        assert errno_of(lambda: os.fsync(file.fileno())) == errno.EIO

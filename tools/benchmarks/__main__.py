@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tools/bench",
         description=__doc__,
-        epilog="loads:\n" + "\n".join(f"  {load.name:14}{load.summary}" for load in LOADS.values()),
+        epilog="loads:\n" + "\n".join(f"  {load.name:17}{load.summary}" for load in LOADS.values()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -1,0 +1,85 @@
+/* Follows a layer's writer on another thread. It starts the disk early, which leaves little for an fsync to
+ * wait for, and frees the pages that the disk has taken. A large checkpoint so goes through the same few
+ * pages, which is faster than taking new ones and pushes no dataset out of memory. */
+#include "daemon/writes/stage.h"
+
+#define STEP (8 * STOKER_MIB)
+#define PAGES_LEFT (32 * STOKER_MIB) /* behind the writer */
+
+typedef struct {
+  StokerStage *stage;
+  StokerStep *layer; /* a reference */
+} Follower;
+
+/* Returns the disk's error, of which no later sync hears. The pages then stay, for the flusher. */
+static int
+write_back (int fd, guint64 from, guint64 to, gboolean syncs)
+{
+  sync_file_range (fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+  if (from >= to)
+    return 0;
+  if (syncs ? fdatasync (fd)
+            : sync_file_range (fd, (off_t)from, (off_t)(to - from), SYNC_FILE_RANGE_WAIT_BEFORE))
+    return errno == EIO || errno == ENOSPC || errno == EDQUOT ? -errno : 0;
+  posix_fadvise (fd, (off_t)from, (off_t)(to - from), POSIX_FADV_DONTNEED);
+  return 0;
+}
+
+static void
+follow (void *data)
+{
+  g_autofree Follower *follower = data;
+  StokerStage *stage = follower->stage;
+  StokerWriteback *state = &follower->layer->writeback;
+  stoker_autofd int fd = stoker_staging_open (stage, follower->layer->id, O_WRONLY);
+  STOKER_HOLD (&stage->lock);
+  while (fd >= 0 && state->unstarted_bytes >= STEP && !state->error && !state->waiters) {
+    guint64 from = state->freed_to, to = state->written_to - MIN (state->written_to, PAGES_LEFT);
+    state->unstarted_bytes = 0;
+    state->freed_to = MAX (from, to - to % STEP);
+    to = state->freed_to;
+    gboolean syncs = stage->expects_syncs;
+    pthread_mutex_unlock (&stage->lock);
+    int result = write_back (fd, from, to, syncs);
+    pthread_mutex_lock (&stage->lock);
+    state->error = result;
+  }
+  state->is_followed = FALSE;
+  pthread_cond_broadcast (&stage->changed);
+  stoker_step_unref_locked (stage, follower->layer);
+}
+
+void
+stoker_writeback_note_locked (StokerStage *stage, StokerStep *layer, guint64 offset, gsize size)
+{
+  StokerWriteback *state = &layer->writeback;
+  state->unstarted_bytes += size;
+  state->written_to = offset + size;
+  if (state->unstarted_bytes < STEP || state->is_followed || state->waiters)
+    return;
+  state->is_followed = TRUE;
+  Follower follower = { stage, stoker_step_ref_locked (layer) };
+  stoker_pool_push (stage->followers, follow, g_memdup2 (&follower, sizeof follower));
+}
+
+/* To empty the disk's own cache along the way shortens a save that ends in an fsync, and lengthens any other.
+ * A job saves the same way each time. */
+void
+stoker_writeback_learn_locked (StokerStage *stage, const StokerStep *layer)
+{
+  if (layer->kind == STOKER_STEP_PUT && layer->writeback.written_to > PAGES_LEFT)
+    stage->expects_syncs = (layer->flags & STOKER_STEP_WAS_SYNCED) != 0;
+}
+
+int
+stoker_writeback_await_locked (StokerStage *stage, StokerStep *layer)
+{
+  StokerWriteback *state = &layer->writeback;
+  state->waiters++;
+  while (state->is_followed)
+    pthread_cond_wait (&stage->changed, &stage->lock);
+  state->waiters--;
+  int error = state->error;
+  state->error = 0;
+  return error;
+}
