@@ -93,6 +93,7 @@ struct StokerChunks {
   gint64 lost_at;      /* when the directory was found deleted */
   gboolean released;
   atomic_ullong disk_bytes; /* of the whole directory */
+  atomic_uint disk_reads;   /* under way */
   atomic_ullong yielded;    /* of that, to staged writes */
 };
 

@@ -162,11 +162,19 @@ read_from_disk (StokerChunks *chunks, const StokerContent *content, const Piece 
   stoker_autofd int fd = stoker_cache_dir_open_segment (chunks->dir, piece->segment, O_RDONLY);
   if (fd < 0)
     return fd;
+  chunks->disk_reads++;
   ssize_t got = stoker_pread_full (fd, stored, stoker_round_up (size, STOKER_BLOCK),
                                    piece->block * STOKER_BLOCK + piece->offset - lead);
+  chunks->disk_reads--;
   if (got < 0)
     return (int)got;
   return (gsize)got >= size && unpack (content, piece, stored + lead, data) ? 0 : -EBADMSG;
+}
+
+gboolean
+stoker_chunks_disk_is_busy (const StokerChunks *chunks)
+{
+  return chunks->disk_reads > 0;
 }
 
 static void

@@ -81,6 +81,9 @@ StokerChunksUsage stoker_chunks_usage (StokerChunks *chunks);
 /* The last trouble with the disk tier, or NULL. */
 char *stoker_chunks_last_error (StokerChunks *chunks);
 
+/* Are readers waiting for the disk at this moment? */
+gboolean stoker_chunks_disk_is_busy (const StokerChunks *chunks);
+
 /* Listings share the catalog, and the limit. Both block on the cache disk. */
 void stoker_chunks_save_listing (StokerChunks *chunks, const char *path, GBytes *listing);
 GBytes *stoker_chunks_load_listing (StokerChunks *chunks, const char *path);

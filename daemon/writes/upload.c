@@ -12,7 +12,8 @@
 
 #define BAYS 8
 #define PIECE (2 * STOKER_CHUNK_SIZE)
-#define SENDERS 3 /* one writes while the others read, check and cache the next pieces */
+#define GIVING_WAY 5 /* times as long as a piece has taken */
+#define SENDERS 3    /* one writes while the others read, check and cache the next pieces */
 
 static char *
 bay_path (const StokerStep *step, guint bay)
@@ -79,6 +80,7 @@ typedef struct {
   StokerStage *stage;
   StokerStep *step;
   int from, to;
+  int from_disk; /* the same as from, past the page cache; negative unless its pages have been freed */
   guint64 size;
   pthread_mutex_t lock; /* innermost; guards the rest */
   guint64 next, end_of_data, digest;
@@ -112,11 +114,13 @@ static int
 send_piece (Copy *copy, guint64 offset, guint8 *buffer)
 {
   gsize size = MIN (PIECE, copy->size - offset);
-  gssize got = stoker_pread_full (copy->from, buffer, size, offset);
+  gssize got = size == PIECE && copy->from_disk >= 0
+                   ? stoker_pread_full (copy->from_disk, buffer, size, offset)
+                   : -EINVAL;
+  if (got == -EINVAL)
+    got = stoker_pread_full (copy->from, buffer, size, offset);
   if (got != (gssize)size)
     return got < 0 ? (int)got : -EBADMSG;
-  if (copy->size > PIECE && copy->step->flags & STOKER_STEP_DURABLE)
-    posix_fadvise (copy->from, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
   gboolean has_digest = (copy->step->flags & STOKER_STEP_HAS_DIGEST) != 0;
   guint64 digest = has_digest ? stoker_digest_of (offset, buffer, size) : 0, end = offset + size, sent_to = 0;
 
@@ -137,16 +141,37 @@ send_piece (Copy *copy, guint64 offset, guint8 *buffer)
   return 0;
 }
 
+/* An upload reads this node's disk and writes to it. Readers who keep that busy come first, but cannot stop
+ * it. */
+static void
+give_way (const Copy *copy, gint64 piece_time)
+{
+  gint64 deadline = stoker_now () + MIN (GIVING_WAY * piece_time, STOKER_SECOND / 4);
+  for (int quiet = 0; quiet < 2 && stoker_now () < deadline; g_usleep (STOKER_MS))
+    quiet = stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks) ? 0 : quiet + 1;
+}
+
 static void
 send_pieces (guint index, void *data)
 {
   Copy *copy = data;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (CLAMP (copy->size, 1, PIECE));
   for (guint64 offset = 0; claim_piece (copy, &offset);) {
+    gint64 began = stoker_now ();
     int result = send_piece (copy, offset, buffer);
+    if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks))
+      give_way (copy, stoker_now () - began);
     STOKER_HOLD (&copy->lock);
     copy->error = copy->error ? copy->error : result;
   }
+}
+
+/* After a failed sync, pages may be all that there is of it. */
+static gboolean
+has_left_memory (StokerStage *stage, const StokerStep *step)
+{
+  STOKER_HOLD (&stage->lock);
+  return step->writeback.freed_to && !step->writeback.error && !step->sync_error;
 }
 
 static int
@@ -156,7 +181,11 @@ copy_data (StokerStage *stage, StokerStep *step, int fd)
   struct stat st;
   if (from < 0 || fstat (from, &st) != 0)
     return from == -ENOENT ? -EBADMSG : from < 0 ? from : -errno;
-  Copy copy = { .stage = stage, .step = step, .from = from, .to = fd, .size = step->attrs.to.size };
+  stoker_autofd int from_disk =
+      has_left_memory (stage, step) ? stoker_staging_open (stage, step->id, O_RDONLY | O_DIRECT) : -1;
+  Copy copy = {
+    .stage = stage, .step = step, .from = from, .to = fd, .from_disk = from_disk, .size = step->attrs.to.size
+  };
   if ((guint64)st.st_size < copy.size)
     return -EBADMSG;
   g_clear_pointer (&step->written, stoker_written_free);
