@@ -2,14 +2,10 @@
  * its bytes have copy them, until they are in the cache. A prefetch becomes a flight only when a thread is
  * about to make the call, so nobody ever waits for one that is queued.
  *
- * Nothing that takes several calls is cached unless the source, asked after each, still has the version. A
- * waiting reader does not pay for that round trip: for it the open vouches, or a check that runs beside the
- * read.
- *
  * Lock order: the fetcher's lock, then the chunk cache's. */
 #include "cache/fetch.h"
 
-#define VOUCHER_LIFE (100 * STOKER_MS) /* a check does not speak for a read that took longer */
+#include "cache/vouch.h"
 
 typedef struct Flight {
   guint64 slot;        /* its key in the table: content and chunk */
@@ -27,12 +23,12 @@ typedef struct Flight {
 } Flight;
 
 struct StokerFetcher {
-  StokerSource *source;
+  StokerVoucher voucher;
   StokerChunks *chunks;
   StokerThrottle *throttle;
   const StokerPageCache *kernel;
   StokerStats *stats;
-  StokerPool *demand, *checks;
+  StokerPool *demand;
 
   pthread_mutex_t lock; /* guards flights */
   GHashTable *flights;  /* slot -> the first Flight */
@@ -43,11 +39,9 @@ stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *
                     const StokerPageCache *kernel, StokerStats *stats, guint threads)
 {
   StokerFetcher *fetcher = g_new0 (StokerFetcher, 1);
-  *fetcher = (StokerFetcher){
-    .source = source, .chunks = chunks, .throttle = throttle, .kernel = kernel, .stats = stats
-  };
+  *fetcher = (StokerFetcher){ .chunks = chunks, .throttle = throttle, .kernel = kernel, .stats = stats };
+  fetcher->voucher = (StokerVoucher){ source, stats, stoker_pool_new ("check", threads) };
   fetcher->demand = stoker_pool_new ("fetch", threads);
-  fetcher->checks = stoker_pool_new ("check", threads);
   fetcher->flights = g_hash_table_new (g_int64_hash, g_int64_equal);
   return fetcher;
 }
@@ -70,110 +64,12 @@ unit_count (const StokerRead *read)
   return stoker_div_up (read->offset + read->size, STOKER_UNIT_SIZE) - first_unit (read);
 }
 
-/* The source */
-
-static int
-check_version (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call,
-               const StokerDescriptor *descriptor)
-{
-  StokerAttr attr = descriptor->attr;
-  int result = stoker_source_recheck (fetcher->source, call, file->info.path, descriptor->fd, &attr);
-  if (result == -ENOENT || (result == 0 && !stoker_attr_same_version (&attr, &descriptor->attr)))
-    return -ESTALE;
-  return result;
-}
-
-/* A small file that is read in one call, straight after the open has vouched for it, has no other chunks to
- * be mixed with. A write between the two gives what it would give a reader of the source. */
-static gboolean
-is_read_at_once (const StokerFile *file, gsize size)
-{
-  return size == file->info.content.size && size < STOKER_CHUNK_SIZE;
-}
-
-/* With a byte to spare where that is how growth would show. */
-static gsize
-room_for (const StokerFile *file, gsize size)
-{
-  return size + is_read_at_once (file, size);
-}
-
-static int
-read_exactly (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call,
-              const StokerDescriptor *descriptor, guint8 *buffer, gsize size, guint64 offset)
-{
-  ssize_t got = stoker_source_read (fetcher->source, call, file->info.path, descriptor->fd, buffer, size,
-                                    room_for (file, size), offset);
-  if (got < 0)
-    return (int)got;
-  fetcher->stats->source_read += got;
-  return (gsize)got >= size && offset + got <= file->info.content.size ? 0 : -ESTALE;
-}
-
-typedef struct {
-  StokerFetcher *fetcher;
-  StokerFile *file;
-  const StokerCall *call;
-  const StokerDescriptor *descriptor;
-  pthread_mutex_t lock;
-  pthread_cond_t finished;
-  int result; /* 1 until then */
-} Check;
-
-static void
-run_check (void *data)
-{
-  Check *check = data;
-  int result = check_version (check->fetcher, check->file, check->call, check->descriptor);
-  STOKER_HOLD (&check->lock);
-  check->result = result;
-  pthread_cond_signal (&check->finished);
-}
-
-static int
-await_check (Check *check)
-{
-  {
-    STOKER_HOLD (&check->lock);
-    while (check->result > 0)
-      pthread_cond_wait (&check->finished, &check->lock);
-  }
-  pthread_cond_destroy (&check->finished);
-  pthread_mutex_destroy (&check->lock);
-  return check->result;
-}
-
-/* For a reader that waits. Leaves the descriptor with the caller, for the check that comes after. */
-static int
-read_vouched (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, guint8 *buffer, gsize size,
-              guint64 offset, StokerDescriptor **descriptor)
-{
-  gboolean just_checked = FALSE;
-  int result = stoker_file_open (file, fetcher->source, call, descriptor, &just_checked);
-  if (result < 0)
-    return result;
-
-  gint64 began = stoker_now ();
-  Check check = {
-    .fetcher = fetcher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
-  };
-  if (!just_checked)
-    stoker_pool_push (fetcher->checks, run_check, &check);
-  result = read_exactly (fetcher, file, call, *descriptor, buffer, size, offset);
-  int verdict = await_check (&check);
-  if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
-    verdict = check_version (fetcher, file, call, *descriptor);
-  if (result < 0 || verdict < 0 || size == file->info.content.size)
-    stoker_file_discard_descriptor (file);
-  return verdict < 0 ? verdict : result;
-}
-
 /* The check after bytes have been given to a reader. Returns TRUE if they may be kept. */
 static gboolean
 confirm (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, const StokerDescriptor *descriptor,
          guint64 offset, gsize size)
 {
-  int result = is_read_at_once (file, size) ? 0 : check_version (fetcher, file, call, descriptor);
+  int result = stoker_vouch_after (&fetcher->voucher, file, call, descriptor, size);
   if (result == -ESTALE)
     fetcher->kernel->revoke (fetcher->kernel->data, &file->info, offset, size);
   return result == 0;
@@ -338,10 +234,10 @@ fly_on_demand (void *data)
   Flight *flight = data;
   gsize size = span_size (flight->file, flight->first, flight->count);
   g_autoptr (StokerDescriptor) descriptor = NULL;
-  flight->buffer = stoker_buffer_new (room_for (flight->file, size));
+  flight->buffer = stoker_buffer_new (stoker_vouch_room (flight->file, size));
 
-  int result = read_vouched (flight->fetcher, flight->file, &flight->call, flight->buffer, size,
-                             flight->first * STOKER_UNIT_SIZE, &descriptor);
+  int result = stoker_vouch_read (&flight->fetcher->voucher, flight->file, &flight->call, flight->buffer,
+                                  size, flight->first * STOKER_UNIT_SIZE, &descriptor);
   deliver (flight, result);
   if (result == 0)
     land (flight, confirm (flight->fetcher, flight->file, &flight->call, descriptor,
@@ -412,8 +308,8 @@ fetch_exactly (void *data)
                       base + g_bit_nth_lsf (read->missing, -1) * STOKER_UNIT_SIZE);
   guint64 to = MIN (read->offset + read->size, base + g_bit_storage (read->missing) * STOKER_UNIT_SIZE);
 
-  int result =
-      read_vouched (fetcher, file, &call, read->buffer + (from - base), to - from, from, &descriptor);
+  int result = stoker_vouch_read (&fetcher->voucher, file, &call, read->buffer + (from - base), to - from,
+                                  from, &descriptor);
   gboolean has_units = result == 0 && stoker_div_up (from, STOKER_UNIT_SIZE) < to / STOKER_UNIT_SIZE;
   g_autofree guint8 *copy = has_units ? g_memdup2 (read->buffer + (from - base), to - from) : NULL;
   finish (read, result);
@@ -472,8 +368,8 @@ void
 stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read)
 {
   read->fetcher = fetcher;
-  read->buffer =
-      stoker_buffer_new (room_for (read->file, span_size (read->file, first_unit (read), unit_count (read))));
+  read->buffer = stoker_buffer_new (
+      stoker_vouch_room (read->file, span_size (read->file, first_unit (read), unit_count (read))));
   read->waited = FALSE;
   start (read);
 }
@@ -488,18 +384,18 @@ fly_ahead (Flight *flight, guint64 entered)
   g_autoptr (StokerDescriptor) descriptor = NULL;
   gboolean just_checked = FALSE;
   gint64 began = stoker_now ();
-  flight->buffer = stoker_buffer_new (room_for (flight->file, size));
+  flight->buffer = stoker_buffer_new (stoker_vouch_room (flight->file, size));
 
-  int result = stoker_file_open (flight->file, fetcher->source, &flight->call, &descriptor, &just_checked);
+  int result =
+      stoker_file_open (flight->file, fetcher->voucher.source, &flight->call, &descriptor, &just_checked);
   if (result == 0)
-    result = read_exactly (fetcher, flight->file, &flight->call, descriptor, flight->buffer, size,
-                           flight->first * STOKER_UNIT_SIZE);
+    result = stoker_vouch_read_unchecked (&fetcher->voucher, flight->file, &flight->call, descriptor,
+                                          flight->buffer, size, flight->first * STOKER_UNIT_SIZE);
   stoker_throttle_leave (fetcher->throttle, entered, result == 0 ? MIN (size, entered) : 0,
                          stoker_now () - began);
-  if (result < 0
-      || (just_checked && is_read_at_once (flight->file, size) && stoker_now () - began <= VOUCHER_LIFE))
+  if (result < 0 || (just_checked && stoker_vouch_open_will_do (flight->file, size, began)))
     return result;
-  return check_version (fetcher, flight->file, &flight->call, descriptor);
+  return stoker_vouch_check (&fetcher->voucher, flight->file, &flight->call, descriptor);
 }
 
 static Flight *

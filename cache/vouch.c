@@ -1,0 +1,110 @@
+#include "cache/vouch.h"
+
+#define VOUCHER_LIFE (100 * STOKER_MS) /* a check does not speak for a read that took longer */
+
+int
+stoker_vouch_check (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                    const StokerDescriptor *descriptor)
+{
+  StokerAttr attr = descriptor->attr;
+  int result = stoker_source_recheck (voucher->source, call, file->info.path, descriptor->fd, &attr);
+  if (result == -ENOENT || (result == 0 && !stoker_attr_same_version (&attr, &descriptor->attr)))
+    return -ESTALE;
+  return result;
+}
+
+/* A small file that is read in one call, straight after the open has vouched for it, has no other chunks to
+ * be mixed with. A write between the two gives what it would give a reader of the source. */
+static gboolean
+is_read_at_once (const StokerFile *file, gsize size)
+{
+  return size == file->info.content.size && size < STOKER_CHUNK_SIZE;
+}
+
+gsize
+stoker_vouch_room (const StokerFile *file, gsize size)
+{
+  return size + is_read_at_once (file, size);
+}
+
+int
+stoker_vouch_read_unchecked (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                             const StokerDescriptor *descriptor, guint8 *buffer, gsize size, guint64 offset)
+{
+  ssize_t got = stoker_source_read (voucher->source, call, file->info.path, descriptor->fd, buffer, size,
+                                    stoker_vouch_room (file, size), offset);
+  if (got < 0)
+    return (int)got;
+  voucher->stats->source_read += got;
+  return (gsize)got >= size && offset + got <= file->info.content.size ? 0 : -ESTALE;
+}
+
+typedef struct {
+  const StokerVoucher *voucher;
+  StokerFile *file;
+  const StokerCall *call;
+  const StokerDescriptor *descriptor;
+  pthread_mutex_t lock;
+  pthread_cond_t finished;
+  int result; /* 1 until then */
+} Check;
+
+static void
+run_check (void *data)
+{
+  Check *check = data;
+  int result = stoker_vouch_check (check->voucher, check->file, check->call, check->descriptor);
+  STOKER_HOLD (&check->lock);
+  check->result = result;
+  pthread_cond_signal (&check->finished);
+}
+
+static int
+await_check (Check *check)
+{
+  {
+    STOKER_HOLD (&check->lock);
+    while (check->result > 0)
+      pthread_cond_wait (&check->finished, &check->lock);
+  }
+  pthread_cond_destroy (&check->finished);
+  pthread_mutex_destroy (&check->lock);
+  return check->result;
+}
+
+int
+stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call, guint8 *buffer,
+                   gsize size, guint64 offset, StokerDescriptor **descriptor)
+{
+  gboolean just_checked = FALSE;
+  int result = stoker_file_open (file, voucher->source, call, descriptor, &just_checked);
+  if (result < 0)
+    return result;
+
+  gint64 began = stoker_now ();
+  Check check = {
+    .voucher = voucher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
+  };
+  if (!just_checked)
+    stoker_pool_push (voucher->checks, run_check, &check);
+  result = stoker_vouch_read_unchecked (voucher, file, call, *descriptor, buffer, size, offset);
+  int verdict = await_check (&check);
+  if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
+    verdict = stoker_vouch_check (voucher, file, call, *descriptor);
+  if (result < 0 || verdict < 0 || size == file->info.content.size)
+    stoker_file_discard_descriptor (file);
+  return verdict < 0 ? verdict : result;
+}
+
+int
+stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                    const StokerDescriptor *descriptor, gsize size)
+{
+  return is_read_at_once (file, size) ? 0 : stoker_vouch_check (voucher, file, call, descriptor);
+}
+
+gboolean
+stoker_vouch_open_will_do (const StokerFile *file, gsize size, gint64 opened_at)
+{
+  return is_read_at_once (file, size) && stoker_now () - opened_at <= VOUCHER_LIFE;
+}

@@ -1,0 +1,34 @@
+/* Reads from the source, and the checks that their bytes are of the file's version.
+ *
+ * Nothing that takes several calls is cached unless the source, asked after each, still has the version. A
+ * waiting reader does not pay for that round trip: for it the open vouches, or a check that runs beside the
+ * read.
+ *
+ * Any thread. Each call may block, and gives -ESTALE if the source has another version. */
+#pragma once
+
+#include "cache/files.h"
+
+typedef struct {
+  StokerSource *source;
+  StokerStats *stats;
+  StokerPool *checks; /* runs those that go beside a read */
+} StokerVoucher;
+
+/* The buffer that a read of @size needs: a byte more where that is how growth would show. */
+gsize stoker_vouch_room (const StokerFile *file, gsize size);
+
+/* For a reader that waits. Leaves the descriptor with the caller, for stoker_vouch_after(), which must pass
+ * before the bytes are cached. */
+int stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call, guint8 *buffer,
+                       gsize size, guint64 offset, StokerDescriptor **descriptor);
+int stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                        const StokerDescriptor *descriptor, gsize size);
+
+/* For prefetch, which checks afterwards, unless the open will do. */
+int stoker_vouch_read_unchecked (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                                 const StokerDescriptor *descriptor, guint8 *buffer, gsize size,
+                                 guint64 offset);
+gboolean stoker_vouch_open_will_do (const StokerFile *file, gsize size, gint64 opened_at);
+int stoker_vouch_check (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
+                        const StokerDescriptor *descriptor);
