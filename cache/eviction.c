@@ -264,8 +264,9 @@ oldest_loose (StokerEviction *eviction, const Set *asker, const StokerClaim *cla
     if (item->prefetched && now_ms - used_at < RECENT_MS && claim->prefetched)
       continue;
     /* A miss in an epoch is worth less than anything that was used during that epoch or, of the set's own
-     * data, during the one before. */
-    gint64 horizon = set == asker ? MAX (asker->last_epoch_began, now_ms - LAPSED_MS) : asker->epoch_began;
+     * data, during the one before. A guess at what will be read is worth no more than the last guess was. */
+    gint64 own_horizon = MAX (others_only ? 0 : asker->last_epoch_began, now_ms - LAPSED_MS);
+    gint64 horizon = set == asker ? own_horizon : asker->epoch_began;
     if (keeps_own && asker->epoch_began && used_at >= horizon)
       continue;
     gint64 age = (now_ms - used_at) / (i == STOKER_SET_FAVOURED ? FAVOUR : 1);

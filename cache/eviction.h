@@ -39,8 +39,8 @@ void stoker_eviction_schedule (StokerEviction *eviction, guint32 slot, guint64 d
 /* A reader is at work in @claim's set, hit or miss. */
 void stoker_eviction_note_read (StokerEviction *eviction, const StokerClaim *claim, gint64 now_ms);
 
-/* The slot that gives way to @claim, or 0 if none should. With @others_only, never one of its own set's
- * that is still in use. */
+/* The slot that gives way to @claim, or 0 if none should. With @others_only, none of its own set's
+ * that has been used within a day. */
 guint32 stoker_eviction_victim (StokerEviction *eviction, const StokerClaim *claim, gboolean others_only,
                                 gint64 now_ms);
 /* For when something must go; pinned data is last. 0 if there is nothing. */

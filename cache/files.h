@@ -22,6 +22,7 @@ typedef struct {
   atomic_uint refs;
   int fd;
   StokerAttr attr;
+  gint64 settles_at; /* if not 0, it was opened before this time, until which a change may keep the version */
 } StokerDescriptor;
 
 /* Bytes that were given to the kernel, by which to tell an append or a chmod from an edit. */
@@ -48,8 +49,8 @@ typedef struct {
   guint64 pass_bytes; /* read since its head last was */
   gboolean visited;   /* this pass has been reported to the tree detector */
   guint8 patterns_counted;
-  guint32 reads_since_whole;
-  gboolean was_fetched_whole;
+  guint64 reads_before_whole; /* that must still come before it is fetched whole again */
+  guint wholes;
   guint64 hit_bytes, miss_bytes, prefetched_bytes;
 } StokerFile;
 

@@ -13,6 +13,8 @@
 #define MILESTONE_CHUNKS 4 /* one unit in so many chunks is not pushed, so that a stream's progress shows */
 #define SHARD_SIZE (8 * STOKER_MIB) /* a file this large makes a dataset by itself */
 #define READS_FOR_ANOTHER_WHOLE 32
+#define BYTES_A_READ_EARNS (256 * STOKER_KIB) /* about what a round trip costs */
+#define MAX_DOUBLINGS 8
 #define FOLLOWERS 61
 #define RAM_INTERVAL (2 * STOKER_SECOND)
 #define JUDGED_BYTES (8 * STOKER_MIB)
@@ -139,9 +141,10 @@ claim_locked (const StokerPrefetcher *prefetcher, const StokerDataset *dataset, 
                                                                        : STOKER_SET_GENERAL };
   if (!is_enabled (prefetcher, STOKER_PATTERN_EPOCH))
     return (StokerClaim){ .set = dataset->key, .epoch = 1, .forgetful = TRUE };
+  StokerPattern order = dataset->order ? dataset->order : dataset->within_files;
   return (StokerClaim){ .set = dataset->key,
                         .epoch = dataset->epochs.finished + 1,
-                        .shuffled = dataset->order == STOKER_PATTERN_SHUFFLE };
+                        .shuffled = order == STOKER_PATTERN_SHUFFLE || order == STOKER_PATTERN_RANDOM };
 }
 
 StokerClaim
@@ -323,15 +326,20 @@ fetch_range (StokerCache *cache, StokerFile *file, const StokerLoad *load, guint
   }
 }
 
-/* Returns TRUE unless a fetch of the whole file has only just ended, and these reads are its stragglers. */
+/* The first reads after a fetch of the whole file are its stragglers. More show that it did not stay, and
+ * then only a model, which is read in one go, gains much from another: other files must earn each with more
+ * reads. */
 static gboolean
-wants_whole (StokerFile *file)
+wants_whole (StokerFile *file, gboolean is_model)
 {
   STOKER_HOLD (&file->lock);
-  if (file->was_fetched_whole && ++file->reads_since_whole < READS_FOR_ANOTHER_WHOLE)
+  if (file->reads_before_whole > 1) {
+    file->reads_before_whole--;
     return FALSE;
-  file->was_fetched_whole = TRUE;
-  file->reads_since_whole = 0;
+  }
+  guint64 price = MAX (file->info.content.size / BYTES_A_READ_EARNS, READS_FOR_ANOTHER_WHOLE);
+  file->reads_before_whole = is_model ? READS_FOR_ANOTHER_WHOLE : price << MIN (file->wholes, MAX_DOUBLINGS);
+  file->wholes++;
   return TRUE;
 }
 
@@ -340,18 +348,18 @@ respond_within_file (StokerPrefetcher *prefetcher, StokerRead *read, const Stoke
                      StokerLoad load, guint32 reader)
 {
   StokerFile *file = read->file;
+  gboolean is_model = advice->pattern == STOKER_PATTERN_MODEL;
   read->exact = advice->exact && is_enabled (prefetcher, STOKER_PATTERN_RANDOM);
   if (!responds_to (prefetcher, advice->pattern)
       || stoker_wholes_steer (prefetcher->wholes, file, read->offset, reader))
     return;
 
   /* A file that was fetched whole and is too large to push would gain nothing from another round. */
-  if (advice->whole && wants_whole (file)
+  if (advice->whole && wants_whole (file, is_model)
       && (file->info.content.size <= stoker_prefetcher_push_budget (prefetcher)
           || !stoker_load_is_cached (prefetcher->cache, &file->info.content,
                                      read->offset / STOKER_CHUNK_SIZE)))
-    stoker_wholes_start (prefetcher->wholes, file, &load, advice->pattern == STOKER_PATTERN_MODEL,
-                         read->offset, reader);
+    stoker_wholes_start (prefetcher->wholes, file, &load, is_model, read->offset, reader);
 
   load.push = advice->pattern == STOKER_PATTERN_SEQUENTIAL;
   for (guint i = 0; i < advice->count; i++) {
@@ -369,10 +377,14 @@ shape_of (StokerPrefetcher *prefetcher, const StokerFile *file, StokerClass klas
   guint64 reach = stoker_class_traits (klass)->on_disk ? stoker_chunks_reach (cache->chunks, claim) : 0;
   gboolean is_model = klass == STOKER_CLASS_MODEL && is_enabled (prefetcher, STOKER_PATTERN_MODEL);
   guint64 room = pushable ? pushable / 16 : MAX (reach / 16, cache->settings.memory_limit / 8);
+  /* The reach counts what the file's set has already, which may be all that there is. */
+  gboolean fits = is_model
+                      ? size <= MAX (reach, pushable)
+                      : size <= reach && stoker_chunks_has_room (cache->chunks, claim, STOKER_CHUNK_SIZE);
   return (StokerFileShape){
     .size = size,
     .is_model = is_model,
-    .fits = size <= reach || (is_model && size <= pushable),
+    .fits = fits,
     .window_limit = MIN (room, LARGEST_WINDOW) >> stoker_prefetcher_backoff (prefetcher),
   };
 }

@@ -149,11 +149,14 @@ step (StokerTask *task)
   if (!take_chunk (whole, &chunk, &is_last))
     return FALSE;
 
-  stoker_task_spread (
-      task, stoker_load_depth (cache, stoker_load_is_cached (cache, &whole->file->info.content, chunk)));
+  gboolean cached = stoker_load_is_cached (cache, &whole->file->info.content, chunk);
+  gboolean fits = cached || whole->is_model
+                  || stoker_chunks_has_room (cache->chunks, &whole->load.claim, STOKER_CHUNK_SIZE);
+  if (fits)
+    stoker_task_spread (task, stoker_load_depth (cache, cached));
   if (is_last && whole->chain.first_name)
     start_next_shard (whole);
-  if (stoker_load_units (cache, whole->file, &whole->load, chunk, G_MAXUINT32) >= 0)
+  if (fits && stoker_load_units (cache, whole->file, &whole->load, chunk, G_MAXUINT32) >= 0)
     return TRUE;
   STOKER_HOLD (&whole->wholes->lock);
   whole->ended = TRUE;

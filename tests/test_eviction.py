@@ -55,6 +55,13 @@ def test_an_idle_set_yields_to_a_new_one(share, mount):
     assert traffic[-1] <= 0.02
 
 
+def test_a_fixed_part_of_a_larger_set_ends_up_cached(share, mount):
+    names = make_samples(share.disk, 960, SAMPLE)[3::8]
+    daemon = mount(share.path, *FLAGS, "--disable", "push")
+    traffic = [run_epoch(daemon, share, names, seed) for seed in range(6)]
+    assert traffic[-1] <= 0.02
+
+
 def test_one_huge_pass_spares_a_set_in_use(share, mount):
     names = make_samples(share.disk, 120, SAMPLE)
     make_file(share.disk / "archive/all.tar", 96 * MIB)

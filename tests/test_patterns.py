@@ -317,3 +317,18 @@ def test_interleaved_tfrecords_are_sequential(share, mount):
     assert int(subprocess.check_output([sys.executable, "-c", TFRECORDS, share.disk, daemon.path])) == 360
     assert daemon.status()["patterns"]["sequential"] == 4
     assert share.counters().bytes_read <= 1.05 * 360 * 100_000
+
+
+@pytest.mark.parametrize("suffix", [".arrow", ".npy"], ids=["one set", "a set each"])
+def test_random_reads_over_many_files_fetch_no_more_than_the_cache_holds(share, mount, suffix):
+    names = [f"train/data-{index:05}{suffix}" for index in range(16)]
+    for name in names:
+        make_file(share.disk / name, 12 * MIB)
+    share.set(latency_ms=0, bandwidth=0)
+    daemon = mount(share.path, "--cache-size", "32M", "--memory", "8M")
+    for turn in range(6):
+        for name in names:
+            offsets = random.Random(f"{name}{turn}").sample(range(0, 12 * MIB, 4 * KIB), 20)
+            read_pages(daemon, share, name, offsets)
+            drop_pages(daemon.path / name)
+    assert sum(settled_traffic(share).values()) <= 96 * MIB
