@@ -388,6 +388,10 @@ fly_ahead (Flight *flight, guint64 entered)
 
   int result =
       stoker_file_open (flight->file, fetcher->voucher.source, &flight->call, &descriptor, &just_checked);
+  if (result == 0 && descriptor->settles_at) {
+    g_usleep (MAX (descriptor->settles_at - stoker_now (), 0));
+    just_checked = FALSE;
+  }
   if (result == 0)
     result = stoker_vouch_read_unchecked (&fetcher->voucher, flight->file, &flight->call, descriptor,
                                           flight->buffer, size, flight->first * STOKER_UNIT_SIZE);

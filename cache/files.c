@@ -71,13 +71,15 @@ open_locked (StokerFile *file, StokerSource *source, const StokerCall *call, gbo
   if (!stoker_content_equal (stoker_attr_content (&opened->attr), file->info.content.id))
     return -ESTALE;
 
-  /* Bytes read within the tick of the last change could change again under the same version. */
-  gint64 unsettled = file->info.klass == STOKER_CLASS_LOG
-                         ? 0
-                         : stoker_attr_unsettled_for (&opened->attr, g_get_real_time ());
-  if (unsettled)
+  /* Bytes read within the tick of the last change could change again under the same version. A log may never
+   * be still for that long, so it is read at once, and not kept. */
+  gint64 unsettled = stoker_attr_unsettled_for (&opened->attr, g_get_real_time ());
+  gboolean waits = unsettled && file->info.klass != STOKER_CLASS_LOG;
+  if (waits)
     g_usleep (unsettled);
-  *just_checked = !unsettled;
+  else if (unsettled)
+    opened->settles_at = stoker_now () + unsettled;
+  *just_checked = !waits;
   file->descriptor = g_steal_pointer (&opened);
   return 0;
 }

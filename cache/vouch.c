@@ -91,7 +91,7 @@ stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerC
   int verdict = await_check (&check);
   if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
     verdict = stoker_vouch_check (voucher, file, call, *descriptor);
-  if (result < 0 || verdict < 0 || size == file->info.content.size)
+  if (result < 0 || verdict < 0 || size == file->info.content.size || (*descriptor)->settles_at)
     stoker_file_discard_descriptor (file);
   return verdict < 0 ? verdict : result;
 }
@@ -100,6 +100,8 @@ int
 stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                     const StokerDescriptor *descriptor, gsize size)
 {
+  if (descriptor->settles_at)
+    return -ESTALE;
   return is_read_at_once (file, size) ? 0 : stoker_vouch_check (voucher, file, call, descriptor);
 }
 

@@ -107,6 +107,7 @@ class Share(Daemon):
         cache_seconds: float | None = None,
         listing_attributes: bool | None = None,
         nfs3: bool | None = None,
+        whole_seconds: bool | None = None,
         crowding: float | None = None,
         crowding_from: int | None = None,
         track_syncs: Literal[True] | None = None,
@@ -125,6 +126,7 @@ class Share(Daemon):
         cache_seconds       how long the kernel keeps the names and attributes that it gets from now on; 30
         listing_attributes  whether attributes come with listings (NFS) or cost a trip each (Lustre)
         nfs3                takes away fallocate, SEEK_HOLE, rename's flags and user xattrs
+        whole_seconds       shows times without their fractions, as Lustre does
         crowding            W processes writing get bandwidth / (1 + crowding * (W - crowding_from))
         crowding_from       the most writers that still get the full bandwidth; 2 at first
         track_syncs         remembers from now on what has not been synced, for cut_power()
@@ -144,6 +146,7 @@ class Share(Daemon):
             "cache_ms": None if cache_seconds is None else cache_seconds * 1000,
             "listing_attributes": listing_attributes,
             "nfs3": nfs3,
+            "whole_seconds": whole_seconds,
             "crowding_percent": None if crowding is None else crowding * 100,
             "crowding_from": crowding_from,
             "track_syncs": track_syncs,

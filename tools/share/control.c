@@ -21,6 +21,7 @@ static const struct {
   [SHARE_CACHE_MS] = { "cache_ms", G_MAXINT32, 0 },
   [SHARE_LISTING_ATTRIBUTES] = { "listing_attributes", 1, 0 },
   [SHARE_NFS3] = { "nfs3", 1, 0 },
+  [SHARE_WHOLE_SECONDS] = { "whole_seconds", 1, 0 },
   [SHARE_CROWDING_FROM] = { "crowding_from", G_MAXINT32, 1 },
   [SHARE_CROWDING_PERCENT] = { "crowding_percent", 10000, 0 },
   [SHARE_SPACE] = { "space", G_MAXINT64, -1 },

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "descriptors.h"
+#include "state.h"
 
 typedef struct {
   dev_t device;
@@ -251,6 +252,7 @@ share_node_find (const SharePlace *place, int fd, struct fuse_entry_param *entry
     return result;
 
   share_node_update_attributes (node, &entry->attr);
+  share_round_times (&entry->attr);
   entry->ino = (uintptr_t)node;
   return 0;
 }
@@ -406,6 +408,13 @@ bool
 share_node_update_attributes (ShareNode *node, const struct stat *st)
 {
   return update_version (&node->attributes_version, st);
+}
+
+void
+share_round_times (struct stat *st)
+{
+  if (share_settings[SHARE_WHOLE_SECONDS])
+    st->st_atim.tv_nsec = st->st_mtim.tv_nsec = st->st_ctim.tv_nsec = 0;
 }
 
 bool

@@ -56,6 +56,9 @@ void share_handle_free (ShareHandle *handle);
 /* Whether this client changed @node after the kernel last asked for its attributes. Returns the old value. */
 bool share_node_set_changed (ShareNode *node, bool changed);
 
+/* To what the share shows of them. */
+void share_round_times (struct stat *st);
+
 /* Each records @st and returns whether it differs from what was recorded before: as the attributes that
  * the kernel holds, and as the version of the pages that it holds. */
 bool share_node_update_attributes (ShareNode *node, const struct stat *st);

@@ -12,8 +12,10 @@
 static void
 reply_attributes (fuse_req_t req, ShareNode *node, const struct stat *st)
 {
+  struct stat shown = *st;
   share_node_update_attributes (node, st);
-  fuse_reply_attr (req, st, share_cache_seconds ());
+  share_round_times (&shown);
+  fuse_reply_attr (req, &shown, share_cache_seconds ());
 }
 
 /* After a change, the attributes cost no round trip: on NFS they come with its answer. */

@@ -29,6 +29,7 @@ typedef enum {
   SHARE_CACHE_MS,         /* how long the kernel keeps names and attributes */
   SHARE_LISTING_ATTRIBUTES,
   SHARE_NFS3,
+  SHARE_WHOLE_SECONDS,
   SHARE_CROWDING_FROM,
   SHARE_CROWDING_PERCENT,
   SHARE_SPACE, /* -1: no limit */
