@@ -4,6 +4,7 @@
 #include "cache/written.h"
 
 #define NO_CHUNK G_MAXUINT64
+#define LANDING_PATIENCE (STOKER_SECOND / 4)
 
 struct StokerRevision {
   StokerChunks *chunks;
@@ -27,6 +28,8 @@ stoker_revision_new (StokerCache *cache, const char *path, const StokerAttr *bas
                                 .keep = stoker_written_keep (cache, path),
                                 .chunk = NO_CHUNK,
                                 .draft = stoker_buffer_new (STOKER_CHUNK_SIZE) };
+  /* A reader has its bytes before the cache does, and those would be left behind under the old key. */
+  stoker_fetch_await_landing (cache->fetcher, &revision->content, stoker_now () + LANDING_PATIENCE);
   stoker_chunks_move (revision->chunks, &revision->content, stoker_written_new_id ().key);
   return revision;
 }
