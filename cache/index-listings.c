@@ -102,6 +102,10 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
       stoker_index_note_directory_locked (child, &listing->entries[i].attr, listed_at);
   }
   keep_later_facts_locked (index, dir, old, old_extras);
+
+  for (Dir *child = dir->first_child; child && listed_at > dir->changed_at; child = child->next_sibling)
+    if (!stoker_index_entry_locked (dir, stoker_path_name (child->path)))
+      stoker_index_empty_below_locked (child);
 }
 
 static void
@@ -271,7 +275,9 @@ stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *l
 {
   STOKER_HOLD (&index->lock);
   Dir *dir = stoker_index_dir_locked (index, path);
-  const StokerEntry *entry = dir->listing == listing
+  /* A directory that is renamed while it is being read has no listing left, and must still be read to its
+   * end. */
+  const StokerEntry *entry = dir->listing == listing || !dir->listing
                                  ? &listing->entries[position]
                                  : stoker_index_entry_locked (dir, stoker_listing_name (listing, position));
   if (!entry || entry->gone)

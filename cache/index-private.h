@@ -13,7 +13,7 @@ typedef struct Dir {
   gint64 floor;       /* checks up to this time do not count */
   gint64 named_at;    /* when the listing's names were last known to be right; 0 once known to be wrong */
   gint64 listed_at;   /* when its attributes were read; 0 for a stored listing */
-  gint64 changed_at;  /* by the daemon itself: a check that began before may have missed that */
+  gint64 changed_at;  /* by the daemon, or refreshed: a check that began before may have missed that */
   guint32 estimated_names;
   guint32 misses; /* lookups that a fresh listing would have answered */
   gboolean busy;  /* a thread is listing or confirming it */
@@ -44,6 +44,8 @@ void stoker_index_describe_locked (StokerIndex *index, const Dir *dir, const Sto
 StokerClass stoker_index_classify (StokerIndex *index, const char *path, const StokerAttr *attr,
                                    guint32 siblings, gboolean in_block);
 gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
+/* Frees the names in a tree that is gone. @top may be NULL. */
+void stoker_index_empty_below_locked (Dir *top);
 void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
 /* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
 const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,

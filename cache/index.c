@@ -123,6 +123,19 @@ distrust_below_locked (Dir *top, gint64 until)
 }
 
 void
+stoker_index_empty_below_locked (Dir *top)
+{
+  distrust_below_locked (top, stoker_now ());
+  for (Dir *dir = top; dir; dir = stoker_index_next_below (top, dir)) {
+    if (dir->busy)
+      continue;
+    g_clear_pointer (&dir->listing, stoker_listing_unref);
+    g_clear_pointer (&dir->extras, g_hash_table_unref);
+    dir->named_at = dir->listed_at = 0;
+  }
+}
+
+void
 stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at)
 {
   dir->estimated_names = attr->size > STOKER_BLOCK ? MIN (attr->size / BYTES_A_NAME, G_MAXUINT32) : 0;
@@ -159,6 +172,8 @@ stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path, Stok
 {
   const char *name = stoker_path_name (path);
   StokerEntry *entry = stoker_index_entry_locked (dir, name);
+  if (seen->gone && *path && (!entry || entry->checked_at <= seen->checked_at))
+    stoker_index_empty_below_locked (g_hash_table_lookup (index->dirs, path));
   if (!entry)
     entry = add_extra_locked (index, dir, name, seen->gone);
   if (!entry || entry->checked_at > seen->checked_at)
@@ -298,21 +313,10 @@ stoker_index_peek (StokerIndex *index, const char *path, StokerFound *found)
   return TRUE;
 }
 
-void
-stoker_index_distrust (StokerIndex *index, const char *path)
-{
-  STOKER_HOLD (&index->lock);
-  distrust_below_locked (g_hash_table_lookup (index->dirs, path), stoker_now ());
-  StokerEntry *entry = stoker_index_entry_locked (parent_locked (index, path), stoker_path_name (path));
-  if (entry)
-    entry->checked_at = 0;
-  else
-    parent_locked (index, path)->named_at = 0;
-}
+/* Changes that the daemon makes or is told of */
 
-/* The daemon's own changes */
-
-static void
+/* Returns FALSE if nothing was known of the name. */
+static gboolean
 doubt_locked (StokerIndex *index, const char *path, gint64 now)
 {
   Dir *dir = parent_locked (index, path);
@@ -320,6 +324,16 @@ doubt_locked (StokerIndex *index, const char *path, gint64 now)
   dir->changed_at = now;
   if (entry)
     entry->checked_at = 0;
+  return entry != NULL;
+}
+
+void
+stoker_index_distrust (StokerIndex *index, const char *path)
+{
+  STOKER_HOLD (&index->lock);
+  distrust_below_locked (g_hash_table_lookup (index->dirs, path), stoker_now ());
+  if (!doubt_locked (index, path, stoker_now ()))
+    parent_locked (index, path)->named_at = 0;
 }
 
 /* Returns the time of the change, which is later than the start of any check so far. */
@@ -369,6 +383,10 @@ stoker_index_lineage (StokerIndex *index, const char *path)
   guint64 lineage = 0;
 
   STOKER_HOLD (&index->lock);
+  /* A file's content ID outlasts this daemon's own chmod, but its version does not. */
+  const StokerEntry *own = stoker_index_entry_locked (parent_locked (index, path), stoker_path_name (path));
+  if (own && !own->bare && !own->gone && S_ISREG (own->attr.mode))
+    lineage = stoker_attr_own_content (&own->attr).key;
   while (*above) {
     char *slash = strrchr (above, '/');
     *(slash ? slash : above) = '\0';

@@ -60,5 +60,5 @@ void stoker_index_record (StokerIndex *index, const char *path, const StokerAttr
 /* The same, where it is not known what @path is now. */
 void stoker_index_forget (StokerIndex *index, const char *path, gboolean is_new_name);
 
-/* A hash of the versions of all directories above @path, as last seen. */
+/* A hash of the versions of the file at @path and of all directories above it, as last seen. */
 guint64 stoker_index_lineage (StokerIndex *index, const char *path);

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from helpers import as_user
-from rig import make_file, stoker_program
+from rig import MIB, make_file, stoker_program
 
 ALICE, BOB, TEAM = 61001, 61002, 61003
 NOBODY = 65534  # fusermount3 wants a user with an account
@@ -62,6 +62,16 @@ def test_answer_is_remembered_until_the_file_or_a_parent_changes(share, mount, s
     set_acl(share.disk / "closed", f"u:{ALICE}:-")
     stoker("refresh", path.parent, check=True)
     assert not can(as_user(ALICE), "cat", path)
+
+
+def test_answer_ends_with_a_chgrp_through_the_mount(share, mount, tree):
+    source = make_file(share.disk / "team.pt", 2 * MIB)
+    set_acl(source, f"g::-,u:{BOB}:r,o::r")
+    path = mount(share.path, "--allow-other").path / source.name
+    assert can(as_user(ALICE, TEAM), "cat", path)
+    os.chown(path, -1, TEAM)
+    assert not can(as_user(ALICE, TEAM), "cat", share.path / source.name)
+    assert not can(as_user(ALICE, TEAM), "cat", path)
 
 
 def test_links_are_judged_as_on_the_source(share, mount, tree):
