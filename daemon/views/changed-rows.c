@@ -10,7 +10,6 @@
 typedef struct {
   StokerViewFile *file;
   guint64 row_bytes;
-  gboolean salvages;
   GArray *windows;
   GArray **found; /* for each window, its rows, counted in the view */
   atomic_int result;
@@ -35,7 +34,7 @@ search_run (const Search *search, guint64 offset, gsize size, GArray *rows)
   const StokerViewDraft *draft = search->file->draft;
   StokerCall call = call_for (search->file);
   g_autoptr (StokerBuffer) old = stoker_buffer_new (size), new = stoker_buffer_new (size);
-  gboolean compares = !draft->lags && !search->salvages;
+  gboolean compares = !draft->lags;
   int result =
       compares ? stoker_view_fetch (search->file, draft->base, draft->view, &call, offset, size, old) : 0;
   if (result == 0 && compares)
@@ -45,8 +44,7 @@ search_run (const Search *search, guint64 offset, gsize size, GArray *rows)
     guint64 row = (offset + at - STOKER_NPY_HEADER) / search->row_bytes;
     guint64 start = STOKER_NPY_HEADER + row * search->row_bytes;
     length = MIN (start + search->row_bytes - (offset + at), size - at);
-    if (search->salvages ? stoker_pages_cover (draft->pages, start, search->row_bytes)
-                         : !compares || memcmp (old + at, new + at, length) != 0)
+    if (!compares || memcmp (old + at, new + at, length) != 0)
       add_row (rows, (gint64)row);
   }
   return result;
@@ -70,11 +68,11 @@ search_window (gsize index, void *data, GError **error)
 }
 
 static int
-find_numbers (StokerChangedRows *rows, StokerViewFile *file, gboolean salvages)
+find_numbers (StokerChangedRows *rows, StokerViewFile *file)
 {
   g_autoptr (GArray) windows = stoker_pages_windows (file->draft->pages);
   g_autofree GArray **found = g_new0 (GArray *, windows->len);
-  Search search = { file, stoker_tensor_row_bytes (rows->tensor), salvages, windows, found, 0 };
+  Search search = { file, stoker_tensor_row_bytes (rows->tensor), windows, found, 0 };
   stoker_parallel (windows->len, THREADS, search_window, &search, NULL);
   for (guint i = 0; i < windows->len; i++) {
     for (guint j = 0; j < found[i]->len; j++)
@@ -101,6 +99,17 @@ copy_range (StokerViewFile *file, guint64 offset, guint64 size, int fd, guint64 
 
 /* They may be more than fits in memory. */
 static int
+map_values (StokerChangedRows *rows, int fd, guint64 size)
+{
+  void *values = mmap (NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+  if (values == MAP_FAILED)
+    return -errno;
+  rows->values = values;
+  rows->size = size;
+  return 0;
+}
+
+static int
 gather_values (StokerChangedRows *rows, StokerViewFile *file)
 {
   const gint64 *numbers = (gint64 *)rows->numbers->data;
@@ -113,23 +122,48 @@ gather_values (StokerChangedRows *rows, StokerViewFile *file)
     result = copy_range (file, STOKER_NPY_HEADER + (numbers[first] - file->draft->first_row) * row_bytes,
                          (end - first) * row_bytes, fd, first * row_bytes);
   }
-  void *values = result == 0 ? mmap (NULL, count * row_bytes, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
-  if (values == MAP_FAILED)
-    return result < 0 ? result : -errno;
-  rows->values = values;
-  rows->size = count * row_bytes;
-  return 0;
+  return result < 0 ? result : map_values (rows, fd, count * row_bytes);
 }
 
 int
-stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file, gboolean salvages)
+stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file)
 {
   guint64 first_row = 0;
   stoker_changed_rows_clear (rows);
   rows->tensor = stoker_view_tensor (file->view, &first_row);
   rows->numbers = g_array_new (FALSE, FALSE, sizeof (gint64));
-  int result = find_numbers (rows, file, salvages);
+  int result = find_numbers (rows, file);
   return result == 0 && rows->numbers->len ? gather_values (rows, file) : result;
+}
+
+static int
+append_pages (GArray *offsets, const StokerPages *pages, guint64 window, int fd)
+{
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_PAGE_WINDOW);
+  guint64 offset = window;
+  for (guint64 run = 0; (run = stoker_pages_next_run (pages, &offset, window + STOKER_PAGE_WINDOW));) {
+    int result = stoker_pages_overlay (pages, offset, run, buffer);
+    if (result == 0)
+      result = (int)MIN (stoker_pwrite_full (fd, buffer, run, offsets->len * STOKER_PAGE), 0);
+    if (result < 0)
+      return result;
+    for (guint64 end = offset + run; offset < end; offset += STOKER_PAGE)
+      g_array_append_val (offsets, offset);
+  }
+  return 0;
+}
+
+int
+stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerDaemon *daemon, const StokerPages *pages)
+{
+  stoker_changed_rows_clear (rows);
+  rows->numbers = g_array_new (FALSE, FALSE, sizeof (gint64));
+  g_autoptr (GArray) windows = stoker_pages_windows (pages);
+  stoker_autofd int fd = stoker_scratch_file (daemon);
+  int result = MIN (fd, 0);
+  for (guint i = 0; result == 0 && i < windows->len; i++)
+    result = append_pages (rows->numbers, pages, g_array_index (windows, guint64, i), fd);
+  return result < 0 ? result : map_values (rows, fd, rows->numbers->len * STOKER_PAGE);
 }
 
 void

@@ -4,14 +4,16 @@
 #include "daemon/views/drafts.h"
 
 typedef struct {
-  const StokerTensor *tensor;
-  GArray *numbers; /* of gint64, rising, and counted in the whole tensor */
+  const StokerTensor *tensor; /* NULL if it holds pages */
+  GArray *numbers; /* of gint64, rising: rows of the whole tensor, or the pages' offsets in the view */
   void *values;    /* a mapping of a scratch file */
   guint64 size;
 } StokerChangedRows;
 
-/* The caller has the draft's turn. Where the base cannot be read, each row that a written page has whole is
- * taken if it @salvages. Blocks; returns 0 or a negative errno. */
-int stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file, gboolean salvages);
+/* The caller has the draft's turn. Blocks; returns 0 or a negative errno. */
+int stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file);
+/* Where there is no base to compare with: all the written pages, which must not change meanwhile. Takes no
+ * lock, and never waits for the source. */
+int stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerDaemon *daemon, const StokerPages *pages);
 void stoker_changed_rows_clear (StokerChangedRows *rows);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerChangedRows, stoker_changed_rows_clear)

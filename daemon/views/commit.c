@@ -185,7 +185,7 @@ static void
 keep (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *cause)
 {
   if (!rows->values)
-    stoker_changed_rows_find (rows, file, TRUE);
+    stoker_changed_rows_take_pages (rows, file->place.root->views->daemon, file->draft->pages);
   stoker_refusals_keep (file, rows, cause);
   STOKER_HOLD (&file->place.root->lock);
   file->draft->refusal = refusal;
@@ -202,9 +202,9 @@ stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
 
   g_autoptr (GError) error = NULL;
   g_auto (StokerChangedRows) rows = { 0 };
-  int result = stoker_changed_rows_find (&rows, file, FALSE);
+  int result = stoker_changed_rows_find (&rows, file);
   if (result < 0 && follow_compaction (file))
-    result = stoker_changed_rows_find (&rows, file, FALSE);
+    result = stoker_changed_rows_find (&rows, file);
   if (result < 0)
     stoker_fail_errno (&error, draft->base->io->io.name, "cannot compare the rows with their base", result);
   else if (rows.numbers->len)

@@ -2,6 +2,7 @@
 
 #include "daemon/views/legacy.h"
 #include "lib/base/hash.h"
+#include "lib/base/path.h"
 
 #define KEY_MASK (G_MAXUINT64 >> 2) /* what a node keeps of its key */
 #define GENERATION_MASK 0xff        /* of a key: which generations it can belong to */
@@ -200,6 +201,12 @@ stoker_view_file_of (StokerViews *views, const StokerCall *call, guint64 node, S
 }
 
 /* Attributes and rights */
+
+char *
+stoker_view_file_path (const StokerViewFile *file)
+{
+  return stoker_path_join (file->place.edition->io->io.name, file->place.path);
+}
 
 void
 stoker_view_file_describe (const StokerViewFile *file, StokerFound *found)

@@ -43,6 +43,8 @@ guint64 stoker_view_file_enter (StokerViewFile *file, guint64 parent, const char
 /* Takes @call as the index does. -ESTALE if what the node showed is no longer to be had. */
 int stoker_view_file_of (StokerViews *views, const StokerCall *call, guint64 node, StokerViewFile **file);
 
+/* With the mountpoint, for messages. */
+char *stoker_view_file_path (const StokerViewFile *file);
 void stoker_view_file_describe (const StokerViewFile *file, StokerFound *found);
 /* May the caller read all that it is made of? */
 int stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gint64 since);

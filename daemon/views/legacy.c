@@ -2,6 +2,7 @@
 
 #include "daemon/service/kept.h"
 #include "daemon/service/roster.h"
+#include "daemon/views/refusals.h"
 
 #define KIND "view-draft"
 #define RECORD_VERSION 1
@@ -12,15 +13,20 @@ typedef struct {
   guint64 version;
   StokerStep base, follows;
   guint64 lags;
+  guint64 view_size;
 } Record;
 
 typedef struct {
   StokerDeposit deposit;
+  Record record;
+  StokerPages *pages; /* NULL if the deposit cannot be read */
+  char *path;         /* of the view, with the mountpoint */
   GPtrArray *writers; /* of StokerOpenFile, holding references */
 } Legacy;
 
 struct StokerLegacies {
-  GHashTable *by_key; /* guarded by the views' recovery_lock */
+  pthread_mutex_t lock; /* taken after the views' recovery_lock, and never held across calls to the source */
+  GHashTable *by_key;   /* changes only under both */
 };
 
 /* Leaving */
@@ -31,7 +37,7 @@ stoker_legacy_update (StokerViewFile *file)
   const StokerViewDraft *draft = file->draft;
   STOKER_HOLD (&file->draft->lock);
   Record record = {
-    RECORD_VERSION, { draft->base->generation, draft->base->id }, draft->follows, draft->lags
+    RECORD_VERSION, { draft->base->generation, draft->base->id }, draft->follows, draft->lags, file->size
   };
   stoker_pwrite_full (stoker_pages_fd (draft->pages), &record, sizeof record, 0);
 }
@@ -73,23 +79,88 @@ free_legacy (void *data)
 {
   g_autofree Legacy *legacy = data;
   close ((int)legacy->deposit.fd);
+  g_clear_pointer (&legacy->pages, stoker_pages_free);
+  g_free (legacy->path);
   g_ptr_array_unref (legacy->writers);
+}
+
+static int
+reopen (const Legacy *legacy)
+{
+  return stoker_result (fcntl ((int)legacy->deposit.fd, F_DUPFD_CLOEXEC, 0));
+}
+
+static Legacy *
+new_legacy (StokerDaemon *daemon, const StokerDeposit *deposit)
+{
+  g_autofree char *inside = stoker_nodes_path (daemon->nodes, deposit->facts[FACT_NODE]);
+  Legacy *legacy = g_new (Legacy, 1);
+  *legacy = (Legacy){ *deposit, .path = g_build_filename (daemon->places->mountpoint, inside, NULL),
+                      .writers = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_open_file_unref) };
+  if (stoker_pread_full ((int)deposit->fd, &legacy->record, sizeof (Record), 0) == sizeof (Record)
+      && legacy->record.version == RECORD_VERSION)
+    legacy->pages = stoker_pages_new (reopen (legacy), legacy->record.view_size);
+  return legacy;
+}
+
+static guint
+count_writers (const Legacy *legacy)
+{
+  guint count = 0;
+  for (guint i = 0; i < legacy->writers->len; i++)
+    count += !*(atomic_bool *)((StokerOpenFile *)legacy->writers->pdata[i])->state;
+  return count;
+}
+
+static gboolean
+has_pages (const Legacy *legacy)
+{
+  return !legacy->pages || stoker_pages_count (legacy->pages);
+}
+
+static void
+rescue (StokerViews *views, const Legacy *legacy, const char *cause)
+{
+  g_auto (StokerChangedRows) pages = { 0 };
+  if (!has_pages (legacy))
+    return;
+  if (legacy->pages)
+    stoker_changed_rows_take_pages (&pages, views->daemon, legacy->pages);
+  g_free (stoker_refusals_keep_pages (views, legacy->path, legacy->record.base.generation, &pages, cause));
+}
+
+/* The caller of these two holds the views' recovery_lock. */
+static void
+forget (StokerViews *views, guint64 key)
+{
+  STOKER_HOLD (&views->legacies->lock);
+  g_hash_table_remove (views->legacies->by_key, &key);
+}
+
+static void
+give_up (StokerViews *views, guint64 key)
+{
+  const Legacy *legacy = g_hash_table_lookup (views->legacies->by_key, &key);
+  if (!legacy)
+    return;
+  rescue (views, legacy, "the daemon was restarted, and the generation that they changed has gone");
+  withdraw (views->daemon, key, legacy->deposit.facts[FACT_NODE]);
+  forget (views, key);
 }
 
 static int
 rebuild (const Legacy *legacy, StokerViewPlace *place, const StokerCall *call, StokerViewFile **file)
 {
   const StokerDeposit *deposit = &legacy->deposit;
-  Record record;
-  if (stoker_pread_full ((int)deposit->fd, &record, sizeof record, 0) != sizeof record
-      || record.version != RECORD_VERSION)
+  Record record = legacy->record;
+  if (!legacy->pages)
     return -ESTALE;
   int result =
       stoker_root_edition (place->root, call, record.base.generation, stoker_now (), &place->edition);
   if (result < 0 || place->edition->id != record.base.id)
     return result < 0 && result != -ENOENT ? result : -ESTALE;
   result = stoker_view_draft_new (place, deposit->key, stoker_roster_creds (deposit->facts[FACT_CREDS]),
-                                  stoker_result (fcntl ((int)deposit->fd, F_DUPFD_CLOEXEC, 0)), file);
+                                  reopen (legacy), file);
   if (result < 0)
     return result;
 
@@ -98,8 +169,7 @@ rebuild (const Legacy *legacy, StokerViewPlace *place, const StokerCall *call, S
   draft->follows = record.follows;
   draft->lags = record.lags != 0;
   draft->is_left = TRUE;
-  for (guint i = 0; i < legacy->writers->len; i++)
-    draft->writers += !*(atomic_bool *)((StokerOpenFile *)legacy->writers->pdata[i])->state;
+  draft->writers = count_writers (legacy);
   STOKER_HOLD (&place->root->lock);
   g_ptr_array_add (place->root->drafts, stoker_view_file_ref (*file));
   return 0;
@@ -111,23 +181,38 @@ stoker_legacies_revive (StokerViewPlace *place, const StokerCall *call, guint64 
   StokerViews *views = place->root->views;
   const Legacy *legacy = g_hash_table_lookup (views->legacies->by_key, &key);
   int result = legacy ? rebuild (legacy, place, call, file) : STOKER_PASS;
-  if (result == -ESTALE) {
-    g_autofree char *path = stoker_view_place_on_source (place, place->path);
-    g_autofree char *message =
-        g_strdup_printf ("%s/%s: rows that were not committed are lost: the daemon was restarted, and the "
-                         "generation that they changed has gone",
-                         views->daemon->places->mountpoint, path ? path : place->path);
-    stoker_views_complain (views, message);
-    withdraw (views->daemon, key, legacy->deposit.facts[FACT_NODE]);
-  }
-  if (result == 0 || result == -ESTALE)
-    g_hash_table_remove (views->legacies->by_key, &key);
+  if (result == 0)
+    forget (views, key);
+  if (result == -ESTALE)
+    give_up (views, key);
   return result;
+}
+
+gboolean
+stoker_legacies_are_due (StokerViews *views, gboolean is_ending)
+{
+  STOKER_HOLD (&views->legacies->lock);
+  GHashTableIter each;
+  g_hash_table_iter_init (&each, views->legacies->by_key);
+  for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);)
+    if (has_pages (legacy) && (is_ending || !count_writers (legacy)))
+      return TRUE;
+  return FALSE;
+}
+
+void
+stoker_legacies_rescue (StokerViews *views, const char *cause)
+{
+  STOKER_HOLD (&views->legacies->lock);
+  GHashTableIter each;
+  g_hash_table_iter_init (&each, views->legacies->by_key);
+  for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);)
+    rescue (views, legacy, cause);
 }
 
 typedef struct {
   StokerViews *views;
-  guint64 node;
+  guint64 key, node;
   const StokerCreds *creds;
 } Revival;
 
@@ -145,6 +230,11 @@ revive_unasked (void *data)
   }
   if (file && file->draft && !stoker_view_draft_has_writers (file))
     stoker_view_draft_commit (file, TRUE);
+  if (file)
+    return;
+  /* Its whole store may have gone. */
+  STOKER_HOLD (&revival->views->recovery_lock);
+  give_up (revival->views, revival->key);
 }
 
 void
@@ -153,14 +243,12 @@ stoker_legacies_inherit (StokerViews *views)
   g_autoptr (GArray) deposits = stoker_kept_take (KIND);
   g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (views->daemon, STOKER_LAYER_VIEW);
   STOKER_HOLD (&views->recovery_lock);
-  views->legacies = g_new (StokerLegacies, 1);
+  views->legacies = g_new0 (StokerLegacies, 1);
   views->legacies->by_key = g_hash_table_new_full (g_int64_hash, g_int64_equal, NULL, free_legacy);
 
   for (guint i = 0; i < deposits->len; i++) {
-    Legacy *legacy = g_new (Legacy, 1);
-    *legacy = (Legacy){ g_array_index (deposits, StokerDeposit, i),
-                        g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_open_file_unref) };
-    Revival revival = { views, legacy->deposit.facts[FACT_NODE],
+    Legacy *legacy = new_legacy (views->daemon, &g_array_index (deposits, StokerDeposit, i));
+    Revival revival = { views, legacy->deposit.key, legacy->deposit.facts[FACT_NODE],
                         stoker_roster_creds (legacy->deposit.facts[FACT_CREDS]) };
     for (guint j = 0; j < writers->len; j++) {
       StokerOpenFile *writer = writers->pdata[j];

@@ -10,6 +10,10 @@ void stoker_legacies_inherit (StokerViews *views);
  * The caller holds the views' recovery_lock. */
 int stoker_legacies_revive (StokerViewPlace *place, const StokerCall *call, guint64 key,
                             StokerViewFile **file);
+/* Has one with written pages yet to be made anew? Unless @is_ending, those with writers do not count. */
+gboolean stoker_legacies_are_due (StokerViews *views, gboolean is_ending);
+/* Keeps the pages of all those on this node. Like the last, it never waits for the source. */
+void stoker_legacies_rescue (StokerViews *views, const char *cause);
 
 /* The caller of these holds the root's lock. */
 void stoker_legacy_leave (StokerViewFile *file);

@@ -17,6 +17,7 @@ daemon_sources += files(
   'read.c',
   'refusals.c',
   'roots.c',
+  'settle.c',
   'views.c',
 )
 daemon_dependencies += libstoker

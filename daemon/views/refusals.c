@@ -40,21 +40,35 @@ new_name (void)
   return g_strdup_printf ("%s-%08x", time, g_random_int ());
 }
 
+typedef struct {
+  StokerViews *views;
+  const char *name;
+  const char *path; /* of the view */
+  guint64 base_generation;
+  const StokerChangedRows *rows;
+} Lot;
+
 static gboolean
-persist (StokerIo *io, const StokerViewFile *file, const StokerChangedRows *rows, GError **error)
+persist (StokerIo *io, const Lot *lot, GError **error)
 {
+  const StokerChangedRows *rows = lot->rows;
   const StokerTensor *tensor = rows->tensor;
-  guint64 count = rows->numbers->len, shape[STOKER_MAX_DIMS] = { count };
-  /* A tensor with no rows of its own is kept whole. */
-  gboolean is_whole = tensor->ndim == 0 || tensor->shape[0] != stoker_tensor_rows (tensor);
-  for (guint i = !is_whole; i < tensor->ndim; i++)
-    shape[i] = tensor->shape[i];
-  const StokerTensorWrite writes[] = {
-    { { "rows", &count, 1, STOKER_DTYPE_I64 }, rows->numbers->data, .size = count * sizeof (gint64) },
-    { { "values", shape, tensor->ndim, tensor->dtype }, rows->values, .size = rows->size },
+  guint64 count = rows->numbers->len, shape[STOKER_MAX_DIMS] = { count, STOKER_PAGE };
+  StokerTensorWrite writes[] = {
+    { { "offsets", &count, 1, STOKER_DTYPE_I64 }, rows->numbers->data, .size = count * sizeof (gint64) },
+    { { "pages", shape, 2, STOKER_DTYPE_U8 }, rows->values, .size = rows->size },
   };
-  g_autoptr (json_t) extra = json_pack ("{s:{s:s, s:I}}", "refused", "tensor", tensor->name,
-                                        "base_generation", (json_int_t)file->draft->base->generation);
+  if (tensor) {
+    /* A tensor with no rows of its own is kept whole. */
+    gboolean is_whole = tensor->ndim == 0 || tensor->shape[0] != stoker_tensor_rows (tensor);
+    for (guint i = !is_whole; i < tensor->ndim; i++)
+      shape[i] = tensor->shape[i];
+    writes[0].tensor.name = "rows";
+    writes[1].tensor = (StokerTensor){ "values", shape, tensor->ndim, tensor->dtype };
+  }
+  g_autoptr (json_t) extra =
+      json_pack ("{s:{s:s*, s:o, s:I}}", "refused", "tensor", tensor ? tensor->name : NULL, "view",
+                 stoker_json_text (lot->path), "base_generation", (json_int_t)lot->base_generation);
   g_autofree char *text = json_dumps (extra, JSON_COMPACT);
   g_autoptr (StokerStore) store = stoker_store_open_io (io, STOKER_STORE_CREATE, error);
   return store
@@ -63,14 +77,14 @@ persist (StokerIo *io, const StokerViewFile *file, const StokerChangedRows *rows
 
 /* Returns the path of the marker in the source, or NULL. */
 static char *
-keep_on_share (StokerViewFile *file, const StokerChangedRows *rows, char **where)
+keep_on_share (StokerViewFile *file, const Lot *lot, char **where)
 {
-  g_autofree char *below = stoker_path_join (ON_SHARE, file->draft->kept_as);
+  g_autofree char *below = stoker_path_join (ON_SHARE, lot->name);
   g_autoptr (StokerCachedIo) outer = stoker_view_draft_io (file, "");
   g_autoptr (StokerCachedIo) io = stoker_view_draft_io (file, below);
   if (outer->io.ops->mkdir (&outer->io, ON_SHARE) == 0)
     outer->io.ops->sync_dir (&outer->io, "");
-  if (!persist (&io->io, file, rows, NULL) || outer->io.ops->sync_dir (&outer->io, ON_SHARE) < 0)
+  if (!persist (&io->io, lot, NULL) || outer->io.ops->sync_dir (&outer->io, ON_SHARE) < 0)
     return NULL;
 
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
@@ -81,14 +95,19 @@ keep_on_share (StokerViewFile *file, const StokerChangedRows *rows, char **where
   return marker;
 }
 
+static char *
+path_on_node (const StokerViews *views, const char *name)
+{
+  StokerCacheDir *cache_dir = views->daemon->cache->settings.dir;
+  g_autofree char *whole_name = g_strconcat (ON_NODE, name, NULL);
+  return stoker_path_join (cache_dir ? stoker_cache_dir_path (cache_dir) : g_get_tmp_dir (), whole_name);
+}
+
 /* The daemon has no umask, so it is the directory that keeps them private. */
 static char *
-keep_on_node (StokerViewFile *file, const StokerChangedRows *rows, GError **error)
+keep_on_node (const Lot *lot, GError **error)
 {
-  StokerCacheDir *cache_dir = file->place.root->views->daemon->cache->settings.dir;
-  g_autofree char *name = g_strconcat (ON_NODE, file->draft->kept_as, NULL);
-  g_autofree char *path =
-      stoker_path_join (cache_dir ? stoker_cache_dir_path (cache_dir) : g_get_tmp_dir (), name);
+  g_autofree char *path = path_on_node (lot->views, lot->name);
   struct stat st;
   if (mkdir (path, S_IRWXU) != 0
       && (lstat (path, &st) != 0 || !S_ISDIR (st.st_mode) || st.st_uid != geteuid ())) {
@@ -96,37 +115,64 @@ keep_on_node (StokerViewFile *file, const StokerChangedRows *rows, GError **erro
     return NULL;
   }
   g_autoptr (StokerIo) io = stoker_io_new_plain (path);
-  return persist (io, file, rows, error) ? g_steal_pointer (&path) : NULL;
+  return persist (io, lot, error) ? g_steal_pointer (&path) : NULL;
+}
+
+/* On this node alone, unless there is a @file in whose store to try first. */
+static void
+keep (const Lot *lot, StokerViewFile *file, const char *cause)
+{
+  const StokerChangedRows *rows = lot->rows;
+  g_autoptr (GError) error = NULL;
+  g_autofree char *where = NULL;
+  Refusal refusal = { .marker = rows->values && file ? keep_on_share (file, lot, &where) : NULL };
+  if (rows->values && !where)
+    where = keep_on_node (lot, &error);
+
+  g_autofree char *message =
+      where ? g_strdup_printf ("%s: %u %s were not committed, and are kept in %s: %s", lot->path,
+                               rows->numbers->len, rows->tensor ? "changed rows" : "written pages", where,
+                               cause)
+            : g_strdup_printf ("%s: changed rows were not committed, and could not be kept (%s): %s",
+                               lot->path, error ? error->message : "they cannot be copied", cause);
+  stoker_views_complain (lot->views, message);
+  refusal.report = json_pack ("{s:o, s:I, s:I, s:o, s:o}", "path", stoker_json_text (lot->path), //
+                              "rows", (json_int_t)(rows->tensor ? rows->numbers->len : 0),       //
+                              "bytes", (json_int_t)rows->size,                                   //
+                              "kept_in", stoker_json_text (where),                               //
+                              "cause", stoker_json_text (cause));
+  STOKER_HOLD (&lot->views->refusals->lock);
+  g_hash_table_insert (lot->views->refusals->lots, g_strdup (lot->name),
+                       g_memdup2 (&refusal, sizeof refusal));
 }
 
 void
 stoker_refusals_keep (StokerViewFile *file, const StokerChangedRows *rows, const char *cause)
 {
-  StokerViews *views = file->place.root->views;
   StokerViewDraft *draft = file->draft;
-  g_autoptr (GError) error = NULL;
-  g_autofree char *where = NULL;
+  g_autofree char *path = stoker_view_file_path (file);
   if (!draft->kept_as)
     draft->kept_as = new_name ();
-  Refusal refusal = { .marker = rows->values ? keep_on_share (file, rows, &where) : NULL };
-  if (rows->values && !where)
-    where = keep_on_node (file, rows, &error);
+  keep (&(Lot){ file->place.root->views, draft->kept_as, path, draft->base->generation, rows }, file, cause);
+}
 
-  g_autofree char *path = stoker_path_join (draft->base->io->io.name, file->place.path);
-  g_autofree char *message =
-      where ? g_strdup_printf ("%s: %u changed rows were not committed, and are kept in %s: %s", path,
-                               rows->numbers->len, where, cause)
-            : g_strdup_printf ("%s: changed rows were not committed, and could not be kept (%s): %s", path,
-                               error ? error->message : "they cannot be read", cause);
-  stoker_views_complain (views, message);
-  refusal.report = json_pack ("{s:o, s:I, s:I, s:o, s:o}", "path", stoker_json_text (path), //
-                              "rows", (json_int_t)rows->numbers->len,                       //
-                              "bytes", (json_int_t)rows->size,                              //
-                              "kept_in", stoker_json_text (where),                          //
-                              "cause", stoker_json_text (cause));
+char *
+stoker_refusals_keep_pages (StokerViews *views, const char *path, guint64 base_generation,
+                            const StokerChangedRows *pages, const char *cause)
+{
+  char *name = new_name ();
+  keep (&(Lot){ views, name, path, base_generation, pages }, NULL, cause);
+  return name;
+}
+
+void
+stoker_refusals_withdraw (StokerViews *views, const char *name)
+{
+  g_autofree char *path = path_on_node (views, name);
+  stoker_remove_tree (path);
+  g_warning ("%s has been removed: its rows were committed after all", path);
   STOKER_HOLD (&views->refusals->lock);
-  g_hash_table_insert (views->refusals->lots, g_strdup (draft->kept_as),
-                       g_memdup2 (&refusal, sizeof refusal));
+  g_hash_table_remove (views->refusals->lots, name);
 }
 
 static int

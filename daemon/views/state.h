@@ -36,6 +36,7 @@ typedef struct {
   StokerRefusals *refusals;
   StokerLegacies *legacies;
   atomic_llong dismantled_at;    /* the latest of any root's */
+  atomic_llong given_up_at;      /* when a wait for commits last ran out */
   pthread_mutex_t recovery_lock; /* held while a node of the process before is given its file */
 
   pthread_mutex_t lock; /* guards the rest */

@@ -208,34 +208,6 @@ stoker_views_start (StokerDaemon *daemon, gboolean are_listed)
   pthread_detach (stoker_thread_start ("views", keep_house, views));
 }
 
-static void *
-commit_last (void *data)
-{
-  g_autoptr (StokerViewFile) file = data;
-  stoker_view_draft_commit (file, TRUE);
-  return NULL;
-}
-
-/* The source may hang, so a thread makes each commit, and is not waited for without end. */
-void
-stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
-{
-  g_autoptr (GPtrArray) files = stoker_view_drafts_all (stoker_views_of (daemon));
-  for (guint i = 0; i < files->len; i++) {
-    StokerViewFile *file = files->pdata[i];
-    if (!file->draft->page_count || (!is_ending && stoker_view_draft_has_writers (file)))
-      continue;
-    gint64 until = g_get_real_time () + 2 * daemon->options->source_timeout + STOKER_SECOND
-                   + stoker_view_draft_commit_time (file->draft);
-    pthread_t thread = stoker_thread_start ("commit", commit_last, stoker_view_file_ref (file));
-    if (pthread_timedjoin_np (thread, NULL, &(struct timespec){ .tv_sec = until / STOKER_SECOND + 1 }) == 0)
-      continue;
-    pthread_detach (thread);
-    g_warning ("%s/%s: the share does not answer, and changed rows have not been committed",
-               file->place.edition->io->io.name, file->place.path);
-  }
-}
-
 json_t *
 stoker_views_report (StokerDaemon *daemon)
 {

@@ -196,17 +196,6 @@ save_named_block (gsize index, void *data, GError **error)
   return save_block (&dataset->export, name, path, error);
 }
 
-static void
-remove_tree (const char *path)
-{
-  g_autoptr (GDir) directory = unlink (path) == 0 ? NULL : g_dir_open (path, 0, NULL);
-  for (const char *name = NULL; directory && (name = g_dir_read_name (directory));) {
-    g_autofree char *child = g_build_filename (path, name, NULL);
-    remove_tree (child);
-  }
-  rmdir (path);
-}
-
 /* A block has its header before its rows, so the dataset is made under another name. */
 static gboolean
 save_dataset (const Export *export, GError **error)
@@ -239,7 +228,7 @@ save_dataset (const Export *export, GError **error)
       && (rename (temporary, path) == 0
           || stoker_fail_errno (error, export->directory, "cannot create", errno)))
     return sync_directory (parent, error);
-  remove_tree (temporary);
+  stoker_remove_tree (temporary);
   return FALSE;
 }
 

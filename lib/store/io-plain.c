@@ -182,3 +182,14 @@ stoker_io_new_plain (const char *path)
   plain->root = g_build_filename (here, path, NULL);
   return &plain->io;
 }
+
+void
+stoker_remove_tree (const char *path)
+{
+  g_autoptr (GDir) directory = unlink (path) == 0 ? NULL : g_dir_open (path, 0, NULL);
+  for (const char *name = NULL; directory && (name = g_dir_read_name (directory));) {
+    g_autofree char *child = g_build_filename (path, name, NULL);
+    stoker_remove_tree (child);
+  }
+  rmdir (path);
+}

@@ -53,6 +53,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerIo, stoker_io_unref)
 
 /* Plain files below @path, which need not exist yet. */
 StokerIo *stoker_io_new_plain (const char *path);
+/* As far as it can. Follows no link. */
+void stoker_remove_tree (const char *path);
 
 /* Sets "DIRECTORY/@path: message", and returns FALSE. */
 gboolean stoker_io_fail (StokerIo *io, GError **error, int code, const char *path, const char *format, ...)

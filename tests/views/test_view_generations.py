@@ -3,13 +3,12 @@
 import errno
 import os
 import shutil
-import signal
 import threading
 
 import bigfile
 import numpy as np
 import pytest
-from viewing import make_store, noise, same, update
+from viewing import crash, make_store, noise, same, update
 
 from helpers import both_modes, errno_of, overwrite
 from rig import run_stoker, wait_for
@@ -153,12 +152,6 @@ def test_a_block_that_is_edited_through_the_mount_gets_a_new_view(share, mount, 
         wait_for(lambda: same(np.load(block / "data.npy"), rows), "the view to show the edit")
 
 
-def crash(daemon):
-    pid = daemon.status()["pid"]
-    os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: daemon.status()["pid"] != pid, "a new serving process")
-
-
 @both_modes
 def test_open_views_survive_a_crash_of_the_daemon(share, mount, mode):
     table = noise(2048, 256)
@@ -202,13 +195,17 @@ def test_a_crash_in_the_commit_after_a_close_loses_nothing(share, mount):
     assert share.counters().faults == 1
 
 
-def test_rows_whose_base_has_gone_in_a_crash_are_reported(share, mount):
+def test_rows_whose_base_has_gone_in_a_crash_are_kept(share, mount):
     store = make_store(share.disk / "s", emb=noise(100, 4))
     daemon = mount(share.path)
     fd = os.open(daemon.path / "s/emb.npy", os.O_RDWR)
-    os.pwrite(fd, b"lost", HEADER)
+    os.pwrite(fd, b"kept", HEADER)
     store.persist({"emb": noise(100, 4, seed=1)})
     store.compact(keep=1, grace_seconds=0)
     crash(daemon)
     assert errno_of(lambda: os.fsync(fd)) == errno_of(lambda: os.close(fd)) == errno.ESTALE
-    assert "are lost" in daemon.status()["last_error"]
+    (refusal,) = daemon.status()["views"]["refused"]
+    assert "has gone" in daemon.status()["last_error"] and refusal["path"] == str(daemon.path / "s/emb.npy")
+    assert (
+        Store(refusal["kept_in"]).restore()["pages"].tobytes()[:1600] == b"kept" + noise(100, 4).tobytes()[4:]
+    )

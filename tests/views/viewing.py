@@ -1,9 +1,12 @@
 """What the tests of views share."""
 
 import hashlib
+import os
+import signal
 
 import numpy as np
 
+from rig import wait_for
 from stoker import Store
 
 
@@ -45,3 +48,9 @@ def flip_byte(path, offset):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ 1]))
+
+
+def crash(daemon):
+    pid = daemon.status()["pid"]
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: daemon.status()["pid"] != pid, "a new serving process")

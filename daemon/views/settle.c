@@ -1,0 +1,111 @@
+/* Waiting for commits: for `stoker sync`, a reload and the end of a mount. The source may hang, so threads
+ * make the commits, and are not waited for without end. */
+#include "daemon/views/legacy.h"
+#include "daemon/views/refusals.h"
+#include "daemon/views/views.h"
+
+#define TICK (10 * STOKER_MS)
+/* Whoever ends a mount may soon kill it, so pages are saved long before their commit is given up. */
+#define RESCUE_AFTER (3 * STOKER_SECOND)
+#define CAUSE "the mount ended before the share had answered their commit"
+
+static gboolean
+is_due (StokerViewFile *file, gboolean is_ending)
+{
+  return file->draft->page_count && !file->draft->refusal
+         && (is_ending || !stoker_view_draft_has_writers (file));
+}
+
+static void *
+commit_last (void *data)
+{
+  g_autoptr (StokerViewFile) file = data;
+  stoker_view_draft_commit (file, TRUE);
+  return NULL;
+}
+
+static gboolean
+join_until (pthread_t thread, gint64 deadline)
+{
+  gint64 until = g_get_real_time () + deadline - stoker_now ();
+  struct timespec time = { until / STOKER_SECOND, until % STOKER_SECOND * 1000 };
+  if (pthread_timedjoin_np (thread, NULL, &time) == 0)
+    return TRUE;
+  pthread_detach (thread);
+  return FALSE;
+}
+
+/* Returns FALSE if some have not ended by the @deadline, which moves with their size if it @is_patient. */
+static gboolean
+commit_all (StokerViews *views, gboolean is_ending, gint64 deadline, gboolean is_patient)
+{
+  while (stoker_legacies_are_due (views, is_ending) && stoker_now () < deadline)
+    g_usleep (TICK);
+  gboolean have_ended = !stoker_legacies_are_due (views, is_ending);
+
+  g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
+  g_autofree pthread_t *threads = g_new (pthread_t, files->len);
+  guint count = 0;
+  for (guint i = 0; i < files->len; i++) {
+    StokerViewFile *file = files->pdata[i];
+    if (!is_due (file, is_ending))
+      continue;
+    deadline += is_patient ? stoker_view_draft_commit_time (file->draft) : 0;
+    threads[count++] = stoker_thread_start ("commit", commit_last, stoker_view_file_ref (file));
+  }
+  for (guint i = 0; i < count; i++)
+    have_ended &= join_until (threads[i], deadline);
+  return have_ended;
+}
+
+/* The commit that hangs has the draft's turn, so it is the lock that keeps the pages still. Returns the lot's
+ * name, or NULL if there is no need for one. */
+static char *
+rescue (StokerViewFile *file)
+{
+  StokerViews *views = file->place.root->views;
+  g_auto (StokerChangedRows) pages = { 0 };
+  guint64 base_generation = 0;
+  {
+    STOKER_HOLD (&file->draft->lock);
+    if (!file->draft->page_count || file->draft->refusal)
+      return NULL;
+    stoker_changed_rows_take_pages (&pages, views->daemon, file->draft->pages);
+    base_generation = file->draft->base->generation;
+  }
+  g_autofree char *path = stoker_view_file_path (file);
+  return stoker_refusals_keep_pages (views, path, base_generation, &pages, CAUSE);
+}
+
+static void
+end_commits (StokerViews *views, gint64 deadline)
+{
+  /* An unmount has just waited, while the mount was still there. */
+  gboolean has_waited = views->given_up_at && stoker_now () - views->given_up_at < 2 * STOKER_SECOND;
+  if (commit_all (views, TRUE, MIN (deadline, stoker_now () + RESCUE_AFTER), FALSE))
+    return;
+
+  stoker_legacies_rescue (views, CAUSE); /* first, as one may become a draft at any time */
+  g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
+  g_autoptr (GPtrArray) lots = g_ptr_array_new_with_free_func (g_free);
+  for (guint i = 0; i < files->len; i++)
+    g_ptr_array_add (lots, rescue (files->pdata[i]));
+
+  if (!has_waited)
+    commit_all (views, TRUE, deadline, TRUE);
+  for (guint i = 0; i < files->len; i++)
+    if (lots->pdata[i] && !((StokerViewFile *)files->pdata[i])->draft->page_count)
+      stoker_refusals_withdraw (views, lots->pdata[i]);
+}
+
+void
+stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
+{
+  StokerViews *views = stoker_views_of (daemon);
+  gint64 deadline = stoker_now () + MIN (daemon->options->drain_timeout, 2 * daemon->options->source_timeout)
+                    + STOKER_SECOND;
+  if (is_ending)
+    end_commits (views, deadline);
+  else if (!commit_all (views, FALSE, deadline, TRUE))
+    views->given_up_at = stoker_now ();
+}
