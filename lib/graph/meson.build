@@ -12,6 +12,7 @@ libstoker_sources += files(
   'reopen.c',
   'settle.c',
   'split.c',
+  'text-column.c',
   'text-lines.c',
   'text-table.c',
   'write.c',

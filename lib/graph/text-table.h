@@ -5,25 +5,7 @@
  * over. */
 #pragma once
 
-#include <glib.h>
-
-/* The first field of a column that has some property. */
-typedef struct {
-  guint64 line; /* 0: there is none */
-  char *text;
-} StokerTextField;
-
-typedef struct {
-  char *name;     /* from the header; NULL without one, and may be empty */
-  GArray *values; /* of gint64, or of double where @real; NULL from the first word on */
-  gboolean real;
-  gboolean has_integer;     /* some field is written as one */
-  gboolean blank;           /* no row has anything here */
-  StokerTextField word;     /* not a number */
-  StokerTextField fraction; /* not a whole number */
-  StokerTextField negative;
-  StokerTextField thousands; /* such as 1.000 */
-} StokerTextColumn;
+#include "lib/graph/text-column.h"
 
 typedef struct {
   GPtrArray *columns;
@@ -36,10 +18,3 @@ StokerTextTable *stoker_text_table_read (const char *path, gboolean transposed, 
                                          GError **error);
 void stoker_text_table_free (StokerTextTable *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerTextTable, stoker_text_table_free)
-
-/* Fails, naming the line, unless every field of @column is a number. */
-gboolean stoker_text_column_check (const StokerTextColumn *column, const char *path, GError **error);
-
-/* The same for whole numbers from 0 up, which it leaves as gint64. @what is such a number: "a node id". */
-gboolean stoker_text_column_make_index (StokerTextColumn *column, const char *path, const char *what,
-                                        GError **error);

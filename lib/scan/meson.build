@@ -1,5 +1,6 @@
 libstoker_sources += files(
   'chunk.c',
+  'columns.c',
   'draw.c',
   'kernels.c',
   'loaders.c',

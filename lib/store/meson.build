@@ -1,7 +1,9 @@
 libstoker_sources += files(
   'append.c',
+  'block-files.c',
   'block-list.c',
   'block-text.c',
+  'block-values.c',
   'block.c',
   'cast.c',
   'chains.c',
