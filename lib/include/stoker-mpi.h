@@ -66,8 +66,8 @@ STOKER_API bool stoker_mpi_block_read (StokerMpiBlock *block, uint64_t first_row
  *   WHOLE   A rank gives its own rows, of which it may have none. They are joined in rank order. A scalar is
  *           taken from rank 0.
  *   DIRTY   The same, and the listed rows count from the rank's first. Rows that are new, or have moved
- *           since this handle's last collective persist or restore of them, are written too. After a restore
- *           of the whole tensor, those that have moved must be listed.
+ *           since this handle's last collective persist or restore of them, are written too. If it has had
+ *           only the whole tensor, all are written when the total has changed; otherwise list the moved ones.
  *   UPDATE  The shape and the listed rows are those of the whole tensor. Of repeats, the highest rank's wins.
  *
  * @extra is taken from rank 0. */

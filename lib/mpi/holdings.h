@@ -8,7 +8,6 @@ typedef struct {
   guint64 first_row, row_count;
 } StokerHolding;
 
-/* With no @holding, nothing is known any longer. */
-void stoker_holding_note (StokerStore *store, const char *tensor, const StokerHolding *holding);
-/* How many of the rows in @now, from the first on, are where they were; all of them if that is not known. */
-guint64 stoker_holding_unmoved (StokerStore *store, const char *tensor, StokerHolding now);
+void stoker_holding_note (StokerStore *store, const char *tensor, StokerHolding holding);
+/* How many of the rows in @now, from the first on, are where they were; @otherwise if that is not known. */
+guint64 stoker_holding_unmoved (StokerStore *store, const char *tensor, StokerHolding now, guint64 otherwise);

@@ -156,8 +156,10 @@ pick_dirty_rows (Item *item, StokerStore *store, guint64 first_new)
 {
   StokerTensorWrite *write = &item->write;
   guint64 first_row = item->holding.first_row, own_rows = item->holding.row_count, count = 0;
+  /* Any rank may be the one that has grown, unless this one has all the rows. */
+  guint64 likely_unmoved = item->shape[0] == first_new || item->shape[0] == own_rows ? own_rows : 0;
   guint64 old_rows = MIN (first_new - MIN (first_row, first_new),
-                          stoker_holding_unmoved (store, write->tensor.name, item->holding));
+                          stoker_holding_unmoved (store, write->tensor.name, item->holding, likely_unmoved));
   gint64 *ids = g_new (gint64, write->row_count + own_rows - old_rows + 1);
   for (guint64 i = 0; i < write->row_count; i++)
     ids[i] = write->rows[i];
@@ -204,7 +206,8 @@ join_shapes (Persist *persist, StokerStore *store)
     }
     item->write.row_count = item->write.mode == STOKER_WRITE_WHOLE ? own[i] : item->write.row_count;
     item->holding = (StokerHolding){ first_row, own[i] };
-    if (item->write.mode == STOKER_WRITE_DIRTY)
+    /* As an update, no rows would mean as many as before. */
+    if (item->write.mode == STOKER_WRITE_DIRTY && item->shape[0])
       pick_dirty_rows (item, store, base_rows[i]);
   }
 }
@@ -352,6 +355,6 @@ stoker_mpi_persist (StokerMpi *mpi, StokerStore *store, const StokerTensorWrite 
       write_batches (&persist, &generation, error) ? stoker_generation_finish (&generation, extra, error) : 0;
   for (gsize i = 0; number && i < count; i++)
     if (has_own_rows (&writes[i]))
-      stoker_holding_note (store, writes[i].tensor.name, &persist.items[i].holding);
+      stoker_holding_note (store, writes[i].tensor.name, persist.items[i].holding);
   return number;
 }

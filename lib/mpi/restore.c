@@ -46,7 +46,8 @@ note_holding (StokerStore *store, StokerSnapshot *snapshot, const StokerTensorRe
 {
   guint64 rows = stoker_tensor_rows (stoker_snapshot_find (snapshot, read->name));
   StokerHolding holding = { read->first_row, MIN (read->row_count, rows - read->first_row) };
-  stoker_holding_note (store, read->name, holding.row_count < rows ? &holding : NULL);
+  if (holding.row_count < rows)
+    stoker_holding_note (store, read->name, holding);
 }
 
 bool

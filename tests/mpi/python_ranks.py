@@ -51,6 +51,16 @@ def read(store):
     assert store.persist({"emb": out[first:end]}, dirty={"emb": [0]}, comm=world) == 4
 
 
+def persist_and_compare(store, mine, dirty=()):
+    store.persist({"emb": mine}, dirty={"emb": dirty}, comm=world)
+    stored = stoker.Store(store.path).restore()["emb"]
+    np.testing.assert_array_equal(stored, np.concatenate(world.allgather(mine)))
+
+
+def resized(mine, changes):
+    return np.concatenate([mine, mine + 0.5])[: len(mine) + changes[world.rank]]
+
+
 def resize(store):
     """Rows that an earlier rank's growth has moved are written, though nobody lists them."""
     mine = table(100 * world.rank, 100 * world.rank + 10)
@@ -59,11 +69,25 @@ def resize(store):
         if round_ == 5:
             store = stoker.Store(sys.argv[2])
             mine = store.restore(comm=world)["emb"]
-        mine = np.concatenate([mine, mine + 0.5])[: len(mine) + changes[world.rank]]
+        mine = resized(mine, changes)
         mine[1] += 1
-        store.persist({"emb": mine}, dirty={"emb": [1]}, comm=world)
-        stored = stoker.Store(sys.argv[2]).restore()["emb"]
-        np.testing.assert_array_equal(stored, np.concatenate(world.allgather(mine)))
+        persist_and_compare(store, mine, [1])
 
 
-{"write": write, "read": read, "resize": resize}[sys.argv[1]](stoker.Store(sys.argv[2]))
+def forget(store):
+    """The same where the handle has not seen this rank's rows, or has read others since."""
+    mine = table(100 * world.rank, 100 * world.rank + 10)
+    store.persist({"emb": mine}, comm=world)
+    store.restore(comm=world, rows=slice(None))
+    persist_and_compare(store, mine := resized(mine, (1, -1, 0)))
+
+    for restore in {"comm": world, "rows": slice(None)}, {"names": []}:
+        store = stoker.Store(store.path)
+        store.restore(**restore)
+        persist_and_compare(store, mine := resized(mine, (2, 0, 0)))
+
+    with pytest.raises(stoker.UsageError, match="cannot shrink it from 34 rows to 0"):
+        store.persist({"emb": mine[:0]}, dirty={"emb": []}, comm=world)
+
+
+{"write": write, "read": read, "resize": resize, "forget": forget}[sys.argv[1]](stoker.Store(sys.argv[2]))

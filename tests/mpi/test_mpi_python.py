@@ -30,8 +30,9 @@ def test_three_ranks_write_and_two_restore(scratch):
 
 
 @pytest.mark.frameworks
-def test_a_delta_writes_the_rows_that_have_moved(scratch):
-    run_ranks(3, "resize", scratch / "store")
+@pytest.mark.parametrize("action", ["resize", "forget"])
+def test_a_delta_writes_the_rows_that_have_moved(scratch, action):
+    run_ranks(3, action, scratch / "store")
 
 
 def test_what_is_no_communicator_is_refused(scratch):

@@ -113,7 +113,7 @@ class Selection:
             self._check_chosen(rows, "rows")
         names = _ffi.Texts(self.tensors)
         arrays = {}
-        reads = {}  # by memory, which tied destinations share
+        reads: dict[object, bytes] = {}  # by memory, which tied destinations share
         twins = []  # a second name for one destination is read beside it, to compare
         for name_at, (name, (dtype, whole)) in zip(names.addresses, self.tensors.items(), strict=True):
             has_rows = len(whole) > (dtype == "F4")  # a row of half a byte is none
@@ -134,7 +134,9 @@ class Selection:
                 shared = np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
                 own, address = allocate("U8", (size,), "numpy")
                 twins.append((name, shared, own))
-            reads[address, size] = _library.TENSOR_READ.pack(name_at, start, stop - start, address, size)
+            reads[(address, size) if size else name] = _library.TENSOR_READ.pack(
+                name_at, start, stop - start, address, size
+            )
 
         restore(store, self._snapshot, b"".join(reads.values()), len(reads))
         for name, shared, own in twins:
