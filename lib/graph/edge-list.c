@@ -74,6 +74,24 @@ find_named_ends (const List *list, StokerTextColumn *ends[2])
   return FALSE;
 }
 
+/* A comment is the header only if it has the ends side by side, as "from u to v" has not. */
+static void
+adopt_remark (const List *list)
+{
+  GStrv words = list->table->remark;
+  StokerTextColumn *ends[2];
+  for (guint i = 0; words && words[i]; i++)
+    column_at (list, i)->name = g_utf8_make_valid (words[i], -1);
+  for (guint i = 0; words && words[i + 1]; i++) {
+    StokerTextColumn *one = column_at (list, i), *next = column_at (list, i + 1);
+    if (find_named_ends (list, ends)
+        && ((ends[0] == one && ends[1] == next) || (ends[0] == next && ends[1] == one)))
+      return;
+  }
+  for (guint i = 0; words && words[i]; i++)
+    g_clear_pointer (&column_at (list, i)->name, g_free);
+}
+
 /* Spreadsheets leave empty columns, and pandas and R put the row numbers first, under no name. */
 static void
 drop_padding (List *list)
@@ -121,6 +139,13 @@ find_unnamed_ends (List *list, StokerEdgeShape shape, StokerTextColumn *ends[2],
   if (width == 2)
     return TRUE;
 
+  const StokerTextField *word = &column_at (list, 2)->word;
+  if (word->line && g_str_has_prefix (word->text, "{'"))
+    return stoker_fail (
+        error, STOKER_ERROR_DAMAGED, list->path,
+        "line %" G_GUINT64_FORMAT
+        " ends in a Python dict; have NetworkX write it with data=False, or as in data=['weight']",
+        word->line);
   gboolean has_header = ends[END_SOURCE]->name != NULL;
   if (!has_header && !shape && list->table->rows == 2)
     return stoker_fail (
@@ -205,10 +230,12 @@ stoker_edge_list_read (StokerGraph *graph, StokerGraphOwner owner, const char *p
   g_autoptr (GPtrArray) kept = g_ptr_array_new ();
   g_ptr_array_extend (kept, table->columns, NULL, NULL);
   List list = { path, table, kept };
-  if (!columns)
+  if (!columns) {
+    adopt_remark (&list);
     drop_padding (&list);
-  else if (!rename_columns (&list, columns, error))
+  } else if (!rename_columns (&list, columns, error)) {
     return FALSE;
+  }
 
   StokerTextColumn *ends[2] = { NULL, NULL };
   if (!find_named_ends (&list, ends) && !find_unnamed_ends (&list, shape, ends, error))

@@ -25,6 +25,7 @@ typedef struct {
   StokerTextTable *table;
   Heading headings[MAX_HEADINGS];
   guint n_headings;
+  GStrv remark;
   guint64 first_line; /* of numbers */
 
   /* The current line, without the empty fields at its end. */
@@ -203,6 +204,8 @@ start_columns (Parser *parser, GError **error)
     return FALSE;
   for (guint i = 0; i < parser->n_fields; i++)
     g_ptr_array_add (parser->table->columns, stoker_text_column_new (header ? header[i] : NULL));
+  if (!header && parser->remark && g_strv_length (parser->remark) == parser->n_fields)
+    parser->table->remark = g_steal_pointer (&parser->remark);
   parser->first_line = parser->line;
   return TRUE;
 }
@@ -267,6 +270,20 @@ check_first_line (const Parser *parser, const char *line, GError **error)
   return TRUE;
 }
 
+/* NumPy and SNAP write their headers as comments. One with a number may be a row that was taken out. */
+static void
+note_remark (Parser *parser, const char *comment)
+{
+  g_autofree char *words = g_strdup (comment + strspn (comment, "#%"));
+  gboolean are_words = split (parser, words, NULL);
+  if (are_words && !parser->n_fields)
+    return;
+  for (guint i = 0; are_words && i < parser->n_fields; i++)
+    are_words = !stoker_text_is_numeric (parser->fields[i]);
+  g_strfreev (parser->remark);
+  parser->remark = are_words ? g_strdupv (parser->fields) : NULL;
+}
+
 static gboolean
 parse_line (char *line, guint64 number, void *data, GError **error)
 {
@@ -274,7 +291,10 @@ parse_line (char *line, guint64 number, void *data, GError **error)
   parser->line = number;
   if (number == 1 && !check_first_line (parser, line, error))
     return FALSE;
-  if (*skip_blanks (line) == '%' || *line == '`') /* a comment, or a fence that was pasted along */
+  char first = *skip_blanks (line);
+  if (!parser->first_line && (first == '#' || first == '%'))
+    note_remark (parser, skip_blanks (line));
+  if (first == '%' || *line == '`') /* a comment, or a fence that was pasted along */
     return TRUE;
   if (!split (parser, line, error))
     return FALSE;
@@ -305,6 +325,7 @@ stoker_text_table_read (const char *path, gboolean transposed, guint64 max_rows,
                                     &parser, error)
                 && (table->rows || fail_without_numbers (&parser, error));
   g_free (parser.fields);
+  g_strfreev (parser.remark);
   for (guint i = 0; i < parser.n_headings; i++)
     g_strfreev (parser.headings[i].fields);
   return ok ? g_steal_pointer (&table) : NULL;
@@ -314,5 +335,6 @@ void
 stoker_text_table_free (StokerTextTable *table)
 {
   g_ptr_array_unref (table->columns);
+  g_strfreev (table->remark);
   g_free (table);
 }

@@ -10,6 +10,8 @@
 typedef struct {
   GPtrArray *columns;
   guint64 rows;
+  GStrv remark; /* without a header, the words of the last comment above the rows, if there is one for each
+                   column */
 } StokerTextTable;
 
 /* Reads @path, which may be a pipe. Fails if it has no row of numbers, or more than @max_rows. If it is
