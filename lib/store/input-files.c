@@ -78,7 +78,7 @@ name_of_file (const char *file_name)
 
 static StokerOrigin *
 add_array (const File *file, const char *name, const char *head, gsize head_size, guint64 size,
-           const char *subject, GError **error)
+           const char *subject, guint64 *end, GError **error)
 {
   StokerNpyHeader header;
   if (!stoker_npy_parse (head, head_size, &header, subject, error))
@@ -91,8 +91,8 @@ add_array (const File *file, const char *name, const char *head, gsize head_size
   origin->offset = header.size;
   origin->big_endian = header.big_endian;
   origin->fortran_order = header.fortran_order;
-  guint64 needed = header.size + stoker_tensor_bytes (&tensor);
-  return size >= needed || truncated (subject, size, needed, error) ? origin : NULL;
+  *end = header.size + stoker_tensor_bytes (&tensor);
+  return size >= *end || truncated (subject, size, *end, error) ? origin : NULL;
 }
 
 static gboolean
@@ -100,7 +100,16 @@ add_npy (const File *file, GError **error)
 {
   g_autofree char *base = g_path_get_basename (file->path), *stem = name_of_file (base);
   g_autofree char *name = stoker_name_of_stem (stem);
-  return add_array (file, name, file->head, file->head_size, file->size, file->path, error) != NULL;
+  char next[sizeof STOKER_NPY_MAGIC] = "";
+  guint64 end = 0;
+  if (!add_array (file, name, file->head, file->head_size, file->size, file->path, &end, error))
+    return FALSE;
+  if (end < file->size)
+    stoker_pread_full (file->fd, next, sizeof next - 1, end);
+  return !g_str_equal (next, STOKER_NPY_MAGIC)
+         || stoker_fail (
+             error, STOKER_ERROR_UNSUPPORTED, file->path,
+             "holds several arrays, one after the other; save them as an .npz, or each by itself");
 }
 
 static gboolean
@@ -116,12 +125,12 @@ add_member (const File *file, const StokerZipMember *member, GError **error)
   g_autofree char *subject = g_strdup_printf ("%s: %s", file->path, member->name);
   g_autofree char *name = name_of_file (member->name);
   g_autoptr (GString) head = g_string_new (NULL);
-  guint64 offset = 0;
+  guint64 offset = 0, end = 0;
   if (!stoker_zip_locate (file->fd, file->size, member, &offset, subject, error)
       || !stoker_zip_unpack (file->fd, offset, member, STOKER_MAX_NPY_HEADER, keep_head, head, subject,
                              error))
     return FALSE;
-  StokerOrigin *origin = add_array (file, name, head->str, head->len, member->size, subject, error);
+  StokerOrigin *origin = add_array (file, name, head->str, head->len, member->size, subject, &end, error);
   if (!origin)
     return FALSE;
   origin->archived = TRUE;

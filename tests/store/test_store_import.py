@@ -134,6 +134,7 @@ FLIPPED = bytearray(zipped({"a.npy": GOOD}))
 FLIPPED[90_000] ^= 1
 
 BAD = {
+    "two arrays": (GOOD + GOOD, "holds several arrays"),
     "empty": (b"", "empty"),
     "text": (b"1,2,3\n4,5,6\n", "is no .npy"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
