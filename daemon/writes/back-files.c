@@ -139,11 +139,6 @@ sync_locked (StokerStage *stage, StokerItem *item)
   int result = stoker_stage_commit_locked (stage);
   if (result == 0)
     result = stoker_staging_sync_locked (stage, layer);
-  /* The kernel tells of a failed write-back only once, and may have told another's sync. */
-  if (layer && layer->sync_error)
-    result = layer->sync_error;
-  if (layer)
-    layer->sync_error = 0;
   if (result == 0 && has_bytes && !layer->has_ended) {
     layer->flags |= STOKER_STEP_WAS_SYNCED;
     stoker_writeback_learn_locked (stage, layer);

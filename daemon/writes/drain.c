@@ -358,6 +358,7 @@ stoker_command_sync (const StokerCommand *command)
   if (is_alone && stage->rounds_under_way)
     return json_pack ("{s:s}", "error", "a round of `stoker-mpi flush` is under way");
   stage->lands_unrecorded |= forces;
+  stage->forced_rank = forces ? stage->last_rank : stage->forced_rank;
   if (is_alone)
     stoker_stage_flush_alone_locked (stage, forces);
 

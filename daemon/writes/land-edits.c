@@ -27,8 +27,9 @@ lift (Pen *pen)
               : 0;
 }
 
+/* @digest may be NULL. */
 static int
-copy_range (Pen *pen, int from, guint64 offset, guint64 end)
+copy_range (Pen *pen, int from, guint64 offset, guint64 end, StokerDigest *digest)
 {
   while (offset < end) {
     int result = pen->size == STOKER_CHUNK_SIZE || pen->offset + pen->size != offset ? lift (pen) : 0;
@@ -36,6 +37,8 @@ copy_range (Pen *pen, int from, guint64 offset, guint64 end)
     gssize got = result < 0 ? result : stoker_pread_full (from, pen->buffer + pen->size, size, offset);
     if (got != (gssize)size)
       return got < 0 ? (int)got : -EBADMSG;
+    if (digest)
+      stoker_digest_append (digest, pen->buffer + pen->size, size);
     pen->offset = offset - pen->size;
     pen->size += size;
     offset += size;
@@ -62,10 +65,12 @@ write_layer (Pen *pen, const StokerStep *layer)
       layer->spans->len ? stoker_staging_open (pen->landing->stage, layer->id, O_RDONLY) : -1;
   if (layer->spans->len && from < 0)
     return from == -ENOENT ? -EBADMSG : from;
-  for (guint i = 0; result == 0 && i < layer->spans->len; i++)
-    result =
-        copy_range (pen, from, stoker_span_at (layer->spans, i)->from, stoker_span_at (layer->spans, i)->to);
-  return result;
+  g_autofree StokerDigest *digest = layer->flags & STOKER_STEP_HAS_DIGEST ? g_new0 (StokerDigest, 1) : NULL;
+  for (guint i = 0; result == 0 && i < layer->spans->len; i++) {
+    const StokerSpan *span = stoker_span_at (layer->spans, i);
+    result = copy_range (pen, from, span->from, span->to, digest);
+  }
+  return result == 0 && digest && stoker_digest_value (digest) != layer->digest ? -EBADMSG : result;
 }
 
 /* The copy starts from what the source has now, for want of the version that was edited. */
@@ -79,7 +84,7 @@ copy_base (Pen *pen, const char *path)
   if (from < 0 && from != -ENOENT && from != -ELOOP && from != -ENOTDIR && from != -EACCES && from != -ENXIO)
     return from;
   guint64 size = MIN (landing->item.on_share.size, landing->step->cut);
-  int result = from >= 0 && S_ISREG (attr.mode) ? copy_range (pen, from, 0, MIN (size, attr.size)) : 0;
+  int result = from >= 0 && S_ISREG (attr.mode) ? copy_range (pen, from, 0, MIN (size, attr.size), NULL) : 0;
   return result < 0 ? (result == -EBADMSG ? -ESTALE : result) : resize (pen, size);
 }
 
@@ -182,9 +187,26 @@ land_aside (const StokerLanding *landings, guint count, const char *path)
   return 0;
 }
 
+/* What lands in place cannot be taken back, so it is checked before it is sent, as well as on its way. */
+static int
+check_all (const StokerLanding *landings, guint count)
+{
+  int result = 0;
+  for (guint i = 0; result == 0 && i < count; i++) {
+    StokerStep *layer = landings[i].step;
+    result = layer->flags & STOKER_STEP_HAS_DIGEST && layer->spans->len
+                 ? stoker_layer_check_digest (landings->stage, layer)
+                 : stoker_layer_vouch (landings->stage, layer);
+  }
+  return result;
+}
+
 int
 stoker_land_edits (const StokerLanding *landings, guint count)
 {
+  int result = check_all (landings, count);
+  if (result < 0)
+    return result;
   g_autofree char *aside = stoker_landing_aside (landings);
   const char *path = aside ? aside : landings->step->path;
   StokerAttr seen = { 0 };
@@ -196,7 +218,7 @@ stoker_land_edits (const StokerLanding *landings, guint count)
 
   mark_begun (landings, TRUE);
   g_autoptr (StokerRevision) revision = stoker_revision_new (landings->daemon->cache, path, &seen);
-  int result = write_all (landings, count, fd, NULL, revision);
+  result = write_all (landings, count, fd, NULL, revision);
   stoker_index_forget (landings->daemon->cache->index, path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (landings->source, fd, result < 0, &seen);

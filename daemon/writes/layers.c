@@ -85,10 +85,10 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
   layer->flags |= (path ? 0 : STOKER_STEP_NAMELESS) | (item->is_appended ? STOKER_STEP_STREAM : 0)
                   | (item->is_log && kind == STOKER_STEP_EDIT ? STOKER_STEP_LOG : 0);
   layer->attrs.to = item->attr;
+  layer->running_digest = g_new0 (StokerDigest, 1);
   charge_locked (stage, layer, 0);
   if (kind == STOKER_STEP_PUT) {
     layer->attrs.to.size = item->attr.blocks = 0;
-    layer->running_digest = g_new0 (StokerDigest, 1);
     item->is_ours = TRUE;
     stoker_item_stack_locked (item, layer);
     stoker_nodes_renumber (stage->daemon->nodes, item->node);
@@ -180,7 +180,7 @@ truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, 
     g_free (layer->running_digest);
     layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
   }
-  layer->flags &= size ? G_MAXUINT32 : ~(guint32)STOKER_STEP_FAILED;
+  layer->flags &= size ? G_MAXUINT32 : ~(guint32)(STOKER_STEP_FAILED | STOKER_STEP_UNSTORED);
   stoker_touch_step_locked (stage, layer);
   item->attr.size = item->base_size = size;
   item->attr.blocks = st.st_blocks;
@@ -292,6 +292,12 @@ end_to_append_at (StokerStage *stage, const StokerChangeRequest *change, const S
   return item->attr.size;
 }
 
+static gboolean
+is_in_order (const StokerStep *layer, const StokerDigest *digest, guint64 offset)
+{
+  return layer->spans ? stoker_spans_find (layer->spans, offset) == layer->spans->len : digest->size == offset;
+}
+
 static int
 write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item,
               const guint8 *data, gsize size, guint64 offset)
@@ -313,8 +319,8 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   if (result < 0)
     return result;
 
-  StokerDigest *digest = g_steal_pointer (&layer->running_digest);
-  if (digest && (!data || digest->size != offset || layer->writes_under_way))
+  g_autofree StokerDigest *digest = g_steal_pointer (&layer->running_digest);
+  if (digest && (!data || !is_in_order (layer, digest, offset) || layer->writes_under_way))
     g_clear_pointer (&digest, g_free);
   guint64 writes = layer->writes;
   layer->writes_under_way++;
@@ -330,9 +336,10 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
 
   stage->used -= room;
   charge_locked (stage, layer, st.st_blocks * 512);
-  if (result == 0 && layer->writes == writes && !(layer->flags & STOKER_STEP_SEALED))
+  if (result < 0 || layer->writes != writes)
+    g_clear_pointer (&digest, g_free);
+  if (digest && !(layer->flags & STOKER_STEP_SEALED))
     layer->running_digest = g_steal_pointer (&digest);
-  g_free (digest);
   if (result == 0 && layer->has_ended)
     result = -EIO;
   if (result == 0) {
@@ -341,6 +348,8 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
     drop_set_ids_locked (stage, item, change->file->creds);
   }
   end_write_locked (stage, layer, result == 0 ? offset + size : 0);
+  if (result == 0 && digest)
+    stoker_step_set_digest_locked (layer, digest);
   stoker_step_unref_locked (stage, layer);
   int committed = stoker_stage_commit_locked (stage);
   return result < 0 ? result : committed;

@@ -26,6 +26,7 @@ daemon_sources += files(
   'recovery.c',
   'relay.c',
   'round.c',
+  'soundness.c',
   'spans.c',
   'staged.c',
   'staging.c',

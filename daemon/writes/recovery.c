@@ -11,20 +11,6 @@ typedef struct {
   GHashTable *written;   /* the nodes that have writers still, in a mount that has outlived its process */
 } Recovery;
 
-static gboolean
-matches_digest (int fd, const StokerStep *layer)
-{
-  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_CHUNK_SIZE);
-  guint64 digest = 0, size = layer->attrs.to.size;
-  for (guint64 at = 0; at < size; at += STOKER_CHUNK_SIZE) {
-    gsize length = MIN (size - at, STOKER_CHUNK_SIZE);
-    if (stoker_pread_full (fd, buffer, length, at) != (gssize)length)
-      return FALSE;
-    digest += stoker_digest_of (at, buffer, length);
-  }
-  return digest == layer->digest;
-}
-
 /* Is the data file as the journal describes it? */
 static gboolean
 is_as_recorded (const Recovery *recovery, const StokerStep *layer, int fd, const struct stat *st)
@@ -36,7 +22,7 @@ is_as_recorded (const Recovery *recovery, const StokerStep *layer, int fd, const
     return end == 0;
   if (layer->flags & STOKER_STEP_DURABLE || stoker_is_successor ())
     return TRUE;
-  return layer->flags & STOKER_STEP_HAS_DIGEST ? matches_digest (fd, layer) : recovery->is_same_boot;
+  return layer->flags & STOKER_STEP_HAS_DIGEST ? stoker_layer_check_digest (recovery->stage, layer) == 0 : recovery->is_same_boot;
 }
 
 static void

@@ -108,6 +108,7 @@ enum {
   STOKER_STEP_FAILED = 1 << 16,    /* a write to it has, at failed_at, and has not been made again */
   STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes, */
   STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
+  STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
 };
 
 typedef enum {
@@ -121,8 +122,6 @@ typedef struct {
   guint64 unstarted_bytes; /* for which the disk has not been told to start writing */
   guint64 written_to, freed_to;
   gboolean is_followed;
-  guint waiters; /* for that to end */
-  int error;
 } StokerWriteback;
 
 struct StokerStep {
@@ -144,14 +143,13 @@ struct StokerStep {
   /* A layer */
   guint64 cut;   /* an EDIT truncates the file to this first */
   GArray *spans; /* and then writes these */
-  guint64 digest;
+  guint64 digest; /* of a PUT's file, or of an EDIT's spans laid end to end */
   StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
-  guint writes_under_way;
+  guint writes_under_way, syncs_under_way, sync_waiters;
   guint64 writes; /* so far */
   StokerWriteback writeback;
   guint64 charge; /* to the staging limit */
   guint64 failed_at;
-  int sync_error;     /* that its writer has yet to hear of */
   gint64 holds_until; /* when an open one that is not pinned gives up its rank */
 
   /* The flusher's */
@@ -213,7 +211,8 @@ struct StokerStage {
 
   StokerJournal journal;
   gboolean is_behind;        /* an append has failed, so the journal must be written anew */
-  gboolean lands_unrecorded; /* the user wants the data off a disk that fails */
+  gboolean lands_unrecorded; /* the user wants the data off a disk that fails, */
+  guint64 forced_rank;       /* and up to this step even if nothing vouches for it */
   guint64 rewritten_size;
   GPtrArray *touched_steps, *touched_items; /* references */
   GArray *new_ranges;                       /* of (step ID, from, to), for the next frame */
@@ -244,6 +243,12 @@ static inline gboolean
 stoker_layer_has_failed (const StokerStep *layer)
 {
   return layer && layer->flags & STOKER_STEP_FAILED;
+}
+
+static inline gboolean
+stoker_layer_is_unstored (const StokerStep *layer)
+{
+  return (layer->flags & STOKER_STEP_UNSTORED) != 0;
 }
 
 static inline gboolean
@@ -315,6 +320,8 @@ void stoker_step_seal_locked (StokerStage *stage, StokerStep *step);
 void stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insists);
 /* Notes the file's attributes and checksum in an open layer. */
 void stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer);
+/* @digest, which may be NULL, counts only if it covers all of the layer. */
+void stoker_step_set_digest_locked (StokerStep *layer, const StokerDigest *digest);
 /* Ranks an open layer for good, as when its path is about to change. */
 void stoker_step_pin_locked (StokerStage *stage, StokerStep *layer);
 /* It will not land, though the file's handles may go on using it. */
@@ -377,8 +384,18 @@ int stoker_staging_sync_locked (StokerStage *stage, StokerStep *also);
 void stoker_writeback_note_locked (StokerStage *stage, StokerStep *layer, guint64 offset, gsize size);
 /* Its writer has synced it, or has gone. */
 void stoker_writeback_learn_locked (StokerStage *stage, const StokerStep *layer);
-/* Returns the error that the disk has given meanwhile, once. Lets go of the lock. */
-int stoker_writeback_await_locked (StokerStage *stage, StokerStep *layer);
+
+/* soundness.c */
+
+/* Ends one of its syncs_under_way: a call to which the kernel may report a failed write-back. */
+void stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result);
+/* Its data is on the disk if this succeeds and it is not unstored. Lets go of the lock meanwhile. */
+int stoker_layer_sync_locked (StokerStage *stage, StokerStep *layer);
+/* Call before a busy layer is sent. One without a digest has only the disk's word, so it is synced, and gives
+ * -ENOTRECOVERABLE if it is unstored. */
+int stoker_layer_vouch (StokerStage *stage, StokerStep *layer);
+/* Reads it all, and gives -EBADMSG if that does not match. It has a digest, and is not being changed. */
+int stoker_layer_check_digest (const StokerStage *stage, const StokerStep *layer);
 
 /* staged.c: the provider */
 

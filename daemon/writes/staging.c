@@ -225,7 +225,7 @@ stoker_staging_collect_soon_locked (StokerStage *stage)
 
 typedef struct {
   StokerStep *layer;
-  guint64 id, writes;
+  guint64 writes;
   gboolean was_quiet;
   int result;
 } Syncing;
@@ -235,7 +235,7 @@ add_unsynced_locked (GArray *all, StokerStep *step)
 {
   if (!step || !stoker_step_is_layer (step) || step->flags & STOKER_STEP_DURABLE)
     return;
-  Syncing syncing = { stoker_step_ref_locked (step), step->id, step->writes, !step->writes_under_way, 0 };
+  Syncing syncing = { stoker_step_ref_locked (step), step->writes, !step->writes_under_way, 0 };
   g_array_append_val (all, syncing);
 }
 
@@ -259,28 +259,23 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
   add_unsynced_locked (all, also);
   gboolean syncs_names = stage->files_named < files_made;
 
-  pthread_mutex_unlock (&stage->lock);
   for (guint i = 0; i < all->len; i++) {
     Syncing *each = &g_array_index (all, Syncing, i);
-    stoker_autofd int fd = stoker_staging_open (stage, each->id, O_WRONLY);
-    each->result = fd < 0 ? fd : stoker_result (fdatasync (fd));
+    each->result = stoker_layer_sync_locked (stage, each->layer);
   }
+  pthread_mutex_unlock (&stage->lock);
   int names_result = syncs_names ? stoker_result (fsync (stage->dir)) : 0, result = names_result;
   pthread_mutex_lock (&stage->lock);
 
+  gboolean has_unstored = FALSE;
   for (guint i = 0; i < all->len; i++) {
     Syncing *each = &g_array_index (all, Syncing, i);
     StokerStep *layer = each->layer;
-    int earlier = stoker_writeback_await_locked (stage, layer);
-    each->result = earlier ? earlier : each->result;
     if (!layer->has_ended && each->result < 0)
-      result = layer->sync_error = each->result;
-    if (!layer->has_ended && each->result == -EIO && !(layer->flags & STOKER_STEP_HAS_DIGEST))
-      stoker_stage_note_locked (
-          stage, layer->path,
-          "this node's disk failed to store it, and it has no checksum: check what lands");
+      result = each->result;
+    has_unstored |= !layer->has_ended && stoker_layer_is_unstored (layer);
     if (!layer->has_ended && each->result == 0 && names_result == 0 && each->was_quiet
-        && layer->writes == each->writes) {
+        && layer->writes == each->writes && !stoker_layer_is_unstored (layer)) {
       layer->flags |= STOKER_STEP_DURABLE;
       stoker_touch_step_locked (stage, layer);
     } else if (layer->rank) {
@@ -292,7 +287,7 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
     stage->files_named = MAX (stage->files_named, files_made);
   if (stage->unsyncings == unsyncings)
     stage->synced_rank = MAX (stage->synced_rank, last_rank);
-  if (result < 0)
+  if (result < 0 && !has_unstored) /* which has been told by its name */
     stoker_stage_set_error_locked (stage, stage->cache_dir, result);
-  return result;
+  return result == 0 && has_unstored ? -EIO : result;
 }

@@ -101,12 +101,18 @@ stoker_step_rank_locked (StokerStage *stage, StokerStep *step)
 }
 
 void
+stoker_step_set_digest_locked (StokerStep *layer, const StokerDigest *digest)
+{
+  gboolean has_digest = digest && digest->size == stoker_step_bytes (layer);
+  layer->digest = has_digest ? stoker_digest_value (digest) : 0;
+  layer->flags = has_digest ? layer->flags | STOKER_STEP_HAS_DIGEST : layer->flags & ~STOKER_STEP_HAS_DIGEST;
+}
+
+void
 stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer)
 {
   layer->attrs.to = layer->item->attr;
-  gboolean has_digest = layer->running_digest && layer->running_digest->size == layer->attrs.to.size;
-  layer->digest = has_digest ? stoker_digest_value (layer->running_digest) : 0;
-  layer->flags = has_digest ? layer->flags | STOKER_STEP_HAS_DIGEST : layer->flags & ~STOKER_STEP_HAS_DIGEST;
+  stoker_step_set_digest_locked (layer, layer->running_digest);
   stoker_touch_step_locked (stage, layer);
 }
 
@@ -279,6 +285,8 @@ stoker_stage_note_locked (StokerStage *stage, const char *path, const char *form
 const char *
 stoker_step_error_text (int error)
 {
+  if (error == -ENOTRECOVERABLE)
+    return "this node's disk failed to store it, and it has no checksum";
   return error == -EBADMSG ? "its staged data is damaged" : g_strerror (-error);
 }
 

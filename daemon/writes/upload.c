@@ -171,7 +171,7 @@ static gboolean
 has_left_memory (StokerStage *stage, const StokerStep *step)
 {
   STOKER_HOLD (&stage->lock);
-  return step->writeback.freed_to && !step->writeback.error && !step->sync_error;
+  return step->writeback.freed_to && !stoker_layer_is_unstored (step);
 }
 
 static int
@@ -316,6 +316,8 @@ stoker_upload (StokerStage *stage, StokerStep *step)
   StokerSource *source = stage->daemon->cache->source;
   g_autofree char *path = stoker_upload_path (step);
   int result = step->flags & STOKER_STEP_UPLOADED ? find_earlier (stage, step, path) : 0;
+  if (result == 0)
+    result = stoker_layer_vouch (stage, step);
   if (result)
     return MIN (result, 0);
   gboolean replaces = FALSE;

@@ -20,9 +20,15 @@ write_back (int fd, guint64 from, guint64 to, gboolean syncs)
     return 0;
   if (syncs ? fdatasync (fd)
             : sync_file_range (fd, (off_t)from, (off_t)(to - from), SYNC_FILE_RANGE_WAIT_BEFORE))
-    return errno == EIO || errno == ENOSPC || errno == EDQUOT ? -errno : 0;
+    return !syncs && (errno == ENOSYS || errno == EPERM || errno == EINVAL) ? 0 : -errno;
   posix_fadvise (fd, (off_t)from, (off_t)(to - from), POSIX_FADV_DONTNEED);
   return 0;
+}
+
+static gboolean
+is_due (const StokerStep *layer)
+{
+  return layer->writeback.unstarted_bytes >= STEP && !layer->sync_waiters && !stoker_layer_is_unstored (layer);
 }
 
 static void
@@ -33,19 +39,19 @@ follow (void *data)
   StokerWriteback *state = &follower->layer->writeback;
   stoker_autofd int fd = stoker_staging_open (stage, follower->layer->id, O_WRONLY);
   STOKER_HOLD (&stage->lock);
-  while (fd >= 0 && state->unstarted_bytes >= STEP && !state->error && !state->waiters) {
+  while (fd >= 0 && is_due (follower->layer)) {
     guint64 from = state->freed_to, to = state->written_to - MIN (state->written_to, PAGES_LEFT);
     state->unstarted_bytes = 0;
     state->freed_to = MAX (from, to - to % STEP);
     to = state->freed_to;
     gboolean syncs = stage->expects_syncs;
+    follower->layer->syncs_under_way++;
     pthread_mutex_unlock (&stage->lock);
     int result = write_back (fd, from, to, syncs);
     pthread_mutex_lock (&stage->lock);
-    state->error = result;
+    stoker_layer_end_sync_locked (stage, follower->layer, result);
   }
   state->is_followed = FALSE;
-  pthread_cond_broadcast (&stage->changed);
   stoker_step_unref_locked (stage, follower->layer);
 }
 
@@ -55,7 +61,7 @@ stoker_writeback_note_locked (StokerStage *stage, StokerStep *layer, guint64 off
   StokerWriteback *state = &layer->writeback;
   state->unstarted_bytes += size;
   state->written_to = offset + size;
-  if (state->unstarted_bytes < STEP || state->is_followed || state->waiters)
+  if (state->is_followed || !is_due (layer))
     return;
   state->is_followed = TRUE;
   Follower follower = { stage, stoker_step_ref_locked (layer) };
@@ -69,17 +75,4 @@ stoker_writeback_learn_locked (StokerStage *stage, const StokerStep *layer)
 {
   if (layer->kind == STOKER_STEP_PUT && layer->writeback.written_to > PAGES_LEFT)
     stage->expects_syncs = (layer->flags & STOKER_STEP_WAS_SYNCED) != 0;
-}
-
-int
-stoker_writeback_await_locked (StokerStage *stage, StokerStep *layer)
-{
-  StokerWriteback *state = &layer->writeback;
-  state->waiters++;
-  while (state->is_followed)
-    pthread_cond_wait (&stage->changed, &stage->lock);
-  state->waiters--;
-  int error = state->error;
-  state->error = 0;
-  return error;
 }

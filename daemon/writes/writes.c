@@ -146,8 +146,10 @@ tend_disk (void *data)
 {
   StokerStage *stage = data;
   STOKER_HOLD (&stage->lock);
-  if (has_lingered_locked (stage) && stoker_staging_sync_locked (stage, NULL) == 0)
+  if (has_lingered_locked (stage)) {
+    stoker_staging_sync_locked (stage, NULL);
     stoker_stage_sync_journal_locked (stage);
+  }
   stage->tended_progress = stoker_flusher_progress (stage);
   stoker_staging_collect_locked (stage, TRUE);
   stage->is_tending = FALSE;
