@@ -9,17 +9,6 @@
 
 enum { ITEM_IS_OURS = 1, ITEM_COVERS = 2, ITEM_HAS_OWN_MODE = 4 };
 
-const char *
-stoker_boot_id (void)
-{
-  static char *id;
-  if (!id) /* for tests, whose loss of power leaves the kernel running */
-    id = g_strdup (g_getenv ("STOKER_BOOT_ID"));
-  if (!id && !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
-    id = g_uuid_string_random ();
-  return id;
-}
-
 /* Writing */
 
 static GVariant *
@@ -220,6 +209,8 @@ stoker_stage_sync_journal_locked (StokerStage *stage)
   if (!file)
     return 0;
   file->refs++;
+  if (note_result_locked (stage, stoker_journal_mark (&stage->journal)) < 0)
+    return stoker_stage_rewrite_locked (stage);
   pthread_mutex_unlock (&stage->lock);
   result = stoker_result (fdatasync (file->fd));
   pthread_mutex_lock (&stage->lock);

@@ -10,6 +10,7 @@
 #define FRAME_MAGIC "\xf7SJF"
 #define HEADER_TYPE "(ttayay)"
 #define LARGEST_JOURNAL (16 * STOKER_GIB)
+#define SECTOR 512
 
 /* Little-endian. The size has a check of its own, to tell a damaged one from a frame that is cut short. */
 typedef struct {
@@ -17,6 +18,17 @@ typedef struct {
   guint32 size, size_check, zero;
   guint64 checksum;
 } FrameHead;
+
+const char *
+stoker_boot_id (void)
+{
+  static char *id;
+  if (!id) /* for tests, whose loss of power leaves the kernel running */
+    id = g_strdup (g_getenv ("STOKER_BOOT_ID"));
+  if (!id && !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
+    id = g_uuid_string_random ();
+  return id;
+}
 
 static FrameHead
 head_of (const void *payload, gsize size)
@@ -28,11 +40,12 @@ head_of (const void *payload, gsize size)
   return head;
 }
 
+/* With no @frame, a mark: an empty one. */
 static void
 append_frame (GString *out, GBytes *frame)
 {
   gsize size = 0;
-  const char *payload = g_bytes_get_data (frame, &size);
+  const char *payload = frame ? g_bytes_get_data (frame, &size) : "";
   FrameHead head = head_of (payload, size);
   g_string_append_len (out, (const char *)&head, sizeof head);
   g_string_append_len (out, payload, (gssize)size);
@@ -67,6 +80,14 @@ is_blank (const char *at, gsize size)
   return !size || (!*at && !memcmp (at, at + 1, size - 1));
 }
 
+/* They begin where the file once ended, fill a sector, or run to its end. Anything else is no missing write. */
+static gboolean
+has_gap (const char *at, gsize size, gboolean is_last)
+{
+  static const char sector[SECTOR];
+  return !*at || (is_last && !at[size - 1]) || memmem (at, size, sector, sizeof sector);
+}
+
 static void
 take_header (StokerJournalContent *content, GBytes *frame)
 {
@@ -89,22 +110,35 @@ parse (const char *data, gsize size, StokerJournalContent *content)
     return;
 
   gsize header_at = strlen (SIGNATURE G_STRINGIFY (STOKER_JOURNAL_FORMAT) "\n");
-  for (gsize at = header_at; at < size;) {
+  guint torn_at = G_MAXUINT; /* the first frame that cannot be read */
+  for (gsize at = header_at, next; at < size; at = next) {
     g_autoptr (GBytes) frame = NULL;
     Soundness soundness = read_frame (data + at, size - at, &frame);
     if (soundness == CUT_SHORT || (soundness == DAMAGED && is_blank (data + at, size - at)))
       break;
-    gsize next = frame ? at + sizeof (FrameHead) + g_bytes_get_size (frame) : size;
-    const char *magic =
-        frame ? NULL : memmem (data + at + 1, size - at - 1, FRAME_MAGIC, strlen (FRAME_MAGIC));
-    content->is_damaged |= !frame;
-    if (frame && at == header_at)
+    if (!frame) {
+      const char *magic = memmem (data + at + 1, size - at - 1, FRAME_MAGIC, strlen (FRAME_MAGIC));
+      next = magic ? (gsize)(magic - data) : size;
+      content->is_damaged |= !has_gap (data + at, next - at, !magic);
+      torn_at = MIN (torn_at, content->frames->len);
+      g_ptr_array_add (content->frames, NULL);
+      continue;
+    }
+    next = at + sizeof (FrameHead) + g_bytes_get_size (frame);
+    if (at == header_at)
       take_header (content, frame);
+    else if (!g_bytes_get_size (frame))
+      content->is_damaged |= torn_at != G_MAXUINT;
     else
       g_ptr_array_add (content->frames, g_steal_pointer (&frame));
-    at = magic ? (gsize)(magic - data) : next;
   }
   content->is_damaged |= !content->has_header;
+  if (torn_at == G_MAXUINT || content->is_damaged)
+    return;
+  /* What precedes the tear is all that a slightly earlier power cut would have left. */
+  content->is_damaged = g_str_equal (content->header.boot_id, stoker_boot_id ());
+  if (!content->is_damaged)
+    g_ptr_array_set_size (content->frames, (int)torn_at);
 }
 
 int
@@ -143,6 +177,7 @@ stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *heade
   append_frame (out, first);
   for (guint i = 0; i < frames->len; i++)
     append_frame (out, frames->pdata[i]);
+  append_frame (out, NULL);
 
   g_autoptr (StokerDescriptor) file = stoker_descriptor_new (stoker_result (
       openat (journal->dir, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600)));
@@ -156,19 +191,27 @@ stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *heade
   }
   g_clear_pointer (&journal->file, stoker_descriptor_unref);
   journal->file = g_steal_pointer (&file);
-  journal->size = journal->reserved = out->len;
+  journal->size = journal->reserved = journal->marked = out->len;
   return stoker_result (fsync (journal->dir));
 }
 
 int
 stoker_journal_append (StokerJournal *journal, GBytes *frame)
 {
-  g_autoptr (GString) out = g_string_sized_new (sizeof (FrameHead) + g_bytes_get_size (frame));
+  g_autoptr (GString) out = g_string_new (NULL);
   append_frame (out, frame);
   gssize result = stoker_pwrite_full (journal->file->fd, out->str, out->len, journal->size);
   journal->size += MAX (result, 0);
   journal->reserved = MAX (journal->reserved, journal->size);
   return (int)MIN (result, 0);
+}
+
+int
+stoker_journal_mark (StokerJournal *journal)
+{
+  int result = journal->marked == journal->size ? 0 : stoker_journal_append (journal, NULL);
+  journal->marked = journal->size;
+  return result;
 }
 
 int

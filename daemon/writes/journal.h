@@ -23,8 +23,10 @@ typedef struct {
   gboolean is_damaged;
 } StokerJournalContent;
 
+const char *stoker_boot_id (void);
+
 /* An absent journal is an empty one. A last frame that is cut short is no damage: it was never answered for.
- */
+ * Nor is a tail that a power cut has torn before it was synced, which is left out. */
 int stoker_journal_read (int dir, StokerJournalContent *content);
 void stoker_journal_content_clear (StokerJournalContent *content);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerJournalContent, stoker_journal_content_clear)
@@ -32,7 +34,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerJournalContent, stoker_journal_content_c
 typedef struct {
   int dir;
   StokerDescriptor *file; /* NULL while there is none */
-  guint64 size, reserved;
+  guint64 size, reserved, marked;
 } StokerJournal;
 
 /* Replaces it, durably, by one with these @frames, which are GBytes. */
@@ -40,6 +42,8 @@ int stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *h
                             const GPtrArray *frames);
 /* Not synced. After a failure, only a rewrite may follow. */
 int stoker_journal_append (StokerJournal *journal, GBytes *frame);
+/* Appends the word that all before it is synced. Call just before that, so that the one sync covers both. */
+int stoker_journal_mark (StokerJournal *journal);
 /* Sets blocks aside, so that a full disk leaves the flusher room to record its work. */
 int stoker_journal_reserve (StokerJournal *journal, guint64 headroom);
 int stoker_journal_remove (StokerJournal *journal);

@@ -196,6 +196,7 @@ clear_orphans_locked (StokerStage *stage, const StokerJournalContent *content, G
     g_autofree char *name = stoker_staging_name (id);
     g_autofree char *kept_as = NULL;
     struct stat st = { 0 };
+    stage->next_id = MAX (stage->next_id, id + 1); /* or a later file could be kept under the same name */
     if (g_hash_table_contains (known, GSIZE_TO_POINTER (id)))
       continue;
     gboolean has_ended = g_hash_table_contains (ended, GSIZE_TO_POINTER (id))

@@ -353,7 +353,6 @@ int stoker_stage_rewrite_locked (StokerStage *stage);
 /* Makes the steps and items of a journal, with no nodes or names. Adds the IDs of ended steps to @ended. */
 void stoker_stage_load_locked (StokerStage *stage, const StokerJournalContent *content, GHashTable *ended);
 gboolean stoker_journal_has_steps (const StokerJournalContent *content);
-const char *stoker_boot_id (void);
 
 /* staging.c: the data files, and their room */
 

@@ -1,0 +1,87 @@
+"""The journal as a file: what a power cut leaves of it, and who waits while it is synced."""
+
+import pytest
+from writing import files_in, fsync_path
+
+SECTOR = 512
+MARK = bytes.fromhex("f7534a46 00000000 ffffffff 00000000 c294d3380580062d")
+GAPS = {
+    "start": lambda start, end: (start, start - start % SECTOR + SECTOR),
+    "middle": lambda start, end: (first := start - start % SECTOR + 2 * SECTOR, first + SECTOR),
+    "end": lambda start, end: (start + 100, end),
+}
+
+
+def crash_with_a_gap(node, gap, *, syncs, filler=0):
+    """The gap is in the frames that follow those of a file which was synced."""
+    journal = node.staging / "journal"
+    node.hold_flusher()
+    (node.path / "first").write_text("first")
+    fsync_path(node.path)
+    start = journal.stat().st_size
+    for index in range(4):
+        (node.path / f"later-{index}").write_text("later")
+    if syncs:
+        fsync_path(node.path)
+    node.crash()
+    node.share.heal()
+
+    content = bytearray(journal.read_bytes())
+    if not syncs:  # as the daemon does by itself after a few seconds
+        content[start:] = content[start:].replace(MARK, b"")
+    first, last = GAPS[gap](start, len(content))
+    content[first:last] = bytes([filler]) * (last - first)
+    journal.write_bytes(content)
+    return content
+
+
+def recover(node):
+    """Returns the copies of the journal that are kept."""
+    node.start()
+    node.sync()
+    assert files_in(node.disk)["first"] == b"first"
+    kept = [path.read_bytes() for path in node.daemon.cache.glob("stoker-kept/*/journal")]
+    assert bool(kept) == ("damaged" in node.daemon.stderr)
+    return kept
+
+
+@pytest.mark.parametrize("gap", GAPS)
+def test_a_tail_that_a_power_cut_has_torn_is_no_damage(back, gap):
+    crash_with_a_gap(back, gap, syncs=False)
+    back.reboot()
+    assert recover(back) == []
+    assert "later-3" not in files_in(back.disk)
+    saved = [*files_in(back.disk).values(), *files_in(back.daemon.cache / "stoker-kept").values()]
+    assert saved.count(b"later") == 4
+
+
+@pytest.mark.parametrize(
+    ("gap", "syncs", "reboots", "filler"),
+    [
+        ("start", True, True, 0),
+        ("middle", True, True, 0),
+        ("end", True, True, 0xAA),
+        ("middle", False, False, 0),
+    ],
+)
+def test_what_no_power_cut_explains_is_damage(back, gap, syncs, reboots, filler):
+    content = crash_with_a_gap(back, gap, syncs=syncs, filler=filler)
+    if reboots:
+        back.reboot()
+    assert recover(back) == [content]
+
+
+def test_data_that_two_power_cuts_leave_unnamed_is_kept_apart(back):
+    journal = back.staging / "journal"
+    back.hold_flusher()
+    fsync_path(back.path)
+    back.crash()
+    for content in b"one", b"two":
+        back.start()
+        synced = journal.read_bytes()
+        (back.path / "model.pt").write_bytes(content)
+        back.crash()
+        journal.write_bytes(synced)
+    back.share.heal()
+    back.start()
+    assert sorted(files_in(back.daemon.cache / "stoker-kept").values()) == [b"one", b"two"]
