@@ -323,6 +323,9 @@ stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
     return result;
 
   STOKER_HOLD (&stage->lock);
+  result = stoker_stage_begin_journal_locked (stage, change, call);
+  if (result < 0)
+    return result;
   g_autofree char *path = path_in_locked (stage, cast.dir, change->name);
   /* Even with a full disk: this is how room is made. */
   result = !path ? -ENOENT : stage->is_closed ? -EIO : 0;

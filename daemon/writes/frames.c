@@ -150,8 +150,8 @@ note_result_locked (StokerStage *stage, int result)
   return result;
 }
 
-int
-stoker_stage_rewrite_locked (StokerStage *stage)
+static int
+rewrite_locked (StokerStage *stage, gboolean lets_go)
 {
   g_autoptr (GPtrArray) frames = g_ptr_array_new_with_free_func ((GDestroyNotify)g_bytes_unref);
   for (const GList *link = stage->queue.head; link; link = link->next)
@@ -163,11 +163,52 @@ stoker_stage_rewrite_locked (StokerStage *stage)
   const StokerSource *source = stage->daemon->cache->source;
   StokerJournalHeader header = { stoker_source_fingerprint (source), stage->next_id,
                                  stoker_source_places (source)->source, (char *)stoker_boot_id () };
-  int result = stoker_journal_rewrite (&stage->journal, &header, frames);
-  stage->is_behind = result < 0;
-  stage->rewritten_size = stage->journal.size;
   untouch_all_locked (stage);
+  stage->is_behind = FALSE;
+  int result = stoker_journal_rewrite (&stage->journal, &header, frames, lets_go ? &stage->lock : NULL);
+  stage->is_behind |= result < 0;
+  stage->rewritten_size = stage->journal.size;
   return note_result_locked (stage, result);
+}
+
+int
+stoker_stage_rewrite_locked (StokerStage *stage)
+{
+  return rewrite_locked (stage, FALSE);
+}
+
+static void
+await_renewal_locked (StokerStage *stage)
+{
+  while (stage->is_renewing)
+    pthread_cond_wait (&stage->changed, &stage->lock);
+}
+
+void
+stoker_stage_renew_journal_locked (StokerStage *stage)
+{
+  if (stage->is_renewing || stoker_stage_commit_locked (stage) < 0)
+    return;
+  /* Nothing can be appended to one that is behind, so everybody has to wait. */
+  stage->is_renewing = TRUE;
+  rewrite_locked (stage, !stage->is_behind);
+  stage->is_renewing = FALSE;
+  pthread_cond_broadcast (&stage->changed);
+}
+
+int
+stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call)
+{
+  if (stage->journal.file || stage->is_behind || stage->is_closed)
+    return 0;
+  if (!call) {
+    change->request.extra_time = STOKER_FOREVER; /* it waits for this node's disk alone */
+    return -EAGAIN;
+  }
+  await_renewal_locked (stage);
+  if (!stage->journal.file && !stage->is_closed)
+    stoker_stage_renew_journal_locked (stage);
+  return 0;
 }
 
 int
@@ -202,6 +243,7 @@ stoker_stage_commit_locked (StokerStage *stage)
 int
 stoker_stage_sync_journal_locked (StokerStage *stage)
 {
+  await_renewal_locked (stage);
   int result = stoker_stage_commit_locked (stage);
   if (stage->is_behind)
     return result < 0 ? result : stoker_stage_rewrite_locked (stage);

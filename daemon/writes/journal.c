@@ -167,8 +167,33 @@ stoker_journal_content_clear (StokerJournalContent *content)
 
 /* Writing */
 
+/* A rewrite that has been taken over may still be writing to the old one. */
+static int
+create_draft (int dir)
+{
+  const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+  int fd = openat (dir, DRAFT, flags, 0600);
+  if (fd < 0 && errno == EEXIST && unlinkat (dir, DRAFT, 0) == 0)
+    fd = openat (dir, DRAFT, flags, 0600);
+  return stoker_result (fd);
+}
+
+/* @bytes and @lock may be NULL. */
+static int
+write_and_sync (int fd, const GString *bytes, pthread_mutex_t *lock)
+{
+  if (lock)
+    pthread_mutex_unlock (lock);
+  gssize wrote = bytes ? stoker_pwrite_full (fd, bytes->str, bytes->len, 0) : 0;
+  int result = wrote < 0 ? (int)wrote : stoker_result (fsync (fd));
+  if (lock)
+    pthread_mutex_lock (lock);
+  return result;
+}
+
 int
-stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *header, const GPtrArray *frames)
+stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *header, const GPtrArray *frames,
+                        pthread_mutex_t *lock)
 {
   g_autoptr (GString) out = g_string_new (SIGNATURE G_STRINGIFY (STOKER_JOURNAL_FORMAT) "\n");
   g_autoptr (GVariant) value = g_variant_ref_sink (
@@ -179,20 +204,25 @@ stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *heade
     append_frame (out, frames->pdata[i]);
   append_frame (out, NULL);
 
-  g_autoptr (StokerDescriptor) file = stoker_descriptor_new (stoker_result (
-      openat (journal->dir, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600)));
-  int result = file->fd < 0 ? file->fd : (int)MIN (stoker_pwrite_full (file->fd, out->str, out->len, 0), 0);
-  if (result == 0
-      && (fsync (file->fd) != 0 || renameat (journal->dir, DRAFT, journal->dir, STOKER_JOURNAL_NAME) != 0))
-    result = -errno;
+  g_autoptr (GString) arrears = journal->arrears = g_string_new (NULL);
+  g_autoptr (StokerDescriptor) file = stoker_descriptor_new (create_draft (journal->dir));
+  int result = file->fd < 0 ? file->fd : write_and_sync (file->fd, out, lock);
+  if (journal->arrears != arrears)
+    return 0;
+  journal->arrears = NULL;
+  if (result == 0)
+    result = (int)MIN (stoker_pwrite_full (file->fd, arrears->str, arrears->len, out->len), 0);
+  if (result == 0)
+    result = stoker_result (renameat (journal->dir, DRAFT, journal->dir, STOKER_JOURNAL_NAME));
   if (result < 0) {
     unlinkat (journal->dir, DRAFT, 0);
     return result;
   }
   g_clear_pointer (&journal->file, stoker_descriptor_unref);
   journal->file = g_steal_pointer (&file);
-  journal->size = journal->reserved = journal->marked = out->len;
-  return stoker_result (fsync (journal->dir));
+  journal->marked = out->len;
+  journal->size = journal->reserved = out->len + arrears->len;
+  return write_and_sync (journal->dir, NULL, lock);
 }
 
 int
@@ -201,6 +231,8 @@ stoker_journal_append (StokerJournal *journal, GBytes *frame)
   g_autoptr (GString) out = g_string_new (NULL);
   append_frame (out, frame);
   gssize result = stoker_pwrite_full (journal->file->fd, out->str, out->len, journal->size);
+  if (journal->arrears)
+    g_string_append_len (journal->arrears, out->str, (gssize)out->len);
   journal->size += MAX (result, 0);
   journal->reserved = MAX (journal->reserved, journal->size);
   return (int)MIN (result, 0);
@@ -234,5 +266,5 @@ stoker_journal_remove (StokerJournal *journal)
     return -errno;
   g_clear_pointer (&journal->file, stoker_descriptor_unref);
   journal->size = journal->reserved = 0;
-  return stoker_result (fsync (journal->dir));
+  return 0;
 }

@@ -35,15 +35,18 @@ typedef struct {
   int dir;
   StokerDescriptor *file; /* NULL while there is none */
   guint64 size, reserved, marked;
+  GString *arrears; /* what has been appended since the latest rewrite began, until that takes it */
 } StokerJournal;
 
-/* Replaces it, durably, by one with these @frames, which are GBytes. */
+/* Replaces it, durably, by one with these @frames, which are GBytes. Lets go of @lock for the syncs, unless that
+ * is NULL. Others may then append, but not sync or remove it, and a rewrite that they begin takes over. */
 int stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *header,
-                            const GPtrArray *frames);
+                            const GPtrArray *frames, pthread_mutex_t *lock);
 /* Not synced. After a failure, only a rewrite may follow. */
 int stoker_journal_append (StokerJournal *journal, GBytes *frame);
 /* Appends the word that all before it is synced. Call just before that, so that the one sync covers both. */
 int stoker_journal_mark (StokerJournal *journal);
 /* Sets blocks aside, so that a full disk leaves the flusher room to record its work. */
 int stoker_journal_reserve (StokerJournal *journal, guint64 headroom);
+/* The caller syncs the directory. */
 int stoker_journal_remove (StokerJournal *journal);

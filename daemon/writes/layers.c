@@ -10,7 +10,9 @@ int
 stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
                             guint64 bytes)
 {
-  int result = stoker_staging_reserve_locked (stage, call, bytes);
+  int result = stoker_stage_begin_journal_locked (stage, change, call);
+  if (result == 0)
+    result = stoker_staging_reserve_locked (stage, call, bytes);
   if (result == -EAGAIN)
     change->request.extra_time = STOKER_FOREVER; /* the wait for room has its own limits */
   if (result < 0)

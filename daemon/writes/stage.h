@@ -211,6 +211,7 @@ struct StokerStage {
 
   StokerJournal journal;
   gboolean is_behind;        /* an append has failed, so the journal must be written anew */
+  gboolean is_renewing;      /* it is being written anew without the lock, and cannot be synced */
   gboolean lands_unrecorded; /* the user wants the data off a disk that fails, */
   guint64 forced_rank;       /* and up to this step even if nothing vouches for it */
   guint64 rewritten_size;
@@ -349,7 +350,12 @@ int stoker_stage_prepare_locked (StokerStage *stage);
 int stoker_stage_commit_locked (StokerStage *stage);
 /* Lets go of the lock meanwhile. */
 int stoker_stage_sync_journal_locked (StokerStage *stage);
+/* Holds the lock across two syncs, so it is for a start and for failures. */
 int stoker_stage_rewrite_locked (StokerStage *stage);
+/* The same while others go on. Lets go of the lock meanwhile. */
+void stoker_stage_renew_journal_locked (StokerStage *stage);
+/* Does that if there is no journal; without a @call it then gives -EAGAIN. A commit would hold the lock. */
+int stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call);
 /* Makes the steps and items of a journal, with no nodes or names. Adds the IDs of ended steps to @ended. */
 void stoker_stage_load_locked (StokerStage *stage, const StokerJournalContent *content, GHashTable *ended);
 gboolean stoker_journal_has_steps (const StokerJournalContent *content);

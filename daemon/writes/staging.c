@@ -159,19 +159,36 @@ stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, guint
   return 0;
 }
 
-/* The journal is removed when it holds nothing, and else written anew once most of it is out of date. */
+static int
+sync_names_locked (StokerStage *stage)
+{
+  pthread_mutex_unlock (&stage->lock);
+  int result = stoker_result (fsync (stage->dir));
+  pthread_mutex_lock (&stage->lock);
+  return result;
+}
+
+static gboolean
+is_journal_spare_locked (const StokerStage *stage)
+{
+  return stage->journal.file && !stage->is_renewing && !stage->is_collecting && !stage->queue.length
+         && !stage->open_layers.length && !stage->used && !stage->garbage->len;
+}
+
+/* The journal is removed when it holds nothing, and else written anew once most of it is out of date. Lets go of
+ * the lock meanwhile. */
 static void
 trim_journal_locked (StokerStage *stage, gboolean is_idle)
 {
   guint64 least = MIN (stage->daemon->cache->settings.disk_limit / 64, STOKER_MIB);
-  if (!stage->journal.file || stage->is_collecting)
-    return;
-  if (is_idle && !stage->queue.length && !stage->open_layers.length && !stage->used && !stage->garbage->len) {
+  guint64 files_made = stage->files_made;
+  if (is_idle && is_journal_spare_locked (stage)) {
     /* A data file that came back after a power cut would look like one that the journal has lost. */
-    if (fsync (stage->dir) == 0)
-      stoker_journal_remove (&stage->journal);
-  } else if (stage->journal.size > MAX (least, 4 * stage->rewritten_size)) {
-    stoker_stage_rewrite_locked (stage);
+    if (sync_names_locked (stage) == 0 && stage->files_made == files_made && is_journal_spare_locked (stage)
+        && stoker_journal_remove (&stage->journal) == 0)
+      sync_names_locked (stage);
+  } else if (!stage->is_collecting && stage->journal.size > MAX (least, 4 * stage->rewritten_size)) {
+    stoker_stage_renew_journal_locked (stage);
   }
 }
 
@@ -263,9 +280,7 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
     Syncing *each = &g_array_index (all, Syncing, i);
     each->result = stoker_layer_sync_locked (stage, each->layer);
   }
-  pthread_mutex_unlock (&stage->lock);
-  int names_result = syncs_names ? stoker_result (fsync (stage->dir)) : 0, result = names_result;
-  pthread_mutex_lock (&stage->lock);
+  int names_result = syncs_names ? sync_names_locked (stage) : 0, result = names_result;
 
   gboolean has_unstored = FALSE;
   for (guint i = 0; i < all->len; i++) {

@@ -176,7 +176,7 @@ void
 stoker_stage_close_locked (StokerStage *stage)
 {
   gint64 deadline = stoker_now () + 10 * STOKER_SECOND;
-  while ((stage->is_tending || stage->is_collecting)
+  while ((stage->is_tending || stage->is_collecting || stage->is_renewing)
          && stoker_wait_until (&stage->changed, &stage->lock, deadline))
     continue;
   for (GList *link = stage->open_layers.head, *next; stage->is_ready && link; link = next) {

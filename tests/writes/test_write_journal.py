@@ -1,7 +1,12 @@
 """The journal as a file: what a power cut leaves of it, and who waits while it is synced."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from writing import files_in, fsync_path
+
+from rig import KIB, wait_for
 
 SECTOR = 512
 MARK = bytes.fromhex("f7534a46 00000000 ffffffff 00000000 c294d3380580062d")
@@ -85,3 +90,62 @@ def test_data_that_two_power_cuts_leave_unnamed_is_kept_apart(back):
     back.share.heal()
     back.start()
     assert sorted(files_in(back.daemon.cache / "stoker-kept").values()) == [b"one", b"two"]
+
+
+def answers_while_held(disk, ask, *causes):
+    """Runs `causes` until a call to `disk` hangs, and then `ask`."""
+    with ThreadPoolExecutor() as pool:
+        try:
+            running = [pool.submit(cause) for cause in causes]
+            wait_for(lambda: disk.counters().held_calls, "a sync")
+            pool.submit(ask).result(timeout=10)
+        finally:
+            disk.heal()
+    for each in running:
+        each.result()
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("change", ["touch", "unlink"])
+def test_a_reader_does_not_wait_for_a_new_journal(local_disk, start_on_local_disk, share, change):
+    for name in "data/sample", "run/old":
+        (share.disk / name).parent.mkdir()
+        (share.disk / name).touch()
+    node = start_on_local_disk("back")
+    local_disk.set(only="*/journal*", hang="sync")
+    changed = node.path / ("run/new" if change == "touch" else "run/old")
+    answers_while_held(local_disk, (node.path / "data/sample").read_bytes, getattr(changed, change))
+    node.sync()
+    assert sorted(os.listdir(share.disk / "run")) == (["new", "old"] if change == "touch" else [])
+
+
+@pytest.mark.concurrent
+def test_nobody_waits_for_the_removal_of_the_journal(local_disk, start_on_local_disk):
+    node = start_on_local_disk("back")
+    with (node.path / "file").open("wb"):
+        local_disk.set(only="*/stoker-writes", hang="sync")
+        (node.path / "file").unlink()
+    answers_while_held(local_disk, node.status)
+    wait_for(lambda: not (node.staging / "journal").exists(), "its removal")
+
+
+@pytest.mark.concurrent
+def test_what_is_written_while_the_journal_is_renewed_survives(local_disk, start_on_local_disk):
+    node = start_on_local_disk("back", "--cache-size", "4M")
+    journal = node.staging / "journal"
+    node.hold_flusher()
+    local_disk.set(only="*/journal.new", hang="sync")
+
+    def grow():
+        while journal.stat().st_size < 128 * KIB and journal.stat().st_ino == first:
+            os.utime(node.path / "draft")
+
+    with (node.path / "draft").open("wb"):
+        first = journal.stat().st_ino
+        answers_while_held(local_disk, lambda: (node.path / "meanwhile").write_text("kept"), grow)
+    wait_for(lambda: journal.stat().st_ino != first, "the new journal")
+    node.crash()
+    node.share.heal()
+    node.start()
+    node.sync()
+    assert files_in(node.disk) == {"draft": b"", "meanwhile": b"kept"}
