@@ -63,11 +63,24 @@ survey (Fold *fold, StokerStep *step)
     g_hash_table_insert (fold->below, g_strndup (path, slash - path), rank);
 }
 
+/* The name has then gone by other paths since @removal, and may have been given to something there. */
+static gboolean
+has_travelled (GHashTable *renames, const StokerStep *removal)
+{
+  for (const char *slash = removal->path; g_hash_table_size (renames) && (slash = strchr (slash + 1, '/'));) {
+    g_autofree char *dir = g_strndup (removal->path, slash - removal->path);
+    if (comes_later (renames, dir, removal))
+      return TRUE;
+  }
+  return FALSE;
+}
+
 /* Calls @join for each removal and the next step that gives its name to something else. */
 static void
 join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerStep *step))
 {
-  g_autoptr (GHashTable) removals = g_hash_table_new (g_str_hash, g_str_equal);
+  g_autoptr (GHashTable) removals = g_hash_table_new (g_str_hash, g_str_equal),
+    renames = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = 0; i < fold->steps->len; i++) {
     StokerStep *step = fold->steps->pdata[i];
     if (step->has_ended)
@@ -76,10 +89,12 @@ join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerSte
     StokerStep *removal = g_hash_table_lookup (removals, path);
     const StokerStagedName *name = step->names[path != step->path];
     g_hash_table_remove (removals, path);
+    if (step->kind == STOKER_STEP_RENAME && is_dir_step (step))
+      g_hash_table_insert (renames, step->path, GSIZE_TO_POINTER (step->rank));
     if (step->kind == STOKER_STEP_REMOVE)
       g_hash_table_insert (removals, step->path, step);
     else if (removal && name && name == removal->names[0] && can_change (removal) && can_change (step)
-             && removal->creds == step->creds && removal->item != step->item)
+             && removal->creds == step->creds && removal->item != step->item && !has_travelled (renames, removal))
       join (fold, removal, step);
   }
 }
@@ -160,6 +175,17 @@ can_forget (const Fold *fold, const StokerItem *item)
   return TRUE;
 }
 
+/* Has something outside @dir been removed while the marker that step @index removes was there? */
+static gboolean
+was_relied_on (const Fold *fold, guint index, const char *dir)
+{
+  const StokerItem *marker = ((const StokerStep *)fold->steps->pdata[index])->item;
+  for (const StokerStep *step; index && (step = fold->steps->pdata[--index]) != marker->steps.head->data;)
+    if (!step->has_ended && step->kind == STOKER_STEP_REMOVE && !stoker_path_below (step->path, dir))
+      return TRUE;
+  return FALSE;
+}
+
 static gboolean
 has_any_left (const GPtrArray *steps)
 {
@@ -187,7 +213,7 @@ withdraw_markers (Fold *fold)
         is_marker && step->kind == STOKER_STEP_REMOVE ? stoker_path_parent (step->path) : NULL;
     gboolean is_stale = dir && can_change (step)
                         && (step->flags & STOKER_STEP_WITHDRAWS || comes_later (fold->refilled, dir, step));
-    if (is_stale && !has_waited && can_forget (fold, step->item)) {
+    if (is_stale && !has_waited && can_forget (fold, step->item) && !was_relied_on (fold, i, dir)) {
       while (!step->has_ended)
         stoker_step_end_locked (fold->stage, g_queue_peek_head (&step->item->steps));
       continue;

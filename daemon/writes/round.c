@@ -260,14 +260,20 @@ add_rotation (StokerRound *round, const char *dir, const StokerStep *step)
                        &(StokerRotation){ hash_directory (dir, strlen (dir)), step->made_at }, 1);
 }
 
-/* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory. */
+/* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory. What an
+ * open file keeps out of this node's round counts too, since other nodes have what followed it in theirs. */
 static void
-find_rotations_locked (StokerRound *round)
+find_rotations_locked (StokerRound *round, const char *const *markers)
 {
   g_autoptr (GHashTable) renames = g_hash_table_new (g_str_hash, g_str_equal);
-  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+  for (const GList *link = round->stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
-    if (step->flags & STOKER_STEP_WITHDRAWS && !stoker_step_is_early (step)) {
+    if (step->rank > round->stage->cut_rank)
+      break;
+    gboolean withdraws_late = is_in_round (round, link)
+                                  ? step->flags & STOKER_STEP_WITHDRAWS && !stoker_step_is_early (step)
+                                  : step->kind == STOKER_STEP_REMOVE && stoker_step_is_marker (step, markers);
+    if (withdraws_late) {
       g_autofree char *dir = stoker_path_parent (step->path);
       add_rotation (round, dir, step);
     }
@@ -313,7 +319,7 @@ stoker_round_cut (StokerRound *round, const char *const *markers)
     step->is_deferred = FALSE;
   }
   sort_steps_locked (round, markers);
-  find_rotations_locked (round);
+  find_rotations_locked (round, markers);
   stoker_flusher_retry_locked (stage);
   return &round->cut;
 }

@@ -9,7 +9,7 @@ import shutil
 import signal
 
 import pytest
-from mpi_helpers import flush, report_of, run_alone, tree_of
+from mpi_helpers import complaint_of, flush, report_of, run_alone, tree_of
 
 from rig import KIB, make_file, wait_for
 
@@ -142,6 +142,64 @@ def test_of_two_checkpoints_that_take_turns_one_is_always_whole(nodes, share):
     assert tree_of(share.disk) == {
         f"{top}/{name}": f"{top} {name}".encode() for top in "ab" for name in names
     }
+
+
+def test_a_marker_that_came_and_went_is_shown_if_an_older_checkpoint_went_meanwhile(nodes, share, old):
+    (node,) = nodes(1, *COLLECTIVE)
+
+    def save_in(directory):
+        (node.path / directory).mkdir(exist_ok=True)
+        (node.path / directory / "DONE").unlink(missing_ok=True)
+        for name in "shard", "DONE":
+            (node.path / directory / name).write_text(name)
+
+    share.set(trace=True)
+    save_in("a")
+    shutil.rmtree(node.path / "ckpt")
+    save_in("b")
+    save_in("a")
+    assert flush_alone(node)["conflicts"] == 0
+
+    markers = {MARKER}
+    for change in share.trace():
+        path = change.new_path or change.path
+        if path in (MARKER, "a/DONE", "b/DONE") and change.call in ("remove", "rename", "link"):
+            markers ^= {path}
+            assert markers
+    assert markers == {"a/DONE", "b/DONE"}
+
+
+def test_an_open_file_does_not_let_other_nodes_save_over_what_it_holds_back(nodes, share):
+    cluster = nodes(2, *COLLECTIVE)
+    names = [f"{top}/{name}" for top in ("moved", "unmarked") for name in ("shard", "DONE")]
+    before = {name: make_file(share.disk / name, KIB).read_bytes() for name in names}
+    with (cluster[0].path / "open.tmp").open("wb"):
+        (cluster[0].path / "open.tmp").rename(cluster[0].path / "open")
+        (cluster[0].path / "moved").rename(cluster[0].path / "moved.old")
+        (cluster[0].path / "moved").mkdir()
+        (cluster[0].path / "unmarked/DONE").unlink()
+        for top in "moved", "unmarked":
+            (cluster[1].path / top / "shard").write_text("new")
+        assert "renamed or linked while open" in complaint_of(flush(cluster))
+        assert tree_of(share.disk) == before
+    report_of(flush(cluster))
+    assert tree_of(share.disk) == {
+        **{f"moved.old/{name}": before[f"moved/{name}"] for name in ("shard", "DONE")},
+        **{"open": b"", "moved/shard": b"new", "unmarked/shard": b"new"},
+    }
+
+
+def test_a_removal_is_not_folded_past_a_use_of_its_name_by_another_path(nodes, share, old):
+    (node,) = nodes(1, *COLLECTIVE)
+    (node.path / SHARDS[0]).unlink()
+    (node.path / "ckpt").rename(node.path / "away")
+    (node.path / "away/shard0").write_text("between")
+    (node.path / "progress").touch()
+    (node.path / "away/shard0").rename(node.path / "away/kept")
+    (node.path / "away").rename(node.path / "ckpt")
+    (node.path / SHARDS[0]).write_text("last")
+    assert flush_alone(node)["conflicts"] == 0
+    assert checkpoint_in(share.disk) == {**old, "ckpt/kept": b"between", SHARDS[0]: b"last"}
 
 
 def test_a_marker_is_withdrawn_first_after_a_failed_round_and_a_restart(nodes, share, old):
