@@ -80,7 +80,7 @@ static void
 join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerStep *step))
 {
   g_autoptr (GHashTable) removals = g_hash_table_new (g_str_hash, g_str_equal),
-    renames = g_hash_table_new (g_str_hash, g_str_equal);
+                         renames = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = 0; i < fold->steps->len; i++) {
     StokerStep *step = fold->steps->pdata[i];
     if (step->has_ended)
@@ -94,7 +94,8 @@ join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerSte
     if (step->kind == STOKER_STEP_REMOVE)
       g_hash_table_insert (removals, step->path, step);
     else if (removal && name && name == removal->names[0] && can_change (removal) && can_change (step)
-             && removal->creds == step->creds && removal->item != step->item && !has_travelled (renames, removal))
+             && removal->creds == step->creds && removal->item != step->item
+             && !has_travelled (renames, removal))
       join (fold, removal, step);
   }
 }

@@ -80,7 +80,7 @@ is_blank (const char *at, gsize size)
   return !size || (!*at && !memcmp (at, at + 1, size - 1));
 }
 
-/* They begin where the file once ended, fill a sector, or run to its end. Anything else is no missing write. */
+/* The zeros of a missing write begin where the file once ended, fill a sector, or run to the file's end. */
 static gboolean
 has_gap (const char *at, gsize size, gboolean is_last)
 {

@@ -38,8 +38,8 @@ typedef struct {
   GString *arrears; /* what has been appended since the latest rewrite began, until that takes it */
 } StokerJournal;
 
-/* Replaces it, durably, by one with these @frames, which are GBytes. Lets go of @lock for the syncs, unless that
- * is NULL. Others may then append, but not sync or remove it, and a rewrite that they begin takes over. */
+/* Replaces it, durably, by one with these @frames, which are GBytes. Lets go of @lock for the syncs, unless
+ * that is NULL. Others may then append, but not sync or remove it. A rewrite of theirs takes over. */
 int stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *header,
                             const GPtrArray *frames, pthread_mutex_t *lock);
 /* Not synced. After a failure, only a rewrite may follow. */

@@ -297,7 +297,8 @@ end_to_append_at (StokerStage *stage, const StokerChangeRequest *change, const S
 static gboolean
 is_in_order (const StokerStep *layer, const StokerDigest *digest, guint64 offset)
 {
-  return layer->spans ? stoker_spans_find (layer->spans, offset) == layer->spans->len : digest->size == offset;
+  return layer->spans ? stoker_spans_find (layer->spans, offset) == layer->spans->len
+                      : digest->size == offset;
 }
 
 static int

@@ -22,7 +22,8 @@ is_as_recorded (const Recovery *recovery, const StokerStep *layer, int fd, const
     return end == 0;
   if (layer->flags & STOKER_STEP_DURABLE || stoker_is_successor ())
     return TRUE;
-  return layer->flags & STOKER_STEP_HAS_DIGEST ? stoker_layer_check_digest (recovery->stage, layer) == 0 : recovery->is_same_boot;
+  return layer->flags & STOKER_STEP_HAS_DIGEST ? stoker_layer_check_digest (recovery->stage, layer) == 0
+                                               : recovery->is_same_boot;
 }
 
 static void

@@ -260,8 +260,9 @@ add_rotation (StokerRound *round, const char *dir, const StokerStep *step)
                        &(StokerRotation){ hash_directory (dir, strlen (dir)), step->made_at }, 1);
 }
 
-/* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory. What an
- * open file keeps out of this node's round counts too, since other nodes have what followed it in theirs. */
+/* Any other rename is left out, so that the clocks never decide whether a shard moves with its directory.
+ * What an open file keeps out of this node's round counts too, since other nodes have what followed it in
+ * theirs. */
 static void
 find_rotations_locked (StokerRound *round, const char *const *markers)
 {

@@ -16,9 +16,9 @@ stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result)
   layer->flags |= STOKER_STEP_UNSTORED;
   stoker_touch_step_locked (stage, layer);
   stoker_stage_commit_locked (stage);
-  stoker_stage_note_locked (stage, layer->path,
-                            "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
-                            g_strerror (-result));
+  stoker_stage_note_locked (
+      stage, layer->path, "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
+      g_strerror (-result));
 }
 
 int

@@ -141,9 +141,9 @@ struct StokerStep {
   gboolean is_touched, has_ended;
 
   /* A layer */
-  guint64 cut;   /* an EDIT truncates the file to this first */
-  GArray *spans; /* and then writes these */
-  guint64 digest; /* of a PUT's file, or of an EDIT's spans laid end to end */
+  guint64 cut;                  /* an EDIT truncates the file to this first */
+  GArray *spans;                /* and then writes these */
+  guint64 digest;               /* of a PUT's file, or of an EDIT's spans laid end to end */
   StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
   guint writes_under_way, syncs_under_way, sync_waiters;
   guint64 writes; /* so far */
@@ -355,7 +355,8 @@ int stoker_stage_rewrite_locked (StokerStage *stage);
 /* The same while others go on. Lets go of the lock meanwhile. */
 void stoker_stage_renew_journal_locked (StokerStage *stage);
 /* Does that if there is no journal; without a @call it then gives -EAGAIN. A commit would hold the lock. */
-int stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call);
+int stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *change,
+                                       const StokerCall *call);
 /* Makes the steps and items of a journal, with no nodes or names. Adds the IDs of ended steps to @ended. */
 void stoker_stage_load_locked (StokerStage *stage, const StokerJournalContent *content, GHashTable *ended);
 gboolean stoker_journal_has_steps (const StokerJournalContent *content);

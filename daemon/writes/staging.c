@@ -175,8 +175,8 @@ is_journal_spare_locked (const StokerStage *stage)
          && !stage->open_layers.length && !stage->used && !stage->garbage->len;
 }
 
-/* The journal is removed when it holds nothing, and else written anew once most of it is out of date. Lets go of
- * the lock meanwhile. */
+/* The journal is removed when it holds nothing, and else written anew once most of it is out of date. Lets go
+ * of the lock meanwhile. */
 static void
 trim_journal_locked (StokerStage *stage, gboolean is_idle)
 {

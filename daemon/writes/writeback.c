@@ -28,7 +28,8 @@ write_back (int fd, guint64 from, guint64 to, gboolean syncs)
 static gboolean
 is_due (const StokerStep *layer)
 {
-  return layer->writeback.unstarted_bytes >= STEP && !layer->sync_waiters && !stoker_layer_is_unstored (layer);
+  return layer->writeback.unstarted_bytes >= STEP && !layer->sync_waiters
+         && !stoker_layer_is_unstored (layer);
 }
 
 static void

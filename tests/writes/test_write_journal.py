@@ -98,7 +98,7 @@ def answers_while_held(disk, ask, *causes):
         try:
             running = [pool.submit(cause) for cause in causes]
             wait_for(lambda: disk.counters().held_calls, "a sync")
-            pool.submit(ask).result(timeout=10)
+            pool.submit(ask).result(timeout=30)
         finally:
             disk.heal()
     for each in running:

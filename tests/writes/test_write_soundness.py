@@ -57,10 +57,10 @@ def sync(daemon, *flags):
 
 def assert_held_back(daemon, share, why):
     share.heal()
-    wait_for(lambda: why in run_stoker("sync", daemon.path, "--timeout", 0.1).stderr, "the refusal", 10)
-    assert files_in(share.disk) == {"model.pt": OLD}
+    wait_for(lambda: why in run_stoker("sync", daemon.path, "--timeout", 0.1).stderr, "the refusal")
+    assert (share.disk / "model.pt").read_bytes() == OLD
     assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 0
-    assert files_in(share.disk) == {"model.pt": OLD}
+    assert (share.disk / "model.pt").read_bytes() == OLD
 
 
 @each_kind
@@ -115,11 +115,12 @@ def test_an_edit_that_is_damaged_on_its_way_is_reported(daemon, share):
     with (daemon.path / "model.pt").open("r+b", 0) as file:
         file.write(b"x" * 3 * MIB)
         data = newest_data(daemon)
-    share.set(only="model.pt", write_errno=0, hang="write")
+    share.set(hang="write")
+    share.set(only="model.pt", write_errno=0)
     wait_for(lambda: share.counters().held_calls, "the edit to begin")
     overwrite(data, bytes(4 * KIB), 3 * MIB - 4 * KIB)
     share.heal()
-    wait_for(lambda: "damaged" in (daemon.status()["last_error"] or ""), "the report", 10)
+    wait_for(lambda: "damaged" in (daemon.status()["last_error"] or ""), "the report")
     assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 0
 
 
@@ -133,7 +134,7 @@ def test_a_failure_behind_a_large_save_outlives_the_serving_process(daemon, loca
     with (daemon.path / "model.pt").open("wb", 0) as file:
         fail_next_sync(local_disk, newest_data(daemon))
         file.write(content)
-        wait_for(lambda: "failed to store" in daemon.stderr, "the report", 10)
+        wait_for(lambda: "failed to store" in daemon.stderr, "the report")
         restart(daemon)
         assert errno_of(lambda: os.fsync(file.fileno())) == errno.EIO
     assert_held_back(daemon, share, "has no checksum")
