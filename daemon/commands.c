@@ -12,13 +12,21 @@
 #define PROGRESS_INTERVAL (100 * STOKER_MS)
 #define HEAD_SIZE 512
 
+static const char *
+explain (const StokerDaemon *daemon, int errnum)
+{
+  if (errnum == EXDEV)
+    return "a link that leaves the source; mount with --follow-symlinks to cache it";
+  if (errnum == ENOENT && daemon->options->writes != STOKER_WRITES_THROUGH)
+    return "No such file or directory on the source; one that is unflushed needs `stoker sync` first";
+  return g_strerror (errnum);
+}
+
 static void
 add_failure (const StokerCommand *command, json_t *answer, const char *path, int errnum)
 {
   g_autofree char *shown = stoker_path_join (command->daemon->places->mountpoint, path);
-  const char *cause = errnum == EXDEV
-                          ? "a link that leaves the source; mount with --follow-symlinks to cache it"
-                          : g_strerror (errnum);
+  const char *cause = explain (command->daemon, errnum);
   json_array_append_new (json_object_get (answer, "failures"),
                          json_pack ("{s:o, s:s}", "path", stoker_json_text (shown), "cause", cause));
 }

@@ -7,6 +7,7 @@
 #include "lib/base/path.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
@@ -130,12 +131,20 @@ stoker_mount_is_open_to_caller (const StokerMount *mount)
   return mount->allows_others || mount->owner == geteuid () || geteuid () == 0;
 }
 
+/* A connection's peer is the supervisor, whichever process answers. The serving process outlives it: by a
+ * moment in which it still answers, or in silence for as long as a share that hangs keeps it from exiting. */
 static gboolean
-is_zombie (pid_t process)
+has_died (pid_t supervisor)
 {
-  g_autofree char *path = g_strdup_printf ("/proc/%d/status", process);
+  if (!supervisor) /* it is in another PID namespace */
+    return FALSE;
+  g_autofree char *path = g_strdup_printf ("/proc/%d/status", supervisor);
   g_autofree char *status = NULL;
-  return process && g_file_get_contents (path, &status, NULL, NULL) && strstr (status, "\nState:\tZ");
+  if (!g_file_get_contents (path, &status, NULL, NULL))
+    return kill (supervisor, 0) != 0 && errno == ESRCH;
+  const char *pending = strstr (status, "\nShdPnd:");
+  return strstr (status, "\nState:\tZ")
+         || (pending && g_ascii_strtoull (strchr (pending, ':') + 1, NULL, 16) & 1U << (SIGKILL - 1));
 }
 
 int
@@ -144,7 +153,7 @@ stoker_mount_connect (const StokerMount *mount, GError **error)
   struct ucred peer = { 0 };
   int fd = stoker_wire_connect (mount->name);
   if (fd >= 0 && stoker_wire_peer (fd, &peer) && (peer.uid == mount->owner || peer.uid == 0)
-      && !is_zombie (peer.pid))
+      && !has_died (peer.pid))
     return fd;
   stoker_close (&fd);
   stoker_fail (
@@ -165,34 +174,22 @@ stoker_mount_reach (const StokerMount *mount, GError **error)
   return -1;
 }
 
-static gboolean
-has_been_killed (pid_t process)
-{
-  g_autofree char *path = g_strdup_printf ("/proc/%d/status", process);
-  g_autofree char *status = NULL;
-  if (!process || !g_file_get_contents (path, &status, NULL, NULL))
-    return process && kill (process, 0) != 0 && errno == ESRCH;
-  const char *pending = strstr (status, "\nShdPnd:");
-  return pending && g_ascii_strtoull (strchr (pending, ':') + 1, NULL, 16) & 1U << (SIGKILL - 1);
-}
-
-/* The serving process outlives a supervisor that is killed by a moment, in which it still answers. */
+/* Its cache directory is free once its socket has gone. */
 static void
-await_the_killed (const StokerMount *mount)
+await_the_end (const StokerMount *mount)
 {
-  for (gint64 deadline = stoker_now () + LONGEST_DYING_TIME; stoker_now () < deadline;
+  for (gint64 deadline = stoker_now () + LONGEST_DYING_TIME, left; (left = deadline - stoker_now ()) > 0;
        g_usleep (5 * STOKER_MS)) {
-    struct ucred peer = { 0 };
     stoker_autofd int fd = stoker_wire_connect (mount->name);
-    if (fd < 0 || !stoker_wire_peer (fd, &peer) || !has_been_killed (peer.pid))
+    if (fd < 0)
       return;
+    poll (&(struct pollfd){ .fd = fd }, 1, (int)(left / STOKER_MS));
   }
 }
 
 gboolean
 stoker_mount_is_dead (const StokerMount *mount)
 {
-  await_the_killed (mount);
   /* A daemon that has just been killed keeps its socket for a moment, so only an answer shows life. */
   struct ucred peer = { 0 };
   stoker_autofd int fd = stoker_wire_connect (mount->name);
@@ -201,10 +198,12 @@ stoker_mount_is_dead (const StokerMount *mount)
     stoker_wire_set_timeout (fd, DYING_TIME);
     stoker_wire_send (fd, ping);
     g_autoptr (json_t) answer = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_REQUEST);
-    if (answer || is_zombie (peer.pid))
-      return !answer;
-    stoker_autofd int again = stoker_wire_connect (mount->name);
-    if (again >= 0)
+    if (has_died (peer.pid)) {
+      await_the_end (mount);
+      return TRUE;
+    }
+    stoker_autofd int again = answer ? -1 : stoker_wire_connect (mount->name);
+    if (answer || again >= 0)
       return FALSE;
   }
   /* Its socket may only be out of reach, in another network namespace. */
@@ -212,10 +211,29 @@ stoker_mount_is_dead (const StokerMount *mount)
   return statfs (mount->mountpoint, &fs) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
 
+char *
+stoker_fusermount_find (void)
+{
+  const char *const usual[] = { "/usr/bin/fusermount3", "/bin/fusermount3" };
+  for (gsize i = 0; i < G_N_ELEMENTS (usual); i++)
+    if (access (usual[i], X_OK) == 0)
+      return g_strdup (usual[i]);
+  return g_find_program_in_path ("fusermount3");
+}
+
+static gboolean
+fail_busy (const StokerMount *mount, GError **error)
+{
+  return stoker_fail (error, STOKER_ERROR_BUSY, mount->mountpoint,
+                      "cannot unmount: it is busy, with a file open or a process working in it");
+}
+
 static gboolean
 run_fusermount (const StokerMount *mount, gboolean lazily, GError **error)
 {
-  const char *words[] = { "fusermount3", lazily ? "-uz" : "-u", "--", mount->mountpoint, NULL };
+  g_autofree char *program = stoker_fusermount_find ();
+  const char *words[] = { program ? program : "fusermount3", lazily ? "-uz" : "-u", "--", mount->mountpoint,
+                          NULL };
   g_autofree char *complaint = NULL;
   g_autoptr (GError) failure = NULL;
   int status = 0;
@@ -224,6 +242,8 @@ run_fusermount (const StokerMount *mount, gboolean lazily, GError **error)
     return stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "cannot unmount: %s",
                         failure->message);
   const char *cause = strrchr (g_strstrip (complaint), ':');
+  if (status != 0 && g_str_has_suffix (complaint, g_strerror (EBUSY)))
+    return fail_busy (mount, error);
   return status == 0
          || stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "cannot unmount:%s",
                          cause ? cause + 1 : complaint);
@@ -234,11 +254,13 @@ stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error)
 {
   if (umount2 (mount->mountpoint, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
     return TRUE;
+  if (errno == EPERM && geteuid () != 0 && geteuid () != mount->owner)
+    return stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint,
+                        "only the user who mounted it, or root, may unmount it");
   if (errno == EPERM)
     return run_fusermount (mount, lazily, error);
   if (errno == EBUSY)
-    return stoker_fail (error, STOKER_ERROR_BUSY, mount->mountpoint,
-                        "cannot unmount: it is busy, with a file open or a process working in it");
+    return fail_busy (mount, error);
   return stoker_fail_errno (error, mount->mountpoint, "cannot unmount", errno);
 }
 

@@ -31,7 +31,11 @@ gboolean stoker_mount_is_open_to_caller (const StokerMount *mount);
 int stoker_mount_connect (const StokerMount *mount, GError **error);
 /* The same, but from another network or user namespace it goes through the mount, and keeps that busy. */
 int stoker_mount_reach (const StokerMount *mount, GError **error);
+/* Gives one that is dying a few seconds to let go of its cache directory. */
 gboolean stoker_mount_is_dead (const StokerMount *mount);
+/* The system's own, as libfuse prefers too: one earlier in $PATH, such as conda's, is not setuid. May be
+ * NULL. */
+char *stoker_fusermount_find (void);
 gboolean stoker_mount_remove (const StokerMount *mount, gboolean lazily, GError **error);
 /* Removes it lazily, if the mount at @mountpoint is still the one of this @name. */
 void stoker_mount_remove_own (const char *mountpoint, const char *name);

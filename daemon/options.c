@@ -1,6 +1,7 @@
 #include "daemon/options.h"
 
 #include "cache/cache.h"
+#include "daemon/service/config.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -179,17 +180,6 @@ parse_responses (const char *text, guint *bits)
   return TRUE;
 }
 
-/* Strips space, and then one pair of quotes, in place. */
-static char *
-unquote (char *text)
-{
-  gsize length = strlen (g_strstrip (text));
-  if (length < 2 || (*text != '"' && *text != '\'') || text[length - 1] != *text)
-    return text;
-  text[length - 1] = '\0';
-  return text + 1;
-}
-
 static gboolean
 parse_rule (const char *text, GArray *rules)
 {
@@ -197,7 +187,7 @@ parse_rule (const char *text, GArray *rules)
   StokerClassRule rule = { 0 };
   if (!parts[0] || !parts[1] || !stoker_class_parse (parts[0], &rule.klass))
     return FALSE;
-  const char *glob = unquote (parts[1] + strspn (parts[1], ": \t"));
+  const char *glob = stoker_config_unquote (parts[1] + strspn (parts[1], ": \t"));
   if (!*glob)
     return FALSE;
   rule.glob = g_strdup (glob);
@@ -219,10 +209,27 @@ is_address (const char *text)
          && g_ascii_string_to_unsigned (strrchr (text, ':') + 1, 10, 1, G_MAXUINT16, NULL, NULL);
 }
 
+static gboolean
+is_path (const Option *option)
+{
+  return option->kind == PATH || option->kind == PLACE;
+}
+
+/* No shell expands the ~ in a file, or after a flag's = sign. */
+static char *
+from_home (const char *path)
+{
+  return g_str_equal (path, "~") || g_str_has_prefix (path, "~/")
+             ? g_build_filename (g_get_home_dir (), path + 1, NULL)
+             : g_strdup (path);
+}
+
 static char *
 from_directory (const StokerOptions *options, const char *path)
 {
-  return g_path_is_absolute (path) ? g_strdup (path) : g_build_filename (options->directory, path, NULL);
+  g_autofree char *expanded = from_home (path);
+  return g_path_is_absolute (expanded) ? g_steal_pointer (&expanded)
+                                       : g_build_filename (options->directory, path, NULL);
 }
 
 static gboolean
@@ -246,7 +253,7 @@ parse_value (StokerOptions *options, const Option *option, const char *text)
   case PLACE: /* left as written: to resolve it could touch a dead mount */
   case ADDRESS:
     g_free (*(char **)field);
-    *(char **)field = g_strdup (text);
+    *(char **)field = from_home (text);
     return option->kind == PLACE ? *text != '\0' : is_address (text);
   case SIZE:
     return stoker_size_parse (text, field);
@@ -280,13 +287,21 @@ set_value (StokerOptions *options, const Option *option, const char *text, const
                          kinds[option->kind].expected);
 }
 
+/* Part of a name, such as "cache", is nearer to that name than to any short one. */
+static guint
+distance (const char *wanted, const Option *option)
+{
+  guint edits = stoker_text_distance (wanted, option->name);
+  return strlen (wanted) > 2 && strstr (option->name, wanted) ? MIN (edits, 1) : edits;
+}
+
 static const Option *
 find_option (const char *name, const char *where, GError **error)
 {
   g_autofree char *wanted = g_strdelimit (g_ascii_strdown (name, MIN (strlen (name), 64)), "_", '-');
   const Option *nearest = table;
   for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++)
-    if (stoker_text_distance (wanted, option->name) < stoker_text_distance (wanted, nearest->name))
+    if (distance (wanted, option) < distance (wanted, nearest))
       nearest = option;
   if (g_str_equal (wanted, nearest->name))
     return nearest;
@@ -296,58 +311,24 @@ find_option (const char *name, const char *where, GError **error)
 
 /* The config file */
 
-/* A # starts a comment where it follows space, outside quotes. */
-static void
-cut_comment (char *line)
-{
-  char quote = '\0';
-  for (char *at = line; *at; at++) {
-    gboolean starts_word = at == line || g_ascii_isspace (at[-1]);
-    if (!quote && *at == '#' && starts_word) {
-      *at = '\0';
-      return;
-    }
-    if (quote && *at == quote)
-      quote = '\0';
-    else if (!quote && (*at == '"' || *at == '\'') && (starts_word || strchr ("=:", at[-1])))
-      quote = *at;
-  }
-}
-
-/* A line copied from a web page may have no-break spaces. One inside a word may be part of a name. */
-static void
-blank_no_break_spaces (char *line)
-{
-  for (char *at = line; (at = strstr (at, "\xc2\xa0")); at += 2)
-    if (at == line || strchr (" \t=:", at[-1]) || strchr (" \t=:#", at[2]))
-      at[0] = at[1] = ' ';
-}
-
 static gboolean
-apply_line (StokerOptions *options, const char *path, guint number, char *line, GError **error)
+apply_line (StokerOptions *options, const char *path, guint number, char *text, GError **error)
 {
-  blank_no_break_spaces (line);
-  cut_comment (line);
-  line = g_strstrip (line);
-  if (!*line || *line == ';')
+  StokerConfigLine line = stoker_config_split (text);
+  if (!line.name)
     return TRUE;
-
-  line += g_str_has_prefix (line, "--") ? 2 : 0;
-  g_autofree char *name = g_strndup (line, strcspn (line, "=: \t"));
-  char *value = line + strlen (name) + strspn (line + strlen (name), " \t");
-  gboolean is_bare = !*value;
-  value = unquote (value + (*value == '=' || *value == ':'));
-
-  g_autofree char *where = g_strdup_printf ("%s:%u: %.64s", path, number, name);
-  const Option *option = find_option (name, where, error);
+  g_autofree char *where = g_strdup_printf ("%s:%u: %.64s", path, number, line.name);
+  const Option *option = find_option (line.name, where, error);
   if (!option)
     return FALSE;
   if (option->kind == CONFIG)
     return stoker_fail (error, STOKER_ERROR_USAGE, where, "one config file cannot name another");
-  g_autofree char *at_home = (option->kind == PATH || option->kind == PLACE) && g_str_has_prefix (value, "~/")
-                                 ? g_build_filename (g_get_home_dir (), value + 2, NULL)
-                                 : NULL;
-  return set_value (options, option, is_bare ? NULL : at_home ? at_home : value, where, error);
+  if (line.has_open_quote)
+    return stoker_fail (error, STOKER_ERROR_USAGE, where, "a quote is not closed");
+  if (is_path (option) && line.value && g_regex_match_simple ("\\$[{A-Z]", line.value, G_REGEX_RAW, 0))
+    return stoker_fail (error, STOKER_ERROR_USAGE, where,
+                        "variables are not expanded here; write the path out, or give --%s", option->name);
+  return set_value (options, option, line.value, where, error);
 }
 
 static gboolean
@@ -387,12 +368,36 @@ scan_flags (StokerOptions *options, char **words, const char **config, GPtrArray
     const Option *option = find_option (flag + strspn (flag, "-"), flag, error);
     if (!option)
       return FALSE;
-    const char *value = equals ? equals + 1 : option->kind != SWITCH && words[1] ? *++words : NULL;
+    /* An unset variable, as in `--cache-dir $DIR --read-only`, must not make a value of the next flag. */
+    gboolean takes_next = option->kind != SWITCH && words[1] && !g_str_has_prefix (words[1], "--");
+    const char *value = equals ? equals + 1 : takes_next ? *++words : NULL;
     if (option->kind == CONFIG)
       *config = value;
     if (options && !set_value (options, option, value, flag, error))
       return FALSE;
   }
+  return TRUE;
+}
+
+static gboolean
+check_together (const StokerOptions *options, GError **error)
+{
+  if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "cannot go with --read-only or --immutable");
+  if (options->writes != STOKER_WRITES_THROUGH
+      && stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_MIB)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
+                        "back and collective need a --cache-size of 1M or more");
+  if (options->writes != STOKER_WRITES_THROUGH && !options->cache_dir)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
+                        "back and collective need a --cache-dir on a local disk, chosen to outlive the job");
+  if (options->acl && !options->allow_other)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--acl",
+                        "needs --allow-other; on one user's mount the source's ACLs hold without it");
+  if (options->follow_symlinks && options->allow_other)
+    return stoker_fail (
+        error, STOKER_ERROR_USAGE, "--follow-symlinks",
+        "cannot be used with --allow-other: a link could lead other users to the daemon's files");
   return TRUE;
 }
 
@@ -420,24 +425,10 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
     g_ptr_array_add (operands, options->mountpoint);
 
   options->read_only |= options->immutable;
-  if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
-    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "cannot go with --read-only or --immutable");
-  if (options->writes != STOKER_WRITES_THROUGH
-      && stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_MIB)
-    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
-                        "back and collective need a --cache-size of 1M or more");
-  if (options->writes != STOKER_WRITES_THROUGH && !options->cache_dir)
-    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes",
-                        "back and collective need a --cache-dir on a local disk, chosen to outlive the job");
-  if (options->acl && !options->allow_other)
-    return stoker_fail (error, STOKER_ERROR_USAGE, "--acl",
-                        "needs --allow-other; on one user's mount the source's ACLs hold without it");
-  if (options->follow_symlinks && options->allow_other)
-    return stoker_fail (
-        error, STOKER_ERROR_USAGE, "--follow-symlinks",
-        "cannot be used with --allow-other: a link could lead other users to the daemon's files");
-  return TRUE;
+  return check_together (options, error);
 }
+
+/* Comparing */
 
 static guint64
 hash_text (const char *text, guint64 seed)

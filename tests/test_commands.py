@@ -1,5 +1,6 @@
 """mount, unmount, run and status: starting, sharing, ending, and refusing."""
 
+import contextlib
 import json
 import os
 import random
@@ -38,6 +39,8 @@ def test_version_help_and_wrong_usage(stoker):
     assert stoker("--version", check=True).stdout.startswith("stoker 0.")
     assert "--cache-size" in stoker("--help", check=True).stdout
     assert "--pin" in stoker("warm", "--help", check=True).stdout
+    assert "--pin" in stoker("help", "warm", check=True).stdout
+    assert stoker("status", "--json", "--prometheus").returncode == 2
     assert "'mount'" in stoker("munt").stderr
     for words in [], ["munt"], ["mount"], ["mount", "a", "b", "--nope"], ["run", "a"], ["status", "--nope"]:
         assert stoker(*words).returncode == 2
@@ -121,6 +124,8 @@ def test_status_table_and_json(share, mount, stoker):
     table = stoker("status", daemon.path / "any/path/inside", check=True).stdout
     assert "Waiting" in table and "shuffle" in table and "tr\\x1b[2Jain\\xff" in table
     assert str(daemon.path) in stoker("status").stdout
+    assert str(daemon.path) in stoker("status", prefix=["env", "STOKER_MOUNT="]).stdout
+    assert json.loads(stoker("top", daemon.path, "--json", check=True).stdout)["pid"] == status["pid"]
 
 
 REFUSALS = {
@@ -161,6 +166,36 @@ def test_bad_input_gets_one_line_and_leaves_nothing(share, scratch, mount, stoke
         assert Path("/proc/self/mounts").read_text().count(str(scratch)) == mounts, case
     assert sorted(os.listdir(scratch / "source")) == ["file", "sub"]
     assert not (scratch / "mnt").exists()
+
+
+def test_a_relative_mountpoint_needs_a_working_directory(share, scratch, stoker):
+    (scratch / "gone").mkdir()
+    without_one = ["sh", "-ec", 'cd "$0"; rmdir "$0"; exec "$@"', scratch / "gone"]
+    relative = (scratch / "mnt").relative_to("/")
+    result = stoker("mount", share.path, relative, prefix=without_one)
+    assert (result.returncode, result.stderr) == (1, f"stoker: {relative}: the working directory has gone\n")
+
+
+def test_an_interrupted_wait_for_the_source_mounts_nothing_later(scratch):
+    def waiters():
+        count = 0
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                count += os.fsencode(scratch / "late") in (process / "cmdline").read_bytes()
+        return count
+
+    words = [stoker_program(), "mount", scratch / "late", scratch / "mnt", "--wait-for-source", "40s"]
+    with running(subprocess.Popen(words)):
+        wait_for(lambda: waiters() > 1, "the daemon to start")
+    wait_for(lambda: not waiters(), "the daemon to give up", 30)
+
+
+def test_doctor_names_the_disk_that_a_mount_would_take(scratch, stoker):
+    (scratch / "ram").mkdir()
+    subprocess.run(["mount", "-t", "ramfs", "none", scratch / "ram"], check=True)
+    result = stoker("doctor", "--json", prefix=["env", f"SLURM_TMPDIR={scratch / 'ram'}"])
+    findings = {check["name"]: check["finding"] for check in json.loads(result.stdout)["checks"]}
+    assert findings["cache-disk"].startswith(os.environ["TMPDIR"])
 
 
 # Crashes
@@ -206,6 +241,24 @@ def test_a_mount_may_follow_a_kill_of_the_supervisor_at_once(scratch, stoker):
         assert (path / "file").read_bytes() == content
     stoker("unmount", path, check=True)
     assert not is_mounted(path)
+
+
+def test_a_killed_supervisors_mount_is_dead_though_the_share_holds_its_server(share, mount, stoker):
+    make_file(share.disk / "file", KIB)
+    daemon = mount(share.path)
+    server = daemon.status()["pid"]
+    share.set(hang="reads")
+    with running(subprocess.Popen(["cat", daemon.path / "file"], stderr=subprocess.DEVNULL)):
+        wait_for(lambda: share.counters().held_calls, "the read to hang")
+        os.kill(share.pid, signal.SIGSTOP)  # or it would answer the kernel's interrupt
+        try:
+            os.waitid(os.P_PID, share.pid, os.WSTOPPED)
+            daemon.kill()
+            assert "died" in stoker("status", daemon.path).stderr
+            stoker("unmount", daemon.path, check=True)
+            assert not is_mounted(daemon.path) and not has_ended(server)
+        finally:
+            os.kill(share.pid, signal.SIGCONT)
 
 
 def test_kill_9_while_a_push_waits_for_a_read_that_hangs(share, mount):

@@ -48,6 +48,9 @@ def test_class_rules(share, mount, stoker, config):
     ("line", "cause"),
     [
         ("cache-sise = 1G", "the nearest is 'cache-size'"),
+        ("cache dir = /local", "the nearest is 'cache-dir'"),
+        ('cache-dir = "my cache', "a quote is not closed"),
+        ("cache-dir = $SLURM_TMPDIR/cache", "variables are not expanded"),
         ("memory = lots", "'lots' is not a size"),
         ("ttl", "needs a duration"),
         ("read-only = maybe", "yes or no"),
@@ -58,7 +61,7 @@ def test_class_rules(share, mount, stoker, config):
 def test_a_bad_line_is_named(share, scratch, stoker, config, line, cause):
     config.write_text(f"# A node\r\n\r\n{line}\r\n")
     (scratch / "mount").mkdir()
-    result = stoker("mount", share.path, scratch / "mount", "--config", config)
+    result = stoker("mount", share.path, scratch / "mount", "--config", config, cwd=scratch)
     assert result.returncode == 2
     assert f"{config}:3: " in result.stderr
     assert cause in result.stderr
@@ -69,3 +72,16 @@ def test_a_missing_file_is_named(share, scratch, stoker, config):
     result = stoker("mount", share.path, scratch / "mount", "--config", config)
     assert result.returncode != 0
     assert f"{config}: cannot read" in result.stderr
+
+
+def test_a_tilde_is_the_home_directory(share, scratch, stoker, config, monkeypatch):
+    monkeypatch.setenv("HOME", str(scratch))
+    config.write_text("cache-dir = ~/of-file ; a comment\n")
+    for flag, name in ("--cache-dir=~/of-flag", "of-flag"), (f"--config=~/{config.name}", "of-file"):
+        stoker("run", share.path, flag, "--", "true", cwd=scratch, check=True)
+        assert (scratch / name / "stoker-cache").is_dir()
+
+
+def test_a_flag_is_not_taken_for_a_missing_value(share, scratch, stoker):
+    result = stoker("run", share.path, "--cache-dir", "--read-only", "--", "true", cwd=scratch)
+    assert (result.returncode, result.stderr) == (2, "stoker: --cache-dir: needs a path\n")

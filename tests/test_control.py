@@ -132,3 +132,18 @@ def test_plans_merge_and_stay_just_ahead_of_their_readers(share, mount, ask):
             assert (daemon.path / name).read_bytes() == (share.disk / name).read_bytes()
     # A prefetch that is slow to start may come after its file has been read and evicted.
     assert share.counters().bytes_read <= 204 * 256 * KIB
+
+
+def test_json_lists_every_path_that_failed(daemon, scratch, stoker):
+    paths = {str(scratch / "stray"), str(daemon.path / "gone")}
+    answer = json.loads(stoker("warm", *paths, "--json").stdout)
+    assert {failure["path"] for failure in answer["failures"]} == paths
+
+
+def test_an_unflushed_file_is_not_just_called_missing(share, mount, stoker, ask):
+    path = mount(share.path, "--writes", "collective").path / "model.pt"
+    path.write_text("weights")
+    result = stoker("inspect", path)
+    stoker("sync", path.parent, "--force", check=True)
+    assert "needs `stoker sync`" in result.stderr
+    assert ask("inspect", path)["bytes"] == 7

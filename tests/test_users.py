@@ -158,3 +158,27 @@ def test_an_ordinary_user_writes_back_and_is_refused_what_the_share_refuses(shar
     assert result.returncode == 0, result.stderr
     assert (share.disk / "sticky/mine").read_text() == "mine\n"
     assert (share.disk / "sticky/roots").stat().st_size == 10
+
+
+def test_an_ordinary_user_is_told_why(share, scratch, mount, program):
+    others = mount(share.path, "--allow-other").path
+    script = f"""
+        ./stoker mount share share || true
+        ./stoker unmount {others} || true
+        ./stoker run share home/mnt -- sh -c './stoker unmount home/mnt 3<home/mnt' || true
+    """
+    lines = run_with_device(scratch, "666", script).stderr.splitlines()
+    assert "`stoker run --in-place`" in lines[0]
+    assert "only the user who mounted it" in lines[1]
+    assert "it is busy, with a file open" in lines[2]
+
+
+def test_a_fusermount_that_is_not_setuid_may_come_first_in_the_path(share, scratch, program):
+    script = """
+        cp $(command -v fusermount3) home/; PATH=$PWD/home:$PATH
+        ./stoker mount share home/mnt
+        ./stoker unmount home/mnt || { command -p fusermount3 -u home/mnt; exit 9; }
+        ./stoker doctor
+    """
+    result = run_with_device(scratch, "666", script)
+    assert result.returncode == 0, result.stderr

@@ -1,5 +1,6 @@
 daemon_sources += files(
   'callers.c',
+  'config.c',
   'custody.c',
   'health.c',
   'intake.c',

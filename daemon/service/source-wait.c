@@ -7,8 +7,9 @@
 
 #include <fcntl.h>
 #include <mntent.h>
+#include <poll.h>
 
-#define PAUSE (100 * STOKER_MS)
+#define PAUSE_MS 100
 
 static gboolean
 is_mounted (const char *directory)
@@ -46,10 +47,10 @@ find_missing (const char *source, const StokerOptions *options)
 }
 
 gboolean
-stoker_source_await (const char *source, const StokerOptions *options, GError **error)
+stoker_source_await (const char *source, const StokerOptions *options, int caller, GError **error)
 {
   gint64 deadline = stoker_now () + options->wait_for_source;
-  for (;; g_usleep (PAUSE)) {
+  for (;;) {
     g_autofree char *missing = find_missing (source, options);
     gboolean is_late = stoker_now () >= deadline;
     if (!missing && (is_late || access (source, F_OK) == 0 || errno != ENOENT))
@@ -59,5 +60,7 @@ stoker_source_await (const char *source, const StokerOptions *options, GError **
           error, STOKER_ERROR_FAILED, source,
           "the source is not mounted yet: nothing is at %s; mount it, or see --wait-for-source", missing);
     stoker_systemd_notify ("STATUS=Waiting for the source to be mounted\nEXTEND_TIMEOUT_USEC=60000000");
+    if (poll (&(struct pollfd){ .fd = caller }, 1, PAUSE_MS) > 0)
+      return stoker_fail (error, STOKER_ERROR_FAILED, source, "the command that waited for it has ended");
   }
 }

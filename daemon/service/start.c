@@ -63,6 +63,18 @@ check_mountpoint (const StokerPlaces *places, GError **error)
   return TRUE;
 }
 
+/* A shared dataset is seldom the user's to write, which fusermount3 asks of a mountpoint. */
+static void
+suggest_in_place (const StokerPlaces *places, GError **error)
+{
+  if (geteuid () == 0 || !g_str_equal (places->mountpoint, places->source)
+      || access (places->source, W_OK) == 0)
+    return;
+  g_clear_error (error);
+  stoker_fail (error, STOKER_ERROR_FAILED, places->source,
+               "cannot mount without write access to it; `stoker run --in-place` needs none");
+}
+
 /* Starting */
 
 /* Serving processes inherit the mask, and what is ignored. */
@@ -138,7 +150,8 @@ stoker_start (const StokerStart *start, GError **error)
   static StokerSupervisor *supervisor;
   static StokerSetup setup;
   const char *mountpoint = start->mountpoint;
-  if (!clear_dead_mounts (mountpoint, error) || !stoker_source_await (start->source, start->options, error))
+  if (!clear_dead_mounts (mountpoint, error)
+      || !stoker_source_await (start->source, start->options, start->caller, error))
     return FALSE;
   stoker_autofd int signals = take_signals ();
   if (signals < 0)
@@ -153,6 +166,8 @@ stoker_start (const StokerStart *start, GError **error)
   StokerGuardian guardian;
   StokerFate fate = STOKER_NEVER_SERVED;
   int device = stoker_session_mount (start->options, mountpoint, setup.name, error);
+  if (device < 0)
+    suggest_in_place (&setup.places, error);
   if (device >= 0
       && stoker_guardian_start (&guardian, device, &stoker_supervisor_vitals (supervisor)->latest_request,
                                 error)) {

@@ -9,6 +9,7 @@ typedef struct {
   const StokerOptions *options;
   int holder; /* a connection that holds a shared mount from the start, or -1; is taken */
   guint64 share_key;
+  int caller; /* a connection to the command that waits for the mount, or -1 */
   /* Is called once the mount answers. */
   void (*on_ready) (void *data);
   void *data;

@@ -44,6 +44,11 @@ void stoker_cli_clear_progress (void);
 char *stoker_cli_size (const json_t *object, const char *key);
 char *stoker_cli_text (const json_t *object, const char *key);
 
+/* status.c */
+
+/* Of the mount that @path lies on, or with NULL of all. */
+int stoker_cli_print_status (const char *path, gboolean as_json);
+
 /* sync.c */
 
 int stoker_cli_sync (char **words);
@@ -56,6 +61,8 @@ gboolean stoker_cli_tell_of_drain (const json_t *report);
 
 /* The Stoker mount that @path lies on. With @exactly, @path must be its mountpoint. */
 StokerMount *stoker_cli_find_mount (const char *path, gboolean exactly, GError **error);
+/* $STOKER_MOUNT, or NULL. */
+const char *stoker_cli_job_mount (void);
 /* Sends @request, which it frees, and then @paths if there are any. Shows progress, and returns the answer.
  */
 json_t *stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error);
@@ -77,6 +84,8 @@ int stoker_cli_print_metrics (const char *path);
 /* stoker serve, which only a supervisor runs. */
 int stoker_cli_serve (char **words);
 
+/* Refuses a relative path among @paths if the working directory has gone: it would be taken from the root. */
+gboolean stoker_cli_check_relative (const GPtrArray *paths, GError **error);
 /* Starts a daemon in the background, and returns once its mount answers. With @holder, the mount is shared,
  * and that is set to a connection that holds it. */
 gboolean stoker_cli_launch (const char *source, const char *mountpoint, const StokerOptions *options,

@@ -18,6 +18,13 @@ stoker_cli_find_mount (const char *path, gboolean exactly, GError **error)
   return NULL;
 }
 
+const char *
+stoker_cli_job_mount (void)
+{
+  const char *path = g_getenv ("STOKER_MOUNT");
+  return path && *path ? path : NULL;
+}
+
 /* Has the serving process been replaced since @time? */
 static gboolean
 has_restarted (const StokerMount *mount, gint64 time)

@@ -18,6 +18,16 @@ stoker_cli_serve (char **words)
   return stoker_cli_report (error);
 }
 
+gboolean
+stoker_cli_check_relative (const GPtrArray *paths, GError **error)
+{
+  g_autofree char *cwd = getcwd (NULL, 0);
+  for (guint i = 0; !cwd && i < paths->len; i++)
+    if (!g_path_is_absolute (paths->pdata[i]))
+      return stoker_fail (error, STOKER_ERROR_FAILED, paths->pdata[i], "the working directory has gone");
+  return TRUE;
+}
+
 static void
 close_descriptor (void *fd)
 {
@@ -29,7 +39,7 @@ stoker_cli_serve_here (const char *source, const char *mountpoint, const StokerO
 {
   g_autoptr (GError) error = NULL;
   stoker_log_start (options->log_level, TRUE);
-  StokerStart start = { source, mountpoint, options, -1, 0, close_descriptor, &lock };
+  StokerStart start = { source, mountpoint, options, -1, 0, -1, close_descriptor, &lock };
   /* The lock has been closed, which the caller does not know. */
   exit (stoker_start (&start, &error) ? 0 : stoker_cli_report (error));
 }
@@ -62,6 +72,7 @@ become_daemon (StokerStart start, int report)
   stoker_log_start (start.options->log_level, FALSE);
 
   GError *error = NULL;
+  start.caller = report;
   start.on_ready = say_ready;
   start.data = &report;
   if (stoker_start (&start, &error))

@@ -115,7 +115,8 @@ main (int argc, char **argv)
     print_overview (stderr);
     return STOKER_EXIT_USAGE;
   }
-  int status = dispatch (argv + 1);
+  gboolean asks_about_one = argc > 2 && g_str_equal (argv[1], "help");
+  int status = dispatch (asks_about_one ? (char *[]){ argv[2], "--help", NULL } : argv + 1);
   if (fflush (stdout) == 0)
     return status;
   perror ("stoker: standard output");

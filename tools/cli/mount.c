@@ -14,6 +14,9 @@ stoker_cli_mount (char **words)
   if (operands->len != 2 || !*(char *)operands->pdata[0] || !*(char *)operands->pdata[1])
     return stoker_cli_usage_error ("mount", "needs a source and a mountpoint");
 
+  if (!stoker_cli_check_relative (operands, &error))
+    return stoker_cli_report (error);
+
   g_autofree char *mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
   stoker_autofd int lock = stoker_mountpoint_lock (mountpoint);
   if (options->foreground)

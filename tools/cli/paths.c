@@ -23,8 +23,8 @@ static json_t *
 ask_all (const StokerTargets *targets, json_t *request, int *status)
 {
   g_autoptr (json_t) owned = request;
-  json_t *total = json_pack ("{s:[]}", "failures");
-  *status = targets->strays ? STOKER_EXIT_FAILURE : 0;
+  json_t *total = json_pack ("{s:o}", "failures", json_copy (targets->strays));
+  *status = 0;
   for (guint i = 0; i < targets->all->len; i++) {
     const StokerTarget *target = targets->all->pdata[i];
     g_autoptr (GError) error = NULL;

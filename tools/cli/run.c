@@ -180,6 +180,8 @@ stoker_cli_run (char **words)
     return stoker_cli_usage_error ("run", "needs a source, and at most a mountpoint besides");
   if (in_place && operands->len == 2 && operands->pdata[1] != options->mountpoint)
     return stoker_cli_usage_error ("run", "--in-place takes no mountpoint");
+  if (!stoker_cli_check_relative (operands, &error))
+    return stoker_cli_report (error);
   options->foreground = FALSE;
 
   g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);

@@ -149,6 +149,16 @@ show_all (gboolean as_json)
 }
 
 int
+stoker_cli_print_status (const char *path, gboolean as_json)
+{
+  if (!path)
+    return show_all (as_json);
+  g_autoptr (GError) error = NULL;
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (path, FALSE, &error);
+  return mount ? show (mount, as_json) : stoker_cli_report (error);
+}
+
+int
 stoker_cli_status (char **words)
 {
   gboolean as_json = FALSE, as_metrics = FALSE;
@@ -160,13 +170,9 @@ stoker_cli_status (char **words)
     return STOKER_EXIT_USAGE;
   if (g_strv_length (operands) > 1)
     return stoker_cli_usage_error ("status", "takes one mountpoint at most");
+  if (as_json && as_metrics)
+    return stoker_cli_usage_error ("status", "takes --json or --prometheus, not both");
 
-  const char *path = operands[0] ? operands[0] : g_getenv ("STOKER_MOUNT");
-  if (as_metrics)
-    return stoker_cli_print_metrics (path);
-  if (!path)
-    return show_all (as_json);
-  g_autoptr (GError) error = NULL;
-  g_autoptr (StokerMount) mount = stoker_cli_find_mount (path, FALSE, &error);
-  return mount ? show (mount, as_json) : stoker_cli_report (error);
+  const char *path = operands[0] ? operands[0] : stoker_cli_job_mount ();
+  return as_metrics ? stoker_cli_print_metrics (path) : stoker_cli_print_status (path, as_json);
 }

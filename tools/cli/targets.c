@@ -21,6 +21,7 @@ stoker_targets_new (const StokerMount *only)
 {
   StokerTargets *targets = g_new0 (StokerTargets, 1);
   targets->all = g_ptr_array_new_with_free_func (free_target);
+  targets->strays = json_array ();
   targets->resolved_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
 
   g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
@@ -41,6 +42,7 @@ stoker_targets_free (StokerTargets *targets)
 {
   g_ptr_array_unref (targets->all);
   g_hash_table_unref (targets->resolved_dirs);
+  json_decref (targets->strays);
   g_free (targets);
 }
 
@@ -121,12 +123,9 @@ place_from (StokerTargets *targets, const char *path, const char *base)
 static void
 add_from (StokerTargets *targets, const char *path, const char *base)
 {
-  if (*path && place_from (targets, path, base))
-    return;
-  g_autoptr (GError) error = NULL;
-  stoker_fail (&error, STOKER_ERROR_FAILED, path, "not on a Stoker mount or its source");
-  stoker_cli_report (error);
-  targets->strays++;
+  if (!*path || !place_from (targets, path, base))
+    json_array_append_new (targets->strays, json_pack ("{s:o, s:s}", "path", stoker_json_text (path), "cause",
+                                                       "not on a Stoker mount or its source"));
 }
 
 void

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
   GPtrArray *all; /* StokerTarget */
   GHashTable *resolved_dirs;
-  guint strays; /* paths that belong to no mount; each has been reported */
+  json_t *strays; /* a "path" and a "cause" for each that belongs to no mount */
 } StokerTargets;
 
 /* With @only, no other mount is considered, and it is home. */

@@ -1,9 +1,11 @@
 #include "tools/cli/node/node.h"
 
 const StokerCliCommand stoker_cli_node_commands[] = {
-  { "top", stoker_cli_top, "[MOUNTPOINT] [--interval DURATION] [--once]", "Watch mounts at work; q ends it",
+  { "top", stoker_cli_top, "[MOUNTPOINT] [--interval DURATION] [--once] [--json]",
+    "Watch mounts at work; q ends it",
     "  --interval DURATION  between two frames (default: 1s)\n"
-    "  --once               print one frame, as is done in a pipe\n" },
+    "  --once               print one frame, as is done in a pipe\n"
+    "  --json               print what a frame is made from, as `stoker status --json` does\n" },
   { "reload", stoker_cli_reload, "MOUNTPOINT | --config FILE",
     "Apply a changed config file, or an upgrade, to a running mount",
     "  --config FILE  take the mountpoint from there\n" },

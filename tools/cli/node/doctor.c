@@ -1,4 +1,5 @@
 /* stoker doctor. A failure stops mounts from working; a warning limits a feature or the speed. */
+#include "cache/cache-dir.h"
 #include "daemon/session.h"
 #include "lib/base/path.h"
 #include "tools/cli/node/node.h"
@@ -46,15 +47,15 @@ static void
 check_mounting (json_t *checks)
 {
   struct stat st;
-  g_autofree char *helper = g_find_program_in_path ("fusermount3");
+  g_autofree char *helper = stoker_fusermount_find ();
   if (geteuid () == 0)
     note (checks, "fusermount", FINE, NULL, "root needs none");
   else if (!helper || stat (helper, &st) != 0)
-    note (checks, "fusermount", FAILURE, "install the fuse3 package", "fusermount3 is not in $PATH");
+    note (checks, "fusermount", FAILURE, "install the fuse3 package", "fusermount3 is not installed");
   else
     note (checks, "fusermount", st.st_mode & S_ISUID && st.st_uid == 0 ? FINE : FAILURE,
-          "put the system's own first in $PATH, or as root run `chmod u+s` on it", "%s is %ssetuid root",
-          helper, st.st_mode & S_ISUID && st.st_uid == 0 ? "" : "not ");
+          "install the fuse3 package, or as root run `chmod u+s` on it", "%s is %ssetuid root", helper,
+          st.st_mode & S_ISUID && st.st_uid == 0 ? "" : "not ");
 
   g_autofree char *rules = NULL;
   gboolean allowed =
@@ -126,26 +127,12 @@ check_limits (json_t *checks)
                "run `ulimit -f unlimited` before mounting");
 }
 
-static const char *
-unfit_kind (const struct statfs *fs)
-{
-  enum { LUSTRE = 0x0bd00bd0, GPFS = 0x47504653, BEEGFS = 0x19830326, FUSE = 0x65735546, CEPH = 0x00c36400 };
-  const guint32 remote[] = {
-    NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xff534d42, 0xfe534d42, LUSTRE, GPFS, BEEGFS, FUSE, CEPH
-  };
-  for (gsize i = 0; i < G_N_ELEMENTS (remote); i++)
-    if ((guint32)fs->f_type == remote[i])
-      return "is not on a local disk";
-  return fs->f_type == TMPFS_MAGIC ? "is in memory" : NULL;
-}
-
 static char *
 default_cache_place (void)
 {
   const char *const bases[] = { g_getenv ("SLURM_TMPDIR"), g_getenv ("TMPDIR") };
-  struct statfs fs;
   for (gsize i = 0; i < G_N_ELEMENTS (bases); i++)
-    if (bases[i] && statfs (bases[i], &fs) == 0 && !unfit_kind (&fs))
+    if (bases[i] && stoker_is_local_disk (bases[i]))
       return g_strdup (bases[i]);
   return g_strdup ("/var/tmp");
 }
@@ -165,8 +152,9 @@ check_cache_disk (json_t *checks, const char *given)
   g_autofree char *itself = g_strconcat (place, "/.", NULL);
   if (access (itself, W_OK) != 0)
     note (checks, "cache-disk", given ? FAILURE : WARNING, fix, "%s: %s", place, g_strerror (errno));
-  else if (unfit_kind (&fs))
-    note (checks, "cache-disk", WARNING, fix, "%s %s", place, unfit_kind (&fs));
+  else if (!stoker_is_local_disk (place))
+    note (checks, "cache-disk", WARNING, fix, "%s is %s", place,
+          fs.f_type == TMPFS_MAGIC ? "in memory" : "not on a local disk");
   else
     note (checks, "cache-disk", space >= ENOUGH_SPACE ? FINE : WARNING, fix, "%s has %s free", place,
           space_text);

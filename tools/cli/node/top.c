@@ -255,10 +255,11 @@ watch (const char *path, gint64 interval, gboolean is_live)
 int
 stoker_cli_top (char **words)
 {
-  gboolean once = FALSE;
+  gboolean once = FALSE, as_json = FALSE;
   g_autofree char *interval_text = NULL;
   gint64 interval = STOKER_SECOND;
   const GOptionEntry entries[] = { { "once", .arg_data = &once },
+                                   { "json", .arg_data = &as_json },
                                    { "interval", .arg = G_OPTION_ARG_FILENAME, .arg_data = &interval_text },
                                    { 0 } };
   g_auto (GStrv) operands = stoker_cli_parse ("top", words, entries);
@@ -268,6 +269,8 @@ stoker_cli_top (char **words)
     return stoker_cli_usage_error ("top", "takes one mountpoint at most");
   if (interval_text && (!stoker_duration_parse (interval_text, &interval) || interval < 50 * STOKER_MS))
     return stoker_cli_usage_error ("top", "--interval needs a duration of 50ms or more");
-  return watch (operands[0] ? operands[0] : g_getenv ("STOKER_MOUNT"), interval,
-                !once && isatty (STDOUT_FILENO));
+  const char *path = operands[0] ? operands[0] : stoker_cli_job_mount ();
+  if (as_json)
+    return stoker_cli_print_status (path, TRUE);
+  return watch (path, interval, !once && isatty (STDOUT_FILENO));
 }
