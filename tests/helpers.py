@@ -1,13 +1,14 @@
 """What several test files do to mounts and their readers."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 
-from rig import wait_for
+from rig import run_stoker, wait_for
 
 both_modes = pytest.mark.parametrize("mode", [(), ("--read-only",)], ids=["default", "read-only"])
 
@@ -41,6 +42,16 @@ def overwrite(path, content, offset=0):
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(content)
+
+
+def await_cached(path):
+    """A reader gets its bytes before the cache does."""
+
+    def is_cached():
+        facts = json.loads(run_stoker("inspect", path, "--json", check=True).stdout)
+        return facts["cached_bytes"] == path.stat().st_size
+
+    wait_for(is_cached, f"{path.name} to reach the cache")
 
 
 def cache_files(daemon, pattern="*"):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import both_modes, cache_files, drop_pages, overwrite
+from helpers import await_cached, both_modes, cache_files, drop_pages, overwrite
 from rig import KIB, MIB, make_file, make_samples, make_text, wait_for
 
 
@@ -151,12 +151,14 @@ def test_least_recently_used_goes_first_across_a_restart(share, mount):
     first = mount(share.path, *flags)
     for name in "abca":
         (first.path / f"{name}.npy").read_bytes()
+        await_cached(first.path / f"{name}.npy")
         drop_pages(first.path / f"{name}.npy")
     first.stop()
     second = mount(share.path, *flags, cache=first.cache)
     share.reset()
     for name in "dac":
         (second.path / f"{name}.npy").read_bytes()
+        await_cached(second.path / f"{name}.npy")
     assert list(share.paths_read()) == ["d.npy"]
 
 

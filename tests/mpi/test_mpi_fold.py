@@ -185,7 +185,9 @@ def test_an_open_file_does_not_let_other_nodes_save_over_what_it_holds_back(node
     report_of(flush(cluster))
     assert tree_of(share.disk) == {
         **{f"moved.old/{name}": before[f"moved/{name}"] for name in ("shard", "DONE")},
-        **{"open": b"", "moved/shard": b"new", "unmarked/shard": b"new"},
+        "open": b"",
+        "moved/shard": b"new",
+        "unmarked/shard": b"new",
     }
 
 

@@ -76,10 +76,11 @@ def test_a_copy_out_of_the_mount_keeps_its_acls(project, share, mount, scratch, 
 
 
 def test_a_chmod_limits_the_acl_before_it_is_flushed(project, share, mount):
+    (share.disk / "other").mkdir()  # a create that hangs keeps its directory locked
     root = mount(share.path, "--allow-other", "--acl", "--writes", "back").path
     share.set(hang="changes")
     try:
-        (root / "model.pt").write_text("holds up the flush")
+        (root / "other/model.pt").write_text("holds up the flush")
         (root / "project").chmod(0o740)
         assert not can(BOB, "stat project/data.jpg", root)
         (root / "project").chmod(0o750)

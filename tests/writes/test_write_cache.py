@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from writing import SEEDS, disk_usage, each_mode
 
-from helpers import drop_pages, errno_of, overwrite, running, start_python
+from helpers import await_cached, drop_pages, errno_of, overwrite, running, start_python
 from rig import KIB, MIB, make_file, replace_file, wait_for
 
 
@@ -62,6 +62,7 @@ def read_until_free(node, path):
         return node.share.counters().bytes_read == 0
 
     wait_for(costs_nothing, f"{path.name} to be cached")
+    await_cached(path)
     return path.read_bytes()
 
 

@@ -1,4 +1,4 @@
-"""Staged data that the cache disk has failed to store never reaches the share, or a reader, as if it were good."""
+"""Staged data that the cache disk has failed to store never passes for good, on the share or to a reader."""
 
 import errno
 import os
