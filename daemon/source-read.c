@@ -125,6 +125,7 @@ read_through (Read *self, const StokerChange *change)
 {
   StokerCache *cache = self->request.daemon->cache;
   g_autoptr (StokerBuffer) buffer = NULL;
+  gboolean is_settled = !stoker_attr_unsettled_for (&change->found.attr, g_get_real_time ());
   gssize got = -ESTALE;
   if (take_current_version (self))
     got = stoker_cache_read_through (cache, &self->read.call, change->path, &change->found.attr,
@@ -136,7 +137,12 @@ read_through (Read *self, const StokerChange *change)
   cache->stats.miss += got;
   self->read.size = got;
   self->read.waited = TRUE;
-  on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
+  g_autoptr (StokerFile) file = stoker_file_ref (self->read.file); /* the read is freed with its reply */
+  guint64 offset = self->asked.offset;
+  on_done (&self->read, buffer + offset % STOKER_BLOCK, 0);
+  /* These bytes could change again under the same version, so the kernel must not keep them. */
+  if (!is_settled && got)
+    cache->settings.page_cache.revoke (cache->settings.page_cache.data, &file->info, offset, got);
 }
 
 /* The change may be this daemon's own, and then another layer has the file. */

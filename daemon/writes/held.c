@@ -221,14 +221,19 @@ give_back (StokerHeld *held)
   gboolean is_known = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
   gboolean is_ours = is_known && attr.nlink && stoker_keeping_finish (held->keeping, &attr);
 
+  /* Where times are whole seconds, a change may leave the version as it was. */
+  gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
+                     && (is_ours || !stoker_keeping_is_started (held->keeping));
+  if (!is_same)
+    stoker_cache_forget (daemon->cache, &before.content);
+
   stoker_record_node (daemon, held->node, &attr, &found);
   if (is_known)
     stoker_nodes_rebind (daemon->nodes, held->node, &found, STOKER_LAYER_SOURCE);
   else
     stoker_nodes_cover (daemon->nodes, held->node, STOKER_LAYER_SOURCE);
-  if (is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr)))
+  if (is_same)
     return;
-  stoker_cache_forget (daemon->cache, &before.content);
   if (is_ours)
     stoker_notify_attributes (daemon->notifier, held->node);
   else

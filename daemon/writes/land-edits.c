@@ -218,12 +218,16 @@ stoker_land_edits (const StokerLanding *landings, guint count)
 
   mark_begun (landings, TRUE);
   g_autoptr (StokerRevision) revision = stoker_revision_new (landings->daemon->cache, path, &seen);
+  StokerContent base = { stoker_attr_content (&seen), seen.size };
   result = write_all (landings, count, fd, NULL, revision);
   stoker_index_forget (landings->daemon->cache->index, path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (landings->source, fd, result < 0, &seen);
   if (looked == 0 && result == 0)
     stoker_revision_adopt (revision, &seen);
+  /* Where times are whole seconds, an edit may leave the version as it was. */
+  if (looked == 0 && stoker_content_equal (base.id, stoker_attr_content (&seen)))
+    stoker_cache_forget (landings->daemon->cache, &base);
   if (looked == 0)
     stoker_landing_record (landings, path, &seen);
   if (looked == 0 && result < 0)
