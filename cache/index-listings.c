@@ -90,6 +90,7 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
   dir->listing = stoker_listing_ref (listing);
   dir->listed_at = dir->named_at = listed_at;
   dir->misses = 0;
+  dir->disputed = FALSE;
   if (listed_at <= dir->changed_at)
     dir->floor = MAX (dir->floor, listed_at);
 
@@ -275,13 +276,17 @@ stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *l
 {
   STOKER_HOLD (&index->lock);
   Dir *dir = stoker_index_dir_locked (index, path);
-  /* A directory that is renamed while it is being read has no listing left, and must still be read to its
-   * end. */
-  const StokerEntry *entry = dir->listing == listing || !dir->listing
+  /* A directory that is renamed while it is being read must still be read to its end. Its path then has no
+   * listing, or another directory's. */
+  gboolean is_displaced = dir->listing && dir->listing->version.ino != listing->version.ino;
+  const StokerEntry *entry = dir->listing == listing || !dir->listing || is_displaced
                                  ? &listing->entries[position]
                                  : stoker_index_entry_locked (dir, stoker_listing_name (listing, position));
   if (!entry || entry->gone)
     return FALSE;
   stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
+  if (is_displaced)
+    *found =
+        (StokerFound){ .attr = { .ino = entry->attr.ino, .mode = entry->attr.mode & S_IFMT }, .bare = TRUE };
   return TRUE;
 }

@@ -15,9 +15,11 @@ typedef struct Dir {
   gint64 listed_at;   /* when its attributes were read; 0 for a stored listing */
   gint64 changed_at;  /* by the daemon, or refreshed: a check that began before may have missed that */
   guint32 estimated_names;
-  guint32 misses; /* lookups that a fresh listing would have answered */
-  gboolean busy;  /* a thread is listing or confirming it */
+  guint last_absent; /* the hash of the name that the last check did not find, or 0 */
+  guint32 misses;    /* lookups that a fresh listing would have answered */
+  gboolean busy;     /* a thread is listing or confirming it */
   gboolean queued;
+  gboolean disputed; /* a check has contradicted the listing, so its version proves nothing */
 } Dir;
 
 struct StokerIndex {

@@ -127,6 +127,7 @@ stoker_index_empty_below_locked (Dir *top)
 {
   distrust_below_locked (top, stoker_now ());
   for (Dir *dir = top; dir; dir = stoker_index_next_below (top, dir)) {
+    dir->last_absent = 0;
     if (dir->busy)
       continue;
     g_clear_pointer (&dir->listing, stoker_listing_unref);
@@ -145,7 +146,7 @@ stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 che
     if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
       distrust_below_locked (dir, checked_at - 1);
     dir->named_at = 0;
-  } else if (dir->listing->settled) {
+  } else if (dir->listing->settled && !dir->disputed) {
     dir->named_at = checked_at;
   }
 }
@@ -179,8 +180,10 @@ stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path, Stok
   if (!entry || entry->checked_at > seen->checked_at)
     return entry ? entry : seen;
 
-  if (entry->gone != seen->gone && (gint64)seen->checked_at > dir->named_at)
+  if (entry->gone != seen->gone && (gint64)seen->checked_at > dir->named_at) {
     dir->named_at = 0;
+    dir->disputed = TRUE;
+  }
 
   if (!seen->gone) {
     guint32 siblings = dir->listing ? dir->listing->count : dir->estimated_names;
@@ -213,6 +216,7 @@ stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path
   STOKER_HOLD (&index->lock);
   Dir *dir = parent_locked (index, path);
   const StokerEntry *known = stoker_index_entry_locked (dir, stoker_path_name (path));
+  dir->last_absent = seen.gone ? g_str_hash (stoker_path_name (path)) : 0;
   gboolean is_overtaken = (gint64)seen.checked_at <= dir->changed_at && (!known || !known->checked_at);
   if (is_overtaken) { /* good for this caller, but not to be kept */
     seen.klass = stoker_index_classify (index, path, &seen.attr, dir->estimated_names, FALSE);
@@ -313,6 +317,14 @@ stoker_index_peek (StokerIndex *index, const char *path, StokerFound *found)
   return TRUE;
 }
 
+gboolean
+stoker_index_was_absent (StokerIndex *index, const char *path)
+{
+  STOKER_HOLD (&index->lock);
+  const Dir *dir = parent_locked (index, path);
+  return dir->last_absent && dir->last_absent == g_str_hash (stoker_path_name (path));
+}
+
 /* Changes that the daemon makes or is told of */
 
 /* Returns FALSE if nothing was known of the name. */
@@ -322,6 +334,7 @@ doubt_locked (StokerIndex *index, const char *path, gint64 now)
   Dir *dir = parent_locked (index, path);
   StokerEntry *entry = stoker_index_entry_locked (dir, stoker_path_name (path));
   dir->changed_at = now;
+  dir->last_absent = 0;
   if (entry)
     entry->checked_at = 0;
   return entry != NULL;

@@ -28,6 +28,8 @@ int stoker_index_lookup (StokerIndex *index, const StokerCall *call, const char 
                          StokerFound *found);
 /* The last that was seen of @path, however old. */
 gboolean stoker_index_peek (StokerIndex *index, const char *path, StokerFound *found);
+/* Was @path the last name to be checked in its directory, and not found? */
+gboolean stoker_index_was_absent (StokerIndex *index, const char *path);
 
 typedef enum {
   STOKER_LIST_NAMES,   /* the attributes may be old */

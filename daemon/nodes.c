@@ -304,7 +304,8 @@ take_over_records (StokerNodes *nodes)
   for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++) {
     Record *record = record_at (nodes, slot);
     StokerUnsettled unsettled = { id_of (nodes, slot), record->pushes > 0, record->switches > 0 };
-    if (!record->type || (!record->lookups && !record->names)) {
+    /* A directory may be held by its children alone, which are counted later. */
+    if (!record->type || (record->type != DT_DIR && !record->lookups && !record->names)) {
       *record = (Record){ .generation = record->generation + 1 };
       stoker_table_give_back (&nodes->table, slot);
       continue;

@@ -8,14 +8,18 @@
 #include <stdio.h>
 
 guint64
-stoker_place_node (StokerDaemon *daemon, StokerPlace place)
+stoker_place_node (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace place)
 {
+  StokerCache *cache = daemon->cache;
   StokerFound found;
-  const char *name = stoker_path_name (place.path);
-  guint64 node = stoker_index_peek (daemon->cache->index, place.path, &found)
-                     ? stoker_nodes_named (daemon->nodes, place.parent, name, &found.attr)
-                     : 0;
-  return place.parent ? node : 0;
+  /* Below a renamed directory, and after a restart, the kernel has names that the index has not. */
+  gboolean is_there =
+      stoker_index_peek (cache->index, place.path, &found)
+      || (!stoker_index_was_absent (cache->index, place.path)
+          && stoker_source_look_at (cache->source, creds, place.path, FALSE, &found.attr) == 0);
+  return is_there && place.parent
+             ? stoker_nodes_named (daemon->nodes, place.parent, stoker_path_name (place.path), &found.attr)
+             : 0;
 }
 
 /* Keeping the bytes. A change of the ctime alone would make a new version of the file. */

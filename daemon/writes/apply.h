@@ -13,8 +13,8 @@ typedef struct {
   const char *path;
 } StokerPlace;
 
-/* The node that the kernel has there, or 0. Does not block. */
-guint64 stoker_place_node (StokerDaemon *daemon, StokerPlace place);
+/* The node that the kernel has there, or 0. */
+guint64 stoker_place_node (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace place);
 
 int stoker_apply_make (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace place, mode_t mode,
                        dev_t device, const char *target, StokerAttr *attr);

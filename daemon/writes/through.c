@@ -38,7 +38,7 @@ change_name (StokerChangeRequest *change, const StokerCall *call)
   if (change->verb == STOKER_VERB_CREATE)
     return stoker_through_create (change, call, path);
   if (change->verb == STOKER_VERB_REMOVE)
-    return stoker_apply_remove (daemon, call->creds, stoker_place_node (daemon, place), place,
+    return stoker_apply_remove (daemon, call->creds, stoker_place_node (daemon, call->creds, place), place,
                                 S_ISDIR (change->mode));
 
   int result = change->verb == STOKER_VERB_LINK ? link_node (change, call, place)
@@ -61,11 +61,11 @@ rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone
     return -ENOENT;
   StokerPlace from = { change->request.node, from_path }, to = { change->other, to_path };
   StokerNode node = { 0 };
-  if (stoker_nodes_get (daemon->nodes, stoker_place_node (daemon, from), &node) && S_ISDIR (node.type)
-      && !alone)
+  if (stoker_nodes_get (daemon->nodes, stoker_place_node (daemon, call->creds, from), &node)
+      && S_ISDIR (node.type) && !alone)
     return STOKER_PASS;
-  return stoker_apply_rename (daemon, call->creds, node.id, from, stoker_place_node (daemon, to), to,
-                              change->flags);
+  return stoker_apply_rename (daemon, call->creds, node.id, from, stoker_place_node (daemon, call->creds, to),
+                              to, change->flags);
 }
 
 /* Attributes */
