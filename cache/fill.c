@@ -12,6 +12,7 @@
 
 #define LARGEST_FILE (64 * STOKER_MIB) /* a larger one keeps the link full by itself */
 #define FEWEST_READS_FOR_PASS 16
+#define FEWEST_SIDECARS 16 /* fewer describe the set, and not its samples */
 #define MAX_DIRECTORIES 65536
 #define LONG_PASS (5 * STOKER_SECOND)
 #define JUST_READ (STOKER_SECOND / 10)
@@ -31,7 +32,9 @@ struct StokerFill {
   pthread_mutex_t lock; /* guards the rest */
   StokerLoad load;
   StokerReader reader;
-  guint64 extensions;              /* a bit for each that was read, by its hash */
+  guint64 extensions;         /* a bit for each that was read, by its hash */
+  guint64 sidecar_extensions; /* the same, for files of the config class */
+  guint sidecars_read;
   GPtrArray *places;               /* Place */
   GHashTable *directories, *trees; /* their paths */
   guint next_place;
@@ -83,7 +86,7 @@ static gboolean
 should_go_on (StokerFill *fill, guint64 *extensions)
 {
   STOKER_HOLD (&fill->lock);
-  *extensions = fill->extensions;
+  *extensions = fill->extensions | fill->sidecar_extensions;
   return fill->in_pass && !stoker_reader_is_gone (fill->reader);
 }
 
@@ -113,12 +116,20 @@ load_for (StokerFill *fill, guint64 size)
   return load;
 }
 
+static gboolean
+is_wanted_class (StokerFill *fill, const StokerFileInfo *info)
+{
+  STOKER_HOLD (&fill->lock);
+  return stoker_class_is_sample (info->klass)
+         || (info->klass == STOKER_CLASS_CONFIG && fill->sidecar_extensions & extension_bit (info->path));
+}
+
 static void
 fill_file (StokerFill *fill, const char *path, const StokerFound *found)
 {
   StokerCache *cache = fill->cache;
   StokerFileInfo info = stoker_file_info (path, found);
-  if (!S_ISREG (found->attr.mode) || !stoker_class_is_sample (info.klass) || !info.content.size
+  if (!S_ISREG (found->attr.mode) || !is_wanted_class (fill, &info) || !info.content.size
       || info.content.size > LARGEST_FILE)
     return;
 
@@ -193,13 +204,14 @@ add_place_locked (StokerFill *fill, const char *path, gboolean recursive)
 static gboolean
 is_in_tree_locked (StokerFill *fill, const char *dir)
 {
-  GHashTableIter iterator;
-  void *top = NULL;
-  g_hash_table_iter_init (&iterator, fill->trees);
-  while (g_hash_table_iter_next (&iterator, &top, NULL))
-    if (stoker_path_below (dir, top))
-      return TRUE;
-  return FALSE;
+  g_autofree char *above = g_strdup (dir);
+  while (!g_hash_table_contains (fill->trees, above)) {
+    if (!*above)
+      return FALSE;
+    char *slash = strrchr (above, '/');
+    *(slash ? slash : above) = '\0';
+  }
+  return TRUE;
 }
 
 static void
@@ -254,4 +266,16 @@ stoker_fill_note (StokerFill *fill, const StokerLoad *load, const char *path, co
   fill->in_pass |= new_place && !fill->cache_is_full;
   if (fill->in_pass)
     stoker_task_wake (&fill->task);
+}
+
+void
+stoker_fill_note_sidecar (StokerFill *fill, const char *path)
+{
+  STOKER_HOLD (&fill->lock);
+  if (fill->sidecar_extensions & extension_bit (path) || ++fill->sidecars_read < FEWEST_SIDECARS)
+    return;
+  fill->sidecar_extensions |= extension_bit (path);
+  fill->sidecars_read = 0;
+  begin_pass_locked (fill);
+  stoker_task_wake (&fill->task);
 }

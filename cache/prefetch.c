@@ -227,12 +227,15 @@ respond_to_visit_locked (StokerPrefetcher *prefetcher, const StokerVisit *visit,
 {
   const StokerDataset *dataset = advice->dataset;
   Responses *responses = dataset->responses;
-  if (dataset->order == STOKER_PATTERN_SHUFFLE) {
+  /* Where each sample is a directory, its files come in order and the directories in none. */
+  gboolean is_shuffled = dataset->order == STOKER_PATTERN_SHUFFLE;
+  if (is_shuffled || (advice->widen && is_enabled (prefetcher, STOKER_PATTERN_SHUFFLE))) {
     if (!responses->fill)
       responses->fill = stoker_fill_new (prefetcher->cache);
     stoker_fill_note (responses->fill, load, visit->path, advice->widen, visit->reader);
-    return;
   }
+  if (is_shuffled)
+    return;
   StokerFollow **follower = &responses->followers[visit->reader % FOLLOWERS];
   if (!*follower)
     *follower = stoker_follow_new (prefetcher->cache);
@@ -266,6 +269,17 @@ note_visit (StokerPrefetcher *prefetcher, const StokerRead *read, StokerClass kl
                       .dataset = dataset };
   if (responds_to (prefetcher, dataset->order) && !read->keep.claim.planned)
     respond_to_visit_locked (prefetcher, &visit, &advice, &load);
+}
+
+/* A sample's meta.json keeps the class, and so the rechecks, of any other. */
+static void
+note_sidecar (StokerPrefetcher *prefetcher, const char *path)
+{
+  STOKER_HOLD (&prefetcher->lock);
+  const StokerDataset *dataset = stoker_tree_detector_find (prefetcher->tree, path, FALSE);
+  const Responses *responses = dataset ? dataset->responses : NULL;
+  if (responses && responses->fill)
+    stoker_fill_note_sidecar (responses->fill, path);
 }
 
 /* Within a file */
@@ -452,6 +466,8 @@ stoker_prefetcher_observe (StokerPrefetcher *prefetcher, StokerRead *read, guint
     respond_within_file (prefetcher, read, &advice, load, reader);
   if (is_visit && stoker_class_is_sample (klass))
     note_visit (prefetcher, read, klass, reader);
+  else if (is_visit && klass == STOKER_CLASS_CONFIG)
+    note_sidecar (prefetcher, file->info.path);
 }
 
 /* Reports */

@@ -31,6 +31,8 @@ StokerFill *stoker_fill_new (StokerCache *cache);
 /* @widen is a directory to take whole, or NULL. */
 void stoker_fill_note (StokerFill *fill, const StokerLoad *load, const char *path, const char *widen,
                        guint32 reader);
+/* A file of the config class has been read among the samples. */
+void stoker_fill_note_sidecar (StokerFill *fill, const char *path);
 
 /* follow.c: keeps the next files fetched, ahead of one reader that takes them in order. */
 

@@ -10,7 +10,8 @@
 #define BRANCHES_FOR_DATASET 4 /* a reader in name order hops seldom, but to ever new directories */
 #define STEPS_FOR_ORDER 8
 #define STEP_HISTORY 32
-#define BRANCHES_FOR_WIDENING 24
+#define ARRIVALS_FOR_WIDENING 192
+#define LEVELS 3                    /* of subdirectories, that are watched for new ones */
 #define LARGE_FILE (8 * STOKER_MIB) /* a step between two counts as several */
 #define MAX_FILES_AHEAD 256
 #define STRANGERS_FOR_ONE_READER 32 /* a process for each file, as with xargs */
@@ -18,15 +19,20 @@
 #define MAX_DATASETS 4096
 #define READER_SLOTS 1024
 
+/* The directories at one depth below a branch. */
+typedef struct {
+  guint32 entered, entered_once;
+  guint32 arrivals;
+} Level;
+
 typedef struct Branch {
   char *path;
   struct Branch *parent;
   guint depth;
-  guint32 reads; /* at or below it */
+  guint32 arrivals; /* of a reader whose last file was outside it */
   guint32 score;
   guint32 hops;
-  guint32 branches;      /* subdirectories that were read in, */
-  guint32 lone_branches; /* and those read in once */
+  Level below[LEVELS];
 } Branch;
 
 typedef struct {
@@ -186,46 +192,72 @@ ensure_branch (StokerTreeDetector *detector, const char *path)
   return deepest;
 }
 
-static void
-count_read (Branch *branch)
+/* The deepest directory that holds both, or NULL for a reader's first file. */
+static Branch *
+fork_between (Branch *from, Branch *to)
 {
-  for (; branch; branch = branch->parent) {
-    branch->reads++;
-    branch->score -= branch->score > 0;
-    if (branch->parent) {
-      branch->parent->branches += branch->reads == 1;
-      branch->parent->lone_branches += (branch->reads == 1) - (branch->reads == 2);
-    }
-  }
-}
-
-static void
-count_hop (StokerTreeDetector *detector, Branch *from, Branch *to)
-{
-  gboolean deep = from != to;
-  while (from != to) {
+  while (from && from != to) {
     if (from->depth > to->depth)
       from = from->parent;
     else
       to = to->parent;
   }
-  to->hops += deep;
-  to->score = MIN (to->score + HOP_SCORE + 1, 2 * SCORE_FOR_DATASET);
-  if (to->score >= SCORE_FOR_DATASET)
-    promote (detector, to, to->hops >= BRANCHES_FOR_DATASET - 1);
-  else if (to->branches >= BRANCHES_FOR_DATASET && to->hops >= BRANCHES_FOR_DATASET - 1)
-    promote (detector, to, TRUE);
+  return from;
 }
 
-/* When most reads land in a subdirectory for the first time, there must be many more that will be read
- * (Good and Turing's estimate). Eight parts of 64 never look like that. */
+static void
+count_arrival (Branch *branch)
+{
+  branch->arrivals++;
+  Branch *above = branch->parent;
+  for (guint i = 0; i < LEVELS && above; i++, above = above->parent) {
+    above->below[i].arrivals++;
+    above->below[i].entered += branch->arrivals == 1;
+    above->below[i].entered_once += (branch->arrivals == 1) - (branch->arrivals == 2);
+  }
+}
+
+static void
+count_read (Branch *branch, const Branch *fork)
+{
+  for (Branch *step = branch; step != fork; step = step->parent)
+    count_arrival (step);
+  for (; branch; branch = branch->parent)
+    branch->score -= branch->score > 0;
+}
+
+static void
+count_hop (StokerTreeDetector *detector, Branch *fork, gboolean deep)
+{
+  fork->hops += deep;
+  fork->score = MIN (fork->score + HOP_SCORE + 1, 2 * SCORE_FOR_DATASET);
+  if (fork->score >= SCORE_FOR_DATASET)
+    promote (detector, fork, fork->hops >= BRANCHES_FOR_DATASET - 1);
+  else if (fork->below[0].entered >= BRANCHES_FOR_DATASET && fork->hops >= BRANCHES_FOR_DATASET - 1)
+    promote (detector, fork, TRUE);
+}
+
+/* When readers mostly arrive in a directory for the first time, there must be many more at its depth that
+ * will be read (Good and Turing's estimate). Eight parts of 64 never look like that, though the classes in
+ * them may. */
+static gboolean
+is_unexplored (const Branch *branch, const StokerDataset *dataset)
+{
+  for (guint i = 0; i < LEVELS && branch && stoker_path_below (branch->path, dataset->path); i++) {
+    const Level *level = &branch->below[i];
+    if (level->arrivals >= ARRIVALS_FOR_WIDENING && level->entered_once * 2 >= level->arrivals)
+      return TRUE;
+    branch = branch->parent;
+  }
+  return FALSE;
+}
+
 static const char *
 widest_unexplored (const Branch *branch, const StokerDataset *dataset)
 {
   const char *widest = NULL;
-  for (; branch && dataset->deep && stoker_path_below (branch->path, dataset->path); branch = branch->parent)
-    if (branch->branches >= BRANCHES_FOR_WIDENING && branch->lone_branches * 2 >= branch->reads
-        && branch->reads >= 8 * BRANCHES_FOR_WIDENING)
+  for (branch = branch->parent; branch && dataset->deep; branch = branch->parent)
+    if (is_unexplored (branch, dataset))
       widest = branch->path;
   return widest;
 }
@@ -287,11 +319,16 @@ is_backward (const Reader *from, const Branch *branch, const StokerVisit *visit)
                                 : strcmp (branch->path, from->branch->path) < 0;
 }
 
+static gboolean
+are_runs_shuffled (const StokerDataset *dataset)
+{
+  return __builtin_popcount (dataset->backward_jumps) >= 2;
+}
+
 static guint32
 files_ahead (const StokerDataset *dataset, const Reader *reader)
 {
-  gboolean batches_are_shuffled = __builtin_popcount (dataset->backward_jumps) >= 2;
-  if (dataset->batch_size && batches_are_shuffled)
+  if (dataset->batch_size && are_runs_shuffled (dataset))
     return dataset->batch_size - MIN (reader->run, dataset->batch_size);
   return MIN (MAX (4 * reader->run, 2 * dataset->batch_size + STEPS_FOR_ORDER), MAX_FILES_AHEAD);
 }
@@ -315,9 +352,10 @@ stoker_tree_detector_note (StokerTreeDetector *detector, const StokerVisit *visi
     reader->id = visit->reader;
   }
 
-  count_read (branch);
-  if (reader->branch)
-    count_hop (detector, reader->branch, branch);
+  Branch *fork = fork_between (reader->branch, branch);
+  count_read (branch, fork);
+  if (fork)
+    count_hop (detector, fork, reader->branch != branch);
   StokerTreeAdvice advice = { .dataset = stoker_tree_detector_find (detector, visit->path, FALSE) };
   Step step = judge_step (reader, branch, visit);
   advice.in_order = step >= STEP_BY_NAME;
@@ -334,7 +372,8 @@ stoker_tree_detector_note (StokerTreeDetector *detector, const StokerVisit *visi
   detector->anybody = *reader;
 
   if (advice.dataset) {
-    advice.widen = widest_unexplored (branch, advice.dataset);
+    if (advice.dataset->order == STOKER_PATTERN_SHUFFLE || are_runs_shuffled (advice.dataset))
+      advice.widen = widest_unexplored (branch, advice.dataset);
     advice.files_ahead = files_ahead (advice.dataset, reader);
   }
   return advice;

@@ -41,10 +41,10 @@ typedef struct {
 
 typedef struct {
   StokerDataset *dataset; /* NULL while none is recognised */
-  const char *widen;      /* reads keep finding new subdirectories of this one; valid until the next call */
-  gboolean in_order;      /* this reader took the next file, */
-  gboolean by_name;       /* by name and not in the source's order */
-  guint32 files_ahead;    /* how many after it are likely to be read, in a batch */
+  const char *widen;   /* reads keep jumping to new subdirectories of this one; valid until the next call */
+  gboolean in_order;   /* this reader took the next file, */
+  gboolean by_name;    /* by name and not in the source's order */
+  guint32 files_ahead; /* how many after it are likely to be read, in a batch */
 } StokerTreeAdvice;
 
 typedef struct StokerTreeDetector StokerTreeDetector;

@@ -157,6 +157,20 @@ def test_a_shuffle_from_a_manifest_fills_train_and_not_val(share, mount, mode):
     assert (dataset["path"], dataset["pattern"]) == (str(daemon.path / "train"), "shuffle")
 
 
+def test_samples_that_are_directories_fill_with_their_sidecars(share, mount):
+    share.set(latency_ms=0)
+    read = "a.png", "b.png", "c.png", "d.png", "meta.json"
+    cases = [f"train/case_{index:03}" for index in range(300)]
+    for case in [*cases, "val/case_000"]:
+        for name in *read, "notes.yaml":
+            make_file(share.disk / case / name, 100)
+    daemon = mount(share.path)
+    read_files(daemon, share, [f"{case}/{name}" for case in pick(cases, 260) for name in read])
+    expected = {f"{case}/{name}" for case in cases for name in read}
+    wait_for(lambda: len(share.paths_read()) >= len(expected), "the fill", 15)
+    assert set(settled_traffic(share)) == expected
+
+
 def test_epochs_are_counted(share, mount):
     names = make_samples(share.disk, 200, 8 * KIB)
     daemon = mount(share.path)

@@ -72,6 +72,43 @@ test_only_ever_new_directories_widen (void)
   g_assert_cmpuint (shuffle (detector, "many", 1000, 50, 300), >, 0);
 }
 
+/* Reads all files of 400 of 10,000 directories, which lie in @parts parts. Returns the last advice to widen.
+ */
+static char *
+read_directories (guint parts, guint files, gboolean shuffles)
+{
+  g_autoptr (StokerTreeDetector) detector = stoker_tree_detector_new ();
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  g_autofree guint *order = shuffled (random, 10000);
+  const char *widen = NULL;
+  for (guint i = 0; i < 400; i++) {
+    guint dir = shuffles ? order[i] : i;
+    for (guint file = 0; file < files; file++) {
+      g_autofree char *path = g_strdup_printf ("set/part_%u/%05u/%u.jpg", dir % parts, dir, file);
+      widen = stoker_tree_detector_note (detector, &(StokerVisit){ path, 1000, 1, files, file, file }).widen;
+    }
+  }
+  return g_strdup (widen);
+}
+
+static void
+test_directories_that_are_samples_widen (void)
+{
+  g_autofree char *of_pairs = read_directories (1, 2, TRUE);
+  g_autofree char *of_clips = read_directories (1, 8, TRUE);
+  g_autofree char *in_order = read_directories (1, 8, FALSE);
+  g_assert_cmpstr (of_pairs, ==, "set/part_0");
+  g_assert_cmpstr (of_clips, ==, "set/part_0");
+  g_assert_null (in_order);
+}
+
+static void
+test_new_directories_in_a_few_parts_widen_those_parts (void)
+{
+  g_autofree char *widen = read_directories (8, 1, TRUE);
+  g_assert_true (widen && g_pattern_match_simple ("set/part_?", widen));
+}
+
 static void
 test_interleaved_workers_show_the_batch_size (void)
 {
@@ -112,6 +149,10 @@ main (int argc, char **argv)
                    test_validation_between_epochs_is_another_dataset);
   g_test_add_func ("/tree-pattern/one-part-leaves-out-the-next", test_one_part_leaves_out_the_next);
   g_test_add_func ("/tree-pattern/only-ever-new-directories-widen", test_only_ever_new_directories_widen);
+  g_test_add_func ("/tree-pattern/directories-that-are-samples-widen",
+                   test_directories_that_are_samples_widen);
+  g_test_add_func ("/tree-pattern/new-directories-in-a-few-parts-widen-those-parts",
+                   test_new_directories_in_a_few_parts_widen_those_parts);
   g_test_add_func ("/tree-pattern/interleaved-workers-show-the-batch-size",
                    test_interleaved_workers_show_the_batch_size);
   g_test_add_func ("/tree-pattern/an-order-can-change", test_an_order_can_change);
