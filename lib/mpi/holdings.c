@@ -12,11 +12,14 @@ stoker_holding_note (StokerStore *store, const char *tensor, StokerHolding holdi
 }
 
 guint64
-stoker_holding_unmoved (StokerStore *store, const char *tensor, StokerHolding now, guint64 otherwise)
+stoker_holding_unmoved (StokerStore *store, const char *tensor, StokerHolding now, guint64 base_rows,
+                        guint64 otherwise)
 {
   STOKER_HOLD (&store->lock);
   const StokerHolding *before = store->holdings ? g_hash_table_lookup (store->holdings, tensor) : NULL;
   if (!before)
     return otherwise;
-  return before->first_row == now.first_row ? MIN (before->row_count, now.row_count) : 0;
+  guint64 unmoved = before->first_row == now.first_row ? MIN (before->row_count, now.row_count) : 0;
+  /* With another total, the base is not the table that was held. */
+  return before->total == base_rows ? unmoved : MIN (unmoved, otherwise);
 }

@@ -152,14 +152,15 @@ compare_rows (const void *a, const void *b)
 
 /* Makes an update of this rank's dirty rows, of those that have moved, and of those from @first_new on. */
 static void
-pick_dirty_rows (Item *item, StokerStore *store, guint64 first_new)
+pick_dirty_rows (Item *item, StokerStore *store, guint64 first_new, int ranks)
 {
   StokerTensorWrite *write = &item->write;
   guint64 first_row = item->holding.first_row, own_rows = item->holding.row_count, count = 0;
-  /* Any rank may be the one that has grown, unless this one has all the rows. */
-  guint64 likely_unmoved = item->shape[0] == first_new || item->shape[0] == own_rows ? own_rows : 0;
-  guint64 old_rows = MIN (first_new - MIN (first_row, first_new),
-                          stoker_holding_unmoved (store, write->tensor.name, item->holding, likely_unmoved));
+  /* Any rank may be the one that has grown, unless this is the only one. */
+  guint64 likely_unmoved = item->shape[0] == first_new || ranks == 1 ? own_rows : 0;
+  guint64 old_rows =
+      MIN (first_new - MIN (first_row, first_new),
+           stoker_holding_unmoved (store, write->tensor.name, item->holding, first_new, likely_unmoved));
   gint64 *ids = g_new (gint64, write->row_count + own_rows - old_rows + 1);
   for (guint64 i = 0; i < write->row_count; i++)
     ids[i] = write->rows[i];
@@ -205,10 +206,10 @@ join_shapes (Persist *persist, StokerStore *store)
       item->shape[0] += all[rank * persist->count + i];
     }
     item->write.row_count = item->write.mode == STOKER_WRITE_WHOLE ? own[i] : item->write.row_count;
-    item->holding = (StokerHolding){ first_row, own[i] };
+    item->holding = (StokerHolding){ first_row, own[i], item->shape[0] };
     /* As an update, no rows would mean as many as before. */
     if (item->write.mode == STOKER_WRITE_DIRTY && item->shape[0])
-      pick_dirty_rows (item, store, base_rows[i]);
+      pick_dirty_rows (item, store, base_rows[i], team->size);
   }
 }
 

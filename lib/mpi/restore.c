@@ -45,7 +45,7 @@ static void
 note_holding (StokerStore *store, StokerSnapshot *snapshot, const StokerTensorRead *read)
 {
   guint64 rows = stoker_tensor_rows (stoker_snapshot_find (snapshot, read->name));
-  StokerHolding holding = { read->first_row, MIN (read->row_count, rows - read->first_row) };
+  StokerHolding holding = { read->first_row, MIN (read->row_count, rows - read->first_row), rows };
   if (holding.row_count < rows)
     stoker_holding_note (store, read->name, holding);
 }

@@ -86,7 +86,16 @@ def forget(store):
         store.restore(**restore)
         persist_and_compare(store, mine := resized(mine, (2, 0, 0)))
 
-    with pytest.raises(stoker.UsageError, match="cannot shrink it from 34 rows to 0"):
+    other = mine[:10]
+    stoker.Store(store.path).persist({"emb": other}, comm=world)
+    store.restore(comm=world, rows=slice(None))
+    persist_and_compare(store, mine := resized(other, (len(mine) - 10,) * 3))
+
+    store = stoker.Store(store.path)
+    store.restore(names=[])
+    persist_and_compare(store, mine := table(1000, 1040)[: 40 * (world.rank == 2)])
+
+    with pytest.raises(stoker.UsageError, match="cannot shrink it from 40 rows to 0"):
         store.persist({"emb": mine[:0]}, dirty={"emb": []}, comm=world)
 
 
