@@ -74,18 +74,24 @@ find_named_ends (const List *list, StokerTextColumn *ends[2])
   return FALSE;
 }
 
-/* A comment is the header only if it has the ends side by side, as "from u to v" has not. */
+/* A comment is the header only if it has the ends side by side, as "from u to v" has not, and no label, as in
+ * "format: src dst". In "tail head", the tail is where an arc starts. */
 static void
 adopt_remark (const List *list)
 {
+  static const char *const tail[] = { "tail", NULL };
   GStrv words = list->table->remark;
   StokerTextColumn *ends[2];
+  for (guint i = 0; words && words[i]; i++)
+    if (g_str_has_suffix (words[i], ":"))
+      return;
   for (guint i = 0; words && words[i]; i++)
     column_at (list, i)->name = g_utf8_make_valid (words[i], -1);
   for (guint i = 0; words && words[i + 1]; i++) {
     StokerTextColumn *one = column_at (list, i), *next = column_at (list, i + 1);
     if (find_named_ends (list, ends)
-        && ((ends[0] == one && ends[1] == next) || (ends[0] == next && ends[1] == one)))
+        && ((ends[0] == one && ends[1] == next)
+            || (ends[0] == next && ends[1] == one && !is_called (one, tail))))
       return;
   }
   for (guint i = 0; words && words[i]; i++)

@@ -31,6 +31,7 @@ SAME = {
     "any header": "user,friend\n" + CSV,
     "header that turns the ends": "target,source\n" + rows("{t},{s}\n"),
     "savetxt's header turns the ends": "# target source\n" + rows("{t} {s}\n"),
+    "a comment in the words of arcs": "# tail head\n" + rows("{s} {t}\n"),
     "a row that was commented out": "# 2 1\n" + rows("{s} {t}\n"),
     "title": "Edges of 2024\n\nfrom;to\n" + rows("{s};{t}\n"),
     "quotes": '"src","dst"\n' + rows('"{s}","{t}"\n'),
@@ -68,6 +69,7 @@ def test_forms_that_mean_the_same(partition, listed, form):
     [
         (rows("{s} {t} {w}\n"), ()),
         ("# Edges\n# weight,src,dst\n#\n" + rows("{w},{s},{t}\n"), ()),
+        ("# format: src dst\n" + rows("{s} {t} {w}\n"), ()),
         ("# u -> v\n" + rows("{s} {t} {w}\n"), ()),
         ("Weight,FromNodeId,ToNodeId\n" + rows("{w},{s},{t}\n"), ()),
         ("a;b;weight\n" + rows("{s};{t};{w}\n").replace(".", ","), ()),
