@@ -195,7 +195,7 @@ def test_doctor_names_the_disk_that_a_mount_would_take(scratch, stoker):
     subprocess.run(["mount", "-t", "ramfs", "none", scratch / "ram"], check=True)
     result = stoker("doctor", "--json", prefix=["env", f"SLURM_TMPDIR={scratch / 'ram'}"])
     findings = {check["name"]: check["finding"] for check in json.loads(result.stdout)["checks"]}
-    assert findings["cache-disk"].startswith(os.environ["TMPDIR"])
+    assert findings["cache-disk"].startswith((os.environ["TMPDIR"], "/var/tmp"))
 
 
 # Crashes

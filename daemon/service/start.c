@@ -70,9 +70,9 @@ suggest_in_place (const StokerPlaces *places, GError **error)
   if (geteuid () == 0 || !g_str_equal (places->mountpoint, places->source)
       || access (places->source, W_OK) == 0)
     return;
-  g_clear_error (error);
-  stoker_fail (error, STOKER_ERROR_FAILED, places->source,
-               "cannot mount without write access to it; `stoker run --in-place` needs none");
+  g_autofree char *cause = (*error)->message;
+  (*error)->message =
+      g_strconcat (cause, "; a mountpoint must be writable, but not for `stoker run --in-place`", NULL);
 }
 
 /* Starting */

@@ -118,15 +118,16 @@ has_pages (const Legacy *legacy)
   return !legacy->pages || stoker_pages_count (legacy->pages);
 }
 
-static void
+/* Returns the lot's name, or NULL. */
+static char *
 rescue (StokerViews *views, const Legacy *legacy, const char *cause)
 {
   g_auto (StokerChangedRows) pages = { 0 };
   if (!has_pages (legacy))
-    return;
+    return NULL;
   if (legacy->pages)
     stoker_changed_rows_take_pages (&pages, views->daemon, legacy->pages);
-  g_free (stoker_refusals_keep_pages (views, legacy->path, legacy->record.base.generation, &pages, cause));
+  return stoker_refusals_keep_pages (views, legacy->path, legacy->record.base.generation, &pages, cause);
 }
 
 /* The caller of these two holds the views' recovery_lock. */
@@ -143,7 +144,7 @@ give_up (StokerViews *views, guint64 key)
   const Legacy *legacy = g_hash_table_lookup (views->legacies->by_key, &key);
   if (!legacy)
     return;
-  rescue (views, legacy, "the daemon was restarted, and the generation that they changed has gone");
+  g_free (rescue (views, legacy, "the daemon was restarted, and the generation that they changed has gone"));
   withdraw (views->daemon, key, legacy->deposit.facts[FACT_NODE]);
   forget (views, key);
 }
@@ -200,14 +201,19 @@ stoker_legacies_are_due (StokerViews *views, gboolean is_ending)
   return FALSE;
 }
 
-void
+GPtrArray *
 stoker_legacies_rescue (StokerViews *views, const char *cause)
 {
+  GPtrArray *lots = g_ptr_array_new_with_free_func (g_free);
   STOKER_HOLD (&views->legacies->lock);
   GHashTableIter each;
   g_hash_table_iter_init (&each, views->legacies->by_key);
-  for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);)
-    rescue (views, legacy, cause);
+  for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);) {
+    char *lot = rescue (views, legacy, cause);
+    if (lot)
+      g_ptr_array_add (lots, lot);
+  }
+  return lots;
 }
 
 typedef struct {

@@ -12,8 +12,9 @@ int stoker_legacies_revive (StokerViewPlace *place, const StokerCall *call, guin
                             StokerViewFile **file);
 /* Has one with written pages yet to be made anew? Unless @is_ending, those with writers do not count. */
 gboolean stoker_legacies_are_due (StokerViews *views, gboolean is_ending);
-/* Keeps the pages of all those on this node. Like the last, it never waits for the source. */
-void stoker_legacies_rescue (StokerViews *views, const char *cause);
+/* Keeps the pages of all those on this node, and returns the lots' names. Like the last, it never waits for
+ * the source. */
+GPtrArray *stoker_legacies_rescue (StokerViews *views, const char *cause);
 
 /* The caller of these holds the root's lock. */
 void stoker_legacy_leave (StokerViewFile *file);

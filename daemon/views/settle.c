@@ -77,6 +77,19 @@ rescue (StokerViewFile *file)
   return stoker_refusals_keep_pages (views, path, base_generation, &pages, CAUSE);
 }
 
+/* An inherited draft is among the others before it stops being a legacy. */
+static gboolean
+are_all_committed (StokerViews *views)
+{
+  if (stoker_legacies_are_due (views, TRUE))
+    return FALSE;
+  g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
+  for (guint i = 0; i < files->len; i++)
+    if (((StokerViewFile *)files->pdata[i])->draft->page_count)
+      return FALSE;
+  return TRUE;
+}
+
 static void
 end_commits (StokerViews *views, gint64 deadline)
 {
@@ -85,7 +98,8 @@ end_commits (StokerViews *views, gint64 deadline)
   if (commit_all (views, TRUE, MIN (deadline, stoker_now () + RESCUE_AFTER), FALSE))
     return;
 
-  stoker_legacies_rescue (views, CAUSE); /* first, as one may become a draft at any time */
+  /* First, as one may become a draft at any time. */
+  g_autoptr (GPtrArray) inherited_lots = stoker_legacies_rescue (views, CAUSE);
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
   g_autoptr (GPtrArray) lots = g_ptr_array_new_with_free_func (g_free);
   for (guint i = 0; i < files->len; i++)
@@ -96,16 +110,29 @@ end_commits (StokerViews *views, gint64 deadline)
   for (guint i = 0; i < files->len; i++)
     if (lots->pdata[i] && !((StokerViewFile *)files->pdata[i])->draft->page_count)
       stoker_refusals_withdraw (views, lots->pdata[i]);
+  if (are_all_committed (views))
+    for (guint i = 0; i < inherited_lots->len; i++)
+      stoker_refusals_withdraw (views, inherited_lots->pdata[i]);
 }
 
-void
+gboolean
+stoker_views_await_commits (StokerDaemon *daemon, gint64 patience)
+{
+  return commit_all (stoker_views_of (daemon), FALSE, stoker_now () + patience, FALSE);
+}
+
+gboolean
 stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
 {
   StokerViews *views = stoker_views_of (daemon);
   gint64 deadline = stoker_now () + MIN (daemon->options->drain_timeout, 2 * daemon->options->source_timeout)
                     + STOKER_SECOND;
-  if (is_ending)
+  if (is_ending) {
     end_commits (views, deadline);
-  else if (!commit_all (views, FALSE, deadline, TRUE))
+    return are_all_committed (views);
+  }
+  gboolean have_ended = commit_all (views, FALSE, deadline, TRUE);
+  if (!have_ended)
     views->given_up_at = stoker_now ();
+  return have_ended;
 }

@@ -17,9 +17,10 @@ int stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint6
 
 /* Returns once the rows of writable views that have been closed are on the share, or have been kept. With
  * @is_ending, that goes for open ones too. A share that hangs is not waited for without end; what a mount
- * that
- * @is_ending has not committed by then is kept on this node. */
-void stoker_views_settle (StokerDaemon *daemon, gboolean is_ending);
+ * that @is_ending has not committed by then is kept on this node. FALSE if some is left. */
+gboolean stoker_views_settle (StokerDaemon *daemon, gboolean is_ending);
+/* The same for a mount that goes on, and a caller who says how long to wait. */
+gboolean stoker_views_await_commits (StokerDaemon *daemon, gint64 patience);
 
 /* @paths again, with the source's files in place of each view among the @failures of gathering them; or NULL
  * if none can be one. Blocks. */

@@ -324,8 +324,8 @@ refuse (const StokerDaemon *daemon, const char *path, const char *why)
   return json_pack ("{s:o}", "error", stoker_json_text (text));
 }
 
-json_t *
-stoker_command_sync (const StokerCommand *command)
+static json_t *
+sync_stage (const StokerCommand *command, gint64 patience)
 {
   StokerDaemon *daemon = command->daemon;
   StokerStage *stage = daemon->stage;
@@ -333,10 +333,7 @@ stoker_command_sync (const StokerCommand *command)
   gboolean leaves = json_is_true (json_object_get (request, "leaves")),
            forces = json_is_true (json_object_get (request, "force"));
   gboolean is_alone = forces || json_is_true (json_object_get (request, "alone"));
-  gint64 patience =
-      timeout ? CLAMP (json_integer_value (timeout), 0, STOKER_FOREVER / 2) : drain_patience (daemon);
   int client = command->client;
-  stoker_views_settle (daemon, FALSE);
   if (!stage)
     return command->paths->len
                ? refuse (daemon, command->paths->pdata[0], "nothing of it is waiting to be sent")
@@ -371,6 +368,24 @@ stoker_command_sync (const StokerCommand *command)
   if (!await_locked (stage, &wait) && leaves)
     stage->given_up_at = stoker_now ();
   return report_locked (stage, wait.rank, FALSE);
+}
+
+json_t *
+stoker_command_sync (const StokerCommand *command)
+{
+  StokerDaemon *daemon = command->daemon;
+  const json_t *timeout = json_object_get (command->request, "timeout");
+  gboolean leaves = json_is_true (json_object_get (command->request, "leaves"));
+  gint64 patience =
+      timeout ? CLAMP (json_integer_value (timeout), 0, STOKER_FOREVER / 2) : drain_patience (daemon);
+  gboolean have_committed = timeout && !leaves ? stoker_views_await_commits (daemon, patience)
+                                               : stoker_views_settle (daemon, FALSE);
+  json_t *report = sync_stage (command, patience);
+  /* A mount that ends keeps such rows on the node. */
+  if (!have_committed && !leaves && !json_object_get (report, "error"))
+    json_object_set_new (report, "error",
+                         json_string ("the share has not answered the commit of a view's rows"));
+  return report;
 }
 
 json_t *

@@ -67,15 +67,30 @@ def test_a_mount_that_ends_in_a_hang_keeps_the_pages_on_the_node(share, mount, e
     assert same(store.restore()["emb"], table)
 
 
-def test_pages_are_saved_early_and_removed_if_their_commit_comes_through(share, mount):
+@pytest.mark.parametrize("crashes", [False, True])
+def test_pages_are_saved_early_and_removed_if_their_commit_comes_through(share, mount, crashes):
     table = noise(*SHAPE)
     store = make_store(share.disk / "s", emb=table)
     daemon = mount(share.path, "--drain-timeout", "1h")
-    hang_a_commit(share, daemon, table)
+    hang_a_commit(share, daemon, table, "all" if crashes else "changes")
+    if crashes:
+        crash(daemon)
     daemon.process.send_signal(signal.SIGTERM)
     wait_for(lambda: lots(daemon), "the pages to be saved")
     share.heal()
     assert daemon.stop() == 0 and not lots(daemon) and same(store.restore()["emb"], table)
+
+
+def test_sync_fails_while_a_commit_hangs(share, mount):
+    table = noise(*SHAPE)
+    store = make_store(share.disk / "s", emb=table)
+    daemon = mount(share.path)
+    hang_a_commit(share, daemon, table)
+    result = run_stoker("sync", daemon.path, "--timeout", "0.2")
+    assert (result.returncode, "has not answered the commit" in result.stderr) == (1, True)
+    share.heal()
+    run_stoker("sync", daemon.path, "--timeout", "40", check=True)
+    assert same(store.restore()["emb"], table)
 
 
 def test_sync_waits_for_rows_that_a_crash_has_left(share, mount):
