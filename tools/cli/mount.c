@@ -43,19 +43,19 @@ unmount (const StokerMount *mount, gboolean lazily, gboolean *has_drained, GErro
     return stoker_mount_clear_dead (mount, error);
   /* First while the mount is there: that shows progress, and lets a `stoker-mpi flush` find it. */
   g_autoptr (json_t) first = stoker_cli_drain (mount);
-  json_object_del (first, "unsent_count");
-  stoker_cli_tell_of_drain (first);
+  g_autoptr (json_t) notes = json_pack ("{s:O*}", "notes", json_object_get (first, "notes"));
+  stoker_cli_tell_of_drain (notes);
+  json_object_del (first, "notes");
   stoker_autofd int fd = stoker_mount_connect (mount, NULL);
   if (!remove_when_idle (mount, lazily, error))
     return FALSE;
 
   /* The daemon answers, or ends, once it has let go of the cache. */
   g_autoptr (json_t) request = json_pack ("{s:s}", "command", "stop");
-  if (fd >= 0) {
-    stoker_wire_send (fd, request);
-    g_autoptr (json_t) last = stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME);
-    *has_drained = stoker_cli_tell_of_drain (last);
-  }
+  g_autoptr (json_t) last =
+      fd >= 0 && stoker_wire_send (fd, request) ? stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME) : NULL;
+  /* It may have seen the mount go, and ended, before it read that. */
+  *has_drained = stoker_cli_tell_of_drain (last ? last : first);
   return TRUE;
 }
 
