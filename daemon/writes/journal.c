@@ -111,9 +111,12 @@ parse (const char *data, gsize size, StokerJournalContent *content)
 
   gsize header_at = strlen (SIGNATURE G_STRINGIFY (STOKER_JOURNAL_FORMAT) "\n");
   guint torn_at = G_MAXUINT; /* the first frame that cannot be read */
+  gboolean has_mark = FALSE;
   for (gsize at = header_at, next; at < size; at = next) {
     g_autoptr (GBytes) frame = NULL;
     Soundness soundness = read_frame (data + at, size - at, &frame);
+    /* What precedes the first mark was synced before the file got its name, so no power cut has torn it. */
+    content->is_damaged |= !frame && !has_mark;
     if (soundness == CUT_SHORT || (soundness == DAMAGED && is_blank (data + at, size - at)))
       break;
     if (!frame) {
@@ -125,6 +128,7 @@ parse (const char *data, gsize size, StokerJournalContent *content)
       continue;
     }
     next = at + sizeof (FrameHead) + g_bytes_get_size (frame);
+    has_mark |= !g_bytes_get_size (frame);
     if (at == header_at)
       take_header (content, frame);
     else if (!g_bytes_get_size (frame))

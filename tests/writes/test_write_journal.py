@@ -149,3 +149,24 @@ def test_what_is_written_while_the_journal_is_renewed_survives(local_disk, start
     node.start()
     node.sync()
     assert files_in(node.disk) == {"draft": b"", "meanwhile": b"kept"}
+
+
+@pytest.mark.parametrize("harm", ["zeros", "cut"])
+def test_the_end_of_a_rewritten_journal_is_no_torn_tail(back, harm):
+    journal = back.staging / "journal"
+    back.hold_flusher()
+    (back.path / "model.pt").write_bytes(b"synced")
+    fsync_path(back.path / "model.pt")
+    back.crash()
+    back.start()
+    fsync_path(back.path)
+    back.crash()
+    content = journal.read_bytes()
+    snapshot = content[: content.index(MARK)]
+    journal.write_bytes(snapshot[:-100] + bytes(100 + len(MARK) if harm == "zeros" else 0))
+    back.reboot()
+    back.share.heal()
+    back.start()
+    back.sync()
+    assert "damaged" in back.daemon.stderr
+    assert b"synced" in [*files_in(back.disk).values(), *files_in(back.daemon.cache / "stoker-kept").values()]
