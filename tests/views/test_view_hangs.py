@@ -50,7 +50,9 @@ def hang_a_commit(share, daemon, table, calls="changes"):
 def test_a_mount_that_ends_in_a_hang_keeps_the_pages_on_the_node(share, mount, ending):
     table = noise(*SHAPE)
     store = make_store(share.disk / "s", emb=table)
-    daemon = mount(share.path, "--drain-timeout", "0")
+    # The leak check would wait for the thread that the share holds.
+    env = {"ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0"}
+    daemon = mount(share.path, "--drain-timeout", "0", env=env)
     hang_a_commit(share, daemon, table, "all" if "crash" in ending else "changes")
     if "crash" in ending:
         crash(daemon)
