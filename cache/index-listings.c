@@ -279,7 +279,7 @@ stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *l
   /* A directory that is renamed while it is being read must still be read to its end. Its path then has no
    * listing, or another directory's. */
   gboolean is_displaced = dir->listing && dir->listing->version.ino != listing->version.ino;
-  const StokerEntry *entry = dir->listing == listing || !dir->listing || is_displaced
+  const StokerEntry *entry = !dir->listing || dir->listing == listing || is_displaced
                                  ? &listing->entries[position]
                                  : stoker_index_entry_locked (dir, stoker_listing_name (listing, position));
   if (!entry || entry->gone)
