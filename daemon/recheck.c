@@ -3,6 +3,7 @@
 #include "daemon/moves.h"
 #include "daemon/notify.h"
 #include "daemon/provider.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
 #define COVERED 1
@@ -71,7 +72,9 @@ was_moved (StokerDaemon *daemon, const StokerCall *call, guint64 node, const cha
 {
   if (daemon->options->read_only && !daemon->stage)
     return 0;
-  int result = stoker_moves_await (daemon->moves, call, path);
+  int result = stoker_writes_await_names (daemon, call);
+  if (result == 0)
+    result = stoker_moves_await (daemon->moves, call, path);
   g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
   for (guint i = 0; result == 0 && i < names->len; i++)
     if (g_str_equal (g_array_index (names, StokerNodeName, i).path, path))

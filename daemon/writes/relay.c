@@ -2,14 +2,19 @@
 #include "daemon/recheck.h"
 #include "daemon/service/kept.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
 #define RETRY_PAUSE (200 * STOKER_MS)
+#define RENAMES_IN_DOUBT 256 /* more than land at once, and few enough to ask the source about */
+
+static _Thread_local gboolean is_laying;
 
 typedef struct {
   StokerStage *stage;
   GHashTable *by_ino; /* the recovered items that are on the source */
   GHashTable *dirs;   /* path -> StokerItem, a reference */
+  guint renames;
 } Relay;
 
 static void
@@ -92,6 +97,24 @@ seek_item (Relay *relay, const StokerStep *step, const StokerItem *item, const S
     find_child (relay, step->creds, dir->node, stoker_path_name (path), &cast.item);
 }
 
+/* The process before may have died between a rename on the source and telling the node. Whatever is below a
+ * directory would then be sought at its old path. */
+static void
+catch_up_with_rename (Relay *relay, const StokerStep *step, const StokerItem *new_dir)
+{
+  StokerDaemon *daemon = relay->stage->daemon;
+  if (!stoker_is_successor () || !new_dir || !step->item->node || !stoker_item_is_on_share (step->item)
+      || ++relay->renames > RENAMES_IN_DOUBT)
+    return;
+  const char *name = stoker_path_name (step->new_path);
+  g_autofree char *dir = stoker_nodes_path (daemon->nodes, new_dir->node);
+  g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
+  StokerAttr seen;
+  if (path && stoker_source_look_at (daemon->cache->source, step->creds, path, FALSE, &seen) == 0
+      && seen.ino == step->item->on_share.ino && seen.device == step->item->on_share.device)
+    stoker_nodes_add_name (daemon->nodes, step->item->node, new_dir->node, name);
+}
+
 static void
 lay_data_locked (StokerItem *item, StokerStep *step)
 {
@@ -120,8 +143,10 @@ lay_step (Relay *relay, StokerStep *step)
   StokerItem *dir = has_place ? find_dir (relay, step->creds, step->path) : NULL;
   StokerItem *new_dir = target == step->path ? dir : find_dir (relay, step->creds, target);
   seek_item (relay, step, item, dir, step->path);
-  if (step->kind == STOKER_STEP_RENAME) /* it may have landed */
+  if (step->kind == STOKER_STEP_RENAME) { /* it may have landed */
     seek_item (relay, step, item, new_dir, target);
+    catch_up_with_rename (relay, step, new_dir);
+  }
   seek_item (relay, step, step->victim, new_dir, target);
 
   STOKER_HOLD (&stage->lock);
@@ -192,7 +217,7 @@ lay_all (StokerStage *stage)
   g_autoptr (GHashTable) by_ino = g_hash_table_new (NULL, NULL);
   g_autoptr (GHashTable) dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr (GPtrArray) steps = g_ptr_array_new ();
-  Relay relay = { stage, by_ino, dirs };
+  Relay relay = { stage, by_ino, dirs, 0 };
   {
     STOKER_HOLD (&stage->lock);
     for (const GList *link = stage->queue.head; link; link = link->next)
@@ -228,9 +253,16 @@ lay_all (StokerStage *stage)
   g_hash_table_foreach_remove (dirs, let_go, stage);
 }
 
+int
+stoker_writes_await_names (StokerDaemon *daemon, const StokerCall *call)
+{
+  return daemon->stage && !is_laying ? stoker_stage_await (daemon->stage, call) : 0;
+}
+
 void
 stoker_stage_lay_over (StokerStage *stage)
 {
+  is_laying = TRUE;
   if (!stage->is_ready) {
     lay_all (stage);
     inherit_writers (stage, stage->heirs);

@@ -28,3 +28,6 @@ typedef gboolean (*StokerDrainProgress) (guint64 done, guint64 total, void *data
 json_t *stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, void *data);
 /* What a person is told of the report's unsent changes; NULL if there are none. */
 char *stoker_drain_complaint (const json_t *report);
+
+/* Waits until the nodes have the names that a recovered journal gives them. With no @call, -EAGAIN. */
+int stoker_writes_await_names (StokerDaemon *daemon, const StokerCall *call);
