@@ -66,7 +66,8 @@ find_made (StokerChangeRequest *change, const StokerCall *call)
   return -EEXIST;
 }
 
-/* The lookup gives the node its new name, if it has not got that yet. */
+/* If the source has made the rename, the lookup gives the node its new name. If that is only staged, the old
+ * one is still the way to the node. */
 static int
 find_renamed (const StokerChangeRequest *change, const StokerCall *call)
 {
@@ -76,7 +77,10 @@ find_renamed (const StokerChangeRequest *change, const StokerCall *call)
   int result = stoker_lookup (daemon, call, change->other, change->new_name, &found, &node);
   if (result < 0)
     return result;
-  stoker_nodes_drop_name (daemon->nodes, node, change->request.node, change->name);
+  g_autofree char *name = NULL;
+  if (stoker_nodes_parent (daemon->nodes, node, &name) == change->other
+      && g_str_equal (name, change->new_name))
+    stoker_nodes_drop_name (daemon->nodes, node, change->request.node, change->name);
   stoker_nodes_forget (daemon->nodes, node, 1);
   return 0;
 }
