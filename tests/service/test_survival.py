@@ -371,3 +371,19 @@ def test_an_exchange_in_flight_is_not_undone_by_a_second(share, mount):
         finally:
             share.heal()
         assert outcome.result() == (-1, errno.EIO)
+
+
+def test_a_directory_whose_rename_landed_unrecorded_stays_in_reach(share, mount):
+    content = make_file(share.disk / "new/model.pt", 10 * KIB).read_bytes()
+    share.set(cache_seconds=0)
+    root = mount(share.path, "--writes", "back").path
+    share.set(only="gate", write_errno=errno.EIO)
+    try:
+        (root / "gate").write_text("holds back what follows")
+        (root / "new").rename(root / "done")
+        (share.disk / "new").rename(share.disk / "done")
+        crash(root)
+        assert os.listdir(root / "done") == ["model.pt"]
+        assert (root / "done/model.pt").read_bytes() == content
+    finally:
+        share.heal()
