@@ -56,7 +56,9 @@ def test_a_tail_that_a_power_cut_has_torn_is_no_damage(back, gap):
     back.reboot()
     assert recover(back) == []
     assert "later-3" not in files_in(back.disk)
-    saved = [*files_in(back.disk).values(), *files_in(back.daemon.cache / "stoker-kept").values()]
+    # An upload that the lost tail had begun stays on the share, under its temporary name.
+    landed = [content for name, content in files_in(back.disk).items() if name.startswith("later")]
+    saved = [*landed, *files_in(back.daemon.cache / "stoker-kept").values()]
     assert saved.count(b"later") == 4
 
 
