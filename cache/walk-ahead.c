@@ -17,7 +17,9 @@
 typedef struct {
   guint32 id;
   gint64 began, stepped_at;
-  GHashTable *opened; /* hashes of the paths */
+  guint steps;
+  GHashTable
+      *opened; /* hashes of the paths, and of those above them: to go back to one begins another walk */
 } Walker;
 
 typedef struct {
@@ -102,9 +104,7 @@ stoker_walk_ahead_began (StokerWalkAhead *ahead, guint32 id, const char *path, g
 {
   STOKER_HOLD (&ahead->lock);
   const Walker *walker = &ahead->walkers[id % WALKER_SLOTS];
-  return id && is_next_step (walker, id, path, now) && g_hash_table_size (walker->opened) >= STEPS_FOR_BRISK
-             ? walker->began
-             : now;
+  return id && is_next_step (walker, id, path, now) && walker->steps >= STEPS_FOR_BRISK ? walker->began : now;
 }
 
 /* Returns when its walk began. */
@@ -116,7 +116,12 @@ record_step_locked (StokerWalkAhead *ahead, guint32 id, const char *path, gint64
     g_clear_pointer (&walker->opened, g_hash_table_unref);
     *walker = (Walker){ .id = id, .began = asked_at, .opened = g_hash_table_new (NULL, NULL) };
   }
-  g_hash_table_add (walker->opened, GUINT_TO_POINTER (g_str_hash (path)));
+  g_autofree char *above = g_strdup (path);
+  while (g_hash_table_add (walker->opened, GUINT_TO_POINTER (g_str_hash (above))) && *above) {
+    char *slash = strrchr (above, '/');
+    *(slash ? slash : above) = '\0';
+  }
+  walker->steps++;
   walker->stepped_at = stoker_now ();
   return walker->began;
 }

@@ -60,6 +60,20 @@ def test_each_walk_sees_what_came_before_it(share, mount):
             (directory / f"new{added}.jpg").touch()
 
 
+def test_a_walk_from_the_top_is_no_part_of_one_that_began_below(share, mount):
+    share.set(latency_ms=0)
+    make_samples(share.disk, 20, 10, classes=20)
+    root = mount(share.path, *LONG).path
+    classes = sorted(os.listdir(root / "train"))
+    time.sleep(0.05)  # ends that walk
+    os.listdir(root / "train" / classes[0])
+    time.sleep(0.01)
+    for name in classes:
+        (share.disk / "train" / name / "new.jpg").touch()
+    os.listdir(root / "train")
+    assert [len(os.listdir(root / "train" / name)) for name in classes[1:]] == [2] * 19
+
+
 def test_added_name_shows_within_the_ttl_when_read_only(share, mount):
     root = mount(share.path, "--read-only", *SHORT).path
     assert os.listdir(root) == []
