@@ -1,9 +1,10 @@
 """Slow shares, Stoker mounts and made-up data, for the tests, the benchmarks and the quickstart."""
 
+from .clients import RcloneMount, SshfsMount
 from .daemon import Daemon
 from .data import GIB, KIB, MIB, make_file, make_samples, make_text, replace_file
 from .errors import RigError
-from .mounts import is_mounted, unmount_below
+from .mounts import forget_inodes, is_mounted, unmount_below
 from .scratch import scratch_directory
 from .share import Counters, Share
 from .stoker import StokerMount, run_stoker, stoker_program
@@ -15,9 +16,12 @@ __all__ = [
     "MIB",
     "Counters",
     "Daemon",
+    "RcloneMount",
     "RigError",
     "Share",
+    "SshfsMount",
     "StokerMount",
+    "forget_inodes",
     "is_mounted",
     "make_file",
     "make_samples",

@@ -11,6 +11,11 @@ from pathlib import Path
 MNT_FORCE = 1
 MNT_DETACH = 2
 CLONE_NEWNS = 0x20000
+AT_FDCWD = -100
+SYS_FSCONFIG = 431
+SYS_FSPICK = 433
+FSPICK_CLOEXEC = 1
+FSCONFIG_CMD_RECONFIGURE = 7
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,22 @@ def enter_own_namespace() -> None:
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
         raise OSError(ctypes.get_errno(), "cannot make a mount namespace")
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+
+
+def forget_inodes(path: Path) -> None:
+    """Makes the kernel drop the unused names and inodes of the mount at `path`, as memory pressure does.
+
+    Reconfiguring a filesystem, with no change, does that to it alone. Needs root.
+    """
+    libc = ctypes.CDLL(None, use_errno=True)
+    context = libc.syscall(SYS_FSPICK, AT_FDCWD, os.fsencode(path), FSPICK_CLOEXEC)
+    if context < 0:
+        raise OSError(ctypes.get_errno(), "cannot pick the filesystem", str(path))
+    try:
+        if libc.syscall(SYS_FSCONFIG, context, FSCONFIG_CMD_RECONFIGURE, None, None, 0) != 0:
+            raise OSError(ctypes.get_errno(), "cannot reconfigure the filesystem", str(path))
+    finally:
+        os.close(context)
 
 
 def mounts_at(path: Path) -> list[MountEntry]:

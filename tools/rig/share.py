@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -77,8 +78,17 @@ class Share(Daemon):
         program = find_program("SLOWSHARE", BUILD / "tools/share/slowshare")
         command = [program, self.disk, directory / "share", *["--server-locks"] * server_locks]
         super().__init__(list(map(str, command)), directory / "share", piped=True)
+        self._server_locks = server_locks
         self._control_lock = threading.Lock()
         self._lasting_settings: dict[str, float | None] = {}
+
+    @contextmanager
+    def second_client(self, directory: Path) -> Iterator["Share"]:
+        """Mounts the same disk at `directory`/share, with the settings that this mount has now."""
+        with Share(directory, disk=self.disk, server_locks=self._server_locks) as other:
+            other._lasting_settings = dict(self._lasting_settings)
+            other._set(**other._lasting_settings)
+            yield other
 
     def counters(self) -> Counters:
         return Counters(**self._ask("counters"))
@@ -108,6 +118,16 @@ class Share(Daemon):
         listing_attributes: bool | None = None,
         nfs3: bool | None = None,
         whole_seconds: bool | None = None,
+        skew_seconds: int | None = None,
+        no_ctime: bool | None = None,
+        own_inodes: bool | None = None,
+        frozen_directories: bool | None = None,
+        directory_sums: bool | None = None,
+        close_to_open: bool | None = None,
+        keeps_open_files: bool | None = None,
+        root_squash: bool | None = None,
+        silly_rename: bool | None = None,
+        sequential_writes: bool | None = None,
         crowding: float | None = None,
         crowding_from: int | None = None,
         track_syncs: Literal[True] | None = None,
@@ -116,6 +136,7 @@ class Share(Daemon):
         read_errno: int | None = None,
         write_errno: int | None = None,
         call_errno: int | None = None,
+        close_errno: int | None = None,
         hang: Calls | Literal[False] | None = None,
         only: str | None = None,
     ) -> None:
@@ -127,6 +148,16 @@ class Share(Daemon):
         listing_attributes  whether attributes come with listings (NFS) or cost a trip each (Lustre)
         nfs3                takes away fallocate, SEEK_HOLE, rename's flags and user xattrs
         whole_seconds       shows times without their fractions, as Lustre does
+        skew_seconds        how far the server's clock is ahead of ours; a time that is set shows as given
+        no_ctime            shows the mtime as the ctime, as SFTP does
+        own_inodes          counts inode numbers for each mount, and anew once the kernel forgets a file
+        frozen_directories  a directory's times, size and link count never change, as in a bucket
+        directory_sums      a directory's size is that of all the files below it, as on CephFS
+        close_to_open       whether an open renews the attributes that the kernel keeps; True at first
+        keeps_open_files    an open file outlives its removal by another client (NFSv4), and gives no ESTALE
+        root_squash         root has the rights of nobody
+        silly_rename        a file that is removed or replaced while open stays as .nfs* until its close
+        sequential_writes   refuses a write but at the end (ESPIPE), and a new size but 0 (EPERM)
         crowding            W processes writing get bandwidth / (1 + crowding * (W - crowding_from))
         crowding_from       the most writers that still get the full bandwidth; 2 at first
         track_syncs         remembers from now on what has not been synced, for cut_power()
@@ -135,6 +166,7 @@ class Share(Daemon):
         read_errno          fails reads of data; 0 heals
         write_errno         fails every change; 0 heals
         call_errno          fails every call; 0 heals
+        close_errno         fails a close after writes, and loses half of the file; fsync passes; 0 heals
         hang                holds those calls until it is False again, or their caller is killed
         only                keeps hangs and errors to paths that match: "run/*"; a rename's new path counts
         """
@@ -147,6 +179,16 @@ class Share(Daemon):
             "listing_attributes": listing_attributes,
             "nfs3": nfs3,
             "whole_seconds": whole_seconds,
+            "skew_s": skew_seconds,
+            "no_ctime": no_ctime,
+            "own_inodes": own_inodes,
+            "frozen_directories": frozen_directories,
+            "directory_sums": directory_sums,
+            "close_to_open": close_to_open,
+            "keeps_open_files": keeps_open_files,
+            "root_squash": root_squash,
+            "silly_rename": silly_rename,
+            "sequential_writes": sequential_writes,
             "crowding_percent": None if crowding is None else crowding * 100,
             "crowding_from": crowding_from,
             "track_syncs": track_syncs,
@@ -155,7 +197,7 @@ class Share(Daemon):
         self._set(**lasting)
         self._lasting_settings |= {name: value for name, value in lasting.items() if value is not None}
         self._set(space=space, read_errno=read_errno, write_errno=write_errno, call_errno=call_errno)
-        self._set(hang_calls=None if hang is None else _mask_of(hang or ()))
+        self._set(close_errno=close_errno, hang_calls=None if hang is None else _mask_of(hang or ()))
 
     def fail_call(
         self, nth: int, error: int = errno.EIO, *, calls: Calls = "all", lasting: bool = False, kill: int = 0
@@ -172,7 +214,7 @@ class Share(Daemon):
     def heal(self) -> None:
         """Ends every fault."""
         self._set(fault_calls=0, space=-1, read_errno=0, write_errno=0, call_errno=0, hang_calls=0)
-        self.set(only="*")
+        self.set(close_errno=0, only="*")
 
     def cut_power(self, *, seed: int = 0, names: bool = True) -> None:
         """Takes from `disk` what was not synced, and fails every call until restart().

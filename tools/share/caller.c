@@ -8,7 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "state.h"
+
 #define MAX_GROUPS 1024
+#define NOBODY 65534
 
 static guint64
 read_status_field (pid_t thread, const char *field, guint base)
@@ -45,6 +48,12 @@ set_thread_credentials (uid_t uid, gid_t gid, const gid_t *groups, int n_groups)
   return 0;
 }
 
+bool
+share_caller_is_squashed (fuse_req_t req)
+{
+  return fuse_req_ctx (req)->uid == 0 && share_settings[SHARE_ROOT_SQUASH];
+}
+
 static bool
 is_other_user (fuse_req_t req)
 {
@@ -58,6 +67,8 @@ share_caller_enter (fuse_req_t req)
   gid_t groups[MAX_GROUPS];
   int n_groups;
 
+  if (share_caller_is_squashed (req))
+    return set_thread_credentials (NOBODY, NOBODY, NULL, 0);
   if (!is_other_user (req))
     return 0;
   n_groups = fuse_req_getgroups (req, MAX_GROUPS, groups);
@@ -67,6 +78,6 @@ share_caller_enter (fuse_req_t req)
 void
 share_caller_leave (fuse_req_t req)
 {
-  if (is_other_user (req))
+  if (is_other_user (req) || (uid_t)setfsuid ((uid_t)-1) != geteuid ())
     set_thread_credentials (0, getegid (), NULL, 0);
 }

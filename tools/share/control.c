@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "faults.h"
+#include "filesystem.h"
 #include "nodes.h"
 #include "power.h"
 #include "state.h"
@@ -22,12 +23,23 @@ static const struct {
   [SHARE_LISTING_ATTRIBUTES] = { "listing_attributes", 1, 0 },
   [SHARE_NFS3] = { "nfs3", 1, 0 },
   [SHARE_WHOLE_SECONDS] = { "whole_seconds", 1, 0 },
+  [SHARE_NO_CTIME] = { "no_ctime", 1, 0 },
+  [SHARE_SKEW_S] = { "skew_s", 1000000, -1000000 },
+  [SHARE_OWN_INODES] = { "own_inodes", 1, 0 },
+  [SHARE_FROZEN_DIRECTORIES] = { "frozen_directories", 1, 0 },
+  [SHARE_DIRECTORY_SUMS] = { "directory_sums", 1, 0 },
+  [SHARE_CLOSE_TO_OPEN] = { "close_to_open", 1, 0 },
+  [SHARE_KEEPS_OPEN_FILES] = { "keeps_open_files", 1, 0 },
+  [SHARE_ROOT_SQUASH] = { "root_squash", 1, 0 },
+  [SHARE_SILLY_RENAME] = { "silly_rename", 1, 0 },
+  [SHARE_SEQUENTIAL_WRITES] = { "sequential_writes", 1, 0 },
   [SHARE_CROWDING_FROM] = { "crowding_from", G_MAXINT32, 1 },
   [SHARE_CROWDING_PERCENT] = { "crowding_percent", 10000, 0 },
   [SHARE_SPACE] = { "space", G_MAXINT64, -1 },
   [SHARE_READ_ERRNO] = { "read_errno", MAX_ERRNO, 0 },
   [SHARE_WRITE_ERRNO] = { "write_errno", MAX_ERRNO, 0 },
   [SHARE_CALL_ERRNO] = { "call_errno", MAX_ERRNO, 0 },
+  [SHARE_CLOSE_ERRNO] = { "close_errno", MAX_ERRNO, 0 },
   [SHARE_HANG_CALLS] = { "hang_calls", ALL_CALLS, 0 },
   [SHARE_FAULT_CALLS] = { "fault_calls", ALL_CALLS, 0 },
   [SHARE_FAULT_ERRNO] = { "fault_errno", MAX_ERRNO, 1 },
@@ -90,6 +102,8 @@ change_setting (const char *name, const char *text)
       if (!g_ascii_string_to_signed (text, 10, settings[i].min, settings[i].max, &value, NULL))
         return "the value is out of range";
       share_settings[i] = value;
+      if (i >= SHARE_WHOLE_SECONDS && i <= SHARE_DIRECTORY_SUMS)
+        share_filesystem_expire_root ();
       return NULL;
     }
   return "no such setting";

@@ -18,8 +18,8 @@ share_faults_limit (const char *pattern)
   path_pattern = strcmp (pattern, "*") == 0 ? NULL : g_intern_string (pattern);
 }
 
-static bool
-is_spared (const ShareRequest *request)
+bool
+share_faults_spare (const ShareRequest *request)
 {
   const char *pattern = path_pattern;
   g_autofree char *path = pattern != NULL ? share_node_path (request->node, request->name) : NULL;
@@ -93,7 +93,7 @@ int
 share_faults_admit (const ShareRequest *request)
 {
   ShareCall call = request->call;
-  bool spared = is_spared (request);
+  bool spared = share_faults_spare (request);
   int result = spared ? 0 : wait_out_hang (call, request->caller);
 
   share_call_counts[call]++;

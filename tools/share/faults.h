@@ -15,6 +15,7 @@ typedef struct {
 
 /* Keeps hangs and errors to the paths that match the glob @pattern. */
 void share_faults_limit (const char *pattern);
+bool share_faults_spare (const ShareRequest *request);
 
 /* Counts a call and waits out any hang. Returns 0, the injected negative errno, or -EINTR if the caller
  * was killed during a hang. */

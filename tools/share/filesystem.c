@@ -1,6 +1,7 @@
 #include "filesystem.h"
 
 #include "caller.h"
+#include "habits.h"
 #include "link.h"
 #include "ops.h"
 #include "power.h"
@@ -23,6 +24,21 @@ share_new_entry (void)
   double seconds = share_cache_seconds ();
 
   return (struct fuse_entry_param){ .attr_timeout = seconds, .entry_timeout = seconds };
+}
+
+int
+share_fill_entry (const SharePlace *place, int fd, struct fuse_entry_param *entry)
+{
+  int result = share_node_find (place, fd, entry);
+  struct stat parent;
+
+  if (result != 0)
+    return result;
+  share_show_attributes (share_node_from_id (entry->ino), &entry->attr);
+  /* The kernel would let root follow a name that it keeps for somebody else. */
+  if (share_settings[SHARE_ROOT_SQUASH] && fstat (place->fd, &parent) == 0 && !(parent.st_mode & S_IXOTH))
+    entry->entry_timeout = 0;
+  return 0;
 }
 
 static int
@@ -64,7 +80,7 @@ share_open_on_server (fuse_req_t req, fuse_ino_t id, int flags, struct stat *st)
     fuse_reply_err (req, -result);
     return -1;
   }
-  if (share_node_update_attributes (node, st))
+  if (share_settings[SHARE_CLOSE_TO_OPEN] && share_node_update_attributes (node, st))
     fuse_lowlevel_notify_inval_inode (session, id, -1, 0);
   return result;
 }
@@ -78,6 +94,12 @@ share_end_change (int result, ShareCall call, ShareNode *node)
   }
   share_power_end_change ();
   return result;
+}
+
+void
+share_filesystem_expire_root (void)
+{
+  fuse_lowlevel_notify_inval_inode (session, FUSE_ROOT_ID, -1, 0);
 }
 
 static void

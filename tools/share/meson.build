@@ -5,6 +5,8 @@ slowshare = executable(
     'control.c',
     'faults.c',
     'filesystem.c',
+    'habits.c',
+    'hidden.c',
     'link.c',
     'locks.c',
     'loop.c',

@@ -25,8 +25,10 @@ typedef struct {
 
 struct ShareNode {
   Identity identity; /* constant; first, so that a node is its own key */
-  GSList *names;     /* of Name, the latest first, never empty; guarded by lock, as is the next */
+  GSList *names;     /* of Name, the latest first, never empty; guarded by lock, as are the next three */
   GSList *handles;
+  guint64 n_lookups;
+  ino_t number;            /* 0 while it has none */
   atomic_bool lost_a_name; /* through this mount, so that it lives on while it is open */
   atomic_bool changed;
   _Atomic guint64 attributes_version;
@@ -157,7 +159,8 @@ share_node_from_id (fuse_ino_t id)
 bool
 share_node_is_stale (const ShareNode *node, const struct stat *st)
 {
-  return st->st_nlink == 0 && !node->lost_a_name;
+  return st->st_nlink == 0 && !node->lost_a_name
+         && !(share_settings[SHARE_KEEPS_OPEN_FILES] && share_node_is_open (node));
 }
 
 static GSList *
@@ -229,8 +232,8 @@ enter_node (const SharePlace *place, int fd, const char *name, struct stat *st, 
   return 0;
 }
 
-static ShareNode *
-node_at (const SharePlace *place)
+ShareNode *
+share_node_at (const SharePlace *place)
 {
   ShareNode *node = NULL;
   struct stat st;
@@ -252,7 +255,9 @@ share_node_find (const SharePlace *place, int fd, struct fuse_entry_param *entry
     return result;
 
   share_node_update_attributes (node, &entry->attr);
-  share_round_times (&entry->attr);
+  pthread_mutex_lock (&lock);
+  node->n_lookups++;
+  pthread_mutex_unlock (&lock);
   entry->ino = (uintptr_t)node;
   return 0;
 }
@@ -264,7 +269,7 @@ share_node_remove (const SharePlace *place, int flags)
   int result = 0;
 
   pthread_rwlock_wrlock (&moves);
-  if ((node = node_at (place)) != NULL)
+  if ((node = share_node_at (place)) != NULL)
     node->lost_a_name = node->changed = true;
   if (unlinkat (place->fd, place->name, flags) != 0)
     result = -errno;
@@ -282,16 +287,16 @@ share_node_rename (const SharePlace *from, const SharePlace *to, unsigned flags)
   int result = 0;
 
   pthread_rwlock_wrlock (&moves);
-  if ((moved = node_at (from)) != NULL)
+  if ((moved = share_node_at (from)) != NULL)
     moved->changed = true;
-  if ((replaced = node_at (to)) != NULL && flags == 0)
+  if ((replaced = share_node_at (to)) != NULL && flags == 0)
     replaced->lost_a_name = true;
 
   if (renameat2 (from->fd, from->name, to->fd, to->name, flags) != 0)
     result = -errno;
   else if (moved != NULL && moved != replaced) {
-    node_at (to);
-    node_at (from);
+    share_node_at (to);
+    share_node_at (from);
     drop_name (moved, from);
     if (replaced != NULL)
       drop_name (replaced, to);
@@ -389,6 +394,17 @@ share_handle_free (ShareHandle *handle)
 }
 
 bool
+share_node_is_open (const ShareNode *node)
+{
+  bool is_open;
+
+  pthread_mutex_lock (&lock);
+  is_open = node->handles != NULL;
+  pthread_mutex_unlock (&lock);
+  return is_open;
+}
+
+bool
 share_node_set_changed (ShareNode *node, bool changed)
 {
   return atomic_exchange (&node->changed, changed);
@@ -410,11 +426,28 @@ share_node_update_attributes (ShareNode *node, const struct stat *st)
   return update_version (&node->attributes_version, st);
 }
 
-void
-share_round_times (struct stat *st)
+ino_t
+share_node_number (ShareNode *node)
 {
-  if (share_settings[SHARE_WHOLE_SECONDS])
-    st->st_atim.tv_nsec = st->st_mtim.tv_nsec = st->st_ctim.tv_nsec = 0;
+  static ino_t last_number = FUSE_ROOT_ID; /* guarded by lock */
+  ino_t number;
+
+  pthread_mutex_lock (&lock);
+  if (node->number == 0)
+    node->number = node == &root ? FUSE_ROOT_ID : ++last_number;
+  number = node->number;
+  pthread_mutex_unlock (&lock);
+  return number;
+}
+
+void
+share_node_forget (ShareNode *node, guint64 n_lookups)
+{
+  pthread_mutex_lock (&lock);
+  node->n_lookups -= MIN (n_lookups, node->n_lookups);
+  if (node->n_lookups == 0)
+    node->number = 0;
+  pthread_mutex_unlock (&lock);
 }
 
 bool

@@ -24,7 +24,8 @@ typedef struct {
   ShareNode *node;
   int fd;
   bool is_writable;
-  _Atomic pid_t writer; /* the process that first wrote through it */
+  _Atomic pid_t writer;  /* the process that first wrote through it */
+  _Atomic bool is_dirty; /* written through since its last close */
 } ShareHandle;
 
 /* Takes the descriptor of the backing directory. Returns 0 or a negative errno. */
@@ -38,6 +39,9 @@ int share_node_find (const SharePlace *place, int fd, struct fuse_entry_param *e
 int share_node_remove (const SharePlace *place, int flags);
 int share_node_rename (const SharePlace *from, const SharePlace *to, unsigned flags);
 
+/* The node of the file at @place, or NULL. The kernel is not told of it. */
+ShareNode *share_node_at (const SharePlace *place);
+
 /* The path of @node in the share, with @name added unless it is NULL. The caller frees it. */
 char *share_node_path (const ShareNode *node, const char *name);
 
@@ -46,18 +50,21 @@ char *share_node_path (const ShareNode *node, const char *name);
 int share_node_locate (ShareNode *node, struct stat *st);
 int share_node_open (ShareNode *node, int flags, struct stat *st);
 
-/* An NFS server knows of no open files: only the client that removes one keeps it for its users. */
+/* An NFSv3 server knows of no open files: only the client that removes one keeps it for its users. */
 bool share_node_is_stale (const ShareNode *node, const struct stat *st);
 
 /* Takes @fd. */
 ShareHandle *share_handle_new (ShareNode *node, int fd);
 void share_handle_free (ShareHandle *handle);
+bool share_node_is_open (const ShareNode *node);
 
 /* Whether this client changed @node after the kernel last asked for its attributes. Returns the old value. */
 bool share_node_set_changed (ShareNode *node, bool changed);
 
-/* To what the share shows of them. */
-void share_round_times (struct stat *st);
+/* The number of @node on a share that counts its own: given at first sight, and again after the kernel has
+ * forgotten all of the times that share_node_find() told it of the node. */
+ino_t share_node_number (ShareNode *node);
+void share_node_forget (ShareNode *node, guint64 n_lookups);
 
 /* Each records @st and returns whether it differs from what was recorded before: as the attributes that
  * the kernel holds, and as the version of the pages that it holds. */

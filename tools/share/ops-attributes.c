@@ -4,6 +4,8 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#include "caller.h"
+#include "habits.h"
 #include "ops.h"
 #include "power.h"
 
@@ -14,7 +16,7 @@ reply_attributes (fuse_req_t req, ShareNode *node, const struct stat *st)
 {
   struct stat shown = *st;
   share_node_update_attributes (node, st);
-  share_round_times (&shown);
+  share_show_attributes (node, &shown);
   fuse_reply_attr (req, &shown, share_cache_seconds ());
 }
 
@@ -53,7 +55,7 @@ choose_time (struct timespec given, int is_set, int is_now)
 {
   if (is_now)
     return (struct timespec){ .tv_nsec = UTIME_NOW };
-  return is_set ? given : (struct timespec){ .tv_nsec = UTIME_OMIT };
+  return is_set ? share_stored_time (given) : (struct timespec){ .tv_nsec = UTIME_OMIT };
 }
 
 static int
@@ -86,10 +88,15 @@ handle_setattr (fuse_req_t req, fuse_ino_t id, struct stat *to, int valid, struc
 
   if (fd < 0)
     return;
-  if (resizes)
+  if (share_caller_is_squashed (req))
+    result = share_caller_enter (req);
+  if (resizes && share_settings[SHARE_SEQUENTIAL_WRITES] && to->st_size != 0 && to->st_size != st.st_size)
+    result = -EPERM;
+  if (result == 0 && resizes)
     result = share_resize (node, fd, to->st_size);
   if (result == 0 && valid != FUSE_SET_ATTR_SIZE && (result = share_power_begin_change ()) == 0)
     result = share_end_change (set_owner_mode_and_times (fd, to, valid), SHARE_CALL_SETATTR, node);
+  share_caller_leave (req);
   if (result == 0)
     result = share_result (fstat (fd, &st));
   close (fd);

@@ -7,6 +7,7 @@
 #include "power.h"
 
 #define NAMES_PER_ROUND_TRIP 128
+#define UNKNOWN_INODE 0xffffffff /* as libfuse lists a name that it has not numbered */
 
 /* The kernel sends one request at a time for an open directory. */
 typedef struct {
@@ -58,8 +59,9 @@ describe_name (fuse_ino_t directory, DIR *stream, const struct dirent *name)
   SharePlace place = { share_node_from_id (directory), dirfd (stream), name->d_name };
   bool is_dot = strcmp (name->d_name, ".") == 0 || strcmp (name->d_name, "..") == 0;
 
-  if (is_dot || !share_settings[SHARE_LISTING_ATTRIBUTES] || share_node_find (&place, -1, &entry) != 0)
-    entry.attr = (struct stat){ .st_ino = name->d_ino, .st_mode = DTTOIF (name->d_type) };
+  if (is_dot || !share_settings[SHARE_LISTING_ATTRIBUTES] || share_fill_entry (&place, -1, &entry) != 0)
+    entry.attr = (struct stat){ .st_ino = share_settings[SHARE_OWN_INODES] ? UNKNOWN_INODE : name->d_ino,
+                                .st_mode = DTTOIF (name->d_type) };
   return entry;
 }
 

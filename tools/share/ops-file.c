@@ -3,6 +3,7 @@
 
 #include "caller.h"
 #include "faults.h"
+#include "hidden.h"
 #include "link.h"
 #include "ops.h"
 #include "power.h"
@@ -38,7 +39,7 @@ handle_open (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     return;
   }
   handle = share_attach_handle (file, node, fd);
-  file->keep_cache = !share_node_update_pages (node, &st);
+  file->keep_cache = !share_node_update_pages (node, &st) && share_settings[SHARE_CLOSE_TO_OPEN];
   if (fuse_reply_open (req, file) != 0)
     share_handle_free (handle);
 }
@@ -77,6 +78,9 @@ store (ShareHandle *handle, const char *buffer, size_t size, off_t offset, bool 
 
   if (is_stale (handle, &st))
     return -ESTALE;
+  if (share_settings[SHARE_SEQUENTIAL_WRITES] && !appends && offset != st.st_size)
+    return -ESPIPE;
+  handle->is_dirty = true;
   if ((result = share_power_begin_change ()) != 0)
     return result;
   share_power_save_data (handle->node, handle->fd, appends ? st.st_size : offset, (off_t)size);
@@ -123,7 +127,9 @@ handle_fallocate (fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t l
   ShareHandle *handle = share_handle_of (file);
   bool erases = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
   int64_t space = share_settings[SHARE_SPACE];
-  int result = share_settings[SHARE_NFS3] ? -EOPNOTSUPP : share_round_trip (req, SHARE_CALL_RESIZE, id);
+  int result = share_settings[SHARE_NFS3] || share_settings[SHARE_SEQUENTIAL_WRITES]
+                   ? -EOPNOTSUPP
+                   : share_round_trip (req, SHARE_CALL_RESIZE, id);
 
   if (result == 0 && !erases && space >= 0 && space < length)
     result = -ENOSPC;
@@ -170,12 +176,29 @@ handle_fsync (fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_inf
   fuse_reply_err (req, -result);
 }
 
+/* As where the server refuses what the client had buffered. */
+static int
+lose_writes_at_close (ShareHandle *handle)
+{
+  int error = (int)share_settings[SHARE_CLOSE_ERRNO];
+  struct stat st;
+
+  if (!atomic_exchange (&handle->is_dirty, false) || error == 0
+      || share_faults_spare (&(ShareRequest){ .node = handle->node }) || fstat (handle->fd, &st) != 0)
+    return 0;
+  share_counters[SHARE_FAULTS]++;
+  share_resize (handle->node, handle->fd, st.st_size / 2);
+  return -error;
+}
+
 static void
 handle_flush (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
   ShareHandle *handle = share_handle_of (file);
   int result = handle->is_writable ? share_round_trip (req, SHARE_CALL_CLOSE, id) : 0;
 
+  if (result == 0)
+    result = lose_writes_at_close (handle);
   share_locks_drop_owner (handle, file->lock_owner);
   fuse_reply_err (req, -result);
 }
@@ -185,6 +208,7 @@ handle_release (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
   share_locks_drop_handle (share_handle_of (file));
   share_handle_free (share_handle_of (file));
+  share_hidden_collect ();
   fuse_reply_err (req, 0);
 }
 

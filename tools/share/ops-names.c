@@ -1,5 +1,6 @@
 /* Finding, making, moving and removing names. Changes are made as the caller. */
 #include "caller.h"
+#include "hidden.h"
 #include "ops.h"
 #include "power.h"
 #include "trace.h"
@@ -28,17 +29,28 @@ handle_lookup (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
   struct fuse_entry_param entry = share_new_entry ();
   SharePlace place;
-  int result;
+  int result = 0;
 
   share_counters[SHARE_LOOKUPS]++;
   if (!reach_place (req, SHARE_CALL_QUERY, parent, name, &place))
     return;
-  result = share_node_find (&place, -1, &entry);
+  if (share_caller_is_squashed (req) && (result = share_caller_enter (req)) == 0)
+    result = share_result (fstatat (place.fd, name, &entry.attr, AT_SYMLINK_NOFOLLOW));
+  share_caller_leave (req);
+  if (result == 0)
+    result = share_fill_entry (&place, -1, &entry);
   close (place.fd);
   if (result == 0)
     fuse_reply_entry (req, &entry);
   else
     fuse_reply_err (req, -result);
+}
+
+static void
+handle_forget (fuse_req_t req, fuse_ino_t id, uint64_t n_lookups)
+{
+  share_node_forget (share_node_from_id (id), n_lookups);
+  fuse_reply_none (req);
 }
 
 /* Returns 0, the descriptor of an opened file, or a negative errno. */
@@ -105,7 +117,7 @@ make (fuse_req_t req, ShareCall call, fuse_ino_t parent, const char *name, const
     result = open_existing (req, &place, file->flags);
   fd = file != NULL && result >= 0 ? result : -1;
   if (result >= 0)
-    result = share_node_find (&place, fd, &entry);
+    result = share_fill_entry (&place, fd, &entry);
   close (place.fd);
 
   if (result != 0) {
@@ -163,6 +175,20 @@ handle_link (fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 
 /* Moves the name @from to @to, or removes it if that is NULL. @flags are renameat2()'s or unlinkat()'s. */
 static int
+move_or_remove (const SharePlace *from, const SharePlace *to, unsigned flags)
+{
+  int hidden = 0;
+
+  if (share_settings[SHARE_SILLY_RENAME] && flags == 0)
+    hidden = share_hide_if_open (to != NULL ? to : from);
+  if (hidden < 0)
+    return hidden;
+  if (to != NULL)
+    return share_node_rename (from, to, flags);
+  return hidden ? 0 : share_node_remove (from, (int)flags);
+}
+
+static int
 take_name (fuse_req_t req, const SharePlace *from, const SharePlace *to, unsigned flags)
 {
   int result = share_power_begin_change ();
@@ -172,7 +198,7 @@ take_name (fuse_req_t req, const SharePlace *from, const SharePlace *to, unsigne
     return result;
   victim_fd = share_power_keep_victim (to != NULL ? to : from);
   if ((result = share_caller_enter (req)) == 0)
-    result = to != NULL ? share_node_rename (from, to, flags) : share_node_remove (from, (int)flags);
+    result = move_or_remove (from, to, flags);
   share_caller_leave (req);
 
   if (result == 0) {
@@ -208,6 +234,7 @@ handle_unlink (fuse_req_t req, fuse_ino_t parent, const char *name)
 static void
 handle_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
+  share_hidden_await ();
   remove_name (req, parent, name, AT_REMOVEDIR);
 }
 
@@ -238,6 +265,7 @@ void
 share_add_name_handlers (struct fuse_lowlevel_ops *handlers)
 {
   handlers->lookup = handle_lookup;
+  handlers->forget = handle_forget;
   handlers->create = handle_create;
   handlers->mknod = handle_mknod;
   handlers->mkdir = handle_mkdir;

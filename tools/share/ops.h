@@ -17,6 +17,9 @@ void share_add_name_handlers (struct fuse_lowlevel_ops *handlers);
 double share_cache_seconds (void);
 struct fuse_entry_param share_new_entry (void);
 
+/* As share_node_find(), with the attributes that the share shows. */
+int share_fill_entry (const SharePlace *place, int fd, struct fuse_entry_param *entry);
+
 /* Returns 0 or a negative errno. */
 int share_round_trip (fuse_req_t req, ShareCall call, fuse_ino_t id);
 

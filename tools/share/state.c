@@ -3,9 +3,10 @@
 #include <stdbool.h>
 
 _Atomic int64_t share_settings[SHARE_N_SETTINGS] = {
-  [SHARE_LATENCY_US] = 2000, [SHARE_BYTES_PER_SECOND] = 200000000,
-  [SHARE_CACHE_MS] = 30000,  [SHARE_LISTING_ATTRIBUTES] = true,
-  [SHARE_CROWDING_FROM] = 2, [SHARE_SPACE] = -1,
+  [SHARE_LATENCY_US] = 2000,    [SHARE_BYTES_PER_SECOND] = 200000000,
+  [SHARE_CACHE_MS] = 30000,     [SHARE_LISTING_ATTRIBUTES] = true,
+  [SHARE_CROWDING_FROM] = 2,    [SHARE_SPACE] = -1,
+  [SHARE_CLOSE_TO_OPEN] = true,
 };
 _Atomic int64_t share_counters[SHARE_N_COUNTERS];
 _Atomic int64_t share_call_counts[SHARE_N_CALLS];
