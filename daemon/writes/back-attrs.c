@@ -88,8 +88,7 @@ stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cre
     stoker_pin_layers_below_locked (stage, shut);
   StokerStep *open = item->open_layer, *last = g_queue_peek_tail (&item->steps);
   StokerStep *put = open && open->kind == STOKER_STEP_PUT ? open : last;
-  gboolean folds = put && put->kind == STOKER_STEP_PUT && !put->is_busy
-                   && !(put->flags & STOKER_STEP_UPLOADING)
+  gboolean folds = put && put->kind == STOKER_STEP_PUT && !put->is_busy && !stoker_step_has_upload (put)
                    && (put->creds == creds || !(change.which & (STOKER_SET_UID | STOKER_SET_GID)));
   stoker_touch_item_locked (stage, item);
   if (folds) {

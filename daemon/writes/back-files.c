@@ -139,7 +139,7 @@ sync_locked (StokerStage *stage, StokerItem *item)
   int result = stoker_stage_commit_locked (stage);
   if (result == 0)
     result = stoker_staging_sync_locked (stage, layer);
-  if (result == 0 && has_bytes && !layer->has_ended) {
+  if (result == 0 && has_bytes && !stoker_step_has_ended (layer)) {
     layer->flags |= STOKER_STEP_WAS_SYNCED;
     stoker_writeback_learn_locked (stage, layer);
     stoker_touch_step_locked (stage, layer);
@@ -164,14 +164,14 @@ static int
 flush_locked (StokerStage *stage, StokerItem *item, pid_t closer)
 {
   StokerStep *layer = item->open_layer;
-  if (!layer || layer->flags & STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
+  if (!layer || layer->state == STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
     return 0;
   if (layer->kind == STOKER_STEP_EDIT) {
     stoker_step_seal_locked (stage, layer);
   } else {
     /* Each child that a job forks closes the file again, which must not hold the others back for ever. */
-    if (!layer->rank) {
-      stoker_step_rank_locked (stage, layer);
+    if (layer->state == STOKER_STEP_OPEN) {
+      stoker_step_set_state_locked (stage, layer, STOKER_STEP_CLOSING);
       layer->holds_until = stoker_now () + RELEASE_PATIENCE;
     }
     if (is_the_writer (item, closer))
@@ -190,7 +190,7 @@ release_locked (StokerStage *stage, StokerItem *item, gboolean was_writer)
   }
   for (GList *link = item->steps.head, *next; link && !item->writers && item->attr.nlink; link = next) {
     next = link->next;
-    if (((StokerStep *)link->data)->flags & STOKER_STEP_NAMELESS)
+    if (((StokerStep *)link->data)->state == STOKER_STEP_NAMELESS)
       stoker_step_set_aside_locked (stage, link->data, STOKER_LOST_ITS_NAME);
   }
   stoker_item_reap_locked (stage, item);

@@ -249,7 +249,7 @@ stoker_back_link (StokerChangeRequest *change, const StokerCall *call)
 static gboolean
 is_untouched_by_flusher (const StokerStep *step)
 {
-  return !step->is_busy && !step->was_tried && !(step->flags & STOKER_STEP_UPLOADING);
+  return !step->is_busy && !step->was_tried && !stoker_step_has_upload (step);
 }
 
 /* To skip a file that has come and gone is safe unless something has been destroyed since, in the trust that
@@ -291,7 +291,8 @@ lose_name_locked (StokerStage *stage, StokerItem *item, StokerItem *dir, const c
   StokerStep *layer = item->open_layer;
   gboolean skips_all = !item->attr.nlink && can_skip_all_locked (stage, item);
   if (!skips_all) {
-    if (layer && !item->attr.nlink && !(layer->flags & STOKER_STEP_PINNED) && can_skip (stage, layer))
+    gboolean is_pinned = layer && layer->rank && layer->state != STOKER_STEP_CLOSING;
+    if (layer && !item->attr.nlink && !is_pinned && can_skip (stage, layer))
       stoker_step_cancel_locked (stage, layer);
     stoker_step_pin_locked (stage, layer);
     return TRUE;
@@ -361,8 +362,8 @@ put_to_redirect (StokerStage *stage, const StokerItem *item, const StokerCreds *
 {
   StokerStep *step = item->steps.length == 1 ? item->steps.head->data : NULL;
   gboolean can = step && step->kind == STOKER_STEP_PUT && !stoker_item_is_on_share (item) && !step->victim
-                 && step->creds == creds && is_untouched_by_flusher (step)
-                 && (!step->rank || !step->in_queue.next)
+                 && step->state != STOKER_STEP_NAMELESS && step->creds == creds
+                 && is_untouched_by_flusher (step) && (!step->rank || !step->in_queue.next)
                  && !(step->flags & STOKER_STEP_COLLECTIVE && step->rank && step->rank <= stage->cut_rank);
   return can ? step : NULL;
 }
@@ -387,11 +388,12 @@ rename_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCast
     stoker_name_bind_locked (stage, step, 0, cast->new_dir, change->new_name, item);
     g_free (step->path);
     step->path = g_steal_pointer (&to);
-    stoker_step_rank_locked (stage, step);
   }
   if (layer && layer->kind == STOKER_STEP_PUT)
     stoker_layer_rest_locked (stage, layer);
   stoker_step_pin_locked (stage, layer);
+  if (step)
+    stoker_step_move_to_end_locked (stage, step);
   if (is_dir)
     stoker_pin_layers_below_locked (stage, from);
   if (!step) {

@@ -99,9 +99,9 @@ describe_step (StokerStage *stage, const StokerStep *step)
   static const char *const actions[] = { "",       "write",  "edit",           "make",     "link",
                                          "remove", "rename", "set attributes", "set xattr" };
   g_autofree char *path = stoker_path_join (stage->daemon->places->mountpoint, stoker_step_target (step));
-  const char *cause = step->error                           ? stoker_step_error_text (step->error)
-                      : !(step->flags & STOKER_STEP_SEALED) ? "it is still open"
-                                                            : NULL;
+  const char *cause = step->error                     ? stoker_step_error_text (step->error)
+                      : !stoker_step_is_sealed (step) ? "it is still open"
+                                                      : NULL;
   return json_pack ("{s:o, s:s, s:I, s:s?}", "path", stoker_json_text (path), "action", actions[step->kind],
                     "bytes", (json_int_t)stoker_step_bytes (step), "cause", cause);
 }
@@ -135,7 +135,7 @@ report_locked (StokerStage *stage, guint64 rank, gboolean is_ending)
     for (const GList *link = queues[i]->head; link; link = link->next) {
       const StokerStep *step = link->data;
       gboolean counts =
-          i == 0 ? step->rank <= rank : is_ending && !step->rank && !(step->flags & STOKER_STEP_NAMELESS);
+          i == 0 ? step->rank <= rank : is_ending && !step->rank && step->state != STOKER_STEP_NAMELESS;
       if (counts && ++count <= MOST_LISTED)
         json_array_append_new (unsent, describe_step (stage, step));
     }
@@ -203,8 +203,8 @@ await_writers_locked (StokerStage *stage, gint64 patience)
     for (GList *link = stage->open_layers.head, *next; link; link = next) {
       StokerStep *layer = link->data;
       next = link->next;
-      if (layer->kind != STOKER_STEP_PUT || layer->flags & (STOKER_STEP_NAMELESS | STOKER_STEP_STREAM)
-          || !layer->item->writers)
+      if (layer->kind != STOKER_STEP_PUT || layer->state == STOKER_STEP_NAMELESS
+          || layer->flags & STOKER_STEP_STREAM || !layer->item->writers)
         continue;
       writes += layer->writes + layer->id;
       *(layer->flags & STOKER_STEP_AT_REST ? &closed : &unfinished) += 1;
@@ -273,9 +273,10 @@ set_aside_locked (StokerStage *stage, const char *path, gint64 deadline)
     StokerItem *item = stoker_item_ref_locked (found->item);
     for (result = 0; result == 0 && item->steps.length;) {
       StokerStep *step = stoker_step_ref_locked (g_queue_peek_tail (&item->steps));
+      gboolean has_upload = stoker_step_has_upload (step);
       result = stoker_step_set_aside_locked (
           stage, step, stoker_step_is_layer (step) ? "set aside" : "a change was set aside");
-      if (result == 0 && step->flags & STOKER_STEP_UPLOADING)
+      if (result == 0 && has_upload)
         stoker_pool_push (stage->crew, discard, g_memdup2 (&(Litter){ stage, step }, sizeof (Litter)));
       else
         stoker_step_unref_locked (stage, step);

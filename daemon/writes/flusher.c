@@ -69,8 +69,7 @@ stoker_flusher_progress (const StokerStage *stage)
 static gboolean
 is_free (const StokerStep *step, gint64 now)
 {
-  return step->flags & STOKER_STEP_SEALED && !step->is_busy && !step->writes_under_way
-         && step->retry_at <= now;
+  return stoker_step_is_sealed (step) && !step->is_busy && !step->writes_under_way && step->retry_at <= now;
 }
 
 static gboolean
@@ -173,9 +172,10 @@ is_in_a_crowd (const StokerStep *step)
 static void
 begin_upload_locked (StokerStage *stage, StokerStep *step)
 {
-  if (!(step->flags & STOKER_STEP_UPLOADING))
-    step->flags |= STOKER_STEP_UPLOADING | (is_in_a_crowd (step) ? STOKER_STEP_IN_BAY : 0);
-  stoker_touch_step_locked (stage, step);
+  if (stoker_step_has_upload (step))
+    return;
+  step->flags |= is_in_a_crowd (step) ? STOKER_STEP_IN_BAY : 0;
+  stoker_step_set_state_locked (stage, step, STOKER_STEP_UPLOADING);
   stoker_stage_commit_locked (stage);
 }
 
@@ -509,13 +509,13 @@ stoker_flusher_outlook_locked (StokerStage *stage)
   const StokerStep *first = g_queue_peek_head (&stage->queue);
   if (stage->is_collecting || (stage->garbage->len && !stage->is_behind))
     return STOKER_OUTLOOK_MOVING;
-  if (!first || (first->flags & (STOKER_STEP_PINNED | STOKER_STEP_SEALED)) == STOKER_STEP_PINNED)
+  if (!first || first->state == STOKER_STEP_PINNED || stoker_layer_has_failed (first))
     return STOKER_OUTLOOK_IDLE;
   if (stoker_gate_stops (&flusher->gate, first) && !flusher->companions && !flusher->busy_steps)
     return STOKER_OUTLOOK_IDLE;
   if (first->error)
     return STOKER_OUTLOOK_FAILING;
   /* A layer that only waits for its release frees nothing, but those behind it will. */
-  return first->flags & STOKER_STEP_SEALED || stage->queue.length > 1 ? STOKER_OUTLOOK_MOVING
-                                                                      : STOKER_OUTLOOK_IDLE;
+  return stoker_step_is_sealed (first) || stage->queue.length > 1 ? STOKER_OUTLOOK_MOVING
+                                                                  : STOKER_OUTLOOK_IDLE;
 }

@@ -26,7 +26,7 @@ is_dir_step (const StokerStep *step)
 static gboolean
 can_change (const StokerStep *step)
 {
-  return !step->has_ended && !step->is_busy
+  return !stoker_step_has_ended (step) && !step->is_busy
          && (step->flags & (STOKER_STEP_COLLECTIVE | STOKER_STEP_CAUTIOUS)) == STOKER_STEP_COLLECTIVE;
 }
 
@@ -83,7 +83,7 @@ join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerSte
                          renames = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = 0; i < fold->steps->len; i++) {
     StokerStep *step = fold->steps->pdata[i];
-    if (step->has_ended)
+    if (stoker_step_has_ended (step))
       continue;
     const char *path = stoker_step_target (step);
     StokerStep *removal = g_hash_table_lookup (removals, path);
@@ -170,7 +170,7 @@ can_forget (const Fold *fold, const StokerItem *item)
     return FALSE;
   for (const GList *link = item->steps.head; link; link = link->next) {
     const StokerStep *step = link->data;
-    if (!can_change (step) || step->victim || step->flags & STOKER_STEP_UPLOADING)
+    if (!can_change (step) || step->victim || stoker_step_has_upload (step))
       return FALSE;
   }
   return TRUE;
@@ -182,7 +182,8 @@ was_relied_on (const Fold *fold, guint index, const char *dir)
 {
   const StokerItem *marker = ((const StokerStep *)fold->steps->pdata[index])->item;
   for (const StokerStep *step; index && (step = fold->steps->pdata[--index]) != marker->steps.head->data;)
-    if (!step->has_ended && step->kind == STOKER_STEP_REMOVE && !stoker_path_below (step->path, dir))
+    if (!stoker_step_has_ended (step) && step->kind == STOKER_STEP_REMOVE
+        && !stoker_path_below (step->path, dir))
       return TRUE;
   return FALSE;
 }
@@ -191,7 +192,7 @@ static gboolean
 has_any_left (const GPtrArray *steps)
 {
   guint i = steps->len;
-  while (i && ((const StokerStep *)steps->pdata[i - 1])->has_ended)
+  while (i && stoker_step_has_ended (steps->pdata[i - 1]))
     i--;
   return i > 0;
 }
@@ -207,7 +208,7 @@ withdraw_markers (Fold *fold)
   gboolean has_waited = FALSE;
   for (guint i = 0; i < fold->steps->len; i++) {
     StokerStep *step = fold->steps->pdata[i];
-    if (step->has_ended)
+    if (stoker_step_has_ended (step))
       continue;
     gboolean is_marker = stoker_step_is_marker (step, fold->markers);
     g_autofree char *dir =
@@ -215,7 +216,7 @@ withdraw_markers (Fold *fold)
     gboolean is_stale = dir && can_change (step)
                         && (step->flags & STOKER_STEP_WITHDRAWS || comes_later (fold->refilled, dir, step));
     if (is_stale && !has_waited && can_forget (fold, step->item) && !was_relied_on (fold, i, dir)) {
-      while (!step->has_ended)
+      while (!stoker_step_has_ended (step))
         stoker_step_end_locked (fold->stage, g_queue_peek_head (&step->item->steps));
       continue;
     }

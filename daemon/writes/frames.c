@@ -51,12 +51,12 @@ pack_step (const StokerStep *step)
 {
   gsize size = 0;
   const void *bytes = step->bytes ? g_bytes_get_data (step->bytes, &size) : NULL;
-  return g_variant_new ("(ttuux@au^ay^ayttu@" ATTR_TYPE "@" ATTR_TYPE "tt@ay)", step->id, step->rank,
-                        step->kind, (guint32)step->flags, step->made_at, pack_creds (step->creds), step->path,
-                        step->new_path ? step->new_path : "", step->item->id,
-                        step->victim ? step->victim->id : 0, step->attrs.which, pack_attr (&step->attrs.to),
-                        pack_attr (&step->uploaded), step->cut, step->digest,
-                        pack_array ("y", bytes, size, 1));
+  guint32 flags = step->flags | stoker_state_to_flags (step->state, step->rank != 0);
+  return g_variant_new (
+      "(ttuux@au^ay^ayttu@" ATTR_TYPE "@" ATTR_TYPE "tt@ay)", step->id, step->rank, step->kind, flags,
+      step->made_at, pack_creds (step->creds), step->path, step->new_path ? step->new_path : "",
+      step->item->id, step->victim ? step->victim->id : 0, step->attrs.which, pack_attr (&step->attrs.to),
+      pack_attr (&step->uploaded), step->cut, step->digest, pack_array ("y", bytes, size, 1));
 }
 
 static GBytes *
@@ -70,7 +70,7 @@ pack_frame (StokerItem *const *items, guint item_count, StokerStep *const *steps
   for (guint i = 0; i < item_count; i++)
     g_variant_builder_add_value (&packed_items, pack_item (items[i]));
   for (guint i = 0; i < step_count; i++)
-    if (steps[i]->has_ended)
+    if (stoker_step_has_ended (steps[i]))
       g_array_append_val (ended, steps[i]->id);
     else
       g_variant_builder_add_value (&packed_steps, pack_step (steps[i]));
@@ -412,6 +412,8 @@ load_step_locked (StokerStage *stage, const Words *words, GHashTable *made, GVar
     return;
 
   StokerStep *step = stoker_step_new_locked (stage, id, kind, item, unpack_creds (creds), g_strdup (path));
+  stoker_step_restore_locked (stage, step,
+                              stoker_state_from_flags (&flags, rank != 0, kind == STOKER_STEP_PUT), rank);
   step->flags =
       flags | (g_hash_table_contains (words->doubted, GSIZE_TO_POINTER (id)) ? STOKER_STEP_CAUTIOUS : 0);
   step->made_at = made_at;
@@ -423,15 +425,9 @@ load_step_locked (StokerStage *stage, const Words *words, GHashTable *made, GVar
   step->cut = cut;
   step->digest = digest;
   step->bytes = g_variant_get_data_as_bytes (bytes);
-  step->rank = rank;
-  if (rank)
-    g_queue_push_tail_link (&stage->queue, &step->in_queue);
-  if (flags & STOKER_STEP_SEALED)
-    g_queue_unlink (&stage->open_layers, &step->in_open);
   const GArray *spans = step->spans ? g_hash_table_lookup (words->ranges, GSIZE_TO_POINTER (id)) : NULL;
   for (guint i = 0; spans && i < spans->len; i++)
     stoker_spans_put (step->spans, stoker_span_at (spans, i)->from, stoker_span_at (spans, i)->to, step);
-  stage->last_rank = MAX (stage->last_rank, rank);
 }
 
 /* By rank, and those without one last, by age. */

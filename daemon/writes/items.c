@@ -171,7 +171,7 @@ stoker_item_reap_locked (StokerStage *stage, StokerItem *item)
   for (GList *link = item->steps.head, *next; link; link = next) {
     StokerStep *step = link->data;
     next = link->next;
-    if (step->flags & STOKER_STEP_NAMELESS)
+    if (step->state == STOKER_STEP_NAMELESS)
       stoker_step_end_locked (stage, step);
   }
   stoker_item_unref_locked (stage, item);

@@ -75,7 +75,7 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
   }
   stage->files_made++;
   stoker_item_cover_locked (stage, item);
-  if (item->open_layer && item->open_layer->flags & STOKER_STEP_NAMELESS)
+  if (item->open_layer && item->open_layer->state == STOKER_STEP_NAMELESS)
     stoker_step_snapshot_locked (stage, item->open_layer);
   if (item->open_layer)
     stoker_step_seal_locked (stage, item->open_layer);
@@ -84,7 +84,9 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
 
   StokerStep *layer = item->open_layer =
       stoker_step_new_locked (stage, id, kind, item, creds, path ? path : g_strdup (""));
-  layer->flags |= (path ? 0 : STOKER_STEP_NAMELESS) | (item->is_appended ? STOKER_STEP_STREAM : 0)
+  if (!path)
+    stoker_step_set_state_locked (stage, layer, STOKER_STEP_NAMELESS);
+  layer->flags |= (item->is_appended ? STOKER_STEP_STREAM : 0)
                   | (item->is_log && kind == STOKER_STEP_EDIT ? STOKER_STEP_LOG : 0);
   layer->attrs.to = item->attr;
   layer->running_digest = g_new0 (StokerDigest, 1);
@@ -116,17 +118,16 @@ void
 stoker_item_name_layers_locked (StokerStage *stage, StokerItem *item)
 {
   const StokerStep *open = item->open_layer;
-  g_autofree char *path = open && open->flags & STOKER_STEP_NAMELESS && item->attr.nlink
+  g_autofree char *path = open && open->state == STOKER_STEP_NAMELESS && item->attr.nlink
                               ? stoker_mount_path_locked (stage, item->node)
                               : NULL;
   for (const GList *link = item->steps.head; path && link; link = link->next) {
     StokerStep *layer = link->data;
-    if (!(layer->flags & STOKER_STEP_NAMELESS))
+    if (layer->state != STOKER_STEP_NAMELESS)
       continue;
     g_free (layer->path);
     layer->path = g_strdup (path);
-    layer->flags &= ~STOKER_STEP_NAMELESS;
-    stoker_touch_step_locked (stage, layer);
+    stoker_step_set_state_locked (stage, layer, STOKER_STEP_OPEN);
     if (layer != open)
       stoker_step_seal_locked (stage, layer);
   }
@@ -156,9 +157,16 @@ disturb_locked (StokerStage *stage, StokerStep *layer)
     stoker_touch_step_locked (stage, layer);
   layer->flags &= ~claims;
   layer->writes++;
-  if (!(layer->flags & STOKER_STEP_PINNED))
-    stoker_step_unrank_locked (stage, layer);
+  if (layer->state == STOKER_STEP_CLOSING)
+    stoker_step_set_state_locked (stage, layer, STOKER_STEP_OPEN);
   stoker_staging_unsync_locked (stage, layer);
+}
+
+static void
+clear_failure_locked (StokerStage *stage, StokerStep *layer)
+{
+  if (stoker_layer_has_failed (layer))
+    stoker_step_set_state_locked (stage, layer, layer->rank ? STOKER_STEP_PINNED : STOKER_STEP_OPEN);
 }
 
 static void
@@ -182,7 +190,10 @@ truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, 
     g_free (layer->running_digest);
     layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
   }
-  layer->flags &= size ? G_MAXUINT32 : ~(guint32)(STOKER_STEP_FAILED | STOKER_STEP_UNSTORED);
+  if (!size) {
+    layer->flags &= ~STOKER_STEP_UNSTORED;
+    clear_failure_locked (stage, layer);
+  }
   stoker_touch_step_locked (stage, layer);
   item->attr.size = item->base_size = size;
   item->attr.blocks = st.st_blocks;
@@ -202,8 +213,8 @@ stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, co
   /* What this node's disk could not hold, the source is unlikely to, and would say so too late. */
   if (stage->journal.file && lseek (stage->journal.file->fd, (off_t)size, SEEK_SET) < 0 && errno == EINVAL)
     return -EFBIG;
-  gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1
-                      && (!item->attr.nlink || stoker_mount_parent_locked (stage, item->node, NULL))
+  g_autofree char *path = stoker_mount_path_locked (stage, item->node);
+  gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1 && (!item->attr.nlink || path)
                       && !(item->is_appended && stoker_item_is_on_share (item));
   if (item->open_layer && item->open_layer->kind == STOKER_STEP_PUT)
     result = truncate_whole_locked (stage, item, item->open_layer, size);
@@ -275,7 +286,7 @@ static void
 end_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
 {
   layer->writes_under_way--;
-  if (layer->has_ended || !(layer->flags & (STOKER_STEP_SEALED | STOKER_STEP_AT_REST)))
+  if (stoker_step_has_ended (layer) || !(stoker_step_is_sealed (layer) || layer->flags & STOKER_STEP_AT_REST))
     return;
   layer->attrs.to.size = MAX (layer->attrs.to.size, end);
   layer->attrs.to.mtime = layer->item->attr.mtime;
@@ -341,9 +352,9 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   charge_locked (stage, layer, st.st_blocks * 512);
   if (result < 0 || layer->writes != writes)
     g_clear_pointer (&digest, g_free);
-  if (digest && !(layer->flags & STOKER_STEP_SEALED))
+  if (digest && !stoker_step_is_sealed (layer))
     layer->running_digest = g_steal_pointer (&digest);
-  if (result == 0 && layer->has_ended)
+  if (result == 0 && stoker_step_has_ended (layer))
     result = -EIO;
   if (result == 0) {
     record_write_locked (stage, item, layer, offset, offset + size, &st);
@@ -365,18 +376,17 @@ stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const
 {
   int result = write_locked (stage, change, call, item, data, size, offset);
   StokerStep *layer = item->open_layer;
-  if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM || result == -EAGAIN)
+  if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM
+      || layer->state == STOKER_STEP_NAMELESS || result == -EAGAIN)
     return result;
   gboolean had_failed = stoker_layer_has_failed (layer);
   if (result < 0) {
     layer->failed_at = had_failed ? MIN (layer->failed_at, offset) : offset;
-    layer->flags |= STOKER_STEP_FAILED;
     disturb_locked (stage, layer);
+    stoker_step_set_state_locked (stage, layer, STOKER_STEP_FAILED);
   } else if (had_failed && offset <= layer->failed_at && offset + size > layer->failed_at) {
-    layer->flags &= ~STOKER_STEP_FAILED;
+    clear_failure_locked (stage, layer);
   }
-  if (result < 0 || had_failed)
-    stoker_touch_step_locked (stage, layer);
   stoker_stage_commit_locked (stage);
   return result;
 }

@@ -30,6 +30,7 @@ daemon_sources += files(
   'spans.c',
   'staged.c',
   'staging.c',
+  'state.c',
   'steps.c',
   'through-files.c',
   'through.c',

@@ -68,7 +68,7 @@ stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
   StokerDaemon *daemon = stage->daemon;
   g_autofree char *text = NULL;
   guint64 parent =
-      step->flags & STOKER_STEP_NAMELESS ? 0 : stoker_mount_parent_locked (stage, step->item->node, &text);
+      step->state == STOKER_STEP_NAMELESS ? 0 : stoker_mount_parent_locked (stage, step->item->node, &text);
   StokerItem *dir = stoker_item_ref_locked (stoker_item_find_locked (stage, parent));
   g_autofree char *path = parent && !dir ? stoker_nodes_path (daemon->nodes, parent) : NULL;
   StokerFound found;

@@ -48,6 +48,7 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   StokerStage *stage = recovery->stage;
   struct stat st = { 0 };
   guint32 flags = layer->flags;
+  gboolean is_sealed = stoker_step_is_sealed (layer), is_nameless = layer->state == STOKER_STEP_NAMELESS;
   stoker_autofd int fd = stoker_staging_open (stage, layer->id, O_RDONLY);
   if ((fd < 0 && fd != -ENOENT) || (fd >= 0 && fstat (fd, &st) != 0))
     return fd < 0 ? fd : -errno;
@@ -55,23 +56,22 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   stage->used += layer->charge;
 
   guint64 node = layer->item->former_node;
-  gboolean is_described = flags & (STOKER_STEP_SEALED | STOKER_STEP_AT_REST);
-  gboolean is_open =
-      !(flags & STOKER_STEP_SEALED) && g_hash_table_contains (recovery->written, GSIZE_TO_POINTER (node));
-  if (flags & STOKER_STEP_NAMELESS)
+  gboolean is_described = is_sealed || flags & STOKER_STEP_AT_REST;
+  gboolean is_open = !is_sealed && g_hash_table_contains (recovery->written, GSIZE_TO_POINTER (node));
+  if (is_nameless)
     is_open = stoker_is_successor () && stoker_handles_count (stage->daemon->handles, node);
   if (!is_described)
     take_as_it_stands (layer, &st);
-  if (is_open || flags & STOKER_STEP_NAMELESS)
+  if (is_open || is_nameless)
     return is_open ? STILL_OPEN : layer->item->attr.nlink ? UNFINISHED : NEVER_WANTED;
-  if (flags & STOKER_STEP_FAILED)
+  if (stoker_layer_has_failed (layer))
     return UNFINISHED;
 
   gboolean is_sound = is_as_recorded (recovery, layer, fd, &st);
   if (is_sound && fd < 0) /* an empty one */
     fd = stoker_staging_open (stage, layer->id, O_WRONLY | O_CREAT);
   /* A shell closes a copy of the descriptor before its command has written anything. */
-  if (layer->kind == STOKER_STEP_PUT && !(flags & (STOKER_STEP_SEALED | STOKER_STEP_STREAM)) && !st.st_size)
+  if (layer->kind == STOKER_STEP_PUT && !is_sealed && !(flags & STOKER_STEP_STREAM) && !st.st_size)
     layer->flags |= STOKER_STEP_CAUTIOUS;
   if (is_sound && (is_described || layer->kind == STOKER_STEP_EDIT || flags & STOKER_STEP_STREAM))
     return WHOLE;
@@ -88,7 +88,7 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
 static int
 give_up_locked (StokerStage *stage, StokerStep *step, const char *why)
 {
-  if (step->flags & STOKER_STEP_UPLOADING)
+  if (stoker_step_has_upload (step))
     g_ptr_array_add (stage->litter, stoker_step_ref_locked (step));
   return stoker_step_set_aside_locked (stage, step, why);
 }
@@ -155,7 +155,7 @@ judge_all_locked (const Recovery *recovery)
   int result = 0;
   for (guint i = 0; i < layers->len; i++) {
     StokerStep *layer = layers->pdata[i];
-    Verdict verdict = layer->has_ended || result < 0 ? WHOLE : g_array_index (verdicts, int, i);
+    Verdict verdict = stoker_step_has_ended (layer) || result < 0 ? WHOLE : g_array_index (verdicts, int, i);
     if (layer->rank && verdict >= PARTLY_SYNCED)
       first_doubt = MIN (first_doubt, layer->rank);
     if (layer->rank && verdict == LOST)
@@ -174,7 +174,7 @@ judge_all_locked (const Recovery *recovery)
                                            verdict == LOST
                                                ? "not sent, because its staged data is not whole"
                                                : "not sent, because it was still being written at a crash");
-    else if (!layer->has_ended)
+    else if (!stoker_step_has_ended (layer))
       stoker_step_seal_locked (stage, layer);
     stoker_step_unref_locked (stage, layer);
   }

@@ -139,7 +139,7 @@ lay_step (Relay *relay, StokerStep *step)
   StokerStage *stage = relay->stage;
   StokerItem *item = step->item;
   const char *target = stoker_step_target (step);
-  gboolean has_place = *step->path && !(step->flags & STOKER_STEP_NAMELESS);
+  gboolean has_place = *step->path && step->state != STOKER_STEP_NAMELESS;
   StokerItem *dir = has_place ? find_dir (relay, step->creds, step->path) : NULL;
   StokerItem *new_dir = target == step->path ? dir : find_dir (relay, step->creds, target);
   seek_item (relay, step, item, dir, step->path);

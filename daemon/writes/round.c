@@ -30,7 +30,7 @@ stoker_round_count_flushers (StokerDaemon *daemon, int change)
 static gboolean
 is_due (const StokerStep *step)
 {
-  return (step->flags & (STOKER_STEP_SEALED | STOKER_STEP_LOG)) == STOKER_STEP_SEALED;
+  return stoker_step_is_sealed (step) && !(step->flags & STOKER_STEP_LOG);
 }
 
 gboolean
@@ -190,7 +190,7 @@ static const GList *
 first_open_locked (const StokerRound *round)
 {
   const GList *link = round->stage->queue.head;
-  while (is_in_round (round, link) && ((const StokerStep *)link->data)->flags & STOKER_STEP_SEALED)
+  while (is_in_round (round, link) && stoker_step_is_sealed (link->data))
     link = link->next;
   return is_in_round (round, link) ? link : NULL;
 }

@@ -11,7 +11,8 @@ stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result)
   layer->syncs_under_way--;
   if (layer->sync_waiters)
     pthread_cond_broadcast (&stage->changed);
-  if (result == 0 || layer->has_ended || layer->flags & (STOKER_STEP_DURABLE | STOKER_STEP_UNSTORED))
+  if (result == 0 || stoker_step_has_ended (layer)
+      || layer->flags & (STOKER_STEP_DURABLE | STOKER_STEP_UNSTORED))
     return;
   layer->flags |= STOKER_STEP_UNSTORED;
   stoker_touch_step_locked (stage, layer);

@@ -27,6 +27,7 @@
 #include "daemon/writes/digest.h"
 #include "daemon/writes/journal.h"
 #include "daemon/writes/spans.h"
+#include "daemon/writes/state.h"
 
 #define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_KEPT_DIR "stoker-kept"
@@ -88,24 +89,19 @@ typedef enum {
   STOKER_STEP_XATTR,
 } StokerStepKind;
 
+/* The bits that are left out are those of the state, in state.c. */
 enum {
-  STOKER_STEP_SEALED = 1 << 0,
-  STOKER_STEP_PINNED = 1 << 1,     /* it keeps its rank though it is open */
   STOKER_STEP_AT_REST = 1 << 2,    /* closed or renamed, and not written since */
   STOKER_STEP_WAS_SYNCED = 1 << 3, /* by its writer, with some bytes in it */
   STOKER_STEP_DURABLE = 1 << 4,    /* its data, as recorded, has been synced */
-  STOKER_STEP_NAMELESS = 1 << 5,   /* it never lands, and ends with the file's last close */
   STOKER_STEP_LOG = 1 << 6,        /* it may pass steps that it does not depend on */
   STOKER_STEP_COLLECTIVE = 1 << 7, /* it waits for a round */
   STOKER_STEP_HAS_DIGEST = 1 << 8,
-  STOKER_STEP_UPLOADING = 1 << 9, /* its temporary file may exist, */
-  STOKER_STEP_IN_BAY = 1 << 10,   /* in a temporary directory, */
-  STOKER_STEP_UPLOADED = 1 << 11, /* and is whole */
+  STOKER_STEP_IN_BAY = 1 << 10,   /* its temporary file is in a temporary directory */
   STOKER_STEP_BEGUN = 1 << 12,    /* an EDIT of which a part may have landed */
   STOKER_STEP_CAUTIOUS = 1 << 13, /* something before it is lost, so it may destroy nothing */
   STOKER_STEP_REMOVES_XATTR = 1 << 14,
   STOKER_STEP_STREAM = 1 << 15,    /* it is sent as it stands, whole or not */
-  STOKER_STEP_FAILED = 1 << 16,    /* a write to it has, at failed_at, and has not been made again */
   STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes, */
   STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
   STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
@@ -128,8 +124,9 @@ struct StokerStep {
   guint refs;
   guint64 id, rank;
   StokerStepKind kind;
-  _Atomic guint32 flags; /* changed under the lock */
-  gint64 made_at;        /* on the wall clock, when it got its rank, or else began */
+  _Atomic StokerStepState state; /* changed by stoker_step_set_state_locked alone */
+  _Atomic guint32 flags;         /* changed under the lock */
+  gint64 made_at;                /* on the wall clock, when it got its rank, or else began */
   const StokerCreds *creds;
   char *path;
   char *new_path;             /* of a LINK or a RENAME; an XATTR's name */
@@ -138,7 +135,7 @@ struct StokerStep {
   StokerAttrChange attrs;     /* of a layer, the file's after it */
   GBytes *bytes;              /* a link's target, or an xattr's value */
   GList in_queue, in_item, in_open;
-  gboolean is_touched, has_ended;
+  gboolean is_touched;
 
   /* A layer */
   guint64 cut;                  /* an EDIT truncates the file to this first */
@@ -148,9 +145,9 @@ struct StokerStep {
   guint writes_under_way, syncs_under_way, sync_waiters;
   guint64 writes; /* so far */
   StokerWriteback writeback;
-  guint64 charge; /* to the staging limit */
-  guint64 failed_at;
-  gint64 holds_until; /* when an open one that is not pinned gives up its rank */
+  guint64 charge;     /* to the staging limit */
+  guint64 failed_at;  /* the offset of the write that made it FAILED */
+  gint64 holds_until; /* when a CLOSING one gives up its rank */
 
   /* The flusher's */
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
@@ -235,6 +232,25 @@ stoker_step_is_layer (const StokerStep *step)
 }
 
 static inline gboolean
+stoker_step_is_sealed (const StokerStep *step)
+{
+  return step->state >= STOKER_STEP_SEALED;
+}
+
+static inline gboolean
+stoker_step_has_ended (const StokerStep *step)
+{
+  return step->state == STOKER_STEP_DONE;
+}
+
+/* May it have a temporary file on the source? Ask before it ends. */
+static inline gboolean
+stoker_step_has_upload (const StokerStep *step)
+{
+  return step->state == STOKER_STEP_UPLOADING || step->state == STOKER_STEP_UPLOADED;
+}
+
+static inline gboolean
 stoker_step_is_early (const StokerStep *step)
 {
   return (step->flags & STOKER_STEP_EARLY) != 0;
@@ -243,7 +259,7 @@ stoker_step_is_early (const StokerStep *step)
 static inline gboolean
 stoker_layer_has_failed (const StokerStep *layer)
 {
-  return layer && layer->flags & STOKER_STEP_FAILED;
+  return layer && layer->state == STOKER_STEP_FAILED;
 }
 
 static inline gboolean
@@ -312,9 +328,13 @@ StokerStep *stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKi
                                     const StokerCreds *creds, char *path);
 StokerStep *stoker_step_ref_locked (StokerStep *step);
 void stoker_step_unref_locked (StokerStage *stage, StokerStep *step);
-/* Puts it at the end of the order, or takes it out. */
-void stoker_step_rank_locked (StokerStage *stage, StokerStep *step);
-void stoker_step_unrank_locked (StokerStage *stage, StokerStep *step);
+/* Asserts the table of state.h, gives or takes the rank, and touches the step. It may have that state
+ * already. */
+void stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepState state);
+/* Gives a new step the state and rank that the journal has for it. Call in the order of the ranks. */
+void stoker_step_restore_locked (StokerStage *stage, StokerStep *step, StokerStepState state, guint64 rank);
+/* Puts one that has a rank at the end of the order. */
+void stoker_step_move_to_end_locked (StokerStage *stage, StokerStep *step);
 void stoker_step_seal_locked (StokerStage *stage, StokerStep *step);
 /* Seals a layer whose writers have gone, or that somebody @insists on. One that has failed stays in the mount
  * for its owner to remove or write again, and is set aside once it would hold anything back. */

@@ -185,7 +185,7 @@ read_layer (StokerStage *stage, const Piece *piece, guint8 *data)
   stoker_autofd int fd = stoker_staging_open (stage, piece->layer->id, O_RDONLY);
   gsize size = piece->to - piece->from;
   gssize got = fd < 0 ? fd : stoker_pread_full (fd, data, size, piece->from);
-  gboolean is_short = got < 0 || ((gsize)got < size && piece->layer->flags & STOKER_STEP_SEALED);
+  gboolean is_short = got < 0 || ((gsize)got < size && stoker_step_is_sealed (piece->layer));
   return is_short || stoker_layer_is_unstored (piece->layer) ? -EIO : 0;
 }
 

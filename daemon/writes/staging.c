@@ -286,10 +286,10 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
   for (guint i = 0; i < all->len; i++) {
     Syncing *each = &g_array_index (all, Syncing, i);
     StokerStep *layer = each->layer;
-    if (!layer->has_ended && each->result < 0)
+    if (!stoker_step_has_ended (layer) && each->result < 0)
       result = each->result;
-    has_unstored |= !layer->has_ended && stoker_layer_is_unstored (layer);
-    if (!layer->has_ended && each->result == 0 && names_result == 0 && each->was_quiet
+    has_unstored |= !stoker_step_has_ended (layer) && stoker_layer_is_unstored (layer);
+    if (!stoker_step_has_ended (layer) && each->result == 0 && names_result == 0 && each->was_quiet
         && layer->writes == each->writes && !stoker_layer_is_unstored (layer)) {
       layer->flags |= STOKER_STEP_DURABLE;
       stoker_touch_step_locked (stage, layer);

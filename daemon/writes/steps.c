@@ -75,28 +75,75 @@ stoker_step_bytes (const StokerStep *step)
   return bytes;
 }
 
-/* Order */
+/* State and order */
 
-void
-stoker_step_unrank_locked (StokerStage *stage, StokerStep *step)
+static void
+rank_locked (StokerStage *stage, StokerStep *step)
 {
-  if (!step->rank)
-    return;
-  g_queue_unlink (&stage->queue, &step->in_queue);
-  step->rank = 0;
-  stoker_touch_step_locked (stage, step);
-  stoker_flusher_wake_locked (stage);
-  pthread_cond_broadcast (&stage->changed);
-}
-
-void
-stoker_step_rank_locked (StokerStage *stage, StokerStep *step)
-{
-  if (step->rank)
-    g_queue_unlink (&stage->queue, &step->in_queue);
   step->rank = ++stage->last_rank;
   step->made_at = g_get_real_time ();
   g_queue_push_tail_link (&stage->queue, &step->in_queue);
+}
+
+static gboolean
+needs_rank (const StokerStep *step, StokerStepState state)
+{
+  if (state == STOKER_STEP_FAILED)
+    return step->rank != 0;
+  return state != STOKER_STEP_OPEN && state != STOKER_STEP_NAMELESS && state != STOKER_STEP_DONE;
+}
+
+void
+stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepState state)
+{
+  if (step->state == state)
+    return;
+  if (!stoker_state_may_follow (step->state, state, step->kind == STOKER_STEP_PUT))
+    g_error ("a step of kind %d cannot go from state %d to %d", step->kind, (int)step->state, state);
+  gboolean was_sealed = stoker_step_is_sealed (step), had_rank = step->rank != 0;
+  step->state = state;
+  stoker_touch_step_locked (stage, step);
+
+  gboolean seals = !was_sealed && stoker_step_is_sealed (step);
+  if (seals) {
+    g_queue_unlink (&stage->open_layers, &step->in_open);
+    step->item->open_layer = step->item->open_layer == step ? NULL : step->item->open_layer;
+    g_clear_pointer (&step->running_digest, g_free);
+  } else if (was_sealed && !stoker_step_is_sealed (step)) {
+    g_queue_push_tail_link (&stage->open_layers, &step->in_open);
+  }
+  if (!had_rank && needs_rank (step, state)) {
+    rank_locked (stage, step);
+  } else if (had_rank && !needs_rank (step, state)) {
+    g_queue_unlink (&stage->queue, &step->in_queue);
+    step->rank = 0;
+  }
+  if (step->rank ? seals : had_rank) {
+    stoker_flusher_wake_locked (stage);
+    pthread_cond_broadcast (&stage->changed);
+  }
+}
+
+void
+stoker_step_restore_locked (StokerStage *stage, StokerStep *step, StokerStepState state, guint64 rank)
+{
+  g_assert (step->state == STOKER_STEP_OPEN && (!rank || rank >= stage->last_rank));
+  step->state = state;
+  step->rank = rank;
+  g_assert (needs_rank (step, state) == (rank != 0));
+  if (rank)
+    g_queue_push_tail_link (&stage->queue, &step->in_queue);
+  if (stoker_step_is_sealed (step))
+    g_queue_unlink (&stage->open_layers, &step->in_open);
+  stage->last_rank = MAX (stage->last_rank, rank);
+}
+
+void
+stoker_step_move_to_end_locked (StokerStage *stage, StokerStep *step)
+{
+  g_assert (step->rank && !step->is_busy);
+  g_queue_unlink (&stage->queue, &step->in_queue);
+  rank_locked (stage, step);
   stoker_touch_step_locked (stage, step);
 }
 
@@ -116,42 +163,24 @@ stoker_step_snapshot_locked (StokerStage *stage, StokerStep *layer)
   stoker_touch_step_locked (stage, layer);
 }
 
-static void
-close_layer_locked (StokerStage *stage, StokerStep *step)
-{
-  if (step->flags & STOKER_STEP_SEALED)
-    return;
-  step->flags |= STOKER_STEP_SEALED;
-  g_queue_unlink (&stage->open_layers, &step->in_open);
-  if (step->item->open_layer == step)
-    step->item->open_layer = NULL;
-  g_clear_pointer (&step->running_digest, g_free);
-}
-
 void
 stoker_step_seal_locked (StokerStage *stage, StokerStep *step)
 {
-  if (step->flags & (STOKER_STEP_SEALED | STOKER_STEP_NAMELESS))
+  if (stoker_step_is_sealed (step) || step->state == STOKER_STEP_NAMELESS)
     return;
   if (step->item->open_layer == step)
     stoker_step_snapshot_locked (stage, step);
-  close_layer_locked (stage, step);
-  if (!step->rank)
-    stoker_step_rank_locked (stage, step);
-
+  stoker_step_set_state_locked (stage, step, STOKER_STEP_SEALED);
   if (step->kind == STOKER_STEP_REMOVE || step->victim
       || (stoker_step_is_layer (step) && stoker_item_is_on_share (step->item)
           && !(step->flags & STOKER_STEP_LOG)))
     stage->last_destructive_rank = MAX (stage->last_destructive_rank, step->rank);
-  stoker_touch_step_locked (stage, step);
-  stoker_flusher_wake_locked (stage);
-  pthread_cond_broadcast (&stage->changed);
 }
 
 void
 stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insists)
 {
-  if (!stoker_layer_has_failed (layer) || layer->flags & STOKER_STEP_NAMELESS)
+  if (!stoker_layer_has_failed (layer))
     stoker_step_seal_locked (stage, layer);
   else if (!layer->item->writers && (insists || layer->rank))
     stoker_step_set_aside_locked (stage, layer, "not sent, because a write to it had failed");
@@ -160,15 +189,16 @@ stoker_step_finish_locked (StokerStage *stage, StokerStep *layer, gboolean insis
 void
 stoker_step_pin_locked (StokerStage *stage, StokerStep *layer)
 {
-  if (!layer || layer->flags & STOKER_STEP_NAMELESS)
+  if (!layer || layer->state == STOKER_STEP_NAMELESS)
     return;
   if (layer->kind == STOKER_STEP_EDIT || layer->flags & STOKER_STEP_STREAM || !layer->item->writers) {
     stoker_step_finish_locked (stage, layer, TRUE);
     return;
   }
-  if (!layer->rank)
-    stoker_step_rank_locked (stage, layer);
-  layer->flags |= STOKER_STEP_PINNED;
+  if (!stoker_layer_has_failed (layer))
+    stoker_step_set_state_locked (stage, layer, STOKER_STEP_PINNED);
+  else if (!layer->rank)
+    rank_locked (stage, layer);
   stoker_touch_step_locked (stage, layer);
 }
 
@@ -181,10 +211,8 @@ stoker_step_cancel_locked (StokerStage *stage, StokerStep *step)
     stoker_step_end_locked (stage, step);
     return;
   }
-  step->flags |= STOKER_STEP_NAMELESS;
-  stoker_step_unrank_locked (stage, step);
+  stoker_step_set_state_locked (stage, step, STOKER_STEP_NAMELESS);
   stoker_name_unbind_locked (stage, step, 0);
-  stoker_touch_step_locked (stage, step);
 }
 
 /* What the layer had is now the source's, as far as later layers have not cut it off. */
@@ -207,15 +235,13 @@ void
 stoker_step_end_locked (StokerStage *stage, StokerStep *step)
 {
   StokerItem *item = step->item;
-  stoker_touch_step_locked (stage, step);
+  g_assert (!stoker_step_has_ended (step) && !step->is_busy);
+  item->is_lost |= step->state == STOKER_STEP_NAMELESS;
   stoker_touch_item_locked (stage, item);
-  stoker_step_unrank_locked (stage, step);
-  close_layer_locked (stage, step);
+  stoker_step_set_state_locked (stage, step, STOKER_STEP_DONE);
   g_queue_unlink (&item->steps, &step->in_item);
   if (stoker_step_is_layer (step))
     unstack_locked (item, step);
-  item->is_lost |= (step->flags & STOKER_STEP_NAMELESS) != 0;
-  step->has_ended = TRUE;
   for (guint which = 0; which < G_N_ELEMENTS (step->names); which++) {
     const StokerStagedName *name = step->names[which];
     if (name && step->has_clashed) /* the kernel's next lookup waits for the lock */

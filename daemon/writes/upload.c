@@ -47,8 +47,7 @@ void
 stoker_upload_discard (StokerStage *stage, const StokerStep *step)
 {
   g_autofree char *path = stoker_upload_path (step);
-  if (step->flags & STOKER_STEP_UPLOADING)
-    stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
+  stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
   if (step->flags & STOKER_STEP_IN_BAY)
     stoker_upload_remove_bays (stage, step);
 }
@@ -315,7 +314,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
 {
   StokerSource *source = stage->daemon->cache->source;
   g_autofree char *path = stoker_upload_path (step);
-  int result = step->flags & STOKER_STEP_UPLOADED ? find_earlier (stage, step, path) : 0;
+  int result = step->state == STOKER_STEP_UPLOADED ? find_earlier (stage, step, path) : 0;
   if (result == 0)
     result = stoker_layer_vouch (stage, step);
   if (result)
@@ -324,7 +323,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
   {
     STOKER_HOLD (&stage->lock);
     replaces = stoker_item_is_on_share (step->item);
-    step->flags &= ~STOKER_STEP_UPLOADED;
+    stoker_step_set_state_locked (stage, step, STOKER_STEP_UPLOADING);
   }
 
   StokerAttr attr = { 0 };
@@ -349,8 +348,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
 
   STOKER_HOLD (&stage->lock);
   step->uploaded = attr;
-  step->flags |= STOKER_STEP_UPLOADED;
-  stoker_touch_step_locked (stage, step);
+  stoker_step_set_state_locked (stage, step, STOKER_STEP_UPLOADED);
   stoker_stage_commit_locked (stage);
   return 0;
 }

@@ -115,13 +115,13 @@ tend_open_layers_locked (StokerStage *stage)
   for (GList *link = stage->open_layers.head, *next; link; link = next) {
     StokerStep *layer = link->data;
     next = link->next;
-    if (layer->flags & STOKER_STEP_NAMELESS)
+    if (layer->state == STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
       continue;
     if (layer->item->is_appended && ABS (g_get_real_time () - layer->made_at) > STREAM_PATIENCE) {
       stoker_item_let_pass_locked (stage, layer->item);
       stoker_step_seal_locked (stage, layer);
-    } else if (!(layer->flags & STOKER_STEP_PINNED) && stoker_now () > layer->holds_until) {
-      stoker_step_unrank_locked (stage, layer);
+    } else if (layer->state == STOKER_STEP_CLOSING && stoker_now () > layer->holds_until) {
+      stoker_step_set_state_locked (stage, layer, STOKER_STEP_OPEN);
     }
   }
   stoker_stage_commit_locked (stage);
@@ -182,9 +182,9 @@ stoker_stage_close_locked (StokerStage *stage)
   for (GList *link = stage->open_layers.head, *next; stage->is_ready && link; link = next) {
     next = link->next;
     StokerStep *layer = link->data;
-    if (layer->flags & STOKER_STEP_NAMELESS && !layer->item->attr.nlink)
+    if (layer->state == STOKER_STEP_NAMELESS && !layer->item->attr.nlink)
       stoker_step_end_locked (stage, layer);
-    else if (layer->flags & STOKER_STEP_NAMELESS)
+    else if (layer->state == STOKER_STEP_NAMELESS)
       stoker_step_set_aside_locked (stage, layer, STOKER_LOST_ITS_NAME);
   }
   if (stage->queue.length)
@@ -211,7 +211,7 @@ stoker_writes_report (StokerDaemon *daemon, json_t *status)
     for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
       for (const GList *link = queues[i]->head; link; link = link->next) {
         const StokerStep *step = link->data;
-        if ((i > 0 && step->rank) || step->flags & STOKER_STEP_NAMELESS)
+        if ((i > 0 && step->rank) || step->state == STOKER_STEP_NAMELESS)
           continue;
         bytes += stoker_step_bytes (step);
         oldest = MIN (oldest, step->made_at);

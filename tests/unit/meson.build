@@ -15,6 +15,7 @@ foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
 endforeach
 test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))
+test('step-states', executable('test-step-states', 'test-step-states.c', dependencies: daemon))
 
 subdir('store')
 subdir('scan')
