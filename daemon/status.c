@@ -163,17 +163,24 @@ measure_file (StokerCache *cache, const StokerFound *found, Share *share)
   share->cached += stoker_chunks_cached_bytes (cache->chunks, &info.content);
 }
 
+static void
+unref_listing (void *listing)
+{
+  if (listing)
+    stoker_listing_unref (listing);
+}
+
 /* Of the files that are listed so far. */
 static json_t *
 cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
 {
   g_auto (GStrv) dirs = stoker_index_listed_below (cache->index, dataset->path);
-  g_autoptr (GPtrArray) listings = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_listing_unref);
+  g_autoptr (GPtrArray) listings = g_ptr_array_new_with_free_func (unref_listing);
   guint64 names = 0;
   for (char **dir = dirs; *dir; dir++) {
     StokerListing *listing = stoker_index_peek_listing (cache->index, *dir);
-    g_ptr_array_add (listings, listing);
-    names += dataset->deep || g_str_equal (*dir, dataset->path) ? listing->count : 0;
+    g_ptr_array_add (listings, listing); /* NULL if it has been dropped meanwhile */
+    names += listing && (dataset->deep || g_str_equal (*dir, dataset->path)) ? listing->count : 0;
   }
 
   Share share = { 0 };
@@ -181,7 +188,7 @@ cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
   guint64 step = names / FILES_TO_MEASURE + 1, position = 0;
   for (guint i = 0; dirs[i]; i++) {
     const StokerListing *listing = listings->pdata[i];
-    if (!dataset->deep && !g_str_equal (dirs[i], dataset->path))
+    if (!listing || (!dataset->deep && !g_str_equal (dirs[i], dataset->path)))
       continue;
     for (; position < listing->count; position += step)
       if (stoker_index_entry (cache->index, dirs[i], listing, position, &found))
