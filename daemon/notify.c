@@ -1,5 +1,6 @@
 #include "daemon/notify.h"
 
+#include "lib/base/kernel.h"
 #include "lib/base/path.h"
 
 #include <dirent.h>
@@ -12,6 +13,7 @@
 struct StokerNotifier {
   StokerDaemon *daemon;
   StokerPool *pages, *names;
+  gsize store_unit; /* a page where the kernel would not clear the rest of one, or else 1 */
   atomic_uint sending;
   atomic_bool stopped;
   pthread_mutex_t lock;   /* innermost; guards introduced, and each Notice's awaited */
@@ -33,6 +35,7 @@ stoker_notifier_new (StokerDaemon *daemon)
 {
   StokerNotifier *notifier = g_new0 (StokerNotifier, 1);
   notifier->daemon = daemon;
+  notifier->store_unit = stoker_kernel_zeroes_page_tails () ? 1 : sysconf (_SC_PAGESIZE);
   notifier->introduced = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   notifier->pages = stoker_pool_new ("drop-pages", THREADS);
   notifier->names = stoker_pool_new ("drop-names", THREADS);
@@ -67,10 +70,13 @@ knows (void *data, const StokerFileInfo *file)
 gboolean
 stoker_notify_store (StokerNotifier *notifier, guint64 node, guint64 offset, const guint8 *bytes, gsize size)
 {
-  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size);
+  gsize withheld = MIN ((offset + size) % notifier->store_unit, size);
+  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size - withheld);
   buffer.buf[0].mem = (void *)bytes;
-  return !SEND (notifier, fuse_lowlevel_notify_store (notifier->daemon->session, node, (off_t)offset, &buffer,
-                                                      FUSE_BUF_NO_SPLICE));
+  return size > withheld
+         && !SEND (notifier, fuse_lowlevel_notify_store (notifier->daemon->session, node, (off_t)offset,
+                                                         &buffer, FUSE_BUF_NO_SPLICE))
+         && !withheld;
 }
 
 static gboolean

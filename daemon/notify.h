@@ -13,7 +13,7 @@ StokerPageCache stoker_notifier_page_cache (StokerNotifier *notifier);
 /* Sends no more. Returns FALSE if some are still in the kernel at @deadline. */
 gboolean stoker_notifier_stop (StokerNotifier *notifier, gint64 deadline);
 
-/* Puts pages into the kernel, for a node whose bytes never change. Blocks. */
+/* Puts pages into the kernel, for a node whose bytes never change. Blocks. TRUE if it now has them all. */
 gboolean stoker_notify_store (StokerNotifier *notifier, guint64 node, guint64 offset, const guint8 *bytes,
                               gsize size);
 void stoker_notify_attributes (StokerNotifier *notifier, guint64 node);

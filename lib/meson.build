@@ -17,6 +17,7 @@ base = declare_dependency(
       'base/box.c',
   'base/buffer.c',
       'base/hash.c',
+      'base/kernel.c',
       'base/parallel.c',
       'base/path.c',
       'base/pool.c',

@@ -3,6 +3,7 @@ unit_tests = [
   'epochs',
   'eviction',
   'file-pattern',
+  'kernel',
   'links',
   'listing',
   'table',
