@@ -126,7 +126,6 @@ guint32 stoker_extent_add (StokerChunks *chunks, guint64 key, guint64 first, con
                            guint count);
 void stoker_extent_place (StokerChunks *chunks, guint32 slot, Segment *segment, guint32 block);
 void stoker_extent_note_change (StokerChunks *chunks, guint32 slot);
-void stoker_extent_rekey (StokerChunks *chunks, guint32 slot, guint64 key);
 void stoker_extent_remove (StokerChunks *chunks, guint32 slot);
 /* Removes it, and counts that. */
 void stoker_extent_evict (StokerChunks *chunks, guint32 slot);

@@ -382,16 +382,15 @@ stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64
   return MAX (used_at_ms * STOKER_MS - chunks->clock_offset, 0);
 }
 
-typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE, MOVE } Action;
+typedef enum { COUNT, COUNT_PINNED, DROP, SCHEDULE } Action;
 
-/* @to is a place in a plan, or a key. */
+/* @due is a place in a plan. */
 static guint64
-visit_chunks (StokerChunks *chunks, const StokerContent *content, guint64 first, guint64 end, Action action,
-              guint64 to)
+visit_file (StokerChunks *chunks, const StokerContent *content, Action action, guint64 due)
 {
   guint64 bytes = 0;
-  end = MIN (end, MAX_UNIT / STOKER_CHUNK_UNITS);
-  for (guint64 chunk = first; chunk < end && chunk * STOKER_CHUNK_SIZE < content->size; chunk++) {
+  for (guint64 chunk = 0; chunk < MAX_UNIT / STOKER_CHUNK_UNITS && chunk * STOKER_CHUNK_SIZE < content->size;
+       chunk++) {
     guint32 slots[STOKER_CHUNK_UNITS];
     HOLD_LOADED (chunks);
     for (guint i = slots_of_chunk_locked (chunks, content, chunk, slots); i-- > 0;) {
@@ -405,32 +404,9 @@ visit_chunks (StokerChunks *chunks, const StokerContent *content, guint64 first,
       if (action == DROP)
         stoker_extent_remove (chunks, slots[i]);
       else if (action == SCHEDULE && !extent->transient)
-        stoker_eviction_schedule (chunks->eviction, slots[i], to);
-      else if (action == MOVE)
-        stoker_extent_rekey (chunks, slots[i], to);
+        stoker_eviction_schedule (chunks->eviction, slots[i], due);
     }
   }
-  return bytes;
-}
-
-static guint64
-visit_file (StokerChunks *chunks, const StokerContent *content, Action action, guint64 to)
-{
-  return visit_chunks (chunks, content, 0, G_MAXUINT64, action, to);
-}
-
-guint64
-stoker_chunks_drop_some (StokerChunks *chunks, const StokerContent *content, guint64 first_chunk,
-                         guint64 end_chunk)
-{
-  return visit_chunks (chunks, content, first_chunk, end_chunk, DROP, 0);
-}
-
-guint64
-stoker_chunks_move (StokerChunks *chunks, StokerContent *content, guint64 key)
-{
-  guint64 bytes = visit_file (chunks, content, MOVE, key);
-  content->id.key = key;
   return bytes;
 }
 

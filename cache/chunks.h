@@ -62,12 +62,8 @@ gint64 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, 
                             const StokerClaim *claim);
 void stoker_chunks_note_read (StokerChunks *chunks, const StokerClaim *claim);
 void stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guint64 due);
-/* These four return a number of the file's own bytes. */
+/* These two return a number of the file's own bytes. */
 guint64 stoker_chunks_drop (StokerChunks *chunks, const StokerContent *content);
-guint64 stoker_chunks_drop_some (StokerChunks *chunks, const StokerContent *content, guint64 first_chunk,
-                                 guint64 end_chunk);
-/* Gives @content, and what is cached of it, a @key under which nothing is. */
-guint64 stoker_chunks_move (StokerChunks *chunks, StokerContent *content, guint64 key);
 guint64 stoker_chunks_cached_bytes (StokerChunks *chunks, const StokerContent *content);
 /* And these two, room in the cache: what its pinned data takes, and what @size bytes would, uncompressed. */
 guint64 stoker_chunks_pinned_bytes (StokerChunks *chunks, const StokerContent *content);

@@ -103,15 +103,6 @@ stoker_extent_note_change (StokerChunks *chunks, guint32 slot)
     segment->changed = TRUE;
 }
 
-void
-stoker_extent_rekey (StokerChunks *chunks, guint32 slot, guint64 key)
-{
-  stoker_table_unlink (&chunks->extents, slot);
-  stoker_extent_at (chunks, slot)->key = key;
-  stoker_table_link (&chunks->extents, slot);
-  stoker_extent_note_change (chunks, slot);
-}
-
 static void
 detach_resident (StokerChunks *chunks, Resident *resident)
 {

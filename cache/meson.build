@@ -27,7 +27,6 @@ cache_sources = files(
   'prefetch.c',
   'ranges.c',
   'records.c',
-  'revision.c',
   'segments.c',
   'source-change.c',
   'source-data.c',

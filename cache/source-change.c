@@ -4,6 +4,8 @@
 #include "lib/base/base.h"
 #include "lib/base/path.h"
 
+#include <linux/magic.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
@@ -21,6 +23,24 @@
     outcome;                                                                                                 \
   })
 
+static _Thread_local const StokerRequester *requester;
+
+void
+stoker_source_act_for (const StokerRequester *who)
+{
+  requester = who;
+}
+
+static gboolean
+is_abandoned (void)
+{
+  return requester && !requester->is_waiting (requester->data);
+}
+
+/* Evaluates @call, a system call that changes the source, unless nobody waits for that any longer. The way to
+ * it may have taken as long as an outage. */
+#define SEND(call) (is_abandoned () ? -ECANCELED : stoker_result (call))
+
 typedef struct {
   char text[32];
 } FdPath;
@@ -33,15 +53,43 @@ path_of (int fd)
   return path;
 }
 
+/* Only the source knows whether a default ACL overrules the umask, so the thread takes the requester's. It
+ * unshares each time, because a thread that it has started since would share the umask. Returns the mode to
+ * ask for in @dir. */
+static mode_t
+assume_umask (int dir, mode_t mode)
+{
+  if (!requester || !(mode & requester->umask))
+    return mode;
+  if (unshare (CLONE_FS) == 0) {
+    umask (requester->umask);
+    return mode;
+  }
+  /* A seccomp filter may forbid that. */
+  FdPath path = path_of (dir);
+  return getxattr (path.text, STOKER_DEFAULT_ACL, NULL, 0) > 0 ? mode : mode & ~requester->umask;
+}
+
+/* The same as SEND, for a @call that makes something in @dir with @mode. */
+#define SEND_NEW(dir, mode, call)                                                                            \
+  ({                                                                                                         \
+    (mode) = assume_umask (dir, mode);                                                                       \
+    int made = (int)SEND (call);                                                                             \
+    umask (0);                                                                                               \
+    made;                                                                                                    \
+  })
+
 static int
 open_once (StokerSource *source, const char *path, int flags, mode_t mode, StokerAttr *attr)
 {
   stoker_autofd int dir = flags & O_CREAT ? stoker_source_open_parent (source, path) : -1;
   if (flags & O_CREAT && dir < 0)
     return dir;
-  int fd = flags & O_CREAT
-               ? stoker_result (openat (dir, stoker_path_name (path), flags | O_CLOEXEC | O_NOFOLLOW, mode))
-               : stoker_source_open_path (source, path, flags);
+  int fd =
+      flags & O_CREAT
+          ? SEND_NEW (dir, mode, openat (dir, stoker_path_name (path), flags | O_CLOEXEC | O_NOFOLLOW, mode))
+      : flags & O_TRUNC && is_abandoned () ? -ECANCELED
+                                           : stoker_source_open_path (source, path, flags);
   int result = fd >= 0 && attr ? stoker_source_stat_at (source, fd, "", 0, attr) : 0;
   if (result < 0)
     stoker_close (&fd);
@@ -59,6 +107,8 @@ int
 stoker_source_reopen (const StokerCreds *creds, int fd, int flags)
 {
   FdPath path = path_of (fd);
+  if (flags & O_TRUNC && is_abandoned ())
+    return -ECANCELED;
   return (int)AS (creds, stoker_result (open (path.text, flags | O_CLOEXEC)));
 }
 
@@ -88,19 +138,20 @@ static int
 make_at (int dir, const char *name, mode_t mode, dev_t device, const char *target)
 {
   if (S_ISDIR (mode))
-    return stoker_result (mkdirat (dir, name, mode & ALLPERMS));
-  return stoker_result (S_ISLNK (mode) ? symlinkat (target, dir, name) : mknodat (dir, name, mode, device));
+    return SEND_NEW (dir, mode, mkdirat (dir, name, mode & ALLPERMS));
+  return S_ISLNK (mode) ? SEND (symlinkat (target, dir, name))
+                        : SEND_NEW (dir, mode, mknodat (dir, name, mode, device));
 }
 
 gboolean
 stoker_source_is_coherent (int fd)
 {
-  enum { LUSTRE = 0x0bd00bd0, GPFS = 0x47504653, CEPH = 0x00c36400, BEEGFS = 0x19830326, WEKA = 0x18031977 };
-  static atomic_long type; /* asked once, since it may cost a call to every server */
+  const unsigned cifs = 0xff534d42, smb2 = 0xfe534d42, fuse = 0x65735546;
+  static atomic_uint type; /* asked once, since it may cost a call to every server */
   struct statfs fs;
   if (!type && fstatfs (fd, &fs) == 0)
-    type = fs.f_type;
-  return type == LUSTRE || type == GPFS || type == CEPH || type == BEEGFS || type == WEKA;
+    type = (unsigned)fs.f_type;
+  return type != NFS_SUPER_MAGIC && type != cifs && type != smb2 && type != fuse;
 }
 
 int
@@ -113,7 +164,7 @@ stoker_source_make (StokerSource *source, const StokerCreds *creds, const char *
 int
 stoker_source_remove (StokerSource *source, const StokerCreds *creds, const char *path, gboolean is_dir)
 {
-  return (int)AS (creds, AT (source, path, stoker_result (unlinkat (dir, name, is_dir ? AT_REMOVEDIR : 0))));
+  return (int)AS (creds, AT (source, path, SEND (unlinkat (dir, name, is_dir ? AT_REMOVEDIR : 0))));
 }
 
 static int
@@ -123,9 +174,9 @@ name_anew (StokerSource *source, const char *from, const char *to, gboolean link
   const char *to_name = stoker_path_name (to);
   if (to_dir < 0)
     return to_dir;
-  return AT (source, from,
-             stoker_result (links ? linkat (dir, name, to_dir, to_name, 0)
-                                  : renameat2 (dir, name, to_dir, to_name, flags)));
+  return AT (
+      source, from,
+      SEND (links ? linkat (dir, name, to_dir, to_name, 0) : renameat2 (dir, name, to_dir, to_name, flags)));
 }
 
 int
@@ -164,6 +215,8 @@ set_attrs_once (int fd, const StokerAttrChange *change)
   uid_t uid = which & STOKER_SET_UID ? to->uid : (uid_t)-1;
   gid_t gid = which & STOKER_SET_GID ? to->gid : (gid_t)-1;
 
+  if (is_abandoned ())
+    return -ECANCELED;
   if (which & (STOKER_SET_UID | STOKER_SET_GID) && fchownat (fd, "", uid, gid, AT_EMPTY_PATH) != 0)
     return -errno;
   if (which & STOKER_SET_MODE && chmod (path.text, to->mode & ALLPERMS) != 0)
@@ -195,8 +248,8 @@ stoker_source_set_xattr (const StokerCreds *creds, int fd, const char *name, con
                          int flags)
 {
   FdPath path = path_of (fd);
-  return (int)AS (creds, stoker_result (value ? setxattr (path.text, name, value, size, flags)
-                                              : removexattr (path.text, name)));
+  return (int)AS (
+      creds, SEND (value ? setxattr (path.text, name, value, size, flags) : removexattr (path.text, name)));
 }
 
 /* Data */
@@ -221,13 +274,13 @@ gssize
 stoker_source_write (const StokerCreds *creds, int fd, const void *data, gsize size, guint64 offset,
                      gboolean appends)
 {
-  return AS (creds, write_once (fd, data, size, offset, appends));
+  return is_abandoned () ? -ECANCELED : AS (creds, write_once (fd, data, size, offset, appends));
 }
 
 int
 stoker_source_allocate (const StokerCreds *creds, int fd, int mode, guint64 offset, guint64 size)
 {
-  return (int)AS (creds, stoker_result (fallocate (fd, mode, (off_t)offset, (off_t)size)));
+  return (int)AS (creds, SEND (fallocate (fd, mode, (off_t)offset, (off_t)size)));
 }
 
 int

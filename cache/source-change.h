@@ -23,6 +23,20 @@ typedef struct {
   StokerAttr to;
 } StokerAttrChange;
 
+#define STOKER_DEFAULT_ACL "system.posix_acl_default"
+
+/* The process that has asked for a change. */
+typedef struct {
+  mode_t umask; /* of what is made for it, unless a default ACL on the source overrules that */
+  /* Asked just before each call that changes the source. If not, that fails with -ECANCELED. */
+  gboolean (*is_waiting) (void *data);
+  void *data;
+} StokerRequester;
+
+/* This thread's changes are made for @who, until it passes NULL: then they have no umask, and are all sent.
+ */
+void stoker_source_act_for (const StokerRequester *who);
+
 /* @flags and @mode are open(2)'s. Returns a descriptor, which the caller closes, and fills @attr, which may
  * be NULL. */
 int stoker_source_open_as (StokerSource *source, const StokerCreds *creds, const char *path, int flags,
@@ -34,7 +48,7 @@ int stoker_source_look (StokerSource *source, int fd, gboolean asks_server, Stok
 int stoker_source_look_at (StokerSource *source, const StokerCreds *creds, const char *path,
                            gboolean asks_server, StokerAttr *attr);
 
-/* Is @fd on a parallel filesystem, whose clients see each other's writes at once? */
+/* Is @fd on a local or parallel filesystem, whose writers see each other's bytes without a close? */
 gboolean stoker_source_is_coherent (int fd);
 
 /* Makes a directory, a link to @target or a special file, as @mode says. */

@@ -14,8 +14,8 @@ struct StokerWritten {
   gboolean is_spoiled, adopted;
 };
 
-StokerKeep
-stoker_written_keep (const StokerCache *cache, const char *path)
+static StokerKeep
+keep_for (const StokerCache *cache, const char *path)
 {
   const StokerClassTraits *traits =
       stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
@@ -25,8 +25,9 @@ stoker_written_keep (const StokerCache *cache, const char *path)
                        .delivered = TRUE };
 }
 
-StokerContentId
-stoker_written_new_id (void)
+/* One that no version has. */
+static StokerContentId
+new_id (void)
 {
   StokerContentId id = { 0 };
   if (getrandom (&id, sizeof id, 0) != sizeof id)
@@ -41,8 +42,8 @@ stoker_written_new (StokerCache *cache, const char *path)
   written->cache = cache;
   written->head = g_byte_array_new ();
   written->partial = g_byte_array_new ();
-  written->keep = stoker_written_keep (cache, path);
-  written->content.id = stoker_written_new_id ();
+  written->keep = keep_for (cache, path);
+  written->content.id = new_id ();
   return written;
 }
 
@@ -106,12 +107,6 @@ stoker_written_add (StokerWritten *written, guint64 offset, const guint8 *data, 
   }
 }
 
-guint64
-stoker_written_end (const StokerWritten *written)
-{
-  return written->content.size;
-}
-
 void
 stoker_written_finish (StokerWritten *written, guint64 size)
 {
@@ -123,12 +118,18 @@ stoker_written_finish (StokerWritten *written, guint64 size)
   written->content.size = MAX (written->content.size, size);
 }
 
+/* Another node's write would set the mtime to the ctime's second, or a later one. */
+gboolean
+stoker_written_is_ambiguous (const StokerAttr *version)
+{
+  return !stoker_time_unpack (version->ctime).tv_nsec && version->mtime >= version->ctime;
+}
+
 gboolean
 stoker_written_adopt (StokerWritten *written, const StokerAttr *version)
 {
-  /* Where times are whole seconds, another node can rewrite a small file under the same version. */
-  gboolean is_ambiguous = !stoker_time_unpack (version->ctime).tv_nsec && version->size < STOKER_CHUNK_SIZE;
-  written->adopted = !written->is_spoiled && !is_ambiguous && version->size >= written->content.size;
+  written->adopted = !written->is_spoiled && !stoker_written_is_ambiguous (version)
+                     && version->size >= written->content.size;
   if (written->adopted && written->content.size)
     stoker_alias_add (version, written->content.id);
   return written->adopted;

@@ -8,11 +8,6 @@
 
 typedef struct StokerWritten StokerWritten;
 
-/* How the bytes that this node writes to @path are kept. */
-StokerKeep stoker_written_keep (const StokerCache *cache, const char *path);
-/* One that no version has. */
-StokerContentId stoker_written_new_id (void);
-
 /* For a file that is empty now. */
 StokerWritten *stoker_written_new (StokerCache *cache, const char *path);
 /* Drops the bytes, unless they have been adopted. */
@@ -24,9 +19,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerWritten, stoker_written_free)
 void stoker_written_add (StokerWritten *written, guint64 offset, const guint8 *data, gsize size);
 /* In place of that, for bytes that are final: a whole chunk, or the last. Any thread, in any order. */
 void stoker_written_put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size);
-/* Where the furthest write ended. */
-guint64 stoker_written_end (const StokerWritten *written);
 /* No more comes, and the file has @size bytes. */
 void stoker_written_finish (StokerWritten *written, guint64 size);
+/* Could another node's write leave @version as it is? That is so where times are whole seconds. */
+gboolean stoker_written_is_ambiguous (const StokerAttr *version);
 /* The finished file has this version on the source. FALSE if its bytes are not kept. */
 gboolean stoker_written_adopt (StokerWritten *written, const StokerAttr *version);

@@ -92,14 +92,33 @@ default_outcome (const StokerChangeRequest *change)
   return change->verb == STOKER_VERB_GET_XATTR ? -ENOSYS : -EROFS;
 }
 
+/* A close cannot be called off, and its data has been acknowledged. */
+gboolean
+stoker_change_is_wanted (StokerChangeRequest *change)
+{
+  return change->verb >= STOKER_VERB_FLUSH || change->is_replied
+         || !stoker_request_is_given_up (&change->request);
+}
+
+static int
+offer_if_wanted (StokerChangeRequest *change, const StokerCall *call)
+{
+  if (!stoker_change_is_wanted (change))
+    return -ECANCELED;
+  StokerRequester requester = { change->unmasked_mode & ~change->mode,
+                                (gboolean (*) (void *))stoker_change_is_wanted, change };
+  stoker_source_act_for (&requester);
+  int result = (change->request.is_resent ? stoker_resent_offer : stoker_change_offer) (change, call);
+  stoker_source_act_for (NULL);
+  return result;
+}
+
 /* Returns FALSE to be run again where it may block. */
 static gboolean
 attempt (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerRequest *request = &change->request;
-  int result = change->locks && !call
-                   ? -EAGAIN
-                   : (request->is_resent ? stoker_resent_offer : stoker_change_offer) (change, call);
+  int result = change->locks && !call ? -EAGAIN : offer_if_wanted (change, call);
   if (result == -EAGAIN && !call)
     return FALSE;
   result = result == STOKER_PASS ? default_outcome (change) : result;

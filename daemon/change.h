@@ -33,7 +33,8 @@ struct StokerChangeRequest {
   StokerVerb verb;
   const char *name, *new_name;
   guint64 other;
-  mode_t mode;
+  mode_t mode;          /* of something new, less the umask */
+  mode_t unmasked_mode; /* which is what counts under a default ACL */
   dev_t device;
   unsigned flags;
   guint64 offset;
@@ -57,6 +58,9 @@ struct StokerChangeRequest {
 void stoker_change_run (StokerChangeRequest *change);
 /* Offers it to the providers without replying. */
 int stoker_change_offer (StokerChangeRequest *change, const StokerCall *call);
+/* FALSE once its caller has been killed, or told that it failed: it must then not be made. The calls of
+ * source-change.h see to that themselves. A provider that waits, and then records it elsewhere, asks. */
+gboolean stoker_change_is_wanted (StokerChangeRequest *change);
 /* For a provider with more to do after a success, which the caller need not wait for. */
 void stoker_change_reply_early (StokerChangeRequest *change);
 

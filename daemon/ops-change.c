@@ -12,6 +12,9 @@ run (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerVerb verb, StokerCh
 {
   change.request = stoker_request_init (stoker_daemon_for (req, opcode), req, node);
   change.verb = verb;
+  change.unmasked_mode = change.mode;
+  if (opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_MKNOD)
+    change.mode &= ~(fuse_req_ctx (req)->umask & ACCESSPERMS);
   if ((change.name && strlen (change.name) > NAME_MAX)
       || (change.new_name && strlen (change.new_name) > NAME_MAX)) {
     g_clear_pointer (&change.file, stoker_open_file_unref);
@@ -130,7 +133,7 @@ stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t si
   /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
   if (options->acl && !g_strcmp0 (name, STOKER_ACCESS_ACL))
     stoker_op_get_acl (req, node, size);
-  else if (options->acl && !g_strcmp0 (name, "system.posix_acl_default"))
+  else if (options->acl && !g_strcmp0 (name, STOKER_DEFAULT_ACL))
     fuse_reply_err (req, ENODATA); /* the source applies it, and `cp -a` would fail on any other error */
   else if (name && (options->read_only ? options->acl : !g_str_has_prefix (name, USER_XATTRS)))
     fuse_reply_err (req, EOPNOTSUPP);

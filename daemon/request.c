@@ -182,6 +182,15 @@ stoker_request_unpark (StokerRequest *request)
   return TRUE;
 }
 
+gboolean
+stoker_request_is_given_up (StokerRequest *request)
+{
+  if (!request->parked)
+    return FALSE;
+  STOKER_HOLD (&request->daemon->waits->lock);
+  return !request->req;
+}
+
 fuse_req_t
 stoker_request_claim (StokerRequest *request)
 {

@@ -50,6 +50,8 @@ void stoker_request_park (StokerRequest *request);
 /* Takes it out of the watcher's care while it waits for something other than the source. Returns FALSE if
  * it has been answered. */
 gboolean stoker_request_unpark (StokerRequest *request);
+/* Has the watcher answered it? */
+gboolean stoker_request_is_given_up (StokerRequest *request);
 /* The right to reply, or NULL if that has been done. */
 fuse_req_t stoker_request_claim (StokerRequest *request);
 /* Replies with the status, unless it has been answered. @result is 0 or a negative errno. Returns 0. */

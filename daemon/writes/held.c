@@ -91,7 +91,7 @@ free_held (void *data)
   g_autofree StokerHeld *held = data;
   stoker_descriptor_unref (held->descriptor);
   g_clear_pointer (&held->reader, stoker_descriptor_unref);
-  stoker_keeping_free (held->keeping);
+  stoker_capture_free (held->capture);
   pthread_mutex_destroy (&held->lock);
 }
 
@@ -121,7 +121,7 @@ add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
                         .daemon = daemon,
                         .node = node,
                         .descriptor = descriptor,
-                        .keeping = stoker_keeping_new (daemon->cache) };
+                        .capture = stoker_capture_new (daemon->cache) };
   descriptor->refs++;
   STOKER_HOLD (&daemon->holds->lock);
   g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
@@ -219,11 +219,11 @@ give_back (StokerHeld *held)
   StokerFound found;
   stoker_nodes_get (daemon->nodes, held->node, &before);
   gboolean is_known = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
-  gboolean is_ours = is_known && attr.nlink && stoker_keeping_finish (held->keeping, &attr);
+  gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (held->capture, &attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
   gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
-                     && (is_ours || !stoker_keeping_is_started (held->keeping));
+                     && (is_ours || !stoker_capture_saw_change (held->capture));
   if (!is_same)
     stoker_cache_forget (daemon->cache, &before.content);
 

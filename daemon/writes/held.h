@@ -16,7 +16,7 @@ typedef struct {
   StokerDaemon *daemon;
   guint64 node;
   StokerDescriptor *descriptor; /* never changes */
-  StokerKeeping *keeping;
+  StokerWriteCapture *capture;
   guint writers;          /* guarded by the node's lock */
   atomic_llong closed_at; /* by a writer, which may have been the last; 0 if there has been a change since */
 

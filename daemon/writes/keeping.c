@@ -1,246 +1,258 @@
 #include "daemon/writes/keeping.h"
 
-#include "cache/revision.h"
 #include "cache/source-change.h"
 #include "cache/written.h"
 
-#define CHEAP_LOOK 200 /* microseconds; a look that is quicker is made before the writer goes on */
-#define SHORTEST_PAUSE 200
-#define LONGEST_PAUSE (20 * STOKER_MS)
-#define PAUSE_PRICE ((gint64)(512 * STOKER_KIB)) /* the traffic that takes as long as a pause's two looks */
-#define FREE_PAUSES 8
+#define PAUSE (20 * STOKER_MS) /* a shorter gap between two writes is part of one stream */
+#define TICK (10 * STOKER_MS)  /* of the coarsest clock that gives fractions of a second */
+/* Less than this is fetched about as fast as it is watched over, and another node can rewrite it all within
+ * the round trip of a check. */
+#define LEAST_BYTES STOKER_CHUNK_SIZE
+#define BYTES_PER_CHECK (16 * STOKER_MIB)
+#define FREE_CHECKS 4
 
 /* The next write begins while the last is still being added, so each has a lock of its own. */
-struct StokerKeeping {
+struct StokerWriteCapture {
   StokerCache *cache;
-  atomic_bool is_started;
-  atomic_llong credit; /* an edit's pauses may cost no more than its bytes would to fetch again */
+  atomic_bool saw_change;
 
-  pthread_mutex_t adding;   /* guards this part, and comes first; held across the chunk cache */
-  StokerWritten *written;   /* of a file that was empty, */
-  StokerRevision *revision; /* or else this */
-  gboolean carries, has_appended;
+  pthread_mutex_t adding; /* guards this part, and comes first; held across the chunk cache */
+  char *path;
+  StokerWritten *written; /* NULL if nothing is captured */
+  guint64 end;            /* of the furthest write */
+  gboolean has_appended, is_partial;
 
   pthread_mutex_t lock; /* guards the rest; held across the source */
   pthread_cond_t resumed;
   guint under_way;
   guint64 busy_from, busy_to; /* spans the bytes that those change */
   guint64 changes_begun;
+  gint64 idle_since;
+  guint64 bytes; /* captured, and not dropped since */
+  guint64 bytes_in_all, checks;
   gboolean is_spoiled;
+  gboolean was_unwatched; /* what has been captured is to be dropped */
   gboolean is_resting;
   StokerAttr rested; /* the version since the last change, while it is resting */
 };
 
-static atomic_bool looks_are_cheap = TRUE;
-
-StokerKeeping *
-stoker_keeping_new (StokerCache *cache)
+StokerWriteCapture *
+stoker_capture_new (StokerCache *cache)
 {
-  StokerKeeping *keeping = g_new0 (StokerKeeping, 1);
-  keeping->cache = cache;
-  return keeping;
-}
-
-static void
-drop_bytes (StokerKeeping *keeping)
-{
-  g_clear_pointer (&keeping->written, stoker_written_free);
-  g_clear_pointer (&keeping->revision, stoker_revision_free);
-  keeping->carries = keeping->has_appended = FALSE;
+  StokerWriteCapture *capture = g_new0 (StokerWriteCapture, 1);
+  capture->cache = cache;
+  capture->is_spoiled = TRUE;
+  return capture;
 }
 
 void
-stoker_keeping_free (StokerKeeping *keeping)
+stoker_capture_free (StokerWriteCapture *capture)
 {
-  drop_bytes (keeping);
-  pthread_mutex_destroy (&keeping->adding);
-  pthread_mutex_destroy (&keeping->lock);
-  pthread_cond_destroy (&keeping->resumed);
-  g_free (keeping);
+  g_clear_pointer (&capture->written, stoker_written_free);
+  pthread_mutex_destroy (&capture->adding);
+  pthread_mutex_destroy (&capture->lock);
+  pthread_cond_destroy (&capture->resumed);
+  g_free (capture->path);
+  g_free (capture);
 }
 
 void
-stoker_keeping_start (StokerKeeping *keeping, const char *path)
+stoker_capture_start (StokerWriteCapture *capture, int fd, const char *path)
 {
-  STOKER_HOLD (&keeping->adding);
-  drop_bytes (keeping);
-  keeping->written = stoker_written_new (keeping->cache, path);
-  keeping->credit = FREE_PAUSES * PAUSE_PRICE;
-  keeping->is_started = TRUE;
-  STOKER_HOLD (&keeping->lock);
-  keeping->changes_begun++;
-  keeping->is_spoiled = keeping->under_way > 0;
-  keeping->is_resting = FALSE;
+  gboolean is_coherent = stoker_source_is_coherent (fd);
+  STOKER_HOLD (&capture->adding);
+  g_clear_pointer (&capture->written, stoker_written_free);
+  g_free (capture->path);
+  capture->path = g_strdup (path);
+  capture->written = stoker_written_new (capture->cache, path);
+  capture->end = 0;
+  capture->has_appended = capture->is_partial = FALSE;
+  capture->saw_change = TRUE;
+
+  STOKER_HOLD (&capture->lock);
+  capture->changes_begun++;
+  capture->bytes = capture->bytes_in_all = capture->checks = 0;
+  capture->is_spoiled = is_coherent || capture->under_way > 0;
+  capture->is_resting = capture->was_unwatched = FALSE;
+}
+
+gboolean
+stoker_capture_saw_change (const StokerWriteCapture *capture)
+{
+  return capture->saw_change;
+}
+
+void
+stoker_capture_spoil (StokerWriteCapture *capture)
+{
+  STOKER_HOLD (&capture->lock);
+  capture->is_spoiled = TRUE;
+}
+
+/* Checks */
+
+static gboolean
+look (const StokerWriteCapture *capture, int fd, StokerAttr *version)
+{
+  return stoker_source_look (capture->cache->source, fd, TRUE, version) == 0;
 }
 
 static gboolean
-look (StokerKeeping *keeping, int fd, StokerAttr *version)
+check_pays_locked (const StokerWriteCapture *capture, guint64 least_bytes)
 {
-  gint64 began = stoker_now ();
-  int result = stoker_source_look (keeping->cache->source, fd, TRUE, version);
-  looks_are_cheap = stoker_now () - began < CHEAP_LOOK;
-  return result == 0;
+  return !capture->is_spoiled && !capture->is_resting && !capture->was_unwatched && !capture->under_way
+         && capture->bytes >= least_bytes
+         && capture->checks < FREE_CHECKS + capture->bytes_in_all / BYTES_PER_CHECK;
 }
 
-void
-stoker_keeping_revise (StokerKeeping *keeping, int fd, const char *path, const StokerContent *content)
+static void
+rest_locked (StokerWriteCapture *capture, int fd)
 {
-  StokerCache *cache = keeping->cache;
-  StokerAttr base;
-  STOKER_HOLD (&keeping->adding);
-  if (keeping->is_started)
-    return;
-  /* A log may be opened for each of its lines. */
-  gboolean is_log =
-      stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }) == STOKER_CLASS_LOG;
-  gint64 cached = (gint64)stoker_chunks_cached_bytes (cache->chunks, content);
-  keeping->credit = cached + (is_log ? 0 : FREE_PAUSES * PAUSE_PRICE);
-  if (keeping->credit >= PAUSE_PRICE && look (keeping, fd, &base)
-      && stoker_content_equal (stoker_attr_content (&base), content->id)) {
-    keeping->revision = stoker_revision_new (cache, path, &base);
-    keeping->carries = cached > 0;
+  capture->checks++;
+  capture->is_resting = look (capture, fd, &capture->rested);
+  capture->is_spoiled |= !capture->is_resting || stoker_written_is_ambiguous (&capture->rested);
+}
+
+/* Ends a rest, or a gap in which nobody has looked. */
+static void
+resume_locked (StokerWriteCapture *capture, const StokerAttr *now)
+{
+  if (capture->is_resting)
+    capture->is_spoiled |= !now || !stoker_attr_same_bytes (now, &capture->rested);
+  else if (capture->bytes && !capture->under_way && stoker_now () - capture->idle_since >= PAUSE)
+    capture->was_unwatched = TRUE;
+  capture->is_resting = FALSE;
+  capture->changes_begun++;
+  pthread_cond_broadcast (&capture->resumed);
+}
+
+/* The check comes early, so that a late thread seldom lets the pause go unwatched. */
+static void
+await_pause (StokerWriteCapture *capture, int fd, guint64 begun)
+{
+  STOKER_HOLD (&capture->lock);
+  while (begun == capture->changes_begun && check_pays_locked (capture, LEAST_BYTES / 4))
+    if (!stoker_wait_until (&capture->resumed, &capture->lock, capture->idle_since + PAUSE / 2)
+        && begun == capture->changes_begun && check_pays_locked (capture, LEAST_BYTES / 4))
+      rest_locked (capture, fd);
+}
+
+/* All writers together wait for a twentieth of the time at most, after a first few waits. */
+static gboolean
+may_wait_for_tick (void)
+{
+  enum { INTERVAL = 20 * TICK, BURST = 16 };
+  static pthread_mutex_t lock; /* innermost; guards paid_until */
+  static gint64 paid_until;
+  STOKER_HOLD (&lock);
+  gint64 now = stoker_now (), until = MAX (paid_until, now) + INTERVAL;
+  if (until - now > (gint64)BURST * INTERVAL)
+    return FALSE;
+  paid_until = until;
+  return TRUE;
+}
+
+/* Whoever writes after this has returned does so in a later tick of the source's clock. */
+void
+stoker_capture_note_flush (StokerWriteCapture *capture, int fd)
+{
+  gint64 tick_ends_at = stoker_now () + TICK;
+  {
+    STOKER_HOLD (&capture->lock);
+    if (capture->is_spoiled || !capture->bytes)
+      return;
+    if (check_pays_locked (capture, LEAST_BYTES))
+      rest_locked (capture, fd);
+    if (capture->is_spoiled || !capture->is_resting || capture->bytes < LEAST_BYTES
+        || !may_wait_for_tick ()) {
+      capture->was_unwatched = TRUE;
+      return;
+    }
   }
-  keeping->is_started = TRUE;
+  g_usleep (MAX (tick_ends_at - stoker_now (), 0));
 }
 
-gboolean
-stoker_keeping_is_started (const StokerKeeping *keeping)
-{
-  return keeping->is_started;
-}
+/* Changes */
 
 void
-stoker_keeping_spoil (StokerKeeping *keeping)
-{
-  STOKER_HOLD (&keeping->lock);
-  keeping->is_spoiled = TRUE;
-}
-
-void
-stoker_keeping_begin (StokerKeeping *keeping, int fd, guint64 from, guint64 to)
+stoker_capture_begin (StokerWriteCapture *capture, int fd, guint64 from, guint64 to)
 {
   StokerAttr now;
-  STOKER_HOLD (&keeping->lock);
+  if (from <= to)
+    capture->saw_change = TRUE;
+  STOKER_HOLD (&capture->lock);
+  resume_locked (capture,
+                 capture->is_resting && !capture->is_spoiled && look (capture, fd, &now) ? &now : NULL);
   /* Of two changes to the same bytes, there is no telling which the source makes last. */
-  gboolean is_alone = !keeping->under_way;
-  keeping->is_spoiled |= !is_alone && from < keeping->busy_to && to > keeping->busy_from;
-  keeping->busy_from = is_alone ? from : MIN (keeping->busy_from, from);
-  keeping->busy_to = is_alone ? to : MAX (keeping->busy_to, to);
-  keeping->under_way++;
-  keeping->changes_begun++;
-  pthread_cond_broadcast (&keeping->resumed);
-  if (keeping->is_resting && !(look (keeping, fd, &now) && stoker_attr_same_bytes (&now, &keeping->rested)))
-    keeping->is_spoiled = TRUE;
-  keeping->credit -= keeping->is_resting && !looks_are_cheap ? PAUSE_PRICE : 0;
-  keeping->is_resting = FALSE;
+  gboolean is_alone = !capture->under_way++;
+  capture->is_spoiled |= !is_alone && from < capture->busy_to && to > capture->busy_from;
+  capture->busy_from = is_alone ? from : MIN (capture->busy_from, from);
+  capture->busy_to = is_alone ? to : MAX (capture->busy_to, to);
 }
 
-/* A pause costs two round trips, so the more has been written, the longer one has to be to count. */
-static void
-rest (StokerKeeping *keeping, int fd, guint64 begun, gint64 until)
+/* The caller holds the adding lock. */
+static gboolean
+can_follow (const StokerWriteCapture *capture, const StokerCaptured *change)
 {
-  {
-    STOKER_HOLD (&keeping->lock);
-    while (begun == keeping->changes_begun && stoker_wait_until (&keeping->resumed, &keeping->lock, until))
-      continue;
-    if (begun != keeping->changes_begun || keeping->under_way)
-      return;
-  }
-  StokerAttr version;
-  gboolean seen = look (keeping, fd, &version);
-  STOKER_HOLD (&keeping->lock);
-  if (begun != keeping->changes_begun)
-    return;
-  keeping->rested = version;
-  keeping->is_resting = seen;
-  keeping->is_spoiled |= !seen;
-}
-
-/* These two return how much there is to watch over, and are called with the adding lock. */
-
-static guint64
-add_to_new_file (StokerKeeping *keeping, const StokerKept *change)
-{
-  guint64 end = stoker_written_end (keeping->written);
-  keeping->has_appended |= change->kind == STOKER_KEPT_APPEND;
-  if ((change->kind == STOKER_KEPT_RESIZE && change->offset < end)
-      || (change->kind == STOKER_KEPT_APPEND && change->offset != end)
-      || (keeping->has_appended && keeping->credit < 0)) {
-    drop_bytes (keeping);
-    return 0;
-  }
-  stoker_written_add (keeping->written, change->offset, change->data, change->size);
-  return stoker_written_end (keeping->written);
-}
-
-static guint64
-add_to_revision (StokerKeeping *keeping, const StokerKept *change)
-{
-  guint64 end = stoker_revision_size (keeping->revision);
-  if (change->has_company || (keeping->credit < 0 && !keeping->carries)) {
-    drop_bytes (keeping);
-    return 0;
-  }
-  if (keeping->credit < 0) {
-    stoker_revision_forget (keeping->revision);
-    keeping->carries = FALSE;
-    keeping->credit = FREE_PAUSES * PAUSE_PRICE;
-  }
-  if (change->kind == STOKER_KEPT_RESIZE || (change->kind == STOKER_KEPT_EXTEND && change->offset > end))
-    stoker_revision_resize (keeping->revision, change->offset);
-  stoker_revision_write (keeping->revision, change->kind == STOKER_KEPT_APPEND ? end : change->offset,
-                         change->data, change->size);
-  return MAX (change->size, 1);
+  return change->kind != STOKER_CAPTURED_UNKNOWN
+         && (change->kind != STOKER_CAPTURED_RESIZE || change->offset >= capture->end)
+         && (change->kind != STOKER_CAPTURED_APPEND || change->offset == capture->end);
 }
 
 void
-stoker_keeping_end (StokerKeeping *keeping, int fd, const StokerKept *change)
+stoker_capture_end (StokerWriteCapture *capture, int fd, const StokerCaptured *change)
 {
-  gboolean replies_first = FALSE, is_spoiled = FALSE;
-  gint64 ended_at = stoker_now ();
-  guint64 begun = 0, kept = 0;
+  gboolean is_spoiled = FALSE, starts_anew = FALSE;
+  guint64 begun = 0;
   {
-    STOKER_HOLD (&keeping->adding); /* before the reply, or the next write could be added first */
+    STOKER_HOLD (&capture->adding); /* before the reply, or the next write could be added first */
     {
-      STOKER_HOLD (&keeping->lock);
-      keeping->under_way--;
-      begun = keeping->changes_begun;
-      is_spoiled = keeping->is_spoiled |= change->kind == STOKER_KEPT_UNKNOWN;
+      STOKER_HOLD (&capture->lock);
+      is_spoiled = capture->is_spoiled |= !capture->written || !can_follow (capture, change);
+      starts_anew = capture->was_unwatched;
+      capture->was_unwatched = FALSE;
+      capture->bytes = (starts_anew ? 0 : capture->bytes) + change->size;
+      capture->bytes_in_all += change->size;
+      capture->under_way--;
+      capture->idle_since = stoker_now ();
+      begun = capture->changes_begun;
     }
-    if (is_spoiled)
-      drop_bytes (keeping);
-    replies_first = change->reply && !looks_are_cheap && !keeping->carries;
-    if (replies_first)
+    if (change->reply)
       change->reply (change->reply_data);
-    keeping->credit += keeping->carries ? 0 : (gint64)change->size;
-    if (keeping->written)
-      kept = add_to_new_file (keeping, change);
-    else if (keeping->revision)
-      kept = add_to_revision (keeping, change);
+    if (is_spoiled || starts_anew)
+      g_clear_pointer (&capture->written, stoker_written_free);
+    if (is_spoiled)
+      return;
+    if (starts_anew)
+      capture->written = stoker_written_new (capture->cache, capture->path);
+    capture->is_partial |= starts_anew;
+    capture->has_appended |= change->kind == STOKER_CAPTURED_APPEND;
+    capture->end = MAX (capture->end, change->size ? change->offset + change->size : 0);
+    stoker_written_add (capture->written, change->offset, change->data, change->size);
   }
-  if (kept)
-    rest (keeping, fd, begun,
-          replies_first ? ended_at + (gint64)MIN (SHORTEST_PAUSE + kept / STOKER_KIB, LONGEST_PAUSE) : 0);
+  if (change->reply) {
+    await_pause (capture, fd, begun);
+    return;
+  }
+  STOKER_HOLD (&capture->lock);
+  if (check_pays_locked (capture, LEAST_BYTES))
+    rest_locked (capture, fd);
 }
 
 gboolean
-stoker_keeping_finish (StokerKeeping *keeping, const StokerAttr *version)
+stoker_capture_finish (StokerWriteCapture *capture, const StokerAttr *version)
 {
-  STOKER_HOLD (&keeping->adding);
-  g_autoptr (StokerWritten) written = g_steal_pointer (&keeping->written);
-  g_autoptr (StokerRevision) revision = g_steal_pointer (&keeping->revision);
+  STOKER_HOLD (&capture->adding);
+  g_autoptr (StokerWritten) written = g_steal_pointer (&capture->written);
   {
-    STOKER_HOLD (&keeping->lock);
-    keeping->changes_begun++;
-    pthread_cond_broadcast (&keeping->resumed);
-    if (keeping->is_spoiled || keeping->under_way
-        || (keeping->is_resting && !stoker_attr_same_bytes (version, &keeping->rested)))
+    STOKER_HOLD (&capture->lock);
+    gboolean was_checked = capture->is_resting;
+    resume_locked (capture, version);
+    if (!was_checked || capture->is_spoiled || capture->was_unwatched)
       return FALSE;
   }
-  if (revision)
-    return stoker_revision_adopt (revision, version) && keeping->carries;
-  if (!written || (keeping->has_appended && version->size != stoker_written_end (written)))
+  if (!written || (capture->has_appended && version->size != capture->end))
     return FALSE;
   stoker_written_finish (written, version->size);
-  return stoker_written_adopt (written, version);
+  return stoker_written_adopt (written, version) && !capture->is_partial;
 }

@@ -1,5 +1,4 @@
 /* Writes a file's edits in place, or after a conflict to a copy beside it. */
-#include "cache/revision.h"
 #include "daemon/writes/land.h"
 #include "lib/base/path.h"
 
@@ -9,7 +8,6 @@
 typedef struct {
   const StokerLanding *landing;
   int fd;
-  StokerRevision *revision; /* may be NULL */
   StokerBuffer *buffer;
   guint64 offset;
   gsize size;
@@ -20,8 +18,6 @@ lift (Pen *pen)
 {
   gsize size = pen->size;
   pen->size = 0;
-  if (pen->revision)
-    stoker_revision_write (pen->revision, pen->offset, pen->buffer, size);
   return size ? stoker_flusher_send (pen->landing->stage, pen->landing->step, pen->fd, pen->buffer, size,
                                      pen->offset)
               : 0;
@@ -50,8 +46,6 @@ static int
 resize (Pen *pen, guint64 size)
 {
   int result = lift (pen);
-  if (pen->revision)
-    stoker_revision_resize (pen->revision, size);
   return result < 0 ? result
                     : stoker_source_set_attrs (pen->landing->step->creds, pen->fd,
                                                &(StokerAttrChange){ STOKER_SET_SIZE, { .size = size } });
@@ -89,10 +83,10 @@ copy_base (Pen *pen, const char *path)
 }
 
 static int
-write_all (const StokerLanding *landings, guint count, int fd, const char *base, StokerRevision *revision)
+write_all (const StokerLanding *landings, guint count, int fd, const char *base)
 {
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_CHUNK_SIZE);
-  Pen pen = { .landing = landings, .fd = fd, .revision = revision, .buffer = buffer };
+  Pen pen = { .landing = landings, .fd = fd, .buffer = buffer };
   int result = base ? copy_base (&pen, base) : 0;
   for (guint i = 0; result == 0 && i < count; i++)
     result = write_layer (&pen, landings[i].step);
@@ -174,7 +168,7 @@ land_aside (const StokerLanding *landings, guint count, const char *path)
       result < 0 ? result
                  : stoker_source_open_as (landings->source, step->creds, aside, O_WRONLY | O_CREAT | O_TRUNC,
                                           (step->attrs.to.mode & ACCESSPERMS) | S_IWUSR, NULL);
-  result = fd < 0 ? fd : write_all (landings, count, fd, path, NULL);
+  result = fd < 0 ? fd : write_all (landings, count, fd, path);
   if (result == 0)
     result = stoker_source_sync_dir (landings->source, step->creds, dir);
   if (result == 0)
@@ -217,17 +211,13 @@ stoker_land_edits (const StokerLanding *landings, guint count)
     return land_aside (landings, count, path);
 
   mark_begun (landings, TRUE);
-  g_autoptr (StokerRevision) revision = stoker_revision_new (landings->daemon->cache, path, &seen);
   StokerContent base = { stoker_attr_content (&seen), seen.size };
-  result = write_all (landings, count, fd, NULL, revision);
+  result = write_all (landings, count, fd, NULL);
   stoker_index_forget (landings->daemon->cache->index, path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (landings->source, fd, result < 0, &seen);
-  if (looked == 0 && result == 0)
-    stoker_revision_adopt (revision, &seen);
-  /* Where times are whole seconds, an edit may leave the version as it was. */
-  if (looked == 0 && stoker_content_equal (base.id, stoker_attr_content (&seen)))
-    stoker_cache_forget (landings->daemon->cache, &base);
+  /* No cached byte outlasts an edit: another node's, made meanwhile, would hide behind the new version. */
+  stoker_cache_forget (landings->daemon->cache, &base);
   if (looked == 0)
     stoker_landing_record (landings, path, &seen);
   if (looked == 0 && result < 0)

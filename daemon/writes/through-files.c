@@ -71,7 +71,7 @@ become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *desc
   Writer *writer = add_writer (change->request.daemon, change->file, node, descriptor);
   if (emptied_path) {
     stoker_held_cover (writer->held);
-    stoker_keeping_start (writer->held->keeping, emptied_path);
+    stoker_capture_start (writer->held->capture, descriptor->fd, emptied_path);
   }
 }
 
@@ -123,8 +123,8 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
   StokerDaemon *daemon = change->request.daemon;
   int flags = source_flags (change->file->flags) | O_CREAT | (change->file->flags & O_EXCL);
   StokerAttr attr;
-  int fd =
-      stoker_source_open_as (daemon->cache->source, call->creds, path, flags, change->mode & ALLPERMS, &attr);
+  int fd = stoker_source_open_as (daemon->cache->source, call->creds, path, flags,
+                                  change->unmasked_mode & ALLPERMS, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (fd < 0 || !S_ISREG (attr.mode)) {
     stoker_index_forget (daemon->cache->index, path, TRUE);
@@ -187,14 +187,8 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 static void
 begin_change (StokerHeld *held, int fd, guint64 from, guint64 to)
 {
-  StokerNodes *nodes = held->daemon->nodes;
-  StokerNode node;
   stoker_held_cover (held);
-  if (!stoker_keeping_is_started (held->keeping) && stoker_nodes_get (nodes, held->node, &node)) {
-    g_autofree char *path = stoker_nodes_path (nodes, held->node);
-    stoker_keeping_revise (held->keeping, fd, path ? path : "", &node.content);
-  }
-  stoker_keeping_begin (held->keeping, fd, from, to);
+  stoker_capture_begin (held->capture, fd, from, to);
 }
 
 int
@@ -213,13 +207,14 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
   begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
                                         &change->attrs);
-  stoker_keeping_end (held->keeping, inode,
-                      &(StokerKept){ .kind = result < 0 ? STOKER_KEPT_UNKNOWN : STOKER_KEPT_RESIZE,
-                                     .offset = change->attrs.to.size });
+  stoker_capture_end (
+      held->capture, inode,
+      &(StokerCaptured){ .kind = result < 0 ? STOKER_CAPTURED_UNKNOWN : STOKER_CAPTURED_RESIZE,
+                         .offset = change->attrs.to.size });
 
   g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   if (result == 0 && change->attrs.to.size == 0 && path)
-    stoker_keeping_start (held->keeping, path);
+    stoker_capture_start (held->capture, inode, path);
   stoker_held_settle (daemon, node);
   return result;
 }
@@ -249,14 +244,14 @@ write_data (StokerChangeRequest *change, Writer *writer)
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += change->size;
   held->daemon->cache->stats.source_written += change->size;
-  /* Range locks and parallel filesystems promise that each of several writers sees the others' bytes. */
-  gboolean has_company =
-      !appends
-      && (stoker_locks_has_ranges (held->daemon->locks, held->node) || stoker_source_is_coherent (fd));
-  StokerKeptKind kind = wrote < 0 ? STOKER_KEPT_UNKNOWN : appends ? STOKER_KEPT_APPEND : STOKER_KEPT_WRITE;
-  stoker_keeping_end (held->keeping, fd,
-                      &(StokerKept){ kind, change->offset, change->data, change->size, has_company,
-                                     wrote < 0 ? NULL : reply, change });
+  /* Range locks promise that each of several writers sees the others' bytes. */
+  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->daemon->locks, held->node)
+                                ? STOKER_CAPTURED_UNKNOWN
+                            : appends ? STOKER_CAPTURED_APPEND
+                                      : STOKER_CAPTURED_WRITE;
+  stoker_capture_end (held->capture, fd,
+                      &(StokerCaptured){ kind, change->offset, change->data, change->size,
+                                         wrote < 0 ? NULL : reply, change });
   return (int)MIN (wrote, 0);
 }
 
@@ -267,11 +262,10 @@ allocate (StokerChangeRequest *change, const Writer *writer)
   begin_change (writer->held, fd, change->offset, change->offset + change->size);
   int result =
       stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
-  StokerKeptKind kind = result == -EOPNOTSUPP || change->flags == FALLOC_FL_KEEP_SIZE ? STOKER_KEPT_NOTHING
-                        : result == 0 && !change->flags                               ? STOKER_KEPT_EXTEND
-                                                                                      : STOKER_KEPT_UNKNOWN;
-  stoker_keeping_end (writer->held->keeping, fd,
-                      &(StokerKept){ .kind = kind, .offset = change->offset + change->size });
+  gboolean only_adds = result == -EOPNOTSUPP || !(change->flags & ~FALLOC_FL_KEEP_SIZE);
+  stoker_capture_end (
+      writer->held->capture, fd,
+      &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN });
   return result;
 }
 
@@ -280,10 +274,12 @@ static int
 settle_writes (Writer *writer, gboolean syncs, gboolean data_only)
 {
   int fd = writer->descriptor->fd;
-  writer->unsynced_bytes = 0;
+  gboolean had_written = atomic_exchange (&writer->unsynced_bytes, 0) > 0;
   int result = syncs ? stoker_source_sync (fd, data_only) : stoker_source_flush (fd);
   if (result < 0)
-    stoker_keeping_spoil (writer->held->keeping);
+    stoker_capture_spoil (writer->held->capture);
+  else if (had_written)
+    stoker_capture_note_flush (writer->held->capture, fd);
   writer->held->closed_at = syncs ? 0 : stoker_now ();
   return result;
 }

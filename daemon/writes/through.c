@@ -41,9 +41,10 @@ change_name (StokerChangeRequest *change, const StokerCall *call)
     return stoker_apply_remove (daemon, call->creds, stoker_place_node (daemon, call->creds, place), place,
                                 S_ISDIR (change->mode));
 
-  int result = change->verb == STOKER_VERB_LINK ? link_node (change, call, place)
-                                                : stoker_apply_make (daemon, call->creds, place, change->mode,
-                                                                     change->device, change->data, &attr);
+  int result = change->verb == STOKER_VERB_LINK
+                   ? link_node (change, call, place)
+                   : stoker_apply_make (daemon, call->creds, place, change->unmasked_mode, change->device,
+                                        change->data, &attr);
   return result < 0 ? result
                     : stoker_recheck_enter (daemon, call, place.parent, change->name, &change->found,
                                             &change->entry);
@@ -109,10 +110,10 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
 
   g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
   if (held)
-    stoker_keeping_begin (held->keeping, fd, G_MAXUINT64, 0);
+    stoker_capture_begin (held->capture, fd, G_MAXUINT64, 0);
   int result = stoker_apply_to_inode (daemon, node, fd, set_attrs, change);
   if (held)
-    stoker_keeping_end (held->keeping, fd, &(StokerKept){ 0 });
+    stoker_capture_end (held->capture, fd, &(StokerCaptured){ 0 });
   return result;
 }
 

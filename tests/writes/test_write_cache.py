@@ -6,6 +6,7 @@ import fcntl
 import os
 import random
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,9 @@ def read_uncached(path):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("size", [10 * KIB, 9 * MIB + 1], ids=["small", "large"])
-@each_mode
+@pytest.mark.parametrize(
+    ("mode", "size"), [("back", 10 * KIB), ("back", 9 * MIB + 1), ("through", 3 * MIB + 1)]
+)
 def test_resuming_costs_no_traffic(node, size):
     (node.path / "step").mkdir()
     content = save(node.path / "step/model.pt", size)
@@ -78,7 +80,7 @@ def await_release(node):
 
 
 @each_mode
-def test_an_edit_sends_little_and_fetches_nothing(node):
+def test_an_edit_sends_little(node):
     path, content = cached_file(node, "table.npy", 8 * MIB)
     overwrite(path, b"row", 5 * MIB + 1)
     content[5 * MIB + 1 : 5 * MIB + 4] = b"row"
@@ -89,11 +91,10 @@ def test_an_edit_sends_little_and_fetches_nothing(node):
     node.start()
     assert path.read_bytes() == content
     assert node.share.counters().bytes_written <= 128 * KIB
-    assert node.share.counters().bytes_read == 0
 
 
 @each_mode
-def test_appends_stay_in_the_cache(node):
+def test_appends_read_back(node):
     path, content = node.path / "samples.bin", b""
     for size in (100, 3 * MIB + 7, 64 * KIB, 1):
         piece = os.urandom(size)
@@ -102,7 +103,6 @@ def test_appends_stay_in_the_cache(node):
         content += piece
         await_release(node)
         assert read_uncached(path) == content
-    assert node.share.counters().bytes_read == 0
 
 
 @each_mode
@@ -118,9 +118,9 @@ def test_an_append_after_growth_is_cached_in_its_place(node):
 
 def test_writes_that_the_share_may_have_lost_are_not_kept(start_node):
     node = start_node("through")
-    path, _ = cached_file(node, "table.npy", MIB)
-    with path.open("r+b", 0) as file:
-        file.write(b"row")
+    path = node.path / "table.npy"
+    with path.open("wb", 0) as file:
+        file.write(os.urandom(MIB))
         node.share.fail_call(1, errno.EDQUOT, calls="sync")
         assert errno_of(lambda: os.fsync(file.fileno())) == errno.EDQUOT
     await_release(node)
@@ -207,18 +207,84 @@ def test_another_nodes_edit_among_ours_shows(start_node, latency_ms, flags, writ
     assert path.read_bytes() == (node.disk / "table.npy").read_bytes()
 
 
-def test_a_writer_under_a_range_lock_trusts_no_older_bytes(start_node):
-    """Another node's write, under its own range, may come at the very moment of ours and leave no trace."""
+def edit_without_trace(path, offset):
+    """As another node's write does that comes at the very moment of ours."""
+    before = path.stat()
+    overwrite(path, b"theirs", offset)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("flags", [os.O_RDWR, os.O_WRONLY | os.O_APPEND], ids=["edit", "append"])
+def test_an_edit_trusts_no_older_bytes(start_node, flags):
     node = start_node("through")
     path, _ = cached_file(node, "table.npy", 2 * MIB)
-    with path.open("r+b", buffering=0) as file:
-        fcntl.lockf(file, fcntl.LOCK_EX, 4)
+    with open(os.open(path, flags), "wb", buffering=0) as file:
         file.write(b"ours")
-        before = os.stat(node.disk / "table.npy")
-        overwrite(node.disk / "table.npy", b"theirs", MIB)
-        os.utime(node.disk / "table.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+        edit_without_trace(node.disk / "table.npy", MIB)
     await_release(node)
     assert path.read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
+def test_an_edit_that_lands_later_trusts_no_older_bytes(back):
+    path, _ = cached_file(back, "table.npy", 2 * MIB)
+    back.share.set(hang="write")
+    overwrite(path, b"ours")
+    wait_for(lambda: back.share.counters().held_calls, "the edit to be on its way")
+    overwrite(back.disk / "table.npy", b"theirs", MIB)
+    back.release_flusher()
+    assert path.read_bytes() == (back.disk / "table.npy").read_bytes()
+
+
+@pytest.mark.parametrize("why", ["small", "range lock"])
+def test_a_new_file_that_cannot_be_watched_is_not_trusted(start_node, why):
+    node = start_node("through")
+    with (node.path / "table.npy").open("wb", buffering=0) as file:
+        if why == "range lock":
+            fcntl.lockf(file, fcntl.LOCK_EX, 4)
+        file.write(os.urandom(100 * KIB if why == "small" else 2 * MIB))
+        edit_without_trace(node.disk / "table.npy", KIB)
+    await_release(node)
+    assert (node.path / "table.npy").read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
+@pytest.mark.parametrize("size", [KIB, 300 * KIB, 2 * MIB])
+@pytest.mark.parametrize("syncs_before", [0, 8], ids=["first pause", "later pause"])
+@pytest.mark.parametrize("gap", [lambda file: time.sleep(0.3), os.fsync], ids=["pause", "sync"])
+@pytest.mark.parametrize("goes_on", [0, 2 * MIB], ids=["closes", "goes on"])
+def test_another_nodes_write_to_a_new_file_shows(start_node, size, syncs_before, gap, goes_on):
+    node = start_node("through")
+    with (node.path / "table.npy").open("wb", buffering=0) as file:
+        for _ in range(syncs_before):
+            file.write(os.urandom(size))
+            os.fsync(file)
+        file.write(os.urandom(size))
+        gap(file)
+        overwrite(node.disk / "table.npy", b"theirs", file.tell() - 100)
+        file.write(os.urandom(goes_on))
+    await_release(node)
+    assert (node.path / "table.npy").read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
+@pytest.mark.parametrize("size", [10 * KIB, 2 * MIB])
+@each_mode
+def test_a_rewrite_in_the_same_whole_second_shows(node, size):
+    node.share.set(whole_seconds=True)
+    time.sleep(1 - time.time() % 1)
+    (node.path / "model.pt").write_bytes(os.urandom(size))
+    await_release(node)
+    overwrite(node.disk / "model.pt", b"theirs")
+    assert read_uncached(node.path / "model.pt") == (node.disk / "model.pt").read_bytes()
+
+
+def test_a_writer_that_pauses_often_makes_no_calls_but_its_writes(start_node):
+    """On NFS each question about the file would also send what the client has gathered."""
+    node = start_node("through")
+    with (node.path / "model.pt").open("wb", buffering=0) as file:
+        node.share.reset()
+        for _ in range(20):
+            file.write(bytes(8 * KIB))
+            time.sleep(0.025)
+        assert node.share.calls()["query"] <= 1
 
 
 @each_mode
