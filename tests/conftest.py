@@ -1,18 +1,16 @@
 """Fixtures for tests on real mounts. $STOKER and $SLOWSHARE name the programs; the default is build/."""
 
 import os
-import re
 import signal
-from pathlib import Path
 
 import pytest
 
-from rig import Share, StokerMount, run_stoker, scratch_directory
+from mounting import SANITIZER_REPORT, checked_mounts
+from rig import Share, guest, run_stoker, scratch_directory
 from rig.mounts import enter_own_namespace
 from rig.watchdog import Watchdog
 
 DEFAULT_TIMEOUT_S = 120
-SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 # Beside ASan, GCC's UBSan writes only to standard error. It is made to abort, and ASan logs that.
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "handle_abort=1",
@@ -25,6 +23,13 @@ def pytest_configure(config):
     # Only on request, because the namespace keeps alive whatever the machine has mounted at its start.
     if hasattr(config, "workerinput") and os.environ.get("STOKER_TEST_NAMESPACES"):
         enter_own_namespace()
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test runs either in the guest or outside it."""
+    elsewhere = {item for item in items if bool(item.get_closest_marker("guest")) != guest.is_inside()}
+    config.hook.pytest_deselected(items=list(elsewhere))
+    items[:] = [item for item in items if item not in elsewhere]
 
 
 @pytest.fixture(scope="session")
@@ -76,43 +81,16 @@ def share(scratch):
         yield started
 
 
-def complaint_about(daemon):
-    status = daemon.stop()
-    if SANITIZER_REPORT.search(daemon.stderr):
-        return "printed a sanitizer report"
-    if daemon.killed or status == 0:
-        return None
-    if status in (None, -signal.SIGKILL):
-        return "did not end on SIGTERM, or was killed by something other than its kill()"
-    return f"ended with status {status}"
-
-
 @pytest.fixture
 def mount(scratch, share):
     """Starts foreground mounts, each with a new mountpoint and cache directory unless told otherwise.
 
     `cache=None` passes no --cache-dir. The test fails unless each daemon ends cleanly or by its kill().
     """
-    daemons = []
-
-    def start(source, *flags, path=None, **options):
-        options.setdefault("cache", scratch / f"cache{len(daemons)}")
-        daemon = StokerMount(source, Path(path or scratch / f"mount{len(daemons)}"), *flags, **options)
-        daemons.append(daemon.start())
-        return daemon
-
-    yield start
-
-    if share.process.poll() is None:
-        share.heal()
-    complaints = []
-    for daemon in reversed(daemons):
-        if complaint := complaint_about(daemon):
-            complaints.append(f"the daemon of {daemon.path} {complaint}:\n{daemon.stderr}")
-        elif daemon.stderr:
-            print(f"the daemon of {daemon.path} said:\n{daemon.stderr}")
-    if complaints:
-        pytest.fail("\n".join(complaints), pytrace=False)
+    with checked_mounts(scratch) as start:
+        yield start
+        if share.process.poll() is None:
+            share.heal()
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Set-up shared by quickstart, check and bench, which source this file.
+# Set-up shared by quickstart, check, bench and guest, which source this file.
 # Each function installs only what is missing, and says so on standard error.
 #
 #   STOKER_DEPS         where Python environments are kept (default: ~/.cache/stoker-deps)
@@ -13,6 +13,7 @@ BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libfuse3-dev fuse3 
   libxxhash-dev libsqlite3-dev libjansson-dev libzstd-dev zlib1g-dev libmetis-dev)
 # shellcheck disable=SC2034 # for those that source this file
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin iproute2)
+GUEST_PACKAGES=(busybox-static cachefilesd nfs-common nfs-kernel-server rpcbind)
 CONDA_PACKAGES=(python=3.12 pip 'pytorch=*=cpu*' 'torchvision=*=cpu*' rclone)
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -177,6 +178,58 @@ need_promtool() {
     dpkg-deb --fsys-tarfile ./*.deb | tar x ./usr/bin/promtool
     rm ./*.deb
   )
+}
+
+# unpack_packages DIRECTORY PACKAGE...: adds their files to DIRECTORY, and runs none of their scripts.
+unpack_packages() (
+  mkdir -p "$1"/{debs,usr/{bin,lib,sbin}} && cd "$1" || exit
+  shift
+  ln -s usr/{bin,lib,sbin} .
+  (cd debs && quietly apt-get download "$@") || exit
+  for package in debs/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" |
+      tar x --keep-directory-symlink --exclude='*/kernel/sound' --exclude='*/drivers/'{gpu,media,net,scsi,usb} || exit
+  done
+  rm -r debs
+)
+
+# What apt would have to add to this machine to install the packages.
+missing_for() { apt-get install -s --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }'; }
+
+# The packages of the distribution's current kernel and its modules.
+kernel_packages() {
+  local name
+  for name in linux-image-amd64 linux-image-generic; do
+    apt-cache depends --recurse --important "$name" 2>/dev/null |
+      grep -E '^linux-(image|modules|modules-extra)-[0-9]' && return
+  done
+  die "apt knows of no kernel for the guest"
+}
+
+# Sets STOKER_GUEST to the files that tools/guest adds to this machine's. Installing them would change how
+# the machine boots and start an NFS server, so they are only unpacked.
+need_guest() {
+  [[ $(uname -m) == x86_64 ]] || die "the guest runs this machine's programs, and is for x86-64 only"
+  need_packages e2fsprogs iproute2 kmod netbase qemu-system-x86 xz-utils zstd
+  export STOKER_GUEST=$DEPS/guest
+  mkdir -p "$DEPS"
+  {
+    flock 9
+    if [[ ! -e $STOKER_GUEST/.complete ]]; then
+      say "Unpacking a kernel and an NFS server into $STOKER_GUEST"
+      update_package_lists
+      rm -rf "$STOKER_GUEST"
+      local packages
+      mapfile -t packages < <({
+        kernel_packages
+        missing_for "${GUEST_PACKAGES[@]}"
+        printf '%s\n' "${GUEST_PACKAGES[@]}"
+      } | sort -u)
+      unpack_packages "$STOKER_GUEST" "${packages[@]}" || die "could not unpack: ${packages[*]}"
+      quietly /sbin/depmod -b "$STOKER_GUEST" "$(ls "$STOKER_GUEST/lib/modules")"
+      touch "$STOKER_GUEST/.complete"
+    fi
+  } 9>"$STOKER_GUEST.lock"
 }
 
 # build DIRECTORY [MESON OPTION...]
