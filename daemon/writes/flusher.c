@@ -1,5 +1,5 @@
 /* What may land or be uploaded next, and the threads that do it. */
-#include "daemon/writes/flusher.h"
+#include "daemon/writes/users.h"
 #include "lib/base/path.h"
 
 #define UPLOADERS 16
@@ -186,41 +186,41 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
 {
   StokerFlusher *flusher = stage->flusher;
   StokerFootprint *dirs = &flusher->searched_dirs;
-  g_autoptr (GHashTable) failing = g_hash_table_new (NULL, NULL);
   gint64 now = stoker_now (), wall_now = g_get_real_time ();
   guint seen = 0;
   if (flusher->is_stopped || flusher->uploading_bytes >= BYTES_AT_ONCE)
     return NULL;
 
-  GList *first = flusher->searched_to ? flusher->searched_to->next : stage->queue.head;
+  g_auto (StokerQueueWalk) walk = { .stage = stage,
+                                    .next = flusher->searched_to ? flusher->searched_to->next
+                                                                 : stage->queue.head };
   if (!flusher->searched_to)
     stoker_footprint_clear (dirs);
   gboolean resumes = TRUE;
-  for (GList *link = first; link && seen < STEPS_AHEAD; link = link->next) {
-    StokerStep *step = link->data;
+  for (StokerStep *step; seen < STEPS_AHEAD && (step = stoker_queue_walk_next (&walk));) {
     gboolean waits_for_round =
         step->flags & STOKER_STEP_COLLECTIVE && step->rank > MAX (flusher->gate.uploads, flusher->gate.plain);
     if (waits_for_round && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
       break;
-    if (g_hash_table_size (failing) && !stage->daemon->options->allow_other)
+    if (walk.held && !stage->daemon->options->allow_other)
       break;
-    gboolean is_held = waits_for_round || g_hash_table_contains (failing, step->creds);
-    seen += !is_held && !(step->flags & STOKER_STEP_COLLECTIVE);
+    seen += !waits_for_round && !(step->flags & STOKER_STEP_COLLECTIVE);
     /* A replacement takes over the old file's xattrs, so the steps before it must have landed. */
-    if (!is_held && needs_upload (step) && is_free (step, now) && step->item->steps.head == &step->in_item
-        && !stoker_footprint_is_above (dirs, step->path)
+    if (!waits_for_round && needs_upload (step) && is_free (step, now)
+        && step->item->steps.head == &step->in_item && !stoker_footprint_is_above (dirs, step->path)
+        && !stoker_queue_walk_is_blocked (&walk, step)
         && !(step->is_deferred && stoker_gate_stops (&flusher->gate, step))) {
       gint64 left = step->rank <= flusher->hurried_rank ? 0 : step->made_at + LINGER - wall_now;
       *ripe_at = left > 0 && left <= LINGER ? now + left : 0;
       return *ripe_at ? NULL : step;
     }
     if (step->error)
-      g_hash_table_add (failing, (void *)step->creds);
+      stoker_queue_walk_hold (&walk, step);
     if (S_ISDIR (step->item->attr.mode))
       stoker_footprint_add (dirs, step);
-    resumes = resumes && !is_held && !step->error && step->flags & STOKER_STEP_COLLECTIVE
+    resumes = resumes && !waits_for_round && !step->error && step->flags & STOKER_STEP_COLLECTIVE
               && step->rank <= stage->cut_rank;
-    flusher->searched_to = resumes ? link : NULL;
+    flusher->searched_to = resumes ? &step->in_queue : NULL;
   }
   return NULL;
 }
@@ -302,18 +302,16 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
 {
   const StokerGate *gate = &stage->flusher->gate;
   g_auto (StokerFootprint) passed = { 0 }, taken = { 0 };
-  g_autoptr (GHashTable) held = g_hash_table_new (NULL, NULL);
+  g_auto (StokerQueueWalk) walk = { .stage = stage, .next = stage->queue.head };
   gint64 now = stoker_now ();
 
-  for (GList *link = stage->queue.head; link; link = link->next) {
-    StokerStep *step = link->data;
-    void *user = GUINT_TO_POINTER (step->creds ? step->creds->uid : geteuid ());
+  for (StokerStep *step; (step = stoker_queue_walk_next (&walk));) {
     gboolean is_stopped = stoker_gate_stops (gate, step);
     if (is_stopped && !step->is_late && step->rank > gate->early
         && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
       return;
-    if (!is_stopped && is_free (step, now) && !needs_upload (step) && !g_hash_table_contains (held, user)
-        && !stoker_footprint_meets (&passed, step)) {
+    if (!is_stopped && is_free (step, now) && !needs_upload (step) && !stoker_footprint_meets (&passed, step)
+        && !stoker_queue_walk_is_blocked (&walk, step)) {
       if (batch->len && !joins_batch (batch, &taken, step))
         return;
       g_ptr_array_add (batch, step);
@@ -324,9 +322,10 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
       *retry_at = MIN (*retry_at, step->retry_at);
     if (!is_stopped && (batch->len || !stage->daemon->options->allow_other))
       return;
-    if (!is_stopped)
-      g_hash_table_add (held, user);
-    stoker_footprint_add (&passed, step);
+    if (is_stopped)
+      stoker_footprint_add (&passed, step);
+    else
+      stoker_queue_walk_hold (&walk, step);
   }
 }
 

@@ -79,7 +79,9 @@ typedef struct {
   GHashTable *paths, *above, *items;
 } StokerFootprint;
 
+/* Add them in the order of their ranks. */
 void stoker_footprint_add (StokerFootprint *footprint, const StokerStep *step);
+/* Only those before @step count. */
 gboolean stoker_footprint_meets (const StokerFootprint *footprint, const StokerStep *step);
 /* Is any of them about a directory above @path? */
 gboolean stoker_footprint_is_above (const StokerFootprint *footprint, const char *path);

@@ -11,53 +11,71 @@ go_up (char *path)
   return !was_root;
 }
 
+/* Each table gives the rank of the first step that is about its key. */
+static gboolean
+has_before (GHashTable *table, const void *key, guint64 rank)
+{
+  guint64 first = GPOINTER_TO_SIZE (g_hash_table_lookup (table, key));
+  return first && first < rank;
+}
+
 static void
-add_path (StokerFootprint *footprint, const char *path)
+add_path (StokerFootprint *footprint, const char *path, guint64 rank)
 {
   g_autofree char *above = g_strdup (path);
-  g_hash_table_add (footprint->paths, g_strdup (path));
+  if (!g_hash_table_contains (footprint->paths, path))
+    g_hash_table_insert (footprint->paths, g_strdup (path), GSIZE_TO_POINTER (rank));
   while (go_up (above) && !g_hash_table_contains (footprint->above, above))
-    g_hash_table_add (footprint->above, g_strdup (above));
+    g_hash_table_insert (footprint->above, g_strdup (above), GSIZE_TO_POINTER (rank));
 }
 
 void
 stoker_footprint_add (StokerFootprint *footprint, const StokerStep *step)
 {
+  g_assert (step->rank);
   if (!footprint->paths)
     *footprint = (StokerFootprint){ g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
                                     g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
                                     g_hash_table_new (NULL, NULL) };
-  add_path (footprint, step->path);
-  add_path (footprint, stoker_step_target (step));
-  g_hash_table_add (footprint->items, step->item);
-  if (step->victim)
-    g_hash_table_add (footprint->items, step->victim);
+  add_path (footprint, step->path, step->rank);
+  add_path (footprint, stoker_step_target (step), step->rank);
+  StokerItem *const items[] = { step->item, step->victim };
+  for (gsize i = 0; i < G_N_ELEMENTS (items); i++)
+    if (items[i] && !g_hash_table_contains (footprint->items, items[i]))
+      g_hash_table_insert (footprint->items, items[i], GSIZE_TO_POINTER (step->rank));
+}
+
+static gboolean
+is_above (const StokerFootprint *footprint, const char *path, guint64 rank)
+{
+  g_autofree char *above = g_strdup (path);
+  while (go_up (above))
+    if (has_before (footprint->paths, above, rank))
+      return TRUE;
+  return FALSE;
 }
 
 gboolean
 stoker_footprint_is_above (const StokerFootprint *footprint, const char *path)
 {
-  g_autofree char *above = footprint->paths ? g_strdup (path) : NULL;
-  while (above && go_up (above))
-    if (g_hash_table_contains (footprint->paths, above))
-      return TRUE;
-  return FALSE;
+  return footprint->paths && is_above (footprint, path, G_MAXUINT64);
 }
 
 static gboolean
-meets_path (const StokerFootprint *footprint, const char *path)
+meets_path (const StokerFootprint *footprint, const char *path, guint64 rank)
 {
-  return g_hash_table_contains (footprint->paths, path) || g_hash_table_contains (footprint->above, path)
-         || stoker_footprint_is_above (footprint, path);
+  return has_before (footprint->paths, path, rank) || has_before (footprint->above, path, rank)
+         || is_above (footprint, path, rank);
 }
 
 gboolean
 stoker_footprint_meets (const StokerFootprint *footprint, const StokerStep *step)
 {
   return footprint->paths
-         && (g_hash_table_contains (footprint->items, step->item)
-             || g_hash_table_contains (footprint->items, step->victim) || meets_path (footprint, step->path)
-             || meets_path (footprint, stoker_step_target (step)));
+         && (has_before (footprint->items, step->item, step->rank)
+             || has_before (footprint->items, step->victim, step->rank)
+             || meets_path (footprint, step->path, step->rank)
+             || meets_path (footprint, stoker_step_target (step), step->rank));
 }
 
 void
@@ -99,7 +117,7 @@ stoker_stage_mark_late_locked (StokerStage *stage, const char *const *markers)
       stoker_footprint_add (&late, step);
     if (step->is_late && step->flags & STOKER_STEP_WITHDRAWS) {
       g_autofree char *dir = stoker_path_parent (step->path);
-      add_path (&late, dir);
+      add_path (&late, dir, step->rank);
     }
   }
 }

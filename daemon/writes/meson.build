@@ -35,6 +35,7 @@ daemon_sources += files(
   'through-files.c',
   'through.c',
   'upload.c',
+  'users.c',
   'writeback.c',
   'writes.c',
 )

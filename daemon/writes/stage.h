@@ -38,6 +38,7 @@ typedef struct StokerItem StokerItem;
 typedef struct StokerStep StokerStep;
 typedef struct StokerFlusher StokerFlusher;
 typedef struct StokerDirs StokerDirs;
+typedef struct StokerUser StokerUser;
 
 typedef struct {
   StokerItem *dir, *item; /* references; no item where the name has been taken away */
@@ -128,13 +129,14 @@ struct StokerStep {
   _Atomic guint32 flags;         /* changed under the lock */
   gint64 made_at;                /* on the wall clock, when it got its rank, or else began */
   const StokerCreds *creds;
+  StokerUser *user;
   char *path;
   char *new_path;             /* of a LINK or a RENAME; an XATTR's name */
   StokerItem *item, *victim;  /* references until it ends; the victim is what a PUT or a RENAME replaces */
   StokerStagedName *names[2]; /* those of its paths, where the mount has them */
   StokerAttrChange attrs;     /* of a layer, the file's after it */
   GBytes *bytes;              /* a link's target, or an xattr's value */
-  GList in_queue, in_item, in_open;
+  GList in_queue, in_user, in_item, in_open;
   gboolean is_touched;
 
   /* A layer */
@@ -191,6 +193,7 @@ struct StokerStage {
   GHashTable *items;      /* by node */
   GQueue queue;           /* the steps that have a rank, in its order */
   GQueue open_layers;     /* and those that are not sealed */
+  GSList *users;
   guint64 next_id, last_rank;
   guint64 last_destructive_rank; /* of a step that removes or replaces something */
   guint64 synced_rank;           /* the layers up to this one are durable */

@@ -1,6 +1,6 @@
 /* The life of a step: open, ranked, sealed, ended. */
 #include "daemon/notify.h"
-#include "daemon/writes/flusher.h"
+#include "daemon/writes/users.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
 
@@ -19,8 +19,10 @@ stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, Sto
                                      : 0,
                         .made_at = g_get_real_time (),
                         .creds = creds,
+                        .user = stoker_user_get_locked (stage, creds),
                         .item = stoker_item_ref_locked (item),
                         .in_queue.data = step,
+                        .in_user.data = step,
                         .in_item.data = step,
                         .in_open.data = step,
                         .cut = STOKER_NO_CUT,
@@ -78,11 +80,27 @@ stoker_step_bytes (const StokerStep *step)
 /* State and order */
 
 static void
+queue_locked (StokerStage *stage, StokerStep *step, guint64 rank)
+{
+  g_assert (!step->rank && rank >= stage->last_rank);
+  step->rank = stage->last_rank = rank;
+  g_queue_push_tail_link (&stage->queue, &step->in_queue);
+  g_queue_push_tail_link (&step->user->queue, &step->in_user);
+}
+
+static void
+unqueue_locked (StokerStage *stage, StokerStep *step)
+{
+  stoker_user_unqueue_locked (step);
+  g_queue_unlink (&stage->queue, &step->in_queue);
+  step->rank = 0;
+}
+
+static void
 rank_locked (StokerStage *stage, StokerStep *step)
 {
-  step->rank = ++stage->last_rank;
   step->made_at = g_get_real_time ();
-  g_queue_push_tail_link (&stage->queue, &step->in_queue);
+  queue_locked (stage, step, stage->last_rank + 1);
 }
 
 static gboolean
@@ -112,12 +130,10 @@ stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepSt
   } else if (was_sealed && !stoker_step_is_sealed (step)) {
     g_queue_push_tail_link (&stage->open_layers, &step->in_open);
   }
-  if (!had_rank && needs_rank (step, state)) {
+  if (!had_rank && needs_rank (step, state))
     rank_locked (stage, step);
-  } else if (had_rank && !needs_rank (step, state)) {
-    g_queue_unlink (&stage->queue, &step->in_queue);
-    step->rank = 0;
-  }
+  else if (had_rank && !needs_rank (step, state))
+    unqueue_locked (stage, step);
   if (step->rank ? seals : had_rank) {
     stoker_flusher_wake_locked (stage);
     pthread_cond_broadcast (&stage->changed);
@@ -127,22 +143,20 @@ stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepSt
 void
 stoker_step_restore_locked (StokerStage *stage, StokerStep *step, StokerStepState state, guint64 rank)
 {
-  g_assert (step->state == STOKER_STEP_OPEN && (!rank || rank >= stage->last_rank));
+  g_assert (step->state == STOKER_STEP_OPEN);
   step->state = state;
-  step->rank = rank;
-  g_assert (needs_rank (step, state) == (rank != 0));
   if (rank)
-    g_queue_push_tail_link (&stage->queue, &step->in_queue);
+    queue_locked (stage, step, rank);
+  g_assert (needs_rank (step, state) == (rank != 0));
   if (stoker_step_is_sealed (step))
     g_queue_unlink (&stage->open_layers, &step->in_open);
-  stage->last_rank = MAX (stage->last_rank, rank);
 }
 
 void
 stoker_step_move_to_end_locked (StokerStage *stage, StokerStep *step)
 {
   g_assert (step->rank && !step->is_busy);
-  g_queue_unlink (&stage->queue, &step->in_queue);
+  unqueue_locked (stage, step);
   rank_locked (stage, step);
   stoker_touch_step_locked (stage, step);
 }
