@@ -67,6 +67,17 @@ stop_for_locked (StokerControl *control, int fd)
   eventfd_write (control->daemon->stop_event, 1);
 }
 
+gboolean
+stoker_control_is_end_awaited (StokerControl *control)
+{
+  STOKER_HOLD (&control->lock);
+  for (guint i = 0; i < control->mourners->len; i++)
+    if (poll (&(struct pollfd){ .fd = g_array_index (control->mourners, int, i) }, 1, 0)
+        == 0) /* no hang-up */
+      return TRUE;
+  return FALSE;
+}
+
 void
 stoker_control_finish (StokerControl *control, const json_t *report)
 {
@@ -173,7 +184,7 @@ refresh (const StokerCommand *command)
                     g_strerror (EACCES));
 }
 
-/* A guest may wait for the flush. That sends no open file as it stands, and names nobody's files. */
+/* A guest may wait for the flush. That sends no open file as it stands, and names no other user's. */
 static json_t *
 sync_writes (const StokerCommand *command)
 {
@@ -186,10 +197,7 @@ sync_writes (const StokerCommand *command)
       json_pack ("{s:b, s:O*}", "leaves", TRUE, "timeout", json_object_get (command->request, "timeout"));
   StokerCommand waiting = *command;
   waiting.request = request;
-  json_t *report = stoker_command_sync (&waiting);
-  json_array_clear (json_object_get (report, "unsent"));
-  json_array_clear (json_object_get (report, "notes"));
-  return report;
+  return stoker_command_sync (&waiting);
 }
 
 static json_t *
@@ -260,7 +268,7 @@ stoker_control_hands_over (StokerControl *control)
 static const char *
 judge (const StokerCaller *caller, const char *name, const json_t *request)
 {
-  static const char *const for_all[] = { "ping", "status", NULL };
+  static const char *const for_all[] = { "ping", "status", "confirm", NULL };
   static const char *const on_paths[] = { "refresh", "inspect", "warm", "evict", "plan", "sync", NULL };
   static const char *const on_the_mount[] = { "hold", "stop", "reload", "cluster", NULL };
   if (caller->came_by_tunnel && g_strv_contains (on_the_mount, name))
@@ -293,6 +301,9 @@ converse (Client *client)
     answer (fd, describe_places (control->daemon));
   } else if (g_str_equal (name, "status")) {
     answer (fd, stoker_caller_status (control->daemon, client->caller.creds));
+  } else if (g_str_equal (name, "confirm")) {
+    stoker_writes_confirm (control->daemon, client->caller.creds, request);
+    answer (fd, json_object ());
   } else if (g_str_equal (name, "hold")) {
     hold (client, request);
   } else if (g_str_equal (name, "reload")) {

@@ -15,3 +15,5 @@ void stoker_control_admit (StokerControl *control, int fd, const StokerCaller *c
 gboolean stoker_control_hands_over (StokerControl *control);
 /* The mount has gone and the cache is released: tells those who wait for that. */
 void stoker_control_finish (StokerControl *control, const json_t *report);
+/* Is a client waiting for the report that ends the mount? */
+gboolean stoker_control_is_end_awaited (StokerControl *control);

@@ -189,14 +189,30 @@ hand_over (StokerDaemon *daemon)
   _exit (0);
 }
 
+typedef struct {
+  StokerDaemon *daemon;
+  StokerControl *control;
+  gboolean is_in_foreground;
+  gboolean fails_foreground; /* with the incidents, for want of another command that waits */
+} Ending;
+
 static gboolean
-note_drain (guint64 done, guint64 total, void *daemon)
+is_end_heard (void *data)
+{
+  Ending *ending = data;
+  gboolean is_awaited = stoker_control_is_end_awaited (ending->control);
+  ending->fails_foreground = ending->is_in_foreground && !is_awaited;
+  return is_awaited || ending->is_in_foreground;
+}
+
+static gboolean
+note_drain (guint64 done, guint64 total, void *ending)
 {
   static gint64 noted_at;
   if (stoker_now () - noted_at < STOKER_SECOND)
     return TRUE;
   noted_at = stoker_now ();
-  stoker_writes_keep_house (daemon);
+  stoker_writes_keep_house (((Ending *)ending)->daemon);
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "EXTEND_TIMEOUT_USEC=90000000");
   return TRUE;
 }
@@ -209,8 +225,14 @@ end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *contro
   stoker_views_settle (daemon, TRUE);
   stoker_notifier_stop (daemon->notifier, stoker_now () + STOKER_SECOND);
   stoker_mount_remove_own (setup->places.mountpoint, setup->name);
-  g_autoptr (json_t) report = stoker_writes_drain (daemon, note_drain, daemon);
+  Ending ending = { daemon, control, setup->logs_to_stderr, FALSE };
+  g_autoptr (json_t) report = stoker_writes_drain (daemon, note_drain, is_end_heard, &ending);
   g_autofree char *complaint = stoker_drain_complaint (report);
+  /* The log has the incidents themselves. */
+  if (!complaint && ending.fails_foreground
+      && json_integer_value (json_object_get (report, "incident_count")))
+    complaint =
+        g_strdup ("some changes are not on the share as they were made; the warnings above say which");
   stoker_chunks_close (daemon->cache->chunks);
   stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
   stoker_control_finish (control, report);

@@ -1,5 +1,6 @@
 cli_sources = files(
   'cli/client.c',
+  'cli/job-size.c',
   'cli/launch.c',
   'cli/main.c',
   'cli/mount.c',

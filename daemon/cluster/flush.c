@@ -1,6 +1,7 @@
 /* The daemon's steps of `stoker-mpi flush`. The ranks only say when; the flusher does the work. */
 #include "daemon/cluster/dialog.h"
 #include "daemon/writes/round.h"
+#include "daemon/writes/writes.h"
 
 #define LONGEST_HOLD (10 * STOKER_SECOND)
 
@@ -78,6 +79,8 @@ cut (void *job, const json_t *request, GError **error)
     json_array_append_new (numbers, json_integer (rotation->renamed_at));
   }
   json_object_set_new (answer, "rotations", numbers);
+  json_object_set_new (answer, "lost_from", json_integer (flush->cut->lost_from));
+  json_object_set_new (answer, "lost_until", json_integer (flush->cut->lost_until));
   return answer;
 }
 
@@ -96,6 +99,18 @@ defer (void *job, const json_t *request, GError **error)
   g_autofree const char **markers = list_markers (flush);
   stoker_round_defer (flush->round, rotations, count, markers);
   return describe_cut (flush->cut);
+}
+
+static json_t *
+distrust (void *job, const json_t *request, GError **error)
+{
+  Flush *flush = job;
+  if (!check_cut (flush, error))
+    return NULL;
+  g_autofree const char **markers = list_markers (flush);
+  stoker_round_distrust (flush->round, (gint64)stoker_json_count (request, "from"),
+                         (gint64)stoker_json_count (request, "until"), markers);
+  return json_object ();
 }
 
 static json_t *
@@ -153,9 +168,19 @@ static json_t *
 end_round (void *job, const json_t *request, GError **error)
 {
   Flush *flush = job;
-  guint64 conflicts = flush->round ? stoker_round_conflicts (flush->round) : 0;
+  guint64 conflicts = flush->round ? stoker_round_finish (flush->round) : 0;
   drop_round (flush);
-  return json_pack ("{s:I}", "conflicts", (json_int_t)conflicts);
+  json_t *answer = json_pack ("{s:I}", "conflicts", (json_int_t)conflicts);
+  if (json_is_true (json_object_get (request, "is_last")))
+    stoker_writes_add_notes (flush->daemon, answer);
+  return answer;
+}
+
+static json_t *
+confirm (void *job, const json_t *request, GError **error)
+{
+  stoker_writes_confirm (((Flush *)job)->daemon, NULL, request);
+  return json_object ();
 }
 
 void
@@ -165,12 +190,14 @@ stoker_cluster_flush (StokerDialog *dialog, GError **error)
                                             { "hold", hold },
                                             { "cut", cut },
                                             { "defer", defer },
+                                            { "distrust", distrust },
                                             { "upload", upload },
                                             { "paths", tell_paths },
                                             { "withdraw", withdraw },
                                             { "publish", publish },
                                             { "apply", apply },
                                             { "end", end_round },
+                                            { "confirm", confirm },
                                             { 0 } };
   Flush flush = { .dialog = dialog, .daemon = dialog->command->daemon };
   if (flush.daemon->options->writes != STOKER_WRITES_COLLECTIVE || !flush.daemon->stage) {

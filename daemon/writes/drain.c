@@ -1,6 +1,8 @@
 /* Waiting for the flusher: for `stoker sync`, and at the end of a mount. */
 #include "daemon/views/views.h"
+#include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/notes.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
@@ -121,14 +123,14 @@ advice_locked (StokerStage *stage, guint64 rank)
            "cache directory with `--writes back`";
   return "the data stays in the cache directory, and a mount of it goes on sending; `stoker sync --set-aside "
          "PATH` "
-         "gives up on a file";
+         "gives up on a file, and on the removals and markers behind it";
 }
 
-/* With @is_ending, open files count too. */
+/* With @is_ending, open files count too. A @guest is told the names of no other user's files. */
 static json_t *
-report_locked (StokerStage *stage, guint64 rank, gboolean is_ending)
+report_locked (StokerStage *stage, const StokerCreds *guest, guint64 rank, gboolean is_ending)
 {
-  json_t *unsent = json_array (), *notes = json_array ();
+  json_t *unsent = json_array ();
   guint count = 0;
   const GQueue *queues[] = { &stage->queue, &stage->open_layers };
   for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
@@ -136,22 +138,39 @@ report_locked (StokerStage *stage, guint64 rank, gboolean is_ending)
       const StokerStep *step = link->data;
       gboolean counts =
           i == 0 ? step->rank <= rank : is_ending && !step->rank && step->state != STOKER_STEP_NAMELESS;
-      if (counts && ++count <= MOST_LISTED)
+      count += counts;
+      if (counts && json_array_size (unsent) < MOST_LISTED
+          && (!guest || guest->uid == stoker_uid_of (step->creds)))
         json_array_append_new (unsent, describe_step (stage, step));
     }
-  for (const GList *link = stage->notes.head; link; link = link->next)
-    if (((StokerNote *)link->data)->number > stage->notes_told)
-      json_array_append_new (notes, json_string (((StokerNote *)link->data)->text));
-  stage->notes_told = stage->note_count;
-  return json_pack ("{s:o, s:i, s:o, s:s?, s:o}", "unsent", unsent, "unsent_count", (int)count, "notes",
-                    notes, "advice", count ? advice_locked (stage, rank) : NULL, "cache_dir",
-                    stoker_json_text (stage->cache_dir));
+  json_t *report = json_pack ("{s:o, s:i, s:s?, s:o}", "unsent", unsent, "unsent_count", (int)count, "advice",
+                              count ? advice_locked (stage, rank) : NULL, "cache_dir",
+                              stoker_json_text (stage->cache_dir));
+  stoker_notes_report_locked (stage, guest, report);
+  return report;
 }
 
 static json_t *
 nothing_to_report (void)
 {
-  return json_pack ("{s:[], s:i, s:[]}", "unsent", "unsent_count", 0, "notes");
+  return json_pack ("{s:[], s:i, s:[], s:i}", "unsent", "unsent_count", 0, "notes", "incident_count", 0);
+}
+
+void
+stoker_writes_add_notes (StokerDaemon *daemon, json_t *report)
+{
+  STOKER_HOLD (&daemon->stage->lock);
+  stoker_notes_report_locked (daemon->stage, NULL, report);
+}
+
+void
+stoker_writes_confirm (StokerDaemon *daemon, const StokerCreds *guest, const json_t *report)
+{
+  if (!daemon->stage)
+    return;
+  STOKER_HOLD (&daemon->stage->lock);
+  stoker_notes_confirm_locked (daemon->stage, guest,
+                               json_integer_value (json_object_get (report, "last_note")));
 }
 
 char *
@@ -171,8 +190,9 @@ stoker_drain_complaint (const json_t *report)
     g_string_append_printf (text, "\n  %s %s%s%s", json_string_value (json_object_get (entry, "action")),
                             path, cause ? ": " : "", cause ? cause : "");
   }
-  if (count > MOST_TOLD)
-    g_string_append_printf (text, "\n  and %d more", (int)count - MOST_TOLD);
+  json_int_t told = (json_int_t)MIN (json_array_size (unsent), MOST_TOLD);
+  if (count > told)
+    g_string_append_printf (text, told ? "\n  and %d more" : "\n  %d of other users", (int)(count - told));
   return g_string_free (text, FALSE);
 }
 
@@ -261,7 +281,7 @@ discard (void *data)
 
 /* All the steps of each file go, the latest first, so that a crash leaves none without what it builds on. */
 static int
-set_aside_locked (StokerStage *stage, const char *path, gint64 deadline)
+set_aside_locked (StokerStage *stage, const char *path, gboolean forces, gint64 deadline)
 {
   int result = -ENOENT;
   for (StokerStep *found; (found = find_step_about_locked (stage, path));) {
@@ -271,16 +291,17 @@ set_aside_locked (StokerStage *stage, const char *path, gint64 deadline)
       continue;
     }
     StokerItem *item = stoker_item_ref_locked (found->item);
+    stage->accepts_losses = forces;
     for (result = 0; result == 0 && item->steps.length;) {
       StokerStep *step = stoker_step_ref_locked (g_queue_peek_tail (&item->steps));
       gboolean has_upload = stoker_step_has_upload (step);
-      result = stoker_step_set_aside_locked (
-          stage, step, stoker_step_is_layer (step) ? "set aside" : "a change was set aside");
+      result = stoker_step_set_aside_locked (stage, step, "set aside");
       if (result == 0 && has_upload)
         stoker_pool_push (stage->crew, discard, g_memdup2 (&(Litter){ stage, step }, sizeof (Litter)));
       else
         stoker_step_unref_locked (stage, step);
     }
+    stage->accepts_losses = FALSE;
     stoker_item_unref_locked (stage, item);
     stoker_stage_commit_locked (stage);
     if (result < 0)
@@ -345,8 +366,9 @@ sync_stage (const StokerCommand *command, gint64 patience)
   if (is_ready)
     seal_open_layers_locked (stage, !leaves);
   for (guint i = 0; i < command->paths->len; i++) {
-    int result =
-        is_ready ? set_aside_locked (stage, command->paths->pdata[i], stoker_now () + patience) : -EBUSY;
+    int result = is_ready
+                     ? set_aside_locked (stage, command->paths->pdata[i], forces, stoker_now () + patience)
+                     : -EBUSY;
     if (result < 0)
       return refuse (daemon, command->paths->pdata[i],
                      result == -ENOENT  ? "nothing of it is waiting to be sent"
@@ -368,7 +390,7 @@ sync_stage (const StokerCommand *command, gint64 patience)
                 &client };
   if (!await_locked (stage, &wait) && leaves)
     stage->given_up_at = stoker_now ();
-  return report_locked (stage, wait.rank, FALSE);
+  return report_locked (stage, command->creds, wait.rank, FALSE);
 }
 
 json_t *
@@ -390,7 +412,8 @@ stoker_command_sync (const StokerCommand *command)
 }
 
 json_t *
-stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, void *data)
+stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, StokerDrainHeard is_heard,
+                     void *data)
 {
   StokerStage *stage = daemon->stage;
   if (!stage)
@@ -410,8 +433,12 @@ stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, void *d
     seal_open_layers_locked (stage, FALSE);
   }
   await_locked (stage, &wait);
-  json_t *report = report_locked (stage, G_MAXUINT64, TRUE);
   stoker_flusher_stop_locked (stage, stoker_now () + STOKER_SECOND / 2);
   stoker_stage_close_locked (stage);
+  json_t *report = report_locked (stage, NULL, G_MAXUINT64, TRUE);
+  if (is_heard (data))
+    stoker_notes_confirm_locked (stage, NULL, G_MAXUINT64);
+  g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
+  rmdir (path); /* which fails while anything is left */
   return report;
 }

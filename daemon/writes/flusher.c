@@ -73,9 +73,15 @@ is_free (const StokerStep *step, gint64 now)
 }
 
 static gboolean
+is_withheld (const StokerStep *step)
+{
+  return (step->flags & STOKER_STEP_WITHHELD) != 0;
+}
+
+static gboolean
 needs_upload (const StokerStep *step)
 {
-  return step->kind == STOKER_STEP_PUT && !step->is_verified;
+  return step->kind == STOKER_STEP_PUT && !step->is_verified && !is_withheld (step);
 }
 
 static void
@@ -86,22 +92,27 @@ take_locked (StokerStage *stage, StokerStep *step)
 }
 
 static void
+note_failure_locked (StokerStage *stage, StokerStep *step, int result)
+{
+  stage->flusher->searched_to = NULL;
+  step->is_verified = FALSE;
+  step->error = result == -ECANCELED ? 0 : result;
+  if (!step->error)
+    return;
+  step->failures++;
+  step->retry_pause = CLAMP (2 * step->retry_pause, SHORTEST_RETRY, LONGEST_RETRY);
+  step->retry_at = stoker_now () + step->retry_pause;
+  stoker_stage_set_error_locked (stage, stoker_step_target (step), result);
+}
+
+static void
 put_back_locked (StokerStage *stage, StokerStep *step, int result)
 {
   step->is_busy = FALSE;
   step->was_tried = TRUE;
   stage->flusher->busy_steps--;
-  if (result < 0) {
-    stage->flusher->searched_to = NULL;
-    step->is_verified = FALSE;
-    step->error = result == -ECANCELED ? 0 : result;
-  }
-  if (result < 0 && step->error) {
-    step->failures++;
-    step->retry_pause = CLAMP (2 * step->retry_pause, SHORTEST_RETRY, LONGEST_RETRY);
-    step->retry_at = stoker_now () + step->retry_pause;
-    stoker_stage_set_error_locked (stage, stoker_step_target (step), result);
-  }
+  if (result < 0)
+    note_failure_locked (stage, step, result);
   pthread_cond_broadcast (&stage->changed);
 }
 
@@ -130,7 +141,7 @@ stoker_flusher_send (StokerStage *stage, const StokerStep *step, int fd, const g
   StokerCache *cache = stage->daemon->cache;
   if (!await_rate (stage, step, size))
     return -ECANCELED;
-  stoker_throttle_enter (cache->throttle, size);
+  stoker_throttle_enter_upload (cache->throttle, size, step->flags & STOKER_STEP_LOG ? 0 : step->rank);
   gint64 began = stoker_now ();
   gssize wrote = 0;
   for (gsize done = 0; wrote >= 0 && done < size; done += wrote) {
@@ -141,8 +152,7 @@ stoker_flusher_send (StokerStage *stage, const StokerStep *step, int fd, const g
   /* NFS would take gigabytes into its own cache, and then send them all ahead of any read. */
   if (wrote >= 0 && size >= STOKER_UNIT_SIZE)
     wrote = stoker_source_write_back (fd, offset, size);
-  stoker_throttle_leave (cache->throttle, size, wrote < 0 ? 0 : size, stoker_now () - began);
-  stoker_throttle_release (cache->throttle, size);
+  stoker_throttle_leave_upload (cache->throttle, size, wrote < 0 ? 0 : size, stoker_now () - began);
   if (wrote < 0)
     return (int)wrote;
   cache->stats.source_written += size;
@@ -282,7 +292,8 @@ continues_edits (const GPtrArray *batch, const StokerStep *step)
 {
   const StokerStep *last = batch->pdata[batch->len - 1];
   return step->kind == STOKER_STEP_EDIT && last->kind == STOKER_STEP_EDIT && last->item == step->item
-         && last->creds == step->creds && g_str_equal (last->path, step->path);
+         && last->creds == step->creds && g_str_equal (last->path, step->path)
+         && !((last->flags ^ step->flags) & (STOKER_STEP_CAUTIOUS | STOKER_STEP_WITHHELD));
 }
 
 /* A removal starts a batch, so that what came before it has been synced. Edits have one to themselves. */
@@ -290,6 +301,8 @@ static gboolean
 joins_batch (const GPtrArray *batch, const StokerFootprint *footprint, const StokerStep *step)
 {
   const StokerStep *first = batch->pdata[0];
+  if (is_withheld (first) || is_withheld (step))
+    return FALSE;
   if (first->kind == STOKER_STEP_EDIT || step->kind == STOKER_STEP_EDIT)
     return continues_edits (batch, step);
   return batch->len < LARGEST_BATCH && (step->kind != STOKER_STEP_REMOVE || first->kind == STOKER_STEP_REMOVE)
@@ -330,9 +343,30 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
 }
 
 static void
+give_up_locked (StokerStage *stage, StokerStep *step)
+{
+  take_locked (stage, step);
+  pthread_mutex_unlock (&stage->lock);
+  if (stoker_step_has_upload (step))
+    stoker_upload_discard (stage, step);
+  pthread_mutex_lock (&stage->lock);
+  put_back_locked (stage, step, 0);
+  int result = stoker_step_give_up_withheld_locked (stage, step);
+  if (result < 0)
+    note_failure_locked (stage, step, result);
+  stage->flusher->progress += result == 0;
+  stoker_stage_commit_locked (stage);
+  stoker_flusher_wake_locked (stage);
+}
+
+static void
 land_batch_locked (StokerStage *stage, const GPtrArray *batch)
 {
   StokerStep **steps = (StokerStep **)batch->pdata;
+  if (is_withheld (steps[0])) {
+    give_up_locked (stage, steps[0]);
+    return;
+  }
   for (guint i = 0; i < batch->len; i++)
     take_locked (stage, steps[i]);
   /* Without a record of the steps before, a replay would meet its own work as another node's. */

@@ -6,6 +6,9 @@
 
 #include "daemon/writes/stage.h"
 
+#define STOKER_ATTRS_REFUSED                                                                                 \
+  "its attributes could not be set: %s; check its owner, mode and times on the share"
+
 void stoker_flusher_init (StokerStage *stage);
 /* Lays a recovered journal over the source first. */
 void stoker_flusher_start (StokerStage *stage);
@@ -48,6 +51,17 @@ gboolean stoker_step_is_marker (const StokerStep *step, const char *const *marke
  */
 void stoker_stage_fold_locked (StokerStage *stage, guint64 rank, const char *const *markers);
 
+/* withhold.c */
+
+/* Call before @lost ends without landing. */
+void stoker_stage_note_loss_locked (StokerStage *stage, const StokerStep *lost);
+/* The step follows a lost file. @lost_path is NULL if it is not known, and @markers, which may be NULL, are
+ * names besides the usual ones. */
+void stoker_step_distrust_locked (StokerStage *stage, StokerStep *step, const char *lost_path,
+                                  const char *const *markers);
+/* Sets it aside, and withholds what builds on it. */
+int stoker_step_give_up_withheld_locked (StokerStage *stage, StokerStep *step);
+
 /* upload.c. The step is busy. */
 
 /* Waits for the link's turn, writes as @step's user, and counts the bytes. Returns 0 or a negative errno. */
@@ -87,6 +101,14 @@ gboolean stoker_footprint_meets (const StokerFootprint *footprint, const StokerS
 gboolean stoker_footprint_is_above (const StokerFootprint *footprint, const char *path);
 void stoker_footprint_clear (StokerFootprint *footprint);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerFootprint, stoker_footprint_clear)
+
+/* The ways in which sources say that they never do such a thing. */
+static inline gboolean
+stoker_is_unsupported (int result)
+{
+  return result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -ENOSYS
+         || result == -ESPIPE;
+}
 
 /* The path that it gives a name or changes. */
 static inline const char *

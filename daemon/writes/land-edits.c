@@ -195,6 +195,15 @@ check_all (const StokerLanding *landings, guint count)
   return result;
 }
 
+static gboolean
+cuts_short (const StokerLanding *landings, guint count)
+{
+  for (guint i = 0; i < count; i++)
+    if (landings[i].step->cut < landings->item.on_share.size)
+      return TRUE;
+  return FALSE;
+}
+
 int
 stoker_land_edits (const StokerLanding *landings, guint count)
 {
@@ -207,7 +216,10 @@ stoker_land_edits (const StokerLanding *landings, guint count)
   stoker_autofd int fd = open_to_write (landings, path, &seen);
   if (fd < 0 && fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR && fd != -EISDIR && fd != -ENXIO)
     return fd;
-  if (fd < 0 || !(stoker_is_unchanged (&seen, &landings->item) || may_be_half_done (landings, &seen)))
+  gboolean would_destroy = landings->is_cautious && !aside && !(landings->step->flags & STOKER_STEP_BEGUN)
+                           && cuts_short (landings, count);
+  if (fd < 0 || would_destroy
+      || !(stoker_is_unchanged (&seen, &landings->item) || may_be_half_done (landings, &seen)))
     return land_aside (landings, count, path);
 
   mark_begun (landings, TRUE);

@@ -189,20 +189,26 @@ land_rename (const StokerLanding *landing)
 
 /* Removals */
 
-/* NFS keeps a file that is unlinked while open under another name, until its last close. */
+static int
+list (const StokerLanding *landing, StokerListing **listing)
+{
+  return stoker_source_list (landing->source, &(StokerCall){ .creds = landing->step->creds },
+                             landing->from.path, listing);
+}
+
+/* NFS and libfuse keep a file that is unlinked while open under another name, until its last close. */
 static gboolean
 is_about_to_empty (const StokerLanding *landing)
 {
   enum { MOST_TRIES = 6 };
   g_autoptr (StokerListing) listing = NULL;
-  if (landing->step->failures >= MOST_TRIES
-      || stoker_source_list (landing->source, &(StokerCall){ .creds = landing->step->creds },
-                             landing->from.path, &listing)
-             < 0)
+  if (landing->step->failures >= MOST_TRIES || list (landing, &listing) < 0)
     return FALSE;
-  for (guint32 i = 0; i < listing->count; i++)
-    if (!g_str_has_prefix (stoker_listing_name (listing, i), ".nfs"))
+  for (guint32 i = 0; i < listing->count; i++) {
+    const char *name = stoker_listing_name (listing, i);
+    if (!g_str_has_prefix (name, ".nfs") && !g_str_has_prefix (name, ".fuse_hidden"))
       return FALSE;
+  }
   return TRUE;
 }
 
@@ -218,6 +224,30 @@ is_replaced_in_round (const StokerLanding *landing, const StokerAttr *seen)
       cut_at && seen->ctime >= cut_at && S_ISREG (seen->mode)
       && seen->mtime > stoker_time_pack (step->made_at / STOKER_SECOND, step->made_at % STOKER_SECOND * 1000);
   return step->has_clashed;
+}
+
+/* The same for a directory, if all that is in it has been saved since. Every file is then where its job has
+ * put it, so this fails no command. */
+static gboolean
+is_refilled_in_round (const StokerLanding *landing)
+{
+  g_autoptr (StokerListing) listing = NULL;
+  if (!(landing->step->flags & STOKER_STEP_COLLECTIVE) || list (landing, &listing) < 0)
+    return FALSE;
+  for (guint32 i = 0; i < listing->count; i++) {
+    g_autofree char *path = stoker_path_join (landing->from.path, stoker_listing_name (listing, i));
+    StokerAttr seen;
+    if (stoker_landing_look (landing, path, &seen) < 0
+        || (!S_ISDIR (seen.mode) && !is_replaced_in_round (landing, &seen)))
+      return FALSE;
+  }
+  stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
+  STOKER_HOLD (&landing->stage->lock);
+  landing->step->has_clashed = TRUE;
+  landing->stage->conflicts++;
+  stoker_stage_note_locked (landing->stage, landing->from.path,
+                            "stays, because another node has filled it again");
+  return TRUE;
 }
 
 static int
@@ -247,7 +277,9 @@ land_remove (const StokerLanding *landing)
   }
   if (result != -ENOTEMPTY && result != -EEXIST)
     return result;
-  return is_about_to_empty (landing) ? -ENOTEMPTY : skip (landing, path);
+  if (is_about_to_empty (landing))
+    return -ENOTEMPTY;
+  return is_refilled_in_round (landing) ? 0 : skip (landing, path);
 }
 
 /* The file stays whole under its old name, but nothing may be destroyed in the trust that it has the new one.
@@ -255,17 +287,15 @@ land_remove (const StokerLanding *landing)
 static int
 give_up_if_impossible (const StokerLanding *landing, int result)
 {
-  if (result != -EXDEV && result != -EMLINK)
+  if (result != -EXDEV && result != -EMLINK
+      && !(landing->step->kind == STOKER_STEP_LINK && stoker_is_unsupported (result)))
     return result;
   STOKER_HOLD (&landing->stage->lock);
-  stoker_stage_note_locked (landing->stage, landing->to.path, "could not be made from %s: %s",
-                            landing->from.path, g_strerror (-result));
+  stoker_stage_incident_locked (landing->stage, landing->step->creds, landing->to.path,
+                                "could not be made from %s: %s; copy it instead", landing->from.path,
+                                g_strerror (-result));
   landing->step->has_clashed = TRUE;
-  for (const GList *link = landing->step->in_queue.next; link; link = link->next)
-    if (((StokerStep *)link->data)->kind == STOKER_STEP_REMOVE) {
-      ((StokerStep *)link->data)->flags |= STOKER_STEP_CAUTIOUS;
-      stoker_touch_step_locked (landing->stage, link->data);
-    }
+  stoker_stage_note_loss_locked (landing->stage, landing->step);
   return 0;
 }
 
@@ -321,8 +351,8 @@ stoker_land_attrs (const StokerLanding *landing)
   if (result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -E2BIG || result == -ERANGE
       || (result == -EACCES && !(before.mode & S_IWUSR))) {
     STOKER_HOLD (&landing->stage->lock);
-    stoker_stage_note_locked (landing->stage, path, "its attributes could not be set: %s",
-                              g_strerror (-result));
+    stoker_stage_incident_locked (landing->stage, step->creds, path, STOKER_ATTRS_REFUSED,
+                                  g_strerror (-result));
     return 0;
   }
   gboolean was_done = step->attrs.which & STOKER_SET_MTIME && before.mtime == step->attrs.to.mtime

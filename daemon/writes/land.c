@@ -110,11 +110,6 @@ stoker_landing_refresh (const StokerLanding *landing, const char *path, const St
 void
 stoker_landing_clash (const StokerLanding *landing, const char *path, const char *aside)
 {
-  static const char *const skipped[] = { [STOKER_STEP_LINK] = "link",
-                                         [STOKER_STEP_REMOVE] = "removal",
-                                         [STOKER_STEP_RENAME] = "rename",
-                                         [STOKER_STEP_ATTRS] = "change of attributes",
-                                         [STOKER_STEP_XATTR] = "change of xattrs" };
   StokerStage *stage = landing->stage;
   StokerStep *step = landing->step;
   const char *why =
@@ -126,10 +121,14 @@ stoker_landing_clash (const StokerLanding *landing, const char *path, const char
   stage->conflicts++;
   step->has_clashed = TRUE;
   if (aside)
-    stoker_stage_note_locked (stage, path, "%s, so this node's version is beside it, as %s", why,
-                              stoker_path_name (aside));
+    stoker_stage_incident_locked (
+        stage, step->creds, path,
+        "%s, so this node's version is beside it, as %s; compare the two, and rename or remove that", why,
+        stoker_path_name (aside));
   else
-    stoker_stage_note_locked (stage, path, "%s, so this node's %s was skipped", why, skipped[step->kind]);
+    stoker_stage_incident_locked (stage, step->creds, path,
+                                  "%s, so this node's %s was skipped; repeat it if it is still right", why,
+                                  stoker_step_noun (step));
 }
 
 /* Batches */

@@ -23,6 +23,8 @@ daemon_sources += files(
   'land.c',
   'layers.c',
   'names.c',
+  'notes.c',
+  'record.c',
   'recovery.c',
   'relay.c',
   'round.c',
@@ -36,6 +38,7 @@ daemon_sources += files(
   'through.c',
   'upload.c',
   'users.c',
+  'withhold.c',
   'writeback.c',
   'writes.c',
 )

@@ -1,6 +1,7 @@
 /* Takes up the journal of an earlier process, and decides what of it can still land. */
 #include "daemon/service/kept.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/notes.h"
 #include "lib/base/path.h"
 
 #include <sys/random.h>
@@ -110,15 +111,13 @@ give_up_with_sequel_locked (StokerStage *stage, StokerStep *step, const char *wh
   return result;
 }
 
-/* After a loss nothing may be destroyed. What was never synced after it is given up too: it may be a marker.
- */
+/* What was never synced after a loss is given up too: it may be a marker of any name. */
 static int
-doubt_the_rest_locked (StokerStage *stage, guint64 first_doubt, guint64 first_loss)
+doubt_the_rest_locked (StokerStage *stage, guint64 first_loss)
 {
   guint64 last_durable = 0;
   for (const GList *link = stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
-    step->flags |= step->rank > first_doubt ? STOKER_STEP_CAUTIOUS : 0;
     last_durable = step->flags & (STOKER_STEP_DURABLE | STOKER_STEP_WAS_SYNCED) ? step->rank : last_durable;
   }
   int result = 0;
@@ -151,19 +150,19 @@ judge_all_locked (const Recovery *recovery)
       g_array_append_val (verdicts, verdict);
     }
 
-  guint64 first_doubt = G_MAXUINT64, first_loss = G_MAXUINT64;
+  guint64 first_loss = G_MAXUINT64;
   int result = 0;
   for (guint i = 0; i < layers->len; i++) {
     StokerStep *layer = layers->pdata[i];
     Verdict verdict = stoker_step_has_ended (layer) || result < 0 ? WHOLE : g_array_index (verdicts, int, i);
-    if (layer->rank && verdict >= PARTLY_SYNCED)
-      first_doubt = MIN (first_doubt, layer->rank);
     if (layer->rank && verdict == LOST)
       first_loss = MIN (first_loss, layer->rank);
     if (verdict == PARTLY_SYNCED) {
       layer->flags |= STOKER_STEP_CAUTIOUS;
-      stoker_stage_note_locked (stage, layer->path,
-                                "was still open at a crash; it is sent as it stood, and replaces nothing");
+      stoker_stage_incident_locked (
+          stage, layer->creds, layer->path,
+          "was still open at a crash; it is sent as it stood, and replaces nothing; check that it is whole");
+      stoker_stage_note_loss_locked (stage, layer);
     }
     if (verdict == STILL_OPEN)
       layer->item->open_layer = layer;
@@ -178,7 +177,7 @@ judge_all_locked (const Recovery *recovery)
       stoker_step_seal_locked (stage, layer);
     stoker_step_unref_locked (stage, layer);
   }
-  return result < 0 ? result : doubt_the_rest_locked (stage, first_doubt, first_loss);
+  return result < 0 ? result : doubt_the_rest_locked (stage, first_loss);
 }
 
 /* A data file that no step has is deleted if its step has ended, and else kept. */
@@ -208,7 +207,9 @@ clear_orphans_locked (StokerStage *stage, const StokerJournalContent *content, G
     if (result < 0)
       return result;
     if (kept_as)
-      stoker_stage_note_locked (stage, kept_as, "is staged data of which the journal says nothing");
+      stoker_stage_incident_locked (
+          stage, NULL, kept_as,
+          "is staged data of which the journal says nothing; copy it to its place, or delete it");
     unlinkat (stage->dir, name, 0);
   }
   return 0;
@@ -220,9 +221,14 @@ keep_damaged_journal_locked (StokerStage *stage)
   g_autofree char *kept_as = NULL;
   int result = stoker_staging_keep_locked (stage, STOKER_JOURNAL_NAME, stage->next_id++, "", &kept_as);
   if (result == 0)
-    stoker_stage_note_locked (
-        stage, kept_as,
-        "the journal was damaged, and is kept here; what could be read of it is sent, and replaces nothing");
+    stoker_stage_incident_locked (
+        stage, NULL, kept_as,
+        "the journal was damaged, and is kept here; what could be read of it is sent, "
+        "and replaces nothing; check the files that were written last");
+  /* The steps that were heard of after the damage have been made cautious. */
+  for (const GList *link = stage->queue.head; link; link = link->next)
+    if (((StokerStep *)link->data)->flags & STOKER_STEP_CAUTIOUS)
+      stoker_step_distrust_locked (stage, link->data, NULL, NULL);
   return result;
 }
 
@@ -267,6 +273,7 @@ stoker_stage_recover (StokerStage *stage, GError **error)
   g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
   int result = stoker_journal_read (stage->dir, &content);
   STOKER_HOLD (&stage->lock);
+  stoker_notes_load_locked (stage);
   if (result == 0)
     result = recover_locked (stage, &content);
   stage->is_ready = !stage->queue.length && !stage->open_layers.length && !stoker_is_successor ();

@@ -4,6 +4,7 @@
 #include "daemon/writes/round.h"
 
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/notes.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -15,6 +16,7 @@ struct StokerRound {
   const atomic_bool *cancel;
   guint64 rank; /* of its last step */
   guint64 conflicts_before;
+  gboolean has_heard_of_loss;
   StokerCut cut;
   char *open_path; /* of a file that keeps closed ones out of the round */
 };
@@ -321,6 +323,8 @@ stoker_round_cut (StokerRound *round, const char *const *markers)
   }
   sort_steps_locked (round, markers);
   find_rotations_locked (round, markers);
+  round->cut.lost_from = stoker_notes_loss_locked (stage).from;
+  round->cut.lost_until = stoker_notes_loss_locked (stage).until;
   stoker_flusher_retry_locked (stage);
   return &round->cut;
 }
@@ -360,6 +364,22 @@ stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize c
   }
   stoker_stage_commit_locked (round->stage);
   sort_steps_locked (round, markers);
+}
+
+void
+stoker_round_distrust (StokerRound *round, gint64 from, gint64 until, const char *const *markers)
+{
+  StokerStage *stage = round->stage;
+  STOKER_HOLD (&stage->lock);
+  for (const GList *link = stage->queue.head; link; link = link->next) {
+    StokerStep *step = link->data;
+    /* Nodes save side by side, so an earlier shard or withdrawal may belong to the same checkpoint. */
+    gboolean destroys_early = !step->is_late && is_in_round (round, link);
+    if (step->made_at <= until && (step->made_at >= from || destroys_early))
+      stoker_step_distrust_locked (stage, step, NULL, markers);
+  }
+  stoker_stage_commit_locked (stage);
+  round->has_heard_of_loss = TRUE;
 }
 
 gboolean
@@ -409,8 +429,12 @@ stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **err
 }
 
 guint64
-stoker_round_conflicts (const StokerRound *round)
+stoker_round_finish (StokerRound *round)
 {
-  STOKER_HOLD (&round->stage->lock);
-  return round->stage->conflicts - round->conflicts_before;
+  StokerStage *stage = round->stage;
+  STOKER_HOLD (&stage->lock);
+  gint64 lost_until = stoker_notes_loss_locked (stage).until;
+  if (round->has_heard_of_loss && lost_until && lost_until == round->cut.lost_until)
+    stoker_notes_set_loss_locked (stage, (StokerLoss){ 0 });
+  return stage->conflicts - round->conflicts_before;
 }

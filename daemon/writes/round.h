@@ -27,8 +27,9 @@ typedef struct {
 
 typedef struct {
   guint64 bytes, entries, withdrawals;
-  GArray *path_hashes; /* guint64, of the paths that publishing changes */
-  GArray *rotations;   /* StokerRotation */
+  GArray *path_hashes;          /* guint64, of the paths that publishing changes */
+  GArray *rotations;            /* StokerRotation */
+  gint64 lost_from, lost_until; /* on the wall clock: a file was made, and found lost; zeros if none */
 } StokerCut;
 
 /* Call once every node holds. Takes all that has been answered into the round, ends the hold, and folds.
@@ -41,6 +42,9 @@ const StokerCut *stoker_round_cut (StokerRound *round, const char *const *marker
 void stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize count,
                          const char *const *markers);
 
+/* Some node has lost a file, for which what was done between these times may stand. */
+void stoker_round_distrust (StokerRound *round, gint64 from, gint64 until, const char *const *markers);
+
 /* @rate is bytes a second, or 0, and holds for the rest of the round. */
 gboolean stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error);
 /* Removes the markers that would otherwise stand on replaced shards. */
@@ -49,5 +53,5 @@ gboolean stoker_round_publish (StokerRound *round, GError **error);
 /* Lands the late steps that were made up to @until, on the wall clock. Sets @next to the time of the one
  * after them, or 0. */
 gboolean stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **error);
-/* How many steps have met another node's change. */
-guint64 stoker_round_conflicts (const StokerRound *round);
+/* Call once all nodes have applied all. Returns how many steps have met another node's change. */
+guint64 stoker_round_finish (StokerRound *round);

@@ -39,6 +39,7 @@ typedef struct StokerStep StokerStep;
 typedef struct StokerFlusher StokerFlusher;
 typedef struct StokerDirs StokerDirs;
 typedef struct StokerUser StokerUser;
+typedef struct StokerNotes StokerNotes;
 
 typedef struct {
   StokerItem *dir, *item; /* references; no item where the name has been taken away */
@@ -106,6 +107,7 @@ enum {
   STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes, */
   STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
   STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
+  STOKER_STEP_WITHHELD = 1 << 20,  /* it would announce a file that is lost, so it is set aside in its turn */
 };
 
 typedef enum {
@@ -169,11 +171,6 @@ struct StokerStep {
   StokerWritten *written;
 };
 
-typedef struct {
-  guint64 number;
-  char *text;
-} StokerNote;
-
 struct StokerStage {
   StokerDaemon *daemon;
   char *cache_dir;
@@ -214,6 +211,7 @@ struct StokerStage {
   gboolean is_renewing;      /* it is being written anew without the lock, and cannot be synced */
   gboolean lands_unrecorded; /* the user wants the data off a disk that fails, */
   guint64 forced_rank;       /* and up to this step even if nothing vouches for it */
+  gboolean accepts_losses;   /* the user wants what follows a file to land without it */
   guint64 rewritten_size;
   GPtrArray *touched_steps, *touched_items; /* references */
   GArray *new_ranges;                       /* of (step ID, from, to), for the next frame */
@@ -223,8 +221,8 @@ struct StokerStage {
       granted; /* of the cache directory's limit: by layers, by what is set aside, and in all */
   gboolean is_granting;
   guint is_collecting; /* how many threads are */
-  GQueue notes;        /* of StokerNote: the latest that a user should hear of */
-  guint64 note_count, notes_told, conflicts;
+  StokerNotes *notes;
+  guint64 conflicts;
   char *last_error;
 };
 
@@ -356,9 +354,17 @@ void stoker_step_end_locked (StokerStage *stage, StokerStep *step);
 int stoker_step_set_aside_locked (StokerStage *stage, StokerStep *step, const char *why);
 guint64 stoker_step_bytes (const StokerStep *step);
 
-/* Something that a user should hear of: it is logged, shown in the status and told to the next sync. */
+/* notes.c */
+
+/* A remark: it is logged, shown in the status and told to the next sync. */
 void stoker_stage_note_locked (StokerStage *stage, const char *path, const char *format, ...)
     G_GNUC_PRINTF (3, 4);
+/* The same for a change of this user's that is not on the share as it was made. It fails that sync, so it
+ * says what to do. */
+void stoker_stage_incident_locked (StokerStage *stage, const StokerCreds *creds, const char *path,
+                                   const char *format, ...) G_GNUC_PRINTF (4, 5);
+/* What a message calls it. */
+const char *stoker_step_noun (const StokerStep *step);
 const char *stoker_step_error_text (int error);
 void stoker_stage_set_error_locked (StokerStage *stage, const char *path, int error);
 
@@ -506,7 +512,9 @@ int stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, c
 /* Lets the collective steps so far land without a round: the plain ones, and if it @forces, the late ones
  * too. */
 void stoker_stage_flush_alone_locked (StokerStage *stage, gboolean forces);
-/* Makes durable what is left, or removes the staging directory if nothing is. */
+/* Writes the small files beside the journal anew, as into a new staging directory. */
+void stoker_stage_save_records_locked (StokerStage *stage);
+/* Makes durable what is left, or removes the journal if nothing is. */
 void stoker_stage_close_locked (StokerStage *stage);
 
 /* recovery.c and relay.c */

@@ -1,10 +1,6 @@
 /* The life of a step: open, ranked, sealed, ended. */
 #include "daemon/notify.h"
 #include "daemon/writes/users.h"
-#include "lib/base/path.h"
-#include "lib/base/text.h"
-
-#define MAX_NOTES 100
 
 StokerStep *
 stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, StokerItem *item,
@@ -278,64 +274,22 @@ stoker_step_set_aside_locked (StokerStage *stage, StokerStep *step, const char *
   if (result < 0 && result != -ENOENT)
     return result;
   if (kept_as) {
-    stoker_stage_note_locked (stage, step->path, "%s; its data is kept in %s", why, kept_as);
+    stoker_stage_incident_locked (stage, step->creds, step->path,
+                                  "%s; its data is kept in %s until you copy it back or delete it", why,
+                                  kept_as);
     stage->kept += step->charge;
+  } else if (stoker_step_is_layer (step)) {
+    stoker_stage_incident_locked (stage, step->creds, step->path, "%s; its data is gone, so write it again",
+                                  why);
   } else {
-    stoker_stage_note_locked (stage, step->path, "%s", why);
+    stoker_stage_incident_locked (stage, step->creds, stoker_step_target (step),
+                                  "%s; repeat this %s if it is still right", why, stoker_step_noun (step));
   }
+  stoker_stage_note_loss_locked (stage, step);
 
   if (stoker_step_is_layer (step) || step->kind == STOKER_STEP_MAKE)
     step->item->is_lost = TRUE;
   step->has_clashed = TRUE;
   stoker_step_end_locked (stage, step);
   return 0;
-}
-
-/* Telling the user */
-
-static char *
-printable_line (StokerStage *stage, const char *path, const char *text)
-{
-  g_autofree char *whole =
-      *path == '/' ? g_strdup (path) : stoker_path_join (stage->daemon->places->source, path);
-  g_autofree char *line = g_strdup_printf ("%s: %s", whole, text);
-  return stoker_text_printable (line);
-}
-
-void
-stoker_stage_note_locked (StokerStage *stage, const char *path, const char *format, ...)
-{
-  va_list arguments;
-  va_start (arguments, format);
-  g_autofree char *text = g_strdup_vprintf (format, arguments);
-  va_end (arguments);
-
-  StokerNote *note = g_new (StokerNote, 1);
-  *note = (StokerNote){ ++stage->note_count, printable_line (stage, path, text) };
-  g_warning ("%s", note->text);
-  g_free (stage->last_error);
-  stage->last_error = g_strdup (note->text);
-  g_queue_push_tail (&stage->notes, note);
-  if (stage->notes.length > MAX_NOTES) {
-    g_autofree StokerNote *oldest = g_queue_pop_head (&stage->notes);
-    g_free (oldest->text);
-  }
-}
-
-const char *
-stoker_step_error_text (int error)
-{
-  if (error == -ENOTRECOVERABLE)
-    return "this node's disk failed to store it, and it has no checksum";
-  return error == -EBADMSG ? "its staged data is damaged" : g_strerror (-error);
-}
-
-void
-stoker_stage_set_error_locked (StokerStage *stage, const char *path, int error)
-{
-  char *line = printable_line (stage, path, stoker_step_error_text (error));
-  if (g_strcmp0 (line, stage->last_error) != 0)
-    g_warning ("%s", line);
-  g_free (stage->last_error);
-  stage->last_error = line;
 }

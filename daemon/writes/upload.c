@@ -234,8 +234,8 @@ set_attrs (StokerStage *stage, const StokerStep *step, int fd, const StokerAttr 
       return result;
     if (result < 0 && parts[i] & asked) {
       STOKER_HOLD (&stage->lock);
-      stoker_stage_note_locked (stage, step->path, "its attributes could not be set: %s",
-                                g_strerror (-result));
+      stoker_stage_incident_locked (stage, step->creds, step->path, STOKER_ATTRS_REFUSED,
+                                    g_strerror (-result));
     }
   }
   return 0;

@@ -5,6 +5,7 @@
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/notes.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
 #include "lib/base/text.h"
@@ -109,6 +110,12 @@ stoker_writes_start (StokerDaemon *daemon, GError **error)
 
 /* Upkeep */
 
+void
+stoker_stage_save_records_locked (StokerStage *stage)
+{
+  stoker_notes_save_locked (stage);
+}
+
 static void
 tend_open_layers_locked (StokerStage *stage)
 {
@@ -191,9 +198,6 @@ stoker_stage_close_locked (StokerStage *stage)
     stoker_staging_sync_locked (stage, NULL);
   stoker_stage_sync_journal_locked (stage);
   stoker_staging_collect_locked (stage, TRUE);
-  g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
-  if (!stage->journal.file)
-    rmdir (path);
 }
 
 /* Status */

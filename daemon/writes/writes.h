@@ -23,9 +23,17 @@ json_t *stoker_command_sync (const StokerCommand *command);
 /* Returns FALSE to give up. */
 typedef gboolean (*StokerDrainProgress) (guint64 done, guint64 total, void *data);
 
-/* Sends all that can be sent, and takes no more. Returns a report with "unsent", "unsent_count" and "notes".
- */
-json_t *stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, void *data);
+/* Will the report reach a command, and fail it? Called under a lock. */
+typedef gboolean (*StokerDrainHeard) (void *data);
+
+/* Sends all that can be sent, and takes no more. Returns a report with "unsent", "unsent_count", "notes" and
+ * "incident_count". Incidents that nobody hears are kept for the next mount. */
+json_t *stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, StokerDrainHeard is_heard,
+                             void *data);
+/* Adds what the mount's owner has yet to hear, as in such a report. The daemon has a stage. */
+void stoker_writes_add_notes (StokerDaemon *daemon, json_t *report);
+/* The owner, or a @guest, has been told the notes up to the "last_note" of @report. */
+void stoker_writes_confirm (StokerDaemon *daemon, const StokerCreds *guest, const json_t *report);
 /* What a person is told of the report's unsent changes; NULL if there are none. */
 char *stoker_drain_complaint (const json_t *report);
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from rig.mpi import mpi_environment, stoker_mpi, stoker_mpi_program
 
 
-def report_of(job):
+def report_of(job, status=0):
     result = job.finish()
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     return json.loads(result.stdout)
 
 

@@ -64,8 +64,26 @@ def test_nodes_that_staged_one_path_lose_no_version(nodes, share, exists):
     share.set(latency_ms=10)
     for rank, node in enumerate(cluster):
         (node.path / "same.bin").write_bytes(b"of %d" % rank)
-    assert report_of(flush(cluster))["conflicts"] == 2
+    result = flush(cluster).finish()
+    assert (result.returncode, result.stderr.count("same.bin.stoker-conflict-")) == (1, 2), result.stderr
+    assert report_of(flush(cluster))["incident_count"] == 0
     assert sorted(tree_of(share.disk).values()) == [b"of 0", b"of 1", b"of 2"]
+
+
+def test_a_shard_that_one_node_sets_aside_holds_back_the_others_marker_and_removals(nodes, share, stoker):
+    cluster = nodes(2, *COLLECTIVE)
+    old = save_checkpoint(cluster, "old", [10, 10])
+    report_of(flush(cluster))
+    new = save_checkpoint(cluster, "new", [10, 10])
+    for name in old:
+        (cluster[0].path / name).unlink()
+    assert stoker("sync", cluster[1].path, "--set-aside", "new/shard1").returncode == 1
+    assert report_of(flush(cluster), 1)["incident_count"] == 4
+    assert tree_of(share.disk) == old | {"new/shard0": new["new/shard0"]}
+
+    later = save_checkpoint(cluster, "later", [10, 10])
+    report_of(flush(cluster))
+    assert later.items() <= tree_of(share.disk).items()
 
 
 def test_bandwidth_caps_the_sum(nodes, share):

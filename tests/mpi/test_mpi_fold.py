@@ -265,7 +265,7 @@ def test_a_deletion_does_not_take_a_file_that_another_node_saved_before_it(nodes
     cluster = nodes(2, *COLLECTIVE)
     (cluster[1].path / SHARDS[0]).write_text("unseen")
     (cluster[0].path / SHARDS[0]).unlink()
-    assert report_of(flush(cluster))["conflicts"] == 1
+    assert report_of(flush(cluster), 1)["conflicts"] == 1
     assert (share.disk / SHARDS[0]).read_text() == "unseen"
 
 

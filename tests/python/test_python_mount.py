@@ -198,3 +198,24 @@ def test_torch_samplers_keep_their_order(source, mount, plans):
 
 def test_the_package_imports_with_nothing_else_installed():
     subprocess.run([sys.executable, "-S", "-c", "import stoker; stoker.mount"], check=True)
+
+
+SAVE_IN_A_RACE = """
+import sys, stoker
+mount = stoker.mount(sys.argv[1], writes="back", cache_dir=sys.argv[2])
+with open(mount.path / "model.pt", "w"), open(sys.argv[1] + "/model.pt", "w") as theirs:
+    theirs.write("theirs")
+"""
+
+
+@pytest.mark.parametrize("ending", ["mount.close()", "pass"])
+def test_a_conflict_fails_the_program(source, scratch, ending):
+    command = [sys.executable, "-c", SAVE_IN_A_RACE + ending, source, scratch / "cache"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (result.returncode, "model.pt.stoker-conflict-" in result.stderr) == (1, True), result.stderr
+
+
+def test_a_job_of_several_nodes_is_warned_of_back(source, scratch, monkeypatch):
+    monkeypatch.setenv("SLURM_NNODES", "2")
+    with pytest.warns(RuntimeWarning, match="several nodes"):
+        package.mount(source, writes="back", cache_dir=scratch / "cache").close()

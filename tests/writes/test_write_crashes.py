@@ -37,7 +37,7 @@ def recover(node, *disks):
     for disk in node.share, *disks:
         disk.heal()
     node.start()
-    node.sync()
+    node.drain()
 
 
 def count_changes(node, where, **options):

@@ -43,7 +43,7 @@ def crash_with_a_gap(node, gap, *, syncs, filler=0):
 def recover(node):
     """Returns the copies of the journal that are kept."""
     node.start()
-    node.sync()
+    node.drain()
     assert files_in(node.disk)["first"] == b"first"
     kept = [path.read_bytes() for path in node.daemon.cache.glob("stoker-kept/*/journal")]
     assert bool(kept) == ("damaged" in node.daemon.stderr)
@@ -91,6 +91,7 @@ def test_data_that_two_power_cuts_leave_unnamed_is_kept_apart(back):
         journal.write_bytes(synced)
     back.share.heal()
     back.start()
+    assert len(back.drain()) == 2
     assert sorted(files_in(back.daemon.cache / "stoker-kept").values()) == [b"one", b"two"]
 
 
@@ -169,6 +170,6 @@ def test_the_end_of_a_rewritten_journal_is_no_torn_tail(back, harm):
     back.reboot()
     back.share.heal()
     back.start()
-    back.sync()
+    back.drain()
     assert "damaged" in back.daemon.stderr
     assert b"synced" in [*files_in(back.disk).values(), *files_in(back.daemon.cache / "stoker-kept").values()]

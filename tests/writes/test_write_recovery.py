@@ -69,6 +69,7 @@ def test_a_save_that_a_crash_cut_short_does_not_replace_the_last_one(back, syncs
     with contextlib.suppress(OSError):
         os.close(fd)
     back.start()
+    assert back.try_sync(timeout=40).returncode == 1
     sync(back)
     assert (back.disk / "model.pt").read_bytes() == (back.path / "model.pt").read_bytes() == b"whole"
     if syncs:

@@ -59,7 +59,7 @@ def assert_held_back(daemon, share, why):
     share.heal()
     wait_for(lambda: why in run_stoker("sync", daemon.path, "--timeout", 0.1).stderr, "the refusal")
     assert (share.disk / "model.pt").read_bytes() == OLD
-    assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 0
+    assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 1
     assert (share.disk / "model.pt").read_bytes() == OLD
 
 
@@ -121,7 +121,7 @@ def test_an_edit_that_is_damaged_on_its_way_is_reported(daemon, share):
     overwrite(data, bytes(4 * KIB), 3 * MIB - 4 * KIB)
     share.heal()
     wait_for(lambda: "damaged" in (daemon.status()["last_error"] or ""), "the report")
-    assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 0
+    assert sync(daemon, "--set-aside", daemon.path / "model.pt").returncode == 1
 
 
 def test_a_failure_behind_a_large_save_outlives_the_serving_process(daemon, local_disk, share):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import signal
 import stat
@@ -61,6 +62,15 @@ class Node:
         if self.mode == "back":
             result = self.try_sync(timeout=40)
             assert result.returncode == 0, result.stdout + result.stderr
+
+    def drain(self):
+        """A sync after which nothing is unsent, though not all need have landed. Returns its notes."""
+        result = self.try_sync("--json", timeout=40)
+        report = json.loads(result.stdout)
+        assert (result.returncode, report["unsent_count"]) == (bool(report["incident_count"]), 0), (
+            result.stderr
+        )
+        return report["notes"]
 
     def hold_flusher(self):
         """Writes a file that cannot land, which holds back all later changes until the share is healed."""

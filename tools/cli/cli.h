@@ -54,8 +54,13 @@ int stoker_cli_print_status (const char *path, gboolean as_json);
 int stoker_cli_sync (char **words);
 /* Waits for what has been closed to reach the share. Returns the daemon's report, or NULL. */
 json_t *stoker_cli_drain (const StokerMount *mount);
-/* Prints what a person should hear of such a report, which may be NULL. FALSE if anything is unsent. */
-gboolean stoker_cli_tell_of_drain (const json_t *report);
+/* Prints what such a report, which may be NULL, has as unsent. FALSE if there is any. */
+gboolean stoker_cli_tell_of_unsent (const json_t *report);
+
+/* job-size.c */
+
+/* @command, which may be NULL, is the one that the mount is for. */
+void stoker_cli_warn_of_several_nodes (const StokerOptions *options, char **command);
 
 /* client.c */
 
@@ -66,6 +71,9 @@ const char *stoker_cli_job_mount (void);
 /* Sends @request, which it frees, and then @paths if there are any. Shows progress, and returns the answer.
  */
 json_t *stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error);
+/* Prints the notes of a drain's report, which may be NULL, and then lets @mount forget them, unless that is
+ * NULL because it has ended. FALSE if a change has not landed as it was made. */
+gboolean stoker_cli_tell_of_notes (const StokerMount *mount, const json_t *report);
 
 /* node/in-place.c */
 

@@ -91,3 +91,17 @@ stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *path
   stoker_fail (error, STOKER_ERROR_FAILED, mount->mountpoint, "%s", refusal);
   return NULL;
 }
+
+gboolean
+stoker_cli_tell_of_notes (const StokerMount *mount, const json_t *report)
+{
+  const json_t *notes = json_object_get (report, "notes");
+  for (gsize i = 0; i < json_array_size (notes); i++)
+    fprintf (stderr, "stoker: %s\n", json_string_value (json_array_get (notes, i)));
+  if (mount && json_array_size (notes))
+    json_decref (stoker_cli_ask (
+        mount,
+        json_pack ("{s:s, s:O*}", "command", "confirm", "last_note", json_object_get (report, "last_note")),
+        NULL, NULL));
+  return !json_integer_value (json_object_get (report, "incident_count"));
+}

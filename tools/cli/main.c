@@ -12,7 +12,8 @@ static const StokerCliCommand mount_commands[] = {
   { "sync", stoker_cli_sync,
     "MOUNTPOINT [--set-aside PATH] [--timeout DURATION] [--alone] [--force] [--json]",
     "Wait until all that was written is on the share",
-    "  --set-aside PATH    give up on its changes, and keep their data in the cache directory\n"
+    "  --set-aside PATH    give up on its changes, and keep their data in the cache directory;\n"
+    "                      removals and markers that wait behind it are skipped, unless --force\n"
     "  --timeout DURATION  give up after so long without progress\n"
     "  --alone             with --writes collective, send this node's plain files without a round\n"
     "  --force             send the rest too, even if the journal cannot be written\n" },

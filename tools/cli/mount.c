@@ -17,6 +17,7 @@ stoker_cli_mount (char **words)
   if (!stoker_cli_check_relative (operands, &error))
     return stoker_cli_report (error);
 
+  stoker_cli_warn_of_several_nodes (options, NULL);
   g_autofree char *mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
   stoker_autofd int lock = stoker_mountpoint_lock (mountpoint);
   if (options->foreground)
@@ -43,9 +44,7 @@ unmount (const StokerMount *mount, gboolean lazily, gboolean *has_drained, GErro
     return stoker_mount_clear_dead (mount, error);
   /* First while the mount is there: that shows progress, and lets a `stoker-mpi flush` find it. */
   g_autoptr (json_t) first = stoker_cli_drain (mount);
-  g_autoptr (json_t) notes = json_pack ("{s:O*}", "notes", json_object_get (first, "notes"));
-  stoker_cli_tell_of_drain (notes);
-  json_object_del (first, "notes");
+  *has_drained = stoker_cli_tell_of_notes (mount, first);
   stoker_autofd int fd = stoker_mount_connect (mount, NULL);
   if (!remove_when_idle (mount, lazily, error))
     return FALSE;
@@ -55,7 +54,8 @@ unmount (const StokerMount *mount, gboolean lazily, gboolean *has_drained, GErro
   g_autoptr (json_t) last =
       fd >= 0 && stoker_wire_send (fd, request) ? stoker_wire_receive (fd, STOKER_WIRE_LARGEST_FRAME) : NULL;
   /* It may have seen the mount go, and ended, before it read that. */
-  *has_drained = stoker_cli_tell_of_drain (last ? last : first);
+  *has_drained &= stoker_cli_tell_of_notes (NULL, last);
+  *has_drained &= stoker_cli_tell_of_unsent (last ? last : first);
   return TRUE;
 }
 

@@ -75,24 +75,31 @@ print_summary (const char *mountpoint)
       json_number_value (json_object_get (status, "uptime_seconds")), cached);
 }
 
-/* The last to let go waits, so that the next job finds the cache directory free. Returns FALSE if writes are
- * left unsent. */
+/* The last to let go waits, so that the next job finds the cache directory free. Returns FALSE unless all
+ * that was written is on the share as it was made. */
 static gboolean
 release_mount (const Wanted *wanted, int holder)
 {
   g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
   g_autoptr (json_t) first = mount && wanted->options->cache_dir ? stoker_cli_drain (mount) : NULL;
   print_summary (wanted->mountpoint);
+  gboolean is_as_made = stoker_cli_tell_of_notes (mount, first);
   stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
   g_autoptr (json_t) release = json_object ();
   g_autoptr (json_t) last =
       stoker_wire_send (holder, release) ? stoker_wire_receive (holder, STOKER_WIRE_LARGEST_FRAME) : NULL;
   if (wanted->owns_mountpoint)
     rmdir (wanted->mountpoint); /* fails while others have it mounted */
-  if (json_object_get (last, "unsent_count"))
-    json_object_del (first, "unsent_count");
-  gboolean has_drained = stoker_cli_tell_of_drain (first);
-  return stoker_cli_tell_of_drain (last) && has_drained;
+  is_as_made &= stoker_cli_tell_of_notes (NULL, last);
+  const json_t *report = json_object_get (last, "unsent_count") ? last : first;
+  if (!report && wanted->options->writes != STOKER_WRITES_THROUGH) {
+    fprintf (stderr,
+             "stoker: %s: the daemon has ended without a report, so writes may be unsent; a mount with the "
+             "same --cache-dir sends them\n",
+             wanted->mountpoint);
+    return FALSE;
+  }
+  return stoker_cli_tell_of_unsent (report) && is_as_made;
 }
 
 static G_NORETURN void
@@ -183,6 +190,7 @@ stoker_cli_run (char **words)
   if (!stoker_cli_check_relative (operands, &error))
     return stoker_cli_report (error);
   options->foreground = FALSE;
+  stoker_cli_warn_of_several_nodes (options, command);
 
   g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);
   Wanted wanted = { operands->pdata[0],

@@ -5,11 +5,8 @@
 #include "tools/cli/cli.h"
 
 gboolean
-stoker_cli_tell_of_drain (const json_t *report)
+stoker_cli_tell_of_unsent (const json_t *report)
 {
-  const json_t *notes = json_object_get (report, "notes");
-  for (gsize i = 0; i < json_array_size (notes); i++)
-    fprintf (stderr, "stoker: %s\n", json_string_value (json_array_get (notes, i)));
   g_autofree char *complaint = stoker_drain_complaint (report);
   if (complaint)
     fprintf (stderr, "stoker: %s\n", complaint);
@@ -91,5 +88,6 @@ stoker_cli_sync (char **words)
     return stoker_cli_report (error);
   if (as_json)
     stoker_cli_print_json (report);
-  return stoker_cli_tell_of_drain (report) ? 0 : STOKER_EXIT_FAILURE;
+  gboolean is_as_made = stoker_cli_tell_of_notes (mount, report);
+  return stoker_cli_tell_of_unsent (report) && is_as_made ? 0 : STOKER_EXIT_FAILURE;
 }

@@ -68,9 +68,9 @@ follow (StokerRank *rank, StokerFlushed *flushed, GError **error)
   gint64 pause = 0;
   while (link) {
     if (await_work (link, stoker_now () + pause))
-      return stoker_flush_round (link, flushed, error);
+      return stoker_flush_round (link, TRUE, flushed, error);
     g_autoptr (GError) failure = NULL;
-    if (stoker_flush_round (link, flushed, &failure)) {
+    if (stoker_flush_round (link, FALSE, flushed, &failure)) {
       pause = POLL_INTERVAL; /* every round holds up the job's closes for a moment */
       g_clear_pointer (&last_complaint, g_free);
       continue;
@@ -91,27 +91,21 @@ static gboolean
 flush_once (StokerRank *rank, StokerFlushed *flushed, GError **error)
 {
   g_autoptr (StokerLink) link = connect_all (rank, error);
-  return link && stoker_flush_round (link, flushed, error);
+  return link && stoker_flush_round (link, TRUE, flushed, error);
 }
 
 static void
 report (const StokerRank *rank, const StokerFlushed *flushed)
 {
-  g_autoptr (json_t) outcome =
-      json_pack ("{s:i, s:I, s:I, s:I, s:I}", "ranks", rank->team.size, "rounds", (json_int_t)flushed->rounds,
-                 "changes", (json_int_t)flushed->entries, "bytes", (json_int_t)flushed->bytes, "conflicts",
-                 (json_int_t)flushed->conflicts);
+  g_autoptr (json_t) outcome = json_pack (
+      "{s:i, s:I, s:I, s:I, s:I, s:I}", "ranks", rank->team.size, "rounds", (json_int_t)flushed->rounds,
+      "changes", (json_int_t)flushed->entries, "bytes", (json_int_t)flushed->bytes, "conflicts",
+      (json_int_t)flushed->conflicts, "incident_count", (json_int_t)flushed->incidents);
   g_autofree char *size = stoker_size_format (flushed->bytes);
   if (rank->as_json)
     stoker_cli_print_json (outcome);
   else if (isatty (STDOUT_FILENO))
     printf ("Flushed %s from %d node%s\n", size, rank->team.size, rank->team.size == 1 ? "" : "s");
-  if (flushed->conflicts)
-    fprintf (stderr,
-             "stoker-mpi: %" G_GINT64_FORMAT
-             " of the changes met another node's, and both versions were kept; "
-             "`stoker status` on each node names them\n",
-             flushed->conflicts);
 }
 
 gboolean
@@ -122,5 +116,9 @@ stoker_rank_flush (StokerRank *rank, GError **error)
     return FALSE;
   if (rank->team.rank == 0)
     report (rank, &flushed);
-  return TRUE;
+  if (flushed.incidents)
+    g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED,
+                 "%" G_GINT64_FORMAT " of the changes did not land as made; each rank has said which",
+                 flushed.incidents);
+  return !flushed.incidents;
 }

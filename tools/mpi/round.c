@@ -10,6 +10,21 @@ ask (StokerLink *link, const char *step, GError **error)
 
 /* Step 1 */
 
+/* A marker on one node may stand for a file that another has lost. */
+static gboolean
+share_losses (StokerLink *link, const json_t *cut, GError **error)
+{
+  gint64 until = stoker_answer_number (cut, "lost_until");
+  gint64 span[] = { until ? -stoker_answer_number (cut, "lost_from") : -G_MAXINT64, until };
+  stoker_team_reduce (&link->rank->team, span, G_N_ELEMENTS (span), MPI_MAX);
+  g_autoptr (GError) failure = NULL;
+  json_decref (stoker_link_ask (link,
+                                json_pack ("{s:s, s:I, s:I}", "step", "distrust", "from",
+                                           (json_int_t)-span[0], "until", (json_int_t)span[1]),
+                                &failure));
+  return stoker_team_agree (&link->rank->team, failure, error);
+}
+
 /* Returns this rank's cut. Sets @is_spoilt if another flush is under way, or a daemon did not hold for long
  * enough. */
 static json_t *
@@ -23,12 +38,16 @@ try_cut (StokerLink *link, gboolean *is_spoilt, GError **error)
     return NULL;
 
   g_autoptr (json_t) cut = ask (link, "cut", &failure);
-  enum { PLAIN, ROTATES, TROUBLED };
+  enum { PLAIN, ROTATES, HAS_LOST, TROUBLED };
   gint64 worst = json_array_size (json_object_get (cut, "rotations")) ? ROTATES : PLAIN;
+  if (stoker_answer_number (cut, "lost_until"))
+    worst = HAS_LOST;
   if (failure || stoker_answer_number (cut, "spoilt"))
     worst = TROUBLED;
   stoker_team_reduce (team, &worst, 1, MPI_MAX);
   *is_spoilt = worst == TROUBLED;
+  if (worst == HAS_LOST && !share_losses (link, cut, error))
+    return NULL;
   if (!*is_spoilt)
     return worst == PLAIN || stoker_share_rotations (link, cut, error) ? g_steal_pointer (&cut) : NULL;
   if (!failure)
@@ -101,19 +120,38 @@ publish_all (StokerLink *link, const json_t *cut, const guint64 *entries, const 
              || stoker_turns_take (team, 1, rivals, publish, link, error));
 }
 
-static gboolean
-finish (StokerLink *link, StokerFlushed *flushed, GError **error)
+/* Each rank prints its own node's, since no rank sees another's file names. */
+static void
+tell_of_notes (StokerLink *link, const json_t *ended)
 {
+  const json_t *notes = json_object_get (ended, "notes");
+  for (gsize i = 0; i < json_array_size (notes); i++)
+    fprintf (stderr, "stoker-mpi: rank %d: %s\n", link->rank->team.rank,
+             json_string_value (json_array_get (notes, i)));
+  if (json_array_size (notes))
+    json_decref (stoker_link_ask (
+        link, json_pack ("{s:s, s:O*}", "step", "confirm", "last_note", json_object_get (ended, "last_note")),
+        NULL));
+}
+
+static gboolean
+finish (StokerLink *link, gboolean is_last, StokerFlushed *flushed, GError **error)
+{
+  StokerTeam *team = &link->rank->team;
   g_autoptr (GError) failure = NULL;
-  g_autoptr (json_t) ended = ask (link, "end", &failure);
-  gint64 sums[] = { stoker_answer_number (ended, "conflicts"), failure != NULL };
-  stoker_team_reduce (&link->rank->team, sums, G_N_ELEMENTS (sums), MPI_SUM);
+  g_autoptr (json_t) ended =
+      stoker_link_ask (link, json_pack ("{s:s, s:b}", "step", "end", "is_last", is_last), &failure);
+  tell_of_notes (link, ended);
+  gint64 incidents = stoker_answer_number (ended, "incident_count");
+  gint64 sums[] = { stoker_answer_number (ended, "conflicts"), failure ? 1 : incidents };
+  stoker_team_reduce (team, sums, G_N_ELEMENTS (sums), MPI_SUM);
   flushed->conflicts += sums[0];
-  return !sums[1] || stoker_team_agree (&link->rank->team, failure, error);
+  flushed->incidents = sums[1]; /* unless a rank has failed */
+  return !sums[1] || stoker_team_agree (team, failure, error);
 }
 
 gboolean
-stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error)
+stoker_flush_round (StokerLink *link, gboolean is_last, StokerFlushed *flushed, GError **error)
 {
   enum { BYTES, ENTRIES, PATHS, FACTS };
   StokerTeam *team = &link->rank->team;
@@ -142,7 +180,7 @@ stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error)
   if (team->rank == 0)
     stoker_cli_clear_progress ();
   if (!uploaded || !publish_all (link, cut, entries, paths, error) || !stoker_apply_in_order (link, error)
-      || !finish (link, &after, error))
+      || !finish (link, is_last, &after, error))
     return FALSE;
   *flushed = after;
   return TRUE;

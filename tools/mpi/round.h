@@ -6,10 +6,12 @@
 /* Of all ranks together. */
 typedef struct {
   gint64 rounds, entries, bytes, conflicts;
+  gint64 incidents; /* changes that are not on the share as they were made, and that no command had told of */
 } StokerFlushed;
 
-/* Collective. Adds to @flushed. After a failure, closing the link abandons the round. */
-gboolean stoker_flush_round (StokerLink *link, StokerFlushed *flushed, GError **error);
+/* Collective. Adds to @flushed. After a failure, closing the link abandons the round. The last round
+ * of a command tells of the incidents. */
+gboolean stoker_flush_round (StokerLink *link, gboolean is_last, StokerFlushed *flushed, GError **error);
 
 /* Collective. Updates @cut, which is the daemon's answer to that step. */
 gboolean stoker_share_rotations (StokerLink *link, json_t *cut, GError **error);
