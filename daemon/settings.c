@@ -34,8 +34,7 @@ await_cache_dir (const char *path, guint64 fingerprint, GError **error)
 }
 
 static gboolean
-take_disk (const StokerOptions *options, const StokerSource *source, StokerCacheSettings *settings,
-           GError **error)
+take_disk (const StokerOptions *options, StokerSource *source, StokerCacheSettings *settings, GError **error)
 {
   gboolean has_staging = FALSE;
   if (!stoker_writes_check_dir (options, source, &has_staging, error))
@@ -59,8 +58,8 @@ take_disk (const StokerOptions *options, const StokerSource *source, StokerCache
 }
 
 gboolean
-stoker_settings_resolve (const StokerOptions *options, const StokerSource *source,
-                         StokerCacheSettings *settings, GError **error)
+stoker_settings_resolve (const StokerOptions *options, StokerSource *source, StokerCacheSettings *settings,
+                         GError **error)
 {
   /* Half of the descriptors are for open files, and the rest for a few in each thread of several pools. */
   guint64 descriptors = raise_descriptor_limit ();

@@ -5,5 +5,5 @@
 #include "daemon/options.h"
 
 /* Takes the cache directory, and raises the limit on descriptors. Leaves the page cache unset. */
-gboolean stoker_settings_resolve (const StokerOptions *options, const StokerSource *source,
+gboolean stoker_settings_resolve (const StokerOptions *options, StokerSource *source,
                                   StokerCacheSettings *settings, GError **error);

@@ -16,8 +16,7 @@ stoker_custody_renew (const StokerCacheDir *dir)
 }
 
 gboolean
-stoker_custody_take (StokerSetup *setup, const StokerSource *source, StokerCacheSettings *settings,
-                     GError **error)
+stoker_custody_take (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings, GError **error)
 {
   StokerOptions options = *setup->options;
   options.cache_dir = setup->cache_dir ? setup->cache_dir : options.cache_dir;

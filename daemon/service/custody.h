@@ -6,7 +6,7 @@
 #include "daemon/service/setup.h"
 
 /* Resolves the settings, with the directory that the mount has had so far. */
-gboolean stoker_custody_take (StokerSetup *setup, const StokerSource *source, StokerCacheSettings *settings,
+gboolean stoker_custody_take (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,
                               GError **error);
 /* A directory that was deleted is made anew, with a lock of its own. */
 void stoker_custody_renew (const StokerCacheDir *dir);

@@ -3,6 +3,7 @@
 #include "cache/aliases.h"
 #include "daemon/moves.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/stale-uploads.h"
 #include "lib/base/path.h"
 
 #include <stdio.h>
@@ -191,6 +192,8 @@ stoker_apply_remove (StokerDaemon *daemon, const StokerCreds *creds, guint64 vic
     gboolean is_only_name = FALSE;
     Bytes bytes = prepare_victim (daemon, creds, victim, place.path, &is_only_name);
     result = stoker_source_remove (daemon->cache->source, creds, place.path, is_dir);
+    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (daemon, creds, place.path))
+      result = stoker_source_remove (daemon->cache->source, creds, place.path, is_dir);
     if (result == 0 || result == -ENOENT) {
       stoker_index_record (daemon->cache->index, place.path, NULL, TRUE, NULL);
       lose_name (daemon, creds, &bytes, place, is_only_name);

@@ -1,6 +1,7 @@
 /* Waiting for the flusher: for `stoker sync`, and at the end of a mount. */
 #include "daemon/views/views.h"
 #include "daemon/writes/dirs.h"
+#include "daemon/writes/filesystem.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/notes.h"
 #include "daemon/writes/writes.h"
@@ -439,6 +440,8 @@ stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, StokerD
   if (is_heard (data))
     stoker_notes_confirm_locked (stage, NULL, G_MAXUINT64);
   g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
+  if (!stage->journal.file && !stage->queue.length)
+    unlinkat (stage->dir, STOKER_FILESYSTEM_RECORD, 0);
   rmdir (path); /* which fails while anything is left */
   return report;
 }

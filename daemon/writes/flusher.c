@@ -1,9 +1,10 @@
 /* What may land or be uploaded next, and the threads that do it. */
+#include "daemon/writes/stale-uploads.h"
 #include "daemon/writes/users.h"
 #include "lib/base/path.h"
 
 #define UPLOADERS 16
-#define BYTES_AT_ONCE (16 * STOKER_MIB) /* more uploads than these would only delay the first */
+#define MOST_SWEPT_DIRS 4096
 #define STEPS_AHEAD 512
 #define LARGEST_BATCH 128
 #define CROWD 16 /* so many files in a row for one directory go through bays */
@@ -23,7 +24,7 @@ struct StokerFlusher {
   StokerGate gate;
   guint companions;
   guint uploaders, idle_uploaders, busy_steps;
-  guint64 uploading_bytes;
+  GHashTable *swept_dirs; /* paths that have been searched for stale uploads */
   guint64 hurried_rank;
   /* A round uploads everything before anything lands, so the search for the next upload goes on from where it
    * stood, with the directories that it had passed. A wake or a failure sends it back to the start. */
@@ -198,7 +199,7 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
   StokerFootprint *dirs = &flusher->searched_dirs;
   gint64 now = stoker_now (), wall_now = g_get_real_time ();
   guint seen = 0;
-  if (flusher->is_stopped || flusher->uploading_bytes >= BYTES_AT_ONCE)
+  if (flusher->is_stopped)
     return NULL;
 
   g_auto (StokerQueueWalk) walk = { .stage = stage,
@@ -249,6 +250,57 @@ call_uploader_locked (StokerStage *stage)
   stoker_pool_push (flusher->pool, run_uploader, stage);
 }
 
+static gboolean
+is_first_in_its_dir_locked (StokerFlusher *flusher, const char *dir)
+{
+  if (g_hash_table_size (flusher->swept_dirs) >= MOST_SWEPT_DIRS)
+    g_hash_table_remove_all (flusher->swept_dirs);
+  return g_hash_table_add (flusher->swept_dirs, g_strdup (dir));
+}
+
+/* Later uploads have run beside this one, and may have taken the room on the source that it needs. */
+static void
+take_back_later_uploads_locked (StokerStage *stage, const StokerStep *step)
+{
+  g_autoptr (GPtrArray) later = g_ptr_array_new ();
+  for (const GList *link = step->in_user.next; link && later->len < STEPS_AHEAD; link = link->next) {
+    StokerStep *other = link->data;
+    if (other->kind != STOKER_STEP_PUT || !other->is_verified || other->is_busy
+        || other->attrs.to.size < STOKER_MIB)
+      continue;
+    take_locked (stage, other);
+    g_ptr_array_add (later, other);
+  }
+  pthread_mutex_unlock (&stage->lock);
+  for (guint i = 0; i < later->len; i++)
+    stoker_upload_discard (stage, later->pdata[i]);
+  pthread_mutex_lock (&stage->lock);
+  for (guint i = 0; i < later->len; i++)
+    put_back_locked (stage, later->pdata[i], -ECANCELED);
+}
+
+static void
+upload_locked (StokerStage *stage, StokerStep *step)
+{
+  StokerFlusher *flusher = stage->flusher;
+  g_autofree char *dir = stoker_path_parent (step->path);
+  gboolean sweeps = is_first_in_its_dir_locked (flusher, dir);
+  take_locked (stage, step);
+  begin_upload_locked (stage, step);
+  if (step->error == -ENOSPC || step->error == -EDQUOT)
+    take_back_later_uploads_locked (stage, step);
+  call_uploader_locked (stage);
+  pthread_mutex_unlock (&stage->lock);
+  stoker_uploads_claim (stage);
+  if (sweeps)
+    stoker_uploads_remove_stale (stage->daemon, step->creds, dir);
+  int result = stoker_upload (stage, step);
+  pthread_mutex_lock (&stage->lock);
+  flusher->progress += result == 0;
+  step->is_verified = result == 0;
+  put_back_locked (stage, step, result);
+}
+
 static void
 run_uploader (void *data)
 {
@@ -264,20 +316,9 @@ run_uploader (void *data)
       stoker_wait_until (&flusher->work, &stage->lock, ripe_at);
       continue;
     }
-    guint64 bytes = step->attrs.to.size;
-    take_locked (stage, step);
-    begin_upload_locked (stage, step);
-    flusher->uploading_bytes += bytes;
     flusher->idle_uploaders--;
-    call_uploader_locked (stage);
-    pthread_mutex_unlock (&stage->lock);
-    int result = stoker_upload (stage, step);
-    pthread_mutex_lock (&stage->lock);
+    upload_locked (stage, step);
     flusher->idle_uploaders++;
-    flusher->uploading_bytes -= bytes;
-    flusher->progress += result == 0;
-    step->is_verified = result == 0;
-    put_back_locked (stage, step, result);
     pthread_cond_broadcast (&flusher->work);
   }
   flusher->idle_uploaders--;
@@ -397,10 +438,12 @@ run_lander (void *data)
     g_autoptr (GPtrArray) batch = g_ptr_array_new ();
     gint64 retry_at = STOKER_FOREVER;
     choose_batch_locked (stage, batch, &retry_at);
-    if (batch->len)
+    if (batch->len) {
       land_batch_locked (stage, batch);
-    else if (!stoker_wait_until (&flusher->work, &stage->lock, retry_at))
+      stoker_stage_renew_filesystem_locked (stage);
+    } else if (!stoker_wait_until (&flusher->work, &stage->lock, retry_at)) {
       call_uploader_locked (stage);
+    }
     stoker_staging_collect_soon_locked (stage);
   }
   return NULL;
@@ -440,13 +483,7 @@ land_a_log_locked (StokerStage *stage)
 
   StokerStep *first = link->data;
   if (needs_upload (first)) {
-    take_locked (stage, first);
-    begin_upload_locked (stage, first);
-    pthread_mutex_unlock (&stage->lock);
-    int result = stoker_upload (stage, first);
-    pthread_mutex_lock (&stage->lock);
-    first->is_verified = result == 0;
-    put_back_locked (stage, first, result);
+    upload_locked (stage, first);
     return TRUE;
   }
   g_autoptr (GPtrArray) batch = g_ptr_array_new ();
@@ -484,6 +521,7 @@ void
 stoker_flusher_init (StokerStage *stage)
 {
   stage->flusher = g_new0 (StokerFlusher, 1);
+  stage->flusher->swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   stage->flusher->pool = stoker_pool_new ("upload", UPLOADERS);
   stage->crew = stoker_pool_new ("flush", 4 * UPLOADERS);
   stage->followers = stoker_pool_new ("writeback", 8);
@@ -493,6 +531,7 @@ static void *
 start (void *data)
 {
   StokerStage *stage = data;
+  stoker_uploads_claim (stage);
   stoker_stage_lay_over (stage);
   pthread_detach (stoker_thread_start ("land-logs", run_log_lander, stage));
   {

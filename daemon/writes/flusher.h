@@ -110,6 +110,15 @@ stoker_is_unsupported (int result)
          || result == -ESPIPE;
 }
 
+/* Closes a file on the source, and returns what that says of its writes. */
+static inline int
+stoker_close_written (int *fd)
+{
+  int result = stoker_result (close (*fd));
+  *fd = -1;
+  return result;
+}
+
 /* The path that it gives a name or changes. */
 static inline const char *
 stoker_step_target (const StokerStep *step)

@@ -97,7 +97,9 @@ write_all (const StokerLanding *landings, guint count, int fd, const char *base)
   /* Only the owner may set a time, and then the source's own will do. */
   result = stoker_source_set_attrs (
       landings->step->creds, fd, &(StokerAttrChange){ STOKER_SET_MTIME, landings[count - 1].step->attrs.to });
-  return result < 0 && result != -EPERM && result != -EOPNOTSUPP ? result : stoker_source_sync (fd, FALSE);
+  if (result == 0 || result == -EPERM || result == -EOPNOTSUPP)
+    result = stoker_source_sync (fd, FALSE);
+  return result < 0 ? result : stoker_source_flush (fd);
 }
 
 /* A file may have been opened for writing before it lost the right to be. */

@@ -220,7 +220,9 @@ struct StokerStage {
   guint64 used, kept,
       granted; /* of the cache directory's limit: by layers, by what is set aside, and in all */
   gboolean is_granting;
-  guint is_collecting; /* how many threads are */
+  guint is_collecting;       /* how many threads are */
+  struct json_t *filesystem; /* as it is recorded; may be NULL */
+  gint64 described_at;
   StokerNotes *notes;
   guint64 conflicts;
   char *last_error;
@@ -512,6 +514,8 @@ int stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, c
 /* Lets the collective steps so far land without a round: the plain ones, and if it @forces, the late ones
  * too. */
 void stoker_stage_flush_alone_locked (StokerStage *stage, gboolean forces);
+/* Call after changes have landed. May let go of the lock, and block on the source. */
+void stoker_stage_renew_filesystem_locked (StokerStage *stage);
 /* Writes the small files beside the journal anew, as into a new staging directory. */
 void stoker_stage_save_records_locked (StokerStage *stage);
 /* Makes durable what is left, or removes the journal if nothing is. */

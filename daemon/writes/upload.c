@@ -3,7 +3,9 @@
  * The kernel makes the files of one directory one at a time, at two round trips each. So a crowd of them is
  * spread over *bays*: temporary directories in that one, which go with the crowd's last file. */
 #include "daemon/writes/crew.h"
+#include "daemon/writes/filesystem.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/stale-uploads.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
@@ -11,16 +13,21 @@
 #include <linux/limits.h>
 
 #define BAYS 8
-#define PIECE (2 * STOKER_CHUNK_SIZE)
-#define GIVING_WAY 5 /* times as long as a piece has taken */
-#define SENDERS 3    /* one writes while the others read, check and cache the next pieces */
+#define PIECE STOKER_THROTTLE_PIECE
+#define GIVING_WAY 5      /* times as long as a piece has taken */
+#define SENDERS 3         /* one writes while the others read, check and cache the next pieces */
+#define PIPELINED_FILES 4 /* more large ones than these at once keep the link busy with a sender each */
+
+static atomic_uint large_files;          /* that are being sent */
+static atomic_bool source_is_sequential; /* it has taken a file only from start to end, with no holes */
 
 static char *
 bay_path (const StokerStep *step, guint bay)
 {
   g_autofree char *dir = stoker_path_parent (step->path);
-  g_autofree char *name = g_strdup_printf (STOKER_UPLOAD_PREFIX "%" G_GINT64_MODIFIER "x-%u-%u",
-                                           step->id >> 32, step->creds ? step->creds->uid : geteuid (), bay);
+  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x-%u-%u", step->id >> 32,
+                                           step->creds ? step->creds->uid : geteuid (), bay);
+  g_autofree char *name = stoker_upload_name (what);
   return stoker_path_join (dir, name);
 }
 
@@ -30,7 +37,8 @@ stoker_upload_path (const StokerStep *step)
   g_autofree char *dir = step->flags & STOKER_STEP_IN_BAY
                              ? bay_path (step, stoker_hash_pair (step->id, 0) % BAYS)
                              : stoker_path_parent (step->path);
-  g_autofree char *name = g_strdup_printf (STOKER_UPLOAD_PREFIX "%" G_GINT64_MODIFIER "x", step->id);
+  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x", step->id);
+  g_autofree char *name = stoker_upload_name (what);
   return stoker_path_join (dir, name);
 }
 
@@ -81,7 +89,11 @@ typedef struct {
   int from, to;
   int from_disk; /* the same as from, past the page cache; negative unless its pages have been freed */
   guint64 size;
+  gboolean is_dense;    /* holes are sent as zeros */
+  gboolean is_in_order; /* a piece is sent only when the one before has been */
   pthread_mutex_t lock; /* innermost; guards the rest */
+  pthread_cond_t turn;
+  guint64 claimed_pieces, sent_pieces;
   guint64 next, end_of_data, digest;
   int error;
 } Copy;
@@ -96,21 +108,51 @@ seek (const Copy *copy, guint64 offset, int whence)
   return errno == ENXIO || whence == SEEK_HOLE ? copy->size : offset;
 }
 
-/* A file with a digest has been written in full, so each of its pieces has to be read. */
 static gboolean
-claim_piece (Copy *copy, guint64 *offset)
+claim_piece (Copy *copy, guint64 *offset, guint64 *number)
 {
   STOKER_HOLD (&copy->lock);
-  guint64 data = copy->step->flags & STOKER_STEP_HAS_DIGEST ? copy->next : seek (copy, copy->next, SEEK_DATA);
+  guint64 data = copy->is_dense ? copy->next : seek (copy, copy->next, SEEK_DATA);
   *offset = data - data % PIECE;
+  *number = copy->claimed_pieces++;
   copy->next = MIN (*offset + PIECE, copy->size);
   if (data >= copy->size)
     copy->next = copy->size;
   return !copy->error && data < copy->size;
 }
 
+/* Returns the error of another sender, if there is one. */
 static int
-send_piece (Copy *copy, guint64 offset, guint8 *buffer)
+await_turn (Copy *copy, guint64 number)
+{
+  STOKER_HOLD (&copy->lock);
+  while (copy->is_in_order && !copy->error && copy->sent_pieces < number)
+    pthread_cond_wait (&copy->turn, &copy->lock);
+  return copy->error;
+}
+
+static int
+write_piece (Copy *copy, guint64 number, guint64 offset, const guint8 *buffer, gsize size)
+{
+  guint64 end = offset + size, sent_to = 0;
+  int result = await_turn (copy, number);
+  for (guint64 at = offset; result == 0 && (at = copy->is_dense ? at : seek (copy, at, SEEK_DATA)) < end;
+       at = sent_to) {
+    sent_to = copy->is_dense ? end : CLAMP (seek (copy, at, SEEK_HOLE), at + 1, end);
+    result =
+        stoker_flusher_send (copy->stage, copy->step, copy->to, buffer + (at - offset), sent_to - at, at);
+  }
+  if (result < 0)
+    return result;
+  STOKER_HOLD (&copy->lock);
+  copy->end_of_data = MAX (copy->end_of_data, sent_to);
+  copy->sent_pieces++;
+  pthread_cond_broadcast (&copy->turn);
+  return 0;
+}
+
+static int
+send_piece (Copy *copy, guint64 number, guint64 offset, guint8 *buffer)
 {
   gsize size = MIN (PIECE, copy->size - offset);
   gssize got = size == PIECE && copy->from_disk >= 0
@@ -120,22 +162,15 @@ send_piece (Copy *copy, guint64 offset, guint8 *buffer)
     got = stoker_pread_full (copy->from, buffer, size, offset);
   if (got != (gssize)size)
     return got < 0 ? (int)got : -EBADMSG;
-  gboolean has_digest = (copy->step->flags & STOKER_STEP_HAS_DIGEST) != 0;
-  guint64 digest = has_digest ? stoker_digest_of (offset, buffer, size) : 0, end = offset + size, sent_to = 0;
-
-  for (guint64 at = offset; (at = has_digest ? at : seek (copy, at, SEEK_DATA)) < end; at = sent_to) {
-    sent_to = has_digest ? end : CLAMP (seek (copy, at, SEEK_HOLE), at + 1, end);
-    int result =
-        stoker_flusher_send (copy->stage, copy->step, copy->to, buffer + (at - offset), sent_to - at, at);
-    if (result < 0)
-      return result;
-  }
+  guint64 digest = copy->step->flags & STOKER_STEP_HAS_DIGEST ? stoker_digest_of (offset, buffer, size) : 0;
+  int result = write_piece (copy, number, offset, buffer, size);
+  if (result < 0)
+    return result;
   for (gsize at = 0; at < size; at += STOKER_CHUNK_SIZE)
     stoker_written_put (copy->step->written, (offset + at) / STOKER_CHUNK_SIZE, buffer + at,
                         MIN (size - at, STOKER_CHUNK_SIZE));
   STOKER_HOLD (&copy->lock);
   copy->digest += digest;
-  copy->end_of_data = MAX (copy->end_of_data, sent_to);
   copy->step->sent += size;
   return 0;
 }
@@ -155,13 +190,15 @@ send_pieces (guint index, void *data)
 {
   Copy *copy = data;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (CLAMP (copy->size, 1, PIECE));
-  for (guint64 offset = 0; claim_piece (copy, &offset);) {
+  for (guint64 offset = 0, number = 0; claim_piece (copy, &offset, &number);) {
     gint64 began = stoker_now ();
-    int result = send_piece (copy, offset, buffer);
+    int result = send_piece (copy, number, offset, buffer);
     if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks))
       give_way (copy, stoker_now () - began);
     STOKER_HOLD (&copy->lock);
     copy->error = copy->error ? copy->error : result;
+    if (result < 0)
+      pthread_cond_broadcast (&copy->turn);
   }
 }
 
@@ -174,7 +211,7 @@ has_left_memory (StokerStage *stage, const StokerStep *step)
 }
 
 static int
-copy_data (StokerStage *stage, StokerStep *step, int fd)
+copy_data (StokerStage *stage, StokerStep *step, int fd, gboolean is_sequential)
 {
   stoker_autofd int from = stoker_staging_open (stage, step->id, O_RDONLY);
   struct stat st;
@@ -182,20 +219,31 @@ copy_data (StokerStage *stage, StokerStep *step, int fd)
     return from == -ENOENT ? -EBADMSG : from < 0 ? from : -errno;
   stoker_autofd int from_disk =
       has_left_memory (stage, step) ? stoker_staging_open (stage, step->id, O_RDONLY | O_DIRECT) : -1;
-  Copy copy = {
-    .stage = stage, .step = step, .from = from, .to = fd, .from_disk = from_disk, .size = step->attrs.to.size
-  };
+  /* A file with a digest has been written in full, so each of its pieces has to be read. FUSE takes one write
+   * to a file at a time anyway, and many of its filesystems only the next. */
+  Copy copy = { .stage = stage,
+                .step = step,
+                .from = from,
+                .to = fd,
+                .from_disk = from_disk,
+                .size = step->attrs.to.size,
+                .is_dense = is_sequential || step->flags & STOKER_STEP_HAS_DIGEST,
+                .is_in_order = is_sequential || stoker_filesystem_is_fuse (stage->daemon->cache->source) };
   if ((guint64)st.st_size < copy.size)
     return -EBADMSG;
   g_clear_pointer (&step->written, stoker_written_free);
   step->written = stoker_written_new (stage->daemon->cache, step->path);
   step->sent = 0;
 
-  /* The share's client would hold a third copy, and send each piece only when it has made that. */
-  if (copy.size > PIECE)
+  /* The share's client would hold a third copy, and send each piece only when it has made that. But it sends
+   * the parts of a direct write side by side. */
+  gboolean is_large = copy.size > PIECE;
+  if (is_large && !is_sequential)
     fcntl (fd, F_SETFL, O_DIRECT);
-  guint senders = MIN (SENDERS, stoker_div_up (copy.size, PIECE));
+  guint senders =
+      is_large && large_files++ < PIPELINED_FILES ? MIN (SENDERS, stoker_div_up (copy.size, PIECE)) : 1;
   stoker_crew_run (stage->crew, senders, senders, send_pieces, &copy);
+  large_files -= is_large;
   stoker_written_finish (step->written, copy.size);
   if (copy.error == 0 && step->flags & STOKER_STEP_HAS_DIGEST && copy.digest != step->digest)
     return -EBADMSG;
@@ -206,12 +254,6 @@ copy_data (StokerStage *stage, StokerStep *step, int fd)
 }
 
 /* Attributes */
-
-static gboolean
-is_refusal (int result)
-{
-  return result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -ENOSYS;
-}
 
 /* What the user has asked for is reported if it is refused, and what is only taken over from an old file is
  * not. */
@@ -230,7 +272,7 @@ set_attrs (StokerStage *stage, const StokerStep *step, int fd, const StokerAttr 
   for (gsize i = 0; i < G_N_ELEMENTS (parts); i++) {
     int result =
         parts[i] ? stoker_source_set_attrs (step->creds, fd, &(StokerAttrChange){ parts[i], *wanted }) : 0;
-    if (result < 0 && !is_refusal (result))
+    if (result < 0 && !stoker_is_unsupported (result))
       return result;
     if (result < 0 && parts[i] & asked) {
       STOKER_HOLD (&stage->lock);
@@ -255,7 +297,7 @@ take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
       continue;
     gssize length = stoker_source_get_xattr (step->creds, old, name, value, XATTR_SIZE_MAX);
     int result = length < 0 ? (int)length : stoker_source_set_xattr (step->creds, fd, name, value, length, 0);
-    if (result < 0 && result != -ENODATA && result != -EACCES && !is_refusal (result))
+    if (result < 0 && result != -ENODATA && result != -EACCES && !stoker_is_unsupported (result))
       return result;
   }
   return size == -EIO ? -EIO : 0;
@@ -309,10 +351,29 @@ find_earlier (StokerStage *stage, StokerStep *step, const char *temporary)
   return error ? error : is_at (stage, step, temporary, &error) ? 1 : error;
 }
 
+/* Many sources send a file, or find that they cannot store it, only when it is closed. */
+static int
+write_temporary (StokerStage *stage, StokerStep *step, const char *path, gboolean replaces,
+                 gboolean is_sequential, StokerAttr *attr)
+{
+  stoker_autofd int fd = create (stage, step, path, attr);
+  int result = fd < 0 ? fd : copy_data (stage, step, fd, is_sequential);
+  if (result == 0 && replaces)
+    result = take_over_xattrs (stage, step, fd);
+  if (result == 0)
+    result = set_attrs (stage, step, fd, attr, replaces);
+  if (result == 0)
+    result = stoker_source_sync (fd, FALSE);
+  if (result == 0)
+    result = stoker_close_written (&fd);
+  if (result == 0)
+    result = stoker_source_look_at (stage->daemon->cache->source, step->creds, path, FALSE, attr);
+  return result == 0 && attr->size != step->attrs.to.size ? -EIO : result;
+}
+
 int
 stoker_upload (StokerStage *stage, StokerStep *step)
 {
-  StokerSource *source = stage->daemon->cache->source;
   g_autofree char *path = stoker_upload_path (step);
   int result = step->state == STOKER_STEP_UPLOADED ? find_earlier (stage, step, path) : 0;
   if (result == 0)
@@ -327,19 +388,13 @@ stoker_upload (StokerStage *stage, StokerStep *step)
   }
 
   StokerAttr attr = { 0 };
-  stoker_autofd int fd = create (stage, step, path, &attr);
-  result = fd < 0 ? fd : copy_data (stage, step, fd);
-  if (result == 0 && replaces)
-    result = take_over_xattrs (stage, step, fd);
-  if (result == 0)
-    result = set_attrs (stage, step, fd, &attr, replaces);
-  if (result == 0)
-    result = stoker_source_sync (fd, FALSE);
-  if (result == 0)
-    result = stoker_source_look (source, fd, FALSE, &attr);
-  if (result == 0 && attr.size != step->attrs.to.size)
-    result = -EIO;
-  stoker_close (&fd);
+  gboolean is_sequential = source_is_sequential;
+  result = write_temporary (stage, step, path, replaces, is_sequential, &attr);
+  if (stoker_is_unsupported (result) && !is_sequential) {
+    result = write_temporary (stage, step, path, replaces, TRUE, &attr);
+    if (result == 0)
+      source_is_sequential = TRUE;
+  }
   if (result < 0) {
     g_clear_pointer (&step->written, stoker_written_free);
     stoker_upload_discard (stage, step);

@@ -2,15 +2,19 @@
 #include "daemon/writes/writes.h"
 
 #include "daemon/moves.h"
+#include "daemon/service/kept.h"
 #include "daemon/writes/dirs.h"
+#include "daemon/writes/filesystem.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/notes.h"
+#include "daemon/writes/record.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
 #include "lib/base/text.h"
 
 #define TRANSFER_THREADS 256
+#define NAMES_LIFE (30 * STOKER_SECOND) /* in the record of a filesystem, while changes land */
 #define STREAM_PATIENCE (STOKER_SECOND / 2)
 #define SYNC_AFTER (5 * STOKER_SECOND) /* what is still unsent then is made safe from a power cut */
 
@@ -26,7 +30,7 @@ is_on_local_disk (const char *path)
 }
 
 gboolean
-stoker_writes_check_dir (const StokerOptions *options, const StokerSource *source, gboolean *has_staging,
+stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gboolean *has_staging,
                          GError **error)
 {
   const char *cache_dir = options->cache_dir;
@@ -48,14 +52,53 @@ stoker_writes_check_dir (const StokerOptions *options, const StokerSource *sourc
   if (content.format > STOKER_JOURNAL_FORMAT)
     return stoker_fail (error, STOKER_ERROR_FAILED, path,
                         "holds unflushed writes in format %u, which needs a later Stoker", content.format);
-  if (!content.has_header || content.header.fingerprint == stoker_source_fingerprint (source)
-      || !stoker_journal_has_steps (&content))
+  if (!content.has_header || !stoker_journal_has_steps (&content))
     return TRUE;
   g_autofree char *owner = stoker_text_printable (content.header.source);
-  gboolean is_same_path = g_str_equal (content.header.source, stoker_source_places (source)->source);
-  return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir, "holds unflushed writes for %s%s", owner,
-                      is_same_path ? ", which is now another directory: is the share mounted?"
-                                   : "; mount that with this cache directory to send them");
+  if (!g_str_equal (content.header.source, stoker_source_places (source)->source))
+    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
+                        "holds unflushed writes for %s; mount that with this cache directory to send them",
+                        owner);
+  if (stoker_is_successor ())
+    return TRUE;
+
+  /* The fingerprint has the root's inode number, which FUSE makes up anew for each mount. */
+  if (content.header.fingerprint != stoker_source_fingerprint (source) && !stoker_filesystem_is_fuse (source))
+    return stoker_fail (
+        error, STOKER_ERROR_FAILED, cache_dir,
+        "holds unflushed writes for %s, which is now another directory: is the share mounted?", owner);
+  g_autoptr (json_t) recorded = stoker_record_load (dir, STOKER_FILESYSTEM_RECORD);
+  g_autofree char *difference = recorded ? stoker_filesystem_compare (source, recorded) : NULL;
+  return !difference
+         || stoker_fail (
+             error, STOKER_ERROR_FAILED, cache_dir,
+             "holds unflushed writes for %s, but %s: is the right share mounted? If it is, remove "
+             "%s/" STOKER_FILESYSTEM_RECORD,
+             owner, difference, path);
+}
+
+/* Without the lock. */
+static void
+record_filesystem (StokerStage *stage)
+{
+  g_autoptr (json_t) description = stoker_filesystem_describe (stage->daemon->cache->source);
+  STOKER_HOLD (&stage->lock);
+  stage->described_at = stoker_now ();
+  if (stage->is_closed || json_equal (description, stage->filesystem))
+    return;
+  json_decref (stage->filesystem);
+  stage->filesystem = g_steal_pointer (&description);
+  stoker_record_save (stage->dir, STOKER_FILESYSTEM_RECORD, stage->filesystem);
+}
+
+void
+stoker_stage_renew_filesystem_locked (StokerStage *stage)
+{
+  if (!stoker_filesystem_is_anonymous (stage->filesystem) || stoker_now () - stage->described_at < NAMES_LIFE)
+    return;
+  pthread_mutex_unlock (&stage->lock);
+  record_filesystem (stage);
+  pthread_mutex_lock (&stage->lock);
 }
 
 static gboolean
@@ -88,6 +131,10 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
   for (guint i = 0; i < stage->heirs->len; i++)
     ((StokerOpenFile *)stage->heirs->pdata[i])->refs++;
   stoker_flusher_init (stage);
+  if (stoker_is_successor ()) /* which must serve even if the source hangs */
+    stage->filesystem = stoker_record_load (dir, STOKER_FILESYSTEM_RECORD);
+  else
+    record_filesystem (stage);
   if (!stoker_stage_recover (stage, error))
     return FALSE;
   daemon->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
@@ -114,6 +161,7 @@ void
 stoker_stage_save_records_locked (StokerStage *stage)
 {
   stoker_notes_save_locked (stage);
+  stoker_record_save (stage->dir, STOKER_FILESYSTEM_RECORD, stage->filesystem);
 }
 
 static void

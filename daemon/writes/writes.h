@@ -8,8 +8,8 @@
 
 /* Call before the cache directory is taken, which would empty it for another source. Sets @has_staging if an
  * earlier mount may have left unflushed writes there. */
-gboolean stoker_writes_check_dir (const StokerOptions *options, const StokerSource *source,
-                                  gboolean *has_staging, GError **error);
+gboolean stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gboolean *has_staging,
+                                  GError **error);
 /* Call once the cache and the nodes are there, and before the first request. */
 gboolean stoker_writes_start (StokerDaemon *daemon, GError **error);
 /* Call about once a second. */

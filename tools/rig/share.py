@@ -90,6 +90,11 @@ class Share(Daemon):
             other._set(**other._lasting_settings)
             yield other
 
+    @property
+    def bandwidth(self) -> float:
+        chosen = self._lasting_settings.get("bytes_per_second")
+        return 200e6 if chosen is None else chosen
+
     def counters(self) -> Counters:
         return Counters(**self._ask("counters"))
 
@@ -114,6 +119,7 @@ class Share(Daemon):
         *,
         latency_ms: float | None = None,
         bandwidth: float | None = None,
+        stream_bandwidth: float | None = None,
         cache_seconds: float | None = None,
         listing_attributes: bool | None = None,
         nfs3: bool | None = None,
@@ -144,6 +150,7 @@ class Share(Daemon):
 
         latency_ms          a round trip; 2 at first. A write pays none, and its sync or close pays one
         bandwidth           bytes a second for reads and writes together; 200e6 at first, 0 for no limit
+        stream_bandwidth    bytes a second for the writes through one descriptor; 0 at first, for no limit
         cache_seconds       how long the kernel keeps the names and attributes that it gets from now on; 30
         listing_attributes  whether attributes come with listings (NFS) or cost a trip each (Lustre)
         nfs3                takes away fallocate, SEEK_HOLE, rename's flags and user xattrs
@@ -175,6 +182,7 @@ class Share(Daemon):
         lasting = {
             "latency_us": None if latency_ms is None else latency_ms * 1000,
             "bytes_per_second": bandwidth,
+            "stream_bytes_per_second": stream_bandwidth,
             "cache_ms": None if cache_seconds is None else cache_seconds * 1000,
             "listing_attributes": listing_attributes,
             "nfs3": nfs3,

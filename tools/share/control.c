@@ -19,6 +19,7 @@ static const struct {
 } settings[SHARE_N_SETTINGS] = {
   [SHARE_LATENCY_US] = { "latency_us", G_MAXINT32, 0 },
   [SHARE_BYTES_PER_SECOND] = { "bytes_per_second", G_MAXINT64, 0 },
+  [SHARE_STREAM_BYTES_PER_SECOND] = { "stream_bytes_per_second", G_MAXINT64, 0 },
   [SHARE_CACHE_MS] = { "cache_ms", G_MAXINT32, 0 },
   [SHARE_LISTING_ATTRIBUTES] = { "listing_attributes", 1, 0 },
   [SHARE_NFS3] = { "nfs3", 1, 0 },

@@ -46,12 +46,12 @@ send_call (const ShareRequest *request, int64_t *answer_ns)
   return result;
 }
 
-/* Queues @size bytes behind those already on the link, and returns when the last of them arrives. */
+/* Queues @size bytes behind those that are on their way until @until_ns, and returns when the last arrives.
+ */
 static int64_t
-reserve_link (int64_t earliest_ns, int64_t size)
+reserve (_Atomic int64_t *until_ns, int64_t rate, int64_t earliest_ns, int64_t size)
 {
-  int64_t rate = share_settings[SHARE_BYTES_PER_SECOND];
-  int64_t busy_ns = busy_until_ns;
+  int64_t busy_ns = *until_ns;
   int64_t done_ns;
 
   if (rate == 0)
@@ -59,8 +59,14 @@ reserve_link (int64_t earliest_ns, int64_t size)
 
   do
     done_ns = MAX (earliest_ns, busy_ns) + (int64_t)((double)size * NS_PER_SECOND / (double)rate);
-  while (!atomic_compare_exchange_weak (&busy_until_ns, &busy_ns, done_ns));
+  while (!atomic_compare_exchange_weak (until_ns, &busy_ns, done_ns));
   return done_ns;
+}
+
+static int64_t
+reserve_link (int64_t earliest_ns, int64_t size)
+{
+  return reserve (&busy_until_ns, share_settings[SHARE_BYTES_PER_SECOND], earliest_ns, size);
 }
 
 int
@@ -117,7 +123,7 @@ count_writer (pid_t process, int change)
 }
 
 int64_t
-share_link_begin_write (pid_t process, size_t size)
+share_link_begin_write (pid_t process, _Atomic int64_t *stream_busy_until_ns, size_t size)
 {
   int64_t n_writers = count_writer (process, +1);
   int64_t crowd = MAX (0, n_writers - share_settings[SHARE_CROWDING_FROM]);
@@ -125,7 +131,10 @@ share_link_begin_write (pid_t process, size_t size)
 
   share_raise_peak (SHARE_PEAK_WRITERS, n_writers);
   share_raise_peak (SHARE_PEAK_WRITES, ++writes_in_flight);
-  return reserve_link (now_ns (), (int64_t)size * cost_percent / 100);
+  int64_t stream_ns =
+      reserve (stream_busy_until_ns, share_settings[SHARE_STREAM_BYTES_PER_SECOND], now_ns (), (int64_t)size);
+  int64_t link_ns = reserve_link (now_ns (), (int64_t)size * cost_percent / 100);
+  return MAX (stream_ns, link_ns);
 }
 
 void

@@ -15,5 +15,5 @@ ssize_t share_link_read (const ShareRequest *request, int fd, void *buffer, size
 
 /* A write of @process is in flight between these two. The first returns when @size bytes will have crossed
  * the link, and the second waits for that. Writes are pipelined: the sync or close pays the round trip. */
-int64_t share_link_begin_write (pid_t process, size_t size);
+int64_t share_link_begin_write (pid_t process, _Atomic int64_t *stream_busy_until_ns, size_t size);
 void share_link_end_write (pid_t process, int64_t done_ns);

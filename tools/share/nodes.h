@@ -24,8 +24,9 @@ typedef struct {
   ShareNode *node;
   int fd;
   bool is_writable;
-  _Atomic pid_t writer;  /* the process that first wrote through it */
-  _Atomic bool is_dirty; /* written through since its last close */
+  _Atomic pid_t writer;          /* the process that first wrote through it */
+  _Atomic bool is_dirty;         /* written through since its last close */
+  _Atomic int64_t busy_until_ns; /* its stream has sent what it was given */
 } ShareHandle;
 
 /* Takes the descriptor of the backing directory. Returns 0 or a negative errno. */

@@ -107,7 +107,7 @@ handle_write (fuse_req_t req, fuse_ino_t id, const char *buffer, size_t size, of
   share_counters[SHARE_WRITES]++;
   if (result == 0 && (result = share_faults_take_space (size)) > 0) {
     pid_t writer = writer_of (handle, caller);
-    int64_t done_ns = share_link_begin_write (writer, result);
+    int64_t done_ns = share_link_begin_write (writer, &handle->busy_until_ns, result);
 
     result = store (handle, buffer, result, offset, (file->flags & O_APPEND) && !file->writepage);
     share_link_end_write (writer, done_ns);

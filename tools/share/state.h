@@ -25,8 +25,9 @@ typedef enum {
 
 typedef enum {
   SHARE_LATENCY_US,
-  SHARE_BYTES_PER_SECOND, /* 0: no limit */
-  SHARE_CACHE_MS,         /* how long the kernel keeps names and attributes */
+  SHARE_BYTES_PER_SECOND,        /* 0: no limit */
+  SHARE_STREAM_BYTES_PER_SECOND, /* of the writes through one descriptor; 0: no limit */
+  SHARE_CACHE_MS,                /* how long the kernel keeps names and attributes */
   SHARE_LISTING_ATTRIBUTES,
   SHARE_NFS3,
   SHARE_WHOLE_SECONDS,

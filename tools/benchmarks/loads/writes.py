@@ -15,6 +15,7 @@ from ..ways import Job, Way, drop_page_cache, timed
 BLOCK = 4 * MIB
 SMALL_FILES, SMALL_SIZE, SMALL_DIRECTORIES = 5000, 4000, 50
 ROUNDS = 3
+SHARDS, SHARD_SIZE, STREAMS_TO_FILL_LINK = 8, 128 * MIB, 4
 
 
 def save_checkpoint(path: Path, size: int = GIB) -> None:
@@ -56,6 +57,31 @@ def prepare_checkpoint(share: Share, *, writes: str) -> Workload:
         return figures
 
     return Workload(GIB, run)
+
+
+def prepare_shards(share: Share) -> Workload:
+    names = [f"shard-{index}.distcp" for index in range(SHARDS)]
+    stream_bandwidth = share.bandwidth / STREAMS_TO_FILL_LINK
+
+    def run(way: Way) -> Figures:
+        save_checkpoint(way.directory / "warm-up", 2 * GIB)
+        (way.directory / "warm-up").unlink()
+        share.set(stream_bandwidth=stream_bandwidth)
+
+        def save(job: Job) -> None:
+            for name in names:
+                save_checkpoint(job.root / name, SHARD_SIZE)
+            drain(job)
+
+        with way.job(writes="back") as job:
+            figures = {"landed_s": timed(partial(save, job))}
+            job.audit(names)
+        for name in names:
+            (share.disk / name).unlink()
+        share.restart()
+        return figures
+
+    return Workload(SHARDS * SHARD_SIZE, run)
 
 
 def prepare_small_files(share: Share) -> Workload:
@@ -126,6 +152,13 @@ LOADS = [
         partial(prepare_checkpoint, writes="through"),
         {"stall_s": "share"},
         ("share", "stoker"),
+    ),
+    Load(
+        "flush-shards",
+        "8 shards of 128 MiB with --writes back, where a stream gets a quarter of the link",
+        prepare_shards,
+        {"landed_s": LINK},
+        ("stoker",),
     ),
     Load(
         "small-writes",
