@@ -4,6 +4,7 @@
 #include "lib/base/ram.h"
 #include "lib/base/text.h"
 #include "lib/graph/files.h"
+#include "lib/graph/large.h"
 #include "lib/graph/write.h"
 
 #define DEFAULT_BUDGET (256 * STOKER_MIB)
@@ -15,6 +16,8 @@ typedef struct {
   gint64 metis_time;
   StokerEdge *edges;
   guint32 *parts;
+  bool *is_gap; /* for each id; NULL if all are nodes */
+  guint32 n_gaps;
 } Job;
 
 static void
@@ -23,6 +26,7 @@ job_clear (Job *job)
   stoker_store_close (job->store);
   g_free (job->edges);
   g_free (job->parts);
+  g_free (job->is_gap);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Job, job_clear)
@@ -82,13 +86,60 @@ check_graph (const Job *job, const StokerGraph *graph, GError **error)
   return check_rows (job, graph->node_types, error) && check_rows (job, graph->edge_types, error);
 }
 
+/* Where only the edges tell of a type's nodes, an id that none of them has is a gap in the numbering. */
+static void
+find_gaps (Job *job, const StokerGraph *graph)
+{
+  g_autofree bool *is_gap = stoker_graph_large_new (bool, graph->n_nodes);
+  gboolean may_have_gaps = FALSE;
+  for (guint t = 0; t < graph->node_types->len; t++) {
+    const StokerGraphType *type = graph->node_types->pdata[t];
+    if (type->counted_by && (!type->stored_rows || type->features->len || type->time))
+      continue;
+    memset (is_gap + type->offset, TRUE, type->count);
+    may_have_gaps = TRUE;
+  }
+  for (guint32 i = 0; may_have_gaps && i < graph->n_edges; i++)
+    is_gap[job->edges[i].source] = is_gap[job->edges[i].target] = FALSE;
+  guint32 n_gaps = 0;
+  for (guint32 id = 0; may_have_gaps && id < graph->n_nodes; id++)
+    n_gaps += is_gap[id];
+  /* With too few nodes, the gaps are needed to leave no part empty. */
+  if (n_gaps && graph->n_nodes - n_gaps >= job->options->parts) {
+    job->n_gaps = n_gaps;
+    job->is_gap = g_steal_pointer (&is_gap);
+  }
+}
+
+static void
+close_gaps (Job *job, const StokerGraph *graph)
+{
+  g_autofree guint32 *numbers = stoker_graph_large_new (guint32, graph->n_nodes);
+  for (guint32 id = 0, next = 0; id < graph->n_nodes; next += !job->is_gap[id++])
+    numbers[id] = next;
+  for (StokerEdge *edge = job->edges; edge < job->edges + graph->n_edges; edge++)
+    *edge = (StokerEdge){ numbers[edge->source], numbers[edge->target] };
+}
+
+/* The layout has a row for every id, so the parts take the gaps in turn. */
+static void
+reopen_gaps (Job *job, const StokerGraph *graph)
+{
+  g_autofree guint32 *of_nodes = job->parts;
+  job->parts = stoker_graph_large_new (guint32, graph->n_nodes);
+  for (guint32 id = 0, nodes = 0; id < graph->n_nodes; id++)
+    job->parts[id] = job->is_gap[id] ? (id - nodes) % job->options->parts : of_nodes[nodes++];
+}
+
 /* METIS needs the most memory of all steps, so the edges are not kept through it, but read again. */
 static gboolean
 split (Job *job, const StokerGraph *graph, GError **error)
 {
   const StokerPartitionOptions *options = job->options;
-  g_autoptr (StokerAdjacency) adjacency = stoker_adjacency_new (g_steal_pointer (&job->edges), graph->n_edges,
-                                                                graph->n_nodes, graph->origin, error);
+  if (job->is_gap)
+    close_gaps (job, graph);
+  g_autoptr (StokerAdjacency) adjacency = stoker_adjacency_new (
+      g_steal_pointer (&job->edges), graph->n_edges, graph->n_nodes - job->n_gaps, graph->origin, error);
   if (!adjacency)
     return FALSE;
   gint64 start = stoker_now ();
@@ -96,6 +147,8 @@ split (Job *job, const StokerGraph *graph, GError **error)
                                        (int)MAX (options->seed, -1), graph->origin, error);
   job->metis_time = stoker_now () - start;
   g_clear_pointer (&adjacency, stoker_adjacency_free);
+  if (job->parts && job->is_gap)
+    reopen_gaps (job, graph);
   return job->parts && (job->edges = stoker_graph_read_edges (graph, error));
 }
 
@@ -107,7 +160,7 @@ report (const Job *job, const StokerGraphWrite *write, guint64 generation)
   g_autofree guint32 *edges = g_new0 (guint32, write->n_parts);
   json_int_t cut = 0;
   for (guint32 node = 0; node < graph->n_nodes; node++)
-    nodes[write->parts[node]]++;
+    nodes[write->parts[node]] += !job->is_gap || !job->is_gap[node];
   for (const StokerEdge *edge = write->edges; edge < write->edges + graph->n_edges; edge++) {
     edges[write->parts[edge->target]]++;
     cut += write->parts[edge->source] != write->parts[edge->target];
@@ -120,11 +173,12 @@ report (const Job *job, const StokerGraphWrite *write, guint64 generation)
         parts, json_pack ("{sI sI}", "nodes", (json_int_t)nodes[part], "edges", (json_int_t)edges[part]));
     largest = MAX (largest, nodes[part]);
   }
-  return json_pack ("{sI sI sI so sf sI sI sf}", "generation", (json_int_t)generation, "nodes",
-                    (json_int_t)graph->n_nodes, "edges", (json_int_t)graph->n_edges, "parts", parts,
-                    "balance", (double)largest * write->n_parts / graph->n_nodes, "edge_cut", cut,
-                    "budget_bytes", (json_int_t)job->budget, "metis_seconds",
-                    (double)job->metis_time / STOKER_SECOND);
+  guint32 n_nodes = graph->n_nodes - job->n_gaps;
+  return json_pack ("{sI sI sI sI so sf sI sI sf}", "generation", (json_int_t)generation, "nodes",
+                    (json_int_t)n_nodes, "unused_ids", (json_int_t)job->n_gaps, "edges",
+                    (json_int_t)graph->n_edges, "parts", parts, "balance",
+                    (double)largest * write->n_parts / n_nodes, "edge_cut", cut, "budget_bytes",
+                    (json_int_t)job->budget, "metis_seconds", (double)job->metis_time / STOKER_SECOND);
 }
 
 static gboolean
@@ -132,6 +186,7 @@ job_assign (Job *job, StokerGraph *graph, GError **error)
 {
   if (!(job->edges = stoker_graph_settle (graph, error)) || !check_graph (job, graph, error))
     return FALSE;
+  find_gaps (job, graph);
   if (!stoker_graph_has_assignment (graph))
     return split (job, graph, error);
   job->parts = stoker_graph_read_assignment (graph, job->options->parts, error);

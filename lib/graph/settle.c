@@ -205,7 +205,7 @@ check_memory (const StokerGraph *graph, guint64 n_nodes, GError **error)
                       U64 " nodes and %u edges need over %s of memory, and there is %s%s", n_nodes,
                       graph->n_edges, needed_text, total_text,
                       n_nodes / 2 > graph->n_edges
-                          ? "; every id up to the largest is a node, so number them without gaps"
+                          ? "; every id up to the largest takes room, so number them without gaps"
                           : "");
 }
 

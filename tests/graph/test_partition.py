@@ -9,6 +9,7 @@ import pytest
 from graph_cases import Layout, assert_same, load_pt, random_graph, save
 
 from benchmarks.footprint import measure_stoker
+from stoker import Store
 
 RING = np.array([np.arange(12), (np.arange(12) + 1) % 12])
 
@@ -60,6 +61,21 @@ def test_thousands_of_components_are_balanced_and_left_whole(partition):
     partition({"edge_index": np.concatenate([cliques(4, 30), pairs], axis=1), "num_nodes": 40_000}, parts=4)
     assert partition.report["edge_cut"] <= 4
     assert partition.report["balance"] <= 1.03
+
+
+@pytest.mark.parametrize("typed", [False, True], ids=["homogeneous", "heterogeneous"])
+def test_balances_the_nodes_that_exist_where_ids_have_gaps(stoker, scratch, typed):
+    ids = np.sort(np.random.default_rng(0).choice(20_000, 120, replace=False))
+    np.savez(scratch / "graph.npz", **{("n__to__n." * typed) + "edge_index": ids[cliques(4, 30)]})
+    for source in "graph.npz", "store":
+        result = stoker("partition", scratch / source, scratch / "store", "--parts", 4, "--json", check=True)
+        report = json.loads(result.stdout)
+        assert report["parts"] == [{"nodes": 30, "edges": pytest.approx(436, abs=1)}] * 4
+        assert (report["nodes"], report["unused_ids"]) == (120, ids[-1] + 1 - 120)
+        assert (report["edge_cut"], report["balance"]) == (4, 1)
+        node_map = Store(scratch / "store").restore()["node.n.map" if typed else "node.map"]
+        assert list(np.bincount(node_map[ids])) == [30] * 4
+        assert np.ptp(np.bincount(node_map)) <= 1
 
 
 def test_prints_sizes_balance_and_cut(stoker, scratch):

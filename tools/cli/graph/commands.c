@@ -99,6 +99,9 @@ print_report (const json_t *report)
   printf ("balance   %.3f (the largest part's nodes over the mean)\n",
           json_real_value (json_object_get (report, "balance")));
   printf ("edge cut  %lld (%.1f%% of the edges)\n", cut, 100.0 * (double)cut / (double)MAX (edges, 1));
+  if (integer_at (report, "unused_ids"))
+    printf ("gaps      %lld ids have no edge and no attribute, and do not count as nodes\n",
+            integer_at (report, "unused_ids"));
 }
 
 static int
