@@ -67,6 +67,8 @@ stoker_cache_dir_list_segments (const StokerCacheDir *dir)
   int fd = openat (dir->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   DIR *stream = fd < 0 ? NULL : fdopendir (fd);
   if (!stream) {
+    if (stoker_is_shortage (-errno))
+      g_clear_pointer (&segments, g_array_unref);
     stoker_close (&fd);
     return segments;
   }
@@ -110,25 +112,30 @@ stoker_cache_dir_space (const StokerCacheDir *dir, guint64 *total, guint64 *usab
   *usable = (guint64)fs.f_bavail * fs.f_bsize;
 
   g_autoptr (GArray) segments = stoker_cache_dir_list_segments (dir);
-  for (guint i = 0; i < segments->len; i++) {
+  for (guint i = 0; segments && i < segments->len; i++) {
     SegmentName name = name_segment (g_array_index (segments, guint32, i));
     *usable += size_on_disk (dir, name.text);
   }
 }
 
-gboolean
-stoker_cache_dir_is_intact (const StokerCacheDir *dir)
+int
+stoker_cache_dir_check (const StokerCacheDir *dir)
 {
   char text[128] = "";
-  stoker_autofd int fd = openat (dir->fd, OWNER, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  return fd >= 0 && stoker_pread_full (fd, text, sizeof text - 1, 0) > 0
-         && g_str_equal (text, dir->owner_text);
+  stoker_autofd int fd =
+      stoker_result (openat (dir->fd, OWNER, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  gssize got = fd < 0 ? fd : stoker_pread_full (fd, text, sizeof text - 1, 0);
+  if (stoker_is_shortage (got))
+    return (int)got;
+  return g_str_equal (text, dir->owner_text) ? 0 : -ENOENT;
 }
 
 static gboolean
 start_afresh (StokerCacheDir *dir, GError **error)
 {
   g_autoptr (GArray) segments = stoker_cache_dir_list_segments (dir);
+  if (!segments)
+    return stoker_fail (error, STOKER_ERROR_FAILED, dir->path, "out of descriptors or memory");
   stoker_cache_dir_delete_catalog (dir);
   unlinkat (dir->fd, ALIASES, 0);
   for (guint i = 0; i < segments->len; i++)
@@ -140,6 +147,15 @@ start_afresh (StokerCacheDir *dir, GError **error)
   /* A full disk is no reason to refuse a mount: the cache is not intact, and is tried again later. */
   return result >= 0 || result == -ENOSPC || result == -EDQUOT
          || stoker_fail_errno (error, dir->path, "cannot write to the cache directory", (int)result);
+}
+
+static gboolean
+keep_or_empty (StokerCacheDir *dir, GError **error)
+{
+  int result = stoker_cache_dir_check (dir);
+  if (stoker_is_shortage (result))
+    return stoker_fail_errno (error, dir->path, "cannot read the cache directory", result);
+  return result == 0 || start_afresh (dir, error);
 }
 
 static int
@@ -181,8 +197,7 @@ stoker_cache_dir_open (const char *path, guint64 source_fingerprint, GError **er
   dir->owner_text = g_strdup_printf ("stoker cache %d\nsource %016" G_GINT64_MODIFIER "x\n",
                                      STOKER_CACHE_FORMAT, source_fingerprint);
   dir->fd = open_inner (dir->path, error);
-  if (dir->fd >= 0 && take (dir->path, dir->fd, error)
-      && (stoker_cache_dir_is_intact (dir) || start_afresh (dir, error)))
+  if (dir->fd >= 0 && take (dir->path, dir->fd, error) && keep_or_empty (dir, error))
     return dir;
   free_dir (dir);
   return NULL;

@@ -35,8 +35,8 @@ char *stoker_cache_dir_catalog_path (const StokerCacheDir *dir);
 /* The size of its filesystem, and what the cache could take of it. */
 void stoker_cache_dir_space (const StokerCacheDir *dir, guint64 *total, guint64 *usable);
 
-/* FALSE once somebody has deleted it. */
-gboolean stoker_cache_dir_is_intact (const StokerCacheDir *dir);
+/* Returns 0, -ENOENT once somebody has deleted it, or a shortage that leaves that unknown. */
+int stoker_cache_dir_check (const StokerCacheDir *dir);
 /* Makes it anew, and empty. */
 gboolean stoker_cache_dir_rebuild (StokerCacheDir *dir, GError **error);
 
@@ -44,6 +44,7 @@ gboolean stoker_cache_dir_rebuild (StokerCacheDir *dir, GError **error);
 int stoker_cache_dir_open_segment (StokerCacheDir *dir, guint32 segment, int flags);
 void stoker_cache_dir_delete_segment (StokerCacheDir *dir, guint32 segment);
 /* Their numbers, as guint32. */
+/* NULL in a shortage of descriptors or memory. */
 GArray *stoker_cache_dir_list_segments (const StokerCacheDir *dir);
 
 void stoker_cache_dir_delete_catalog (StokerCacheDir *dir);

@@ -11,19 +11,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (sqlite3_stmt, sqlite3_finalize)
 
 struct StokerCatalog {
   sqlite3 *db;
-  gboolean damaged;
+  gboolean damaged, was_short;
 };
 
 static int
 note_outcome (StokerCatalog *catalog, int code)
 {
+  catalog->was_short = code == SQLITE_NOMEM
+                       || ((code == SQLITE_CANTOPEN || code == SQLITE_IOERR)
+                           && stoker_is_shortage (-sqlite3_system_errno (catalog->db)));
   catalog->damaged |=
       code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR || code == SQLITE_READONLY;
   return code;
 }
 
 StokerCatalog *
-stoker_catalog_open (const char *path)
+stoker_catalog_open (const char *path, gboolean *is_short)
 {
   static const char set_up[] =
       "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;"
@@ -32,14 +35,19 @@ stoker_catalog_open (const char *path)
       "PRAGMA user_version = " G_STRINGIFY (STOKER_CACHE_FORMAT);
   int fd = open (path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
                  0600); /* SQLite would make it readable by all */
+  *is_short = fd < 0 && stoker_is_shortage (-errno);
   stoker_close (&fd);
+  if (*is_short)
+    return NULL;
 
   /* The directory's lock is enough. SQLite's own could linger with a killed process. */
   StokerCatalog *catalog = g_new0 (StokerCatalog, 1);
-  if (sqlite3_open_v2 (path, &catalog->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, "unix-none")
+  if (note_outcome (catalog, sqlite3_open_v2 (path, &catalog->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                                              "unix-none"))
           == SQLITE_OK
-      && sqlite3_exec (catalog->db, set_up, NULL, NULL, NULL) == SQLITE_OK)
+      && note_outcome (catalog, sqlite3_exec (catalog->db, set_up, NULL, NULL, NULL)) == SQLITE_OK)
     return catalog;
+  *is_short = catalog->was_short;
   stoker_catalog_close (catalog);
   return NULL;
 }
@@ -55,6 +63,12 @@ gboolean
 stoker_catalog_is_damaged (const StokerCatalog *catalog)
 {
   return catalog->damaged;
+}
+
+gboolean
+stoker_catalog_was_short (const StokerCatalog *catalog)
+{
+  return catalog->was_short;
 }
 
 /* ?1 is @kind, and ?2 is @key if there is one. */

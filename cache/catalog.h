@@ -11,12 +11,15 @@ typedef struct StokerCatalog StokerCatalog;
 /* These numbers are stored. */
 typedef enum { STOKER_RECORD_SEGMENT = 1, STOKER_RECORD_LISTING = 2 } StokerRecordKind;
 
-/* NULL if the file cannot be made, or is damaged. */
-StokerCatalog *stoker_catalog_open (const char *path);
+/* NULL if the file cannot be made, or is damaged; or with @is_short set, for want of descriptors or memory.
+ */
+StokerCatalog *stoker_catalog_open (const char *path, gboolean *is_short);
 void stoker_catalog_close (StokerCatalog *catalog);
 
 /* TRUE once any call has met damage: the file should be deleted and written anew. */
 gboolean stoker_catalog_is_damaged (const StokerCatalog *catalog);
+/* Did the last call fail for want of descriptors or memory? */
+gboolean stoker_catalog_was_short (const StokerCatalog *catalog);
 
 GBytes *stoker_catalog_get (StokerCatalog *catalog, StokerRecordKind kind, const char *key);
 gboolean stoker_catalog_put (StokerCatalog *catalog, StokerRecordKind kind, const char *key, GBytes *value);

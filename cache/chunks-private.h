@@ -17,6 +17,8 @@
 #include "cache/chunks.h"
 #include "lib/base/table.h"
 
+#define SHORTAGE_PAUSE (10 * STOKER_MS) /* before another try, when descriptors or memory have run out */
+
 typedef struct {
   guint32 chain;
   guint32 first; /* unit */
@@ -149,7 +151,8 @@ void stoker_segments_update_capacity (StokerChunks *chunks);
 /* Appends @size bytes, a whole number of blocks. Returns 0 and where they went, or a negative errno. */
 int stoker_segments_append (StokerChunks *chunks, const guint8 *data, gsize size, Segment **segment,
                             guint32 *block);
-void stoker_segments_punch_holes (StokerChunks *chunks);
+/* FALSE if some have to wait for a descriptor. */
+gboolean stoker_segments_punch_holes (StokerChunks *chunks);
 /* Evicts until @bytes more fit under the limit. FALSE if they never will. */
 gboolean stoker_segments_make_room (StokerChunks *chunks, guint64 bytes);
 /* Starts over if the directory has been deleted. FALSE if it cannot be used now. */
@@ -158,7 +161,8 @@ void stoker_segments_note_failure (StokerChunks *chunks, const char *message);
 
 /* records.c: likewise */
 
-void stoker_records_restore (StokerChunks *chunks);
+/* FALSE if a shortage has left some of it for another call. Until then the disk takes nothing. */
+gboolean stoker_records_restore (StokerChunks *chunks);
 void stoker_records_save (StokerChunks *chunks, gboolean changed_too);
 void stoker_records_delete (StokerChunks *chunks, guint32 segment);
 

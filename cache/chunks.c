@@ -217,6 +217,8 @@ stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 
 
     if (result == 0)
       found |= stoker_unit_mask (piece->first - first, piece->count);
+    else if (stoker_is_shortage (result))
+      g_usleep (SHORTAGE_PAUSE); /* the caller finds it still present, and tries again */
     else
       drop_damaged (chunks, content, piece);
     if (piece->resident)

@@ -29,12 +29,15 @@ key_of (guint32 segment)
   return g_strdup_printf ("%u", segment);
 }
 
+/* Returns FALSE in a shortage. Otherwise the catalog is open, or is damaged or cannot be made. */
 static gboolean
 open_catalog (StokerChunks *chunks)
 {
   g_autofree char *path = stoker_cache_dir_catalog_path (chunks->dir);
-  chunks->catalog = stoker_catalog_open (path);
-  return chunks->catalog != NULL;
+  gboolean is_short = FALSE;
+  if (!chunks->catalog)
+    chunks->catalog = stoker_catalog_open (path, &is_short);
+  return !is_short;
 }
 
 static gboolean
@@ -42,9 +45,14 @@ ensure_catalog (StokerChunks *chunks)
 {
   if (chunks->catalog && !stoker_catalog_is_damaged (chunks->catalog))
     return TRUE;
-  g_clear_pointer (&chunks->catalog, stoker_catalog_close);
-  stoker_cache_dir_delete_catalog (chunks->dir);
   if (!open_catalog (chunks))
+    return FALSE;
+  if (!chunks->catalog || stoker_catalog_is_damaged (chunks->catalog)) {
+    g_clear_pointer (&chunks->catalog, stoker_catalog_close);
+    stoker_cache_dir_delete_catalog (chunks->dir);
+    open_catalog (chunks);
+  }
+  if (!chunks->catalog)
     return FALSE;
 
   GHashTableIter iterator;
@@ -218,21 +226,28 @@ restore_extents (StokerChunks *chunks, Segment *segment, GBytes *record, guint64
   add_hole_locked (chunks, segment, end, segment->extents ? file_blocks : file_blocks + 1);
 }
 
-static void
+/* Returns FALSE in a shortage. */
+static gboolean
 restore_segment (StokerChunks *chunks, guint32 id, GArray *arrivals)
 {
+  if (g_hash_table_contains (chunks->segments, GUINT_TO_POINTER (id)))
+    return TRUE;
   g_autofree char *key = key_of (id);
   g_autoptr (GBytes) record =
       chunks->catalog ? stoker_catalog_get (chunks->catalog, STOKER_RECORD_SEGMENT, key) : NULL;
-  stoker_autofd int fd = record ? stoker_cache_dir_open_segment (chunks->dir, id, O_RDONLY) : -1;
-  struct stat st;
-  if (fd < 0 || fstat (fd, &st) != 0) {
+  stoker_autofd int fd = record ? stoker_cache_dir_open_segment (chunks->dir, id, O_RDONLY) : -ENOENT;
+  struct stat st = { 0 };
+  int result = fd < 0 ? fd : stoker_result (fstat (fd, &st));
+  if (stoker_is_shortage (result) || (chunks->catalog && stoker_catalog_was_short (chunks->catalog)))
+    return FALSE;
+  if (result < 0) {
     stoker_cache_dir_delete_segment (chunks->dir, id);
-    return;
+    return TRUE;
   }
   Segment *segment = stoker_segment_add (chunks, id);
   stoker_segment_measure (chunks, segment, fd);
   restore_extents (chunks, segment, record, stoker_div_up (st.st_size, STOKER_BLOCK), arrivals);
+  return TRUE;
 }
 
 static int
@@ -277,40 +292,57 @@ admit_arrivals (StokerChunks *chunks, GArray *arrivals)
 static void
 announce_listings (StokerChunks *chunks)
 {
-  GHashTable *paths = g_hash_table_new (g_str_hash, g_str_equal);
+  GHashTable *paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   g_autofree char **keys =
       chunks->catalog ? stoker_catalog_keys (chunks->catalog, STOKER_RECORD_LISTING) : NULL;
   for (char **key = keys; key && *key; key++)
     g_hash_table_add (paths, *key);
 
   STOKER_HOLD (&chunks->lock);
+  g_clear_pointer (&chunks->stored_listings, g_hash_table_unref);
   chunks->stored_listings = paths;
   pthread_cond_broadcast (&chunks->progress);
 }
 
-void
-stoker_records_restore (StokerChunks *chunks)
+static gboolean
+restore_segments (StokerChunks *chunks)
 {
-  /* A catalog never shrinks, so one from a much larger cache has to go. */
-  if (stoker_cache_dir_overhead (chunks->dir) > chunks->disk_limit / 2)
-    stoker_cache_dir_delete_catalog (chunks->dir);
-  open_catalog (chunks);
-  announce_listings (chunks);
-
   g_autoptr (GArray) ids = stoker_cache_dir_list_segments (chunks->dir);
+  if (!ids)
+    return FALSE;
   g_autoptr (GArray) arrivals = g_array_new (FALSE, FALSE, sizeof (Arrival));
   g_array_sort (ids, newest_first);
   chunks->next_segment = ids->len ? g_array_index (ids, guint32, 0) + 1 : 1;
-  for (guint i = 0; i < ids->len; i++)
-    restore_segment (chunks, g_array_index (ids, guint32, i), arrivals);
+  gboolean is_whole = TRUE;
+  for (guint i = 0; is_whole && i < ids->len; i++)
+    is_whole = restore_segment (chunks, g_array_index (ids, guint32, i), arrivals);
   admit_arrivals (chunks, arrivals);
-  delete_orphan_records (chunks);
+  return is_whole;
+}
+
+gboolean
+stoker_records_restore (StokerChunks *chunks)
+{
+  {
+    STOKER_HOLD (&chunks->lock);
+    chunks->loaded = FALSE;
+  }
+  /* A catalog never shrinks, so one from a much larger cache has to go. */
+  if (!chunks->catalog && stoker_cache_dir_overhead (chunks->dir) > chunks->disk_limit / 2)
+    stoker_cache_dir_delete_catalog (chunks->dir);
+  gboolean is_whole = open_catalog (chunks);
+  announce_listings (chunks);
+  is_whole = is_whole && restore_segments (chunks);
+  if (is_whole)
+    delete_orphan_records (chunks);
   stoker_segments_update_capacity (chunks);
   stoker_segments_make_room (chunks, 0);
 
   STOKER_HOLD (&chunks->lock);
   chunks->loaded = TRUE;
+  chunks->disk_down_until = is_whole ? 0 : STOKER_FOREVER;
   pthread_cond_broadcast (&chunks->progress);
+  return is_whole;
 }
 
 /* Listings */

@@ -40,6 +40,8 @@ void
 stoker_segment_measure (StokerChunks *chunks, Segment *segment, int fd)
 {
   struct stat st;
+  if (stoker_is_shortage (fd))
+    return;
   guint64 bytes = fd >= 0 && fstat (fd, &st) == 0 ? (guint64)st.st_blocks * 512 : 0;
   chunks->segment_bytes += bytes - segment->disk_bytes;
   segment->disk_bytes = bytes;
@@ -70,8 +72,8 @@ compare_holes (const void *left, const void *right)
   return a->segment != b->segment ? (a->segment < b->segment ? -1 : 1) : (int)a->block - (int)b->block;
 }
 
-/* @holes are sorted, and all in one segment. */
-static void
+/* @holes are sorted, and all in one segment. Returns FALSE if they have to wait for a descriptor. */
+static gboolean
 punch_segment (StokerChunks *chunks, const Hole *holes, guint count)
 {
   Segment *segment = NULL;
@@ -84,10 +86,15 @@ punch_segment (StokerChunks *chunks, const Hole *holes, guint count)
   if (is_empty)
     delete_segment (chunks, segment);
   if (is_empty || !segment)
-    return;
+    return TRUE;
 
   /* Where holes cannot be punched, space comes back a whole segment at a time. */
   stoker_autofd int fd = stoker_cache_dir_open_segment (chunks->dir, segment->id, O_WRONLY);
+  if (stoker_is_shortage (fd)) {
+    STOKER_HOLD (&chunks->lock);
+    g_array_append_vals (chunks->holes, holes, count);
+    return FALSE;
+  }
   for (guint i = 0; fd >= 0 && i < count;) {
     guint64 from = holes[i].block, to = from;
     for (; i < count && holes[i].block == to; i++)
@@ -99,28 +106,31 @@ punch_segment (StokerChunks *chunks, const Hole *holes, guint count)
   }
   if (fd >= 0 || fd == -ENOENT)
     stoker_segment_measure (chunks, segment, fd);
+  return TRUE;
 }
 
-void
+gboolean
 stoker_segments_punch_holes (StokerChunks *chunks)
 {
   g_autoptr (GArray) holes = NULL;
   {
     STOKER_HOLD (&chunks->lock);
     if (!chunks->holes->len)
-      return;
+      return TRUE;
     holes = chunks->holes;
     chunks->holes = g_array_new (FALSE, FALSE, sizeof (Hole));
   }
 
   g_array_sort (holes, compare_holes);
+  gboolean is_done = TRUE;
   const Hole *all = (const Hole *)holes->data;
   for (guint from = 0, to = 0; from < holes->len; from = to) {
     while (to < holes->len && all[to].segment == all[from].segment)
       to++;
-    punch_segment (chunks, all + from, to - from);
+    is_done &= punch_segment (chunks, all + from, to - from);
   }
   stoker_segments_update_capacity (chunks);
+  return is_done;
 }
 
 /* Returns FALSE if there was nothing to evict. */
@@ -139,11 +149,11 @@ static gboolean
 evict_until_room (StokerChunks *chunks, guint64 bytes)
 {
   for (;;) {
-    stoker_segments_punch_holes (chunks);
+    gboolean frees_space = stoker_segments_punch_holes (chunks);
     guint64 needed = chunks->disk_bytes + bytes + slack (chunks);
     if (needed <= chunks->disk_limit)
       return TRUE;
-    if (!evict_bytes (chunks, needed - chunks->disk_limit))
+    if (!frees_space || !evict_bytes (chunks, needed - chunks->disk_limit))
       return FALSE;
   }
 }
@@ -246,15 +256,16 @@ forget_everything_on_disk (StokerChunks *chunks)
 gboolean
 stoker_segments_check_directory (StokerChunks *chunks)
 {
-  if (!chunks->lost_at && stoker_cache_dir_is_intact (chunks->dir))
-    return TRUE;
+  int result = chunks->lost_at ? -ENOENT : stoker_cache_dir_check (chunks->dir);
+  if (result != -ENOENT)
+    return result == 0;
 
   /* Wait before making it anew: whoever is deleting it may not have finished. */
   if (!chunks->lost_at) {
     chunks->lost_at = stoker_now ();
     forget_everything_on_disk (chunks);
   } else if (stoker_now () - chunks->lost_at >= RETRY_DISK_AFTER
-             && stoker_cache_dir_rebuild (chunks->dir, NULL) && stoker_cache_dir_is_intact (chunks->dir)) {
+             && stoker_cache_dir_rebuild (chunks->dir, NULL) && stoker_cache_dir_check (chunks->dir) == 0) {
     chunks->lost_at = 0;
     return TRUE;
   }

@@ -108,16 +108,25 @@ write_batch (StokerChunks *chunks)
   finish_batch (chunks, batch, segment, block);
 }
 
+/* Returns FALSE to be called again. */
+static gboolean
+restore (StokerChunks *chunks)
+{
+  STOKER_HOLD (&chunks->disk_lock);
+  if (stoker_records_restore (chunks))
+    return TRUE;
+  STOKER_HOLD (&chunks->lock);
+  return chunks->closing;
+}
+
 void *
 stoker_spill_run (void *data)
 {
   StokerChunks *chunks = data;
 
   gint64 save_at = 0, save_all_at = stoker_now () + FULL_SAVE_INTERVAL;
-  {
-    STOKER_HOLD (&chunks->disk_lock);
-    stoker_records_restore (chunks);
-  }
+  while (!restore (chunks))
+    g_usleep (10 * SHORTAGE_PAUSE);
 
   while (await_work (chunks, save_at)) {
     STOKER_HOLD (&chunks->disk_lock);

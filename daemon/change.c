@@ -105,6 +105,10 @@ offer_if_wanted (StokerChangeRequest *change, const StokerCall *call)
 {
   if (!stoker_change_is_wanted (change))
     return -ECANCELED;
+  /* Or a job with many files open could read nothing, not even from the cache. */
+  if (!call && (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE)
+      && !stoker_has_spare_descriptors ())
+    return -EMFILE;
   StokerRequester requester = { change->unmasked_mode & ~change->mode,
                                 (gboolean (*) (void *))stoker_change_is_wanted, change };
   stoker_source_act_for (&requester);

@@ -1,5 +1,8 @@
 #include "lib/base/base.h"
 
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
 #include "lib/base/text.h"
 
 GQuark
@@ -91,4 +94,14 @@ gboolean
 stoker_fail_errno (GError **error, const char *subject, const char *action, int errnum)
 {
   return stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s: %s", action, g_strerror (ABS (errnum)));
+}
+
+/* The kernel hands out the lowest free number, so all below the probe's are in use. */
+gboolean
+stoker_has_spare_descriptors (void)
+{
+  struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
+  getrlimit (RLIMIT_NOFILE, &limit);
+  stoker_autofd int probe = eventfd (0, EFD_CLOEXEC);
+  return probe >= 0 && (rlim_t)probe < limit.rlim_cur - MIN (limit.rlim_cur / 8, 256);
 }

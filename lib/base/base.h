@@ -81,6 +81,17 @@ stoker_result (long value)
   return value < 0 ? -errno : (int)value;
 }
 
+/* Is @result, a negative errno, a want of descriptors or memory? That passes, and says nothing of a file. */
+static inline gboolean
+stoker_is_shortage (gssize result)
+{
+  return result == -EMFILE || result == -ENFILE || result == -ENOMEM;
+}
+
+/* FALSE once the process has used all but an eighth of its descriptors, or all but 256. Whoever would keep
+ * one for as long as a user likes asks first, so that the rest are left for calls that need one briefly. */
+gboolean stoker_has_spare_descriptors (void);
+
 /* These return the bytes moved (a read is short only at the end of the file) or a negative errno. */
 ssize_t stoker_pread_full (int fd, void *buffer, gsize size, guint64 offset);
 ssize_t stoker_pwrite_full (int fd, const void *buffer, gsize size, guint64 offset);
