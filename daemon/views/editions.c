@@ -27,6 +27,23 @@ new_edition (StokerCachedIo *io, char *key_file, const StokerAttr *attr, GStrv n
   return edition;
 }
 
+/* Each is kept twice, and may be three times as long as its tensor's. */
+static guint64
+cost_of_names (const StokerSnapshot *snapshot)
+{
+  enum { OVERHEAD = 96 };
+  gsize count = 0;
+  const StokerTensor *tensors = stoker_snapshot_tensors (snapshot, &count);
+  guint64 cost = OVERHEAD * count;
+  for (gsize i = 0; i < count; i++) {
+    gsize length = 0;
+    for (const char *at = tensors[i].name; *at; at++)
+      length += *at == '/' || *at == '%' || g_ascii_iscntrl (*at) ? 3 : 1;
+    cost += 2 * MIN (length, NAME_MAX);
+  }
+  return cost;
+}
+
 StokerEdition *
 stoker_edition_of_store (StokerCachedIo *io, guint64 generation, GError **error)
 {
@@ -36,6 +53,11 @@ stoker_edition_of_store (StokerCachedIo *io, guint64 generation, GError **error)
     return NULL;
 
   char *manifest = stoker_edition_manifest (generation);
+  if (!stoker_io_reserve (&io->io, cost_of_names (snapshot), manifest, error)) {
+    stoker_snapshot_close (snapshot);
+    g_free (manifest);
+    return NULL;
+  }
   StokerFound found = { 0 };
   stoker_cached_io_version (io, manifest, &found);
   StokerEdition *edition = new_edition (io, manifest, &found.attr, stoker_view_names (snapshot, TRUE));

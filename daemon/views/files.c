@@ -1,5 +1,6 @@
 #include "daemon/views/files.h"
 
+#include "daemon/views/budget.h"
 #include "daemon/views/legacy.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
@@ -13,12 +14,30 @@ stoker_view_files_new (void)
   return g_hash_table_new_full (g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)stoker_view_file_unref);
 }
 
+static gint64
+cost_of (const StokerView *view)
+{
+  return (gint64)(sizeof (StokerViewFile) + NAME_MAX + stoker_view_cost (view));
+}
+
 int
 stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile **file)
 {
   StokerViews *views = place->root->views;
   g_autoptr (GError) error = NULL;
-  StokerView *view = stoker_edition_open (place->edition, place->name, place->shard, &error);
+  /* A view of all the tensors takes about what their manifest does. */
+  StokerIo *io = &place->edition->io->io;
+  gboolean is_model = !g_str_has_suffix (place->name, ".npy");
+  gint64 guess = is_model ? place->edition->io->reserved : 0;
+  StokerView *view = NULL;
+  if (stoker_budget_reserve (views, guess)) {
+    view = stoker_edition_open (place->edition, place->name, place->shard, &error);
+    stoker_budget_reserve (views, -guess);
+  }
+  if (view && !stoker_budget_reserve (views, cost_of (view)))
+    g_clear_pointer (&view, stoker_view_unref);
+  if (!view && !error)
+    stoker_io_fail_for_memory (io, place->name, &error);
   if (!view && error->code == STOKER_ERROR_NOT_FOUND)
     return -ENOENT;
   if (!view) {
@@ -33,7 +52,7 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
     .key = key & KEY_MASK,
     .view = view,
     .size = stoker_view_size (view),
-    .is_model = !g_str_has_suffix (place->name, ".npy"),
+    .is_model = is_model,
     .is_writable =
         !views->daemon->options->read_only && !place->generation && stoker_view_tensor (view, &first_row),
   };
@@ -56,6 +75,7 @@ stoker_view_file_unref (StokerViewFile *file)
   if (--file->refs > 0)
     return;
   g_clear_pointer (&file->draft, stoker_view_draft_free);
+  stoker_budget_reserve (file->place.root->views, -cost_of (file->view));
   stoker_view_unref (file->view);
   stoker_view_place_clear (&file->place);
   pthread_mutex_destroy (&file->lock);
@@ -74,6 +94,20 @@ stoker_view_files_expire (StokerViews *views)
 {
   STOKER_HOLD (&views->lock);
   g_hash_table_foreach_remove (views->files, is_forgotten, views->daemon->nodes);
+}
+
+static gboolean
+is_idle (void *key, void *value, void *since)
+{
+  const StokerViewFile *file = value;
+  return file->refs == 1 && !file->draft && file->place.edition->used_at <= *(gint64 *)since;
+}
+
+void
+stoker_view_files_shed (StokerViews *views, gint64 since)
+{
+  STOKER_HOLD (&views->lock);
+  g_hash_table_foreach_remove (views->files, is_idle, &since);
 }
 
 /* Nodes */

@@ -28,6 +28,8 @@ typedef struct {
 GHashTable *stoker_view_files_new (void);
 /* Lets go of those that the kernel has forgotten. */
 void stoker_view_files_expire (StokerViews *views);
+/* And of those whose edition has not been used after @since. They are made again as after a restart. */
+void stoker_view_files_shed (StokerViews *views, gint64 since);
 
 /* Of a @place that has been found. Nothing leads to it before stoker_view_file_enter(). */
 int stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile **file);

@@ -1,5 +1,6 @@
 #include "daemon/views/io.h"
 
+#include "daemon/views/budget.h"
 #include "lib/base/path.h"
 
 static _Thread_local StokerErrand *current;
@@ -222,10 +223,23 @@ list_names (StokerIo *io, const char *path, GPtrArray *names)
 
 /* NOLINTEND(clang-analyzer-core.StackAddressEscape) */
 
+static int
+reserve (StokerIo *io, gint64 bytes)
+{
+  StokerCachedIo *self = (StokerCachedIo *)io;
+  if (!stoker_budget_reserve (stoker_views_of (self->daemon), bytes)) {
+    self->was_refused = TRUE;
+    return -ENOMEM;
+  }
+  self->reserved += bytes;
+  return 0;
+}
+
 static void
 free_io (StokerIo *io)
 {
   g_autofree StokerCachedIo *self = (StokerCachedIo *)io;
+  reserve (io, -self->reserved);
   g_hash_table_unref (self->versions);
   pthread_mutex_destroy (&self->lock);
   g_free (self->dir_path);
@@ -239,6 +253,7 @@ const StokerIoOps stoker_cached_io_reading = {
   .close = close_file,
   .list = list_names,
   .free = free_io,
+  .reserve = reserve,
 };
 
 StokerCachedIo *

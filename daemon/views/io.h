@@ -33,6 +33,8 @@ typedef struct {
   mode_t file_mode, dir_mode;
   atomic_int failure;
   atomic_llong doubted_at;
+  atomic_llong reserved;   /* of the views' budget */
+  atomic_bool was_refused; /* by that */
 
   pthread_mutex_t lock; /* innermost but for the nodes'; guards the rest */
   char *dir_path;       /* the last that it had */

@@ -1,5 +1,6 @@
 daemon_sources += files(
   'ahead.c',
+  'budget.c',
   'changed-rows.c',
   'commit-io.c',
   'commit.c',

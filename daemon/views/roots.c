@@ -94,6 +94,28 @@ stoker_roots_expire (StokerViews *views, gint64 now)
   g_hash_table_foreach_remove (views->roots, expire_root, &now);
 }
 
+static void
+shed_root (void *key, void *value, void *data)
+{
+  StokerRoot *root = value;
+  gint64 since = *(gint64 *)data;
+  STOKER_HOLD (&root->lock);
+  if (root->listed && !root->dismantled_at && root->listed->used_at <= since)
+    g_clear_pointer (&root->listed, stoker_edition_unref);
+  for (guint i = root->editions->len; i-- > 0;) {
+    const StokerEdition *edition = root->editions->pdata[i];
+    if (edition->refs == 1 && edition->used_at <= since)
+      g_ptr_array_remove_index (root->editions, i);
+  }
+}
+
+void
+stoker_roots_shed (StokerViews *views, gint64 since)
+{
+  STOKER_HOLD (&views->lock);
+  g_hash_table_foreach (views->roots, shed_root, &since);
+}
+
 /* Editions */
 
 static StokerEdition *
@@ -154,6 +176,24 @@ look_up_as_model (StokerCache *cache, const StokerCall *call, const char *path, 
       && stoker_now () - found->checked_at < stoker_freshness_listing_age (&cache->freshness))
     return 0;
   return stoker_index_lookup (cache->index, call, path, since, found);
+}
+
+/* Loads that run at once can use up the budget between them, so one that is refused tries again alone. @io
+ * has reserved nothing else. */
+static StokerEdition *
+load_edition (StokerViews *views, StokerCachedIo *io, guint64 id, const StokerAttr *block, GError **error)
+{
+  for (gboolean is_alone = FALSE;; is_alone = TRUE) {
+    (is_alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&views->loading);
+    StokerEdition *edition =
+        block ? stoker_edition_of_block (io, id, block, error) : stoker_edition_of_store (io, id, error);
+    if (!edition)
+      stoker_io_unreserve (&io->io, io->reserved);
+    pthread_rwlock_unlock (&views->loading);
+    if (edition || is_alone || !io->was_refused)
+      return edition;
+    g_clear_error (error);
+  }
 }
 
 /* Stores */
@@ -267,7 +307,7 @@ load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
   g_autoptr (GError) error = NULL;
   g_auto (StokerErrand) errand = { 0 };
   begin_loading (&errand, root, call);
-  g_autoptr (StokerEdition) loaded = stoker_edition_of_store (io, generation, &error);
+  g_autoptr (StokerEdition) loaded = load_edition (root->views, io, generation, NULL, &error);
   if (!loaded)
     return explain (root, &errand, error);
   *edition = adopt (root, loaded, survey);
@@ -366,7 +406,10 @@ find_block (StokerRoot *root, const StokerCall *call, const char *dir, gint64 si
 
   g_auto (StokerErrand) errand = { 0 };
   begin_loading (&errand, root, call);
-  g_autoptr (StokerEdition) loaded = stoker_edition_of_block (io, id, &attr, NULL);
+  g_autoptr (GError) error = NULL;
+  g_autoptr (StokerEdition) loaded = load_edition (root->views, io, id, &attr, &error);
+  if (!loaded && io->was_refused)
+    stoker_views_complain (root->views, error->message);
   if (!loaded)
     return errand.failure ? errand.failure : -ENOENT;
   *edition = adopt (root, loaded, 0);

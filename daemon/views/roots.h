@@ -84,6 +84,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerRoot, stoker_root_unref)
 GHashTable *stoker_roots_new (void);
 /* Lets go of what is not in use. */
 void stoker_roots_expire (StokerViews *views, gint64 now);
+/* Lets go of the editions that have not been used after @since, even the newest. */
+void stoker_roots_shed (StokerViews *views, gint64 since);
 
 /* Generation 0 is the newest. -ENOENT if there is no such thing, and -EIO if it cannot be read. */
 int stoker_root_edition (StokerRoot *root, const StokerCall *call, guint64 generation, gint64 since,

@@ -9,8 +9,9 @@
  * another node instead, and the kernel may not remember names: each path that it walks comes here as a
  * lookup.
  *
- * Lock order: the recovery_lock or a draft's turn, a root's commit_lock, a root's load_lock, the views' lock,
- * a root's lock, then any other. All before the views' lock are held across calls to the source. */
+ * Lock order: the recovery_lock or a draft's turn, a root's commit_lock, a root's load_lock, loading, the
+ * views' lock, a root's lock, then any other. All before the views' lock are held across calls to the source.
+ */
 #pragma once
 
 #include "daemon/provider.h"
@@ -37,6 +38,8 @@ typedef struct {
   StokerLegacies *legacies;
   atomic_llong dismantled_at;    /* the latest of any root's */
   atomic_llong given_up_at;      /* when a wait for commits last ran out */
+  atomic_llong reserved;         /* see budget.h */
+  pthread_rwlock_t loading;      /* held alone by a load that the others have left no room */
   pthread_mutex_t recovery_lock; /* held while a node of the process before is given its file */
 
   pthread_mutex_t lock; /* guards the rest */

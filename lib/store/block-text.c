@@ -116,6 +116,10 @@ stoker_block_header_parse (const char *text, StokerBlockHeader *header, const ch
     return stoker_fail (error, STOKER_ERROR_UNSUPPORTED, subject, "more than %d data files",
                         STOKER_MAX_BLOCK_FILES);
 
+  if (count > strlen (at) / strlen ("0:0:0:0"))
+    return stoker_fail (error, STOKER_ERROR_DAMAGED, subject,
+                        "the line of a data file is missing or malformed");
+
   /* Upstream takes the lines in any order. */
   g_autofree gboolean *seen = g_new0 (gboolean, count + 1);
   guint64 rows_left = ((guint64)1 << 56) / MAX (header->nmemb, 1);

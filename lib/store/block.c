@@ -102,6 +102,11 @@ load_text (StokerBlock *block, const char *name, gboolean *found, GError **error
     return FALSE;
   }
   *found = TRUE;
+  /* A line of the header has seven bytes or more, and an attribute is copied twice. */
+  if (!stoker_io_reserve (
+          block->io, g_str_equal (name, "header") ? 16 * size : 2 * size + MIN (16 * size, 2 * STOKER_MIB),
+          name, error))
+    return FALSE;
   if (g_str_equal (name, "header"))
     return stoker_block_header_parse (text, &block->header, subject, error);
   if (g_str_equal (name, "attr"))

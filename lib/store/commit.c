@@ -66,7 +66,7 @@ load_base (StokerCommit *commit, guint64 generation, gboolean replace, GError **
 
   for (guint i = 0; i < commit->base->entries->len; i++)
     stoker_manifest_put (commit->next, stoker_entry_ref (commit->base->entries->pdata[i]));
-  json_object_update (commit->next->extra, commit->base->extra);
+  stoker_manifest_take_over_extra (commit->next, commit->base);
   return TRUE;
 }
 
@@ -192,6 +192,7 @@ stoker_commit_pull (StokerCommit *commit, const StokerTensor *tensors, gsize cou
 void
 stoker_commit_set_member (StokerCommit *commit, const char *key, json_t *value)
 {
+  g_assert (!commit->next->extra_text);
   if (value)
     json_object_set_new (commit->next->extra, key, value);
   else
@@ -235,7 +236,7 @@ apply_removals (StokerCommit *commit)
     return;
   g_autoptr (StokerManifest) all = commit->next;
   commit->next = stoker_manifest_new (all->generation);
-  json_object_update (commit->next->extra, all->extra);
+  stoker_manifest_take_over_extra (commit->next, all);
   for (guint i = 0; i < all->entries->len; i++) {
     StokerEntry *entry = all->entries->pdata[i];
     if (!is_removal (NULL, g_hash_table_lookup (commit->changes, entry->tensor.name), NULL))

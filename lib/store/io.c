@@ -34,6 +34,27 @@ stoker_io_fail (StokerIo *io, GError **error, int code, const char *path, const 
   return stoker_fail (error, code, subject, "%s", message);
 }
 
+gboolean
+stoker_io_fail_for_memory (StokerIo *io, const char *path, GError **error)
+{
+  return stoker_io_fail (io, error, STOKER_ERROR_UNSUPPORTED, path,
+                         "needs more memory than the mount has for views; raise --memory");
+}
+
+gboolean
+stoker_io_reserve (StokerIo *io, guint64 bytes, const char *path, GError **error)
+{
+  return !io || !io->ops->reserve || io->ops->reserve (io, (gint64)bytes) == 0
+         || stoker_io_fail_for_memory (io, path, error);
+}
+
+void
+stoker_io_unreserve (StokerIo *io, guint64 bytes)
+{
+  if (io && io->ops->reserve)
+    io->ops->reserve (io, -(gint64)bytes);
+}
+
 static char *
 load_open_file (StokerIo *io, void *file, const char *path, gsize limit, gsize *size, GError **error)
 {
@@ -44,8 +65,11 @@ load_open_file (StokerIo *io, void *file, const char *path, gsize limit, gsize *
     stoker_io_fail (io, error, STOKER_ERROR_UNSUPPORTED, path, "larger than the limit of %zu bytes", limit);
     return NULL;
   }
+  if (!stoker_io_reserve (io, length, path, error))
+    return NULL;
   g_autofree char *text = g_malloc (length + 1);
   ssize_t got = length ? io->ops->read (io, file, text, length, 0) : 0;
+  stoker_io_unreserve (io, length - MAX (got, 0));
   if (!stoker_io_check (io, got, path, "cannot read", error))
     return NULL;
   text[got] = 0;

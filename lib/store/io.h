@@ -36,6 +36,10 @@ typedef struct {
   /* Only blocks that are changed in place need these. */
   int (*rename) (StokerIo *io, const char *from, const char *to);
   int (*truncate) (StokerIo *io, void *file, guint64 size);
+
+  /* Optional. Is asked before memory is taken by what a file says, and may refuse with -ENOMEM; a negative
+   * count gives some back. The rest counts until the StokerIo is freed. */
+  int (*reserve) (StokerIo *io, gint64 bytes);
 } StokerIoOps;
 
 /* The first member of an implementation. */
@@ -68,7 +72,13 @@ stoker_io_check (StokerIo *io, gint64 result, const char *path, const char *acti
   return result >= 0;
 }
 
-/* All of a file of at most @limit bytes, with a NUL after it. A missing file is STOKER_ERROR_NOT_FOUND. */
+gboolean stoker_io_fail_for_memory (StokerIo *io, const char *path, GError **error);
+/* Reserves memory for what @path holds. @io may be NULL in these two. */
+gboolean stoker_io_reserve (StokerIo *io, guint64 bytes, const char *path, GError **error);
+void stoker_io_unreserve (StokerIo *io, guint64 bytes);
+
+/* All of a file of at most @limit bytes, with a NUL after it. A missing file is STOKER_ERROR_NOT_FOUND.
+ * Reserves @size bytes. */
 char *stoker_io_load (StokerIo *io, const char *path, gsize limit, gsize *size, GError **error);
 /* Makes a new file, and syncs it. */
 gboolean stoker_io_save (StokerIo *io, const char *path, const void *data, gsize size, GError **error);

@@ -32,6 +32,100 @@ stoker_json_parse (const char *text, gsize size, guint max_depth, int code, cons
   return NULL;
 }
 
+json_t *
+stoker_json_parse_value (StokerJsonText text, guint max_depth)
+{
+  return nests_within (text.at, text.size, max_depth) ? json_loadb (
+             text.at, text.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL)
+                                                      : NULL;
+}
+
+/* Walking */
+
+/* The prices are Jansson's, with malloc's overhead. A string is in the lexer's buffer too, which doubles. */
+guint64
+stoker_json_cost (StokerJsonText text)
+{
+  enum { OBJECT = 240, ARRAY = 144, VALUE = 104, BYTE = 3 };
+  guint64 cost = VALUE + BYTE * (guint64)text.size;
+  gboolean quoted = FALSE;
+  for (gsize i = 0; i < text.size; i++) {
+    char c = text.at[i];
+    if (c == '"')
+      quoted = !quoted;
+    else if (quoted)
+      i += c == '\\';
+    else
+      cost += c == '{' ? OBJECT : c == '[' ? ARRAY : c == ',' || c == ':' ? VALUE : 0;
+  }
+  return cost;
+}
+
+static StokerJsonText
+trim (StokerJsonText text)
+{
+  while (text.size && g_ascii_isspace (*text.at))
+    text = (StokerJsonText){ text.at + 1, text.size - 1 };
+  while (text.size && g_ascii_isspace (text.at[text.size - 1]))
+    text.size--;
+  return text;
+}
+
+gboolean
+stoker_json_enter (StokerJsonText *text, char opener)
+{
+  StokerJsonText whole = trim (*text);
+  if (whole.size < 2 || *whole.at != opener || whole.at[whole.size - 1] != (opener == '[' ? ']' : '}'))
+    return FALSE;
+  *text = trim ((StokerJsonText){ whole.at + 1, whole.size - 2 });
+  return TRUE;
+}
+
+gboolean
+stoker_json_next (StokerJsonText *inside, StokerJsonText *value)
+{
+  gint64 depth = 0;
+  gboolean quoted = FALSE;
+  gsize end = 0;
+  for (; end < inside->size && depth >= 0; end++) {
+    char c = inside->at[end];
+    if (c == '"')
+      quoted = !quoted;
+    else if (quoted)
+      end += c == '\\';
+    else if (!depth && (c == ',' || c == ':'))
+      break;
+    else
+      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  if (quoted || depth || end + 1 == inside->size)
+    return FALSE;
+  *value = trim ((StokerJsonText){ inside->at, end });
+  if (!value->size)
+    return FALSE;
+  end = MIN (end + 1, inside->size);
+  *inside = (StokerJsonText){ inside->at + end, inside->size - end };
+  return TRUE;
+}
+
+gboolean
+stoker_json_member (StokerJsonText object, const char *key, StokerJsonText *value)
+{
+  gsize length = strlen (key), count = 0;
+  if (!stoker_json_enter (&object, '{'))
+    return FALSE;
+  for (StokerJsonText name, member;
+       stoker_json_next (&object, &name) && stoker_json_next (&object, &member);) {
+    if (name.size == length + 2 && *name.at == '"' && memcmp (name.at + 1, key, length) == 0) {
+      *value = member;
+      count++;
+    }
+  }
+  return count == 1 && !object.size;
+}
+
+/* Values */
+
 gboolean
 stoker_json_natural (const json_t *value, guint64 max, guint64 *count)
 {

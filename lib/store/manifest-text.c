@@ -102,7 +102,8 @@ stoker_manifest_format (StokerManifest *manifest)
   g_autoptr (GString) piece_text = g_string_new (NULL);
   g_autoptr (GHashTable) numbers = g_hash_table_new (NULL, NULL);
   PieceList pieces = { piece_text, numbers };
-  g_autofree char *extra = stoker_json_dump (manifest->extra);
+  g_autofree char *dumped = manifest->extra_text ? NULL : stoker_json_dump (manifest->extra);
+  const char *extra = dumped ? dumped : g_bytes_get_data (manifest->extra_text, NULL);
 
   GString *out = g_string_new (NULL);
   g_string_printf (
@@ -123,6 +124,42 @@ stoker_manifest_format (StokerManifest *manifest)
 
 /* ---- Reading ---- */
 
+/* The rows are parsed one at a time, because a tree of them all would take several times what they end up as.
+ */
+typedef struct {
+  StokerIo *io; /* that memory is reserved from; may be NULL */
+  const char *path;
+  GError *refusal;
+} Parser;
+
+/* Of the structures that a row becomes, here and in a snapshot, beside what grows with its text. */
+enum { PIECE_COST = 192, ENTRY_COST = 208 };
+/* The views of a graph have several names for each number in its description. */
+enum { GRAPH_COST_FACTOR = 6 };
+
+static gboolean
+reserve (Parser *parser, guint64 bytes)
+{
+  return !parser->refusal && stoker_io_reserve (parser->io, bytes, parser->path, &parser->refusal);
+}
+
+static gboolean
+is_frugal (const Parser *parser)
+{
+  return parser->io && parser->io->ops->reserve;
+}
+
+/* Sets @cost to what it has reserved. */
+static json_t *
+parse_value (Parser *parser, StokerJsonText text, guint64 *cost)
+{
+  *cost = is_frugal (parser) ? stoker_json_cost (text) : 0;
+  if (reserve (parser, *cost))
+    return stoker_json_parse_value (text, STOKER_MAX_EXTRA_DEPTH);
+  *cost = 0;
+  return NULL;
+}
+
 static gboolean
 count_at (const json_t *array, gsize index, guint64 max, guint64 *count)
 {
@@ -130,7 +167,7 @@ count_at (const json_t *array, gsize index, guint64 max, guint64 *count)
 }
 
 static StokerPiece *
-parse_piece (const json_t *row)
+parse_piece (Parser *parser, const json_t *row)
 {
   const char *name = stoker_json_c_string (json_array_get (row, 0));
   gsize length = json_array_size (row);
@@ -144,7 +181,8 @@ parse_piece (const json_t *row)
   for (gsize i = 2; i < length; i++) {
     const json_t *slice = json_array_get (row, i);
     if (!count_at (slice, 0, (MAX_BYTES - piece->size) / row_bytes, &rows)
-        || !count_at (slice, 1, MIN (rows, MAX_SLICE_FILES), &files) || !files)
+        || !count_at (slice, 1, MIN (rows, MAX_SLICE_FILES), &files) || !files
+        || !reserve (parser, 2 * files * sizeof (StokerDataFile)))
       return NULL;
     stoker_piece_add_slice (piece, rows, files);
   }
@@ -198,37 +236,113 @@ parse_entry (const json_t *row, const GPtrArray *pieces)
   return g_steal_pointer (&entry);
 }
 
-static StokerManifest *
-parse_body (const json_t *root)
+static gboolean
+parse_pieces (Parser *parser, StokerJsonText rows, GPtrArray *pieces)
 {
-  g_autoptr (StokerManifest) manifest = stoker_manifest_new (0);
-  const json_t *blocks = json_object_get (root, "blocks"), *tensors = json_object_get (root, "tensors");
-  json_t *extra = json_object_get (root, "extra");
-  if (!stoker_json_natural (json_object_get (root, "generation"), STOKER_MAX_GENERATION,
-                            &manifest->generation)
-      || !stoker_json_natural (json_object_get (root, "same_since"), manifest->generation,
-                               &manifest->same_since)
-      || !stoker_json_natural (json_object_get (root, "time"), G_MAXINT64, &manifest->time)
-      || !json_is_array (blocks) || !json_is_array (tensors) || !json_is_object (extra))
-    return NULL;
-  json_decref (manifest->extra);
-  manifest->extra = json_incref (extra);
-
-  g_autoptr (GPtrArray) pieces = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_piece_unref);
-  for (gsize i = 0; i < json_array_size (blocks); i++) {
-    StokerPiece *piece = parse_piece (json_array_get (blocks, i));
+  for (StokerJsonText text; stoker_json_next (&rows, &text);) {
+    guint64 cost = 0;
+    g_autoptr (json_t) row = parse_value (parser, text, &cost);
+    StokerPiece *piece = reserve (parser, PIECE_COST + text.size) ? parse_piece (parser, row) : NULL;
+    stoker_io_unreserve (parser->io, cost);
     if (!piece)
-      return NULL;
+      return FALSE;
     g_ptr_array_add (pieces, piece);
   }
-  for (gsize i = 0; i < json_array_size (tensors); i++) {
-    StokerEntry *entry = parse_entry (json_array_get (tensors, i), pieces);
+  return !rows.size;
+}
+
+static gboolean
+parse_entries (Parser *parser, StokerJsonText rows, const GPtrArray *pieces, StokerManifest *manifest)
+{
+  for (StokerJsonText text; stoker_json_next (&rows, &text);) {
+    guint64 cost = 0;
+    guint count = manifest->entries->len;
+    g_autoptr (json_t) row = parse_value (parser, text, &cost);
+    StokerEntry *entry = parse_entry (row, pieces);
+    stoker_io_unreserve (parser->io, cost);
     if (entry)
       stoker_manifest_put (manifest, entry);
-    if (manifest->entries->len != i + 1)
-      return NULL;
+    if (!entry || manifest->entries->len == count
+        || !reserve (parser, ENTRY_COST + strlen (entry->tensor.name) + entry->tensor.ndim * sizeof (guint64)
+                                 + entry->delta_count * sizeof (StokerDelta)))
+      return FALSE;
   }
-  return g_steal_pointer (&manifest);
+  return !rows.size;
+}
+
+/* A member that is missing is no failure. */
+static gboolean
+parse_shown_member (Parser *parser, StokerJsonText extra, const char *key, guint cost_factor, json_t *members)
+{
+  StokerJsonText text;
+  guint64 cost = 0;
+  return !stoker_json_member (extra, key, &text)
+         || (json_object_set_new (members, key, parse_value (parser, text, &cost)) == 0
+             && reserve (parser, (cost_factor - 1) * cost));
+}
+
+static gboolean
+parse_extra (Parser *parser, StokerJsonText text, StokerManifest *manifest)
+{
+  if (!is_frugal (parser)) {
+    json_decref (manifest->extra);
+    manifest->extra = stoker_json_parse_value (text, STOKER_MAX_EXTRA_DEPTH);
+    return json_is_object (manifest->extra);
+  }
+  manifest->is_abridged = !parser->io->ops->write && text.size > STOKER_MIB;
+  if (!manifest->is_abridged && reserve (parser, text.size))
+    manifest->extra_text = g_bytes_new_take (g_strndup (text.at, text.size), text.size + 1);
+  return !parser->refusal && *text.at == '{'
+         && parse_shown_member (parser, text, "metadata", 1, manifest->extra)
+         && parse_shown_member (parser, text, "graph", GRAPH_COST_FACTOR, manifest->extra);
+}
+
+/* The members of a manifest: its numbers as a tree, and the rest as text. */
+typedef struct {
+  json_t *numbers;
+  StokerJsonText tensors, blocks, extra;
+} Outline;
+
+static gboolean
+take_outline (StokerJsonText text, Outline *outline)
+{
+  enum { LONGEST_WORD = 64, MOST_NUMBERS = 64 };
+  if (!stoker_json_enter (&text, '{'))
+    return FALSE;
+  for (StokerJsonText name, value; stoker_json_next (&text, &name) && stoker_json_next (&text, &value);) {
+    g_autoptr (json_t) word = name.size < LONGEST_WORD ? stoker_json_parse_value (name, 0) : NULL;
+    const char *key = stoker_json_c_string (word);
+    StokerJsonText *place = !g_strcmp0 (key, "tensors")  ? &outline->tensors
+                            : !g_strcmp0 (key, "blocks") ? &outline->blocks
+                            : !g_strcmp0 (key, "extra")  ? &outline->extra
+                                                         : NULL;
+    if (place ? place->at != NULL : key && json_object_get (outline->numbers, key))
+      return FALSE;
+    if (place)
+      *place = value;
+    else if (key && value.size < LONGEST_WORD && json_object_size (outline->numbers) < MOST_NUMBERS)
+      json_object_set_new (outline->numbers, key, stoker_json_parse_value (value, 0));
+  }
+  return !text.size;
+}
+
+static StokerManifest *
+parse_body (Parser *parser, Outline *outline)
+{
+  g_autoptr (StokerManifest) manifest = stoker_manifest_new (0);
+  g_autoptr (GPtrArray) pieces = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_piece_unref);
+  const json_t *numbers = outline->numbers;
+  gboolean is_sound = stoker_json_natural (json_object_get (numbers, "generation"), STOKER_MAX_GENERATION,
+                                           &manifest->generation)
+                      && stoker_json_natural (json_object_get (numbers, "same_since"), manifest->generation,
+                                              &manifest->same_since)
+                      && stoker_json_natural (json_object_get (numbers, "time"), G_MAXINT64, &manifest->time)
+                      && stoker_json_enter (&outline->blocks, '[')
+                      && stoker_json_enter (&outline->tensors, '[') && outline->extra.at
+                      && parse_extra (parser, outline->extra, manifest)
+                      && parse_pieces (parser, outline->blocks, pieces)
+                      && parse_entries (parser, outline->tensors, pieces, manifest);
+  return is_sound ? g_steal_pointer (&manifest) : NULL;
 }
 
 gboolean
@@ -244,12 +358,16 @@ stoker_check_version (const json_t *object, const char *subject, GError **error)
                          version, STOKER_STORE_VERSION);
 }
 
-StokerManifest *
-stoker_manifest_parse (const char *text, gsize size, const char *subject, GError **error)
+static StokerManifest *
+parse (Parser *parser, const char *text, gsize size, const char *subject, GError **error)
 {
-  g_autoptr (json_t) root =
-      stoker_json_parse (text, size, STOKER_MAX_EXTRA_DEPTH + 1, STOKER_ERROR_DAMAGED, subject, error);
-  if (!root || !stoker_check_version (root, subject, error))
+  g_autoptr (json_t) numbers = json_object ();
+  Outline outline = { .numbers = numbers };
+  if (!take_outline ((StokerJsonText){ text, size }, &outline)) {
+    stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "no JSON object, or one that is cut short");
+    return NULL;
+  }
+  if (!stoker_check_version (numbers, subject, error))
     return NULL;
 
   guint64 id = size > HEAD_SIZE ? stoker_hash (text + HEAD_SIZE, size - HEAD_SIZE, 0) : 0;
@@ -257,12 +375,20 @@ stoker_manifest_parse (const char *text, gsize size, const char *subject, GError
     stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "the manifest fails its checksum");
     return NULL;
   }
-  StokerManifest *manifest = parse_body (root);
+  StokerManifest *manifest = parse_body (parser, &outline);
   if (manifest)
     manifest->id = id;
+  else if (parser->refusal)
+    g_propagate_error (error, g_steal_pointer (&parser->refusal));
   else
     stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "the manifest is malformed");
   return manifest;
+}
+
+StokerManifest *
+stoker_manifest_parse (const char *text, gsize size, const char *subject, GError **error)
+{
+  return parse (&(Parser){ 0 }, text, size, subject, error);
 }
 
 StokerManifest *
@@ -272,7 +398,10 @@ stoker_manifest_load (StokerIo *io, guint64 generation, GError **error)
   g_autofree char *path = stoker_manifest_path (generation);
   g_autofree char *subject = g_build_filename (io->name, path, NULL);
   g_autofree char *text = stoker_io_load (io, path, STOKER_MAX_MANIFEST, &size, error);
-  g_autoptr (StokerManifest) manifest = text ? stoker_manifest_parse (text, size, subject, error) : NULL;
+  g_autoptr (StokerManifest) manifest =
+      text ? parse (&(Parser){ io, path, NULL }, text, size, subject, error) : NULL;
+  g_clear_pointer (&text, g_free);
+  stoker_io_unreserve (io, size);
   if (!manifest || manifest->generation == generation)
     return g_steal_pointer (&manifest);
   stoker_fail (error, STOKER_ERROR_DAMAGED, subject, "holds generation %" G_GUINT64_FORMAT,

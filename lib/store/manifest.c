@@ -161,6 +161,7 @@ clear_manifest (void *data)
   g_hash_table_unref (manifest->places);
   g_ptr_array_unref (manifest->entries);
   json_decref (manifest->extra);
+  g_clear_pointer (&manifest->extra_text, g_bytes_unref);
 }
 
 void
@@ -168,6 +169,14 @@ stoker_manifest_unref (StokerManifest *manifest)
 {
   if (manifest)
     stoker_box_release (manifest, clear_manifest);
+}
+
+void
+stoker_manifest_take_over_extra (StokerManifest *manifest, const StokerManifest *from)
+{
+  g_assert (!from->is_abridged);
+  json_object_update (manifest->extra, from->extra);
+  manifest->extra_text = from->extra_text ? g_bytes_ref (from->extra_text) : NULL;
 }
 
 gssize

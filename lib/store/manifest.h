@@ -73,13 +73,19 @@ typedef struct {
   guint64 time, id;
   GPtrArray *entries;
   GHashTable *places; /* name -> index in entries, plus one */
+  /* Where memory is reserved, that is in a mount, it has only the members that views show. A commit there
+   * changes none, and carries over the text of them all. */
   json_t *extra;
+  GBytes *extra_text;   /* or NULL */
+  gboolean is_abridged; /* it lacks both, and so is no base for a commit */
 } StokerManifest;
 
 StokerManifest *stoker_manifest_new (guint64 generation);
 StokerManifest *stoker_manifest_ref (StokerManifest *manifest);
 void stoker_manifest_unref (StokerManifest *manifest);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerManifest, stoker_manifest_unref)
+
+void stoker_manifest_take_over_extra (StokerManifest *manifest, const StokerManifest *from);
 
 /* The index of an entry, or -1. */
 gssize stoker_manifest_place (const StokerManifest *manifest, const char *name);
@@ -93,6 +99,7 @@ char *stoker_manifest_path (guint64 generation);
 /* Also sets the id. */
 GString *stoker_manifest_format (StokerManifest *manifest);
 StokerManifest *stoker_manifest_parse (const char *text, gsize size, const char *subject, GError **error);
+/* Reserves from @io the memory that it takes. */
 StokerManifest *stoker_manifest_load (StokerIo *io, guint64 generation, GError **error);
 /* Is @manifest what the file of its number holds? Returns 1, 0 or a negative errno. */
 int stoker_manifest_is_stored (StokerIo *io, const StokerManifest *manifest);

@@ -259,13 +259,19 @@ load_table (void *data, gsize *weight, GError **error)
   if (size > STOKER_MIB && !check_file_reaches (place, offset + size, error))
     return NULL;
 
-  g_autofree StokerFrame *frames = g_malloc (size);
-  if (!read_all (place, frames, size, offset, error))
+  StokerIo *io = place->reader->snapshot->io;
+  guint64 cost = size + delta->frame_count * sizeof (guint64);
+  if (!stoker_io_reserve (io, cost, "blocks", error))
     return NULL;
-  guint64 *offsets =
-      stoker_hash (frames, size, 0) == delta->table_sum ? stoker_frames_locate (frames, delta, tensor) : NULL;
+  g_autofree StokerFrame *frames = g_malloc (size);
+  gboolean is_read = read_all (place, frames, size, offset, error);
+  guint64 *offsets = is_read && stoker_hash (frames, size, 0) == delta->table_sum
+                         ? stoker_frames_locate (frames, delta, tensor)
+                         : NULL;
   if (!offsets) {
-    blame (place, STOKER_ERROR_DAMAGED, "the index of a delta fails its checksum", error);
+    stoker_io_unreserve (io, cost);
+    if (is_read)
+      blame (place, STOKER_ERROR_DAMAGED, "the index of a delta fails its checksum", error);
     return NULL;
   }
   StokerFrameTable table = { g_steal_pointer (&frames), offsets, delta->frame_count };

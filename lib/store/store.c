@@ -47,8 +47,13 @@ check_store (StokerIo *io, unsigned flags, gboolean *marked, GError **error)
   gsize size = 0;
   g_autofree char *text = stoker_io_load (io, STOKER_STORE_MARKER, MAX_MARKER, &size, &failure);
   *marked = text != NULL;
-  if (text)
-    return check_marker (io, text, size, error);
+  if (text) {
+    guint64 cost = stoker_json_cost ((StokerJsonText){ text, size });
+    gboolean has_room = stoker_io_reserve (io, cost, STOKER_STORE_MARKER, error);
+    gboolean is_sound = has_room && check_marker (io, text, size, error);
+    stoker_io_unreserve (io, size + (has_room ? cost : 0));
+    return is_sound;
+  }
   if (failure->code != STOKER_ERROR_NOT_FOUND) {
     g_propagate_error (error, g_steal_pointer (&failure));
     return FALSE;
@@ -212,7 +217,7 @@ StokerManifest *
 stoker_store_manifest (StokerStore *store, guint64 generation, GError **error)
 {
   g_autoptr (StokerManifest) known = stoker_store_known (store, generation);
-  if (known && stoker_manifest_is_stored (store->io, known) > 0)
+  if (known && !known->is_abridged && stoker_manifest_is_stored (store->io, known) > 0)
     return g_steal_pointer (&known);
   return stoker_manifest_load (store->io, generation, error);
 }

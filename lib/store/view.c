@@ -146,6 +146,12 @@ stoker_view_size (const StokerView *view)
   return view->size;
 }
 
+guint64
+stoker_view_cost (const StokerView *view)
+{
+  return sizeof *view + view->generated->allocated_len + 2 * view->spans->len * sizeof (Span);
+}
+
 const StokerTensor *
 stoker_view_tensor (const StokerView *view, guint64 *first_row)
 {

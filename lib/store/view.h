@@ -13,6 +13,8 @@ void stoker_view_unref (StokerView *view);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerView, stoker_view_unref)
 
 guint64 stoker_view_size (const StokerView *view);
+/* What it takes of memory, without its snapshot or block. */
+guint64 stoker_view_cost (const StokerView *view);
 /* The range must lie inside the view. All I/O is on the calling thread. */
 gboolean stoker_view_read (StokerView *view, guint64 offset, gsize size, void *buffer, GError **error);
 /* Names the file ranges which that read would touch. */
