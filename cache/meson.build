@@ -1,4 +1,5 @@
 cache_sources = files(
+  'acl.c',
   'aliases.c',
   'attr.c',
   'cache-dir.c',

@@ -1,9 +1,69 @@
 /* What the source lets a caller do. */
-#include "cache/source-private.h"
+#include "cache/source-rights.h"
 
+#include "cache/acl.h"
+#include "cache/source-private.h"
 #include "lib/base/path.h"
 
 #include <sys/xattr.h>
+
+/* Leaves @acl NULL where the mode bits are the whole truth. */
+static int
+get_acl (int fd, GBytes **acl)
+{
+  g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
+  g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
+  int size = stoker_result (getxattr (by_fd, STOKER_ACCESS_ACL, bytes, XATTR_SIZE_MAX));
+  if (size >= 0)
+    *acl = g_bytes_new (bytes, size);
+  else if (size == -ENOTSUP
+           && (size = stoker_result (getxattr (by_fd, STOKER_NFS4_ACL, bytes, XATTR_SIZE_MAX))) >= 0)
+    *acl = stoker_acl_from_nfs4 (bytes, size);
+  return size == -ENODATA || size == -ENOTSUP ? 0 : MIN (size, 0);
+}
+
+static gboolean
+may_have_acl (int fd)
+{
+  g_autoptr (GBytes) acl = NULL;
+  return get_acl (fd, &acl) < 0 || acl;
+}
+
+/* Takes @fd. The group's bits count too, since they can give its members less than others have. */
+static gboolean
+gives_all (int fd, mode_t of_dir)
+{
+  stoker_autofd int owned = fd;
+  struct stat st;
+  if (owned < 0 || fstat (owned, &st) != 0)
+    return FALSE;
+  mode_t rights = S_ISDIR (st.st_mode) ? of_dir : S_IROTH;
+  return (st.st_mode & st.st_mode >> 3 & rights) == rights && !may_have_acl (owned);
+}
+
+gboolean
+stoker_source_is_public (StokerSource *source, const char *path)
+{
+  g_autofree char *step = g_strdup (path);
+  while (gives_all (stoker_source_open_path (source, step, O_PATH), S_IROTH | S_IXOTH)) {
+    if (!*step)
+      return TRUE;
+    char *slash = strrchr (step, '/');
+    *(slash ? slash : step) = '\0';
+  }
+  return FALSE;
+}
+
+gboolean
+stoker_path_is_reachable_by_all (const char *path)
+{
+  for (const char *slash = path; (slash = strchr (slash, '/')); slash++) {
+    g_autofree char *dir = g_strndup (path, slash + 1 - path);
+    if (!gives_all (open (dir, O_PATH | O_CLOEXEC), S_IXOTH))
+      return FALSE;
+  }
+  return TRUE;
+}
 
 /* A daemon that is not root cannot ask as another user. The kernel has judged that user by the mode bits,
  * which are the whole truth unless an ACL stands on the file or above it. */
@@ -15,8 +75,7 @@ refuse_if_under_acl (StokerSource *source, const char *path)
     stoker_autofd int fd = stoker_source_open_path (source, step, O_PATH | O_NOFOLLOW);
     if (fd < 0)
       return fd;
-    g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
-    if (getxattr (by_fd, STOKER_ACCESS_ACL, NULL, 0) >= 0 || (errno != ENODATA && errno != ENOTSUP))
+    if (may_have_acl (fd))
       return -EACCES;
     if (!*step)
       return 0;
@@ -59,13 +118,7 @@ read_acl_once (StokerSource *source, const char *path, const StokerAttr *attr, G
   int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &now);
   if (result < 0 || now.ino != attr->ino)
     return result < 0 && result != -ENOENT ? result : -ESTALE;
-  g_autofree char *by_fd = g_strdup_printf ("/proc/self/fd/%d", fd);
-  g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
-  gssize size = getxattr (by_fd, STOKER_ACCESS_ACL, bytes, XATTR_SIZE_MAX);
-  if (size < 0)
-    return errno == ENODATA || errno == ENOTSUP ? 0 : -errno;
-  *acl = g_bytes_new (bytes, size);
-  return 0;
+  return get_acl (fd, acl);
 }
 
 int

@@ -1,4 +1,4 @@
-/* With --acl the kernel judges other users by the source's POSIX ACLs, and asks for them as an xattr. */
+/* With --allow-other the kernel judges users by the source's ACLs, and asks for them as an xattr. */
 #pragma once
 
 #include "daemon/daemon.h"

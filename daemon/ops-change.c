@@ -1,4 +1,5 @@
 /* The requests that change names, attributes or data, put into the providers' terms. */
+#include "cache/acl.h"
 #include "daemon/acls.h"
 #include "daemon/change.h"
 #include "daemon/ops.h"
@@ -125,17 +126,26 @@ stoker_op_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which, 
                               .file = which & FUSE_SET_ATTR_SIZE ? file_of (req, node, info) : NULL });
 }
 
+/* A program that has set an ACL takes the mode to be set too, which a staged one would not do. */
+static gboolean
+is_passed_on (const StokerOptions *options, const char *name)
+{
+  return g_str_has_prefix (name, USER_XATTRS)
+         || (options->writes == STOKER_WRITES_THROUGH && stoker_is_acl_xattr (name));
+}
+
 /* The kernel asks for security.capability before each write, so the other namespaces must cost nothing. */
 void
 stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
 {
   const StokerOptions *options = ((StokerDaemon *)fuse_req_userdata (req))->options;
   /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
-  if (options->acl && !g_strcmp0 (name, STOKER_ACCESS_ACL))
+  if (options->allow_other && !g_strcmp0 (name, STOKER_ACCESS_ACL))
     stoker_op_get_acl (req, node, size);
-  else if (options->acl && !g_strcmp0 (name, STOKER_DEFAULT_ACL))
+  else if (options->allow_other && !g_strcmp0 (name, STOKER_DEFAULT_ACL)
+           && (options->read_only || !is_passed_on (options, name)))
     fuse_reply_err (req, ENODATA); /* the source applies it, and `cp -a` would fail on any other error */
-  else if (name && (options->read_only ? options->acl : !g_str_has_prefix (name, USER_XATTRS)))
+  else if (name && (options->read_only ? options->allow_other : !is_passed_on (options, name)))
     fuse_reply_err (req, EOPNOTSUPP);
   else
     run (req, name ? FUSE_GETXATTR : FUSE_LISTXATTR, node, STOKER_VERB_GET_XATTR,
@@ -152,7 +162,7 @@ void
 stoker_op_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
                     int flags)
 {
-  if (!g_str_has_prefix (name, USER_XATTRS))
+  if (!is_passed_on (((StokerDaemon *)fuse_req_userdata (req))->options, name))
     fuse_reply_err (req, EOPNOTSUPP);
   else
     run (req, value ? FUSE_SETXATTR : FUSE_REMOVEXATTR, node, STOKER_VERB_SET_XATTR,

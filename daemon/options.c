@@ -54,7 +54,7 @@ static const Option table[] = {
   { "idle-timeout", DURATION, FIELD (idle_timeout),
     "how long an unread file's state is kept (default: 60s)" },
   { "allow-other", SWITCH, FIELD (allow_other), "let other users in, each with their own rights" },
-  { "acl", SWITCH, FIELD (acl), "with that, let the source's POSIX ACLs give more than the mode" },
+  { "acl", SWITCH, FIELD (acl), "no effect: --allow-other applies the source's ACLs" },
   { "follow-symlinks", SWITCH, FIELD (follow_symlinks), "cache the targets of links that leave the source" },
   { "no-list-views", SWITCH, FIELD (no_list_views),
     "leave the views of stores out of listings, as for a backup" },

@@ -22,7 +22,7 @@ on_init (void *data, struct fuse_conn_info *connection)
   connection->want &= ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_READDIRPLUS_AUTO
                         | (daemon->options->read_only ? shared_locks : 0));
   connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_DONT_MASK);
-  connection->want |= connection->capable & (daemon->options->acl ? FUSE_CAP_POSIX_ACL : 0);
+  connection->want |= connection->capable & (daemon->options->allow_other ? FUSE_CAP_POSIX_ACL : 0);
   connection->max_read = LARGEST_READ;
   connection->max_write = daemon->options->read_only ? LARGEST_READ : STOKER_MIB;
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */

@@ -8,6 +8,7 @@ daemon_sources += files(
   'link.c',
   'metrics.c',
   'prometheus.c',
+  'public.c',
   'region.c',
   'reload.c',
   'resent.c',

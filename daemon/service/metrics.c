@@ -3,6 +3,7 @@
 #include "daemon/service/callers.h"
 #include "daemon/service/kept.h"
 #include "daemon/service/prometheus.h"
+#include "daemon/service/public.h"
 #include "lib/base/hash.h"
 
 #include <netdb.h>
@@ -80,7 +81,9 @@ current_page (StokerDaemon *daemon)
   static char *page;
   static gint64 made_at;
   if (!page || stoker_now () - made_at > PAGE_LIFE) {
-    g_autoptr (json_t) reports = json_pack ("[o]", stoker_caller_status (daemon, NULL));
+    json_t *report = stoker_caller_status (daemon, NULL);
+    stoker_report_keep_public (daemon, report);
+    g_autoptr (json_t) reports = json_pack ("[o]", report);
     g_free (page);
     page = stoker_prometheus_format (reports);
     made_at = stoker_now ();

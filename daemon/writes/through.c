@@ -1,5 +1,7 @@
 #include "daemon/writes/through.h"
 
+#include "cache/acl.h"
+#include "daemon/notify.h"
 #include "daemon/recheck.h"
 #include "daemon/writes/apply.h"
 #include "daemon/writes/held.h"
@@ -117,14 +119,14 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   return result;
 }
 
-/* Only the user's own are shown. */
+/* Only the user's own are shown, and ACLs where they can be set. */
 static gsize
-keep_user_names (char *names, gsize size)
+keep_shown_names (char *names, gsize size, gboolean shows_acls)
 {
   gsize kept = 0;
   for (gsize at = 0, length; at < size; at += length) {
     length = strnlen (names + at, size - at - 1) + 1;
-    if (g_str_has_prefix (names + at, "user.")) {
+    if (g_str_has_prefix (names + at, "user.") || (shows_acls && stoker_is_acl_xattr (names + at))) {
       memmove (names + kept, names + at, length);
       kept += length;
     }
@@ -142,7 +144,10 @@ get_xattr (StokerChangeRequest *change, const StokerCall *call)
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (call->creds, fd, change->name, bytes, XATTR_SIZE_MAX);
   if (size >= 0)
-    change->bytes = g_bytes_new (bytes, change->name ? (gsize)size : keep_user_names (bytes, size));
+    change->bytes = g_bytes_new (
+        bytes, change->name
+                   ? (gsize)size
+                   : keep_shown_names (bytes, size, daemon->options->writes == STOKER_WRITES_THROUGH));
   return (int)MIN (size, 0);
 }
 
@@ -185,7 +190,10 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
     return result < 0 ? result
                       : MIN (stoker_describe (daemon, call, change->request.node, 0, &change->found), 0);
   case STOKER_VERB_SET_XATTR:
-    return change_inode (change, call);
+    result = change_inode (change, call);
+    if (stoker_is_acl_xattr (change->name)) /* the mode has changed with it */
+      stoker_notify_attributes (daemon->notifier, change->request.node);
+    return result;
   case STOKER_VERB_GET_XATTR:
     return get_xattr (change, call);
   case STOKER_VERB_OPEN:

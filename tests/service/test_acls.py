@@ -1,4 +1,4 @@
-"""With --acl, a POSIX ACL on the source gives and takes rights through the mount."""
+"""A POSIX ACL on the source gives and takes rights through the mount."""
 
 import subprocess
 
@@ -34,7 +34,7 @@ def project(share):
 
 @each_mode
 def test_an_acl_gives_and_takes_away(project, share, mount, mode):
-    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    root = mount(share.path, "--allow-other", *mode).path
     for _ in range(2):
         for script in "cat project/data.jpg", "ls project", "stat project/data.jpg":
             assert can(BOB, script, root)
@@ -46,7 +46,7 @@ def test_an_acl_gives_and_takes_away(project, share, mount, mode):
 
 @each_mode
 def test_a_right_that_is_withdrawn_on_the_source_ends(project, share, mount, stoker, mode):
-    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    root = mount(share.path, "--allow-other", *mode).path
     assert can(BOB, "cat project/data.jpg", root)
     run("setfacl", "-x", f"u:{BOB}", project / "data.jpg")
     stoker("refresh", root, check=True)
@@ -56,7 +56,7 @@ def test_a_right_that_is_withdrawn_on_the_source_ends(project, share, mount, sto
 
 @pytest.mark.parametrize("writes", ["through", "back"])
 def test_an_acl_lets_its_writers_write_and_no_others(project, share, mount, stoker, writes):
-    root = mount(share.path, "--allow-other", "--acl", "--writes", writes).path
+    root = mount(share.path, "--allow-other", "--writes", writes).path
     for script in "echo new >project/tmp; mv project/tmp project/model.pt", "echo more >>project/data.jpg":
         assert not can(BOB, script, root)
         assert can(ALICE, script, root)
@@ -69,7 +69,7 @@ def test_an_acl_lets_its_writers_write_and_no_others(project, share, mount, stok
 
 @each_mode
 def test_a_copy_out_of_the_mount_keeps_its_acls(project, share, mount, scratch, mode):
-    root = mount(share.path, "--allow-other", "--acl", *mode).path
+    root = mount(share.path, "--allow-other", *mode).path
     run("cp", "-a", root / "project", scratch / "copy")
     for name in ".", "data.jpg":
         assert run("getfacl", name, cwd=scratch / "copy").stdout == run("getfacl", name, cwd=project).stdout
@@ -77,7 +77,7 @@ def test_a_copy_out_of_the_mount_keeps_its_acls(project, share, mount, scratch, 
 
 def test_a_chmod_limits_the_acl_before_it_is_flushed(project, share, mount):
     (share.disk / "other").mkdir()  # a create that hangs keeps its directory locked
-    root = mount(share.path, "--allow-other", "--acl", "--writes", "back").path
+    root = mount(share.path, "--allow-other", "--writes", "back").path
     share.set(hang="changes")
     try:
         (root / "other/model.pt").write_text("holds up the flush")
@@ -91,7 +91,7 @@ def test_a_chmod_limits_the_acl_before_it_is_flushed(project, share, mount):
 
 def test_acls_are_remembered_when_the_kernel_forgets_them(project, share, mount):
     """It does at each refusal."""
-    root = mount(share.path, "--allow-other", "--acl", "--immutable", "--no-prefetch").path
+    root = mount(share.path, "--allow-other", "--immutable", "--no-prefetch").path
 
     def calls_for_a_round():
         share.reset()
@@ -102,7 +102,16 @@ def test_acls_are_remembered_when_the_kernel_forgets_them(project, share, mount)
     wait_for(lambda: calls_for_a_round() == 0, "a round without a call to the source")
 
 
-def test_without_the_option_the_mode_bits_are_the_limit(project, share, mount, stoker, scratch):
-    assert not can(BOB, "cat project/data.jpg", mount(share.path, "--allow-other").path)
-    result = stoker("mount", share.path, scratch / "other", "--acl")
-    assert (result.returncode, "needs --allow-other" in result.stderr) == (2, True)
+@pytest.mark.parametrize("flags", [[], ["--allow-other"]], ids=["one user", "several"])
+def test_acls_are_set_and_copied_through_the_mount(project, share, mount, flags):
+    root = mount(share.path, *flags).path
+    run("setfacl", "-dm", f"u:{BOB}:rX", root / "project")
+    run("cp", "-a", root / "project", root / "copy")
+    for name in ".", "data.jpg":
+        wanted = run("getfacl", name, cwd=project).stdout
+        assert run("getfacl", name, cwd=share.disk / "copy").stdout == wanted
+        assert run("getfacl", name, cwd=root / "copy").stdout == wanted
+    assert f"default:user:{BOB}" in run("getfacl", project).stdout
+    run("setfacl", "-m", "o::rw", root / "copy/data.jpg")
+    assert (root / "copy/data.jpg").stat().st_mode == (share.disk / "copy/data.jpg").stat().st_mode
+    assert (root / "copy/data.jpg").stat().st_mode & 0o7 == 0o6

@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from servicing import control_socket, crash, free_port, is_dropped, status_at
@@ -48,6 +49,48 @@ def test_metrics_pass_promtool_and_agree_with_status(share, mount, stoker):
     assert scrape(port, "/")[0] == 404
     crash(root)
     assert f'stoker_restarts_total{{mountpoint="{root}"}} 1\n' in scrape(port)[1]
+
+
+@pytest.mark.parametrize(
+    ("closed", "command"),
+    [
+        ("top/data/train", ["chmod", "o-r"]),
+        ("top", ["chmod", "711"]),
+        (".", ["chmod", "750"]),
+        ("top", ["chmod", "705"]),
+        ("top/data", ["setfacl", "-m", "u:61001:-"]),
+        ("..", ["chmod", "700"]),
+    ],
+)
+def test_metrics_name_no_dataset_that_is_closed_to_anybody(scratch, mount, closed, command):
+    port, source = free_port(), scratch / "above/source"
+    source.mkdir(parents=True)
+    root = mount(source, "--metrics", f"127.0.0.1:{port}").path
+    read_as_dataset(SimpleNamespace(disk=source), root, "top/data")
+    assert f'dataset="{root}/top/data/train"' in scrape(port)[1]
+    subprocess.run([*command, source / closed], check=True)
+    wait_for(lambda: f"{root}/" not in scrape(port)[1], "the name to go", timeout=5)
+    assert f'stoker_inodes{{mountpoint="{root}"}}' in scrape(port)[1]
+
+
+def test_metrics_name_no_mountpoint_in_a_closed_directory(share, mount, scratch):
+    port = free_port()
+    (scratch / "secret").mkdir(0o700)
+    root = mount(share.path, "--metrics", f"127.0.0.1:{port}", path=scratch / "secret/mnt").path
+    read_as_dataset(share, root, "data")
+    assert 'stoker_inodes{mountpoint=""}' in scrape(port)[1]
+    assert "secret" not in scrape(port)[1]
+
+
+def test_metrics_are_served_while_the_share_hangs(share, mount):
+    port = free_port()
+    share.set(cache_seconds=0)
+    root = mount(share.path, "--metrics", f"127.0.0.1:{port}").path
+    read_as_dataset(share, root, "data")
+    assert f'dataset="{root}/data/train"' in scrape(port)[1]
+    share.set(hang="all")
+    wait_for(lambda: f"{root}/data" in scrape(port)[1] and share.counters().held_calls, "a check to hang")
+    assert f'dataset="{root}/data/train"' in scrape(port)[1]
 
 
 def test_dataset_labels_are_bounded(share, mount, stoker):

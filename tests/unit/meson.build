@@ -1,4 +1,5 @@
 unit_tests = [
+  'acl',
   'classify',
   'epochs',
   'eviction',
