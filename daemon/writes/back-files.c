@@ -2,6 +2,7 @@
  * writers. */
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/room.h"
 
 #include <linux/falloc.h>
 
@@ -102,7 +103,8 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
     result = stoker_stage_commit_locked (stage);
   if (result == 0)
     stoker_back_become_writer_locked (stage, cast.item, change);
-  else if (!cast.item->writers && cast.item->open_layer)
+  else if (!cast.item->writers && cast.item->open_layer && result != -EAGAIN
+           && !stoker_is_out_of_room (result))
     stoker_step_set_aside_locked (stage, cast.item->open_layer, "could not be opened");
   return result;
 }
@@ -125,6 +127,24 @@ allocate_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCa
   return result < 0 ? result : stoker_stage_commit_locked (stage);
 }
 
+/* Also those that an earlier sync has made durable. */
+static int
+repair_layers_locked (StokerStage *stage, const StokerItem *item)
+{
+  enum { MOST = 16 }; /* of a file that is synced after each edit, upkeep sees to the older ones */
+  StokerStep *layers[MOST];
+  guint count = 0;
+  for (const GList *link = item->steps.tail; link && count < MOST; link = link->prev)
+    if (stoker_step_is_layer (link->data))
+      layers[count++] = stoker_step_ref_locked (link->data);
+  int result = 0;
+  for (guint i = 0; i < count; i++) {
+    result = result < 0 ? result : stoker_layer_repair_locked (stage, layers[i]);
+    stoker_step_unref_locked (stage, layers[i]);
+  }
+  return result;
+}
+
 /* All that was closed before it becomes durable too, or a power cut could leave a marker without its shards.
  */
 static int
@@ -139,6 +159,8 @@ sync_locked (StokerStage *stage, StokerItem *item)
   int result = stoker_stage_commit_locked (stage);
   if (result == 0)
     result = stoker_staging_sync_locked (stage, layer);
+  if (result == 0 && item)
+    result = repair_layers_locked (stage, item);
   if (result == 0 && has_bytes && !stoker_step_has_ended (layer)) {
     layer->flags |= STOKER_STEP_WAS_SYNCED;
     stoker_writeback_learn_locked (stage, layer);
@@ -161,9 +183,20 @@ is_the_writer (const StokerItem *item, pid_t closer)
 /* The kernel tells of the last close only after the fact, and the caller may have written a marker by then.
  * So each close takes the file's place in the order, until the next write. */
 static int
-flush_locked (StokerStage *stage, StokerItem *item, pid_t closer)
+flush_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item)
 {
+  pid_t closer = change->request.caller;
   StokerStep *layer = item->open_layer;
+  if (layer && stoker_step_is_direct (layer) && layer->state != STOKER_STEP_NAMELESS
+      && !stoker_layer_has_failed (layer) && !(layer->flags & STOKER_STEP_DURABLE)
+      && is_the_writer (item, closer)) {
+    if (!call)
+      change->request.extra_time = STOKER_FOREVER; /* the share's client may hold gigabytes */
+    int result = call ? stoker_item_close_direct_locked (stage, item) : -EAGAIN;
+    if (result < 0)
+      return result;
+    layer = item->open_layer;
+  }
   if (!layer || layer->state == STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
     return 0;
   if (layer->kind == STOKER_STEP_EDIT) {
@@ -216,7 +249,11 @@ sync_unwritten (StokerStage *stage, StokerChangeRequest *change, const StokerCal
            : stoker_dirs_in_store (
                stage, call, change->file ? stoker_nodes_parent (stage->daemon->nodes, node, NULL) : node);
   STOKER_HOLD (&stage->lock);
-  return in_store ? STOKER_PASS : sync_locked (stage, item);
+  if (in_store)
+    return STOKER_PASS;
+  int result = sync_locked (stage, item);
+  /* On a full disk, changes may have been made on the source itself. */
+  return result == 0 && stage->has_bypassed && !item ? STOKER_PASS : result;
 }
 
 int
@@ -255,7 +292,7 @@ stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call)
   if (!item || (item->is_lost && item->attr.nlink))
     return -EIO;
   if (verb == STOKER_VERB_FLUSH)
-    return flush_locked (stage, item, change->request.caller);
+    return flush_locked (stage, change, call, item);
   if (verb != STOKER_VERB_SYNC)
     item->last_writer = change->request.caller;
   if (verb == STOKER_VERB_ALLOCATE)

@@ -329,7 +329,7 @@ stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
     return result;
   g_autofree char *path = path_in_locked (stage, cast.dir, change->name);
   /* Even with a full disk: this is how room is made. */
-  result = !path ? -ENOENT : stage->is_closed ? -EIO : 0;
+  result = !path ? -ENOENT : stage->is_closed ? -EIO : stoker_change_is_wanted (change) ? 0 : -ECANCELED;
   if (result < 0)
     return result;
   if (lose_name_locked (stage, cast.item, cast.dir, change->name)) {
@@ -362,8 +362,9 @@ put_to_redirect (StokerStage *stage, const StokerItem *item, const StokerCreds *
 {
   StokerStep *step = item->steps.length == 1 ? item->steps.head->data : NULL;
   gboolean can = step && step->kind == STOKER_STEP_PUT && !stoker_item_is_on_share (item) && !step->victim
-                 && step->state != STOKER_STEP_NAMELESS && step->creds == creds
-                 && is_untouched_by_flusher (step) && (!step->rank || !step->in_queue.next)
+                 && step->state != STOKER_STEP_NAMELESS && !stoker_step_is_direct (step) && !step->is_moving
+                 && step->creds == creds && is_untouched_by_flusher (step)
+                 && (!step->rank || !step->in_queue.next)
                  && !(step->flags & STOKER_STEP_COLLECTIVE && step->rank && step->rank <= stage->cut_rank);
   return can ? step : NULL;
 }

@@ -3,6 +3,7 @@
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/room.h"
 #include "daemon/writes/through.h"
 #include "lib/base/path.h"
 #include "lib/store/store.h"
@@ -79,6 +80,16 @@ is_about_staged_locked (StokerStage *stage, const StokerChangeRequest *change)
          || (change->verb == STOKER_VERB_RENAME
              && stoker_path_is_pending_locked (stage, change->other, change->new_name))
          || (change->verb == STOKER_VERB_LINK && stoker_item_find_locked (stage, change->other));
+}
+
+/* A rename or a removal could pull the ground from under anybody's changes. */
+gboolean
+stoker_back_may_bypass_locked (StokerStage *stage, const StokerChangeRequest *change)
+{
+  gboolean takes_name = change->verb == STOKER_VERB_REMOVE || change->verb == STOKER_VERB_RENAME;
+  return stage->daemon->options->writes == STOKER_WRITES_BACK && change->verb <= STOKER_VERB_OPEN
+         && !(takes_name && (stage->queue.length || stage->open_layers.length))
+         && !is_about_staged_locked (stage, change);
 }
 
 /* A mount that writes through may still have an earlier one's journal to finish. That goes first. */
@@ -200,7 +211,7 @@ stoker_back_change (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
   if (verb > STOKER_VERB_OPEN)
-    return stoker_back_transfer (change, call);
+    return stoker_room_run (change, call, stoker_back_transfer);
   if (verb == STOKER_VERB_READLINK || verb == STOKER_VERB_ACCESS)
     return verb == STOKER_VERB_READLINK ? read_link (stage, change) : check_access (stage, change);
   if (verb == STOKER_VERB_GET_XATTR)
@@ -214,7 +225,11 @@ stoker_back_change (StokerChangeRequest *change, const StokerCall *call)
   if (result == 0 && has_name (change) && verb != STOKER_VERB_CREATE)
     result = stoker_back_await_cut (stage, call);
   if (result >= 0)
-    result = result ? change_through (stage, change, call) : stage_change (change, call);
+    result = result ? change_through (stage, change, call) : stoker_room_run (change, call, stage_change);
+  if (result == STOKER_NO_ROOM && call) {
+    stage->has_bypassed = TRUE;
+    result = change_through (stage, change, call);
+  }
   if (result != -EAGAIN && verb == STOKER_VERB_RENAME)
     stoker_dirs_note_name (stage->dirs, change->other, change->new_name, result == 0);
   else if (result != -EAGAIN && verb < STOKER_VERB_REMOVE)

@@ -1,6 +1,6 @@
 /* Steps and items in the journal. A frame has the whole state of those that a change has touched, so the last
  * word on each counts, and a rewrite is the same as touching all. */
-#include "daemon/writes/stage.h"
+#include "daemon/writes/room.h"
 
 #define ATTR_TYPE "(ttttttuuuuqq)"
 #define ITEM_TYPE "(ttu" ATTR_TYPE ATTR_TYPE "ay)"
@@ -154,6 +154,7 @@ static int
 rewrite_locked (StokerStage *stage, gboolean lets_go)
 {
   g_autoptr (GPtrArray) frames = g_ptr_array_new_with_free_func ((GDestroyNotify)g_bytes_unref);
+  int result = stoker_staging_repair_dir_locked (stage);
   for (const GList *link = stage->queue.head; link; link = link->next)
     add_whole_step (frames, link->data);
   for (const GList *link = stage->open_layers.head; link; link = link->next)
@@ -165,8 +166,11 @@ rewrite_locked (StokerStage *stage, gboolean lets_go)
                                  stoker_source_places (source)->source, (char *)stoker_boot_id () };
   untouch_all_locked (stage);
   stage->is_behind = FALSE;
-  int result = stoker_journal_rewrite (&stage->journal, &header, frames, lets_go ? &stage->lock : NULL);
-  stage->is_behind |= result < 0;
+  if (result == 0)
+    result = stoker_journal_rewrite (&stage->journal, &header, frames, lets_go ? &stage->lock : NULL);
+  /* With no journal and no steps, there is nothing to catch up with. */
+  stage->is_behind |= result < 0 && (stage->journal.file || stage->queue.length || stage->open_layers.length);
+  stage->journal_lacks_room = stage->is_behind && stoker_disk_result (result) == STOKER_DISK_FULL;
   stage->rewritten_size = stage->journal.size;
   return note_result_locked (stage, result);
 }
@@ -184,16 +188,18 @@ await_renewal_locked (StokerStage *stage)
     pthread_cond_wait (&stage->changed, &stage->lock);
 }
 
-void
+int
 stoker_stage_renew_journal_locked (StokerStage *stage)
 {
-  if (stage->is_renewing || stoker_stage_commit_locked (stage) < 0)
-    return;
+  int result = stage->is_renewing ? 0 : stoker_stage_commit_locked (stage);
+  if (stage->is_renewing || result < 0)
+    return result;
   /* Nothing can be appended to one that is behind, so everybody has to wait. */
   stage->is_renewing = TRUE;
-  rewrite_locked (stage, !stage->is_behind);
+  result = rewrite_locked (stage, !stage->is_behind);
   stage->is_renewing = FALSE;
   pthread_cond_broadcast (&stage->changed);
+  return result;
 }
 
 int
@@ -206,9 +212,9 @@ stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *chan
     return -EAGAIN;
   }
   await_renewal_locked (stage);
-  if (!stage->journal.file && !stage->is_closed)
-    stoker_stage_renew_journal_locked (stage);
-  return 0;
+  return stage->journal.file || stage->is_closed
+             ? 0
+             : stoker_disk_result (stoker_stage_renew_journal_locked (stage));
 }
 
 int
@@ -257,7 +263,8 @@ stoker_stage_sync_journal_locked (StokerStage *stage)
   result = stoker_result (fdatasync (file->fd));
   pthread_mutex_lock (&stage->lock);
   /* The kernel has forgotten which pages failed, so to sync again would prove nothing. */
-  return note_result_locked (stage, result) < 0 ? stoker_stage_rewrite_locked (stage) : 0;
+  return note_result_locked (stage, result) < 0 ? stoker_stage_rewrite_locked (stage)
+                                                : stoker_staging_repair_journal_locked (stage);
 }
 
 /* Reading */

@@ -1,7 +1,9 @@
 /* The layers of a file: beginning one, writing to it, and truncating. */
 #include "daemon/notify.h"
+#include "daemon/writes/data-files.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/room.h"
 #include "lib/base/path.h"
 
 #include <linux/falloc.h>
@@ -12,22 +14,72 @@ stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, con
 {
   int result = stoker_stage_begin_journal_locked (stage, change, call);
   if (result == 0)
-    result = stoker_staging_reserve_locked (stage, call, bytes);
-  if (result == -EAGAIN)
-    change->request.extra_time = STOKER_FOREVER; /* the wait for room has its own limits */
-  if (result < 0)
-    return result;
-  stage->used -= bytes; /* nobody else can take them while the lock is held */
-  return stage->is_closed ? -EIO : stoker_stage_prepare_locked (stage);
+    result = stoker_room_reserve_locked (stage, stoker_change_creds (change), bytes);
+  if (result < 0 || !stoker_change_is_wanted (change))
+    return result < 0 ? result : -ECANCELED;
+  return stage->is_closed ? -EIO : stoker_disk_result (stoker_stage_prepare_locked (stage));
 }
 
-static void
-charge_locked (StokerStage *stage, StokerStep *layer, guint64 bytes)
+guint64
+stoker_change_room (const StokerChangeRequest *change)
 {
-  bytes = MAX (bytes, STOKER_BLOCK);
-  stage->used += bytes - layer->charge;
-  layer->charge = bytes;
+  if (change->verb != STOKER_VERB_WRITE && change->verb != STOKER_VERB_ALLOCATE)
+    return STOKER_BLOCK;
+  return (change->verb == STOKER_VERB_WRITE ? stoker_round_up (change->size, STOKER_BLOCK) : 0)
+         + 2 * STOKER_BLOCK;
 }
+
+/* Moving a data file. It counts as a write under way, which keeps the flusher from it. */
+
+void
+stoker_layer_begin_move_locked (StokerStage *stage, StokerStep *layer)
+{
+  while (layer->is_moving)
+    pthread_cond_wait (&stage->changed, &stage->lock);
+  layer->is_moving = TRUE;
+  while (layer->writes_under_way)
+    pthread_cond_wait (&stage->changed, &stage->lock);
+  layer->writes_under_way++;
+}
+
+void
+stoker_layer_end_move_locked (StokerStage *stage, StokerStep *layer)
+{
+  g_assert (layer->is_moving && layer->writes_under_way == 1);
+  layer->is_moving = FALSE;
+  layer->writes_under_way--;
+  stoker_flusher_wake_locked (stage);
+  pthread_cond_broadcast (&stage->changed);
+}
+
+static gboolean
+is_slow_to_write (const StokerItem *item)
+{
+  return item->open_layer && (item->open_layer->is_moving || stoker_step_is_direct (item->open_layer));
+}
+
+/* Call before the item's data is changed. Afterwards its open layer is not being moved. */
+static int
+prepare_data_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
+                     StokerItem *item, gboolean needs_room)
+{
+  for (;;) {
+    if (!call && is_slow_to_write (item)) {
+      change->request.extra_time = item->open_layer->is_moving ? STOKER_FOREVER : 0;
+      return -EAGAIN;
+    }
+    while (item->open_layer && item->open_layer->is_moving)
+      pthread_cond_wait (&stage->changed, &stage->lock);
+    if (is_slow_to_write (item)
+        || (!needs_room && item->open_layer && item->open_layer->kind == STOKER_STEP_PUT))
+      return stage->is_closed || item->is_lost ? -EIO : 0;
+    int result = stoker_back_prepare_locked (stage, change, call, stoker_change_room (change));
+    if (result < 0 || !is_slow_to_write (item))
+      return result == 0 && item->is_lost ? -EIO : result;
+  }
+}
+
+/* Beginning */
 
 void
 stoker_item_classify_locked (StokerStage *stage, StokerItem *item, const char *path, int flags)
@@ -68,10 +120,12 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
                            const StokerCreds *creds, char *path)
 {
   guint64 id = stage->next_id++;
-  stoker_autofd int fd = stoker_staging_open (stage, id, O_WRONLY | O_CREAT | O_EXCL);
-  if (fd < 0) {
+  int result = stoker_data_file_create (stage, id);
+  if (result == -ENOENT && (result = stoker_staging_repair_journal_locked (stage)) == 0)
+    result = stoker_data_file_create (stage, id);
+  if (result < 0) {
     g_free (path);
-    return fd;
+    return stoker_disk_result (result);
   }
   stage->files_made++;
   stoker_item_cover_locked (stage, item);
@@ -90,7 +144,7 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
                   | (item->is_log && kind == STOKER_STEP_EDIT ? STOKER_STEP_LOG : 0);
   layer->attrs.to = item->attr;
   layer->running_digest = g_new0 (StokerDigest, 1);
-  charge_locked (stage, layer, 0);
+  stoker_room_charge_locked (stage, layer, 0);
   if (kind == STOKER_STEP_PUT) {
     layer->attrs.to.size = item->attr.blocks = 0;
     item->is_ours = TRUE;
@@ -177,16 +231,50 @@ note_written_locked (StokerItem *item)
     item->attr.blocks = MAX (item->attr.blocks, stoker_div_up (item->attr.size, 512));
 }
 
+static void
+end_write_locked (StokerStage *stage, StokerStep *layer)
+{
+  g_assert (layer->writes_under_way);
+  if (--layer->writes_under_way == 0 && layer->is_moving)
+    pthread_cond_broadcast (&stage->changed);
+  if (stoker_step_is_sealed (layer))
+    stoker_flusher_wake_locked (stage);
+}
+
+/* Lets go of the lock for a file on the source. */
+static int
+resize_locked (StokerStage *stage, StokerStep *layer, guint64 size, struct stat *st)
+{
+  g_autoptr (StokerDescriptor) file = stoker_data_file_get (stage, layer->id);
+  if (file->fd < 0)
+    return file->fd;
+  if (!stoker_step_is_direct (layer))
+    return ftruncate (file->fd, (off_t)size) == 0 && fstat (file->fd, st) == 0 ? 0
+                                                                               : stoker_disk_result (-errno);
+  layer->writes_under_way++;
+  pthread_mutex_unlock (&stage->lock);
+  int result = stoker_source_set_attrs (layer->creds, file->fd,
+                                        &(StokerAttrChange){ STOKER_SET_SIZE, { .size = size } });
+  pthread_mutex_lock (&stage->lock);
+  end_write_locked (stage, layer);
+  st->st_blocks = (blkcnt_t)MIN (layer->item ? layer->item->attr.blocks : 0, stoker_div_up (size, 512));
+  if (result == 0)
+    layer->attrs.to.size = size;
+  return result == 0 && stoker_step_has_ended (layer) ? -EIO : result;
+}
+
 static int
 truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, guint64 size)
 {
-  struct stat st;
+  struct stat st = { 0 };
   disturb_locked (stage, layer);
   int result = stoker_stage_commit_locked (stage);
-  stoker_autofd int fd = result < 0 ? result : stoker_staging_open (stage, layer->id, O_WRONLY);
-  if (fd < 0 || ftruncate (fd, (off_t)size) != 0 || fstat (fd, &st) != 0)
-    return fd < 0 ? fd : -errno;
-  if (!layer->writes_under_way && (!size || (layer->running_digest && size < layer->running_digest->size))) {
+  if (result == 0)
+    result = resize_locked (stage, layer, size, &st);
+  if (result < 0)
+    return result;
+  if (!layer->writes_under_way && !stoker_step_is_direct (layer)
+      && (!size || (layer->running_digest && size < layer->running_digest->size))) {
     g_free (layer->running_digest);
     layer->running_digest = size ? NULL : g_new0 (StokerDigest, 1);
   }
@@ -197,7 +285,7 @@ truncate_whole_locked (StokerStage *stage, StokerItem *item, StokerStep *layer, 
   stoker_touch_step_locked (stage, layer);
   item->attr.size = item->base_size = size;
   item->attr.blocks = st.st_blocks;
-  charge_locked (stage, layer, st.st_blocks * 512);
+  stoker_room_charge_locked (stage, layer, st.st_blocks * 512);
   return 0;
 }
 
@@ -205,24 +293,25 @@ int
 stoker_item_truncate_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
                              StokerItem *item, const StokerCreds *creds, guint64 size)
 {
-  gboolean is_whole = item->open_layer && item->open_layer->kind == STOKER_STEP_PUT;
-  int result = is_whole ? (stage->is_closed ? -EIO : 0)
-                        : stoker_back_prepare_locked (stage, change, call, STOKER_BLOCK);
-  if (result < 0 || item->is_lost)
-    return result < 0 ? result : -EIO;
+  int result = prepare_data_locked (stage, change, call, item, FALSE);
+  if (result < 0)
+    return result;
   /* What this node's disk could not hold, the source is unlikely to, and would say so too late. */
   if (stage->journal.file && lseek (stage->journal.file->fd, (off_t)size, SEEK_SET) < 0 && errno == EINVAL)
     return -EFBIG;
   g_autofree char *path = stoker_mount_path_locked (stage, item->node);
   gboolean replaces = !size && item->is_replaceable && item->attr.nlink <= 1 && (!item->attr.nlink || path)
                       && !(item->is_appended && stoker_item_is_on_share (item));
-  if (item->open_layer && item->open_layer->kind == STOKER_STEP_PUT)
-    result = truncate_whole_locked (stage, item, item->open_layer, size);
-  else
+  if (item->open_layer && item->open_layer->kind == STOKER_STEP_PUT) {
+    StokerStep *layer = stoker_step_ref_locked (item->open_layer);
+    result = truncate_whole_locked (stage, item, layer, size);
+    stoker_step_unref_locked (stage, layer);
+  } else {
     result = begin_at_its_path_locked (stage, item, replaces ? STOKER_STEP_PUT : STOKER_STEP_EDIT, creds);
+  }
   if (result < 0)
     return result;
-  if (item->open_layer->kind == STOKER_STEP_EDIT) {
+  if (item->open_layer && item->open_layer->kind == STOKER_STEP_EDIT) {
     item->open_layer->cut = size;
     stoker_item_stack_locked (item, item->open_layer);
     item->attr.blocks = MIN (item->attr.blocks, stoker_div_up (size, 512));
@@ -245,13 +334,34 @@ punch (int fd, guint64 offset, guint64 size)
 }
 
 static int
-write_out (StokerStage *stage, guint64 id, const guint8 *data, gsize size, guint64 offset, struct stat *st)
+write_direct (const StokerStep *layer, int fd, const guint8 *data, gsize size, guint64 offset)
 {
-  stoker_autofd int fd = stoker_staging_open (stage, id, O_WRONLY);
-  gssize result = fd < 0 ? fd : data ? stoker_pwrite_full (fd, data, size, offset) : punch (fd, offset, size);
-  if (fd >= 0 && fstat (fd, st) != 0 && result >= 0)
+  if (!data)
+    return stoker_source_allocate (layer->creds, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+                                   size);
+  gssize wrote = 0;
+  for (gsize done = 0; wrote >= 0 && done < size; done += wrote)
+    wrote = stoker_source_write (layer->creds, fd, data + done, size - done, offset + done, FALSE);
+  return (int)MIN (wrote, 0);
+}
+
+/* Updates the blocks in @st. */
+static int
+write_out (StokerStage *stage, const StokerStep *layer, const guint8 *data, gsize size, guint64 offset,
+           struct stat *st)
+{
+  g_autoptr (StokerDescriptor) file = stoker_data_file_get (stage, layer->id);
+  if (file->fd < 0)
+    return file->fd == -ENOENT ? -EIO : file->fd;
+  if (stoker_step_is_direct (layer)) {
+    st->st_blocks = MAX (st->st_blocks, (blkcnt_t)stoker_div_up (offset + size, 512));
+    stage->daemon->cache->stats.source_written += data ? size : 0;
+    return write_direct (layer, file->fd, data, size, offset);
+  }
+  gssize result = data ? stoker_pwrite_full (file->fd, data, size, offset) : punch (file->fd, offset, size);
+  if (fstat (file->fd, st) != 0 && result >= 0)
     return -errno;
-  return (int)MIN (result, 0);
+  return stoker_disk_result ((int)MIN (result, 0));
 }
 
 static void
@@ -281,17 +391,16 @@ drop_set_ids_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cr
   stoker_notify_attributes (stage->daemon->notifier, item->node);
 }
 
-/* A layer that has been sealed during a write waits for it, and takes it in. */
+/* A layer that has been sealed during a write waits for it, and takes it in. Only the journal can tell a
+ * recovery the size of one that is on the source. */
 static void
-end_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
+take_in_write_locked (StokerStage *stage, StokerStep *layer, guint64 end)
 {
-  layer->writes_under_way--;
-  if (stoker_step_has_ended (layer) || !(stoker_step_is_sealed (layer) || layer->flags & STOKER_STEP_AT_REST))
+  if (!stoker_step_is_sealed (layer) && !(layer->flags & (STOKER_STEP_AT_REST | STOKER_STEP_DIRECT)))
     return;
   layer->attrs.to.size = MAX (layer->attrs.to.size, end);
   layer->attrs.to.mtime = layer->item->attr.mtime;
   stoker_touch_step_locked (stage, layer);
-  stoker_flusher_wake_locked (stage);
 }
 
 /* The kernel's idea of the end is out of date if another node has appended since it last asked. */
@@ -316,10 +425,7 @@ static int
 write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item,
               const guint8 *data, gsize size, guint64 offset)
 {
-  guint64 room = (data ? stoker_round_up (size, STOKER_BLOCK) : 0) + 2 * STOKER_BLOCK;
-  int result = stoker_back_prepare_locked (stage, change, call, room);
-  if (result == 0 && item->is_lost)
-    result = -EIO;
+  int result = prepare_data_locked (stage, change, call, item, TRUE);
   if (result == 0 && !item->open_layer)
     result = begin_at_its_path_locked (stage, item, STOKER_STEP_EDIT, change->file->creds);
   if (result < 0)
@@ -331,26 +437,27 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
   disturb_locked (stage, layer);
   result = stoker_stage_commit_locked (stage);
   if (result < 0)
-    return result;
+    return stoker_step_is_direct (layer) ? result : stoker_disk_result (result);
 
   g_autofree StokerDigest *digest = g_steal_pointer (&layer->running_digest);
   if (digest && (!data || !is_in_order (layer, digest, offset) || layer->writes_under_way))
     g_clear_pointer (&digest, g_free);
-  guint64 writes = layer->writes;
+  guint64 writes = layer->writes, room = stoker_step_is_direct (layer) ? 0 : stoker_change_room (change);
   layer->writes_under_way++;
   stoker_step_ref_locked (layer);
   stage->used += room;
-  struct stat st = { .st_blocks = (blkcnt_t)(layer->charge / 512) };
+  struct stat st = { .st_blocks = (blkcnt_t)(stoker_step_is_direct (layer) ? item->attr.blocks
+                                                                           : layer->charge / 512) };
 
   pthread_mutex_unlock (&stage->lock);
-  if (digest)
+  result = write_out (stage, layer, data, size, offset, &st);
+  if (digest && result == 0)
     stoker_digest_append (digest, data, size);
-  result = write_out (stage, layer->id, data, size, offset, &st);
   pthread_mutex_lock (&stage->lock);
 
   stage->used -= room;
-  charge_locked (stage, layer, st.st_blocks * 512);
-  if (result < 0 || layer->writes != writes)
+  stoker_room_charge_locked (stage, layer, st.st_blocks * 512);
+  if (layer->writes != writes)
     g_clear_pointer (&digest, g_free);
   if (digest && !stoker_step_is_sealed (layer))
     layer->running_digest = g_steal_pointer (&digest);
@@ -360,8 +467,9 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
     record_write_locked (stage, item, layer, offset, offset + size, &st);
     stoker_writeback_note_locked (stage, layer, offset, size);
     drop_set_ids_locked (stage, item, change->file->creds);
+    take_in_write_locked (stage, layer, offset + size);
   }
-  end_write_locked (stage, layer, result == 0 ? offset + size : 0);
+  end_write_locked (stage, layer);
   if (result == 0 && digest)
     stoker_step_set_digest_locked (layer, digest);
   stoker_step_unref_locked (stage, layer);
@@ -370,23 +478,64 @@ write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
 }
 
 /* A save that has met an error is not whole, though its writer goes on to close it. */
+static void
+fail_write_locked (StokerStage *stage, StokerItem *item, guint64 offset)
+{
+  StokerStep *layer = item ? item->open_layer : NULL;
+  if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM
+      || layer->state == STOKER_STEP_NAMELESS)
+    return;
+  layer->failed_at = stoker_layer_has_failed (layer) ? MIN (layer->failed_at, offset) : offset;
+  disturb_locked (stage, layer);
+  stoker_step_set_state_locked (stage, layer, STOKER_STEP_FAILED);
+  stoker_stage_commit_locked (stage);
+}
+
+void
+stoker_back_fail_write_locked (StokerStage *stage, const StokerChangeRequest *change)
+{
+  if (change->verb == STOKER_VERB_WRITE || change->verb == STOKER_VERB_ALLOCATE)
+    fail_write_locked (stage, stoker_item_find_locked (stage, change->request.node), change->offset);
+}
+
 int
 stoker_item_write_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
                           StokerItem *item, const guint8 *data, gsize size, guint64 offset)
 {
   int result = write_locked (stage, change, call, item, data, size, offset);
   StokerStep *layer = item->open_layer;
-  if (!layer || layer->kind != STOKER_STEP_PUT || layer->flags & STOKER_STEP_STREAM
-      || layer->state == STOKER_STEP_NAMELESS || result == -EAGAIN)
-    return result;
-  gboolean had_failed = stoker_layer_has_failed (layer);
-  if (result < 0) {
-    layer->failed_at = had_failed ? MIN (layer->failed_at, offset) : offset;
-    disturb_locked (stage, layer);
-    stoker_step_set_state_locked (stage, layer, STOKER_STEP_FAILED);
-  } else if (had_failed && offset <= layer->failed_at && offset + size > layer->failed_at) {
+  if (result < 0 && result != -EAGAIN && result != -EOPNOTSUPP && !stoker_is_out_of_room (result)) {
+    fail_write_locked (stage, item, offset);
+  } else if (result == 0 && stoker_layer_has_failed (layer) && offset <= layer->failed_at
+             && offset + size > layer->failed_at) {
     clear_failure_locked (stage, layer);
+    stoker_stage_commit_locked (stage);
   }
-  stoker_stage_commit_locked (stage);
+  return result;
+}
+
+/* The source tells of a failed write at the close at the latest, and its data is then lost. */
+int
+stoker_item_close_direct_locked (StokerStage *stage, StokerItem *item)
+{
+  StokerStep *layer = stoker_step_ref_locked (item->open_layer);
+  guint64 writes = layer->writes;
+  pthread_mutex_unlock (&stage->lock);
+  StokerDescriptor *file = stoker_data_file_get (stage, layer->id);
+  int result = file->fd < 0 ? file->fd : stoker_source_flush (file->fd);
+  stoker_descriptor_unref (file);
+  pthread_mutex_lock (&stage->lock);
+  if (result == 0)
+    result = stoker_layer_sync_locked (stage, layer);
+  if (result == 0 && stoker_layer_is_unstored (layer))
+    result = -EIO;
+  if (result < 0 && item->open_layer == layer) {
+    layer->flags |= STOKER_STEP_UNSTORED;
+    fail_write_locked (stage, item, 0);
+  } else if (result == 0 && layer->writes == writes && !layer->writes_under_way) {
+    layer->flags |= STOKER_STEP_DURABLE;
+    stoker_touch_step_locked (stage, layer);
+  }
+  stoker_step_unref_locked (stage, layer);
   return result;
 }

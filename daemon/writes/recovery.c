@@ -2,6 +2,7 @@
 #include "daemon/service/kept.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/notes.h"
+#include "daemon/writes/room.h"
 #include "lib/base/path.h"
 
 #include <sys/random.h>
@@ -53,20 +54,23 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   stoker_autofd int fd = stoker_staging_open (stage, layer->id, O_RDONLY);
   if ((fd < 0 && fd != -ENOENT) || (fd >= 0 && fstat (fd, &st) != 0))
     return fd < 0 ? fd : -errno;
-  layer->charge = MAX ((guint64)st.st_blocks * 512, STOKER_BLOCK);
-  stage->used += layer->charge;
+  stoker_room_charge_locked (stage, layer, st.st_blocks * 512);
 
   guint64 node = layer->item->former_node;
   gboolean is_described = is_sealed || flags & STOKER_STEP_AT_REST;
   gboolean is_open = !is_sealed && g_hash_table_contains (recovery->written, GSIZE_TO_POINTER (node));
   if (is_nameless)
     is_open = stoker_is_successor () && stoker_handles_count (stage->daemon->handles, node);
-  if (!is_described)
+  if (!is_described && !stoker_step_is_direct (layer))
     take_as_it_stands (layer, &st);
   if (is_open || is_nameless)
     return is_open ? STILL_OPEN : layer->item->attr.nlink ? UNFINISHED : NEVER_WANTED;
   if (stoker_layer_has_failed (layer))
     return UNFINISHED;
+  if (stoker_step_is_direct (layer)) /* its upload checks the size */
+    return is_described && (flags & STOKER_STEP_DURABLE || recovery->is_same_boot) ? WHOLE
+           : flags & STOKER_STEP_WAS_SYNCED                                        ? PARTLY_SYNCED
+                                                                                   : UNFINISHED;
 
   gboolean is_sound = is_as_recorded (recovery, layer, fd, &st);
   if (is_sound && fd < 0) /* an empty one */

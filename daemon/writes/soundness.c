@@ -3,7 +3,7 @@
  * The kernel tells of a failed write-back once, to whoever syncs first, and may then drop the pages: later
  * syncs succeed, and reads give what the disk had before. So one failure marks the layer for good, in the
  * journal, and only its checksum can then let it land. */
-#include "daemon/writes/stage.h"
+#include "daemon/writes/data-files.h"
 
 void
 stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result)
@@ -17,9 +17,13 @@ stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result)
   layer->flags |= STOKER_STEP_UNSTORED;
   stoker_touch_step_locked (stage, layer);
   stoker_stage_commit_locked (stage);
-  stoker_stage_note_locked (
-      stage, layer->path, "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
-      g_strerror (-result));
+  if (stoker_step_is_direct (layer))
+    stoker_stage_note_locked (stage, layer->path, "the share failed to store it (%s)", g_strerror (-result));
+  else
+    stoker_stage_note_locked (
+        stage, layer->path,
+        "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
+        g_strerror (-result));
 }
 
 int
@@ -27,9 +31,12 @@ stoker_layer_sync_locked (StokerStage *stage, StokerStep *layer)
 {
   layer->syncs_under_way++;
   pthread_mutex_unlock (&stage->lock);
-  int fd = stoker_staging_open (stage, layer->id, O_WRONLY), result = MIN (fd, 0);
-  int synced = fd < 0 ? 0 : stoker_result (fdatasync (fd));
-  stoker_close (&fd);
+  StokerDescriptor *file = stoker_data_file_get (stage, layer->id);
+  int result = MIN (file->fd, 0), synced = 0;
+  if (result == 0)
+    synced = stoker_step_is_direct (layer) ? stoker_source_sync (file->fd, TRUE)
+                                           : stoker_result (fdatasync (file->fd));
+  stoker_descriptor_unref (file);
   pthread_mutex_lock (&stage->lock);
   stoker_layer_end_sync_locked (stage, layer, synced);
 
@@ -45,8 +52,8 @@ int
 stoker_layer_vouch (StokerStage *stage, StokerStep *layer)
 {
   STOKER_HOLD (&stage->lock);
-  if (layer->flags & (STOKER_STEP_HAS_DIGEST | STOKER_STEP_DURABLE) || layer->rank <= stage->forced_rank
-      || !stoker_step_bytes (layer))
+  if (layer->flags & (STOKER_STEP_HAS_DIGEST | STOKER_STEP_DURABLE | STOKER_STEP_DIRECT)
+      || layer->rank <= stage->forced_rank || !stoker_step_bytes (layer))
     return 0;
   int result = stoker_layer_is_unstored (layer) ? 0 : stoker_layer_sync_locked (stage, layer);
   return stoker_layer_is_unstored (layer) ? -ENOTRECOVERABLE : result == -ENOENT ? -EBADMSG : result;

@@ -31,6 +31,7 @@
 
 #define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_KEPT_DIR "stoker-kept"
+#define STOKER_KEPT_DIRECT "direct" /* the supervisor's name for those descriptors */
 #define STOKER_LOST_ITS_NAME "a file was written after it had lost the one name that this node knew"
 #define STOKER_NO_CUT G_MAXUINT64
 
@@ -38,6 +39,7 @@ typedef struct StokerItem StokerItem;
 typedef struct StokerStep StokerStep;
 typedef struct StokerFlusher StokerFlusher;
 typedef struct StokerDirs StokerDirs;
+typedef struct StokerDataFiles StokerDataFiles;
 typedef struct StokerUser StokerUser;
 typedef struct StokerNotes StokerNotes;
 
@@ -108,6 +110,7 @@ enum {
   STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
   STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
   STOKER_STEP_WITHHELD = 1 << 20,  /* it would announce a file that is lost, so it is set aside in its turn */
+  STOKER_STEP_DIRECT = 1 << 21,    /* its data is in its temporary file on the source; see direct.h */
 };
 
 typedef enum {
@@ -138,7 +141,7 @@ struct StokerStep {
   StokerStagedName *names[2]; /* those of its paths, where the mount has them */
   StokerAttrChange attrs;     /* of a layer, the file's after it */
   GBytes *bytes;              /* a link's target, or an xattr's value */
-  GList in_queue, in_user, in_item, in_open;
+  GList in_queue, in_user, in_item, in_open, in_layers;
   gboolean is_touched;
 
   /* A layer */
@@ -147,7 +150,8 @@ struct StokerStep {
   guint64 digest;               /* of a PUT's file, or of an EDIT's spans laid end to end */
   StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
   guint writes_under_way, syncs_under_way, sync_waiters;
-  guint64 writes; /* so far */
+  guint64 writes;     /* so far */
+  gboolean is_moving; /* its data file is being copied, and writes wait */
   StokerWriteback writeback;
   guint64 charge;     /* to the staging limit */
   guint64 failed_at;  /* the offset of the write that made it FAILED */
@@ -174,14 +178,16 @@ struct StokerStep {
 struct StokerStage {
   StokerDaemon *daemon;
   char *cache_dir;
-  int dir;
+  int dir; /* the number never changes: a repair uses dup3() */
+  StokerDataFiles *files;
   StokerFlusher *flusher;
   StokerPool *crew;
   StokerPool *followers; /* of writers; they never wait for the source */
   StokerDirs *dirs;
   atomic_bool is_ready; /* what an earlier process left is laid over the source */
   atomic_uint item_count;
-  atomic_bool has_xattrs; /* the source is known to */
+  atomic_bool has_bypassed; /* a change has gone to the source for lack of room */
+  atomic_bool has_xattrs;   /* the source is known to */
   GPtrArray *heirs,
       *litter; /* until it is ready: inherited writers, and given-up steps with temporary files */
 
@@ -190,6 +196,7 @@ struct StokerStage {
   GHashTable *items;      /* by node */
   GQueue queue;           /* the steps that have a rank, in its order */
   GQueue open_layers;     /* and those that are not sealed */
+  GQueue layers;          /* all of those, in no order */
   GSList *users;
   guint64 next_id, last_rank;
   guint64 last_destructive_rank; /* of a step that removes or replaces something */
@@ -218,8 +225,13 @@ struct StokerStage {
   GArray *garbage;                          /* of (step ID, charge): data files that can go */
 
   guint64 used, kept,
-      granted; /* of the cache directory's limit: by layers, by what is set aside, and in all */
-  gboolean is_granting;
+      granted;       /* of the cache directory's limit: by layers, by what is set aside, and in all */
+  guint64 shortfall; /* of that limit, which the disk does not have */
+  guint64 yielded;   /* by the chunk cache: what is granted, and the shortfall at that time */
+  gint64 disk_full_at;
+  gboolean is_granting, journal_lacks_room;
+  gboolean is_repairing, checks_all_files;
+  guint disposals;           /* of direct files, under way */
   guint is_collecting;       /* how many threads are */
   struct json_t *filesystem; /* as it is recorded; may be NULL */
   gint64 described_at;
@@ -251,6 +263,19 @@ static inline gboolean
 stoker_step_has_upload (const StokerStep *step)
 {
   return step->state == STOKER_STEP_UPLOADING || step->state == STOKER_STEP_UPLOADED;
+}
+
+static inline gboolean
+stoker_step_is_direct (const StokerStep *step)
+{
+  return (step->flags & STOKER_STEP_DIRECT) != 0;
+}
+
+/* What is done through a descriptor is done in its opener's name. */
+static inline const StokerCreds *
+stoker_change_creds (const StokerChangeRequest *change)
+{
+  return change->file ? change->file->creds : change->request.creds;
 }
 
 static inline gboolean
@@ -384,7 +409,7 @@ int stoker_stage_sync_journal_locked (StokerStage *stage);
 /* Holds the lock across two syncs, so it is for a start and for failures. */
 int stoker_stage_rewrite_locked (StokerStage *stage);
 /* The same while others go on. Lets go of the lock meanwhile. */
-void stoker_stage_renew_journal_locked (StokerStage *stage);
+int stoker_stage_renew_journal_locked (StokerStage *stage);
 /* Does that if there is no journal; without a @call it then gives -EAGAIN. A commit would hold the lock. */
 int stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *change,
                                        const StokerCall *call);
@@ -392,7 +417,7 @@ int stoker_stage_begin_journal_locked (StokerStage *stage, StokerChangeRequest *
 void stoker_stage_load_locked (StokerStage *stage, const StokerJournalContent *content, GHashTable *ended);
 gboolean stoker_journal_has_steps (const StokerJournalContent *content);
 
-/* staging.c: the data files, and their room */
+/* data-files.c and staging.c */
 
 /* Any thread. Returns a descriptor or a negative errno. */
 int stoker_staging_open (const StokerStage *stage, guint64 id, int flags);
@@ -404,8 +429,6 @@ int stoker_staging_keep_locked (StokerStage *stage, const char *name, guint64 id
 char *stoker_staging_name (guint64 id);
 /* What the kept files take. */
 guint64 stoker_staging_kept_bytes (const StokerStage *stage);
-/* Counts @bytes as used. With a @call, waits for the flusher to make room. May let go of the lock. */
-int stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, guint64 bytes);
 /* Deletes the data files of ended steps, and gives their room back. Lets go of the lock meanwhile. */
 void stoker_staging_collect_locked (StokerStage *stage, gboolean is_idle);
 /* The same on another thread, if there are any. */
@@ -415,6 +438,18 @@ void stoker_staging_unsync_locked (StokerStage *stage, const StokerStep *layer);
 /* Makes the layers that have a rank durable, and @also. The caller syncs the journal. Lets go of the lock
  * meanwhile. */
 int stoker_staging_sync_locked (StokerStage *stage, StokerStep *also);
+
+/* repair.c: each puts back what has been removed from the disk, if anything has. */
+
+int stoker_staging_repair_dir_locked (StokerStage *stage);
+/* With the directory. */
+int stoker_staging_repair_journal_locked (StokerStage *stage);
+/* -EIO if its data is gone. Lets go of the lock meanwhile, so the caller has a reference. */
+int stoker_layer_repair_locked (StokerStage *stage, StokerStep *layer);
+/* The same for a caller who cannot let go. */
+int stoker_layer_repair_now_locked (StokerStage *stage, const StokerStep *layer);
+/* All of it, though of a long backlog it checks a part at a time. Lets go of the lock meanwhile. */
+int stoker_staging_repair_locked (StokerStage *stage);
 
 /* writeback.c */
 
@@ -469,6 +504,8 @@ int stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call);
 int stoker_back_open (StokerChangeRequest *change, const StokerCall *call);
 int stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call);
 
+/* Could it be made on the source instead, once its user has nothing waiting? */
+gboolean stoker_back_may_bypass_locked (StokerStage *stage, const StokerChangeRequest *change);
 /* Holds a reply back while a round cuts. */
 int stoker_back_await_cut (StokerStage *stage, const StokerCall *call);
 int stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node);
@@ -483,8 +520,17 @@ void stoker_dir_changed_locked (StokerStage *stage, StokerItem *dir, int subdirs
 /* With no @value, removes it. */
 void stoker_item_set_xattr_locked (StokerItem *item, const char *name, GBytes *value);
 
-/* layers.c. Those that take a @call may wait for room, and let go of the lock meanwhile. */
+/* layers.c. Those that take a @call may let go of the lock meanwhile, and may be out of room: see room.h. */
 
+/* The most that it can add to the stage. */
+guint64 stoker_change_room (const StokerChangeRequest *change);
+/* It has found none, and its caller is told so. */
+void stoker_back_fail_write_locked (StokerStage *stage, const StokerChangeRequest *change);
+/* Between these, nobody else writes to its data file. The first lets go of the lock meanwhile. */
+void stoker_layer_begin_move_locked (StokerStage *stage, StokerStep *layer);
+void stoker_layer_end_move_locked (StokerStage *stage, StokerStep *layer);
+/* Its open layer is direct, and is being closed. Blocks on the source, without the lock. */
+int stoker_item_close_direct_locked (StokerStage *stage, StokerItem *item);
 /* Call before a change is made that needs @bytes. */
 int stoker_back_prepare_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call,
                                 guint64 bytes);

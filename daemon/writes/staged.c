@@ -1,4 +1,6 @@
 /* The stage as a provider: what the mount shows of changes that the source has yet to get. */
+#include "daemon/writes/data-files.h"
+#include "daemon/writes/direct.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
 
@@ -180,11 +182,17 @@ read_base (StokerStage *stage, const StokerCall *call, StokerItem *item, const P
 
 /* A whole file that is being truncated may be short. */
 static int
-read_layer (StokerStage *stage, const Piece *piece, guint8 *data)
+read_layer (StokerStage *stage, const StokerCall *call, const Piece *piece, guint8 *data)
 {
-  stoker_autofd int fd = stoker_staging_open (stage, piece->layer->id, O_RDONLY);
+  g_autoptr (StokerDescriptor) file = stoker_data_file_get (stage, piece->layer->id);
   gsize size = piece->to - piece->from;
-  gssize got = fd < 0 ? fd : stoker_pread_full (fd, data, size, piece->from);
+  gssize got = file->fd;
+  if (stoker_step_is_direct (piece->layer) && !call)
+    return -EAGAIN;
+  if (stoker_step_is_direct (piece->layer))
+    got = stoker_direct_read (stage, piece->layer, data, size, piece->from);
+  else if (file->fd >= 0)
+    got = stoker_pread_full (file->fd, data, size, piece->from);
   gboolean is_short = got < 0 || ((gsize)got < size && stoker_step_is_sealed (piece->layer));
   return is_short || stoker_layer_is_unstored (piece->layer) ? -EIO : 0;
 }
@@ -223,7 +231,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   for (const Piece *piece = first; result == 0 && piece < end; piece++) {
     guint8 *place = data + (piece->from - read->offset);
     if (piece->layer)
-      result = read_layer (stage, piece, place);
+      result = read_layer (stage, call, piece, place);
     else if (!read_cached (request->daemon->cache, &base, piece, place))
       result = read_base (stage, call, cast.item, piece, place);
   }

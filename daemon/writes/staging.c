@@ -1,40 +1,8 @@
-/* The data files of the layers, their share of the cache directory, and making them durable. */
+/* The ends of data files, which are kept for the user or deleted, and making them durable. */
+#include "daemon/writes/data-files.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/room.h"
 #include "lib/base/path.h"
-
-#include <stdio.h>
-
-#define SUFFIX ".data"
-#define LARGEST_GRANT (64 * STOKER_MIB)
-#define PATIENCE_WITH_ERRORS (2 * STOKER_SECOND)
-
-char *
-stoker_staging_name (guint64 id)
-{
-  return g_strdup_printf ("%016" G_GINT64_MODIFIER "x" SUFFIX, id);
-}
-
-int
-stoker_staging_open (const StokerStage *stage, guint64 id, int flags)
-{
-  g_autofree char *name = stoker_staging_name (id);
-  return stoker_result (openat (stage->dir, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600));
-}
-
-GArray *
-stoker_staging_list (const StokerStage *stage)
-{
-  GArray *ids = g_array_new (FALSE, FALSE, sizeof (guint64));
-  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", stage->dir);
-  g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
-  for (const char *name; dir && (name = g_dir_read_name (dir));) {
-    guint64 id = g_ascii_strtoull (name, NULL, 16);
-    g_autofree char *expected = stoker_staging_name (id);
-    if (g_str_equal (name, expected))
-      g_array_append_val (ids, id);
-  }
-  return ids;
-}
 
 /* Keeping */
 
@@ -85,79 +53,7 @@ stoker_staging_kept_bytes (const StokerStage *stage)
   return bytes;
 }
 
-/* Room */
-
-/* With what the journal takes, twice over for its rewriting, and the directory. */
-static guint64
-needed_locked (const StokerStage *stage, guint64 more)
-{
-  return stage->used + more + stage->kept + stage->journal.reserved + stage->journal.size
-         + (guint64)stage->queue.length * 64 + 2 * STOKER_BLOCK;
-}
-
-/* Takes room from the chunk cache in steps, or gives it back. Lets go of the lock meanwhile. */
-static void
-regrant_locked (StokerStage *stage, guint64 more)
-{
-  StokerChunks *chunks = stage->daemon->cache->chunks;
-  while (stage->is_granting)
-    pthread_cond_wait (&stage->changed, &stage->lock);
-  guint64 most = stoker_chunks_most_to_yield (chunks), needed = needed_locked (stage, more);
-  guint64 spare = stage->used + more ? MIN (most / 32, LARGEST_GRANT) : 0, grant = MIN (needed + spare, most);
-  if (stage->granted >= MIN (needed, most) && stage->granted <= grant + spare)
-    return;
-
-  stage->granted = MIN (stage->granted, grant);
-  stage->is_granting = TRUE;
-  pthread_mutex_unlock (&stage->lock);
-  stoker_chunks_yield_disk (chunks, grant);
-  pthread_mutex_lock (&stage->lock);
-  stage->is_granting = FALSE;
-  stage->granted = grant;
-  pthread_cond_broadcast (&stage->changed);
-}
-
-static void
-seal_edits_locked (StokerStage *stage)
-{
-  for (GList *link = stage->open_layers.head, *next; link; link = next) {
-    StokerStep *layer = link->data;
-    next = link->next;
-    if (layer->kind == STOKER_STEP_EDIT && layer->spans->len)
-      stoker_step_seal_locked (stage, layer);
-  }
-  stoker_stage_commit_locked (stage);
-}
-
-int
-stoker_staging_reserve_locked (StokerStage *stage, const StokerCall *call, guint64 bytes)
-{
-  gint64 began = stoker_now (), moved_at = began;
-  guint64 progress = stoker_flusher_progress (stage);
-  while (needed_locked (stage, bytes) > stage->granted) {
-    regrant_locked (stage, bytes);
-    if (needed_locked (stage, bytes) <= stoker_chunks_most_to_yield (stage->daemon->cache->chunks))
-      continue;
-    if (!call)
-      return -EAGAIN;
-
-    seal_edits_locked (stage);
-    stoker_staging_collect_soon_locked (stage);
-    stage->kept = stoker_staging_kept_bytes (stage); /* the user may have taken some away */
-    gint64 now = stoker_now ();
-    moved_at = progress == stoker_flusher_progress (stage) ? moved_at : now;
-    progress = stoker_flusher_progress (stage);
-    StokerOutlook outlook = stoker_flusher_outlook_locked (stage);
-    if (outlook == STOKER_OUTLOOK_FAILING ? now - began > PATIENCE_WITH_ERRORS
-        : outlook == STOKER_OUTLOOK_IDLE
-            ? now - moved_at > STOKER_SECOND / 4
-            : now - moved_at > MAX (stage->daemon->options->source_timeout, STOKER_SECOND))
-      return -ENOSPC;
-    stoker_wait_until (&stage->changed, &stage->lock, now + 100 * STOKER_MS);
-  }
-  stage->used += bytes;
-  return 0;
-}
+/* Deleting */
 
 static int
 sync_names_locked (StokerStage *stage)
@@ -206,15 +102,15 @@ stoker_staging_collect_locked (StokerStage *stage, gboolean is_idle)
   guint64 freed = 0;
   pthread_mutex_unlock (&stage->lock);
   for (guint i = 0; i < garbage->len; i++) {
-    g_autofree char *name = stoker_staging_name (files[i][0]);
-    unlinkat (stage->dir, name, 0);
+    stoker_data_file_delete (stage, files[i][0]);
     freed += files[i][1];
   }
   pthread_mutex_lock (&stage->lock);
   stage->is_collecting--;
+  g_assert (stage->used >= freed);
   stage->used -= freed;
   trim_journal_locked (stage, is_idle);
-  regrant_locked (stage, 0);
+  stoker_room_review_locked (stage);
   pthread_cond_broadcast (&stage->changed);
 }
 
@@ -269,6 +165,9 @@ int
 stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
 {
   g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (Syncing));
+  int repaired = stoker_staging_repair_locked (stage);
+  if (repaired < 0)
+    return repaired;
   guint64 last_rank = stage->last_rank, files_made = stage->files_made, unsyncings = stage->unsyncings;
   for (GList *link = stage->queue.tail; link && ((StokerStep *)link->data)->rank > stage->synced_rank;
        link = link->prev)
@@ -279,6 +178,8 @@ stoker_staging_sync_locked (StokerStage *stage, StokerStep *also)
   for (guint i = 0; i < all->len; i++) {
     Syncing *each = &g_array_index (all, Syncing, i);
     each->result = stoker_layer_sync_locked (stage, each->layer);
+    if (each->result == 0)
+      each->result = stoker_layer_repair_locked (stage, each->layer);
   }
   int names_result = syncs_names ? sync_names_locked (stage) : 0, result = names_result;
 

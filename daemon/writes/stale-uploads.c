@@ -26,6 +26,8 @@ stoker_upload_name (const char *what)
 {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once (&once, find_node_hash);
+  if (g_str_has_suffix (what, STOKER_ONLY_COPY)) /* it must be found again even if the node is renamed */
+    return g_strconcat (STOKER_UPLOAD_PREFIX, what, NULL);
   return g_strdup_printf (STOKER_UPLOAD_PREFIX "%s.%016" G_GINT64_MODIFIER "x", what, node_hash);
 }
 
@@ -69,7 +71,8 @@ is_stale (StokerStage *stage, const char *name)
     STOKER_HOLD (&stage->lock);
     /* Before names had a node, a journal was all that told whose they were. */
     if (journal == stage->next_id >> 32)
-      return is_ours ? !is_dir && id < stage->next_id && !has_step_locked (stage, id) : !strchr (start, '.');
+      return is_ours ? !is_dir && id < stage->next_id && !stage->disposals && !has_step_locked (stage, id)
+                     : !strchr (start, '.');
   }
   stoker_autofd int unclaimed = is_ours && !g_str_has_suffix (what, STOKER_ONLY_COPY) ? claim (journal) : -1;
   return unclaimed >= 0;

@@ -1,5 +1,6 @@
 /* The life of a step: open, ranked, sealed, ended. */
 #include "daemon/notify.h"
+#include "daemon/writes/direct.h"
 #include "daemon/writes/users.h"
 
 StokerStep *
@@ -21,11 +22,14 @@ stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, Sto
                         .in_user.data = step,
                         .in_item.data = step,
                         .in_open.data = step,
+                        .in_layers.data = step,
                         .cut = STOKER_NO_CUT,
                         .spans = kind == STOKER_STEP_EDIT ? stoker_spans_new () : NULL };
   step->path = path;
   g_queue_push_tail_link (&item->steps, &step->in_item);
   g_queue_push_tail_link (&stage->open_layers, &step->in_open);
+  if (stoker_step_is_layer (step))
+    g_queue_push_tail_link (&stage->layers, &step->in_layers);
   stoker_touch_step_locked (stage, step);
   return step;
 }
@@ -51,6 +55,7 @@ stoker_step_unref_locked (StokerStage *stage, StokerStep *step)
   if (stoker_step_is_layer (step)) {
     const guint64 garbage[] = { step->id, step->charge };
     g_array_append_val (stage->garbage, garbage);
+    step->user->bytes -= step->charge;
   }
   if (step->written)
     stoker_pool_push (stage->daemon->transfers, drop_written, step->written);
@@ -222,6 +227,8 @@ stoker_step_cancel_locked (StokerStage *stage, StokerStep *step)
     return;
   }
   stoker_step_set_state_locked (stage, step, STOKER_STEP_NAMELESS);
+  if (stoker_step_is_direct (step))
+    stoker_direct_discard_locked (stage, step);
   stoker_name_unbind_locked (stage, step, 0);
 }
 
@@ -247,11 +254,16 @@ stoker_step_end_locked (StokerStage *stage, StokerStep *step)
   StokerItem *item = step->item;
   g_assert (!stoker_step_has_ended (step) && !step->is_busy);
   item->is_lost |= step->state == STOKER_STEP_NAMELESS;
+  /* One that has landed has had an upload, and one that is set aside has clashed. */
+  if (stoker_step_is_direct (step) && !stoker_step_has_upload (step) && !step->has_clashed)
+    stoker_direct_discard_locked (stage, step);
   stoker_touch_item_locked (stage, item);
   stoker_step_set_state_locked (stage, step, STOKER_STEP_DONE);
   g_queue_unlink (&item->steps, &step->in_item);
-  if (stoker_step_is_layer (step))
+  if (stoker_step_is_layer (step)) {
+    g_queue_unlink (&stage->layers, &step->in_layers);
     unstack_locked (item, step);
+  }
   for (guint which = 0; which < G_N_ELEMENTS (step->names); which++) {
     const StokerStagedName *name = step->names[which];
     if (name && step->has_clashed) /* the kernel's next lookup waits for the lock */
@@ -263,14 +275,24 @@ stoker_step_end_locked (StokerStage *stage, StokerStep *step)
   stoker_step_unref_locked (stage, step);
 }
 
+static int
+keep_data_locked (StokerStage *stage, StokerStep *layer, char **kept_as)
+{
+  if (stoker_step_is_direct (layer)) {
+    *kept_as = stoker_direct_keep_locked (stage, layer);
+    return 0;
+  }
+  g_autofree char *name = stoker_staging_name (layer->id);
+  g_autofree char *path = g_strconcat (layer->path, layer->kind == STOKER_STEP_EDIT ? ".edits" : "", NULL);
+  int result = stoker_layer_repair_now_locked (stage, layer);
+  return result < 0 ? result : stoker_staging_keep_locked (stage, name, layer->id, path, kept_as);
+}
+
 int
 stoker_step_set_aside_locked (StokerStage *stage, StokerStep *step, const char *why)
 {
-  g_autofree char *name = stoker_staging_name (step->id);
-  g_autofree char *path = g_strconcat (step->path, step->kind == STOKER_STEP_EDIT ? ".edits" : "", NULL);
   g_autofree char *kept_as = NULL;
-  int result =
-      stoker_step_is_layer (step) ? stoker_staging_keep_locked (stage, name, step->id, path, &kept_as) : 0;
+  int result = stoker_step_is_layer (step) ? keep_data_locked (stage, step, &kept_as) : 0;
   if (result < 0 && result != -ENOENT)
     return result;
   if (kept_as) {

@@ -3,6 +3,7 @@
  * The kernel makes the files of one directory one at a time, at two round trips each. So a crowd of them is
  * spread over *bays*: temporary directories in that one, which go with the crowd's last file. */
 #include "daemon/writes/crew.h"
+#include "daemon/writes/direct.h"
 #include "daemon/writes/filesystem.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/stale-uploads.h"
@@ -34,6 +35,8 @@ bay_path (const StokerStep *step, guint bay)
 char *
 stoker_upload_path (const StokerStep *step)
 {
+  if (stoker_step_is_direct (step))
+    return stoker_direct_path (step);
   g_autofree char *dir = step->flags & STOKER_STEP_IN_BAY
                              ? bay_path (step, stoker_hash_pair (step->id, 0) % BAYS)
                              : stoker_path_parent (step->path);
@@ -55,7 +58,8 @@ void
 stoker_upload_discard (StokerStage *stage, const StokerStep *step)
 {
   g_autofree char *path = stoker_upload_path (step);
-  stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
+  if (!stoker_step_is_direct (step)) /* whose only copy that is */
+    stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
   if (step->flags & STOKER_STEP_IN_BAY)
     stoker_upload_remove_bays (stage, step);
 }
@@ -356,8 +360,10 @@ static int
 write_temporary (StokerStage *stage, StokerStep *step, const char *path, gboolean replaces,
                  gboolean is_sequential, StokerAttr *attr)
 {
-  stoker_autofd int fd = create (stage, step, path, attr);
-  int result = fd < 0 ? fd : copy_data (stage, step, fd, is_sequential);
+  gboolean is_direct = stoker_step_is_direct (step);
+  stoker_autofd int fd =
+      is_direct ? stoker_direct_finish (stage, step, attr) : create (stage, step, path, attr);
+  int result = fd < 0 || is_direct ? MIN (fd, 0) : copy_data (stage, step, fd, is_sequential);
   if (result == 0 && replaces)
     result = take_over_xattrs (stage, step, fd);
   if (result == 0)
@@ -390,7 +396,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
   StokerAttr attr = { 0 };
   gboolean is_sequential = source_is_sequential;
   result = write_temporary (stage, step, path, replaces, is_sequential, &attr);
-  if (stoker_is_unsupported (result) && !is_sequential) {
+  if (stoker_is_unsupported (result) && !is_sequential && !stoker_step_is_direct (step)) {
     result = write_temporary (stage, step, path, replaces, TRUE, &attr);
     if (result == 0)
       source_is_sequential = TRUE;

@@ -1,7 +1,7 @@
 /* Follows a layer's writer on another thread. It starts the disk early, which leaves little for an fsync to
  * wait for, and frees the pages that the disk has taken. A large checkpoint so goes through the same few
  * pages, which is faster than taking new ones and pushes no dataset out of memory. */
-#include "daemon/writes/stage.h"
+#include "daemon/writes/data-files.h"
 
 #define STEP (8 * STOKER_MIB)
 #define PAGES_LEFT (32 * STOKER_MIB) /* behind the writer */
@@ -28,8 +28,8 @@ write_back (int fd, guint64 from, guint64 to, gboolean syncs)
 static gboolean
 is_due (const StokerStep *layer)
 {
-  return layer->writeback.unstarted_bytes >= STEP && !layer->sync_waiters
-         && !stoker_layer_is_unstored (layer);
+  return layer->writeback.unstarted_bytes >= STEP && !layer->sync_waiters && !stoker_step_is_direct (layer)
+         && !layer->is_moving && !stoker_layer_is_unstored (layer);
 }
 
 static void
@@ -38,9 +38,9 @@ follow (void *data)
   g_autofree Follower *follower = data;
   StokerStage *stage = follower->stage;
   StokerWriteback *state = &follower->layer->writeback;
-  stoker_autofd int fd = stoker_staging_open (stage, follower->layer->id, O_WRONLY);
+  g_autoptr (StokerDescriptor) file = stoker_data_file_get (stage, follower->layer->id);
   STOKER_HOLD (&stage->lock);
-  while (fd >= 0 && is_due (follower->layer)) {
+  while (file->fd >= 0 && is_due (follower->layer)) {
     guint64 from = state->freed_to, to = state->written_to - MIN (state->written_to, PAGES_LEFT);
     state->unstarted_bytes = 0;
     state->freed_to = MAX (from, to - to % STEP);
@@ -48,7 +48,7 @@ follow (void *data)
     gboolean syncs = stage->expects_syncs;
     follower->layer->syncs_under_way++;
     pthread_mutex_unlock (&stage->lock);
-    int result = write_back (fd, from, to, syncs);
+    int result = write_back (file->fd, from, to, syncs);
     pthread_mutex_lock (&stage->lock);
     stoker_layer_end_sync_locked (stage, follower->layer, result);
   }

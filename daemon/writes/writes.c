@@ -3,6 +3,8 @@
 
 #include "daemon/moves.h"
 #include "daemon/service/kept.h"
+#include "daemon/writes/data-files.h"
+#include "daemon/writes/direct.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/filesystem.h"
 #include "daemon/writes/flusher.h"
@@ -10,8 +12,9 @@
 #include "daemon/writes/notes.h"
 #include "daemon/writes/record.h"
 #include "lib/base/path.h"
-#include "lib/base/private-dir.h"
 #include "lib/base/text.h"
+
+#include <sys/file.h>
 
 #define TRANSFER_THREADS 256
 #define NAMES_LIFE (30 * STOKER_SECOND) /* in the record of a filesystem, while changes land */
@@ -107,18 +110,17 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
   g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
   if (daemon->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
     return TRUE;
-  int dir = stoker_private_dir_open (path, 0700, error);
-  stoker_autofd int above = open (cache_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  stoker_autofd int top = above < 0 ? -1 : openat (above, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  /* The threads of the process before hold it, for as long as the source holds those. */
+  int dir = stoker_staging_take_dir (cache_dir, stoker_is_successor (), error);
   if (dir < 0)
     return FALSE;
-  fsync (above);
-  fsync (top);
 
   StokerStage *stage = daemon->stage = g_new (StokerStage, 1);
   *stage = (StokerStage){ .daemon = daemon,
                           .cache_dir = g_strdup (cache_dir),
                           .dir = dir,
+                          .files = stoker_data_files_new (),
+                          .checks_all_files = TRUE,
                           .dirs = stoker_dirs_new (),
                           .heirs = stoker_open_files_of_layer (daemon, STOKER_LAYER_STAGED),
                           .litter = g_ptr_array_new (),
@@ -137,6 +139,7 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
     record_filesystem (stage);
   if (!stoker_stage_recover (stage, error))
     return FALSE;
+  stoker_direct_inherit (stage);
   daemon->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
   stoker_flusher_start (stage);
   stoker_writes_keep_house (daemon);
@@ -201,6 +204,9 @@ tend_disk (void *data)
 {
   StokerStage *stage = data;
   STOKER_HOLD (&stage->lock);
+  /* An empty one is made again by the next change, when whoever is removing it has finished. */
+  if (stage->journal.file && !stage->is_closed)
+    stoker_staging_repair_locked (stage);
   if (has_lingered_locked (stage)) {
     stoker_staging_sync_locked (stage, NULL);
     stoker_stage_sync_journal_locked (stage);
@@ -246,6 +252,9 @@ stoker_stage_close_locked (StokerStage *stage)
     stoker_staging_sync_locked (stage, NULL);
   stoker_stage_sync_journal_locked (stage);
   stoker_staging_collect_locked (stage, TRUE);
+  while (stage->disposals && stoker_wait_until (&stage->changed, &stage->lock, deadline))
+    continue;
+  flock (stage->dir, LOCK_UN);
 }
 
 /* Status */
@@ -274,7 +283,7 @@ stoker_writes_report (StokerDaemon *daemon, json_t *status)
     json_object_set_new (
         status, "disk_bytes",
         json_integer (
-            MAX (json_integer_value (json_object_get (status, "disk_bytes")) - (json_int_t)stage->granted, 0)
+            MAX (json_integer_value (json_object_get (status, "disk_bytes")) - (json_int_t)stage->yielded, 0)
             + (json_int_t)(stage->used + kept)));
     if (stage->last_error)
       json_object_set_new (status, "last_error", json_string (stage->last_error));

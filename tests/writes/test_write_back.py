@@ -376,14 +376,11 @@ def test_writers_wait_for_the_flusher_when_staging_is_full(start_node, share):
         assert (share.disk / save.result().name).read_bytes() == save.result().read_bytes()
 
 
-@pytest.mark.parametrize("cause", ["the share fails", "one file is too large"])
-def test_writers_get_enospc_when_nothing_can_drain(start_node, cause):
+def test_writers_get_enospc_when_neither_the_stage_nor_the_share_takes_it(start_node):
     node = start_node("back", "--cache-size", "24M")
-    if cause == "the share fails":
-        node.hold_flusher()
+    node.share.set(write_errno=errno.EIO)
     kept = make_file(node.path / "kept.pt", 8 * MIB).read_bytes()
-    size = 20 * MIB if cause == "the share fails" else 30 * MIB
-    assert errno_of(lambda: make_file(node.path / "large.pt", size)) == errno.ENOSPC
+    assert errno_of(lambda: make_file(node.path / "large.pt", 20 * MIB)) == errno.ENOSPC
     assert disk_usage(node.daemon.cache) <= 24 * MIB
 
     (node.path / "large.pt").unlink()

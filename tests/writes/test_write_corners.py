@@ -57,7 +57,8 @@ def test_writes_to_an_unlinked_name_are_kept_if_no_other_is_known(back, ending):
         os.close(fd)
     if ending == "crash":
         back.start()
-    assert back.daemon.stop() == 0
+    assert back.daemon.stop() == 1
+    back.crash()
     assert list(files_in(back.daemon.cache / "stoker-kept").values()) == [b"NEW"]
 
 
@@ -67,6 +68,7 @@ def test_a_save_that_failed_replaces_nothing(start_node, share, sequel):
     (share.disk / "run/model.pt").write_bytes(b"whole")
     node = start_node("back", "--cache-size", "4M")
     failed = node.path / ("run/draft" if sequel in ("rename", "link") else "run/model.pt")
+    share.set(space=MIB)
     assert errno_of(lambda: make_file(failed, 6 * MIB)) == errno.ENOSPC
     if sequel == "rename":
         assert errno_of(lambda: failed.rename(node.path / "run/model.pt")) in (errno.EIO, errno.ENOSPC)
@@ -75,7 +77,8 @@ def test_a_save_that_failed_replaces_nothing(start_node, share, sequel):
     elif sequel == "rename of its directory":
         with contextlib.suppress(OSError):
             (node.path / "run").rename(node.path / "done")
-    assert node.daemon.stop() == 0
+    assert node.daemon.stop() == 1
+    node.crash()
     assert list(files_in(share.disk).values()) == [b"whole"]
 
 
@@ -89,7 +92,7 @@ def test_a_childs_close_does_not_make_half_a_save_look_whole(back, content):
     with contextlib.suppress(OSError):
         os.close(fd)
     back.start()
-    back.sync()
+    back.drain()
     assert (back.disk / "model.pt").read_bytes() == b"whole"
 
 
