@@ -1,9 +1,11 @@
 /* Stages the changes of attributes and xattrs. */
 #include "daemon/writes/dirs.h"
+#include "daemon/writes/rights.h"
 #include "daemon/writes/through.h"
 
 #include <sys/xattr.h>
 
+#define RIGHTS (STOKER_SET_UID | STOKER_SET_GID | STOKER_SET_MODE)
 #define TIMES (STOKER_SET_ATIME | STOKER_SET_MTIME | STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW)
 
 static StokerStep *
@@ -26,10 +28,15 @@ is_owner (const StokerAttr *attr, const StokerCreds *creds)
   return stoker_uid_of (creds) == 0 || stoker_uid_of (creds) == attr->uid;
 }
 
-/* With --allow-other the kernel has done this. */
+/* With --allow-other the kernel has done this, but it does not know who the source takes the user for. */
 static int
-judge (const StokerAttr *attr, const StokerCreds *creds, const StokerAttrChange *change)
+judge_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *caller,
+              const StokerAttrChange *change)
 {
+  const StokerCreds *creds = stoker_rights_creds (stage, caller, item);
+  const StokerAttr *attr = &item->attr;
+  if (stage->daemon->options->allow_other && creds == caller)
+    return 0;
   guint32 which = change->which, now = STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW;
   gboolean gives_away = (which & STOKER_SET_UID && change->to.uid != attr->uid)
                         || (which & STOKER_SET_GID && change->to.gid != attr->gid
@@ -40,7 +47,7 @@ judge (const StokerAttr *attr, const StokerCreds *creds, const StokerAttrChange 
     return 0;
   if (which & ~TIMES || (which & now) != now)
     return -EPERM;
-  return stoker_mode_permits (attr, creds, W_OK) ? 0 : -EACCES;
+  return stoker_item_permits_locked (stage, item, caller, W_OK) ? 0 : -EACCES;
 }
 
 /* Returns what the source has to be told. The owner's "now" is this moment, not that of the flush. */
@@ -63,7 +70,7 @@ apply_locked (StokerItem *item, const StokerCreds *creds, const StokerAttrChange
     attr->atime = which & STOKER_SET_ATIME_NOW ? now : change->to.atime;
   if (which & STOKER_SET_MTIME)
     attr->mtime = which & STOKER_SET_MTIME_NOW ? now : change->to.mtime;
-  item->has_own_mode |= (which & (STOKER_SET_UID | STOKER_SET_GID | STOKER_SET_MODE)) != 0;
+  item->has_own_mode |= (which & RIGHTS) != 0;
 
   if (was_owner)
     which &= ~(STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW);
@@ -79,7 +86,7 @@ stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cre
                     const StokerAttrChange *asked)
 {
   StokerAttr before = item->attr;
-  StokerAttrChange change = apply_locked (item, creds, asked);
+  StokerAttrChange change = apply_locked (item, stoker_rights_creds (stage, creds, item), asked);
   gboolean takes_rights =
       before.mode & ~item->attr.mode & (S_IWUSR | S_IXUSR) || before.uid != item->attr.uid;
   g_autofree char *shut =
@@ -101,6 +108,9 @@ stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cre
   StokerStep *step = !folds && change.which ? add_step_locked (stage, item, STOKER_STEP_ATTRS, creds) : NULL;
   if (step)
     step->attrs = change;
+  step = folds ? put : step;
+  if (step && item->acl && !step->bytes && !S_ISLNK (item->attr.mode))
+    step->bytes = g_bytes_ref (item->acl);
 }
 
 int
@@ -114,12 +124,16 @@ stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call)
   int result = stoker_item_get (stage, call, change->request.node, since, &cast.item);
   if (result == 0 && resizes && !(change->file && change->file->is_writer))
     result = stoker_back_may_write (stage, call, creds, cast.item, O_WRONLY);
+  if (result == 0 && change->attrs.which & RIGHTS)
+    result = stoker_rights_load_acl (stage, call, cast.item);
   if (result < 0)
     return result;
 
   STOKER_HOLD (&stage->lock);
   StokerItem *item = cast.item;
-  result = stage->daemon->options->allow_other ? 0 : judge (&item->attr, creds, &change->attrs);
+  if (stoker_rights_are_fixed (stage, creds, item))
+    change->attrs.which &= ~RIGHTS;
+  result = judge_locked (stage, item, creds, &change->attrs);
   if (result == 0 && resizes)
     result = stoker_item_truncate_locked (stage, change, call, item, creds, change->attrs.to.size);
   else if (result == 0)
@@ -186,6 +200,10 @@ stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
       return value ? 0 : -ENODATA;
     }
     asks_source = stoker_item_is_on_share (item) && item->attr.nlink;
+    if (!asks_source && item->acl && !g_strcmp0 (change->name, STOKER_ACCESS_ACL)) {
+      change->bytes = g_bytes_ref (item->acl);
+      return 0;
+    }
   }
   int result = asks_source ? stoker_through_change (change, call) : -ENODATA;
   if (result == -ESTALE) { /* the flusher has just replaced it */
@@ -236,7 +254,7 @@ stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call)
 
   STOKER_HOLD (&stage->lock);
   StokerItem *item = cast.item;
-  result = stoker_mode_permits (&item->attr, creds, W_OK)
+  result = stoker_item_permits_locked (stage, item, creds, W_OK)
                ? stoker_back_prepare_locked (stage, change, call, 0)
                : -EACCES;
   if (result < 0)

@@ -2,6 +2,7 @@
  * writers. */
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/rights.h"
 #include "daemon/writes/room.h"
 
 #include <linux/falloc.h>
@@ -28,22 +29,27 @@ ask_source (StokerStage *stage, const StokerCreds *creds, guint64 node, int flag
   return by_mode ? 0 : -EACCES;
 }
 
-/* A file is replaced through its directory, and the new one must come to have the same owner. */
+/* A file is replaced through its directory, and the new one must come to have the same owner and group. */
 static int
 find_if_replaceable (StokerStage *stage, const StokerCall *call, const StokerCreds *creds, StokerItem *item)
 {
   g_auto (StokerCast) cast = { .stage = stage };
   guint64 dir = 0;
+  const StokerCreds *acts_as = creds;
   {
     STOKER_HOLD (&stage->lock);
-    if (stoker_uid_of (creds) == 0 || stoker_uid_of (creds) == item->attr.uid)
+    acts_as = stoker_rights_creds (stage, creds, item);
+    if (stoker_uid_of (acts_as) == 0 || stoker_uid_of (acts_as) == item->attr.uid
+        || stoker_rights_are_fixed (stage, creds, item))
       dir = stoker_mount_parent_locked (stage, item->node, NULL);
   }
   int result = dir ? stoker_item_get (stage, call, dir, 0, &cast.dir) : -EPERM;
   if (result == 0)
     result = stoker_dirs_may_change (stage, call, creds, cast.dir);
   STOKER_HOLD (&stage->lock);
-  item->is_replaceable = result == 0;
+  item->is_replaceable = result == 0
+                         && (stoker_uid_of (acts_as) == 0 || stoker_is_in_group (acts_as, item->attr.gid)
+                             || (cast.dir->attr.mode & S_ISGID && cast.dir->attr.gid == item->attr.gid));
   return 0;
 }
 
@@ -59,7 +65,8 @@ stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerC
     gboolean has_just_written = last && stoker_step_is_layer (last) && last->creds == creds;
     if (item->is_lost || (!item->attr.nlink && !stoker_handles_count (daemon->handles, item->node)))
       return -ESTALE;
-    by_mode = stoker_mode_permits (&item->attr, creds, (flags & O_ACCMODE) == O_WRONLY ? W_OK : R_OK | W_OK);
+    by_mode =
+        stoker_item_permits_locked (stage, item, creds, (flags & O_ACCMODE) == O_WRONLY ? W_OK : R_OK | W_OK);
     asks_source = stoker_item_is_on_share (item) && !item->has_own_mode && !(has_just_written && by_mode);
     if (!asks_source && (!by_mode || (has_just_written && (item->is_replaceable || flags & O_APPEND))))
       return by_mode ? 0 : -EACCES;

@@ -4,6 +4,7 @@
  * The kernel's locks on the directories keep other changes of these names away in between. */
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/rights.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
@@ -52,8 +53,9 @@ get_child (StokerChangeRequest *change, const StokerCall *call, guint64 dir, con
 static gboolean
 sticks (const StokerChangeRequest *change, const StokerItem *dir, const StokerItem *item)
 {
-  uid_t uid = stoker_uid_of (change->request.creds);
-  STOKER_HOLD (&change->request.daemon->stage->lock);
+  StokerStage *stage = change->request.daemon->stage;
+  STOKER_HOLD (&stage->lock);
+  uid_t uid = stoker_uid_of (stoker_rights_creds (stage, change->request.creds, dir));
   return item && dir->attr.mode & S_ISVTX && uid != 0 && uid != dir->attr.uid && uid != item->attr.uid;
 }
 
@@ -107,10 +109,10 @@ answer_with_locked (StokerStage *stage, StokerChangeRequest *change, StokerItem 
 /* Making */
 
 static StokerItem *
-new_item_locked (StokerStage *stage, const StokerChangeRequest *change, const StokerItem *dir)
+new_item_locked (StokerStage *stage, const StokerChangeRequest *change, const StokerItem *dir,
+                 const StokerNewRights *rights)
 {
-  const StokerCreds *creds = change->request.creds;
-  gboolean is_dir = S_ISDIR (change->mode), inherits_group = (dir->attr.mode & S_ISGID) != 0;
+  gboolean is_dir = S_ISDIR (change->mode);
   StokerTime now = stoker_time_now ();
   StokerAttr attr = {
     .size = is_dir                   ? STOKER_BLOCK
@@ -120,30 +122,30 @@ new_item_locked (StokerStage *stage, const StokerChangeRequest *change, const St
     .mtime = now,
     .ctime = now,
     .nlink = is_dir ? 2 : 1,
-    .uid = stoker_uid_of (creds),
-    .gid = inherits_group ? dir->attr.gid
-           : creds        ? creds->gid
-                          : getegid (),
+    .uid = rights->uid,
+    .gid = rights->gid,
     .device = dir->attr.device,
-    .mode = change->mode | (is_dir && inherits_group ? S_ISGID : 0),
+    .mode = rights->mode,
   };
   if (!S_ISCHR (attr.mode) && !S_ISBLK (attr.mode) && !is_dir && !S_ISLNK (attr.mode))
     attr.size = 0;
   StokerItem *item = stoker_item_new_locked (stage, stage->next_id++, &attr);
   item->covers = item->is_replaceable = TRUE;
+  item->acl = rights->acl ? g_bytes_ref (rights->acl) : NULL;
+  item->is_for_owner_alone = rights->is_unsure;
   stoker_item_attach_locked (
       stage, item, stoker_nodes_add (stage->daemon->nodes, STOKER_LAYER_STAGED, item->id, attr.mode));
   return item;
 }
 
 static int
-make_locked (StokerStage *stage, StokerChangeRequest *change, StokerCast *cast)
+make_locked (StokerStage *stage, StokerChangeRequest *change, StokerCast *cast, const StokerNewRights *rights)
 {
   const StokerCreds *creds = change->request.creds;
   char *path = path_in_locked (stage, cast->dir, change->name);
   if (!path)
     return -ENOENT;
-  StokerItem *item = cast->item = new_item_locked (stage, change, cast->dir);
+  StokerItem *item = cast->item = new_item_locked (stage, change, cast->dir, rights);
   StokerStep *step = NULL;
   if (S_ISREG (change->mode)) {
     stoker_item_classify_locked (stage, item, path, change->file ? change->file->flags : 0);
@@ -155,8 +157,9 @@ make_locked (StokerStage *stage, StokerChangeRequest *change, StokerCast *cast)
     step = stoker_step_new_locked (stage, stage->next_id++, STOKER_STEP_MAKE, item, creds, path);
     step->attrs.to = item->attr;
     item->target = S_ISLNK (change->mode) ? g_bytes_new (change->data, change->size) : NULL;
-    step->bytes = item->target ? g_bytes_ref (item->target) : NULL;
   }
+  if (item->target || item->acl)
+    step->bytes = g_bytes_ref (item->target ? item->target : item->acl);
   stoker_name_bind_locked (stage, step, 0, cast->dir, change->name, item);
   stoker_dir_changed_locked (stage, cast->dir, S_ISDIR (change->mode));
   if (!change->file)
@@ -191,7 +194,10 @@ stoker_back_make (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerStage *stage = change->request.daemon->stage;
   g_auto (StokerCast) cast = { .stage = stage };
+  g_auto (StokerNewRights) rights = { 0 };
   int result = get_dir (change, call, change->request.node, &cast.dir);
+  if (result == 0)
+    result = stoker_rights_predict (change, call, cast.dir, &rights);
   if (result < 0)
     return result;
   {
@@ -200,7 +206,7 @@ stoker_back_make (StokerChangeRequest *change, const StokerCall *call)
     cast.item = name ? stoker_item_ref_locked (name->item) : NULL;
     if (!cast.item) {
       result = stoker_back_prepare_locked (stage, change, call, S_ISREG (change->mode) ? STOKER_BLOCK : 0);
-      return result < 0 ? result : make_locked (stage, change, &cast);
+      return result < 0 ? result : make_locked (stage, change, &cast, &rights);
     }
   }
   return open_existing (change, call, cast.item);
@@ -356,7 +362,8 @@ stoker_pin_layers_below_locked (StokerStage *stage, const char *path)
   }
 }
 
-/* A new file that nothing has followed yet may as well be made under its new name. */
+/* A new file that nothing has followed yet may as well be made under its new name. Not in another directory,
+ * though, from which it would inherit other rights. */
 static StokerStep *
 put_to_redirect (StokerStage *stage, const StokerItem *item, const StokerCreds *creds)
 {
@@ -383,7 +390,8 @@ rename_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCast
   stoker_dir_changed_locked (stage, cast->dir, -is_dir);
   stoker_dir_changed_locked (stage, cast->new_dir, is_dir);
 
-  StokerStep *step = put_to_redirect (stage, item, change->request.creds), *layer = item->open_layer;
+  StokerStep *step = cast->dir == cast->new_dir ? put_to_redirect (stage, item, change->request.creds) : NULL;
+  StokerStep *layer = item->open_layer;
   if (step) {
     stoker_name_hide_locked (stage, cast->dir, change->name);
     stoker_name_bind_locked (stage, step, 0, cast->new_dir, change->new_name, item);

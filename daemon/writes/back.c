@@ -3,6 +3,7 @@
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/rights.h"
 #include "daemon/writes/room.h"
 #include "daemon/writes/through.h"
 #include "lib/base/path.h"
@@ -39,11 +40,11 @@ check_access (StokerStage *stage, const StokerChangeRequest *change)
   if (!item || !item->covers
       || (stoker_item_is_on_share (item) && !item->has_own_mode && item->attr.nlink && !item->whole))
     return STOKER_PASS;
-  return stoker_mode_permits (&item->attr, NULL, (int)change->flags) ? 0 : -EACCES;
+  return stoker_item_permits_locked (stage, item, NULL, (int)change->flags) ? 0 : -EACCES;
 }
 
-/* The kernel has judged the caller by the mode bits. An ACL may say otherwise, and a new file will inherit
- * one: so ask the source for the file, or for the nearest directory that it has. */
+/* The source is asked about the file. If it cannot know yet, that is judged here, and the source is asked
+ * about the nearest directory that it has. */
 int
 stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node)
 {
@@ -54,7 +55,7 @@ stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node)
   {
     STOKER_HOLD (&stage->lock);
     const StokerItem *item = stoker_item_find_locked (stage, node);
-    gboolean by_mode = item && stoker_mode_permits (&item->attr, call->creds, R_OK);
+    gboolean by_mode = item && stoker_item_permits_locked (stage, item, call->creds, R_OK);
     for (; item && item->names && (!stoker_item_is_on_share (item) || (mask == R_OK && item->has_own_mode));
          mask = X_OK)
       item = ((const StokerStagedName *)item->names->data)->dir;

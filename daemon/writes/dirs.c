@@ -1,8 +1,13 @@
 #include "daemon/writes/dirs.h"
 
+#include "cache/acl.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/rights.h"
+#include "lib/base/hash.h"
 #include "lib/base/path.h"
 #include "lib/store/store.h"
+
+#include <linux/limits.h>
 
 #define LONGEST_GAP (20 * STOKER_MS) /* within a run */
 #define RUN_LENGTH 8
@@ -14,7 +19,11 @@ typedef struct {
   gint64 used_at;
   const StokerCreds *creds; /* who was last found to have the right to change it, */
   gint64 allowed_at, changed_at;
-  guint changes; /* and has done so this often in a row */
+  guint changes;      /* and has done so this often in a row */
+  StokerTime ctime;   /* at that check */
+  gint64 acl_read_at; /* 0 once it has changed since */
+  GBytes *default_acl;
+  guint32 nfs4_hash;
   gint64 searched_at;
   gboolean is_store;
   GHashTable *names; /* the source's, and all that this node has given since */
@@ -33,6 +42,7 @@ static void
 free_facts (void *data)
 {
   g_autofree Facts *facts = data;
+  g_clear_pointer (&facts->default_acl, g_bytes_unref);
   g_clear_pointer (&facts->names, g_hash_table_unref);
 }
 
@@ -72,7 +82,7 @@ static void
 forget (void *node, void *data, void *unused)
 {
   Facts *facts = data;
-  facts->allowed_at = facts->searched_at = 0;
+  facts->allowed_at = facts->acl_read_at = facts->searched_at = 0;
 }
 
 void
@@ -83,25 +93,6 @@ stoker_dirs_forget_all (StokerDirs *dirs)
 }
 
 /* Rights */
-
-gboolean
-stoker_is_in_group (const StokerCreds *creds, gid_t gid)
-{
-  for (guint i = 0; creds && i < creds->group_count; i++)
-    if (creds->groups[i] == gid)
-      return TRUE;
-  return creds ? creds->gid == gid : getegid () == gid || group_member (gid);
-}
-
-gboolean
-stoker_mode_permits (const StokerAttr *attr, const StokerCreds *creds, int mask)
-{
-  uid_t uid = stoker_uid_of (creds);
-  if (uid == 0)
-    return !(mask & X_OK) || S_ISDIR (attr->mode) || attr->mode & (S_IXUSR | S_IXGRP | S_IXOTH);
-  int shift = attr->uid == uid ? 6 : stoker_is_in_group (creds, attr->gid) ? 3 : 0;
-  return (attr->mode >> shift & mask) == mask;
-}
 
 static gboolean
 is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
@@ -116,6 +107,17 @@ is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
   return holds;
 }
 
+static void
+take_rights (StokerStage *stage, StokerItem *dir, const StokerAttr *seen)
+{
+  STOKER_HOLD (&stage->lock);
+  if (dir->has_own_mode || !S_ISDIR (seen->mode))
+    return;
+  dir->attr.mode = dir->on_share.mode = seen->mode;
+  dir->attr.uid = dir->on_share.uid = seen->uid;
+  dir->attr.gid = dir->on_share.gid = seen->gid;
+}
+
 int
 stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const StokerCreds *creds, StokerItem *dir)
 {
@@ -123,7 +125,7 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   gboolean by_mode = FALSE;
   {
     STOKER_HOLD (&stage->lock);
-    by_mode = stoker_mode_permits (&dir->attr, creds, W_OK | X_OK);
+    by_mode = stoker_item_permits_locked (stage, dir, creds, W_OK | X_OK);
     if (!stoker_item_is_on_share (dir) || dir->has_own_mode)
       return by_mode ? 0 : -EACCES;
   }
@@ -134,9 +136,10 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
 
   STOKER_HOLD_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
-  StokerAttr attr;
-  if (path) /* or the share's client would answer from what it remembers */
-    stoker_source_look_at (daemon->cache->source, creds, path, TRUE, &attr);
+  StokerAttr attr = { 0 };
+  /* Without this, the share's client would answer from what it remembers. */
+  if (path && stoker_source_look_at (daemon->cache->source, creds, path, TRUE, &attr) == 0)
+    take_rights (stage, dir, &attr);
   int result =
       path ? stoker_source_access (daemon->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
            : -ENOENT;
@@ -148,7 +151,65 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   facts->changed_at = facts->used_at;
   facts->allowed_at = result == 0 ? facts->used_at : 0;
   facts->changes++;
+  facts->acl_read_at = facts->ctime == attr.ctime ? facts->acl_read_at : 0;
+  facts->ctime = attr.ctime;
   return result;
+}
+
+static int
+read_default_acl (StokerDaemon *daemon, const StokerCreds *creds, guint64 dir, GBytes **acl,
+                  guint32 *nfs4_hash)
+{
+  STOKER_HOLD_TREE (daemon, FALSE);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir);
+  g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
+  stoker_autofd int fd =
+      path ? stoker_source_open_as (daemon->cache->source, creds, path, O_PATH, 0, NULL) : -ENOENT;
+  gssize size = fd < 0 ? fd : stoker_source_get_xattr (creds, fd, STOKER_DEFAULT_ACL, bytes, XATTR_SIZE_MAX);
+  if (size > 0)
+    *acl = g_bytes_new (bytes, size);
+  if (size == -EOPNOTSUPP) {
+    size = stoker_source_get_xattr (creds, fd, STOKER_NFS4_ACL, bytes, XATTR_SIZE_MAX);
+    *nfs4_hash = size > 0 && stoker_nfs4_acl_is_inherited (bytes, size)
+                     ? (guint32)stoker_hash (bytes, size, 0) | 1
+                     : 0;
+  }
+  return size == -ENODATA || size == -EOPNOTSUPP ? 0 : (int)MIN (size, 0);
+}
+
+int
+stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem *dir, GBytes **acl,
+                         guint32 *nfs4_hash)
+{
+  *acl = NULL;
+  *nfs4_hash = 0;
+  {
+    STOKER_HOLD (&stage->lock);
+    if (!stoker_item_is_on_share (dir)) {
+      *acl = dir->acl ? g_bytes_ref (dir->acl) : NULL;
+      return 0;
+    }
+  }
+  g_autoptr (GBytes) read = NULL;
+  for (int result = -EAGAIN;;
+       result = read_default_acl (stage->daemon, call->creds, dir->node, &read, nfs4_hash)) {
+    STOKER_HOLD (&stage->dirs->lock);
+    Facts *facts = facts_locked (stage->dirs, dir->node);
+    if (result == 0) {
+      g_clear_pointer (&facts->default_acl, g_bytes_unref);
+      facts->default_acl = g_steal_pointer (&read);
+      facts->nfs4_hash = *nfs4_hash;
+      facts->acl_read_at = facts->used_at;
+    }
+    /* A source that fails must not stop a save, which then goes by what was last heard. */
+    if (result != -EAGAIN || (facts->acl_read_at && facts->used_at - facts->acl_read_at < RIGHTS_LIFE)) {
+      *acl = facts->default_acl ? g_bytes_ref (facts->default_acl) : NULL;
+      *nfs4_hash = facts->nfs4_hash;
+      return 0;
+    }
+    if (!call)
+      return -EAGAIN;
+  }
 }
 
 /* Stores */

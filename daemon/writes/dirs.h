@@ -4,6 +4,7 @@
  * Any thread, without the stage's lock. The functions take @call as a provider does. */
 #pragma once
 
+#include "daemon/writes/inherit.h"
 #include "daemon/writes/stage.h"
 
 StokerDirs *stoker_dirs_new (void);
@@ -14,6 +15,10 @@ void stoker_dirs_forget_all (StokerDirs *dirs);
 /* May the user make and remove names in it? */
 int stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const StokerCreds *creds,
                             StokerItem *dir);
+/* What it hands down to new files: sets @acl to its default ACL or NULL, and @nfs4_hash to that of an NFSv4
+ * ACL that is inherited, or 0. */
+int stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem *dir, GBytes **acl,
+                             guint32 *nfs4_hash);
 /* Returns 1 if it is a tensor store, or lies in one. */
 int stoker_dirs_in_store (StokerStage *stage, const StokerCall *call, guint64 dir);
 
@@ -24,13 +29,3 @@ int stoker_dirs_guess_absent (StokerStage *stage, const StokerCall *call, guint6
 void stoker_dirs_note_name (StokerDirs *dirs, guint64 dir, const char *name, gboolean creates);
 /* It has just made this directory. */
 void stoker_dirs_note_new (StokerDirs *dirs, guint64 dir);
-
-/* By the mode bits alone. @mask is access(2)'s. */
-gboolean stoker_mode_permits (const StokerAttr *attr, const StokerCreds *creds, int mask);
-gboolean stoker_is_in_group (const StokerCreds *creds, gid_t gid);
-
-static inline uid_t
-stoker_uid_of (const StokerCreds *creds)
-{
-  return creds ? creds->uid : geteuid ();
-}

@@ -432,6 +432,8 @@ load_step_locked (StokerStage *stage, const Words *words, GHashTable *made, GVar
   step->cut = cut;
   step->digest = digest;
   step->bytes = g_variant_get_data_as_bytes (bytes);
+  if (kind != STOKER_STEP_XATTR && !S_ISLNK (item->attr.mode) && g_bytes_get_size (step->bytes) && !item->acl)
+    item->acl = g_bytes_new (g_bytes_get_data (step->bytes, NULL), g_bytes_get_size (step->bytes));
   const GArray *spans = step->spans ? g_hash_table_lookup (words->ranges, GSIZE_TO_POINTER (id)) : NULL;
   for (guint i = 0; spans && i < spans->len; i++)
     stoker_spans_put (step->spans, stoker_span_at (spans, i)->from, stoker_span_at (spans, i)->to, step);

@@ -156,6 +156,7 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
   g_clear_pointer (&item->children, g_hash_table_unref);
   g_clear_pointer (&item->xattrs, g_hash_table_unref);
   g_clear_pointer (&item->target, g_bytes_unref);
+  g_clear_pointer (&item->acl, g_bytes_unref);
   g_array_unref (item->spans);
   g_free (item->aside);
   g_free (item);

@@ -39,6 +39,7 @@ typedef struct StokerItem StokerItem;
 typedef struct StokerStep StokerStep;
 typedef struct StokerFlusher StokerFlusher;
 typedef struct StokerDirs StokerDirs;
+typedef struct StokerRights StokerRights;
 typedef struct StokerDataFiles StokerDataFiles;
 typedef struct StokerUser StokerUser;
 typedef struct StokerNotes StokerNotes;
@@ -61,12 +62,14 @@ struct StokerItem {
   gboolean is_ours;      /* this node has written it whole */
   gboolean covers;       /* its node is in the staged layer */
   gboolean has_own_mode; /* the source would judge rights by an older one */
-  gboolean is_touched;   /* since the last frame */
-  GQueue steps;          /* those of which it is the item, oldest first */
-  GSList *names;         /* that lead to it */
-  GHashTable *children;  /* of a directory: text -> StokerStagedName */
-  GHashTable *xattrs;    /* name -> GBytes, or NULL for one that is removed */
-  GBytes *target;        /* of a link, with a NUL */
+  gboolean is_for_owner_alone; /* until it lands, as its ACL is not known */
+  gboolean is_touched;         /* since the last frame */
+  GQueue steps;                /* those of which it is the item, oldest first */
+  GSList *names;               /* that lead to it */
+  GHashTable *children;        /* of a directory: text -> StokerStagedName */
+  GHashTable *xattrs;          /* name -> GBytes, or NULL for one that is removed */
+  GBytes *target;              /* of a link, with a NUL */
+  GBytes *acl;                 /* a POSIX one but for the mode; a new directory hands it down. May be NULL */
 
   guint writers;
   pid_t last_writer;       /* a thread; 0 if it is not known */
@@ -140,7 +143,7 @@ struct StokerStep {
   StokerItem *item, *victim;  /* references until it ends; the victim is what a PUT or a RENAME replaces */
   StokerStagedName *names[2]; /* those of its paths, where the mount has them */
   StokerAttrChange attrs;     /* of a layer, the file's after it */
-  GBytes *bytes;              /* a link's target, or an xattr's value */
+  GBytes *bytes;              /* a link's target, an xattr's value, or else its item's ACL */
   GList in_queue, in_user, in_item, in_open, in_layers;
   gboolean is_touched;
 
@@ -184,6 +187,7 @@ struct StokerStage {
   StokerPool *crew;
   StokerPool *followers; /* of writers; they never wait for the source */
   StokerDirs *dirs;
+  StokerRights *rights;
   atomic_bool is_ready; /* what an earlier process left is laid over the source */
   atomic_uint item_count;
   atomic_bool has_bypassed; /* a change has gone to the source for lack of room */

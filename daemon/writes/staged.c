@@ -3,6 +3,7 @@
 #include "daemon/writes/direct.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/rights.h"
 
 int
 stoker_stage_await (StokerStage *stage, const StokerCall *call)
@@ -108,8 +109,8 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
       return result < 0 ? result : STOKER_PASS;
     if (item->is_lost || (!item->attr.nlink && stoker_handles_count (daemon->handles, item->node) <= 1))
       return -ESTALE;
-    gboolean is_owner = item->attr.uid == stoker_uid_of (creds);
-    gboolean by_mode = stoker_mode_permits (&item->attr, creds, R_OK);
+    gboolean is_owner = item->attr.uid == stoker_uid_of (stoker_rights_creds (stage, creds, item));
+    gboolean by_mode = stoker_item_permits_locked (stage, item, creds, R_OK);
     if (is_owner || (!creds && by_mode))
       return by_mode ? 0 : -EACCES;
   }

@@ -11,6 +11,7 @@
 #include "daemon/writes/held.h"
 #include "daemon/writes/notes.h"
 #include "daemon/writes/record.h"
+#include "daemon/writes/rights.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
 
@@ -122,6 +123,7 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
                           .files = stoker_data_files_new (),
                           .checks_all_files = TRUE,
                           .dirs = stoker_dirs_new (),
+                          .rights = stoker_rights_new (),
                           .heirs = stoker_open_files_of_layer (daemon, STOKER_LAYER_STAGED),
                           .litter = g_ptr_array_new (),
                           .items = g_hash_table_new (NULL, NULL),

@@ -30,7 +30,7 @@ def make_one_of_each(directory, mask):
 
 
 @pytest.mark.parametrize("flags", [(), ("--allow-other", "--acl")], ids=["one user", "acl"])
-@pytest.mark.parametrize("mode", ["through"])
+@pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_default_acl_overrules_the_umask(scratch, mount, stoker, mode, flags):
     source = scratch / "source"
     acls = {"plain": None, "team": "u::rwx,g::rwx,g:4321:rwx,o::-", "minimal": "u::rwx,g::r-x,o::r--"}
