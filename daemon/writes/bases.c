@@ -1,10 +1,17 @@
 /* An item's base: the descriptor of its file on the source, from which the unedited bytes are read. */
 #include "daemon/moves.h"
 #include "daemon/service/kept.h"
+#include "daemon/writes/conflicts.h"
 #include "daemon/writes/held.h"
-#include "daemon/writes/stage.h"
 
 #define KEPT "base"
+
+/* Some sources give a file another number when it, or a directory above it, is renamed. */
+static gboolean
+is_its_file (const StokerItem *item, const StokerAttr *seen)
+{
+  return seen->ino == item->on_share.ino || stoker_is_unchanged (seen, &item->on_share);
+}
 
 int
 stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item, StokerDescriptor **base)
@@ -28,7 +35,7 @@ stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *i
     if (path && opened->fd < 0)
       stoker_moves_await (daemon->moves, call, path);
     STOKER_HOLD (&stage->lock);
-    if (!item->base && opened->fd >= 0 && attr.ino == item->on_share.ino)
+    if (!item->base && opened->fd >= 0 && is_its_file (item, &attr))
       item->base = g_steal_pointer (&opened);
   }
   return -ESTALE;

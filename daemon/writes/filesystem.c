@@ -65,6 +65,12 @@ stoker_filesystem_is_fuse (StokerSource *source)
   return g_str_has_prefix (stoker_filesystem_type (source), "fuse");
 }
 
+gboolean
+stoker_filesystem_is_rclone (StokerSource *source)
+{
+  return g_str_equal (stoker_filesystem_type (source), "fuse.rclone");
+}
+
 /* Describing */
 
 /* What the filesystem itself says of who it is, or 0. */

@@ -21,3 +21,4 @@ char *stoker_filesystem_compare (StokerSource *source, const json_t *recorded);
 const char *stoker_filesystem_type (StokerSource *source);
 /* Is it one whose inode numbers are made up by each mount? */
 gboolean stoker_filesystem_is_fuse (StokerSource *source);
+gboolean stoker_filesystem_is_rclone (StokerSource *source);

@@ -20,6 +20,8 @@ gboolean stoker_flusher_stop_locked (StokerStage *stage, gint64 deadline);
 
 /* Rises with every byte that is sent and every step that ends. Any thread. */
 guint64 stoker_flusher_progress (const StokerStage *stage);
+/* For other long work. Any thread. */
+void stoker_flusher_note_progress (StokerStage *stage);
 
 typedef enum { STOKER_OUTLOOK_IDLE, STOKER_OUTLOOK_MOVING, STOKER_OUTLOOK_FAILING } StokerOutlook;
 

@@ -62,7 +62,15 @@ static int
 leads_to_item (const StokerLanding *landing, const char *path, StokerAttr *seen)
 {
   int result = stoker_landing_look (landing, path, seen);
-  return result < 0 ? (result == -ENOENT ? 0 : result) : stoker_is_unchanged (seen, &landing->item);
+  return result < 0 ? (result == -ENOENT ? 0 : result) : stoker_is_unchanged (seen, &landing->item.on_share);
+}
+
+/* Returns 1 if @path, which was @seen, is as good as the item at its old name. */
+static int
+is_twin (const StokerLanding *landing, const char *path, const StokerAttr *seen)
+{
+  return stoker_has_bytes_of (landing->stage, landing->step, path, seen, landing->from.path,
+                              &landing->item.on_share);
 }
 
 /* Succeeds also if that has been done. */
@@ -77,7 +85,9 @@ link_to (const StokerLanding *landing, const char *path)
     result = stoker_apply_link (landing->daemon, step->creds, landing->item.node, step->path, to);
   if (result != -EEXIST)
     return result;
-  result = leads_to_item (landing, path, &seen);
+  result = stoker_landing_look (landing, path, &seen);
+  if (result == 0)
+    result = is_twin (landing, path, &seen);
   return result ? MIN (result, 0) : -EEXIST;
 }
 
@@ -117,29 +127,47 @@ rename_to_free_name (const StokerLanding *landing, const char *path)
   if (result != -EINVAL && result != -ENOSYS)
     return result;
   result = landing->item.is_ours ? link_to (landing, path) : -EPERM;
-  if (result == -EPERM || result == -EOPNOTSUPP || result == -ENOSYS)
+  if (stoker_is_unsupported (result))
     return rename_to (landing, path, 0, 0);
   return result < 0 ? result
                     : stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node,
                                            landing->from, FALSE);
 }
 
-/* Returns -EEXIST if what has the name is not what this node meant to replace. */
+/* Another node has saved the same bytes there, or an earlier try has linked the file and not yet unlinked it.
+ */
 static int
-take_name (const StokerLanding *landing, const char *path, gboolean may_replace)
+yield_to_twin (const StokerLanding *landing, const char *path, const StokerAttr *twin)
+{
+  StokerDaemon *daemon = landing->daemon;
+  stoker_landing_rescue (landing, landing->step->victim);
+  int result = stoker_apply_remove (daemon, landing->step->creds, landing->item.node, landing->from, FALSE);
+  if (result < 0)
+    return result;
+  stoker_index_forget (daemon->cache->index, path, TRUE);
+  stoker_nodes_drop_name (daemon->nodes, landing->victim.node, landing->to.parent, stoker_path_name (path));
+  stoker_landing_record (landing, path, twin);
+  return 0;
+}
+
+/* Returns -EEXIST if what has the name is not what this node meant to replace. The item was @before. */
+static int
+take_name (const StokerLanding *landing, const char *path, gboolean may_replace, const StokerAttr *before)
 {
   StokerAttr seen;
   int result = stoker_landing_look (landing, path, &seen);
-  if (result < 0)
-    return result == -ENOENT ? rename_to_free_name (landing, path) : result;
-  if (stoker_is_unchanged (&seen, &landing->item) && !S_ISDIR (seen.mode)) /* linked, and not yet unlinked */
-    return stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node, landing->from,
-                                FALSE);
-  if (!may_replace || !stoker_is_unchanged (&seen, &landing->victim))
-    return -EEXIST;
-  stoker_landing_rescue (landing, landing->step->victim);
-  result = rename_to (landing, path, landing->victim.node, 0);
-  return result == -ENOTEMPTY ? -EEXIST : result;
+  if (result == -ENOENT) {
+    result = rename_to_free_name (landing, path);
+  } else if (result == 0 && may_replace && stoker_is_unchanged (&seen, &landing->victim.on_share)) {
+    stoker_landing_rescue (landing, landing->step->victim);
+    result = rename_to (landing, path, landing->victim.node, 0);
+    /* SFTP has no code for a directory that is not empty. */
+    result = result == -ENOTEMPTY || (result == -EPERM && S_ISDIR (seen.mode)) ? -EEXIST : result;
+  } else if (result == 0) {
+    result = is_twin (landing, path, &seen);
+    return result > 0 ? yield_to_twin (landing, path, &seen) : result < 0 ? result : -EEXIST;
+  }
+  return result < 0 ? result : stoker_landing_refresh (landing, path, before);
 }
 
 /* The old name does not lead to the item. An earlier try may be why. */
@@ -173,18 +201,17 @@ land_rename (const StokerLanding *landing)
   int result = leads_to_item (landing, landing->from.path, &before);
   if (result <= 0)
     return result < 0 ? result : find_renamed (landing, aside);
-  result = take_name (landing, landing->to.path, !landing->is_cautious);
+  result = take_name (landing, landing->to.path, !landing->is_cautious, &before);
   if (result != -EEXIST)
-    return result < 0 ? result : stoker_landing_refresh (landing, landing->to.path, &before);
+    return result;
 
   /* Under its old name, the next save would overwrite a file that this node has written. */
   if (!S_ISREG (before.mode))
     return skip (landing, landing->to.path);
-  result = take_name (landing, aside, FALSE);
-  if (result < 0)
-    return result;
-  stoker_landing_clash (landing, landing->to.path, aside);
-  return stoker_landing_refresh (landing, aside, &before);
+  result = take_name (landing, aside, FALSE, &before);
+  if (result == 0)
+    stoker_landing_clash (landing, landing->to.path, aside);
+  return result;
 }
 
 /* Removals */
@@ -258,11 +285,12 @@ land_remove (const StokerLanding *landing)
   if (!stoker_item_is_on_share (&landing->item))
     return 0;
   int result = stoker_landing_look (landing, path, &seen);
-  if (result == 0 && !stoker_is_unchanged (&seen, &landing->item) && is_replaced_in_round (landing, &seen)) {
+  if (result == 0 && !stoker_is_unchanged (&seen, &landing->item.on_share)
+      && is_replaced_in_round (landing, &seen)) {
     stoker_index_forget (landing->daemon->cache->index, path, TRUE);
     return 0;
   }
-  if (result == 0 && (landing->is_cautious || !stoker_is_unchanged (&seen, &landing->item)))
+  if (result == 0 && (landing->is_cautious || !stoker_is_unchanged (&seen, &landing->item.on_share)))
     return skip (landing, path);
   if (result == 0) {
     stoker_landing_rescue (landing, landing->step->item);
@@ -337,27 +365,29 @@ stoker_land_attrs (const StokerLanding *landing)
   g_autofree char *aside = stoker_landing_aside (landing);
   const char *path = aside ? aside : step->path;
   StokerAttr before;
-  stoker_autofd int fd =
-      stoker_source_open_as (landing->source, step->creds, path, O_PATH | O_NOFOLLOW, 0, NULL);
-  int result = fd < 0 ? fd : stoker_source_look (landing->source, fd, TRUE, &before);
-  if (result == -ENOENT || result == -ELOOP || result == -ENOTDIR
-      || (result == 0 && before.ino != landing->item.on_share.ino))
+  int result = stoker_landing_look (landing, path, &before);
+  const StokerAttr *known = &landing->item.on_share;
+  gboolean was_done = result == 0 && step->attrs.which & STOKER_SET_MTIME && before.size == known->size
+                      && stoker_is_same_time (before.mtime, step->attrs.to.mtime);
+  gboolean is_as_known = result == 0 && (was_done || stoker_is_unchanged (&before, known));
+  if (result == -ENOENT
+      || (result == 0
+          && !(stoker_may_be_same_file (&before, known) && (is_as_known || stoker_number_counts (&before)))))
     return skip (landing, path);
-  if (result < 0)
-    return result;
+  stoker_autofd int fd =
+      result < 0 ? result
+                 : stoker_source_open_as (landing->source, step->creds, path, O_PATH | O_NOFOLLOW, 0, NULL);
+  if (fd < 0)
+    return fd;
 
   result = change_inode (step, fd);
   stoker_index_forget (landing->daemon->cache->index, path, FALSE);
-  if (result == -EPERM || result == -EINVAL || result == -EOPNOTSUPP || result == -E2BIG || result == -ERANGE
+  if (stoker_is_unsupported (result) || result == -E2BIG || result == -ERANGE
       || (result == -EACCES && !(before.mode & S_IWUSR))) {
     STOKER_HOLD (&landing->stage->lock);
     stoker_stage_incident_locked (landing->stage, step->creds, path, STOKER_ATTRS_REFUSED,
                                   g_strerror (-result));
     return 0;
   }
-  gboolean was_done = step->attrs.which & STOKER_SET_MTIME && before.mtime == step->attrs.to.mtime
-                      && before.size == landing->item.on_share.size;
-  return result < 0 || !(was_done || stoker_is_unchanged (&before, &landing->item))
-             ? result
-             : stoker_landing_refresh (landing, path, &before);
+  return result < 0 || !is_as_known ? result : stoker_landing_refresh (landing, path, &before);
 }

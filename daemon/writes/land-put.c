@@ -1,16 +1,34 @@
 /* Gives an uploaded file its name. */
 #include "daemon/writes/land.h"
 
+/* Returns -EEXIST if the name is taken. Where the source cannot rename so, as on NFS, it links. */
 static int
-name_anew (const StokerLanding *landing, const char *temporary, const char *path)
+name_anew (StokerLanding *landing, const char *temporary, const char *path)
 {
-  gboolean has_linked = FALSE;
-  return stoker_land_exclusively (landing, temporary, path, &has_linked);
+  static atomic_bool lacks_flags;
+  const StokerCreds *creds = landing->step->creds;
+  int result = lacks_flags ? -EINVAL
+                           : stoker_source_rename (landing->source, creds, temporary, path, RENAME_NOREPLACE);
+  landing->has_renamed = result == 0;
+  if (result != -EINVAL && result != -ENOSYS)
+    return result;
+  lacks_flags = TRUE;
+
+  result = stoker_source_link (landing->source, creds, temporary, path);
+  if (!stoker_is_unsupported (result))
+    return result;
+  StokerAttr seen;
+  result = stoker_landing_look (landing, path, &seen);
+  if (result != -ENOENT)
+    return result < 0 ? result : -EEXIST;
+  result = stoker_source_rename (landing->source, creds, temporary, path, 0);
+  landing->has_renamed = result == 0;
+  return result;
 }
 
 /* Returns -EEXIST if what has the name is not what this node meant to replace. */
 static int
-take_name (const StokerLanding *landing, const char *temporary)
+take_name (StokerLanding *landing, const char *temporary)
 {
   StokerStep *step = landing->step;
   const StokerItem *old = step->victim ? &landing->victim : &landing->item;
@@ -20,47 +38,27 @@ take_name (const StokerLanding *landing, const char *temporary)
                    : -ENOENT;
   if (result == -ENOENT)
     return name_anew (landing, temporary, step->path);
-  if (result < 0 || !stoker_is_unchanged (&seen, old))
+  if (result < 0 || !stoker_is_unchanged (&seen, &old->on_share))
     return result < 0 ? result : -EEXIST;
   stoker_landing_rescue (landing, step->victim);
-  return stoker_apply_rename (landing->daemon, step->creds, 0, (StokerPlace){ 0, temporary },
-                              landing->victim.node, landing->to, 0);
+  result = stoker_apply_rename (landing->daemon, step->creds, 0, (StokerPlace){ 0, temporary },
+                                landing->victim.node, landing->to, 0);
+  landing->has_renamed = result == 0;
+  return result;
 }
 
-static gboolean
-have_same_bytes (int ours, int theirs, guint64 size)
-{
-  g_autoptr (StokerBuffer) a = stoker_buffer_new (STOKER_CHUNK_SIZE),
-                           b = stoker_buffer_new (STOKER_CHUNK_SIZE);
-  for (guint64 at = 0; at < size; at += STOKER_CHUNK_SIZE) {
-    gssize length = (gssize)MIN (size - at, STOKER_CHUNK_SIZE);
-    if (stoker_pread_full (ours, a, length, at) != length
-        || stoker_pread_full (theirs, b, length, at) != length || memcmp (a, b, length) != 0)
-      return FALSE;
-  }
-  return TRUE;
-}
-
-/* Two nodes often make the same lock file, marker or config. And with a failing disk, this one may have
- * landed the file without a record of that. */
-static gboolean
+/* Two nodes often make the same lock file, marker or config. And an earlier try may have landed the file
+ * without a record of that. Returns 1 if so. */
+static int
 is_there_already (const StokerLanding *landing)
 {
   StokerStep *step = landing->step;
-  const StokerAttr *ours = &step->attrs.to;
-  StokerAttr seen;
-  if (stoker_landing_look (landing, step->path, &seen) < 0 || !S_ISREG (seen.mode) || seen.size != ours->size
-      || (seen.size > STOKER_CHUNK_SIZE && seen.mtime != step->uploaded.mtime))
-    return FALSE;
-  stoker_autofd int staged = stoker_staging_open (landing->stage, step->id, O_RDONLY);
-  stoker_autofd int theirs =
-      stoker_source_open_as (landing->source, step->creds, step->path, O_RDONLY | O_NONBLOCK, 0, NULL);
-  step->twin = seen;
-  return have_same_bytes (staged, theirs, seen.size);
+  int result = stoker_landing_look (landing, step->path, &step->twin);
+  return result < 0 ? result : stoker_has_bytes_of_put (landing->stage, step, step->path, &step->twin);
 }
 
 int
-stoker_land_put (const StokerLanding *landing)
+stoker_land_put (StokerLanding *landing)
 {
   StokerStep *step = landing->step;
   g_autofree char *temporary = stoker_upload_path (step);
@@ -69,15 +67,27 @@ stoker_land_put (const StokerLanding *landing)
     step->outcome = STOKER_LANDED_IN_PLACE;
   if (result != -EEXIST)
     return result;
-  if (is_there_already (landing)) {
+  result = is_there_already (landing);
+  if (result > 0)
     step->outcome = STOKER_LANDED_ALREADY;
-    return 0;
-  }
+  if (result)
+    return MIN (result, 0);
+
+  /* Only this step gives that name, but an earlier try may have left anything under it. */
   g_autofree char *aside = stoker_conflict_path (step, step->path);
-  result = name_anew (landing, temporary, aside);
+  result = stoker_source_rename (landing->source, step->creds, temporary, aside, 0);
   if (result == 0)
     step->outcome = STOKER_LANDED_ASIDE;
   return result;
+}
+
+/* A bucket's rename is a copy, which may get a new mtime. */
+static gboolean
+is_as_landed (const StokerLanding *landing, const char *path, const StokerAttr *seen)
+{
+  const StokerStep *step = landing->step;
+  return stoker_is_unchanged (seen, step->outcome == STOKER_LANDED_ALREADY ? &step->twin : &step->uploaded)
+         || (!stoker_number_counts (seen) && stoker_has_bytes_of_put (landing->stage, step, path, seen) > 0);
 }
 
 int
@@ -89,23 +99,21 @@ stoker_land_tidy_put (const StokerLanding *landing)
       step->outcome == STOKER_LANDED_ASIDE ? stoker_conflict_path (step, step->path) : NULL;
   const char *path = aside ? aside : step->path;
   StokerAttr seen;
-  int result = stoker_source_look_at (landing->source, step->creds, path, FALSE, &seen);
-  if (result < 0 || seen.nlink > 1 || !stoker_attr_same_bytes (&seen, &step->uploaded)) {
-    result = stoker_source_remove (landing->source, step->creds, temporary, FALSE);
-    if (result == 0 || result == -ENOENT)
-      result = stoker_source_look_at (landing->source, step->creds, path, FALSE, &seen);
-  }
+  int result =
+      landing->has_renamed ? 0 : stoker_source_remove (landing->source, step->creds, temporary, FALSE);
+  if (result == 0 || result == -ENOENT)
+    result = stoker_source_look_at (landing->source, step->creds, path, FALSE, &seen);
   stoker_index_forget (landing->daemon->cache->index, path, TRUE);
   if (result < 0 && result != -ENOENT)
     return result;
 
   /* If another node has been at it already, later steps must see that. */
-  gboolean is_ours = result == 0 && stoker_attr_same_bytes (&seen, &step->uploaded);
-  gboolean is_as_good =
-      result == 0 && step->outcome == STOKER_LANDED_ALREADY && stoker_attr_same_bytes (&seen, &step->twin);
-  if ((is_ours || is_as_good) && step->written)
+  gboolean is_ours = result == 0 && is_as_landed (landing, path, &seen);
+  if (is_ours && !stoker_number_counts (&seen)) /* the save before may have had the very same version */
+    stoker_cache_forget (landing->daemon->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
+  if (is_ours && step->written)
     stoker_written_adopt (step->written, &seen);
-  stoker_landing_record (landing, path, is_ours || is_as_good ? &seen : &step->uploaded);
+  stoker_landing_record (landing, path, is_ours ? &seen : &step->uploaded);
   if (aside)
     stoker_landing_clash (landing, step->path, aside);
   return 0;

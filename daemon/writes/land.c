@@ -31,16 +31,7 @@ stoker_landing_aside (const StokerLanding *landing)
 int
 stoker_landing_look (const StokerLanding *landing, const char *path, StokerAttr *seen)
 {
-  return stoker_source_look_at (landing->source, landing->step->creds, path, TRUE, seen);
-}
-
-gboolean
-stoker_is_unchanged (const StokerAttr *seen, const StokerItem *item)
-{
-  const StokerAttr *known = &item->on_share;
-  if ((seen->mode ^ known->mode) & S_IFMT)
-    return FALSE;
-  return S_ISDIR (seen->mode) ? seen->ino == known->ino : stoker_attr_same_bytes (seen, known);
+  return stoker_look_on_server (landing->stage, landing->step, path, seen);
 }
 
 void
@@ -71,7 +62,8 @@ stoker_landing_record (const StokerLanding *landing, const char *path, const Sto
   stoker_nodes_get (daemon->nodes, landing->item.node, &before);
   {
     STOKER_HOLD (&landing->stage->lock);
-    if (item->on_share.ino != version->ino)
+    if (item->on_share.ino != version->ino
+        || (!stoker_number_counts (version) && stoker_step_is_layer (landing->step)))
       old_base = stoker_item_steal_base_locked (item);
     item->on_share = *version;
     g_autofree char *old_aside = item->aside; /* @path may be that */
@@ -96,12 +88,14 @@ stoker_landing_refresh (const StokerLanding *landing, const char *path, const St
 {
   StokerAttr after;
   int result = stoker_source_look_at (landing->source, landing->step->creds, path, FALSE, &after);
-  if (result < 0 || after.ino != before->ino)
+  if (result < 0 || !stoker_may_be_same_file (&after, before))
     return result == -ENOENT ? 0 : result;
-  gboolean sets_times = landing->step->kind == STOKER_STEP_ATTRS;
-  if (!S_ISDIR (after.mode) && (after.size != before->size || (!sets_times && after.mtime != before->mtime)))
+  /* A bucket's rename is a copy, which may get a new mtime. */
+  gboolean is_as_set = landing->step->kind == STOKER_STEP_ATTRS || after.mtime == before->mtime;
+  if (!S_ISDIR (after.mode) && (after.size != before->size || (!is_as_set && stoker_number_counts (&after))))
     return 0; /* another node has been at it, which later steps must see */
-  if (S_ISREG (after.mode) && after.size && stoker_attr_same_version (before, &landing->item.on_share))
+  if (S_ISREG (after.mode) && after.size && is_as_set
+      && stoker_attr_same_version (before, &landing->item.on_share))
     stoker_alias_add (&after, stoker_attr_content (before));
   stoker_landing_record (landing, path, &after);
   return 0;
@@ -149,8 +143,24 @@ describe_locked (StokerStage *stage, StokerStep *step)
                           .is_cautious = (step->flags & STOKER_STEP_CAUTIOUS) != 0 };
 }
 
+/* Another node may have put a new directory in the place of one that the share's client remembers. */
+static void
+renew_dirs (const StokerLanding *landings, guint count)
+{
+  g_autoptr (GHashTable) renewed = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
+  for (const StokerLanding *landing = landings; landing < landings + count; landing++) {
+    const char *const paths[] = { landing->from.path, landing->to.path };
+    for (gsize i = 0; i < G_N_ELEMENTS (paths); i++)
+      for (const char *slash = strchr (paths[i], '/'); slash; slash = strchr (slash + 1, '/')) {
+        char *dir = g_strndup (paths[i], slash - paths[i]);
+        if (g_hash_table_add (renewed, dir))
+          stoker_renew_name (landing->stage, landing->step, dir);
+      }
+  }
+}
+
 static int
-land_one (const StokerLanding *landing)
+land_one (StokerLanding *landing)
 {
   StokerStepKind kind = landing->step->kind;
   STOKER_HOLD_TREE (landing->daemon, kind == STOKER_STEP_RENAME && S_ISDIR (landing->item.attr.mode));
@@ -231,6 +241,7 @@ stoker_land_batch (StokerStage *stage, StokerStep *const *steps, guint count, in
     for (guint i = 0; i < count; i++)
       landings[i] = describe_locked (stage, steps[i]);
   }
+  renew_dirs (landings, count);
   if (steps[0]->kind == STOKER_STEP_EDIT) {
     *error = stoker_land_edits (landings, count);
     return *error < 0 ? 0 : count;
@@ -249,26 +260,4 @@ stoker_land_batch (StokerStage *stage, StokerStep *const *steps, guint count, in
       return i;
     }
   return landed;
-}
-
-int
-stoker_land_exclusively (const StokerLanding *landing, const char *from, const char *to, gboolean *has_linked)
-{
-  static atomic_bool lacks_flags;
-  const StokerCreds *creds = landing->step->creds;
-  int result =
-      lacks_flags ? -EINVAL : stoker_source_rename (landing->source, creds, from, to, RENAME_NOREPLACE);
-  if (result != -EINVAL && result != -ENOSYS)
-    return result;
-  lacks_flags = TRUE;
-
-  result = stoker_source_link (landing->source, creds, from, to);
-  *has_linked = result == 0;
-  if (result != -EPERM && result != -EOPNOTSUPP && result != -ENOSYS)
-    return result;
-  StokerAttr seen;
-  result = stoker_landing_look (landing, to, &seen);
-  return result == -ENOENT ? stoker_source_rename (landing->source, creds, from, to, 0)
-         : result < 0      ? result
-                           : -EEXIST;
 }

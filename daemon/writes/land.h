@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/writes/apply.h"
+#include "daemon/writes/conflicts.h"
 #include "daemon/writes/flusher.h"
 
 /* A step, and what the lock guards of its items, as it was when the landing began. */
@@ -16,27 +17,22 @@ typedef struct {
   StokerPlace from, to;    /* the same, unless the step has two paths */
   StokerItem item, victim; /* copies, of which only the plain members may be used */
   gboolean is_cautious;
-  int result; /* of its tidying */
+  gboolean has_renamed; /* its temporary file, so that has gone */
+  int result;           /* of its tidying */
 } StokerLanding;
 
-int stoker_land_put (const StokerLanding *landing);
+int stoker_land_put (StokerLanding *landing);
 /* What is left to do once it has its name, which need not be done in order. */
 int stoker_land_tidy_put (const StokerLanding *landing);
 int stoker_land_name (const StokerLanding *landing);
 int stoker_land_attrs (const StokerLanding *landing);
 /* Consecutive EDITs of one file. */
-int stoker_land_edits (const StokerLanding *landings, guint count);
+int stoker_land_edits (StokerLanding *landings, guint count);
 
-/* Gives the file at @from the name @to, or returns -EEXIST. Where the source cannot rename so, as on NFS, it
- * links, and sets @has_linked. */
-int stoker_land_exclusively (const StokerLanding *landing, const char *from, const char *to,
-                             gboolean *has_linked);
 /* Where the item has gone after a conflict, or NULL. */
 char *stoker_landing_aside (const StokerLanding *landing);
 /* Asks the server. */
 int stoker_landing_look (const StokerLanding *landing, const char *path, StokerAttr *seen);
-/* Is @seen what this node last knew of the item? A directory's times do not count. */
-gboolean stoker_is_unchanged (const StokerAttr *seen, const StokerItem *item);
 /* Keeps the item readable for its open handles, before it loses a name. */
 void stoker_landing_rescue (const StokerLanding *landing, StokerItem *item);
 /* The item is now at @path on the source, in this version, and may be another inode. */

@@ -1,6 +1,7 @@
 /* Lays recovered steps over the source again: finds the nodes of their items, and gives out their names. */
 #include "daemon/recheck.h"
 #include "daemon/service/kept.h"
+#include "daemon/writes/conflicts.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
@@ -13,7 +14,10 @@ static _Thread_local gboolean is_laying;
 typedef struct {
   StokerStage *stage;
   GHashTable *by_ino; /* the recovered items that are on the source */
-  GHashTable *dirs;   /* path -> StokerItem, a reference */
+  GHashTable
+      *by_path; /* the same, for where numbers do not last: a path there -> GPtrArray, likeliest first */
+  GPtrArray *dir_renames; /* of the steps so far */
+  GHashTable *dirs;       /* path -> StokerItem, a reference */
   guint renames;
 } Relay;
 
@@ -27,6 +31,31 @@ attach_locked (StokerStage *stage, StokerItem *item, guint64 node)
     stoker_nodes_bar_pushes (stage->daemon->nodes, node, TRUE);
     stoker_item_cover_locked (stage, item);
   }
+}
+
+/* The item of the journal that the source's @node stands for, or NULL. */
+static StokerItem *
+find_recovered_locked (const Relay *relay, guint64 node, const StokerAttr *seen)
+{
+  if (stoker_number_counts (seen)) {
+    StokerItem *item = g_hash_table_lookup (relay->by_ino, GSIZE_TO_POINTER (seen->ino));
+    return item && !item->node && stoker_may_be_same_file (seen, &item->on_share) ? item : NULL;
+  }
+  g_autofree char *path = stoker_nodes_path (relay->stage->daemon->nodes, node);
+  const GPtrArray *items = path ? g_hash_table_lookup (relay->by_path, path) : NULL;
+  for (guint i = 0; items && i < items->len; i++) {
+    StokerItem *item = items->pdata[i];
+    const StokerStep *first = g_queue_peek_head (&item->steps);
+    gboolean may_be_written = first && stoker_step_is_layer (first);
+    if (item->node
+        || !(may_be_written ? stoker_may_be_same_file : stoker_is_unchanged) (seen, &item->on_share))
+      continue;
+    if (stoker_is_unchanged (seen, &item->on_share))
+      item->on_share = *seen;
+    item->on_share.ino = seen->ino;
+    return item;
+  }
+  return NULL;
 }
 
 /* Sets @item to a reference, or to NULL if nothing has the name. Asks until the source answers. */
@@ -51,11 +80,11 @@ find_child (Relay *relay, const StokerCreds *creds, guint64 dir, const char *nam
     return;
 
   STOKER_HOLD (&stage->lock);
-  StokerItem *recovered = g_hash_table_lookup (relay->by_ino, GSIZE_TO_POINTER (node.ino));
   *item = stoker_item_ref_locked (stoker_item_find_locked (stage, node.id));
+  StokerItem *recovered = *item ? NULL : find_recovered_locked (relay, node.id, &found.attr);
   if (*item) {
     stoker_nodes_forget (daemon->nodes, node.id, 1);
-  } else if (recovered && !recovered->node && !((recovered->on_share.mode ^ node.type) & S_IFMT)) {
+  } else if (recovered) {
     attach_locked (stage, *item = stoker_item_ref_locked (recovered), node.id);
   } else {
     *item = stoker_item_adopt_locked (stage, node.id, &found.attr);
@@ -110,8 +139,14 @@ catch_up_with_rename (Relay *relay, const StokerStep *step, const StokerItem *ne
   g_autofree char *dir = stoker_nodes_path (daemon->nodes, new_dir->node);
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
   StokerAttr seen;
-  if (path && stoker_source_look_at (daemon->cache->source, step->creds, path, FALSE, &seen) == 0
-      && seen.ino == step->item->on_share.ino && seen.device == step->item->on_share.device)
+  if (!path || stoker_source_look_at (daemon->cache->source, step->creds, path, FALSE, &seen) < 0
+      || !stoker_may_be_same_file (&seen, &step->item->on_share))
+    return;
+  g_autofree char *old = stoker_nodes_path (daemon->nodes, step->item->node);
+  if (stoker_number_counts (&seen)
+      || (stoker_is_unchanged (&seen, &step->item->on_share)
+          && (!old
+              || stoker_source_look_at (daemon->cache->source, step->creds, old, FALSE, &seen) == -ENOENT)))
     stoker_nodes_add_name (daemon->nodes, step->item->node, new_dir->node, name);
 }
 
@@ -167,17 +202,55 @@ lay_step (Relay *relay, StokerStep *step)
     g_hash_table_foreach_remove (relay->dirs, let_go, stage);
 }
 
+/* @path is as a step has it. The renames before that step may have landed, or not. */
 static void
-offer_item_locked (Relay *relay, StokerItem *item)
+offer_at (Relay *relay, StokerItem *item, const char *path)
+{
+  g_autofree char *earlier = g_strdup (path);
+  for (guint left = relay->dir_renames->len;; left--) {
+    GPtrArray *items = g_hash_table_lookup (relay->by_path, earlier);
+    if (!items)
+      g_hash_table_insert (relay->by_path, g_strdup (earlier), items = g_ptr_array_new ());
+    g_ptr_array_add (items, item);
+
+    const StokerStep *rename = NULL;
+    const char *rest = NULL;
+    while (left
+           && !(rest = stoker_path_below (earlier, (rename = relay->dir_renames->pdata[left - 1])->new_path)))
+      left--;
+    if (!rest)
+      return;
+    g_autofree char *later = earlier;
+    earlier = *rest ? stoker_path_join (rename->path, rest) : g_strdup (rename->path);
+  }
+}
+
+static void
+offer_item_locked (Relay *relay, StokerItem *item, const char *path)
 {
   StokerStage *stage = relay->stage;
   if (!item || item->node)
     return;
   if (stoker_is_successor () && !stoker_item_find_locked (stage, item->former_node)
-      && stoker_nodes_keep (stage->daemon->nodes, item->former_node))
+      && stoker_nodes_keep (stage->daemon->nodes, item->former_node)) {
     attach_locked (stage, item, item->former_node);
-  else if (stoker_item_is_on_share (item))
+  } else if (stoker_item_is_on_share (item)) {
     g_hash_table_insert (relay->by_ino, GSIZE_TO_POINTER (item->on_share.ino), item);
+    offer_at (relay, item, path);
+  }
+}
+
+static void
+offer_step_locked (Relay *relay, StokerStep *step)
+{
+  gboolean is_first = step->item->steps.head == &step->in_item;
+  if (is_first)
+    offer_item_locked (relay, step->item, step->path);
+  offer_item_locked (relay, step->victim, stoker_step_target (step));
+  if (is_first && step->kind == STOKER_STEP_RENAME) /* it may have landed */
+    offer_item_locked (relay, step->item, step->new_path);
+  if (step->kind == STOKER_STEP_RENAME && S_ISDIR (step->item->attr.mode))
+    g_ptr_array_add (relay->dir_renames, step);
 }
 
 /* Those whose steps had all landed. Their version may be an older one, which the next check puts right. */
@@ -217,7 +290,10 @@ lay_all (StokerStage *stage)
   g_autoptr (GHashTable) by_ino = g_hash_table_new (NULL, NULL);
   g_autoptr (GHashTable) dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr (GPtrArray) steps = g_ptr_array_new ();
-  Relay relay = { stage, by_ino, dirs, 0 };
+  g_autoptr (GHashTable) by_path =
+      g_hash_table_new_full (g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+  g_autoptr (GPtrArray) dir_renames = g_ptr_array_new ();
+  Relay relay = { stage, by_ino, by_path, dir_renames, dirs, 0 };
   {
     STOKER_HOLD (&stage->lock);
     for (const GList *link = stage->queue.head; link; link = link->next)
@@ -233,8 +309,7 @@ lay_all (StokerStage *stage)
       if (!*step->path && step->kind != STOKER_STEP_EDIT && step->kind != STOKER_STEP_PUT
           && !step->item->node)
         attach_locked (stage, step->item, STOKER_ROOT_NODE);
-      offer_item_locked (&relay, step->item);
-      offer_item_locked (&relay, step->victim);
+      offer_step_locked (&relay, step);
     }
   }
   if (stoker_is_successor ()) {

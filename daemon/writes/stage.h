@@ -174,7 +174,8 @@ struct StokerStep {
   atomic_ullong sent;
   /* These are for the thread that has it, without the lock. */
   StokerOutcome outcome;
-  StokerAttr twin; /* the file with the same bytes that was there already */
+  guint spoilt_names; /* of its temporary file; they are not used again */
+  StokerAttr twin;    /* the file with the same bytes that was there already */
   StokerWritten *written;
 };
 

@@ -2,6 +2,7 @@
  *
  * The kernel makes the files of one directory one at a time, at two round trips each. So a crowd of them is
  * spread over *bays*: temporary directories in that one, which go with the crowd's last file. */
+#include "daemon/writes/conflicts.h"
 #include "daemon/writes/crew.h"
 #include "daemon/writes/direct.h"
 #include "daemon/writes/filesystem.h"
@@ -40,7 +41,9 @@ stoker_upload_path (const StokerStep *step)
   g_autofree char *dir = step->flags & STOKER_STEP_IN_BAY
                              ? bay_path (step, stoker_hash_pair (step->id, 0) % BAYS)
                              : stoker_path_parent (step->path);
-  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x", step->id);
+  g_autofree char *what = step->spoilt_names
+                              ? g_strdup_printf ("%" G_GINT64_MODIFIER "x_%u", step->id, step->spoilt_names)
+                              : g_strdup_printf ("%" G_GINT64_MODIFIER "x", step->id);
   g_autofree char *name = stoker_upload_name (what);
   return stoker_path_join (dir, name);
 }
@@ -296,7 +299,9 @@ take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
   g_autofree char *names = g_malloc0 (XATTR_LIST_MAX + 1);
   g_autofree char *value = g_malloc (XATTR_SIZE_MAX);
   gssize size = old < 0 ? old : stoker_source_get_xattr (step->creds, old, NULL, names, XATTR_LIST_MAX);
+  gboolean has_acl = FALSE;
   for (const char *name = names; name < names + MAX (size, 0); name += strlen (name) + 1) {
+    has_acl |= g_str_equal (name, STOKER_ACCESS_ACL);
     if (!g_str_has_prefix (name, "user.") && !g_str_has_prefix (name, "system."))
       continue;
     gssize length = stoker_source_get_xattr (step->creds, old, name, value, XATTR_SIZE_MAX);
@@ -304,13 +309,16 @@ take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
     if (result < 0 && result != -ENODATA && result != -EACCES && !stoker_is_unsupported (result))
       return result;
   }
+  /* The new file has inherited the directory's, which would open it to others. */
+  if (size >= 0 && !has_acl && stoker_source_get_xattr (step->creds, fd, STOKER_ACCESS_ACL, NULL, 0) > 0)
+    size = stoker_source_set_xattr (step->creds, fd, STOKER_ACCESS_ACL, NULL, 0, 0);
   return size == -EIO ? -EIO : 0;
 }
 
 /* The file */
 
 static int
-create (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr *made)
+create (StokerStage *stage, StokerStep *step, const char *path, StokerAttr *made)
 {
   StokerSource *source = stage->daemon->cache->source;
   g_autofree char *bay = stoker_path_parent (path);
@@ -321,6 +329,10 @@ create (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr
     int result = fd;
     if (fd == -EEXIST)
       result = stoker_source_remove (source, step->creds, path, FALSE);
+    /* rclone may remember a file that has gone, and then neither removes it nor can be trusted to write it.
+     */
+    if (fd == -EEXIST && result < 0 && stoker_filesystem_is_rclone (source))
+      step->spoilt_names++;
     if (fd == -ENOENT && step->flags & STOKER_STEP_IN_BAY)
       result = stoker_source_make (source, step->creds, bay, S_IFDIR | 0700, 0, NULL);
     if (fd == -ENOENT && result == -ENOENT)
@@ -331,14 +343,11 @@ create (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr
   return fd;
 }
 
-static gboolean
-is_at (StokerStage *stage, const StokerStep *step, const char *path, int *error)
+static int
+is_at (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr *seen)
 {
-  StokerAttr seen;
-  int result = stoker_source_look_at (stage->daemon->cache->source, step->creds, path, TRUE, &seen);
-  if (result < 0 && result != -ENOENT)
-    *error = result;
-  return result == 0 && stoker_attr_same_bytes (&seen, &step->uploaded);
+  int result = stoker_look_on_server (stage, step, path, seen);
+  return result == -ENOENT ? 0 : result < 0 ? result : stoker_is_unchanged (seen, &step->uploaded);
 }
 
 /* Returns 1 if an earlier try has left the file whole, under one name or another. */
@@ -346,13 +355,22 @@ static int
 find_earlier (StokerStage *stage, StokerStep *step, const char *temporary)
 {
   g_autofree char *aside = stoker_conflict_path (step, step->path);
-  int error = 0;
-  step->outcome = is_at (stage, step, step->path, &error) ? STOKER_LANDED_IN_PLACE
-                  : is_at (stage, step, aside, &error)    ? STOKER_LANDED_ASIDE
-                                                          : STOKER_NOT_LANDED;
-  if (step->outcome)
-    return 1;
-  return error ? error : is_at (stage, step, temporary, &error) ? 1 : error;
+  StokerAttr seen;
+  step->outcome = STOKER_NOT_LANDED;
+  int result = is_at (stage, step, aside, &seen);
+  if (result > 0)
+    step->outcome = STOKER_LANDED_ASIDE;
+  if (result)
+    return result;
+  int is_unlanded = is_at (stage, step, temporary, &seen);
+  result = is_unlanded < 0 ? is_unlanded : is_at (stage, step, step->path, &seen);
+  if (result > 0 && !stoker_number_counts (&seen)) /* it may be the save before */
+    result = is_unlanded                    ? 0
+             : stoker_step_is_direct (step) ? 1
+                                            : stoker_has_bytes_of_put (stage, step, step->path, &seen);
+  if (result > 0)
+    step->outcome = STOKER_LANDED_IN_PLACE;
+  return result ? result : is_unlanded;
 }
 
 /* Many sources send a file, or find that they cannot store it, only when it is closed. */

@@ -83,6 +83,14 @@ def test_a_share_that_takes_only_sequential_writes_gets_holes_as_zeros(back):
     assert files_in(back.disk) == expected
 
 
+def test_a_rewritten_file_does_not_inherit_an_acl_that_it_lacked(back):
+    (back.disk / "secret").write_bytes(b"old")
+    subprocess.run(["setfacl", "-d", "-m", "u:4001:r", back.disk], check=True)
+    (back.path / "secret").write_bytes(b"new")
+    back.sync()
+    assert os.listxattr(back.disk / "secret") == []
+
+
 # Stale uploads
 
 
