@@ -168,8 +168,11 @@ sync_locked (StokerStage *stage, StokerItem *item)
     result = stoker_staging_sync_locked (stage, layer);
   if (result == 0 && item)
     result = repair_layers_locked (stage, item);
-  if (result == 0 && has_bytes && !stoker_step_has_ended (layer)) {
-    layer->flags |= STOKER_STEP_WAS_SYNCED;
+  if (result == 0 && layer && !stoker_step_has_ended (layer)) {
+    /* Some savers sync before they write, which must not vouch for half of what follows. */
+    layer->flags |= has_bytes                                                ? STOKER_STEP_WAS_SYNCED
+                    : layer->flags & STOKER_STEP_DURABLE && !item->attr.size ? STOKER_STEP_SYNCED_EMPTY
+                                                                             : 0;
     stoker_writeback_learn_locked (stage, layer);
     stoker_touch_step_locked (stage, layer);
   }

@@ -360,6 +360,11 @@ stoker_pin_layers_below_locked (StokerStage *stage, const char *path)
     if (stoker_path_below (((StokerStep *)link->data)->path, path))
       stoker_step_pin_locked (stage, link->data);
   }
+  for (const GList *link = stage->open_layers.head; link; link = link->next) {
+    const StokerStep *layer = link->data;
+    g_assert (layer->rank || layer->state == STOKER_STEP_NAMELESS || !stoker_path_below (layer->path, path)
+              || !layer->item->writers);
+  }
 }
 
 /* A new file that nothing has followed yet may as well be made under its new name. Not in another directory,

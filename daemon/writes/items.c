@@ -22,6 +22,7 @@ stoker_item_new_locked (StokerStage *stage, guint64 id, const StokerAttr *attr)
 void
 stoker_item_attach_locked (StokerStage *stage, StokerItem *item, guint64 node)
 {
+  g_assert (!item->node);
   item->node = node;
   g_hash_table_insert (stage->items, GSIZE_TO_POINTER (node), item);
 }
@@ -143,6 +144,8 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
   if (!item || --item->refs > 0 || (item->covers && !item->attr.nlink && is_kept_open_locked (stage, item)))
     return;
   StokerDaemon *daemon = stage->daemon;
+  g_assert (!item->steps.length && !item->open_layer && !item->whole && !item->writers);
+  g_assert (!item->names && !(item->children && g_hash_table_size (item->children)));
   if (item->covers && item->node)
     uncover_locked (stage, item);
   if (item->node) {

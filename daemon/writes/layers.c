@@ -206,9 +206,11 @@ stoker_layer_rest_locked (StokerStage *stage, StokerStep *layer)
 static void
 disturb_locked (StokerStage *stage, StokerStep *layer)
 {
-  const guint32 claims = STOKER_STEP_AT_REST | STOKER_STEP_DURABLE | STOKER_STEP_HAS_DIGEST;
+  const guint32 claims =
+      STOKER_STEP_AT_REST | STOKER_STEP_DURABLE | STOKER_STEP_HAS_DIGEST | STOKER_STEP_SYNCED_EMPTY;
   if (layer->flags & claims)
     stoker_touch_step_locked (stage, layer);
+  g_assert (!stoker_step_is_sealed (layer));
   layer->flags &= ~claims;
   layer->writes++;
   if (layer->state == STOKER_STEP_CLOSING)

@@ -45,6 +45,7 @@ void
 stoker_name_unbind_locked (StokerStage *stage, StokerStep *step, guint which)
 {
   StokerStagedName *name = g_steal_pointer (&step->names[which]);
+  g_assert (!name || name->steps);
   if (!name || --name->steps > 0)
     return;
   StokerItem *dir = name->dir;

@@ -78,7 +78,10 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   /* A shell closes a copy of the descriptor before its command has written anything. */
   if (layer->kind == STOKER_STEP_PUT && !is_sealed && !(flags & STOKER_STEP_STREAM) && !st.st_size)
     layer->flags |= STOKER_STEP_CAUTIOUS;
-  if (is_sound && (is_described || layer->kind == STOKER_STEP_EDIT || flags & STOKER_STEP_STREAM))
+  gboolean is_new_and_empty =
+      flags & STOKER_STEP_SYNCED_EMPTY && !st.st_size && !stoker_item_is_on_share (layer->item);
+  if (is_sound
+      && (is_described || is_new_and_empty || layer->kind == STOKER_STEP_EDIT || flags & STOKER_STEP_STREAM))
     return WHOLE;
   if (layer->kind == STOKER_STEP_PUT && flags & STOKER_STEP_WAS_SYNCED && fd >= 0
       && !(is_described && flags & STOKER_STEP_DURABLE)) {

@@ -114,6 +114,7 @@ enum {
   STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
   STOKER_STEP_WITHHELD = 1 << 20,  /* it would announce a file that is lost, so it is set aside in its turn */
   STOKER_STEP_DIRECT = 1 << 21,    /* its data is in its temporary file on the source; see direct.h */
+  STOKER_STEP_SYNCED_EMPTY = 1 << 22, /* by its writer, and not written since */
 };
 
 typedef enum {

@@ -52,6 +52,8 @@ stoker_step_unref_locked (StokerStage *stage, StokerStep *step)
 {
   if (--step->refs > 0)
     return;
+  g_assert (stoker_step_has_ended (step) && !step->is_touched); /* so its end is in the journal */
+  g_assert (!step->writes_under_way && !step->syncs_under_way);
   if (stoker_step_is_layer (step)) {
     const guint64 garbage[] = { step->id, step->charge };
     g_array_append_val (stage->garbage, garbage);
