@@ -123,5 +123,5 @@ def test_a_file_keeps_its_rights_when_it_is_moved_or_written_anew(source, mount)
     )
     assert shell(ALICE, root, script) == 0
     run_stoker("sync", root, check=True)
-    assert [shell(BOB, source.disk, f"cat team/{name}") for name in ("new",)] == [1]
+    assert [shell(BOB, source.disk, f"cat team/{name}") for name in ("new", "old")] == [1, 1]
     assert rights_of(source.disk / "plain/theirs")[1:] == (ALICE, TEAM)
