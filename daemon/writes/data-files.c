@@ -21,14 +21,24 @@ struct StokerDataFiles {
   GHashTable *open;     /* ID -> OpenFile */
 };
 
+/* Each time that the kernel doubles a threaded process's table of descriptors, it waits for some 20 ms. */
+static void
+grow_descriptor_table (void *size)
+{
+  stoker_autofd int any = open ("/", O_PATH | O_CLOEXEC);
+  int high = fcntl (any, F_DUPFD_CLOEXEC, GPOINTER_TO_INT (size));
+  stoker_close (&high);
+}
+
 StokerDataFiles *
-stoker_data_files_new (void)
+stoker_data_files_new (StokerPool *pool)
 {
   struct rlimit limit = { 0 };
   getrlimit (RLIMIT_NOFILE, &limit);
   StokerDataFiles *files = g_new0 (StokerDataFiles, 1);
   files->most_open = MIN (limit.rlim_cur / 8, 1 << 17);
   files->open = g_hash_table_new (NULL, NULL);
+  stoker_pool_push (pool, grow_descriptor_table, GINT_TO_POINTER (MIN (files->most_open, 1 << 14)));
   return files;
 }
 

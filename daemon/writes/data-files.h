@@ -6,7 +6,7 @@
 
 #include "daemon/writes/stage.h"
 
-StokerDataFiles *stoker_data_files_new (void);
+StokerDataFiles *stoker_data_files_new (StokerPool *pool);
 
 /* Makes the directory if need be, durably, and returns its descriptor or -1. Its lock keeps away another
  * daemon that finds the rest of the cache directory gone, and systemd-tmpfiles. With @may_be_locked, that is

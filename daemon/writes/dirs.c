@@ -102,7 +102,10 @@ is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
   gint64 now = facts->used_at;
   if (facts->creds != creds || now - facts->changed_at > STOKER_SECOND / 4)
     facts->changes = 0;
-  gboolean holds = facts->changes >= RUN_LENGTH && facts->allowed_at && now - facts->allowed_at < RIGHTS_LIFE;
+  /* A run that goes on in another directory asks about that once. */
+  gboolean goes_on = facts->changes && dirs->zeal > 2 * RUN_LENGTH && now - dirs->created_at < LONGEST_GAP;
+  gboolean holds =
+      (facts->changes >= RUN_LENGTH || goes_on) && facts->allowed_at && now - facts->allowed_at < RIGHTS_LIFE;
   facts->changed_at = holds ? now : facts->changed_at;
   return holds;
 }

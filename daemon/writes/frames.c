@@ -11,17 +11,39 @@ enum { ITEM_IS_OURS = 1, ITEM_COVERS = 2, ITEM_HAS_OWN_MODE = 4 };
 
 /* Writing */
 
+/* A tuple of numbers is laid out like a struct, and to make one from its members takes far longer. */
 static GVariant *
 pack_attr (const StokerAttr *a)
 {
-  return g_variant_new (ATTR_TYPE, a->ino, a->size, a->blocks, a->atime, a->mtime, a->ctime, a->nlink, a->uid,
-                        a->gid, a->incarnation, a->mode, a->device);
+  typedef struct {
+    guint64 wide[6];
+    guint32 narrow[4];
+    guint16 mode, device;
+    guint32 padding;
+  } Packed;
+  Packed packed = { { a->ino, a->size, a->blocks, a->atime, a->mtime, a->ctime },
+                    { a->nlink, a->uid, a->gid, a->incarnation },
+                    a->mode,
+                    a->device,
+                    0 };
+  void *copy = g_memdup2 (&packed, sizeof packed);
+  return g_variant_new_from_data (G_VARIANT_TYPE (ATTR_TYPE), copy, sizeof packed, TRUE, g_free, copy);
 }
 
 static GVariant *
 pack_array (const char *type, const void *elements, gsize count, gsize size)
 {
   return g_variant_new_fixed_array (G_VARIANT_TYPE (type), elements, count, size);
+}
+
+/* GLib works a type's layout out anew whenever the last value of that type has gone. */
+static void
+hold_types (void)
+{
+  static GVariant *held;
+  if (!held)
+    held = g_variant_ref_sink (
+        g_variant_new_from_data (G_VARIANT_TYPE (FRAME_TYPE), NULL, 0, FALSE, NULL, NULL));
 }
 
 static GVariant *
@@ -64,6 +86,7 @@ pack_frame (StokerItem *const *items, guint item_count, StokerStep *const *steps
             const GArray *ranges)
 {
   GVariantBuilder packed_items, packed_steps;
+  hold_types ();
   g_autoptr (GArray) ended = g_array_new (FALSE, FALSE, sizeof (guint64));
   g_variant_builder_init (&packed_items, G_VARIANT_TYPE ("a" ITEM_TYPE));
   g_variant_builder_init (&packed_steps, G_VARIANT_TYPE ("a" STEP_TYPE));
@@ -364,8 +387,18 @@ unpack_attr (GVariant *packed)
   guint16 mode = 0, device = 0;
   g_variant_get (packed, ATTR_TYPE, &wide[0], &wide[1], &wide[2], &wide[3], &wide[4], &wide[5], &narrow[0],
                  &narrow[1], &narrow[2], &narrow[3], &mode, &device);
-  return (StokerAttr){ wide[0],   wide[1],   wide[2],   wide[3],   wide[4], wide[5],
-                       narrow[0], narrow[1], narrow[2], narrow[3], mode,    device };
+  return (StokerAttr){ .ino = wide[0],
+                       .size = wide[1],
+                       .blocks = wide[2],
+                       .atime = wide[3],
+                       .mtime = wide[4],
+                       .ctime = wide[5],
+                       .nlink = narrow[0],
+                       .uid = narrow[1],
+                       .gid = narrow[2],
+                       .incarnation = narrow[3],
+                       .mode = mode,
+                       .device = device };
 }
 
 /* @made holds the first reference. Until it is laid over the source, its node is the one that it had. */

@@ -23,8 +23,7 @@ needed_locked (const StokerStage *stage, guint64 more)
 static guint64
 most_locked (const StokerStage *stage)
 {
-  guint64 most = stoker_chunks_most_to_yield (stage->daemon->cache->chunks);
-  return most - MIN (most, stage->shortfall);
+  return stage->most_to_use - MIN (stage->most_to_use, stage->shortfall);
 }
 
 void
@@ -43,6 +42,7 @@ regrant_locked (StokerStage *stage, guint64 more)
 {
   while (stage->is_granting)
     pthread_cond_wait (&stage->changed, &stage->lock);
+  stage->most_to_use = stoker_chunks_most_to_yield (stage->daemon->cache->chunks);
   guint64 most = most_locked (stage), needed = needed_locked (stage, more), shortfall = stage->shortfall;
   guint64 spare = stage->used + more ? MIN (most / 32, LARGEST_GRANT) : 0, grant = MIN (needed + spare, most);
   if (stage->granted >= MIN (needed, most) && stage->granted <= grant + spare
@@ -89,6 +89,8 @@ int
 stoker_room_reserve_locked (StokerStage *stage, const StokerCreds *creds, guint64 bytes)
 {
   const StokerUser *user = stoker_user_get_locked (stage, creds);
+  if (!stage->most_to_use)
+    regrant_locked (stage, bytes);
   while (has_room_locked (stage, user, bytes)) {
     if (needed_locked (stage, bytes) <= stage->granted)
       return 0;

@@ -231,9 +231,10 @@ struct StokerStage {
   GArray *garbage;                          /* of (step ID, charge): data files that can go */
 
   guint64 used, kept,
-      granted;       /* of the cache directory's limit: by layers, by what is set aside, and in all */
-  guint64 shortfall; /* of that limit, which the disk does not have */
-  guint64 yielded;   /* by the chunk cache: what is granted, and the shortfall at that time */
+      granted;         /* of the cache directory's limit: by layers, by what is set aside, and in all */
+  guint64 most_to_use; /* as the chunk cache last said */
+  guint64 shortfall;   /* of that limit, which the disk does not have */
+  guint64 yielded;     /* by the chunk cache: what is granted, and the shortfall at that time */
   gint64 disk_full_at;
   gboolean is_granting, journal_lacks_room;
   gboolean is_repairing, checks_all_files;

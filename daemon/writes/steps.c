@@ -114,6 +114,17 @@ needs_rank (const StokerStep *step, StokerStepState state)
   return state != STOKER_STEP_OPEN && state != STOKER_STEP_NAMELESS && state != STOKER_STEP_DONE;
 }
 
+/* The flusher has yet to take the file before it, and will come to this one then. To wake it for each of a
+ * run of small files would cost their writer more than all else. */
+static gboolean
+is_next_in_line (const StokerStep *step)
+{
+  const StokerStep *before = step->in_user.prev ? step->in_user.prev->data : NULL;
+  return step->kind == STOKER_STEP_PUT && before && before->kind == STOKER_STEP_PUT
+         && before->state == STOKER_STEP_SEALED && before->item->steps.head == &before->in_item
+         && step->names[0] && before->names[0] && step->names[0]->dir == before->names[0]->dir;
+}
+
 void
 stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepState state)
 {
@@ -137,10 +148,11 @@ stoker_step_set_state_locked (StokerStage *stage, StokerStep *step, StokerStepSt
     rank_locked (stage, step);
   else if (had_rank && !needs_rank (step, state))
     unqueue_locked (stage, step);
-  if (step->rank ? seals : had_rank) {
+  if (!(step->rank ? seals : had_rank))
+    return;
+  if (!is_next_in_line (step))
     stoker_flusher_wake_locked (stage);
-    pthread_cond_broadcast (&stage->changed);
-  }
+  pthread_cond_broadcast (&stage->changed);
 }
 
 void

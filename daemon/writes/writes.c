@@ -120,7 +120,7 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
   *stage = (StokerStage){ .daemon = daemon,
                           .cache_dir = g_strdup (cache_dir),
                           .dir = dir,
-                          .files = stoker_data_files_new (),
+                          .files = stoker_data_files_new (daemon->transfers),
                           .checks_all_files = TRUE,
                           .dirs = stoker_dirs_new (),
                           .rights = stoker_rights_new (),
