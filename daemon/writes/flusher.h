@@ -34,7 +34,7 @@ typedef struct {
   gint64 late_until; /* and late ones that were made up to this time */
   guint64 rate;      /* bytes a second, or 0 */
   guint64 early;
-  StokerTime cut_at; /* when the round began, or 0 */
+  gboolean is_in_round;
 } StokerGate;
 
 /* The caller may change it, and then wakes the flusher. */

@@ -239,17 +239,18 @@ is_about_to_empty (const StokerLanding *landing)
   return TRUE;
 }
 
-/* Another node, which could not see this removal, has saved a file under the name since, and this round has
- * published that. The two together are a replacement. */
+/* Another node, which could not see this removal, has saved a file under the name since. The two together are
+ * a replacement. */
 static gboolean
 is_replaced_in_round (const StokerLanding *landing, const StokerAttr *seen)
 {
   StokerStep *step = landing->step;
   STOKER_HOLD (&landing->stage->lock);
-  StokerTime cut_at = stoker_flusher_gate_locked (landing->stage)->cut_at;
-  step->has_clashed =
-      cut_at && seen->ctime >= cut_at && S_ISREG (seen->mode)
-      && seen->mtime > stoker_time_pack (step->made_at / STOKER_SECOND, step->made_at % STOKER_SECOND * 1000);
+  StokerTime removed_at =
+      stoker_time_pack (step->made_at / STOKER_SECOND, step->made_at % STOKER_SECOND * 1000);
+  /* The mtime is by that node's clock, and the server's plays no part. */
+  step->has_clashed = stoker_flusher_gate_locked (landing->stage)->is_in_round && S_ISREG (seen->mode)
+                      && (seen->mtime > removed_at || stoker_is_same_time (seen->mtime, removed_at));
   return step->has_clashed;
 }
 

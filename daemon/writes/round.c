@@ -133,12 +133,14 @@ static gboolean
 watch_locked (const StokerRound *round, Watch *watch, GError **error)
 {
   guint64 rate = stoker_flusher_gate_locked (round->stage)->rate;
-  gint64 patience = MAX (round->stage->daemon->options->source_timeout, STOKER_SECOND)
+  const StokerOptions *options = round->stage->daemon->options;
+  gint64 patience = MAX (MIN (options->source_timeout, options->drain_timeout), STOKER_SECOND)
                     + (rate ? (gint64)(STOKER_CHUNK_SIZE * STOKER_SECOND / rate) : 0);
   if (watch->progress != stoker_flusher_progress (round->stage))
     *watch = start_watch (round);
   if (stoker_now () - watch->moved_at > patience)
-    return fail_at (round, "", "the share has taken nothing within --source-timeout", error);
+    return fail_at (round, "", "the share has taken nothing within --drain-timeout or --source-timeout",
+                    error);
   return wait_locked (round, error);
 }
 
@@ -292,15 +294,6 @@ find_rotations_locked (StokerRound *round, const char *const *markers)
   }
 }
 
-/* By the clock that a filesystem stamps its changes with. */
-static StokerTime
-coarse_time (void)
-{
-  struct timespec now;
-  clock_gettime (CLOCK_REALTIME_COARSE, &now);
-  return stoker_time_pack (now.tv_sec, now.tv_nsec);
-}
-
 const StokerCut *
 stoker_round_cut (StokerRound *round, const char *const *markers)
 {
@@ -311,7 +304,7 @@ stoker_round_cut (StokerRound *round, const char *const *markers)
   if (!has_held)
     return NULL;
 
-  *stoker_flusher_gate_locked (stage) = (StokerGate){ .cut_at = coarse_time () };
+  *stoker_flusher_gate_locked (stage) = (StokerGate){ .is_in_round = TRUE };
   stage->cut_rank = round->rank = stage->last_rank;
   if (!await_releases_locked (round))
     return NULL;

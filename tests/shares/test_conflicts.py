@@ -5,6 +5,7 @@ import json
 import os
 
 import pytest
+from sources import open_source
 
 from rig import KIB, MIB, run_stoker, wait_for
 
@@ -133,6 +134,23 @@ def test_nor_does_its_journal_after_a_new_mount_of_the_share(source, mount):
     assert files_in(root) == expected
     assert sync(node) == []
     assert files_in(source.disk / "run") == files_in(root) == expected
+
+
+@pytest.mark.sources("bucket", "sshfs", "rclone", "nfs3", "nfs4")
+def test_a_journal_is_refused_to_another_share_at_the_same_path(source, mount, scratch):
+    seed(source, ["run/old.pt"])
+    node = mount(source.a, "--writes", "back", "--no-restart")
+    with holding_back(node):
+        (node.path / "run/new.pt").write_bytes(b"new")
+        node.kill()
+    wait_for(lambda: run_stoker("unmount", node.path).returncode == 0, "the daemon to end")
+    for client in source.clients:
+        client.stop()
+    with open_source(source.kind, scratch) as other:
+        assert other.a == source.a
+        result = run_stoker("mount", other.a, node.path, "--cache-dir", node.cache)
+        assert (result.returncode, "holds unflushed writes" in result.stderr) == (1, True), result.stderr
+        assert os.listdir(other.disk) == []
 
 
 OURS = [rewrite, replace, replace_later, append, lambda path, _: path.unlink()]
