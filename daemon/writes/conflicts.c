@@ -150,7 +150,7 @@ have_same_target (StokerStage *stage, const StokerStep *step, const char *path, 
   int result = stoker_source_readlink (source, &call, ours, &a);
   if (result == 0)
     result = stoker_source_readlink (source, &call, path, &b);
-  return result < 0 ? result : g_str_equal (a, b);
+  return result < 0 ? result : g_strcmp0 (a, b) == 0;
 }
 
 int
