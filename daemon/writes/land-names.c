@@ -1,4 +1,5 @@
 /* Lands the steps that have no data. */
+#include "daemon/writes/filesystem.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/land.h"
 #include "lib/base/path.h"
@@ -311,20 +312,36 @@ land_remove (const StokerLanding *landing)
   return is_refilled_in_round (landing) ? 0 : skip (landing, path);
 }
 
-/* The file stays whole under its old name, but nothing may be destroyed in the trust that it has the new one.
+static gboolean
+is_impossible (const StokerLanding *landing, int result)
+{
+  enum { MOST_TRIES = 3 };
+  const StokerStep *step = landing->step;
+  if (step->kind == STOKER_STEP_RENAME || S_ISDIR (landing->item.attr.mode))
+    return result == -EXDEV || result == -EMLINK;
+  /* That is all that rclone says to a symbolic link. */
+  return result == -EXDEV || result == -EMLINK || stoker_is_unsupported (result)
+         || (result == -EIO && step->failures >= MOST_TRIES && stoker_filesystem_is_rclone (landing->source));
+}
+
+/* A file stays whole under its old name, but nothing may be destroyed in the trust that it has the new one.
  */
 static int
 give_up_if_impossible (const StokerLanding *landing, int result)
 {
-  if (result != -EXDEV && result != -EMLINK
-      && !(landing->step->kind == STOKER_STEP_LINK && stoker_is_unsupported (result)))
+  StokerStep *step = landing->step;
+  if (!is_impossible (landing, result))
     return result;
   STOKER_HOLD (&landing->stage->lock);
-  stoker_stage_incident_locked (landing->stage, landing->step->creds, landing->to.path,
-                                "could not be made from %s: %s; copy it instead", landing->from.path,
-                                g_strerror (-result));
-  landing->step->has_clashed = TRUE;
-  stoker_stage_note_loss_locked (landing->stage, landing->step);
+  if (step->kind == STOKER_STEP_MAKE)
+    stoker_stage_incident_locked (landing->stage, step->creds, step->path,
+                                  "could not be made: %s; write a plain file instead", g_strerror (-result));
+  else
+    stoker_stage_incident_locked (landing->stage, step->creds, landing->to.path,
+                                  "could not be made from %s: %s; copy it instead", landing->from.path,
+                                  g_strerror (-result));
+  step->has_clashed = TRUE;
+  stoker_stage_note_loss_locked (landing->stage, step);
   return 0;
 }
 
@@ -333,7 +350,7 @@ stoker_land_name (const StokerLanding *landing)
 {
   switch (landing->step->kind) {
   case STOKER_STEP_MAKE:
-    return land_make (landing);
+    return give_up_if_impossible (landing, land_make (landing));
   case STOKER_STEP_LINK:
     return give_up_if_impossible (landing, land_link (landing));
   case STOKER_STEP_RENAME:

@@ -240,3 +240,16 @@ def test_a_source_without_edits_gets_whole_copies(source, mount):
     assert sync(node) == []
     assert files_in(source.disk) == expected
     assert expected["table.db"][4 : 3 * MIB] == content[4 : 3 * MIB]
+
+
+@pytest.mark.sources("rclone")
+def test_a_link_that_the_source_cannot_make_holds_nothing_back(source, mount):
+    node = mount(source.a, "--writes", "back")
+    (node.path / "model.pt").write_bytes(b"weights")
+    (node.path / "soft.pt").symlink_to("model.pt")
+    (node.path / "next.pt").write_bytes(b"next")
+    assert "soft.pt: could not be made" in sync(node)[0]
+    with holding_back(node):
+        os.link(node.path / "model.pt", node.path / "hard.pt")
+    assert "hard.pt: could not be made" in sync(node)[0]
+    assert files_in(source.disk) == {"model.pt": b"weights", "next.pt": b"next", "hold": b""}

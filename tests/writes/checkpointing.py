@@ -97,6 +97,8 @@ class Job:
         """A save that was synced, but still open at a crash, lands beside the file that it would replace."""
         cut_short = self.steps[self.done].effect if self.error is not None else {}
         rescued = {f"{path}.stoker-conflict": content for path, content in cut_short.items()}
+        if self.error is not None:  # the empty sample by which a first create learns the share's ways
+            files = {path: data for path, data in files.items() if data or "/.stoker-upload-" not in path}
         return {path: data for path, data in files.items() if rescued.get(path.rpartition("-")[0]) != data}
 
     def _check_between(self, path, found, before, after):
