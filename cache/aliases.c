@@ -51,7 +51,8 @@ void
 stoker_alias_add (const StokerAttr *version, StokerContentId content)
 {
   Alias alias = { stoker_attr_own_content (version), content };
-  if (stoker_content_equal (alias.version, content))
+  gboolean may_recur = version->place && !stoker_time_unpack (version->ctime).tv_nsec;
+  if (may_recur || stoker_content_equal (stoker_alias_resolve (alias.version), content))
     return;
   STOKER_HOLD (&lock);
   add_locked (alias);

@@ -7,7 +7,8 @@
 
 #include "cache/attr.h"
 
-/* From now on, stoker_attr_content (@version) is @content. */
+/* From now on, stoker_attr_content (@version) is @content. Does nothing where another file can come to have
+ * the same version: with whole seconds and no inode numbers, as when two saves use one temporary name. */
 void stoker_alias_add (const StokerAttr *version, StokerContentId content);
 /* @id, unless it has an alias. */
 StokerContentId stoker_alias_resolve (StokerContentId id);

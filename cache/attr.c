@@ -33,9 +33,17 @@ stoker_time_unpack (StokerTime time)
 StokerContentId
 stoker_attr_own_content (const StokerAttr *attr)
 {
-  const guint64 version[] = { attr->device, attr->ino, attr->size, attr->mtime, attr->ctime };
+  const guint64 version[] = { attr->place ? G_MAXUINT64 : attr->device, attr->place ? attr->place : attr->ino,
+                              attr->size, attr->mtime, attr->ctime };
   return (StokerContentId){ stoker_hash (version, sizeof version, 1),
                             stoker_hash (version, sizeof version, 2) };
+}
+
+guint64
+stoker_attr_stamp (const StokerAttr *attr)
+{
+  const guint64 facts[] = { attr->size, attr->mtime, attr->ctime };
+  return stoker_hash (facts, sizeof facts, 0);
 }
 
 StokerContentId
@@ -44,10 +52,16 @@ stoker_attr_content (const StokerAttr *attr)
   return stoker_alias_resolve (stoker_attr_own_content (attr));
 }
 
+static gboolean
+same_number (const StokerAttr *a, const StokerAttr *b)
+{
+  return a->device == b->device && a->ino == b->ino;
+}
+
 gboolean
 stoker_attr_same_bytes (const StokerAttr *a, const StokerAttr *b)
 {
-  return a->device == b->device && a->ino == b->ino && a->size == b->size && a->mtime == b->mtime;
+  return (a->place || b->place || same_number (a, b)) && a->size == b->size && a->mtime == b->mtime;
 }
 
 gboolean
@@ -59,20 +73,12 @@ stoker_attr_same_version (const StokerAttr *a, const StokerAttr *b)
 gboolean
 stoker_attr_same_file (const StokerAttr *a, const StokerAttr *b)
 {
-  if (a->device != b->device || a->ino != b->ino || (a->mode & S_IFMT) != (b->mode & S_IFMT))
+  if ((a->mode & S_IFMT) != (b->mode & S_IFMT))
     return FALSE;
   /* Some filesystems change a file's handle at will, so an unchanged version outweighs it. */
-  return a->incarnation == b->incarnation || stoker_attr_same_version (a, b);
-}
-
-gint64
-stoker_attr_unsettled_for (const StokerAttr *attr, gint64 wall_clock)
-{
-  struct timespec changed = stoker_time_unpack (attr->ctime);
-  gint64 tick = changed.tv_nsec ? 10 * STOKER_MS : STOKER_SECOND; /* a jiffy, or Lustre's whole seconds */
-  gint64 left = changed.tv_sec * STOKER_SECOND + changed.tv_nsec / 1000 + tick - wall_clock;
-  /* A time far ahead comes from a wrong clock, and waiting would not help. */
-  return left > 0 && left <= 2 * tick ? left : 0;
+  return (S_ISDIR (a->mode) && (a->place || b->place))
+         || (same_number (a, b) && (a->incarnation == b->incarnation || !a->incarnation || !b->incarnation))
+         || stoker_attr_same_version (a, b);
 }
 
 void

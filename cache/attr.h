@@ -17,6 +17,7 @@ typedef struct __attribute__ ((packed, aligned (4))) {
   guint32 incarnation; /* tells apart files that had the same inode number in turn; 0 if unknown */
   guint16 mode;
   guint16 device; /* 0 on the source's own filesystem */
+  guint64 place;  /* a hash of its path where the filesystem may renumber inodes; otherwise 0 */
 } StokerAttr;
 
 /* Names the bytes of one version of a file. @key finds them in the cache. @seed goes into their checksums
@@ -31,18 +32,21 @@ StokerTime stoker_time_pack (gint64 seconds, guint32 nanoseconds);
 struct timespec stoker_time_unpack (StokerTime time);
 StokerTime stoker_time_now (void);
 
-/* A version is (inode, size, mtime, ctime). Its content ID is a hash of that, unless it has an alias. */
+/* A version is a size, an mtime and a ctime, of an inode or else of a place. Its content ID is a hash of
+ * that, unless it has an alias. */
 StokerContentId stoker_attr_content (const StokerAttr *attr);
 StokerContentId stoker_attr_own_content (const StokerAttr *attr);
+/* A hash of the size and the two times alone. */
+guint64 stoker_attr_stamp (const StokerAttr *attr);
+
+/* These three compare what was seen of one name or descriptor at two times, or across a rename. Where either
+ * has a place, another inode number is no sign of a change. */
+
 /* The same version but for the ctime, which a rename, a link or a chmod changes too. */
 gboolean stoker_attr_same_bytes (const StokerAttr *a, const StokerAttr *b);
 gboolean stoker_attr_same_version (const StokerAttr *a, const StokerAttr *b);
 /* The same file, perhaps in another version. */
 gboolean stoker_attr_same_file (const StokerAttr *a, const StokerAttr *b);
-
-/* Timestamps tick, so a second change in the same tick would leave the version as it is. Returns how long
- * after @wall_clock that can still happen. */
-gint64 stoker_attr_unsettled_for (const StokerAttr *attr, gint64 wall_clock);
 
 void stoker_attr_to_stat (const StokerAttr *attr, struct stat *st);
 

@@ -10,7 +10,7 @@
 
 #include <glib.h>
 
-#define STOKER_CACHE_FORMAT 1
+#define STOKER_CACHE_FORMAT 2
 
 typedef struct StokerCacheDir StokerCacheDir;
 

@@ -2,6 +2,7 @@
 
 #include "cache/plans.h"
 #include "cache/prefetch.h"
+#include "cache/racy.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -13,13 +14,13 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
   StokerCache *cache = g_new0 (StokerCache, 1);
   cache->settings = *settings;
-  cache->freshness =
-      (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable, settings->ttl };
+  cache->freshness = (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
+                                        (const char *const *)settings->stable };
   cache->source = source;
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
-  cache->index = stoker_index_new (source, cache->chunks, &cache->freshness, settings->class_rules);
-  cache->walk_ahead = stoker_walk_ahead_new (cache->index, !settings->read_only);
+  cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules);
+  cache->walk_ahead = stoker_walk_ahead_new (cache->index);
   cache->grants = settings->allow_other ? stoker_grants_new (cache->index) : NULL;
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
   cache->throttle =
@@ -85,10 +86,12 @@ stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guin
 
 gssize
 stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
-                           const StokerAttr *attr, guint64 offset, gsize size, guint8 **buffer)
+                           const StokerDescriptor *backing, const StokerAttr *attr, guint64 offset,
+                           gsize size, guint8 **buffer)
 {
-  StokerAttr now = { 0 };
-  stoker_autofd int fd = stoker_source_open (cache->source, call, path, &now);
+  StokerAttr now = *attr;
+  stoker_autofd int opened = backing ? -1 : stoker_source_open (cache->source, call, path, &now);
+  int fd = backing ? backing->fd : opened;
   if (fd < 0)
     return fd == -ENOENT ? -ESTALE : fd;
   if (!stoker_attr_same_file (&now, attr) || now.size < attr->size)
@@ -129,11 +132,12 @@ stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *p
   if (!call)
     return -EAGAIN;
 
-  StokerFound after;
+  StokerFound before, after;
+  gboolean was_racy = !stoker_index_peek (cache->index, path, &before) || stoker_racy_for (&before.attr);
   int result = stoker_source_readlink (cache->source, call, path, target);
   if (result == 0 && strlen (*target) == link->size && link->size
       && stoker_index_lookup (cache->index, call, path, stoker_now (), &after) == 0
-      && stoker_content_equal (stoker_attr_content (&after.attr), link->id))
+      && stoker_content_equal (stoker_attr_content (&after.attr), link->id) && !was_racy)
     stoker_chunks_put (cache->chunks, link, 0, (const guint8 *)*target, link->size, &keep);
   return result;
 }

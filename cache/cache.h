@@ -23,6 +23,7 @@ typedef struct {
   gboolean sees_opens;
   guint disabled;
   const GArray *class_rules;
+  GStrv stable; /* paths in the source */
   StokerPageCache page_cache;
 } StokerCacheSettings;
 
@@ -62,9 +63,11 @@ StokerClass stoker_cache_class_by_head (const StokerCache *cache, const StokerFi
                                         const guint8 *head, gsize size);
 
 /* Reads the file as it is now, past the cache, provided that it is the same file as @attr and no shorter.
- * Returns the bytes read, in a buffer that starts at the block of @offset, or a negative errno. Blocks. */
+ * Goes by @backing if there is one. Returns the bytes read, in a buffer that starts at the block of @offset,
+ * or a negative errno. Blocks. */
 gssize stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
-                                  const StokerAttr *attr, guint64 offset, gsize size, guint8 **buffer);
+                                  const StokerDescriptor *backing, const StokerAttr *attr, guint64 offset,
+                                  gsize size, guint8 **buffer);
 
 /* This version has gone from the source. */
 void stoker_cache_forget (StokerCache *cache, const StokerContent *content);

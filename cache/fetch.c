@@ -18,6 +18,7 @@ typedef struct Flight {
   guint64 first;
   guint count;
   guint8 *buffer;
+  gboolean is_racy;
   gboolean filled; /* guarded by the fetcher's lock, like waiters */
   GSList *waiters; /* StokerRead */
 } Flight;
@@ -109,6 +110,8 @@ hand_over (const Flight *flight, StokerRead *read, int result)
   guint64 from = MAX (start, read->offset);
   guint64 to =
       MIN (start + span_size (flight->file, flight->first, flight->count), read->offset + read->size);
+  if (flight->is_racy)
+    read->is_racy = TRUE;
   if (result == 0 && to > from)
     memcpy (read->buffer + (from - first_unit (read) * STOKER_UNIT_SIZE), flight->buffer + (from - start),
             to - from);
@@ -199,8 +202,8 @@ unlist_locked (Flight *flight)
   }
 }
 
-/* Answers those who wait. A flight that failed is off the table before they hear of it. Returns TRUE if
- * there were any. */
+/* Answers those who wait. A flight that failed or is racy is off the table before they hear of it. Returns
+ * TRUE if there were any. */
 static gboolean
 deliver (Flight *flight, int result)
 {
@@ -208,7 +211,7 @@ deliver (Flight *flight, int result)
   {
     STOKER_HOLD (&flight->fetcher->lock);
     waiters = g_steal_pointer (&flight->waiters);
-    flight->filled = result == 0;
+    flight->filled = result == 0 && !flight->is_racy;
     if (!flight->filled)
       unlist_locked (flight);
   }
@@ -237,9 +240,9 @@ fly_on_demand (void *data)
   flight->buffer = stoker_buffer_new (stoker_vouch_room (flight->file, size));
 
   int result = stoker_vouch_read (&flight->fetcher->voucher, flight->file, &flight->call, flight->buffer,
-                                  size, flight->first * STOKER_UNIT_SIZE, &descriptor);
+                                  size, flight->first * STOKER_UNIT_SIZE, &descriptor, &flight->is_racy);
   deliver (flight, result);
-  if (result == 0)
+  if (result == 0 && !flight->is_racy)
     land (flight, confirm (flight->fetcher, flight->file, &flight->call, descriptor,
                            flight->first * STOKER_UNIT_SIZE, size));
   unref_flight (flight);
@@ -308,12 +311,14 @@ fetch_exactly (void *data)
                       base + g_bit_nth_lsf (read->missing, -1) * STOKER_UNIT_SIZE);
   guint64 to = MIN (read->offset + read->size, base + g_bit_storage (read->missing) * STOKER_UNIT_SIZE);
 
+  gboolean is_racy = FALSE;
   int result = stoker_vouch_read (&fetcher->voucher, file, &call, read->buffer + (from - base), to - from,
-                                  from, &descriptor);
+                                  from, &descriptor, &is_racy);
+  read->is_racy = is_racy;
   gboolean has_units = result == 0 && stoker_div_up (from, STOKER_UNIT_SIZE) < to / STOKER_UNIT_SIZE;
   g_autofree guint8 *copy = has_units ? g_memdup2 (read->buffer + (from - base), to - from) : NULL;
   finish (read, result);
-  if (result == 0 && confirm (fetcher, file, &call, descriptor, from, to - from) && copy)
+  if (result == 0 && !is_racy && confirm (fetcher, file, &call, descriptor, from, to - from) && copy)
     keep_inner_units (fetcher, file, &keep, copy, from, to);
 }
 
@@ -371,13 +376,15 @@ stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read)
   read->buffer = stoker_buffer_new (
       stoker_vouch_room (read->file, span_size (read->file, first_unit (read), unit_count (read))));
   read->waited = FALSE;
+  read->is_racy = FALSE;
   start (read);
 }
 
 /* Prefetch */
 
+/* Gives -EAGAIN, and sets @racy_for, if the version is too new to be kept. */
 static int
-fly_ahead (Flight *flight, guint64 entered)
+fly_ahead (Flight *flight, guint64 entered, gint64 *racy_for)
 {
   StokerFetcher *fetcher = flight->fetcher;
   gsize size = span_size (flight->file, flight->first, flight->count);
@@ -388,10 +395,8 @@ fly_ahead (Flight *flight, guint64 entered)
 
   int result =
       stoker_file_open (flight->file, fetcher->voucher.source, &flight->call, &descriptor, &just_checked);
-  if (result == 0 && descriptor->settles_at) {
-    g_usleep (MAX (descriptor->settles_at - stoker_now (), 0));
-    just_checked = FALSE;
-  }
+  if (result == 0 && (*racy_for = stoker_vouch_await_tick (descriptor)))
+    result = -EAGAIN;
   if (result == 0)
     result = stoker_vouch_read_unchecked (&fetcher->voucher, flight->file, &flight->call, descriptor,
                                           flight->buffer, size, flight->first * STOKER_UNIT_SIZE);
@@ -438,7 +443,8 @@ stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *
     }
 
     gsize size = span_size (file, flight->first, flight->count);
-    int result = fly_ahead (flight, entered);
+    gint64 racy_for = 0;
+    int result = fly_ahead (flight, entered, &racy_for);
     gboolean was_awaited = deliver (flight, result < 0 ? -EAGAIN : 0);
     if (result == 0) {
       fetched += (gssize)size;
@@ -448,10 +454,12 @@ stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *
       flight->keep.claim.prefetched &= !was_awaited && !flight->keep.delivered;
       land (flight, TRUE);
     }
-    wanted &= ~stoker_unit_mask (flight->first - base, flight->count);
+    wanted &= racy_for ? G_MAXUINT32 : ~stoker_unit_mask (flight->first - base, flight->count);
     unref_flight (flight);
     stoker_throttle_release (fetcher->throttle, entered);
-    if (result < 0)
+    if (racy_for)
+      g_usleep (racy_for);
+    else if (result < 0)
       return result;
   }
 }

@@ -42,6 +42,7 @@ struct StokerRead {
   guint8 *buffer;
   guint32 missing;
   gboolean waited;
+  atomic_bool is_racy; /* its bytes may change again under the same version, and were not kept */
   atomic_uint pending;
   atomic_int error;
 };

@@ -1,6 +1,8 @@
 #include "cache/files.h"
 
 #define CLOSERS 8
+#define IDLE_DESCRIPTOR_LIFE STOKER_SECOND
+#define JUST_OPENED (100 * STOKER_MS)
 
 struct StokerFiles {
   guint limit;
@@ -8,7 +10,7 @@ struct StokerFiles {
   StokerPool *closers;
   atomic_ullong class_counts[STOKER_CLASS_COUNT];
 
-  pthread_mutex_t lock; /* guards the rest; innermost but for the pool's */
+  pthread_mutex_t lock; /* guards the rest; taken before a file's own */
   GHashTable *by_id;    /* StokerContentId -> StokerFile, holding a reference */
   GQueue order;         /* the least recently used first */
 };
@@ -46,41 +48,77 @@ stoker_file_unref (StokerFile *file)
   if (--file->refs > 0)
     return;
   g_clear_pointer (&file->descriptor, stoker_descriptor_unref);
+  g_clear_pointer (&file->backing, stoker_descriptor_unref);
   pthread_mutex_destroy (&file->open_lock);
   pthread_mutex_destroy (&file->lock);
   g_free (file);
 }
 
+StokerDescriptor *
+stoker_descriptor_new (int fd)
+{
+  StokerDescriptor *descriptor = g_new0 (StokerDescriptor, 1);
+  descriptor->refs = 1;
+  descriptor->fd = fd;
+  return descriptor;
+}
+
+StokerDescriptor *
+stoker_descriptor_ref (StokerDescriptor *descriptor)
+{
+  descriptor->refs++;
+  return descriptor;
+}
+
 void
 stoker_descriptor_unref (StokerDescriptor *descriptor)
 {
-  if (--descriptor->refs > 0)
-    return;
-  stoker_close (&descriptor->fd);
-  g_free (descriptor);
+  while (descriptor && --descriptor->refs == 0) {
+    g_autofree StokerDescriptor *last = descriptor;
+    if (!last->owner)
+      stoker_close (&last->fd);
+    descriptor = last->owner;
+  }
+}
+
+int
+stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
+                        StokerDescriptor **descriptor)
+{
+  g_autoptr (StokerDescriptor) opened = stoker_descriptor_new (-1);
+  opened->checked_at = stoker_now ();
+  opened->fd = stoker_source_open (source, call, path, &opened->attr);
+  if (opened->fd < 0)
+    return opened->fd;
+  *descriptor = g_steal_pointer (&opened);
+  return 0;
+}
+
+static gboolean
+has_version (const StokerDescriptor *descriptor, const StokerFile *file)
+{
+  return stoker_content_equal (stoker_attr_content (&descriptor->attr), file->info.content.id);
 }
 
 static int
-open_locked (StokerFile *file, StokerSource *source, const StokerCall *call, gboolean *just_checked)
+open_version (StokerFile *file, StokerSource *source, const StokerCall *call, StokerDescriptor *backing,
+              StokerDescriptor **descriptor)
 {
-  g_autoptr (StokerDescriptor) opened = g_new0 (StokerDescriptor, 1);
-  opened->refs = 1;
-  opened->fd = stoker_source_open (source, call, file->info.path, &opened->attr);
-  if (opened->fd < 0)
-    return opened->fd == -ENOENT || opened->fd == -ENOTDIR || opened->fd == -ELOOP ? -ESTALE : opened->fd;
-  if (!stoker_content_equal (stoker_attr_content (&opened->attr), file->info.content.id))
-    return -ESTALE;
-
-  /* Bytes read within the tick of the last change could change again under the same version. A log may never
-   * be still for that long, so it is read at once, and not kept. */
-  gint64 unsettled = stoker_attr_unsettled_for (&opened->attr, g_get_real_time ());
-  gboolean waits = unsettled && file->info.klass != STOKER_CLASS_LOG;
-  if (waits)
-    g_usleep (unsettled);
-  else if (unsettled)
-    opened->settles_at = stoker_now () + unsettled;
-  *just_checked = !waits;
-  file->descriptor = g_steal_pointer (&opened);
+  g_autoptr (StokerDescriptor) opened = NULL;
+  int result = 0;
+  if (!backing) {
+    result = stoker_descriptor_open (source, call, file->info.path, &opened);
+  } else if (has_version (backing, file)) {
+    opened = stoker_descriptor_ref (backing);
+  } else {
+    opened = stoker_descriptor_new (backing->fd);
+    opened->owner = stoker_descriptor_ref (backing);
+    opened->checked_at = stoker_now ();
+    result = stoker_source_recheck (source, call, file->info.path, opened->fd, TRUE, &opened->attr);
+  }
+  if (result < 0 || !has_version (opened, file))
+    return result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
+  *descriptor = g_steal_pointer (&opened);
   return 0;
 }
 
@@ -88,22 +126,61 @@ int
 stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
                   StokerDescriptor **descriptor, gboolean *just_checked)
 {
+  g_autoptr (StokerDescriptor) backing = NULL;
   STOKER_HOLD (&file->open_lock);
   *just_checked = FALSE;
-  int result = file->descriptor ? 0 : open_locked (file, source, call, just_checked);
+  {
+    STOKER_HOLD (&file->lock);
+    file->fetched_at = stoker_now ();
+    if (file->descriptor) {
+      *descriptor = stoker_descriptor_ref (file->descriptor);
+      return 0;
+    }
+    backing = file->backing ? stoker_descriptor_ref (file->backing) : NULL;
+  }
+  int result = open_version (file, source, call, backing, descriptor);
   if (result < 0)
     return result;
-  file->descriptor->refs++;
-  *descriptor = file->descriptor;
+  *just_checked = *descriptor != backing || stoker_now () - backing->checked_at < JUST_OPENED;
+  STOKER_HOLD (&file->lock);
+  file->descriptor = stoker_descriptor_ref (*descriptor);
   return 0;
+}
+
+void
+stoker_file_set_backing (StokerFile *file, StokerDescriptor *backing)
+{
+  STOKER_HOLD (&file->lock);
+  if (!file->backing)
+    file->backing = stoker_descriptor_ref (backing);
+  file->has_backing = TRUE;
+}
+
+StokerDescriptor *
+stoker_file_peek_descriptor (StokerFile *file)
+{
+  STOKER_HOLD (&file->lock);
+  StokerDescriptor *descriptor = file->backing ? file->backing : file->descriptor;
+  return descriptor ? stoker_descriptor_ref (descriptor) : NULL;
 }
 
 void
 stoker_file_discard_descriptor (StokerFile *file)
 {
   g_autoptr (StokerDescriptor) descriptor = NULL;
-  STOKER_HOLD (&file->open_lock);
+  STOKER_HOLD (&file->lock);
   descriptor = g_steal_pointer (&file->descriptor);
+}
+
+void
+stoker_file_close (StokerFile *file)
+{
+  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerDescriptor) backing = NULL;
+  STOKER_HOLD (&file->lock);
+  descriptor = g_steal_pointer (&file->descriptor);
+  backing = g_steal_pointer (&file->backing);
+  file->has_backing = FALSE;
 }
 
 static guint
@@ -143,7 +220,7 @@ remove_locked (StokerFiles *files, StokerFile *file)
   g_hash_table_remove (files->by_id, &file->info.content.id);
   g_queue_unlink (&files->order, &file->link);
   /* With the only reference, nobody else can be at the descriptor. Closing one may be a round trip. */
-  if (file->refs == 1 && !file->descriptor)
+  if (file->refs == 1 && !file->descriptor && !file->backing)
     stoker_file_unref (file);
   else
     stoker_pool_push (files->closers, (StokerJob)stoker_file_unref, file);
@@ -199,10 +276,21 @@ stoker_files_forget (StokerFiles *files, StokerContentId id)
     remove_locked (files, file);
 }
 
+static void
+close_if_idle_locked (StokerFiles *files, StokerFile *file, gint64 now)
+{
+  STOKER_HOLD (&file->lock);
+  if (file->descriptor && now - file->fetched_at >= IDLE_DESCRIPTOR_LIFE)
+    stoker_pool_push (files->closers, (StokerJob)stoker_descriptor_unref,
+                      g_steal_pointer (&file->descriptor));
+}
+
 void
 stoker_files_expire (StokerFiles *files, gint64 now)
 {
   STOKER_HOLD (&files->lock);
+  for (GList *link = files->order.head; link; link = link->next)
+    close_if_idle_locked (files, link->data, now);
   for (guint left = files->order.length; left > 0; left--) {
     const StokerFile *oldest = g_queue_peek_head (&files->order);
     if (files->order.length <= files->limit && now - oldest->used_at < files->idle_timeout)

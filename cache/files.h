@@ -18,12 +18,23 @@ typedef struct {
 
 StokerFileInfo stoker_file_info (const char *path, const StokerFound *found);
 
-typedef struct {
+typedef struct StokerDescriptor {
   atomic_uint refs;
   int fd;
   StokerAttr attr;
-  gint64 settles_at; /* if not 0, it was opened before this time, until which a change may keep the version */
+  gint64 checked_at;              /* when the source gave @attr */
+  struct StokerDescriptor *owner; /* of @fd, if this stands for a later version of that one's file */
 } StokerDescriptor;
+
+/* Opens @path for reading, and gives a reference. */
+int stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
+                            StokerDescriptor **descriptor);
+/* Takes @fd. */
+StokerDescriptor *stoker_descriptor_new (int fd);
+StokerDescriptor *stoker_descriptor_ref (StokerDescriptor *descriptor);
+/* The last one closes it, which may block. */
+void stoker_descriptor_unref (StokerDescriptor *descriptor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerDescriptor, stoker_descriptor_unref)
 
 /* Bytes that were given to the kernel, by which to tell an append or a chmod from an edit. */
 typedef struct {
@@ -39,10 +50,13 @@ typedef struct {
   gint64 used_at;
 
   pthread_mutex_t open_lock; /* held while the source opens it, so never by a FUSE worker */
-  StokerDescriptor *descriptor;
+  atomic_bool has_backing;
 
   pthread_mutex_t lock; /* guards the rest; taken before the prefetcher's */
-  StokerClass klass;    /* as its first bytes have refined it */
+  StokerDescriptor *descriptor;
+  StokerDescriptor *backing; /* of a reader that has it open, and used in place of its path */
+  gint64 fetched_at;
+  StokerClass klass; /* as its first bytes have refined it */
   gboolean is_columnar;
   StokerFileDetector detector;
   StokerWitness first_served, last_served;
@@ -62,13 +76,16 @@ void stoker_file_unref (StokerFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerFile, stoker_file_unref)
 
 /* Returns a reference to its descriptor, or -ESTALE if its path no longer leads to this version. Sets
- * @just_checked if the source has vouched for the version during this call. */
+ * @just_checked if the source has shown the version to this call, or to the open of a moment before. */
 int stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
                       StokerDescriptor **descriptor, gboolean *just_checked);
-/* The next open starts anew. */
+/* Takes a reference to @backing, unless it has one. */
+void stoker_file_set_backing (StokerFile *file, StokerDescriptor *backing);
+/* A reference to whichever descriptor it has, or NULL. */
+StokerDescriptor *stoker_file_peek_descriptor (StokerFile *file);
+/* The next open starts anew. These may block. */
 void stoker_file_discard_descriptor (StokerFile *file);
-void stoker_descriptor_unref (StokerDescriptor *descriptor);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerDescriptor, stoker_descriptor_unref)
+void stoker_file_close (StokerFile *file); /* the backing too */
 
 typedef struct StokerFiles StokerFiles;
 
@@ -77,7 +94,8 @@ StokerFiles *stoker_files_new (guint limit, gint64 idle_timeout);
 StokerFile *stoker_files_find (StokerFiles *files, StokerContentId id);
 StokerFile *stoker_files_add (StokerFiles *files, const StokerFileInfo *info);
 void stoker_files_forget (StokerFiles *files, StokerContentId id);
-/* Drops the idle ones. */
+/* Drops the idle ones, and closes the descriptors that have not been used for a second: on NFS a file that is
+ * removed while it is open keeps its directory from being removed. */
 void stoker_files_expire (StokerFiles *files, gint64 now);
 guint stoker_files_count (StokerFiles *files);
 /* How many files of the class have come into it. */

@@ -1,53 +1,51 @@
 #include "cache/freshness.h"
 
 #include "lib/base/base.h"
+#include "lib/base/path.h"
+
+/* Long enough for the fstat() and read() calls that follow an open. */
+#define STRICT_ATTR_AGE (50 * STOKER_MS)
+/* The least that NFS keeps a directory's names for. */
+#define STRICT_SET_AGE (30 * STOKER_SECOND)
+
+gboolean
+stoker_freshness_is_strict (const StokerFreshness *freshness, const char *path)
+{
+  if (!freshness->ttl || freshness->read_only)
+    return !freshness->ttl && !freshness->immutable;
+  for (const char *const *top = freshness->stable; top && *top; top++)
+    if (stoker_path_below (path, *top))
+      return FALSE;
+  return TRUE;
+}
+
+gboolean
+stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path)
+{
+  for (const char *const *top = freshness->stable; freshness->ttl && *path && top && *top; top++)
+    if (stoker_path_below (*top, path))
+      return TRUE;
+  return FALSE;
+}
 
 /* Both stay under the promise, because the kernel rounds its timeouts up. */
-static StokerAges
-ages_within (gint64 promise)
+StokerAges
+stoker_freshness_ages (const StokerFreshness *freshness, gboolean is_in_large_set)
 {
-  return (StokerAges){ promise / 4 * 3, promise / 20 * 19 };
+  gint64 promise = is_in_large_set ? freshness->ttl : MIN (freshness->ttl, STOKER_SECOND);
+  return freshness->immutable ? (StokerAges){ STOKER_FOREVER, STOKER_FOREVER }
+                              : (StokerAges){ promise / 4 * 3, promise / 20 * 19 };
 }
 
 gint64
 stoker_freshness_listing_age (const StokerFreshness *freshness)
 {
-  return freshness->immutable ? STOKER_FOREVER : ages_within (freshness->ttl).name;
-}
-
-gint64
-stoker_freshness_absence_age (const StokerFreshness *freshness)
-{
-  return freshness->read_only ? stoker_freshness_listing_age (freshness) : 0;
-}
-
-gint64
-stoker_freshness_swept_age (const StokerFreshness *freshness)
-{
-  if (freshness->immutable)
-    return STOKER_FOREVER;
-  return freshness->ttl ? 2 * MAX (freshness->sweep_pass, freshness->ttl) : 0;
+  return stoker_freshness_ages (freshness, TRUE).name;
 }
 
 StokerAges
-stoker_freshness_ages (const StokerFreshness *freshness, const StokerEntry *entry)
+stoker_freshness_strict_ages (const StokerFreshness *freshness, gboolean keeps, gboolean is_in_large_set)
 {
-  if (freshness->immutable)
-    return (StokerAges){ STOKER_FOREVER, STOKER_FOREVER };
-  if (!S_ISREG (entry->attr.mode) && !S_ISLNK (entry->attr.mode))
-    return ages_within (freshness->ttl);
-
-  /* A link cannot be edited, only replaced, so it is as good as its name. */
-  if (S_ISLNK (entry->attr.mode) || (entry->klass == STOKER_CLASS_DATASET && !entry->followed))
-    return (StokerAges){ stoker_freshness_listing_age (freshness), stoker_freshness_swept_age (freshness) };
-  return ages_within (stoker_class_traits (entry->klass)->changeable ? MIN (freshness->ttl, STOKER_SECOND)
-                                                                     : freshness->ttl);
-}
-
-gboolean
-stoker_freshness_checks_open (const StokerFreshness *freshness, StokerClass klass)
-{
-  if (freshness->immutable)
-    return FALSE;
-  return freshness->ttl == 0 || (!freshness->read_only && klass != STOKER_CLASS_DATASET);
+  StokerAges most = stoker_freshness_ages (freshness, is_in_large_set);
+  return (StokerAges){ keeps ? MIN (most.name, STRICT_SET_AGE) : 0, MIN (most.attr, STRICT_ATTR_AGE) };
 }

@@ -1,14 +1,13 @@
 /* How long what was learnt from the source may be used: the table in docs/consistency.md. No I/O. */
 #pragma once
 
-#include "cache/classify.h"
-#include "cache/listing.h"
+#include <glib.h>
 
 typedef struct {
   gint64 ttl;
   gboolean read_only;
   gboolean immutable;
-  atomic_llong sweep_pass; /* how long a pass of the sweep takes; the sweep keeps it current */
+  const char *const *stable; /* paths in the source; may be NULL */
 } StokerFreshness;
 
 /* Ages up to which a check holds. A name's limit is the shorter, so that a file that was just opened by
@@ -18,12 +17,16 @@ typedef struct {
   gint64 attr;
 } StokerAges;
 
-StokerAges stoker_freshness_ages (const StokerFreshness *freshness, const StokerEntry *entry);
-/* Of a directory's set of names. */
-gint64 stoker_freshness_listing_age (const StokerFreshness *freshness);
-/* Of the knowledge that a name does not exist. */
-gint64 stoker_freshness_absence_age (const StokerFreshness *freshness);
-/* Of a dataset file's attributes, which the sweep renews while the kernel remembers the file. */
-gint64 stoker_freshness_swept_age (const StokerFreshness *freshness);
+/* Is every use of @path the share's to answer? Otherwise it is stable, and a check holds for a while. */
+gboolean stoker_freshness_is_strict (const StokerFreshness *freshness, const char *path);
+/* Is @path, which is not the root, a directory on the way to a stable one? Its name is then stable too. */
+gboolean stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path);
 
-gboolean stoker_freshness_checks_open (const StokerFreshness *freshness, StokerClass klass);
+/* Of what is stable, or only guides prefetch. */
+StokerAges stoker_freshness_ages (const StokerFreshness *freshness, gboolean is_in_large_set);
+/* Of a listing that only guides a guess. */
+gint64 stoker_freshness_listing_age (const StokerFreshness *freshness);
+/* What the kernel may keep of a strict path. It has no say in an open, and looks a name up again before it
+ * creates it. So it can be left a name that the share's own client @keeps too. */
+StokerAges stoker_freshness_strict_ages (const StokerFreshness *freshness, gboolean keeps,
+                                         gboolean is_in_large_set);

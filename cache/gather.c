@@ -139,7 +139,7 @@ list_busy_directories (StokerCache *cache, const StokerCreds *creds, const GPtrA
   for (guint i = 0; cache->settings.ttl && i < busy->len; i++) {
     StokerCall call = stoker_cache_call (cache, creds);
     g_autoptr (StokerListing) listing = NULL;
-    stoker_index_list (cache->index, &call, busy->pdata[i], 0, STOKER_LIST_CHECKED, &listing);
+    stoker_index_list (cache->index, &call, busy->pdata[i], 0, STOKER_LIST_HINTS, &listing);
   }
 }
 

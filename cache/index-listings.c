@@ -1,24 +1,20 @@
-/* The index's listings: making, storing and confirming them, for a caller or in the background. */
+/* The index's listings: making them, for a caller or in the background. */
 #include "cache/index-private.h"
 
 #include "lib/base/path.h"
 
-/* A smaller directory is listed again about as fast as it is checked, and then has fresh attributes. */
-#define SMALLEST_STORED_LISTING 4096
+/* Checks ahead of a program that stats one listed file after another, as `ls -l` does. */
+#define CHECKS_AHEAD 16
+#define QUICK_MISSES 3
+#define QUICK_PAUSE (20 * STOKER_MS)
 
 static gboolean
-names_hold_locked (StokerIndex *index, const Dir *dir, gint64 since)
+listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerListMode mode)
 {
-  gint64 age = stoker_freshness_listing_age (index->freshness);
+  gboolean lasts = mode == STOKER_LIST_HINTS || stoker_index_is_set_locked (dir);
+  gint64 age = stoker_freshness_ages (index->freshness, lasts).name;
   return dir->listing && dir->named_at >= since
          && stoker_index_time_left (dir, dir->named_at, age, stoker_now ()) > 0;
-}
-
-static gboolean
-attrs_hold_locked (StokerIndex *index, const Dir *dir, gint64 since)
-{
-  gint64 age = stoker_freshness_swept_age (index->freshness);
-  return dir->listed_at >= since && stoker_index_time_left (dir, dir->listed_at, age, stoker_now ()) > 0;
 }
 
 /* Waits out another thread's work on @dir. Returns FALSE at the call's deadline. */
@@ -28,13 +24,6 @@ await_idle_locked (StokerIndex *index, const Dir *dir, const StokerCall *call)
   while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, call->deadline))
     continue;
   return !dir->busy;
-}
-
-void
-stoker_index_set_idle_locked (StokerIndex *index, Dir *dir)
-{
-  dir->busy = FALSE;
-  pthread_cond_broadcast (&index->dir_idle);
 }
 
 static void
@@ -49,6 +38,7 @@ prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, g
     g_string_append (g_string_truncate (child, stem), stoker_listing_name (listing, i));
     entry->klass = stoker_index_classify (index, child->str, &entry->attr, listing->count, in_block);
     entry->checked_at = entry->bare ? 0 : listed_at;
+    entry->from_client = TRUE;
   }
 }
 
@@ -81,6 +71,7 @@ static void
 adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
 {
   prepare_listing (index, dir->path, listing, listed_at);
+  guint32 most_peers = stoker_index_count_peers (listing);
 
   g_autoptr (StokerListing) old = NULL; /* freed after the lock is let go */
   g_autoptr (GHashTable) old_extras = NULL;
@@ -90,11 +81,11 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
   dir->listing = stoker_listing_ref (listing);
   dir->listed_at = dir->named_at = listed_at;
   dir->misses = 0;
-  dir->disputed = FALSE;
+  dir->most_peers = most_peers;
   if (listed_at <= dir->changed_at)
     dir->floor = MAX (dir->floor, listed_at);
 
-  for (guint32 i = 0; listed_at && listing->subdirs && i < listing->count; i++) {
+  for (guint32 i = 0; listing->subdirs && i < listing->count; i++) {
     if (!S_ISDIR (listing->entries[i].attr.mode) || listing->entries[i].bare)
       continue;
     g_autofree char *path = stoker_path_join (dir->path, stoker_listing_name (listing, i));
@@ -109,80 +100,11 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
       stoker_index_empty_below_locked (child);
 }
 
-static void
-load_stored_listing (StokerIndex *index, Dir *dir)
-{
-  g_autoptr (GBytes) bytes = stoker_chunks_load_listing (index->chunks, dir->path);
-  g_autoptr (StokerListing) listing = bytes ? stoker_listing_parse (bytes) : NULL;
-  if (listing)
-    adopt_listing (index, dir, listing, 0);
-}
-
-typedef struct {
-  StokerIndex *index;
-  Dir *dir;
-  const StokerCreds *creds;
-  GBytes *bytes;
-  gint64 since;
-  StokerListMode mode;
-} Errand;
-
-static void
-store_listing (void *data)
-{
-  g_autofree Errand *errand = data;
-  g_autoptr (GBytes) bytes = errand->bytes;
-  stoker_chunks_save_listing (errand->index->chunks, errand->dir->path, bytes);
-}
-
-static void
-run_errand (StokerJob job, Errand errand)
-{
-  stoker_pool_push (errand.index->listers, job, g_memdup2 (&errand, sizeof errand));
-}
-
-/* The caller has made @dir busy, so its listing is not replaced meanwhile. */
-static int
-list_from_source (StokerIndex *index, const StokerCall *call, Dir *dir)
-{
-  gint64 began = stoker_now ();
-  g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_source_list (index->source, call, dir->path, &listing);
-  if (result < 0)
-    return result;
-
-  gboolean is_news = !dir->listing || !stoker_attr_same_version (&dir->listing->version, &listing->version);
-  if (is_news && listing->settled && listing->count >= SMALLEST_STORED_LISTING)
-    run_errand (store_listing, (Errand){ index, dir, .bytes = stoker_listing_serialize (listing) });
-  adopt_listing (index, dir, listing, began);
-  return 0;
-}
-
-/* One stat in place of a listing, where that may do. */
-gboolean
-stoker_index_confirm_names (StokerIndex *index, const StokerCall *call, Dir *dir)
-{
-  gint64 began = stoker_now ();
-  StokerFound found;
-  if (!dir->listing || !dir->listing->settled || stoker_index_check (index, call, dir->path, &found) < 0)
-    return FALSE;
-  STOKER_HOLD (&index->lock);
-  return dir->named_at >= began;
-}
-
-static gboolean
-listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerListMode mode)
-{
-  return names_hold_locked (index, dir, since)
-         && (mode == STOKER_LIST_NAMES || attrs_hold_locked (index, dir, since));
-}
-
 int
 stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path, gint64 since,
                    StokerListMode mode, StokerListing **listing)
 {
   Dir *dir = NULL;
-  gboolean names_will_do = FALSE;
   {
     STOKER_HOLD (&index->lock);
     dir = stoker_index_dir_locked (index, path);
@@ -194,60 +116,132 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
     }
     if (!call)
       return -EAGAIN;
-    names_will_do = mode == STOKER_LIST_NAMES || attrs_hold_locked (index, dir, since);
     dir->busy = TRUE;
   }
 
-  if (names_will_do && !dir->listing)
-    load_stored_listing (index, dir);
-  int result = names_will_do && stoker_index_confirm_names (index, call, dir)
-                   ? 0
-                   : list_from_source (index, call, dir);
+  gint64 began = stoker_now ();
+  int result = stoker_freshness_is_strict (index->freshness, path)
+                   ? stoker_source_list (index->source, call, path, listing)
+                   : stoker_source_list_anew (index->source, call, path, listing);
+  if (result == 0)
+    adopt_listing (index, dir, *listing, began);
 
   STOKER_HOLD (&index->lock);
-  stoker_index_set_idle_locked (index, dir);
-  if (result == 0)
-    *listing = stoker_listing_ref (dir->listing);
+  dir->busy = FALSE;
+  pthread_cond_broadcast (&index->dir_idle);
   return result;
 }
+
+/* In the background */
+
+typedef struct {
+  StokerIndex *index;
+  Dir *dir;
+  const StokerCreds *creds;
+  StokerListMode mode;
+  char *name;
+} Job;
 
 static void
 list_in_background (void *data)
 {
-  g_autofree Errand *errand = data;
-  StokerCall call = { .creds = errand->creds };
+  g_autofree Job *job = data;
   g_autoptr (StokerListing) listing = NULL;
-  stoker_index_list (errand->index, &call, errand->dir->path, errand->since, errand->mode, &listing);
+  stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, 0, job->mode,
+                     &listing);
 
-  STOKER_HOLD (&errand->index->lock);
-  errand->dir->queued = FALSE;
-  errand->dir->misses = 0;
+  STOKER_HOLD (&job->index->lock);
+  job->dir->queued = FALSE;
+  job->dir->misses = 0;
 }
 
 void
-stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, gint64 since,
-                               StokerListMode mode)
+stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, StokerListMode mode)
 {
   if (dir->queued || dir->busy || !stoker_freshness_listing_age (index->freshness)
-      || listing_holds_locked (index, dir, since, mode))
+      || listing_holds_locked (index, dir, 0, mode))
     return;
   dir->queued = TRUE;
-  run_errand (list_in_background, (Errand){ index, dir, creds, .since = since, .mode = mode });
+  stoker_pool_push (index->listers, list_in_background,
+                    g_memdup2 (&(Job){ index, dir, creds, mode, NULL }, sizeof (Job)));
 }
 
 void
 stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
 {
   STOKER_HOLD (&index->lock);
-  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), 0, STOKER_LIST_CHECKED);
+  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_HINTS);
 }
 
 void
-stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path, gint64 since)
+stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
 {
   STOKER_HOLD (&index->lock);
-  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), since,
-                                 STOKER_LIST_NAMES);
+  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_NAMES);
+}
+
+static void
+check_in_background (void *data)
+{
+  g_autofree Job *job = data;
+  g_autofree char *name = job->name;
+  g_autofree char *path = stoker_path_join (job->dir->path, name);
+  StokerFound found;
+  stoker_index_check (job->index, &(StokerCall){ .creds = job->creds }, path, STOKER_ASK_ATTRS, &found);
+
+  STOKER_HOLD (&job->index->lock);
+  StokerEntry *entry = stoker_index_entry_locked (job->dir, name);
+  if (entry)
+    entry->is_queued = FALSE;
+}
+
+static void
+check_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, guint32 position)
+{
+  StokerEntry *entry = &dir->listing->entries[position];
+  const char *name = stoker_listing_name (dir->listing, position);
+  StokerFound found;
+  stoker_index_describe_locked (index, dir, name, entry, &found);
+  if (entry->is_queued || entry->gone || found.name_left)
+    return;
+  entry->is_queued = TRUE;
+  stoker_pool_push (index->listers, check_in_background,
+                    g_memdup2 (&(Job){ index, dir, creds, .name = g_strdup (name) }, sizeof (Job)));
+}
+
+/* Programs go by name, or in the source's order. */
+static void
+check_ahead_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name)
+{
+  const StokerListing *listing = dir->listing;
+  const StokerEntry *entry = stoker_listing_find (listing, name);
+  gint64 now = stoker_now ();
+  dir->quick_misses = now - dir->missed_at < QUICK_PAUSE ? dir->quick_misses + 1 : 1;
+  dir->missed_at = now;
+  if (!entry || dir->quick_misses < QUICK_MISSES || !stoker_freshness_ages (index->freshness, FALSE).name)
+    return;
+  guint32 position = entry - listing->entries, rank = stoker_listing_rank (listing, name);
+  for (guint32 step = 1; step <= CHECKS_AHEAD; step++) {
+    if (position + step < listing->count)
+      check_soon_locked (index, creds, dir, position + step);
+    if (rank + step < listing->count)
+      check_soon_locked (index, creds, dir, listing->by_name[rank + step]);
+  }
+}
+
+/* A listing costs a round trip for a hundred names or so: make one once lookups have cost about as much. */
+void
+stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
+                               const StokerFound *found)
+{
+  if (dir == &index->above_root || (found && S_ISDIR (found->attr.mode)))
+    return;
+  guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
+  gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set;
+  if (listing_would_help && ++dir->misses > 2 + names / 512)
+    stoker_index_list_soon_locked (index, creds, dir, found ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
+  else if (!listing_would_help)
+    check_ahead_locked (index, creds, dir, name);
 }
 
 StokerListing *
@@ -284,7 +278,7 @@ stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *l
                                  : stoker_index_entry_locked (dir, stoker_listing_name (listing, position));
   if (!entry || entry->gone)
     return FALSE;
-  stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
+  stoker_index_describe_locked (index, dir, stoker_listing_name (listing, position), entry, found);
   if (is_displaced)
     *found =
         (StokerFound){ .attr = { .ino = entry->attr.ino, .mode = entry->attr.mode & S_IFMT }, .bare = TRUE };

@@ -1,4 +1,4 @@
-/* The inside of the index, shared by index.c and index-listings.c. */
+/* The inside of the index, shared by the index*.c files. */
 #pragma once
 
 #include "cache/index.h"
@@ -9,22 +9,26 @@ typedef struct Dir {
   char *path;
   struct Dir *parent, *first_child, *next_sibling;
   StokerListing *listing;
-  GHashTable *extras; /* name -> StokerEntry */
-  gint64 floor;       /* checks up to this time do not count */
-  gint64 named_at;    /* when the listing's names were last known to be right; 0 once known to be wrong */
-  gint64 listed_at;   /* when its attributes were read; 0 for a stored listing */
-  gint64 changed_at;  /* by the daemon, or refreshed: a check that began before may have missed that */
+  GHashTable *extras;   /* name -> StokerEntry */
+  gint64 floor;         /* checks up to this time do not count */
+  gint64 named_at;      /* when the listing began, as long as its names are not known to be wrong; else 0 */
+  gint64 listed_at;     /* when it began */
+  gint64 changed_at;    /* by the daemon, or refreshed: a check that began before may have missed that */
+  gint64 doubted_until; /* after a refresh, what the share's client has cached is no check until then */
+  gint64 missed_at;
   guint32 estimated_names;
-  guint last_absent; /* the hash of the name that the last check did not find, or 0 */
-  guint32 misses;    /* lookups that a fresh listing would have answered */
-  gboolean busy;     /* a thread is listing or confirming it */
+  guint32 children;     /* of the Dirs that there are */
+  guint32 most_peers;   /* the largest group of small files of one kind in the listing */
+  guint last_absent;    /* the hash of the name that the last check did not find, or 0 */
+  guint32 misses;       /* lookups that a fresh listing would have answered */
+  guint32 quick_misses; /* lookups of listed files in quick succession */
+  gboolean busy;        /* a thread is listing it */
   gboolean queued;
-  gboolean disputed; /* a check has contradicted the listing, so its version proves nothing */
+  gboolean holds_set; /* a file in or below it has been found to be in a large set */
 } Dir;
 
 struct StokerIndex {
   StokerSource *source;
-  StokerChunks *chunks;
   const StokerFreshness *freshness;
   const GArray *class_rules;
   StokerPool *listers;
@@ -32,6 +36,7 @@ struct StokerIndex {
   pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
   pthread_cond_t dir_idle;
   GHashTable *dirs; /* path -> Dir, which is never freed */
+  guint epoch;      /* the source's, at the last check */
   Dir above_root;   /* holds the root as its extra "" */
 };
 
@@ -41,8 +46,8 @@ Dir *stoker_index_dir_locked (StokerIndex *index, const char *path);
 Dir *stoker_index_next_below (const Dir *top, Dir *dir);
 StokerEntry *stoker_index_entry_locked (Dir *dir, const char *name);
 gint64 stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gint64 now);
-void stoker_index_describe_locked (StokerIndex *index, const Dir *dir, const StokerEntry *entry,
-                                   gint64 named_at, StokerFound *found);
+void stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry,
+                                   StokerFound *found);
 StokerClass stoker_index_classify (StokerIndex *index, const char *path, const StokerAttr *attr,
                                    guint32 siblings, gboolean in_block);
 gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
@@ -52,11 +57,20 @@ void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint6
 /* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
 const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,
                                                StokerEntry *seen);
-int stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path, StokerFound *found);
 
 /* index-listings.c */
 
-void stoker_index_set_idle_locked (StokerIndex *index, Dir *dir);
-gboolean stoker_index_confirm_names (StokerIndex *index, const StokerCall *call, Dir *dir);
-void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, gint64 since,
+void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir,
                                     StokerListMode mode);
+/* A lookup of @name had to ask the source. Lists or checks ahead, where more such lookups are likely. */
+void stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
+                                    const StokerFound *found);
+
+/* index-sets.c */
+
+/* Fills in the entries' peers. Returns the most that any has. */
+guint32 stoker_index_count_peers (StokerListing *listing);
+gboolean stoker_index_is_in_set_locked (StokerIndex *index, Dir *dir, const char *name,
+                                        const StokerEntry *entry);
+/* Are the directory's own names those of a large set? */
+gboolean stoker_index_is_set_locked (const Dir *dir);

@@ -1,22 +1,22 @@
 /* A directory's names come from its listing; names that were checked one by one and are not in it are its
  * extras. Every fact carries the time at which its check began, so a slow answer cannot pass for a new one.
  *
- * One stat of a directory renews all of its names, if its version is still the listing's. */
+ * An unchanged directory proves nothing of its names, since a bucket's have no times: only a listing does. */
 #include "cache/index-private.h"
 
+#include "cache/racy.h"
 #include "lib/base/path.h"
 
 #define LISTERS 32
 #define MAX_ABSENT_EXTRAS 1024
-#define BYTES_A_NAME 32 /* in a directory's own size, roughly */
+#define CLIENT_CACHE_TIME (60 * STOKER_SECOND) /* the longest that NFS keeps attributes */
+#define BYTES_A_NAME 32                        /* in a directory's own size, roughly */
 
 StokerIndex *
-stoker_index_new (StokerSource *source, StokerChunks *chunks, const StokerFreshness *freshness,
-                  const GArray *class_rules)
+stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const GArray *class_rules)
 {
   StokerIndex *index = g_new0 (StokerIndex, 1);
   index->source = source;
-  index->chunks = chunks;
   index->freshness = freshness;
   index->class_rules = class_rules;
   index->listers = stoker_pool_new ("list", LISTERS);
@@ -35,9 +35,13 @@ stoker_index_dir_locked (StokerIndex *index, const char *path)
       child->parent = dir;
       child->next_sibling = dir->first_child;
       dir->first_child = child;
+      dir->children++;
     }
-    if (known)
+    if (known) {
+      for (Dir *fresh = wanted; fresh != known; fresh = fresh->parent)
+        fresh->doubted_until = known->doubted_until;
       break;
+    }
     wanted = child ? wanted : dir;
     child = dir;
     dir->path = g_steal_pointer (&step);
@@ -81,20 +85,24 @@ stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gint64 no
 }
 
 void
-stoker_index_describe_locked (StokerIndex *index, const Dir *dir, const StokerEntry *entry, gint64 named_at,
+stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry,
                               StokerFound *found)
 {
-  gint64 now = stoker_now (), checked_at = entry->checked_at;
-  StokerAges ages = stoker_freshness_ages (index->freshness, entry);
-  gboolean swept = ages.attr >= stoker_freshness_swept_age (index->freshness);
-
-  *found = (StokerFound){
-    .attr = entry->attr, .klass = entry->klass, .bare = entry->bare, .checked_at = checked_at
-  };
-  found->attr_left = entry->bare ? 0 : stoker_index_time_left (dir, checked_at, ages.attr, now);
-  found->name_left =
-      MIN (stoker_index_time_left (dir, swept ? MAX (checked_at, named_at) : checked_at, ages.name, now),
-           found->attr_left);
+  *found = (StokerFound){ .attr = entry->attr,
+                          .klass = entry->klass,
+                          .bare = entry->bare,
+                          .is_cached = entry->is_cached,
+                          .is_in_large_set = stoker_index_is_in_set_locked (index, dir, name, entry),
+                          .checked_at = entry->checked_at };
+  /* Nothing is read by a directory's attributes, and a listing is the best word on its name. */
+  gboolean may_trust_client =
+      (found->is_in_large_set || S_ISDIR (entry->attr.mode)) && found->checked_at > dir->doubted_until;
+  if (entry->bare || (entry->from_client && !may_trust_client))
+    return;
+  StokerAges ages = stoker_freshness_ages (index->freshness, found->is_in_large_set);
+  gint64 now = stoker_now ();
+  found->attr_left = stoker_index_time_left (dir, found->checked_at, ages.attr, now);
+  found->name_left = stoker_index_time_left (dir, found->checked_at, ages.name, now);
 }
 
 StokerClass
@@ -140,15 +148,12 @@ void
 stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at)
 {
   dir->estimated_names = attr->size > STOKER_BLOCK ? MIN (attr->size / BYTES_A_NAME, G_MAXUINT32) : 0;
-  if (!dir->listing || checked_at <= dir->named_at || checked_at <= dir->listed_at)
+  if (!dir->listing || checked_at <= dir->listed_at
+      || stoker_attr_same_version (&dir->listing->version, attr))
     return;
-  if (!stoker_attr_same_version (&dir->listing->version, attr)) {
-    if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
-      distrust_below_locked (dir, checked_at - 1);
-    dir->named_at = 0;
-  } else if (dir->listing->settled && !dir->disputed) {
-    dir->named_at = checked_at;
-  }
+  if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
+    distrust_below_locked (dir, checked_at - 1);
+  dir->named_at = 0;
 }
 
 /* Returns NULL for an absent name that is not worth remembering. */
@@ -156,7 +161,7 @@ static StokerEntry *
 add_extra_locked (StokerIndex *index, Dir *dir, const char *name, gboolean absent)
 {
   if (absent
-      && (!stoker_freshness_absence_age (index->freshness)
+      && (stoker_freshness_is_strict (index->freshness, dir->path ? dir->path : "")
           || (dir->extras && g_hash_table_size (dir->extras) >= MAX_ABSENT_EXTRAS)))
     return NULL;
   if (!dir->extras)
@@ -180,10 +185,8 @@ stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path, Stok
   if (!entry || entry->checked_at > seen->checked_at)
     return entry ? entry : seen;
 
-  if (entry->gone != seen->gone && (gint64)seen->checked_at > dir->named_at) {
+  if (entry->gone != seen->gone && (gint64)seen->checked_at > dir->named_at)
     dir->named_at = 0;
-    dir->disputed = TRUE;
-  }
 
   if (!seen->gone) {
     guint32 siblings = dir->listing ? dir->listing->count : dir->estimated_names;
@@ -197,40 +200,110 @@ stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path, Stok
   entry->bare = FALSE;
   entry->gone = seen->gone;
   entry->followed = seen->followed;
+  entry->is_cached = seen->is_cached;
+  entry->from_client = seen->from_client;
+  entry->is_doubted = seen->is_doubted;
   if (!seen->gone && S_ISDIR (seen->attr.mode))
     stoker_index_note_directory_locked (stoker_index_dir_locked (index, path), &seen->attr, seen->checked_at);
   return entry;
 }
 
-int
-stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path, StokerFound *found)
+/* A rename changes the ctime, unless it comes within the same second. */
+static gboolean
+casts_doubt (const StokerEntry *known, const StokerAttr *attr)
 {
-  StokerEntry seen = { .checked_at = stoker_now () };
-  int result = stoker_source_stat (index->source, call, path, &seen);
-  if (result == -ESTALE) /* the share has dropped its cached name by now */
-    result = stoker_source_stat (index->source, call, path, &seen);
+  return known && !known->gone && !known->bare
+         && (known->is_doubted || !stoker_attr_same_version (&known->attr, attr));
+}
+
+/* Records a check, and describes the latest that the server has said. */
+static int
+adopt_check_locked (StokerIndex *index, const char *path, StokerEntry *seen, StokerFound *found)
+{
+  const char *name = stoker_path_name (path);
+  Dir *dir = parent_locked (index, path);
+  const StokerEntry *known = stoker_index_entry_locked (dir, name);
+  if (index->epoch != stoker_source_epoch (index->source)) {
+    index->epoch = stoker_source_epoch (index->source);
+    distrust_below_locked (g_hash_table_lookup (index->dirs, ""), (gint64)seen->checked_at - 1);
+  }
+  dir->last_absent = seen->gone ? g_str_hash (name) : 0;
+  seen->peers = known ? known->peers : 0;
+  seen->klass = known ? known->klass : 0;
+  if (!seen->gone && !stoker_time_unpack (seen->attr.ctime).tv_nsec)
+    seen->is_doubted |= stoker_racy_for (&seen->attr) > STOKER_SHORT_TICK;
+
+  gboolean is_overtaken = (gint64)seen->checked_at <= dir->changed_at && (!known || !known->checked_at);
+  const StokerEntry *entry = is_overtaken ? seen : stoker_index_record_locked (index, dir, path, seen);
+  if (is_overtaken)
+    seen->klass = stoker_index_classify (index, path, &seen->attr, dir->estimated_names, FALSE);
+  if (entry->bare || entry->from_client)
+    entry = seen;
+  if (entry->gone)
+    return -ENOENT;
+  stoker_index_describe_locked (index, dir, name, entry, found);
+  if (is_overtaken) /* good for this caller, but not to be kept */
+    found->name_left = found->attr_left = 0;
+  return 0;
+}
+
+static gboolean
+is_known (StokerIndex *index, const char *path)
+{
+  STOKER_HOLD (&index->lock);
+  const StokerEntry *known = stoker_index_entry_locked (parent_locked (index, path), stoker_path_name (path));
+  return known && !known->gone && !known->bare;
+}
+
+/* The share's client may hold on to a name whose file has been renamed. To have it look again holds up its
+ * whole directory, so that is done only for a name that is new here, or whose file has changed. */
+static int
+check_once (StokerIndex *index, const StokerCall *call, const char *path, StokerAsk ask, StokerFound *found)
+{
+  StokerEntry seen = { .checked_at = stoker_now (), .from_client = !(ask & STOKER_ASK_ATTRS) };
+  int result = stoker_source_stat (index->source, call, path, ask, &seen);
   if (result < 0 && result != -ENOENT)
     return result;
   seen.gone = result < 0;
 
   STOKER_HOLD (&index->lock);
-  Dir *dir = parent_locked (index, path);
-  const StokerEntry *known = stoker_index_entry_locked (dir, stoker_path_name (path));
-  dir->last_absent = seen.gone ? g_str_hash (stoker_path_name (path)) : 0;
-  gboolean is_overtaken = (gint64)seen.checked_at <= dir->changed_at && (!known || !known->checked_at);
-  if (is_overtaken) { /* good for this caller, but not to be kept */
-    seen.klass = stoker_index_classify (index, path, &seen.attr, dir->estimated_names, FALSE);
-    stoker_index_describe_locked (index, dir, &seen, 0, found);
-    found->name_left = found->attr_left = 0;
-    return result;
+  const StokerEntry *known = stoker_index_entry_locked (parent_locked (index, path), stoker_path_name (path));
+  seen.is_doubted =
+      !seen.gone && seen.is_cached && !(ask & STOKER_ASK_NAME) && casts_doubt (known, &seen.attr);
+  return seen.is_doubted && ask ? -EAGAIN : adopt_check_locked (index, path, &seen, found);
+}
+
+int
+stoker_index_check (StokerIndex *index, const StokerCall *call, const char *path, StokerAsk ask,
+                    StokerFound *found)
+{
+  int result = ask && !is_known (index, path) ? -EAGAIN : check_once (index, call, path, ask, found);
+  if (result == -EAGAIN)
+    result = check_once (index, call, path, ask | STOKER_ASK_NAME, found);
+  if (result == 0 && ask == STOKER_ASK_EXISTS) {
+    STOKER_HOLD (&index->lock);
+    Dir *dir = parent_locked (index, path);
+    if (!dir->listing)
+      stoker_index_note_miss_locked (index, call->creds, dir, stoker_path_name (path), found);
   }
-  const StokerEntry *entry = stoker_index_record_locked (index, dir, path, &seen);
-  if (entry->bare)
-    entry = &seen;
-  if (entry->gone)
-    return -ENOENT;
-  stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
-  return 0;
+  return result;
+}
+
+gboolean
+stoker_index_note_open (StokerIndex *index, const char *path, const StokerAttr *attr, gint64 began,
+                        StokerFound *found)
+{
+  STOKER_HOLD (&index->lock);
+  const StokerEntry *known = stoker_index_entry_locked (parent_locked (index, path), stoker_path_name (path));
+  StokerEntry seen = { .attr = *attr, .checked_at = began, .from_client = TRUE };
+  seen.followed = known && known->followed;
+  seen.is_cached = known && known->is_cached;
+  seen.is_doubted = seen.is_cached && casts_doubt (known, attr);
+  gboolean is_doubted = seen.is_doubted;
+  int result = adopt_check_locked (index, path, &seen, found);
+  if (result < 0 || found->checked_at != began) /* a later check has found something else under the name */
+    *found = (StokerFound){ .attr = *attr, .klass = seen.klass, .checked_at = began };
+  return !is_doubted;
 }
 
 /* Lookups */
@@ -240,38 +313,15 @@ recall_locked (StokerIndex *index, Dir *dir, const char *name, gint64 since, Sto
 {
   const StokerEntry *entry = stoker_index_entry_locked (dir, name);
   if (entry && !entry->gone) {
-    stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
-    return found->name_left > 0 && found->checked_at >= since ? 0 : -EAGAIN;
+    stoker_index_describe_locked (index, dir, name, entry, found);
+    gboolean is_recent = !since || (found->checked_at >= since && !entry->from_client);
+    return found->name_left > 0 && is_recent ? 0 : -EAGAIN;
   }
   gint64 absent_at = entry ? (gint64)entry->checked_at : dir->named_at;
-  gint64 age = stoker_freshness_absence_age (index->freshness);
-  return absent_at >= since && stoker_index_time_left (dir, absent_at, age, stoker_now ()) > 0 ? -ENOENT
-                                                                                               : -EAGAIN;
-}
-
-/* Is the name all that has run out, so that a stat of the directory would renew it and its siblings? */
-static gboolean
-wants_confirming_locked (StokerIndex *index, Dir *dir, const char *name)
-{
-  if (!dir->listing || !dir->named_at || !dir->listing->settled || dir->busy)
-    return FALSE;
-  const StokerEntry *entry = stoker_index_entry_locked (dir, name);
-  if (!entry)
-    return stoker_freshness_absence_age (index->freshness) > 0;
-  StokerFound if_confirmed;
-  stoker_index_describe_locked (index, dir, entry, stoker_now (), &if_confirmed);
-  return !entry->gone && if_confirmed.name_left > 0;
-}
-
-/* A listing costs a round trip for a hundred names or so: make one once lookups have cost about as much. */
-static void
-count_miss (StokerIndex *index, const StokerCall *call, Dir *dir, int result, const StokerFound *found)
-{
-  STOKER_HOLD (&index->lock);
-  gboolean listing_would_last = result == 0 && found->klass == STOKER_CLASS_DATASET;
-  guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
-  if (dir != &index->above_root && (!dir->listing || listing_would_last) && ++dir->misses > 2 + names / 512)
-    stoker_index_list_soon_locked (index, call->creds, dir, 0, STOKER_LIST_CHECKED);
+  gint64 age = stoker_freshness_ages (index->freshness, stoker_index_is_set_locked (dir)).name;
+  gboolean holds = absent_at >= since && stoker_index_time_left (dir, absent_at, age, stoker_now ()) > 0;
+  return holds && !stoker_freshness_is_strict (index->freshness, dir->path ? dir->path : "") ? -ENOENT
+                                                                                             : -EAGAIN;
 }
 
 int
@@ -280,28 +330,19 @@ stoker_index_lookup (StokerIndex *index, const StokerCall *call, const char *pat
 {
   const char *name = stoker_path_name (path);
   Dir *dir = NULL;
-  gboolean confirm = FALSE;
   {
     STOKER_HOLD (&index->lock);
     dir = parent_locked (index, path);
     int result = recall_locked (index, dir, name, since, found);
     if (result != -EAGAIN || !call)
       return result;
-    confirm = !since && wants_confirming_locked (index, dir, name);
-    dir->busy |= confirm;
   }
 
-  if (confirm) {
-    stoker_index_confirm_names (index, call, dir);
+  int result = stoker_index_check (index, call, path, STOKER_ASK_ATTRS, found);
+  if (!since) {
     STOKER_HOLD (&index->lock);
-    stoker_index_set_idle_locked (index, dir);
-    int result = recall_locked (index, dir, name, since, found);
-    if (result != -EAGAIN)
-      return result;
+    stoker_index_note_miss_locked (index, call->creds, dir, name, result == 0 ? found : NULL);
   }
-  int result = stoker_index_check (index, call, path, found);
-  if (!since)
-    count_miss (index, call, dir, result, found);
   return result;
 }
 
@@ -313,7 +354,7 @@ stoker_index_peek (StokerIndex *index, const char *path, StokerFound *found)
   const StokerEntry *entry = stoker_index_entry_locked (dir, stoker_path_name (path));
   if (!entry || entry->gone)
     return FALSE;
-  stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
+  stoker_index_describe_locked (index, dir, stoker_path_name (path), entry, found);
   return TRUE;
 }
 
@@ -347,6 +388,18 @@ stoker_index_distrust (StokerIndex *index, const char *path)
   distrust_below_locked (g_hash_table_lookup (index->dirs, path), stoker_now ());
   if (!doubt_locked (index, path, stoker_now ()))
     parent_locked (index, path)->named_at = 0;
+}
+
+void
+stoker_index_refresh (StokerIndex *index, const char *path)
+{
+  stoker_index_distrust (index, path);
+  STOKER_HOLD (&index->lock);
+  gint64 until = stoker_now () + CLIENT_CACHE_TIME;
+  Dir *top = stoker_index_dir_locked (index, path);
+  for (Dir *dir = top; dir; dir = stoker_index_next_below (top, dir))
+    dir->doubted_until = until;
+  parent_locked (index, path)->doubted_until = until;
 }
 
 /* Returns the time of the change, which is later than the start of any check so far. */
@@ -384,7 +437,7 @@ stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *att
   Dir *dir = parent_locked (index, path);
   const StokerEntry *entry = stoker_index_record_locked (index, dir, path, &seen);
   if (attr && found)
-    stoker_index_describe_locked (index, dir, entry, dir->named_at, found);
+    stoker_index_describe_locked (index, dir, stoker_path_name (path), entry, found);
   if (!attr && dir->extras) /* or temporary names would add up */
     g_hash_table_remove (dir->extras, stoker_path_name (path));
 }

@@ -3,11 +3,12 @@
 
 #include <glib.h>
 
-/* All absolute. */
+/* The paths are absolute. */
 typedef struct {
   char *source;          /* without links */
   char *source_as_given; /* absolute links may spell it this way */
   char *mountpoint;
+  char *filesystem; /* the source's line in the mount table; NULL if the mount hides the source's path */
 } StokerPlaces;
 
 /* Translates @target, of the link at @path in the source. Sets @leaves if it leads out of the mount. */

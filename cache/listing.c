@@ -2,7 +2,7 @@
 
 #include "lib/base/base.h"
 
-G_STATIC_ASSERT (sizeof (StokerEntry) == 80);
+G_STATIC_ASSERT (sizeof (StokerEntry) == 88);
 
 StokerListing *
 stoker_listing_new (const StokerAttr *version)
@@ -93,50 +93,4 @@ stoker_listing_find (const StokerListing *listing, const char *name)
   if (rank == listing->count || !g_str_equal (stoker_listing_name (listing, listing->by_name[rank]), name))
     return NULL;
   return &listing->entries[listing->by_name[rank]];
-}
-
-/* The directory's attributes; then for each entry its attributes, a byte that says whether they are bare,
- * and its name with a NUL. */
-GBytes *
-stoker_listing_serialize (const StokerListing *listing)
-{
-  GString *out = g_string_sized_new ((listing->count + 1) * (sizeof (StokerAttr) + 1) + listing->names_size);
-  g_string_append_len (out, (const char *)&listing->version, sizeof (StokerAttr));
-  for (guint32 i = 0; i < listing->count; i++) {
-    const char *name = stoker_listing_name (listing, i);
-    g_string_append_len (out, (const char *)&listing->entries[i].attr, sizeof (StokerAttr));
-    g_string_append_c (out, (char)listing->entries[i].bare);
-    g_string_append_len (out, name, (gssize)strlen (name) + 1);
-  }
-  return g_string_free_to_bytes (out);
-}
-
-StokerListing *
-stoker_listing_parse (GBytes *bytes)
-{
-  gsize size = 0;
-  const char *at = g_bytes_get_data (bytes, &size);
-  StokerAttr version;
-  if (size < sizeof version)
-    return NULL;
-  const char *end = at + size;
-  memcpy (&version, at, sizeof version);
-  at += sizeof version;
-
-  g_autoptr (StokerListing) listing = stoker_listing_new (&version);
-  while (at < end) {
-    if ((gsize)(end - at) < sizeof (StokerAttr) + 3)
-      return NULL;
-    const char *name = at + sizeof (StokerAttr) + 1;
-    const char *name_end = memchr (name, '\0', end - name);
-    StokerEntry *entry = name_end ? stoker_listing_add (listing, name) : NULL;
-    if (!entry)
-      return NULL;
-    memcpy (&entry->attr, at, sizeof (StokerAttr));
-    entry->bare = name[-1] != 0;
-    at = name_end + 1;
-  }
-  listing->settled = TRUE;
-  stoker_listing_seal (listing);
-  return g_steal_pointer (&listing);
 }

@@ -11,17 +11,21 @@
 typedef struct {
   StokerAttr attr;
   guint32 name;            /* offset into the listing's names */
-  guint64 checked_at : 56; /* when the check that gave @attr began; 0 if there was none in this mount */
+  guint64 checked_at : 49; /* when the check that gave @attr began; 0 if none counts */
   guint64 klass : 4;       /* StokerClass */
+  guint64 peers : 4;       /* how many bits the number of small files like it in the listing has */
   guint64 bare : 1;        /* only the inode number and the type are known */
   guint64 gone : 1;        /* a later check found no such name */
   guint64 followed : 1;    /* a link, shown as its target */
+  guint64 is_cached : 1;   /* the share's client keeps the name for a while, and so may be wrong about it */
+  guint64 from_client : 1; /* @attr may come from that client's cache */
+  guint64 is_doubted : 1;  /* it has changed since its name was confirmed, as it would by being renamed */
+  guint64 is_queued : 1;   /* a check of it is on its way */
 } StokerEntry;
 
 typedef struct {
   atomic_uint refs;
   StokerAttr version; /* the directory's, from before it was read */
-  gboolean settled;   /* any later change must show in the version */
   guint32 count;
   guint32 subdirs;
   StokerEntry *entries;
@@ -50,7 +54,3 @@ stoker_listing_name (const StokerListing *listing, guint32 position)
 /* How many names sort before @name. */
 guint32 stoker_listing_rank (const StokerListing *listing, const char *name);
 StokerEntry *stoker_listing_find (const StokerListing *listing, const char *name);
-
-/* The stored form. Entries come back unchecked; NULL if @bytes are not a listing. */
-GBytes *stoker_listing_serialize (const StokerListing *listing);
-StokerListing *stoker_listing_parse (GBytes *bytes);

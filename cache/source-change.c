@@ -4,6 +4,7 @@
 #include "lib/base/base.h"
 #include "lib/base/path.h"
 
+#include <dirent.h>
 #include <linux/magic.h>
 #include <sched.h>
 #include <stdio.h>
@@ -22,6 +23,31 @@
     }                                                                                                        \
     outcome;                                                                                                 \
   })
+
+/* The same for a call that walks @path, and perhaps @other. One that met a stale handle has changed nothing,
+ * and is made again from the root. */
+#define AS_BY_PATH(source, creds, path, other, expression)                                                   \
+  ({                                                                                                         \
+    gssize walked = -ESTALE;                                                                                 \
+    for (int tries = 0; walked == -ESTALE && tries < 3; tries++) {                                           \
+      if (tries)                                                                                             \
+        renew_paths (source, creds, path, other);                                                            \
+      walked = AS (creds, expression);                                                                       \
+    }                                                                                                        \
+    (int)walked;                                                                                             \
+  })
+
+static void
+renew_paths (StokerSource *source, const StokerCreds *creds, const char *path, const char *other)
+{
+  stoker_source_follow_root (source, TRUE);
+  if (stoker_creds_assume (creds) < 0)
+    return;
+  stoker_source_renew_handles (source, path);
+  if (other)
+    stoker_source_renew_handles (source, other);
+  stoker_creds_drop (creds);
+}
 
 static _Thread_local const StokerRequester *requester;
 
@@ -90,7 +116,10 @@ open_once (StokerSource *source, const char *path, int flags, mode_t mode, Stoke
           ? SEND_NEW (dir, mode, openat (dir, stoker_path_name (path), flags | O_CLOEXEC | O_NOFOLLOW, mode))
       : flags & O_TRUNC && is_abandoned () ? -ECANCELED
                                            : stoker_source_open_path (source, path, flags);
-  int result = fd >= 0 && attr ? stoker_source_stat_at (source, fd, "", 0, attr) : 0;
+  const StokerHabits *habits = NULL;
+  int result = fd >= 0 && attr ? stoker_source_stat_at (source, fd, "", path, 0, attr, &habits) : 0;
+  if (habits && !(flags & (O_PATH | O_TRUNC | O_EXCL)))
+    result = stoker_source_validate_open (source, fd, path, habits, attr);
   if (result < 0)
     stoker_close (&fd);
   return result < 0 ? result : fd;
@@ -100,7 +129,7 @@ int
 stoker_source_open_as (StokerSource *source, const StokerCreds *creds, const char *path, int flags,
                        mode_t mode, StokerAttr *attr)
 {
-  return (int)AS (creds, open_once (source, path, flags, mode, attr));
+  return AS_BY_PATH (source, creds, path, NULL, open_once (source, path, flags, mode, attr));
 }
 
 int
@@ -115,7 +144,7 @@ stoker_source_reopen (const StokerCreds *creds, int fd, int flags)
 int
 stoker_source_look (StokerSource *source, int fd, gboolean asks_server, StokerAttr *attr)
 {
-  return stoker_source_stat_at (source, fd, "", asks_server ? AT_STATX_FORCE_SYNC : 0, attr);
+  return stoker_source_stat_at (source, fd, "", NULL, asks_server ? AT_STATX_FORCE_SYNC : 0, attr, NULL);
 }
 
 /* Evaluates @call with `dir` and `name` set to where @path is. */
@@ -131,7 +160,8 @@ stoker_source_look_at (StokerSource *source, const StokerCreds *creds, const cha
                        StokerAttr *attr)
 {
   int flags = AT_SYMLINK_NOFOLLOW | (asks_server ? AT_STATX_FORCE_SYNC : 0);
-  return (int)AS (creds, AT (source, path, stoker_source_stat_at (source, dir, name, flags, attr)));
+  return AS_BY_PATH (source, creds, path, NULL,
+                     AT (source, path, stoker_source_stat_at (source, dir, name, path, flags, attr, NULL)));
 }
 
 static int
@@ -158,13 +188,41 @@ int
 stoker_source_make (StokerSource *source, const StokerCreds *creds, const char *path, mode_t mode,
                     dev_t device, const char *target)
 {
-  return (int)AS (creds, AT (source, path, make_at (dir, name, mode, device, target)));
+  return AS_BY_PATH (source, creds, path, NULL, AT (source, path, make_at (dir, name, mode, device, target)));
 }
 
+/* NFS and libfuse keep a file that is removed while it is open under another name, until its last close. */
+static gboolean
+has_only_leftovers (StokerSource *source, const char *path)
+{
+  int fd = stoker_source_open_path (source, path, O_RDONLY | O_DIRECTORY);
+  DIR *stream = fd < 0 ? NULL : fdopendir (fd);
+  if (!stream) {
+    stoker_close (&fd);
+    return FALSE;
+  }
+  const struct dirent *entry = NULL;
+  while ((entry = readdir (stream))
+         && (g_str_equal (entry->d_name, ".") || g_str_equal (entry->d_name, "..")
+             || g_str_has_prefix (entry->d_name, ".nfs") || g_str_has_prefix (entry->d_name, ".fuse_hidden")))
+    continue;
+  gboolean has_others = entry != NULL;
+  closedir (stream);
+  return !has_others;
+}
+
+/* The daemon's own closes come a moment after its users'. */
 int
 stoker_source_remove (StokerSource *source, const StokerCreds *creds, const char *path, gboolean is_dir)
 {
-  return (int)AS (creds, AT (source, path, SEND (unlinkat (dir, name, is_dir ? AT_REMOVEDIR : 0))));
+  for (gint64 pause = STOKER_MS;; pause *= 2) {
+    int result = AS_BY_PATH (source, creds, path, NULL,
+                             AT (source, path, SEND (unlinkat (dir, name, is_dir ? AT_REMOVEDIR : 0))));
+    if (result != -ENOTEMPTY || pause > STOKER_SECOND
+        || AS (creds, has_only_leftovers (source, path)) != TRUE)
+      return result;
+    g_usleep (pause);
+  }
 }
 
 static int
@@ -183,13 +241,13 @@ int
 stoker_source_rename (StokerSource *source, const StokerCreds *creds, const char *from, const char *to,
                       unsigned flags)
 {
-  return (int)AS (creds, name_anew (source, from, to, FALSE, flags));
+  return AS_BY_PATH (source, creds, from, to, name_anew (source, from, to, FALSE, flags));
 }
 
 int
 stoker_source_link (StokerSource *source, const StokerCreds *creds, const char *from, const char *to)
 {
-  return (int)AS (creds, name_anew (source, from, to, TRUE, 0));
+  return AS_BY_PATH (source, creds, from, to, name_anew (source, from, to, TRUE, 0));
 }
 
 /* Attributes */

@@ -6,7 +6,7 @@
 static int
 open_once (StokerSource *source, const char *path, StokerAttr *attr)
 {
-  const int flags = O_RDONLY | O_NONBLOCK; /* the name may have become a FIFO's */
+  const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY; /* the name may have become a FIFO's */
   int fd = source->refuses_direct_io ? -EINVAL : stoker_source_open_path (source, path, flags | O_DIRECT);
   gboolean buffered = fd == -EINVAL;
   if (buffered)
@@ -14,7 +14,10 @@ open_once (StokerSource *source, const char *path, StokerAttr *attr)
   if (fd < 0)
     return fd;
 
-  int result = stoker_source_stat_at (source, fd, "", 0, attr);
+  const StokerHabits *habits = NULL;
+  int result = stoker_source_stat_at (source, fd, "", path, 0, attr, &habits);
+  if (result == 0)
+    result = stoker_source_validate_open (source, fd, path, habits, attr);
   if (result < 0) {
     close (fd);
     return result;
@@ -34,11 +37,11 @@ static ssize_t
 read_once (StokerSource *source, int fd, guint8 *buffer, gsize size, gsize room, guint64 offset)
 {
   /* One call nearly always does it. A second one, to see the end of the file, would be a round trip. */
-  ssize_t got = pread (fd, buffer, room, (off_t)offset);
-  if (got >= (ssize_t)size)
+  ssize_t got = offset ? -EAGAIN : stoker_source_read_and_probe (source, fd, buffer, room);
+  if (got == -EAGAIN)
+    got = stoker_result (pread (fd, buffer, room, (off_t)offset));
+  if (got >= (ssize_t)size || (got < 0 && got != -EINVAL))
     return got;
-  if (got < 0 && errno != EINVAL)
-    return -errno;
 
   if (got < 0)
     source->refuses_direct_io = TRUE;

@@ -95,7 +95,7 @@ may_read_once (StokerSource *source, const char *path, StokerContentId content)
   if (fd == -ELOOP) /* reaching a link is all that reading it takes */
     fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr attr = { 0 };
-  result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &attr);
+  result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", path, 0, &attr, NULL);
   if (result == -ENOENT
       || (result == 0 && !S_ISDIR (attr.mode)
           && !stoker_content_equal (stoker_attr_content (&attr), content)))
@@ -115,8 +115,8 @@ read_acl_once (StokerSource *source, const char *path, const StokerAttr *attr, G
 {
   stoker_autofd int fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr now = { 0 };
-  int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", 0, &now);
-  if (result < 0 || now.ino != attr->ino)
+  int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", path, 0, &now, NULL);
+  if (result < 0 || !stoker_attr_same_file (&now, attr))
     return result < 0 && result != -ENOENT ? result : -ESTALE;
   return get_acl (fd, acl);
 }

@@ -1,21 +1,23 @@
-/* The source itself: its root, the way to a path in it, and retries. */
+/* The way to a path in the source, and retries. */
 #include "cache/source-private.h"
 
-#include "lib/base/hash.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
 
 #include <linux/openat2.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
+
+#define ERROR_RETRY_TIME (30 * STOKER_SECOND) /* for a call that has no deadline */
+#define STALE_HANDLE_RETRIES 3
+#define FOLLOW_INTERVAL (100 * STOKER_MS)
 
 /* Retries */
 
 gboolean
 stoker_source_is_plain_answer (int result)
 {
-  static const int answers[] = { ENOENT, ENOTDIR, EACCES, EPERM, ELOOP, ENAMETOOLONG,
-                                 EISDIR, ESTALE,  EINVAL, EROFS, ENXIO, EOVERFLOW };
+  static const int answers[] = { ENOENT, ENOTDIR, EACCES, EPERM,     ELOOP, ENAMETOOLONG, EISDIR,
+                                 ESTALE, EINVAL,  EROFS,  EOVERFLOW, ENXIO, ENOKEY,       EKEYEXPIRED };
   for (gsize i = 0; i < G_N_ELEMENTS (answers); i++)
     if (result == -answers[i])
       return TRUE;
@@ -25,17 +27,32 @@ stoker_source_is_plain_answer (int result)
 gboolean
 stoker_source_begin_attempt (StokerAttempts *attempts)
 {
+  StokerSource *source = attempts->source;
+  if (attempts->result < 0 || stoker_now () - source->followed_at > FOLLOW_INTERVAL)
+    stoker_source_follow_root (source, attempts->result == -ESTALE);
   attempts->result = stoker_creds_assume (attempts->call->creds);
   return attempts->result == 0;
+}
+
+/* The kernel would take some errors for the daemon's own, or for a request to try again. */
+static int
+error_to_pass_on (ssize_t result)
+{
+  gboolean misleads = result == -EAGAIN || result == -EINTR || result == -ENOSYS || result == -ENOTCONN
+                      || result == -ECONNABORTED;
+  return misleads ? -EIO : (int)result;
 }
 
 gboolean
 stoker_source_end_attempt (StokerAttempts *attempts, ssize_t result)
 {
+  gboolean is_stale = result == -ESTALE && attempts->stale_handles++ < STALE_HANDLE_RETRIES;
+  if (is_stale)
+    stoker_source_renew_handles (attempts->source, attempts->path);
   stoker_creds_drop (attempts->call->creds);
   attempts->result = result;
   if (result >= 0 || stoker_source_is_plain_answer ((int)result))
-    return FALSE;
+    return is_stale;
 
   {
     StokerSource *source = attempts->source;
@@ -45,8 +62,11 @@ stoker_source_end_attempt (StokerAttempts *attempts, ssize_t result)
     g_free (source->last_error);
     source->last_error = stoker_text_printable (message);
   }
-  gint64 left = attempts->call->deadline - stoker_now ();
-  attempts->result = -EIO;
+  gboolean has_deadline = attempts->call->deadline < STOKER_FOREVER / 2;
+  if (!attempts->pause)
+    attempts->give_up_at = has_deadline ? attempts->call->deadline : stoker_now () + ERROR_RETRY_TIME;
+  gint64 left = attempts->give_up_at - stoker_now ();
+  attempts->result = has_deadline ? -EIO : error_to_pass_on (result);
   if (left <= 0)
     return FALSE;
   attempts->pause = CLAMP (attempts->pause * 2, 10 * STOKER_MS, STOKER_SECOND / 2);
@@ -102,44 +122,15 @@ stoker_source_open_parent (StokerSource *source, const char *path)
   return fd == -ELOOP || fd == -ENOTDIR ? -ENOENT : fd;
 }
 
+/* A directory cannot be linked, so this changes nothing. But first the kernel has the client look the new
+ * name up as for an exclusive create, which is the one lookup that no client answers from its cache. */
+void
+stoker_source_look_up_anew (int dir, const char *name)
+{
+  G_GNUC_UNUSED int refused = linkat (AT_FDCWD, "/", dir, name, 0);
+}
+
 /* The source itself */
-
-StokerSource *
-stoker_source_new (const char *path, const char *mountpoint, gboolean follow_symlinks, GError **error)
-{
-  struct stat st;
-  int root = open (path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (root < 0 || fstat (root, &st) != 0) {
-    stoker_fail_errno (error, path, "cannot open the source", errno);
-    stoker_close (&root);
-    return NULL;
-  }
-
-  StokerPlaces places = { stoker_path_resolve (path), g_canonicalize_filename (path, NULL),
-                          g_strdup (mountpoint) };
-  return stoker_source_adopt (root, &places, stoker_hash (places.source, strlen (places.source), st.st_ino),
-                              follow_symlinks);
-}
-
-StokerSource *
-stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint, gboolean follow_symlinks)
-{
-  struct statx st = { 0 };
-  statx (root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &st);
-  StokerSource *source = g_new0 (StokerSource, 1);
-  source->root = root;
-  source->device = makedev (st.stx_dev_major, st.stx_dev_minor);
-  source->places = *places;
-  source->follow_symlinks = follow_symlinks;
-  source->fingerprint = fingerprint;
-  return source;
-}
-
-int
-stoker_source_root (const StokerSource *source)
-{
-  return source->root;
-}
 
 const StokerPlaces *
 stoker_source_places (const StokerSource *source)

@@ -13,7 +13,8 @@
 
 typedef struct StokerSource StokerSource;
 
-/* In whose name, and for how long errors that may pass are retried before they become -EIO. */
+/* In whose name, and until when errors that may pass are retried before they become -EIO. With a deadline of
+ * STOKER_FOREVER from now, they are retried for half a minute and then passed on. */
 typedef struct {
   const StokerCreds *creds;
   gint64 deadline;
@@ -27,17 +28,31 @@ StokerSource *stoker_source_new (const char *path, const char *mountpoint, gbool
 StokerSource *stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint,
                                    gboolean follow_symlinks);
 int stoker_source_root (const StokerSource *source);
+/* Goes up when the root has become another directory, or the same on a new mount of the share. */
+guint stoker_source_epoch (const StokerSource *source);
 const StokerPlaces *stoker_source_places (const StokerSource *source);
 /* Differs between sources, and stays the same when the share is mounted again. */
 guint64 stoker_source_fingerprint (const StokerSource *source);
 /* The last error that was not a plain answer such as ENOENT, or NULL. */
 char *stoker_source_last_error (StokerSource *source);
 
-/* Asks the server itself. Fills @entry's attr and followed. */
-int stoker_source_stat (StokerSource *source, const StokerCall *call, const char *path, StokerEntry *entry);
+/* What a check asks the server itself, past the caches of the share's client. With none it is a stat(). */
+typedef enum {
+  STOKER_ASK_NOTHING = 0,
+  STOKER_ASK_EXISTS = 1, /* that the file which the client has under the name is still there */
+  STOKER_ASK_ATTRS = 2,  /* that, and its attributes */
+  STOKER_ASK_NAME = 4,   /* which file has the name */
+} StokerAsk;
+
+/* Fills @entry's attr, followed and is_cached. */
+int stoker_source_stat (StokerSource *source, const StokerCall *call, const char *path, StokerAsk ask,
+                        StokerEntry *entry);
 /* Entries are bare where the source charges a round trip for each one's attributes. */
 int stoker_source_list (StokerSource *source, const StokerCall *call, const char *path,
                         StokerListing **listing);
+/* The same, past the client's cache of the directory, though that may still supply the attributes. */
+int stoker_source_list_anew (StokerSource *source, const StokerCall *call, const char *path,
+                             StokerListing **listing);
 int stoker_source_readlink (StokerSource *source, const StokerCall *call, const char *path, char **target);
 /* Opens this version of a file or directory as the caller, and closes it; -ESTALE for another version. */
 int stoker_source_may_read (StokerSource *source, const StokerCall *call, const char *path,
@@ -50,15 +65,16 @@ int stoker_source_read_acl (StokerSource *source, const StokerCall *call, const 
 int stoker_source_access (StokerSource *source, const StokerCall *call, const char *path, int mode);
 int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result);
 
-/* Returns a descriptor for reading, which the caller closes, and what it leads to. */
+/* Returns a descriptor for reading, which the caller closes, and the version that a reader of the share would
+ * get by the same open. */
 int stoker_source_open (StokerSource *source, const StokerCall *call, const char *path, StokerAttr *attr);
 /* Reads at least @size bytes, unless the file ends, into a buffer from stoker_buffer_new (@room). @offset is
  * a whole number of blocks. @path is for messages. */
 ssize_t stoker_source_read (StokerSource *source, const StokerCall *call, const char *path, int fd,
                             guint8 *buffer, gsize size, gsize room, guint64 offset);
-/* Asks the server for the version behind @fd, and updates @attr but for its atime and incarnation. */
+/* The version behind @fd, which was opened as @path. */
 int stoker_source_recheck (StokerSource *source, const StokerCall *call, const char *path, int fd,
-                           StokerAttr *attr);
+                           gboolean asks_server, StokerAttr *attr);
 
 /* These never wait for a lock. The lock belongs to @fd. @command is F_OFD_SETLK or F_OFD_GETLK. */
 int stoker_source_flock (int fd, int operation);

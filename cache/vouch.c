@@ -1,16 +1,32 @@
 #include "cache/vouch.h"
 
+#include "cache/racy.h"
+
 #define VOUCHER_LIFE (100 * STOKER_MS) /* a check does not speak for a read that took longer */
 
 int
 stoker_vouch_check (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                     const StokerDescriptor *descriptor)
 {
-  StokerAttr attr = descriptor->attr;
-  int result = stoker_source_recheck (voucher->source, call, file->info.path, descriptor->fd, &attr);
-  if (result == -ENOENT || (result == 0 && !stoker_attr_same_version (&attr, &descriptor->attr)))
-    return -ESTALE;
-  return result;
+  StokerAttr attr;
+  int result = stoker_source_recheck (voucher->source, call, file->info.path, descriptor->fd, TRUE, &attr);
+  if (result < 0)
+    return result == -ENOENT ? -ESTALE : result;
+  /* To lose its last name changes a file's ctime, and none of its bytes. */
+  gboolean is_same = attr.nlink ? stoker_attr_same_version (&attr, &descriptor->attr)
+                                : stoker_attr_same_bytes (&attr, &descriptor->attr);
+  return is_same ? 0 : -ESTALE;
+}
+
+gint64
+stoker_vouch_await_tick (const StokerDescriptor *descriptor)
+{
+  gint64 left = stoker_racy_for (&descriptor->attr);
+  if (left > STOKER_SHORT_TICK)
+    return left;
+  if (left)
+    g_usleep (left);
+  return 0;
 }
 
 /* A small file that is read in one call, straight after the open has vouched for it, has no other chunks to
@@ -74,13 +90,16 @@ await_check (Check *check)
 
 int
 stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call, guint8 *buffer,
-                   gsize size, guint64 offset, StokerDescriptor **descriptor)
+                   gsize size, guint64 offset, StokerDescriptor **descriptor, gboolean *is_racy)
 {
   gboolean just_checked = FALSE;
   int result = stoker_file_open (file, voucher->source, call, descriptor, &just_checked);
   if (result < 0)
     return result;
 
+  /* A reader does not wait for a file that is being written all the time. */
+  gboolean waits = file->info.klass != STOKER_CLASS_LOG;
+  *is_racy = (waits ? stoker_vouch_await_tick (*descriptor) : stoker_racy_for (&(*descriptor)->attr)) > 0;
   gint64 began = stoker_now ();
   Check check = {
     .voucher = voucher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
@@ -91,7 +110,7 @@ stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerC
   int verdict = await_check (&check);
   if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
     verdict = stoker_vouch_check (voucher, file, call, *descriptor);
-  if (result < 0 || verdict < 0 || size == file->info.content.size || (*descriptor)->settles_at)
+  if (result < 0 || verdict < 0 || size == file->info.content.size)
     stoker_file_discard_descriptor (file);
   return verdict < 0 ? verdict : result;
 }
@@ -100,8 +119,6 @@ int
 stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                     const StokerDescriptor *descriptor, gsize size)
 {
-  if (descriptor->settles_at)
-    return -ESTALE;
   return is_read_at_once (file, size) ? 0 : stoker_vouch_check (voucher, file, call, descriptor);
 }
 

@@ -19,9 +19,9 @@ typedef struct {
 gsize stoker_vouch_room (const StokerFile *file, gsize size);
 
 /* For a reader that waits. Leaves the descriptor with the caller, for stoker_vouch_after(), which must pass
- * before the bytes are cached. */
+ * before the bytes are cached. They never may be if it sets @is_racy. */
 int stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call, guint8 *buffer,
-                       gsize size, guint64 offset, StokerDescriptor **descriptor);
+                       gsize size, guint64 offset, StokerDescriptor **descriptor, gboolean *is_racy);
 int stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                         const StokerDescriptor *descriptor, gsize size);
 
@@ -29,6 +29,8 @@ int stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const St
 int stoker_vouch_read_unchecked (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                                  const StokerDescriptor *descriptor, guint8 *buffer, gsize size,
                                  guint64 offset);
+/* Waits out a short tick. Returns how long the version stays racy otherwise. */
+gint64 stoker_vouch_await_tick (const StokerDescriptor *descriptor);
 gboolean stoker_vouch_open_will_do (const StokerFile *file, gsize size, gint64 opened_at);
 int stoker_vouch_check (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                         const StokerDescriptor *descriptor);

@@ -85,7 +85,7 @@ static gboolean
 open_frame (StokerWalk *walk, Frame *frame)
 {
   StokerCall call = { walk->creds, stoker_now () + walk->patience };
-  int result = stoker_index_list (walk->index, &call, frame->path, 0, STOKER_LIST_CHECKED, &frame->listing);
+  int result = stoker_index_list (walk->index, &call, frame->path, 0, STOKER_LIST_HINTS, &frame->listing);
   if (result < 0 && !walk->failed_path) {
     walk->failed_path = g_strdup (frame->path);
     walk->failed_errnum = -result;

@@ -2,6 +2,7 @@
  * A tree has few distinct ACLs. Each gets a number, and a grant says that a version has that number. */
 #include "daemon/acls.h"
 
+#include "cache/racy.h"
 #include "daemon/change.h"
 #include "daemon/ops.h"
 
@@ -94,7 +95,7 @@ ask_source (Question *question, const StokerCall *call, const StokerAttr *attr)
     return reply (question, recalled, attr->mode);
 
   g_autoptr (GBytes) acl = NULL;
-  gboolean is_settled = stoker_attr_unsettled_for (attr, g_get_real_time ()) == 0;
+  gboolean is_settled = stoker_racy_for (attr) == 0;
   int result = call ? stoker_source_read_acl (cache->source, call, path, attr, &acl) : -EAGAIN;
   if (result == 0 && is_settled)
     remember (cache->grants, token, acl);

@@ -1,5 +1,6 @@
 #include "daemon/changed.h"
 
+#include "daemon/backing.h"
 #include "daemon/notify.h"
 #include "daemon/recheck.h"
 #include "lib/base/hash.h"
@@ -13,8 +14,8 @@ hear_witness (StokerDaemon *daemon, const StokerWitness *witness, const StokerRe
   if (!witness->size)
     return NO_WITNESS;
   g_autoptr (StokerBuffer) buffer = NULL;
-  gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, &change->found.attr,
-                                          witness->offset, witness->size, &buffer);
+  gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, change->backing,
+                                          &change->found.attr, witness->offset, witness->size, &buffer);
   if (got != witness->size || stoker_hash (buffer + witness->offset % STOKER_BLOCK, got, 0) != witness->hash)
     return WITNESS_DIFFERS;
   for (const guint8 *byte = buffer + witness->offset % STOKER_BLOCK; got-- > 0; byte++)
@@ -53,8 +54,9 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
           || hear_witnesses (daemon, node, read, change) == WITNESS_AGREES_ON_TEXT))
     return STOKER_SWITCH_APPEND;
 
-  /* A reader at the start of a small file has had nothing of it yet. */
-  if (read->offset == 0 && node->content.size <= STOKER_CHUNK_SIZE)
+  /* The share would go on with the new bytes. A reader at the start of a small file has had nothing yet. */
+  if (stoker_recheck_is_strict (daemon, change->path)
+      || (read->offset == 0 && node->content.size <= STOKER_CHUNK_SIZE))
     return STOKER_SWITCH_INVALIDATE;
   /* chmod, chown and link change the ctime alone. */
   gboolean looks_unwritten = now->size == node->content.size && stoker_mtime_hash (now) == node->mtime_hash;
@@ -91,8 +93,18 @@ stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const 
   gint64 now = stoker_now ();
   StokerNode node;
 
-  int result = stoker_recheck_locate (daemon, &read->call, asked->node, now, FALSE,
-                                      now + STOKER_NOTICE_PATIENCE, &change.found, &change.path);
+  change.backing = stoker_backing_find (daemon, asked->node);
+  int result = change.backing ? stoker_recheck_backing (daemon, &read->call, asked->node, change.backing,
+                                                        TRUE, &change.found)
+                              : -ESTALE;
+  if (result == 0) {
+    change.path = g_strdup (read->file->info.path);
+    stoker_nodes_match (daemon->nodes, asked->node, &change.found); /* knows its bytes under a new path */
+  } else if (result == -ESTALE) {
+    g_clear_pointer (&change.backing, stoker_descriptor_unref);
+    result = stoker_recheck_locate (daemon, &read->call, asked->node, now, FALSE,
+                                    now + STOKER_NOTICE_PATIENCE, &change.found, &change.path);
+  }
   if (result < 0 || !stoker_nodes_get (daemon->nodes, asked->node, &node)) {
     change.error = result < 0 ? result : -ESTALE;
   } else if (node.layer != STOKER_LAYER_SOURCE) {

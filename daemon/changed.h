@@ -1,7 +1,8 @@
 /* What to do about a read that finds the source's file in another version than the kernel has.
  *
  * The reader may have had pages of the old version, and must not get pages of the new one to go with them.
- * But an error would end a job, so it is kept for when that is really the case. */
+ * But an error would end a job, so it is kept for when that is really the case, and for stable paths: on any
+ * other the reader goes on with the new bytes, as it would on the share. */
 #pragma once
 
 #include "daemon/fences.h"
@@ -17,7 +18,8 @@ typedef struct {
   StokerChangeVerdict verdict;
   int error; /* for the last two */
   StokerFound found;
-  char *path; /* the caller frees it */
+  char *path;                /* the caller frees it, */
+  StokerDescriptor *backing; /* and drops this, which may be NULL */
 } StokerChange;
 
 /* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */

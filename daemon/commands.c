@@ -4,8 +4,8 @@
 #include "cache/prefetch.h"
 #include "cache/warm.h"
 #include "daemon/notify.h"
+#include "daemon/refresh.h"
 #include "daemon/service/callers.h"
-#include "daemon/sweep.h"
 #include "daemon/views/views.h"
 #include "lib/base/path.h"
 
@@ -76,18 +76,19 @@ stoker_command_refresh (const StokerCommand *command)
   for (guint i = 0; i < paths->len; i++)
     was_known[i] = stoker_index_peek (daemon->cache->index, paths->pdata[i], &found);
 
-  int failure = stoker_sweep_refresh (daemon, paths);
+  int failure = stoker_refresh (daemon, paths);
   for (guint i = 0; !failure && i < paths->len; i++) {
     StokerCall call = stoker_cache_call (daemon->cache, NULL);
     g_autofree char *resolved = NULL;
     int result = stoker_cache_resolve (daemon->cache, &call, paths->pdata[i], &resolved, &found);
     if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
       g_ptr_array_add (targets, g_steal_pointer (&resolved));
-    else if (result < 0 && result != -EXDEV && (result != -ENOENT || !was_known[i]))
+    else if (result < 0 && result != -EXDEV && (result != -EACCES || !was_known[i])
+             && (result != -ENOENT || !was_known[i]))
       add_failure (command, answer, paths->pdata[i], -result);
   }
   if (targets->len)
-    failure = stoker_sweep_refresh (daemon, targets);
+    failure = stoker_refresh (daemon, targets);
   if (failure)
     json_object_set_new (answer, "error",
                          json_sprintf ("cannot check the source: %s", g_strerror (-failure)));

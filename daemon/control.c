@@ -247,7 +247,7 @@ reload (const Client *client)
 {
   StokerControl *control = client->control;
   g_autoptr (GError) error = NULL;
-  if (!stoker_reload_prepare (control->setup, client->fd, &error)) {
+  if (!stoker_reload_prepare (control->setup, control->daemon->cache->source, client->fd, &error)) {
     g_warning ("not reloaded: %s", error->message);
     answer (client->fd, json_pack ("{s:o}", "error", stoker_json_text (error->message)));
     return;

@@ -2,7 +2,7 @@
  * the process.
  *
  * Who may wait for whom:
- *   FUSE workers    for the cache disk, and four at most for a write to the source;
+ *   FUSE workers    for the cache disk; four at most for a write to the source; a bounded few as names do;
  *   the fetchers    for the source;
  *   transfers       for the source and the cache disk;
  *   changes         for the source, and briefly for the kernel;
@@ -12,6 +12,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "daemon/check-costs.h"
 #include "daemon/handles.h"
 #include "daemon/nodes.h"
 #include "daemon/options.h"
@@ -19,6 +20,8 @@
 #include <fuse_lowlevel.h>
 
 typedef struct StokerWaits StokerWaits;
+typedef struct StokerBackings StokerBackings;
+typedef struct StokerOpeners StokerOpeners;
 typedef struct StokerNotifier StokerNotifier;
 typedef struct StokerFences StokerFences;
 typedef struct StokerLocks StokerLocks;
@@ -37,6 +40,9 @@ typedef struct {
   const StokerProvider *providers[STOKER_LAYER_COUNT]; /* NULL for a layer that this mount does not have */
   StokerNodes *nodes;
   StokerHandles *handles;
+  StokerBackings *backings;
+  StokerOpeners *openers;
+  StokerCheckCosts *check_costs;
   StokerWaits *waits;
   StokerNotifier *notifier;
   StokerFences *fences;
@@ -44,7 +50,7 @@ typedef struct {
   StokerMoves *moves;
   StokerHolds *holds;
   StokerStage *stage; /* NULL where nothing can be unflushed */
-  StokerPool *names, *changes, *transfers;
+  StokerPool *names, *changes, *transfers, *refreshers;
   gint64 started_at;
   int stop_event; /* an eventfd: writing to it ends the daemon */
 
@@ -54,11 +60,15 @@ typedef struct {
   atomic_ullong outward_links;               /* read so far, that lead out of the mount */
 } StokerDaemon;
 
+/* Of the request that this thread has taken last. */
+extern _Thread_local unsigned stoker_current_opcode;
+
 /* The daemon of a request, which is counted under @opcode. */
 static inline StokerDaemon *
 stoker_daemon_for (fuse_req_t req, unsigned opcode)
 {
   StokerDaemon *daemon = fuse_req_userdata (req);
+  stoker_current_opcode = opcode;
   atomic_fetch_add_explicit (&daemon->requests[opcode], 1, memory_order_relaxed);
   return daemon;
 }

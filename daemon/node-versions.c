@@ -1,6 +1,8 @@
 /* Which inode, version and layer each node stands for, and the passing from one to the next. */
 #include "daemon/nodes-private.h"
 
+#include "cache/aliases.h"
+
 #define NO_DEVICE G_MAXUINT16 /* of a node that the source does not have; its top bits keep it apart */
 #define OWN_NUMBERS ((guint64)1 << 62)
 
@@ -14,11 +16,27 @@ take_version (Record *record, const StokerFound *found, StokerContentId content)
   if (record->type != DT_DIR)
     record->size = found->attr.size;
   STOKER_IN_ORDER ();
+  record->stamp = stoker_attr_stamp (&found->attr);
   record->content = content;
   record->incarnation = found->attr.incarnation;
   record->mtime_hash = stoker_mtime_hash (&found->attr);
   record->klass = found->klass;
   record->checked_at = MAX ((gint64)record->checked_at, found->checked_at);
+}
+
+static void
+take_number_locked (StokerNodes *nodes, guint32 slot, const StokerAttr *attr)
+{
+  Record *record = record_at (nodes, slot);
+  record->incarnation = attr->incarnation;
+  if (slot == STOKER_ROOT_NODE) { /* which is in no chain */
+    record->ino = attr->ino;
+  } else if (record->ino != attr->ino || record->device != attr->device) {
+    stoker_table_unlink (&nodes->table, slot);
+    record->ino = attr->ino;
+    record->device = attr->device;
+    stoker_table_link (&nodes->table, slot);
+  }
 }
 
 /* Layers */
@@ -64,12 +82,7 @@ stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, S
   Record *record = find_locked (nodes, id);
   if (!record)
     return;
-  if (id != STOKER_ROOT_NODE) {
-    stoker_table_unlink (&nodes->table, (guint32)id);
-    record->ino = found->attr.ino;
-    record->device = found->attr.device;
-    stoker_table_link (&nodes->table, (guint32)id);
-  }
+  take_number_locked (nodes, (guint32)id, &found->attr);
   take_version (record, found, content);
   record->layer = layer;
   record->has_pages = TRUE;
@@ -95,20 +108,67 @@ stoker_nodes_number (StokerNodes *nodes, guint64 id)
 /* Matching */
 
 static gboolean
-is_same_file (const Record *record, const StokerAttr *attr, StokerContentId content)
+has_number (const Record *record, const StokerAttr *attr)
 {
-  return record->ino == attr->ino && record->device == attr->device && record->type == IFTODT (attr->mode)
-         && (record->incarnation == attr->incarnation || stoker_content_equal (record->content, content));
+  return record->ino == attr->ino && record->device == attr->device;
+}
+
+/* @attr was found under the record's own name or descriptor. Where numbers do not last, a new one with an
+ * unchanged version is the same file, and a directory or a staged file is whatever has its name. */
+static gboolean
+is_same_file (const Record *record, const StokerAttr *attr)
+{
+  if (record->type != IFTODT (attr->mode))
+    return FALSE;
+  gboolean is_unchanged = record->stamp == stoker_attr_stamp (attr);
+  if (has_number (record, attr)
+      && (is_unchanged || record->incarnation == attr->incarnation || !record->incarnation
+          || !attr->incarnation))
+    return TRUE;
+  return attr->place && (is_unchanged || record->type == DT_DIR || record->layer == STOKER_LAYER_STAGED);
+}
+
+static gboolean
+identify_locked (StokerNodes *nodes, guint64 id, const StokerAttr *attr)
+{
+  const Record *record = find_locked (nodes, id);
+  if (id != STOKER_ROOT_NODE && (!record || !is_same_file (record, attr)))
+    return FALSE;
+  take_number_locked (nodes, (guint32)id, attr);
+  return TRUE;
+}
+
+gboolean
+stoker_nodes_is (StokerNodes *nodes, guint64 id, const StokerAttr *attr)
+{
+  STOKER_HOLD (&nodes->lock);
+  return identify_locked (nodes, id, attr);
+}
+
+void
+stoker_nodes_follow_rename (StokerNodes *nodes, guint64 id, const StokerAttr *attr)
+{
+  STOKER_HOLD (&nodes->lock);
+  const Record *record = find_locked (nodes, id);
+  if (record && attr->place && record->type == IFTODT (attr->mode)
+      && (record->layer || record->type == DT_DIR || record->size == attr->size))
+    take_number_locked (nodes, (guint32)id, attr);
 }
 
 static StokerNodeMatch
-match_version_locked (Record *record, const StokerFound *found, StokerContentId content)
+match_version_locked (Record *record, const StokerFound *found)
 {
   if (record->layer)
     return STOKER_NODE_COVERED;
+  /* The same file under another path keeps its cached bytes. */
+  if (record->type == DT_REG && found->attr.place && record->stamp == stoker_attr_stamp (&found->attr))
+    stoker_alias_add (&found->attr, record->content);
+  StokerContentId content = stoker_attr_content (&found->attr);
   /* Only a regular file has pages that could be left behind. */
   if (record->type == DT_REG && !stoker_content_equal (record->content, content))
     return found->checked_at < (gint64)record->checked_at ? STOKER_NODE_AHEAD : STOKER_NODE_OUTDATED;
+  if (record->has_racy_pages && found->checked_at > (gint64)record->checked_at)
+    return STOKER_NODE_OUTDATED;
   if (record->switches)
     return STOKER_NODE_SWITCHING;
   take_version (record, found, content);
@@ -116,40 +176,60 @@ match_version_locked (Record *record, const StokerFound *found, StokerContentId 
 }
 
 static StokerNodeMatch
-match_locked (StokerNodes *nodes, guint64 id, const StokerFound *found, StokerContentId content)
+match_locked (StokerNodes *nodes, guint64 id, const StokerFound *found)
 {
-  Record *record = find_locked (nodes, id);
-  if (id == STOKER_ROOT_NODE)
-    record->ino = found->attr.ino;
-  else if (!record || !is_same_file (record, &found->attr, content))
-    return STOKER_NODE_OTHER;
-  return match_version_locked (record, found, content);
+  return identify_locked (nodes, id, &found->attr) ? match_version_locked (find_locked (nodes, id), found)
+                                                   : STOKER_NODE_OTHER;
 }
 
 StokerNodeMatch
 stoker_nodes_match (StokerNodes *nodes, guint64 id, const StokerFound *found)
 {
-  StokerContentId content = stoker_attr_content (&found->attr);
   STOKER_HOLD (&nodes->lock);
-  return match_locked (nodes, id, found, content);
+  return match_locked (nodes, id, found);
+}
+
+/* Under a new name an old number may be a new file's, unless the incarnation or the version says otherwise.
+ * Where numbers do not last, it takes a hard link to believe even that. */
+static gboolean
+is_under_new_name (const Record *record, const StokerAttr *attr)
+{
+  gboolean has_incarnation = attr->incarnation && record->incarnation == attr->incarnation;
+  if (attr->place)
+    return has_incarnation && attr->nlink > 1;
+  return has_incarnation || (record->type != DT_DIR && record->stamp == stoker_attr_stamp (attr));
 }
 
 static guint32
 find_inode_locked (StokerNodes *nodes, guint32 parent, const char *name, const StokerAttr *attr,
-                   StokerContentId content)
+                   gboolean needs_name)
 {
+  guint32 elsewhere = 0;
   for (guint32 slot = stoker_table_first (&nodes->table, hash_inode (attr->ino, attr->device)); slot;
        slot = stoker_table_next (&nodes->table, slot)) {
     Record *record = record_at (nodes, slot);
-    if (!is_same_file (record, attr, content))
+    if (!has_number (record, attr) || !is_same_file (record, attr))
       continue;
-    /* Under a new name, in a new version and with no incarnation, it may be a new file with an old number. */
-    gboolean is_certain =
-        record->type != DT_DIR && (attr->incarnation || stoker_content_equal (record->content, content));
-    if (is_certain || *stoker_nodes_find_name_locked (nodes, record, parent, name))
+    if (*stoker_nodes_find_name_locked (nodes, record, parent, name))
       return slot;
+    if (!needs_name && is_under_new_name (record, attr)
+        && !stoker_nodes_is_below_locked (nodes, parent, slot))
+      elsewhere = slot;
   }
-  return 0;
+  guint32 named = attr->place && !elsewhere ? stoker_nodes_by_name_locked (nodes, parent, name) : 0;
+  return named && is_same_file (record_at (nodes, named), attr) ? named : elsewhere;
+}
+
+guint64
+stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr)
+{
+  STOKER_HOLD (&nodes->lock);
+  guint32 slot = find_inode_locked (nodes, (guint32)parent, name, attr, TRUE);
+  /* The attributes may be older than the node's, or of a listing that gave only the number. */
+  guint32 named = slot ? 0 : stoker_nodes_by_name_locked (nodes, (guint32)parent, name);
+  if (named && record_at (nodes, named)->ino == attr->ino)
+    slot = named;
+  return slot ? id_of (nodes, slot) : 0;
 }
 
 StokerNodeMatch
@@ -162,7 +242,7 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
   if (!dir || dir->type != DT_DIR || !IFTODT (found->attr.mode) || strlen (name) > NAME_MAX)
     return STOKER_NODE_OTHER;
 
-  guint32 slot = find_inode_locked (nodes, (guint32)parent, name, &found->attr, content);
+  guint32 slot = find_inode_locked (nodes, (guint32)parent, name, &found->attr, FALSE);
   if (!slot) {
     slot = stoker_region_take_slot (&nodes->region, &nodes->table);
     Record *fresh = record_at (nodes, slot);
@@ -176,11 +256,12 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
   }
 
   Record *record = record_at (nodes, slot);
-  StokerNodeMatch match = match_version_locked (record, found, content);
+  take_number_locked (nodes, slot, &found->attr);
+  StokerNodeMatch match = match_version_locked (record, found);
   *id = id_of (nodes, slot);
   if (match == STOKER_NODE_CURRENT || match == STOKER_NODE_COVERED) {
-    stoker_nodes_put_name_first_locked (nodes, record, (guint32)parent, name);
     record->lookups += record->lookups < G_MAXUINT32;
+    stoker_nodes_put_name_first_locked (nodes, record, (guint32)parent, name);
   }
   return match;
 }
@@ -192,7 +273,7 @@ stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *fo
   StokerContentId content = stoker_attr_content (&found->attr);
   STOKER_HOLD (&nodes->lock);
   Record *record = find_locked (nodes, id);
-  if (match_locked (nodes, id, found, content) != STOKER_NODE_OUTDATED
+  if (match_locked (nodes, id, found) != STOKER_NODE_OUTDATED
       || (how == STOKER_SWITCH_IF_UNREAD && (record->has_pages || record->switches)))
     return FALSE;
   /* A push of the old last page, landing late, would leave zeros where the new bytes are. */
@@ -206,19 +287,8 @@ stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *fo
     record->shrunk |= found->attr.size < record->size;
     record->has_pages = FALSE;
   }
-  record->appended |= how == STOKER_SWITCH_APPEND;
+  record->has_racy_pages = how == STOKER_SWITCH_APPEND;
   take_version (record, found, content);
-  return TRUE;
-}
-
-gboolean
-stoker_nodes_take_appended (StokerNodes *nodes, guint64 id)
-{
-  STOKER_HOLD (&nodes->lock);
-  Record *record = find_locked (nodes, id);
-  if (!record || !record->appended)
-    return FALSE;
-  record->appended = FALSE;
   return TRUE;
 }
 
@@ -251,12 +321,17 @@ stoker_nodes_await_switch (StokerNodes *nodes, guint64 id, gint64 deadline)
 }
 
 gboolean
-stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, StokerNode *node)
+stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, gboolean are_racy,
+                    StokerNode *node)
 {
   STOKER_HOLD (&nodes->lock);
   Record *record = find_locked (nodes, id);
   if (!record || !stoker_content_equal (record->content, content) || record->layer)
     return FALSE;
+  if (are_racy && !record->has_racy_pages) {
+    record->checked_at = stoker_now ();
+    record->has_racy_pages = TRUE;
+  }
   record->has_pages = TRUE;
   copy_out (record, id, node);
   return TRUE;

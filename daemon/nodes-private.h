@@ -18,6 +18,7 @@ typedef struct {
     guint64 children; /* of a directory */
   };
   StokerContentId content;
+  guint64 stamp; /* of its version */
   guint64 checked_at : 56;
   guint64 type : 4; /* DT_*; 0 in a free slot */
   guint64 klass : 4;
@@ -29,18 +30,19 @@ typedef struct {
   guint8 has_pages : 1;
   guint8 torn : 1;
   guint8 shrunk : 1;
-  guint8 appended : 1;
+  guint8 has_racy_pages : 1; /* since checked_at, so that any later check finds it outdated */
   guint8 renumbered : 1;
   guint8 bars_pushes : 1;
   guint8 layer;
 } Record;
 
 struct StokerNodes {
-  pthread_mutex_t lock; /* innermost; guards the rest */
+  pthread_mutex_t lock; /* guards the rest; innermost but for the aliases' */
   pthread_cond_t settled;
   StokerRegion region;
   StokerTable table;
   StokerNameArena names;
+  GHashTable *by_name; /* a name's hash -> the slot that was given it last */
   GArray *unsettled;
 };
 
@@ -83,6 +85,8 @@ copy_out (const Record *record, guint64 id, StokerNode *node)
     .layer = record->layer,
     .content = { record->content, record->type == DT_DIR ? 0 : record->size },
     .mtime_hash = record->mtime_hash,
+    .checked_at = record->checked_at,
+    .has_children = record->type == DT_DIR && record->children,
     .has_pages = record->has_pages,
     .switching = record->switches > 0,
     .torn = record->torn,
@@ -93,3 +97,6 @@ copy_out (const Record *record, guint64 id, StokerNode *node)
 guint32 *stoker_nodes_find_name_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text);
 void stoker_nodes_put_name_first_locked (StokerNodes *nodes, Record *record, guint32 parent,
                                          const char *text);
+/* The slot that was last given this name and still has it, or 0. */
+guint32 stoker_nodes_by_name_locked (StokerNodes *nodes, guint32 parent, const char *text);
+gboolean stoker_nodes_is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top);

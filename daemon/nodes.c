@@ -1,16 +1,17 @@
 /* An ID is a slot and the number of times that the slot has been used. A record lives while the kernel has
  * lookups of it, or another record has a name in it.
  *
- * A file's node follows its source inode, under any name. A directory's is tied to its one name: the kernel
- * allows it no more, and its children's paths go through it.
+ * A node follows its source inode, under any name. A directory has one at a time: the kernel
+ * allows it no more, and its children's paths go through it. Where inode numbers do not last, both are found
+ * by name.
  *
  * Records and names outlive the process, which may be killed at any point. A record is valid once it has a
- * lookup or a child. The hash, the free slots and the counts of children are worked out again. */
+ * lookup or a child. The hashes, the free slots and the counts of children are worked out again. */
 #include "daemon/nodes-private.h"
 
 #include "lib/base/hash.h"
 
-#define FORMAT 1
+#define FORMAT 2
 #define MAX_NAMES 16 /* the oldest is forgotten; the kernel's entry for it runs out by itself */
 
 static guint64
@@ -133,12 +134,29 @@ free_record_locked (StokerNodes *nodes, guint32 slot)
     stoker_table_give_back (&nodes->table, slot);
 }
 
+static void *
+name_key (guint32 parent, const char *text)
+{
+  return GSIZE_TO_POINTER (stoker_hash (text, strlen (text), parent));
+}
+
+guint32
+stoker_nodes_by_name_locked (StokerNodes *nodes, guint32 parent, const char *text)
+{
+  guint32 slot = GPOINTER_TO_UINT (g_hash_table_lookup (nodes->by_name, name_key (parent, text)));
+  return slot && *stoker_nodes_find_name_locked (nodes, record_at (nodes, slot), parent, text) ? slot : 0;
+}
+
 /* Takes the name that @link points at out of its chain. Returns its parent. */
 static guint32
 cut_name_locked (StokerNodes *nodes, guint32 *link)
 {
-  guint32 name = *link, parent = stoker_name_at (&nodes->names, name)->parent;
-  *link = stoker_name_at (&nodes->names, name)->next;
+  guint32 name = *link;
+  const StokerName *cut = stoker_name_at (&nodes->names, name);
+  guint32 parent = cut->parent;
+  *link = cut->next;
+  if (!stoker_nodes_by_name_locked (nodes, parent, cut->text))
+    g_hash_table_remove (nodes->by_name, name_key (parent, cut->text));
   stoker_name_remove (&nodes->names, name);
   record_at (nodes, parent)->children--;
   return parent;
@@ -177,6 +195,8 @@ void
 stoker_nodes_put_name_first_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text)
 {
   guint32 *link = stoker_nodes_find_name_locked (nodes, record, parent, text);
+  g_hash_table_insert (nodes->by_name, name_key (parent, text),
+                       GUINT_TO_POINTER (record - record_at (nodes, 0)));
   if (*link && link == &record->names)
     return;
   record->names = stoker_name_add (&nodes->names, parent, text, record->names);
@@ -187,7 +207,7 @@ stoker_nodes_put_name_first_locked (StokerNodes *nodes, Record *record, guint32 
     cut_name_locked (nodes, link);
 
   link = &record->names;
-  for (guint count = 0; *link && count < MAX_NAMES; count++)
+  for (guint count = 0; *link && count < (record->type == DT_DIR ? 1 : MAX_NAMES); count++)
     link = &stoker_name_at (&nodes->names, *link)->next;
   if (*link)
     release_directory_locked (nodes, cut_name_locked (nodes, link));
@@ -206,8 +226,8 @@ stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const ch
 }
 
 /* With names that are out of date, a directory could seem to move below itself. */
-static gboolean
-is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top)
+gboolean
+stoker_nodes_is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top)
 {
   while (slot != top && record_at (nodes, slot)->names)
     slot = stoker_name_at (&nodes->names, record_at (nodes, slot)->names)->parent;
@@ -220,24 +240,10 @@ stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const cha
   STOKER_HOLD (&nodes->lock);
   Record *record = find_locked (nodes, id);
   const Record *dir = find_locked (nodes, parent);
-  if (!record || !dir || dir->type != DT_DIR || is_below_locked (nodes, (guint32)parent, (guint32)id))
+  if (!record || !dir || dir->type != DT_DIR
+      || stoker_nodes_is_below_locked (nodes, (guint32)parent, (guint32)id))
     return;
   stoker_nodes_put_name_first_locked (nodes, record, (guint32)parent, name);
-  guint32 *others = &stoker_name_at (&nodes->names, record->names)->next;
-  if (record->type == DT_DIR && *others)
-    release_directory_locked (nodes, cut_name_locked (nodes, others));
-}
-
-guint64
-stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr)
-{
-  STOKER_HOLD (&nodes->lock);
-  for (guint32 slot = stoker_table_first (&nodes->table, hash_inode (attr->ino, attr->device)); slot;
-       slot = stoker_table_next (&nodes->table, slot))
-    if (record_at (nodes, slot)->ino == attr->ino
-        && *stoker_nodes_find_name_locked (nodes, record_at (nodes, slot), (guint32)parent, name))
-      return id_of (nodes, slot);
-  return 0;
 }
 
 guint64
@@ -294,8 +300,14 @@ count_names (StokerNodes *nodes, Record *record)
     twin = &first->next;
   if (twin && *twin)
     *twin = stoker_name_at (&nodes->names, *twin)->next;
-  for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next)
-    record_at (nodes, stoker_name_at (&nodes->names, name)->parent)->children++;
+  for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next) {
+    const StokerName *each = stoker_name_at (&nodes->names, name);
+    guint32 rival = stoker_nodes_by_name_locked (nodes, each->parent, each->text);
+    if (!rival || record_at (nodes, rival)->checked_at < record->checked_at)
+      g_hash_table_insert (nodes->by_name, name_key (each->parent, each->text),
+                           GUINT_TO_POINTER (record - record_at (nodes, 0)));
+    record_at (nodes, each->parent)->children++;
+  }
 }
 
 static void
@@ -326,6 +338,7 @@ stoker_nodes_new (void)
 {
   StokerNodes *nodes = g_new0 (StokerNodes, 1);
   nodes->unsettled = g_array_new (FALSE, FALSE, sizeof (StokerUnsettled));
+  nodes->by_name = g_hash_table_new (NULL, NULL);
   stoker_name_arena_open (&nodes->names);
   stoker_region_open_table (&nodes->region, "nodes", FORMAT, &nodes->table, sizeof (Record), hash_record);
   if (nodes->table.end == STOKER_ROOT_NODE)

@@ -28,9 +28,11 @@ typedef struct {
   StokerLayer layer;
   StokerContent content;
   guint32 mtime_hash;
-  gboolean has_pages; /* the kernel may hold pages of this version */
-  gboolean switching; /* or of the one before, until they have been invalidated */
-  gboolean torn;      /* a reader was in the middle of the one before */
+  gint64 checked_at;
+  gboolean has_children; /* that the kernel knows */
+  gboolean has_pages;    /* the kernel may hold pages of this version */
+  gboolean switching;    /* or of the one before, until they have been invalidated */
+  gboolean torn;         /* a reader was in the middle of the one before */
   gboolean shrunk;
 } StokerNode;
 
@@ -74,7 +76,7 @@ GArray *stoker_nodes_names (StokerNodes *nodes, guint64 id);
 void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
 /* A directory gives up its other name. */
 void stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
-/* The node with this name and @attr's inode number, or 0. */
+/* The node with this name that stands for @attr's file, or 0. */
 guint64 stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr);
 /* The directory of its first name, or 0. Sets @name, which the caller frees, unless that is NULL. */
 guint64 stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name);
@@ -102,26 +104,30 @@ guint64 stoker_nodes_number (StokerNodes *nodes, guint64 id);
 
 /* Versions */
 
+/* Is @attr, which was found under a name or a descriptor of the node, that of its file? */
+gboolean stoker_nodes_is (StokerNodes *nodes, guint64 id, const StokerAttr *attr);
+/* This daemon has just renamed the node's file, which some filesystems give another number for that. */
+void stoker_nodes_follow_rename (StokerNodes *nodes, guint64 id, const StokerAttr *attr);
 StokerNodeMatch stoker_nodes_match (StokerNodes *nodes, guint64 id, const StokerFound *found);
 
 typedef enum {
   STOKER_SWITCH_INVALIDATE, /* the caller invalidates the pages, then calls stoker_nodes_end_switch() */
   STOKER_SWITCH_TORN,       /* the same, and reads under way must fail */
-  STOKER_SWITCH_APPEND,     /* the kernel's pages are still right */
+  STOKER_SWITCH_APPEND,     /* the kernel's pages will do until the next check */
   STOKER_SWITCH_IF_UNREAD,  /* only if the kernel has none */
 } StokerSwitch;
 
 /* Moves an outdated node to @found's version, and tells what it was. FALSE if that was not done. */
 gboolean stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *found,
                                     StokerSwitch how, StokerContent *old);
-/* Has it been switched as an append since this was last asked? */
-gboolean stoker_nodes_take_appended (StokerNodes *nodes, guint64 id);
 void stoker_nodes_await_pushes (StokerNodes *nodes, guint64 id);
 void stoker_nodes_end_switch (StokerNodes *nodes, guint64 id);
 gboolean stoker_nodes_await_switch (StokerNodes *nodes, guint64 id, gint64 deadline);
 
-/* Call before giving the kernel pages in a reply. FALSE if the node has moved on from @content. */
-gboolean stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, StokerNode *node);
+/* Call before giving the kernel pages in a reply. FALSE if the node has moved on from @content. Pages that
+ * @are_racy last until its next check. */
+gboolean stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, gboolean are_racy,
+                             StokerNode *node);
 /* The node that has this version and may be pushed to, or 0. */
 guint64 stoker_nodes_find (StokerNodes *nodes, const StokerFileInfo *file);
 /* The same, and no invalidation of it begins until stoker_nodes_end_push(). */

@@ -1,10 +1,12 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
 #include "daemon/moves.h"
 #include "daemon/ops.h"
+#include "daemon/recheck.h"
 #include "daemon/source-file.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/hash.h"
+#include "lib/base/path.h"
 
 #include <signal.h>
 
@@ -16,7 +18,7 @@ typedef struct {
   GArray *overlay;      /* of StokerOverlayName, which come after the listing's */
   GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
-  gboolean was_read;
+  gboolean was_read, is_strict;
   StokerHandleFacts facts; /* its flags are the offset from which no name is left */
 } OpenDir;
 
@@ -54,18 +56,15 @@ static int
 list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerDaemon *daemon = request->daemon;
-  gint64 since = daemon->options->read_only || comes_from_daemon (request)
-                     ? 0
-                     : stoker_walk_ahead_began (daemon->cache->walk_ahead, request->caller, dir->path,
-                                                request->arrived_at);
+  dir->is_strict = stoker_freshness_is_strict (&daemon->cache->freshness, dir->path);
+  StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
+  gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_index_list (daemon->cache->index, call, dir->path, since, STOKER_LIST_NAMES, &listing);
+  int result = stoker_index_list (daemon->cache->index, call, dir->path, since, mode, &listing);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
 
-  StokerNode node;
-  if (!stoker_nodes_get (daemon->nodes, request->node, &node)
-      || (node.id != STOKER_ROOT_NODE && node.ino != listing->version.ino)) {
+  if (!stoker_nodes_is (daemon->nodes, request->node, &listing->version)) {
     stoker_index_distrust (daemon->cache->index, dir->path); /* so that the kernel's next lookup is checked */
     return -ESTALE;
   }
@@ -152,9 +151,9 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
     return result;
 
   number_dots (daemon, request->node, dir);
-  if (dir->path && daemon->cache->settings.prefetch && !comes_from_daemon (request))
-    stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, request->caller, dir->path,
-                            dir->listing, request->arrived_at);
+  if (dir->path && !dir->is_strict && daemon->cache->settings.prefetch && !comes_from_daemon (request))
+    stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, dir->path, dir->listing,
+                            request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
   struct fuse_file_info info = { .fh =
                                      stoker_handles_open (daemon->handles, &facts, g_steal_pointer (&dir)) };
@@ -197,6 +196,9 @@ enter_entry (StokerDaemon *daemon, guint64 parent, const OpenDir *dir, guint32 p
           && !stoker_index_entry (daemon->cache->index, dir->path, dir->listing, position, &found)))
     return FALSE;
 
+  g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
+  if (path && stoker_recheck_is_strict (daemon, path))
+    stoker_recheck_limit_ages (daemon, &found);
   StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
   if (result == STOKER_PASS && !found.bare)
     match = stoker_nodes_enter (daemon->nodes, parent, name, &found, &node);

@@ -1,7 +1,9 @@
 /* Opening, reading and closing files. A read-only mount for one user sees only the reads. */
+#include "daemon/backing.h"
 #include "daemon/change.h"
 #include "daemon/moves.h"
 #include "daemon/ops.h"
+#include "daemon/recheck.h"
 
 #define MAX_HANDOVERS 8
 
@@ -23,6 +25,13 @@ check_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
   return result == STOKER_PASS ? -ESTALE : result;
 }
 
+static gboolean
+is_strict (StokerDaemon *daemon, guint64 node)
+{
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  return !path || stoker_recheck_is_strict (daemon, path);
+}
+
 /* ESTALE makes the kernel look the name up again and try once more. The handle comes first, so that an unlink
  * either finds the file open or is waited for. */
 static int
@@ -30,6 +39,9 @@ attempt_open (StokerRequest *request, const StokerCall *call)
 {
   StokerDaemon *daemon = request->daemon;
   StokerNode node = { 0 };
+  gboolean asks_share = is_strict (daemon, request->node);
+  if (!call && asks_share && stoker_layer_of (daemon, request->node) == STOKER_LAYER_SOURCE)
+    return -EAGAIN;
   g_autoptr (StokerOpenFile) file =
       stoker_open_file_new (request->node, stoker_request_identify (request), O_RDONLY);
   struct fuse_file_info info = { .fh = stoker_open_file_publish (daemon, file) };
@@ -37,9 +49,8 @@ attempt_open (StokerRequest *request, const StokerCall *call)
 
   info.keep_cache = result != STOKER_OPEN_DROPS_PAGES;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
-  /* FLUSH only serves to end fcntl locks at close. On a dataset's files they end with the last close. */
-  info.noflush = daemon->options->read_only
-                 || (node.klass == STOKER_CLASS_DATASET && !stoker_locks_were_used (daemon->locks));
+  /* FLUSH only serves to end fcntl locks at close. On a stable path they may end with the last close. */
+  info.noflush = daemon->options->read_only || (!asks_share && !stoker_locks_were_used (daemon->locks));
 #endif
   fuse_req_t req = result >= 0 ? stoker_request_claim (request) : NULL;
   if (!req || fuse_reply_open (req, &info) != 0)
@@ -99,6 +110,7 @@ stoker_op_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
                               .verb = STOKER_VERB_RELEASE,
                               .file = stoker_handles_close (daemon->handles, node, info->fh),
                               .locks = stoker_locks_take (daemon->locks, node, TRUE, info->fh) });
+  stoker_backing_release (daemon, node);
 }
 
 /* Python asks whether each file that it opens is a terminal. */

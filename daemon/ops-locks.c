@@ -4,7 +4,9 @@
  * Each holder gets a descriptor of its own there: a handle for flock, and a process for fcntl, whose locks
  * become that descriptor's. Waiting is done by trying again, so that a signal can end it. The supervisor
  * has each descriptor before it is locked, so the locks outlive this process. */
+#include "daemon/backing.h"
 #include "daemon/ops.h"
+#include "daemon/recheck.h"
 #include "daemon/service/kept.h"
 #include "daemon/writes/apply.h"
 #include "daemon/writes/held.h"
@@ -165,7 +167,9 @@ open_on_source (StokerDaemon *daemon, const StokerCall *call, guint64 node)
 {
   STOKER_HOLD_TREE (daemon, FALSE);
   STOKER_HOLD_NODES (daemon, node, 0);
-  stoker_autofd int inode = stoker_open_inode (daemon, call->creds, node);
+  g_autoptr (StokerDescriptor) backing = stoker_backing_find (daemon, node);
+  stoker_autofd int inode = backing ? stoker_source_reopen (NULL, backing->fd, O_PATH)
+                                    : stoker_open_inode (daemon, call->creds, node);
   if (inode < 0)
     return inode;
   const StokerCreds *creds = stoker_creds_can_assume () ? call->creds : NULL;
@@ -260,7 +264,9 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
   /* Whoever held the lock may have changed the file. One that has been removed can be locked all the same. */
   StokerFound found;
   StokerCall recheck = stoker_cache_call (request->daemon->cache, call->creds);
-  result = stoker_describe (request->daemon, &recheck, request->node, stoker_now (), &found);
+  result = stoker_layer_of (request->daemon, request->node) == STOKER_LAYER_SOURCE
+               ? stoker_recheck_anyhow (request->daemon, &recheck, request->node, stoker_now (), 0)
+               : stoker_describe (request->daemon, &recheck, request->node, stoker_now (), &found);
   return result == -ESTALE ? 0 : MIN (result, 0);
 }
 

@@ -1,6 +1,7 @@
 /* Names, attributes and links. */
 #include "cache/prefetch.h"
 #include "daemon/change.h"
+#include "daemon/openers.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 #include "daemon/source-file.h"
@@ -23,6 +24,8 @@ stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found
     .entry_timeout = seconds (MIN (found->name_left, is_hard_link ? HARD_LINK_TIMEOUT : STOKER_FOREVER)),
     .attr_timeout = seconds (found->attr_left),
   };
+  if (stoker_openers_may_have_early (daemon->openers, node))
+    entry.entry_timeout = 0;
   stoker_attr_to_stat (&found->attr, &entry.attr);
   guint64 number = stoker_nodes_number (daemon->nodes, node);
   entry.attr.st_ino = number ? number : entry.attr.st_ino;
@@ -41,7 +44,7 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
   StokerFound found;
   guint64 node = 0;
   StokerDaemon *daemon = request->daemon;
-  int result = stoker_lookup (daemon, call, request->node, ((Lookup *)request)->name, &found, &node);
+  int result = stoker_lookup_for_kernel (request, call, ((Lookup *)request)->name, &found, &node);
   if (result < 0)
     return result;
 
@@ -57,6 +60,7 @@ stoker_op_lookup (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
   StokerDaemon *daemon = stoker_daemon_for (req, FUSE_LOOKUP);
   Lookup lookup = { .request = stoker_request_init (daemon, req, parent) };
+  lookup.request.name_offset = offsetof (Lookup, name);
   if (g_strlcpy (lookup.name, name, sizeof lookup.name) > NAME_MAX)
     fuse_reply_err (req, ENAMETOOLONG);
   else
@@ -99,10 +103,27 @@ attempt_getattr (StokerRequest *request, const StokerCall *call)
   return result;
 }
 
+/* The kernel asks before a read. Where opens are not seen, a file that has lost its name is still read as far
+ * as it is cached, and for that its size will do. */
+static int
+attempt_getattr_to_read (StokerRequest *request, const StokerCall *call)
+{
+  StokerNode node;
+  int result = attempt_getattr (request, call);
+  if (result != -ESTALE || !stoker_nodes_get (request->daemon->nodes, request->node, &node) || node.layer
+      || !S_ISREG (node.type))
+    return result;
+  fuse_req_t req = stoker_request_claim (request);
+  if (req)
+    fuse_reply_attr (req, &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
+  return 0;
+}
+
 void
 stoker_op_getattr (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  run_plain (req, FUSE_GETATTR, node, attempt_getattr);
+  gboolean is_unseen_open = info && ((StokerDaemon *)fuse_req_userdata (req))->skips_opens;
+  run_plain (req, FUSE_GETATTR, node, is_unseen_open ? attempt_getattr_to_read : attempt_getattr);
 }
 
 static int
@@ -125,7 +146,9 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   if (!path || !stoker_nodes_get (daemon->nodes, request->node, &node))
     return -ESTALE;
   int result = stoker_check_rights (request, call, path, node.content.id);
-  if (result == 0)
+  if (result == 0 && stoker_freshness_is_strict (&daemon->cache->freshness, path))
+    result = call ? stoker_source_readlink (daemon->cache->source, call, path, &target) : -EAGAIN;
+  else if (result == 0)
     result = stoker_cache_readlink (daemon->cache, call, path, &node.content, &target);
   if (result < 0)
     return result == -EINVAL || result == -ENOENT ? -ESTALE : result;

@@ -21,6 +21,7 @@ typedef enum {
   CONFIG,
   WRITES,
   PLACE,
+  PATHS,
   ADDRESS
 } Kind;
 
@@ -38,13 +39,15 @@ static const Option table[] = {
   { "cache-size", SIZE, FIELD (cache_size), "its limit; 0 for memory only (default: half the free space)" },
   { "memory", SIZE, FIELD (memory), "the limit on data in the daemon's own memory" },
   { "read-only", SWITCH, FIELD (read_only), "trade freshness at open for the fastest reads" },
+  { "stable", PATHS, FIELD (stable),
+    "the same for PATH alone, which no other node changes; may be repeated" },
   { "immutable", SWITCH, FIELD (immutable), "read-only, and check the source only on refresh" },
   { "writes", WRITES, FIELD (writes), "through (default), back or collective" },
   { "drain-timeout", DURATION, FIELD (drain_timeout),
     "how long an unmount waits for a flush that has stopped (default: 30s)" },
-  { "ttl", DURATION, FIELD (ttl), "how long a check of the source holds (default: 60s)" },
+  { "ttl", DURATION, FIELD (ttl), "how long a check of a large stable set holds (default: 60s)" },
   { "source-timeout", DURATION, FIELD (source_timeout),
-    "how long to wait for a failing source (default: 2m)" },
+    "give up on a source that hangs or fails after this long (default: wait)" },
   { "fetchers", COUNT, FIELD (fetchers), "calls to the source at once (default: 64)" },
   { "bandwidth", RATE, FIELD (bandwidth), "the limit on background traffic, a second" },
   { "no-prefetch", SWITCH, FIELD (no_prefetch), "fetch only what is read" },
@@ -86,6 +89,7 @@ static const struct {
   [WRITES] = { "MODE", "through, back or collective" },
   [CONFIG] = { "FILE", "a path" },
   [PLACE] = { "DIR", "a path" },
+  [PATHS] = { "PATH", "a path on the source, or relative to it" },
   [ADDRESS] = { "HOST:PORT", "HOST:PORT, such as 127.0.0.1:9633 or [::]:9633" },
 };
 
@@ -101,12 +105,13 @@ stoker_options_new (void)
   StokerOptions *options = g_new (StokerOptions, 1);
   *options = (StokerOptions){
     .ttl = 60 * STOKER_SECOND,
-    .source_timeout = 120 * STOKER_SECOND,
+    .source_timeout = STOKER_FOREVER,
     .idle_timeout = 60 * STOKER_SECOND,
     .drain_timeout = 30 * STOKER_SECOND,
     .fetchers = 64,
     .log_level = G_LOG_LEVEL_WARNING,
     .class_rules = g_array_new (FALSE, FALSE, sizeof (StokerClassRule)),
+    .stable = g_ptr_array_new_with_free_func (g_free),
   };
   g_array_set_clear_func (options->class_rules, clear_rule);
   return options;
@@ -116,6 +121,8 @@ void
 stoker_options_free (StokerOptions *options)
 {
   g_array_unref (options->class_rules);
+  g_ptr_array_unref (options->stable);
+  g_strfreev (options->stable_in_source);
   g_free (options->cache_dir);
   g_free (options->source);
   g_free (options->mountpoint);
@@ -212,7 +219,7 @@ is_address (const char *text)
 static gboolean
 is_path (const Option *option)
 {
-  return option->kind == PATH || option->kind == PLACE;
+  return option->kind == PATH || option->kind == PLACE || option->kind == PATHS;
 }
 
 /* No shell expands the ~ in a file, or after a flag's = sign. */
@@ -255,6 +262,9 @@ parse_value (StokerOptions *options, const Option *option, const char *text)
     g_free (*(char **)field);
     *(char **)field = from_home (text);
     return option->kind == PLACE ? *text != '\0' : is_address (text);
+  case PATHS:
+    g_ptr_array_add (*(GPtrArray **)field, from_home (text));
+    return *text != '\0';
   case SIZE:
     return stoker_size_parse (text, field);
   case RATE:
@@ -469,6 +479,8 @@ stoker_options_fingerprint (const StokerOptions *options)
     const StokerClassRule *rule = &g_array_index (options->class_rules, StokerClassRule, i);
     hash = hash_text (rule->glob, hash + rule->klass);
   }
+  for (guint i = 0; i < options->stable->len; i++)
+    hash = hash_text (options->stable->pdata[i], hash);
   return hash;
 }
 

@@ -18,7 +18,9 @@ typedef struct {
   StokerWriteMode writes;
   gint64 drain_timeout;
   GLogLevelFlags log_level;
-  GArray *class_rules; /* StokerClassRule */
+  GArray *class_rules;    /* StokerClassRule */
+  GPtrArray *stable;      /* as given */
+  GStrv stable_in_source; /* see stable.h */
 
   char *source, *mountpoint; /* stand in for the operands */
   char *source_mount, *metrics;

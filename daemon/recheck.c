@@ -1,5 +1,7 @@
 #include "daemon/recheck.h"
 
+#include "cache/aliases.h"
+#include "daemon/backing.h"
 #include "daemon/moves.h"
 #include "daemon/notify.h"
 #include "daemon/provider.h"
@@ -8,6 +10,61 @@
 
 #define COVERED 1
 #define MAX_ROUNDS 64 /* against a file that changes faster than it can be checked */
+
+gboolean
+stoker_recheck_is_strict (StokerDaemon *daemon, const char *path)
+{
+  const StokerFreshness *freshness = &daemon->cache->freshness;
+  return stoker_freshness_is_strict (freshness, path) && !stoker_freshness_leads_to_stable (freshness, path);
+}
+
+void
+stoker_recheck_limit_ages (StokerDaemon *daemon, StokerFound *found)
+{
+  /* The kernel does nothing about a rename between two names that it has for one inode. */
+  gboolean may_keep = found->is_cached && (S_ISDIR (found->attr.mode) || found->attr.nlink <= 1);
+  StokerAges ages =
+      stoker_freshness_strict_ages (&daemon->cache->freshness, may_keep, found->is_in_large_set);
+  gint64 age = stoker_now () - found->checked_at;
+  found->name_left = MAX (ages.name - age, 0);
+  found->attr_left = MAX (ages.attr - age, 0);
+}
+
+/* A strict path is never answered from memory. Without @since it is @ask that says how far to go. */
+static int
+check_path (StokerDaemon *daemon, const StokerCall *call, const char *path, gint64 since, StokerAsk ask,
+            StokerFound *found)
+{
+  if (!stoker_recheck_is_strict (daemon, path))
+    return stoker_index_lookup (daemon->cache->index, call, path, since, found);
+  int result =
+      call ? stoker_index_check (daemon->cache->index, call, path, since ? STOKER_ASK_ATTRS : ask, found)
+           : -EAGAIN;
+  if (result == 0)
+    stoker_recheck_limit_ages (daemon, found);
+  return result;
+}
+
+/* Updates @found from an open file, which may have no name any longer. */
+static int
+check_descriptor (StokerDaemon *daemon, const StokerCall *call, guint64 node, int fd, gboolean asks_server,
+                  StokerFound *found)
+{
+  StokerNode state;
+  found->checked_at = stoker_now ();
+  int result =
+      call ? stoker_source_recheck (daemon->cache->source, call, "", fd, asks_server, &found->attr) : -EAGAIN;
+  if (result < 0 || !stoker_nodes_get (daemon->nodes, node, &state))
+    return result < 0 && result != -ENOENT ? result : -ESTALE;
+  /* To lose its last name changes a file's ctime, and none of its bytes. */
+  if (!found->attr.nlink && found->attr.size == state.content.size
+      && stoker_mtime_hash (&found->attr) == state.mtime_hash && !state.layer)
+    stoker_alias_add (&found->attr, state.content.id);
+  found->klass = state.klass;
+  stoker_recheck_limit_ages (daemon, found);
+  found->name_left = 0;
+  return 0;
+}
 
 /* Takes one step towards STOKER_NODE_CURRENT. Sets @since if the source has to be asked again. */
 static int
@@ -29,7 +86,8 @@ catch_up (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerNode
     *since = stoker_now ();
   } else if (stoker_nodes_begin_switch (daemon->nodes, node, found, STOKER_SWITCH_INVALIDATE, &old)) {
     stoker_notify_switch (daemon->notifier, node);
-    stoker_cache_forget (daemon->cache, &old);
+    if (!stoker_content_equal (old.id, stoker_attr_content (&found->attr)))
+      stoker_cache_forget (daemon->cache, &old);
   }
   return 0;
 }
@@ -45,25 +103,35 @@ describe_covered (StokerDaemon *daemon, const StokerCall *call, guint64 node, St
   return MIN (result, 0);
 }
 
+/* @found is of the file that is open as @fd, or with -1 of whatever has the name @path. */
 static int
-enter_in (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *dir, const char *name,
-          StokerFound *found, guint64 *node)
+enter_found (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *path, int fd,
+             StokerFound *found, guint64 *node)
 {
-  g_autofree char *path = stoker_path_join (dir, name);
-  int result = stoker_index_lookup (daemon->cache->index, call, path, 0, found);
-
+  int result = 0;
   for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
     gint64 since = 0;
-    StokerNodeMatch match = stoker_nodes_enter (daemon->nodes, parent, name, found, node);
+    StokerNodeMatch match = stoker_nodes_enter (daemon->nodes, parent, stoker_path_name (path), found, node);
     if (match == STOKER_NODE_CURRENT)
       return 0;
     if (match == STOKER_NODE_COVERED)
       return COVERED;
     result = catch_up (daemon, call, *node, match, found, &since);
     if (result == 0 && since)
-      result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
+      result = fd >= 0 ? check_descriptor (daemon, call, *node, fd, FALSE, found)
+                       : check_path (daemon, call, path, since, STOKER_ASK_NOTHING, found);
   }
   return result < 0 ? result : -ESTALE;
+}
+
+int
+stoker_recheck_enter_open (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *path,
+                           int fd, StokerFound *found, guint64 *node)
+{
+  if (stoker_recheck_is_strict (daemon, path))
+    stoker_recheck_limit_ages (daemon, found);
+  int result = enter_found (daemon, call, parent, path, fd, found, node);
+  return result == COVERED ? describe_covered (daemon, call, *node, found) : result;
 }
 
 /* @path led nowhere. Returns 1 if that is because this daemon has taken the name from @node meanwhile. */
@@ -82,15 +150,18 @@ was_moved (StokerDaemon *daemon, const StokerCall *call, guint64 node, const cha
   return result < 0 ? result : 1;
 }
 
-int
-stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
-                           StokerFound *found, guint64 *node)
+static int
+enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name, StokerAsk ask,
+       StokerFound *found, guint64 *node)
 {
   for (int round = 0; round < MAX_ROUNDS; round++) {
     g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
     if (!dir)
       break;
-    int result = enter_in (daemon, call, parent, dir, name, found, node);
+    g_autofree char *path = stoker_path_join (dir, name);
+    int result = check_path (daemon, call, path, 0, ask, found);
+    if (result == 0)
+      result = enter_found (daemon, call, parent, path, -1, found, node);
     int moved = result == -ENOENT ? was_moved (daemon, call, parent, dir) : 0;
     if (moved <= 0)
       return moved < 0 ? moved : result;
@@ -99,11 +170,25 @@ stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64
 }
 
 int
+stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                           StokerFound *found, guint64 *node)
+{
+  return enter (daemon, call, parent, name, STOKER_ASK_NOTHING, found, node);
+}
+
+int
+stoker_recheck_enter_asking (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                             StokerAsk ask, StokerFound *found, guint64 *node)
+{
+  int result = enter (daemon, call, parent, name, ask, found, node);
+  return result == COVERED ? describe_covered (daemon, call, *node, found) : result;
+}
+
+int
 stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
                       StokerFound *found, guint64 *node)
 {
-  int result = stoker_recheck_enter_bare (daemon, call, parent, name, found, node);
-  return result == COVERED ? describe_covered (daemon, call, *node, found) : result;
+  return stoker_recheck_enter_asking (daemon, call, parent, name, STOKER_ASK_NOTHING, found, node);
 }
 
 /* Returns -ENOENT if the name leads nowhere, or to another file. */
@@ -111,11 +196,9 @@ static int
 try_name (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char *path, gint64 since,
           StokerFound *found)
 {
-  int result = stoker_index_lookup (daemon->cache->index, call, path, since, found);
-  return result == -ESTALE
-                 || (result == 0 && stoker_nodes_match (daemon->nodes, node, found) == STOKER_NODE_OTHER)
-             ? -ENOENT
-             : result;
+  int result = check_path (daemon, call, path, since, STOKER_ASK_NOTHING, found);
+  return result == -ESTALE || (result == 0 && !stoker_nodes_is (daemon->nodes, node, &found->attr)) ? -ENOENT
+                                                                                                    : result;
 }
 
 /* Returns 1 to be called again. */
@@ -132,7 +215,7 @@ locate_once (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 
     gint64 began = stoker_now ();
     int result = try_name (daemon, call, node, name->path, since, &seen);
     /* A name is given up only on the source's own word, as the index may know less than the node. */
-    if (result == -ENOENT && !since)
+    if (result == -ENOENT && !since && !stoker_recheck_is_strict (daemon, name->path))
       result = try_name (daemon, call, node, name->path, began, &seen);
     int moved = result == -ENOENT ? was_moved (daemon, call, node, name->path) : 0;
     if (moved)
@@ -163,8 +246,8 @@ stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 nod
   return result > 0 ? -ESTALE : result;
 }
 
-static int
-settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound *found)
+int
+stoker_recheck_settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, int fd, StokerFound *found)
 {
   int result = 0;
   for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
@@ -174,9 +257,19 @@ settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, StokerFound 
       return 0;
     result = catch_up (daemon, call, node, match, found, &since);
     if (result == 0 && since)
-      result = stoker_recheck_locate (daemon, call, node, since, FALSE, 0, found, NULL);
+      result = fd >= 0 ? check_descriptor (daemon, call, node, fd, FALSE, found)
+                       : stoker_recheck_locate (daemon, call, node, since, FALSE, 0, found, NULL);
   }
   return result < 0 ? result : -ESTALE;
+}
+
+int
+stoker_recheck_backing (StokerDaemon *daemon, const StokerCall *call, guint64 node,
+                        const StokerDescriptor *backing, gboolean asks_server, StokerFound *found)
+{
+  *found = (StokerFound){ 0 };
+  int result = check_descriptor (daemon, call, node, backing->fd, asks_server, found);
+  return result == 0 && !stoker_nodes_is (daemon->nodes, node, &found->attr) ? -ESTALE : result;
 }
 
 static guint
@@ -194,13 +287,39 @@ stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 node,
   gint64 notice_deadline = names > 1 && call ? stoker_now () + STOKER_NOTICE_PATIENCE : 0;
   int result = stoker_recheck_locate (daemon, call, node, since, names > 1, notice_deadline, found, NULL);
   if (result == 0)
-    result = settle (daemon, call, node, found);
+    result = stoker_recheck_settle (daemon, call, node, -1, found);
   return result == 0 && names > 1 && count_names (daemon, node) < names ? STOKER_LOST_A_NAME : result;
 }
 
+static int
+recheck_open_file (StokerDaemon *daemon, const StokerCall *call, guint64 node,
+                   const StokerDescriptor *backing, gboolean asks_server, StokerFound *found)
+{
+  int result = stoker_recheck_backing (daemon, call, node, backing, asks_server, found);
+  return result < 0 ? result : stoker_recheck_settle (daemon, call, node, backing->fd, found);
+}
+
 int
-stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
-                        gint64 notice_deadline)
+stoker_recheck_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                         StokerFound *found)
+{
+  if (since)
+    return stoker_recheck_node (daemon, call, node, since, found);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  gboolean is_strict = path && stoker_recheck_is_strict (daemon, path);
+  int result = !path || is_strict ? -ESTALE : stoker_recheck_node (daemon, call, node, 0, found);
+  if (result != -ESTALE || !call)
+    return result == -ESTALE ? -EAGAIN : result;
+
+  g_autoptr (StokerDescriptor) backing = stoker_backing_find (daemon, node);
+  if (backing)
+    result = recheck_open_file (daemon, call, node, backing, FALSE, found);
+  return result == -ESTALE && is_strict ? stoker_recheck_node (daemon, call, node, 0, found) : result;
+}
+
+int
+stoker_recheck_anyhow (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                       gint64 notice_deadline)
 {
   StokerNode before;
   StokerFound found;
@@ -208,12 +327,13 @@ stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 no
     return 0;
   int result = stoker_recheck_locate (daemon, call, node, since, TRUE, notice_deadline, &found, NULL);
   if (result == 0)
-    result = settle (daemon, call, node, &found);
+    result = stoker_recheck_settle (daemon, call, node, -1, &found);
   if (result == 0 && !S_ISREG (before.type)
       && !stoker_content_equal (before.content.id, stoker_attr_content (&found.attr)))
     stoker_notify_attributes (daemon->notifier, node);
-  /* What was taken for an append may have been more, and a mapping never asks for new attributes. */
-  if (stoker_nodes_take_appended (daemon->nodes, node))
-    stoker_notify_pages (daemon->notifier, node);
+  g_autoptr (StokerDescriptor) backing =
+      result == -ESTALE || result == -EACCES ? stoker_backing_find (daemon, node) : NULL;
+  if (backing)
+    result = recheck_open_file (daemon, call, node, backing, TRUE, &found);
   return result == -ESTALE ? 0 : result;
 }

@@ -6,10 +6,21 @@
 
 #include "daemon/daemon.h"
 
+/* Is it the share's to answer each time? */
+gboolean stoker_recheck_is_strict (StokerDaemon *daemon, const char *path);
+/* Sets how long the kernel may keep @found, for such a path. */
+void stoker_recheck_limit_ages (StokerDaemon *daemon, StokerFound *found);
+
 /* Looks @name up, and counts a lookup of its node. */
 int stoker_recheck_enter (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
                           StokerFound *found, guint64 *node);
-
+/* The same, and a strict name is checked as @ask says. */
+int stoker_recheck_enter_asking (StokerDaemon *daemon, const StokerCall *call, guint64 parent,
+                                 const char *name, StokerAsk ask, StokerFound *found, guint64 *node);
+/* The same for the file that has just been opened as @path, whatever has that name by now. The caller has
+ * filled in @found. */
+int stoker_recheck_enter_open (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *path,
+                               int fd, StokerFound *found, guint64 *node);
 /* The same, but @found is the source's word even where another layer has the node, and then the result is 1.
  */
 int stoker_recheck_enter_bare (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
@@ -28,6 +39,16 @@ int stoker_recheck_node (StokerDaemon *daemon, const StokerCall *call, guint64 n
 int stoker_recheck_locate (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
                            gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path);
 
-/* For when nobody has asked: checks every name, and tells the kernel of whatever has changed. */
-int stoker_recheck_unasked (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
-                            gint64 notice_deadline);
+/* The same for a file that is open as @backing. */
+int stoker_recheck_backing (StokerDaemon *daemon, const StokerCall *call, guint64 node,
+                            const StokerDescriptor *backing, gboolean asks_server, StokerFound *found);
+/* Brings the node to the version that was found, or to a later one. @fd is its file's, or -1. */
+int stoker_recheck_settle (StokerDaemon *daemon, const StokerCall *call, guint64 node, int fd,
+                           StokerFound *found);
+
+/* As stoker_recheck_node(), but without @since an open file outlasts its names. */
+int stoker_recheck_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                             StokerFound *found);
+/* Checks every name, or else the open file, and tells the kernel of whatever has changed or gone. */
+int stoker_recheck_anyhow (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                           gint64 notice_deadline);

@@ -7,20 +7,24 @@
 #define WATCH_INTERVAL (50 * STOKER_MS)
 #define USUAL_GROUPS 64
 
+_Thread_local unsigned stoker_current_opcode;
+
 struct StokerWaits {
   pthread_mutex_t lock; /* guards the rest; taken before the fences' */
   pthread_cond_t arrival;
   GQueue parked;
   gboolean watching;
-  gint64 stalled, stalled_since;
+  gint64 stalled, stalled_since, waited;
 };
 
 static void
 unlist_locked (StokerWaits *waits, StokerRequest *request)
 {
   g_queue_unlink (&waits->parked, &request->link);
+  gint64 now = stoker_now ();
+  waits->waited += now - request->parked_at;
   if (!waits->parked.length)
-    waits->stalled += stoker_now () - waits->stalled_since;
+    waits->stalled += now - waits->stalled_since;
 }
 
 /* Any fatal signal shows as a pending SIGKILL. The kernel tells only of a request's first signal, which may
@@ -106,6 +110,26 @@ stoker_waits_stalled (StokerWaits *waits)
   return waits->stalled + (waits->parked.length ? stoker_now () - waits->stalled_since : 0);
 }
 
+gint64
+stoker_waits_sum (StokerWaits *waits)
+{
+  STOKER_HOLD (&waits->lock);
+  return waits->waited;
+}
+
+gboolean
+stoker_waits_longest (StokerWaits *waits, StokerLongestWait *longest)
+{
+  STOKER_HOLD (&waits->lock);
+  const StokerRequest *request = g_queue_peek_head (&waits->parked);
+  if (!request)
+    return FALSE;
+  *longest = (StokerLongestWait){ request->opcode, request->node, stoker_now () - request->parked_at, "" };
+  if (request->name_offset)
+    g_strlcpy (longest->name, (const char *)request + request->name_offset, sizeof longest->name);
+  return TRUE;
+}
+
 guint
 stoker_waits_count (StokerWaits *waits)
 {
@@ -119,6 +143,7 @@ stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node)
   return (StokerRequest){ .daemon = daemon,
                           .req = req,
                           .node = node,
+                          .opcode = stoker_current_opcode,
                           .arrived_at = stoker_now (),
                           .caller = fuse_req_ctx (req)->pid,
                           .is_resent = stoker_intake_is_resent (),
@@ -159,6 +184,7 @@ stoker_request_park (StokerRequest *request)
   /* A little after the call's own deadline, so that even with no patience one attempt is made. */
   request->deadline = now + MAX (request->daemon->options->source_timeout, STOKER_SECOND / 2)
                       + request->extra_time + WATCH_INTERVAL;
+  request->parked_at = now;
   request->link = (GList){ .data = request };
   if (!waits->parked.length)
     waits->stalled_since = now;
@@ -214,6 +240,19 @@ run_parked (void *data)
   stoker_request_finish (request, request->attempt (request, &call));
 }
 
+/* A check that the share's client answers from its cache takes less time than to wake another thread. */
+void
+stoker_run_blocking (StokerDaemon *daemon, StokerJob job, void *data)
+{
+  static atomic_uint blocked;
+  gboolean may_block = ++blocked <= STOKER_BLOCKING_WORKERS;
+  if (may_block)
+    job (data);
+  blocked--;
+  if (!may_block)
+    stoker_pool_push (daemon->names, job, data);
+}
+
 void
 stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, StokerPool *pool)
 {
@@ -226,5 +265,8 @@ stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, S
   StokerRequest *copy = g_memdup2 (request, size);
   copy->attempt = attempt;
   stoker_request_park (copy);
-  stoker_pool_push (pool, run_parked, copy);
+  if (pool == request->daemon->names)
+    stoker_run_blocking (request->daemon, run_parked, copy);
+  else
+    stoker_pool_push (pool, run_parked, copy);
 }

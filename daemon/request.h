@@ -1,8 +1,8 @@
 /* Requests that wait for the source.
  *
- * A FUSE worker never does: it parks the request and goes on. The kernel lets no caller go, not even a
- * killed one, until its request is answered, so a watcher answers for those whose caller is dying or whose
- * time is up. Whoever finishes the work claims the request, and may find it answered. */
+ * Such a request is parked, and waits on a thread that hits do not need. The kernel lets no caller go, not
+ * even a killed one, until its request is answered, so a watcher answers for those whose caller is dying or
+ * whose time is up. Whoever finishes the work claims the request, and may find it answered. */
 #pragma once
 
 #include "daemon/daemon.h"
@@ -16,6 +16,8 @@ typedef int (*StokerAttempt) (StokerRequest *request, const StokerCall *call);
 struct StokerRequest {
   StokerDaemon *daemon;
   guint64 node;
+  guint16 opcode;
+  guint16 name_offset; /* of the name that it is about, from its own start; or 0 */
   gint64 arrived_at;
   pid_t caller;
   const StokerCreds *creds;
@@ -31,13 +33,30 @@ struct StokerRequest {
   /* Guarded by the waits' lock, once it is parked. */
   fuse_req_t req;
   GList link;
-  gint64 deadline;
+  gint64 parked_at, deadline;
 };
 
 StokerWaits *stoker_waits_new (void);
 /* For how long, in all, at least one request has been parked. */
 gint64 stoker_waits_stalled (StokerWaits *waits);
+/* The waits of all that have been answered, added up. */
+gint64 stoker_waits_sum (StokerWaits *waits);
 guint stoker_waits_count (StokerWaits *waits);
+
+typedef struct {
+  unsigned opcode;
+  guint64 node;
+  gint64 duration;
+  char name[NAME_MAX + 1];
+} StokerLongestWait;
+
+/* FALSE if none is parked. */
+gboolean stoker_waits_longest (StokerWaits *waits, StokerLongestWait *longest);
+
+/* So many FUSE workers may do what the pool for names does. */
+enum { STOKER_BLOCKING_WORKERS = 32 };
+/* For a FUSE worker: runs @job at once while that is allowed, and otherwise on that pool. */
+void stoker_run_blocking (StokerDaemon *daemon, StokerJob job, void *data);
 
 StokerRequest stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node);
 /* Finds out who calls, if that can be anybody but the daemon's user. Call it before parking. */

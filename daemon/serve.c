@@ -1,10 +1,12 @@
 #include "daemon/serve.h"
 
 #include "cache/plans.h"
+#include "daemon/backing.h"
 #include "daemon/control.h"
 #include "daemon/fences.h"
 #include "daemon/mounts.h"
 #include "daemon/notify.h"
+#include "daemon/openers.h"
 #include "daemon/ops.h"
 #include "daemon/provider.h"
 #include "daemon/service/custody.h"
@@ -19,7 +21,6 @@
 #include "daemon/service/tunnel-server.h"
 #include "daemon/session.h"
 #include "daemon/status.h"
-#include "daemon/sweep.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/through.h"
 #include "daemon/writes/writes.h"
@@ -69,19 +70,22 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
   daemon->handles = stoker_handles_new ();
   stoker_open_files_inherit (daemon);
   stoker_resent_start (daemon);
+  daemon->backings = stoker_backings_new ();
+  daemon->openers = stoker_openers_new ();
+  daemon->check_costs = stoker_check_costs_new ();
   daemon->waits = stoker_waits_new ();
   daemon->notifier = stoker_notifier_new (daemon);
   daemon->fences = stoker_fences_new ();
   daemon->locks = stoker_locks_new ();
   daemon->names = stoker_pool_new ("names", MAX (settings->fetchers, CHANGE_THREADS));
   daemon->changes = stoker_pool_new ("changes", CHANGE_THREADS);
+  daemon->refreshers = stoker_pool_new ("refresh", settings->fetchers);
   settings->page_cache = stoker_notifier_page_cache (daemon->notifier);
   daemon->cache = stoker_cache_new (source, settings);
   stoker_views_start (daemon, !daemon->options->no_list_views);
   if (!stoker_writes_start (daemon, error))
     return FALSE;
   stoker_through_inherit (daemon);
-  stoker_sweep_start (daemon);
   stoker_heartbeat_start (daemon);
   return TRUE;
 }
@@ -112,6 +116,15 @@ log_if_new (char *message, char **last)
   *last = message;
 }
 
+static void
+store_new_root (StokerSource *source)
+{
+  static guint stored_epoch;
+  guint epoch = stoker_source_epoch (source);
+  if (epoch != stored_epoch && stoker_kept_put (STOKER_KEPT_SOURCE, 0, stoker_source_root (source), NULL, 0))
+    stored_epoch = epoch;
+}
+
 /* A shared mount ends with its last user alone. */
 static void
 keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
@@ -123,13 +136,17 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
   guint64 activity = 0;
   gboolean trimmed = TRUE;
 
-  while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0) {
+  /* The FUSE loop does not return while one of its workers is stuck on the source. */
+  while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0 && !stoker_session_has_ended (daemon)) {
     StokerCache *cache = daemon->cache;
     stoker_status_sample (daemon);
     stoker_health_report (daemon);
     stoker_tunnels_expire ();
     stoker_custody_renew (cache->settings.dir);
     stoker_files_expire (cache->files, stoker_now ());
+    stoker_backings_keep_house (daemon);
+    stoker_openers_expire (daemon->openers, daemon->names);
+    store_new_root (cache->source);
     stoker_writes_keep_house (daemon);
     stoker_plans_expire (cache->plans, stoker_now ());
     log_if_new (stoker_source_last_error (cache->source), &source_error);

@@ -4,6 +4,7 @@
 #include "daemon/service/intake.h"
 #include "daemon/service/tunnel-server.h"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
@@ -136,11 +137,11 @@ stoker_session_adopt (StokerDaemon *daemon, int device, GError **error)
   return TRUE;
 }
 
-/* A worker blocks only on the cache disk, so this many keep that busy. */
+/* Enough to keep the cache disk busy, beside those that wait for the source. */
 static guint
 worker_count (void)
 {
-  return CLAMP (4 * g_get_num_processors (), 16, 128);
+  return CLAMP (4 * g_get_num_processors (), 16, 128) + STOKER_BLOCKING_WORKERS;
 }
 
 static void *
@@ -163,4 +164,11 @@ void
 stoker_session_start (StokerDaemon *daemon)
 {
   pthread_detach (stoker_thread_start ("fuse", serve, daemon));
+}
+
+gboolean
+stoker_session_has_ended (StokerDaemon *daemon)
+{
+  struct pollfd device = { .fd = fuse_session_fd (daemon->session) };
+  return poll (&device, 1, 0) > 0 && device.revents & POLLERR;
 }

@@ -12,3 +12,5 @@ int stoker_session_mount (const StokerOptions *options, const char *mountpoint, 
 gboolean stoker_session_adopt (StokerDaemon *daemon, int device, GError **error);
 /* Serves on threads of its own, and stops the daemon when the mount has gone. */
 void stoker_session_start (StokerDaemon *daemon);
+/* Has the kernel closed the connection, as it does at an unmount? */
+gboolean stoker_session_has_ended (StokerDaemon *daemon);

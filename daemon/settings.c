@@ -78,6 +78,7 @@ stoker_settings_resolve (const StokerOptions *options, StokerSource *source, Sto
     .sees_opens = stoker_sees_opens (options),
     .disabled = options->disabled,
     .class_rules = options->class_rules,
+    .stable = options->stable_in_source,
   };
   if (!take_disk (options, source, settings, error))
     return FALSE;

@@ -1,4 +1,4 @@
-/* The source's files as a provider: source-open.c and source-read.c. */
+/* The source's files as a provider: source-lookup.c, source-open.c and source-read.c. */
 #pragma once
 
 #include "daemon/provider.h"
@@ -9,5 +9,11 @@ int stoker_check_rights (StokerRequest *request, const StokerCall *call, const c
 /* The node's entry in the open-file cache. */
 StokerFile *stoker_file_of (StokerDaemon *daemon, const StokerNode *node);
 
+/* stoker_lookup() for a LOOKUP request, whose node is the directory. */
+int stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
+                              StokerFound *found, guint64 *node);
+
+int stoker_source_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                          StokerFound *found, guint64 *node);
 int stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
 void stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size);

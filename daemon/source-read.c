@@ -1,5 +1,7 @@
 /* Reads of source files. A hit is answered by the FUSE worker, and a miss by whichever thread brings its last
  * bytes. */
+#include "cache/racy.h"
+#include "daemon/backing.h"
 #include "daemon/changed.h"
 #include "daemon/fences.h"
 #include "daemon/moves.h"
@@ -66,12 +68,13 @@ on_done (StokerRead *read, const guint8 *bytes, int result)
   const StokerContent *content = &read->file->info.content;
   StokerNode node;
   if (result == -ESTALE
-      || (result == 0 && !stoker_nodes_serve (daemon->nodes, self->request.node, content->id, &node))) {
+      || (result == 0
+          && !stoker_nodes_serve (daemon->nodes, self->request.node, content->id, read->is_racy, &node))) {
     hand_to_judge (self);
     return;
   }
   if (result < 0) {
-    fail (self, result, result == -EIO);
+    fail (self, result, TRUE);
     return;
   }
   /* A short reply tells the kernel where the file ends, but not if its attributes were invalidated after it
@@ -104,6 +107,7 @@ take_current_version (Read *self)
     return FALSE;
   g_clear_pointer (&self->read.file, stoker_file_unref);
   self->read.file = stoker_file_of (daemon, &node);
+  stoker_backing_lend (daemon, node.id, self->read.file);
   self->read.size = MIN (self->asked.size, node.content.size - MIN (self->asked.offset, node.content.size));
   self->first_size = self->tries == 1 ? node.content.size : self->first_size;
   return TRUE;
@@ -125,11 +129,11 @@ read_through (Read *self, const StokerChange *change)
 {
   StokerCache *cache = self->request.daemon->cache;
   g_autoptr (StokerBuffer) buffer = NULL;
-  gboolean is_settled = !stoker_attr_unsettled_for (&change->found.attr, g_get_real_time ());
+  self->read.is_racy = stoker_racy_for (&change->found.attr) > 0;
   gssize got = -ESTALE;
   if (take_current_version (self))
-    got = stoker_cache_read_through (cache, &self->read.call, change->path, &change->found.attr,
-                                     self->asked.offset, self->asked.size, &buffer);
+    got = stoker_cache_read_through (cache, &self->read.call, change->path, change->backing,
+                                     &change->found.attr, self->asked.offset, self->asked.size, &buffer);
   if (got < (gssize)self->read.size) {
     on_done (&self->read, NULL, got < 0 ? (int)got : -ESTALE);
     return;
@@ -137,12 +141,7 @@ read_through (Read *self, const StokerChange *change)
   cache->stats.miss += got;
   self->read.size = got;
   self->read.waited = TRUE;
-  g_autoptr (StokerFile) file = stoker_file_ref (self->read.file); /* the read is freed with its reply */
-  guint64 offset = self->asked.offset;
-  on_done (&self->read, buffer + offset % STOKER_BLOCK, 0);
-  /* These bytes could change again under the same version, so the kernel must not keep them. */
-  if (!is_settled && got)
-    cache->settings.page_cache.revoke (cache->settings.page_cache.data, &file->info, offset, got);
+  on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
 }
 
 /* The change may be this daemon's own, and then another layer has the file. */
@@ -181,6 +180,7 @@ judge_change (void *data)
     start (self);
   else if (change.verdict != STOKER_CHANGE_READ_THROUGH && !hand_over (self))
     fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
+  g_clear_pointer (&change.backing, stoker_descriptor_unref);
   g_free (change.path);
 }
 

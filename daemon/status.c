@@ -12,6 +12,43 @@
 #define SAMPLES 10
 #define FILES_TO_MEASURE 4096 /* of a larger dataset, the cached share is that of an even sample */
 
+static const char *const operations[STOKER_MAX_OPCODE] = {
+  [FUSE_LOOKUP] = "lookup",
+  [FUSE_FORGET] = "forget",
+  [FUSE_GETATTR] = "getattr",
+  [FUSE_READLINK] = "readlink",
+  [FUSE_OPEN] = "open",
+  [FUSE_READ] = "read",
+  [FUSE_STATFS] = "statfs",
+  [FUSE_RELEASE] = "release",
+  [FUSE_FLUSH] = "flush",
+  [FUSE_OPENDIR] = "opendir",
+  [FUSE_RELEASEDIR] = "releasedir",
+  [FUSE_GETLK] = "getlk",
+  [FUSE_SETLK] = "setlk",
+  [FUSE_SETLKW] = "setlkw",
+  [FUSE_ACCESS] = "access",
+  [FUSE_IOCTL] = "ioctl",
+  [FUSE_READDIRPLUS] = "readdirplus",
+  [FUSE_MKNOD] = "mknod",
+  [FUSE_MKDIR] = "mkdir",
+  [FUSE_SYMLINK] = "symlink",
+  [FUSE_LINK] = "link",
+  [FUSE_UNLINK] = "unlink",
+  [FUSE_RMDIR] = "rmdir",
+  [FUSE_RENAME] = "rename",
+  [FUSE_SETATTR] = "setattr",
+  [FUSE_GETXATTR] = "getxattr",
+  [FUSE_LISTXATTR] = "listxattr",
+  [FUSE_SETXATTR] = "setxattr",
+  [FUSE_REMOVEXATTR] = "removexattr",
+  [FUSE_CREATE] = "create",
+  [FUSE_WRITE] = "write",
+  [FUSE_FALLOCATE] = "fallocate",
+  [FUSE_FSYNC] = "fsync",
+  [FUSE_FSYNCDIR] = "fsyncdir",
+};
+
 typedef struct {
   gint64 at, stalled;
   guint64 source_read;
@@ -63,6 +100,32 @@ add_waiting (json_t *report, StokerDaemon *daemon)
   json_object_set_new (report, "recent", recent);
 }
 
+/* A call that is only slow would be gone by the time anybody read of it. */
+static json_t *
+describe_longest_wait (StokerDaemon *daemon)
+{
+  StokerLongestWait wait;
+  if (!stoker_waits_longest (daemon->waits, &wait) || wait.duration < STOKER_SECOND / 4)
+    return json_null ();
+  g_autofree char *own = stoker_nodes_path (daemon->nodes, wait.node);
+  g_autofree char *path = g_build_filename (daemon->places->source, own ? own : "", wait.name, NULL);
+  return json_pack ("{s:s?, s:o, s:f}", "operation", operations[wait.opcode], "path", stoker_json_text (path),
+                    "seconds", (double)wait.duration / STOKER_SECOND);
+}
+
+static void
+add_causes_of_waiting (json_t *report, StokerDaemon *daemon)
+{
+  guint64 count = 0;
+  gint64 duration = 0;
+  g_autofree char *stable =
+      stoker_check_costs_report (daemon->check_costs, stoker_waits_sum (daemon->waits), &count, &duration);
+  set_count (report, "checked_opens", count);
+  set_seconds (report, "check_seconds", duration);
+  json_object_set_new (report, "suggested_stable", stoker_json_text (daemon->options->ttl ? stable : NULL));
+  json_object_set_new (report, "waiting_for", describe_longest_wait (daemon));
+}
+
 static void
 add_cache (json_t *report, StokerCache *cache)
 {
@@ -98,42 +161,6 @@ add_cache (json_t *report, StokerCache *cache)
 static void
 add_tallies (json_t *report, StokerDaemon *daemon)
 {
-  static const char *const operations[STOKER_MAX_OPCODE] = {
-    [FUSE_LOOKUP] = "lookup",
-    [FUSE_FORGET] = "forget",
-    [FUSE_GETATTR] = "getattr",
-    [FUSE_READLINK] = "readlink",
-    [FUSE_OPEN] = "open",
-    [FUSE_READ] = "read",
-    [FUSE_STATFS] = "statfs",
-    [FUSE_RELEASE] = "release",
-    [FUSE_FLUSH] = "flush",
-    [FUSE_OPENDIR] = "opendir",
-    [FUSE_RELEASEDIR] = "releasedir",
-    [FUSE_GETLK] = "getlk",
-    [FUSE_SETLK] = "setlk",
-    [FUSE_SETLKW] = "setlkw",
-    [FUSE_ACCESS] = "access",
-    [FUSE_IOCTL] = "ioctl",
-    [FUSE_READDIRPLUS] = "readdirplus",
-    [FUSE_MKNOD] = "mknod",
-    [FUSE_MKDIR] = "mkdir",
-    [FUSE_SYMLINK] = "symlink",
-    [FUSE_LINK] = "link",
-    [FUSE_UNLINK] = "unlink",
-    [FUSE_RMDIR] = "rmdir",
-    [FUSE_RENAME] = "rename",
-    [FUSE_SETATTR] = "setattr",
-    [FUSE_GETXATTR] = "getxattr",
-    [FUSE_LISTXATTR] = "listxattr",
-    [FUSE_SETXATTR] = "setxattr",
-    [FUSE_REMOVEXATTR] = "removexattr",
-    [FUSE_CREATE] = "create",
-    [FUSE_WRITE] = "write",
-    [FUSE_FALLOCATE] = "fallocate",
-    [FUSE_FSYNC] = "fsync",
-    [FUSE_FSYNCDIR] = "fsyncdir",
-  };
   json_t *requests = json_object (), *classes = json_object (), *patterns = json_object ();
   for (guint opcode = 0; opcode < STOKER_MAX_OPCODE; opcode++)
     if (operations[opcode])
@@ -243,10 +270,10 @@ stoker_status_report (StokerDaemon *daemon)
                                                    : "default");
   set_seconds (report, "uptime_seconds", stoker_now () - daemon->started_at);
   add_waiting (report, daemon);
+  add_causes_of_waiting (report, daemon);
   add_cache (report, daemon->cache);
   stoker_writes_report (daemon, report);
   set_count (report, "inodes", stoker_nodes_count (daemon->nodes));
-  set_seconds (report, "sweep_seconds", options->immutable ? 0 : daemon->cache->freshness.sweep_pass);
   set_count (report, "outward_links", daemon->outward_links);
   add_views (report, daemon);
   add_tallies (report, daemon);

@@ -220,28 +220,6 @@ def test_many_files_under_a_low_descriptor_limit(share, mount):
     assert daemon.status()["last_error"] is None
 
 
-def test_large_directory_is_not_listed_again_by_the_next_mount(share, mount):
-    share.set(latency_ms=0, cache_seconds=0.001)
-    for index in range(5000):
-        (share.disk / f"{index}.jpg").touch()
-    first = mount(share.path, "--read-only")
-    share.set(cache_seconds=30)
-    assert len(os.listdir(first.path)) == 5000
-    wait_for(lambda: first.status()["disk_bytes"] > 300 * KIB, "the listing to be stored")
-    first.stop()
-
-    (share.disk / "7.jpg").write_bytes(b"edited")
-    share.reset()
-    second = mount(share.path, "--read-only", cache=first.cache)
-    assert len(os.listdir(second.path)) == 5000
-    assert share.counters().round_trips < 10
-    assert (second.path / "7.jpg").read_bytes() == b"edited"
-    second.stop()
-
-    (share.disk / "new.jpg").touch()
-    assert len(os.listdir(mount(share.path, "--read-only", cache=first.cache).path)) == 5001
-
-
 def test_bandwidth_limits_background_traffic(share, mount):
     make_file(share.disk / "model.safetensors", 64 * MIB)
     daemon = mount(share.path, "--bandwidth", "2M")
@@ -252,4 +230,4 @@ def test_bandwidth_limits_background_traffic(share, mount):
 
 
 def test_cache_names_its_format(share, mount):
-    assert re.match(r"stoker cache 1\n", cache_files(mount(share.path), "owner")[0].read_text())
+    assert re.match(r"stoker cache 2\n", cache_files(mount(share.path), "owner")[0].read_text())

@@ -61,12 +61,15 @@ def test_harmless_signal_fails_nothing(share, daemon, how):
 
 
 @pytest.mark.concurrent
-@both_modes
+@pytest.mark.parametrize("mode", [("--stable", "train"), ("--read-only",)], ids=["stable", "read-only"])
 def test_hits_go_on_while_misses_hang(share, mount, mode):
-    cached, *others = make_samples(share.disk, 200, 20 * KIB)
+    cached, *others = make_samples(share.disk, 1200, 2 * KIB, classes=1)
+    others = others[:200]
     daemon = mount(share.path, *mode, "--ttl", "1h", "--no-prefetch", "--fetchers", "8")
-    assert sum(len(files) for _, _, files in os.walk(daemon.path)) == 200
+    assert sum(len(files) for _, _, files in os.walk(daemon.path)) == 1200
     content = (daemon.path / cached).read_bytes()
+    time.sleep(1)
+    assert (daemon.path / cached).exists()  # the kernel now has its directories as those of a large set
     share.set(hang="all")
     with ThreadPoolExecutor(len(others)) as pool:
         misses = [pool.submit((daemon.path / name).read_bytes) for name in others]

@@ -2,6 +2,7 @@
 
 #include "daemon/daemon.h"
 #include "daemon/service/kept.h"
+#include "daemon/stable.h"
 #include "daemon/wire.h"
 
 #define NEXT_SETUP "next-setup"
@@ -61,13 +62,13 @@ read_options_again (const StokerOptions *old, GError **error)
 }
 
 gboolean
-stoker_reload_prepare (const StokerSetup *setup, int client, GError **error)
+stoker_reload_prepare (const StokerSetup *setup, const StokerSource *source, int client, GError **error)
 {
   if (stoker_vitals ()->last_life || stoker_vitals ()->stopping)
     return stoker_fail (error, STOKER_ERROR_FAILED, "reload", "this mount %s",
                         stoker_vitals ()->stopping ? "is ending" : "cannot restart its serving process");
   g_autoptr (StokerOptions) options = read_options_again (setup->options, error);
-  if (!options)
+  if (!options || !stoker_stable_resolve (options, source, error))
     return FALSE;
   StokerSetup next = *setup;
   next.options = options;

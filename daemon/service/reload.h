@@ -2,6 +2,7 @@
  * config file as it is now. Both are on trial: if it cannot start, the old ones are used again. */
 #pragma once
 
+#include "cache/source.h"
 #include "daemon/service/setup.h"
 
 /* The setup for this process: one on trial if there is one, or else the one in force. */
@@ -10,4 +11,5 @@ gboolean stoker_reload_inherit (StokerSetup *setup, GError **error);
 void stoker_reload_conclude (const StokerSetup *setup);
 
 /* Any thread. On success the caller must hand over, and the next process answers @client. */
-gboolean stoker_reload_prepare (const StokerSetup *setup, int client, GError **error);
+gboolean stoker_reload_prepare (const StokerSetup *setup, const StokerSource *source, int client,
+                                GError **error);

@@ -13,6 +13,7 @@ static const struct {
   { "source", offsetof (StokerSetup, places.source) },
   { "source-as-given", offsetof (StokerSetup, places.source_as_given) },
   { "mountpoint", offsetof (StokerSetup, places.mountpoint) },
+  { "filesystem", offsetof (StokerSetup, places.filesystem) },
   { "name", offsetof (StokerSetup, name) },
   { "cache-dir", offsetof (StokerSetup, cache_dir) },
   { "program", offsetof (StokerSetup, program) },
@@ -32,6 +33,7 @@ stoker_setup_save (const StokerSetup *setup)
     g_variant_dict_insert (&facts, "share-key", "t", setup->share_key);
   g_variant_dict_insert (&facts, "words", "^aay", options->words);
   g_variant_dict_insert (&facts, "directory", "^ay", options->directory);
+  g_variant_dict_insert (&facts, "stable", "^aay", options->stable_in_source);
   if (options->config_lines)
     g_variant_dict_insert (&facts, "config", "^aay", options->config_lines);
 
@@ -59,6 +61,7 @@ stoker_setup_load (StokerSetup *setup, int fd, GError **error)
   g_variant_lookup (facts, "stderr", "b", &setup->logs_to_stderr);
   setup->is_shared = g_variant_lookup (facts, "share-key", "t", &setup->share_key);
   g_variant_lookup (facts, "directory", "^ay", &setup->options->directory);
+  g_variant_lookup (facts, "stable", "^aay", &setup->options->stable_in_source);
   g_variant_lookup (facts, "config", "^aay", &setup->options->config_lines);
 
   g_auto (GStrv) words = NULL;

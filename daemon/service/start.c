@@ -7,6 +7,7 @@
 #include "daemon/service/supervisor.h"
 #include "daemon/session.h"
 #include "daemon/settings.h"
+#include "daemon/stable.h"
 #include "daemon/wire.h"
 #include "lib/base/path.h"
 
@@ -116,6 +117,7 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
     return FALSE;
   const StokerPlaces *places = stoker_source_places (source);
   if (!check_places (places, options->cache_dir, error) || !check_mountpoint (places, error)
+      || !stoker_stable_resolve ((StokerOptions *)options, source, error)
       || !stoker_session_check_device (error) || !stoker_settings_resolve (options, source, &settings, error))
     return FALSE;
 

@@ -166,18 +166,6 @@ begin_loading (StokerErrand *errand, StokerRoot *root, const StokerCall *call)
                        FALSE);
 }
 
-/* By their classes a marker and a header would be checked each second. A refresh lists their directory again,
- * which renews what is peeked at here. */
-static int
-look_up_as_model (StokerCache *cache, const StokerCall *call, const char *path, gint64 since,
-                  StokerFound *found)
-{
-  if (!since && stoker_index_peek (cache->index, path, found) && !found->bare && found->checked_at
-      && stoker_now () - found->checked_at < stoker_freshness_listing_age (&cache->freshness))
-    return 0;
-  return stoker_index_lookup (cache->index, call, path, since, found);
-}
-
 /* Loads that run at once can use up the budget between them, so one that is refused tries again alone. @io
  * has reserved nothing else. */
 static StokerEdition *
@@ -241,7 +229,7 @@ survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 
   g_autoptr (StokerListing) manifests = NULL;
   g_autofree char *marker = stoker_path_join (dir, STOKER_STORE_MARKER);
   StokerFound found;
-  int result = look_up_as_model (cache, call, marker, 0, &found);
+  int result = stoker_index_lookup (cache->index, call, marker, 0, &found);
   if (result == 0)
     result = stoker_index_list (cache->index, call, path, since, STOKER_LIST_NAMES, &manifests);
   if (result < 0)
@@ -356,8 +344,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
   StokerCache *cache = io->daemon->cache;
   g_autoptr (StokerListing) known = stoker_index_peek_listing (cache->index, dir);
   g_autoptr (StokerListing) listing = NULL;
-  StokerListMode mode =
-      known && known->count > FILES_WORTH_A_LISTING ? STOKER_LIST_CHECKED : STOKER_LIST_NAMES;
+  StokerListMode mode = known && known->count > FILES_WORTH_A_LISTING ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   int result = stoker_index_list (cache->index, call, dir, since, mode, &listing);
   StokerTime latest = 0;
 
@@ -367,7 +354,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
       continue;
     g_autofree char *path = stoker_path_join (dir, name);
     StokerFound found;
-    result = look_up_as_model (cache, call, path, since, &found);
+    result = stoker_index_lookup (cache->index, call, path, since, &found);
     if (result < 0 || !S_ISREG (found.attr.mode))
       continue;
     stoker_cached_io_pin (io, name, &found);

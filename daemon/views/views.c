@@ -86,7 +86,8 @@ static int
 open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   StokerDaemon *daemon = request->daemon;
-  gboolean checks = stoker_freshness_checks_open (&daemon->cache->freshness, STOKER_CLASS_MODEL);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
+  gboolean checks = stoker_freshness_is_strict (&daemon->cache->freshness, path ? path : "");
   g_autoptr (StokerViewFile) file = NULL;
   if (!call && (checks || daemon->options->allow_other))
     return -EAGAIN;

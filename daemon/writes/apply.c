@@ -1,6 +1,7 @@
 #include "daemon/writes/apply.h"
 
 #include "cache/aliases.h"
+#include "daemon/backing.h"
 #include "daemon/moves.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/stale-uploads.h"
@@ -60,6 +61,14 @@ vouch_for_bytes (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, c
   return bytes;
 }
 
+/* Where bytes belong to a path, an earlier file there may have had the very version that this one has. */
+static void
+forget_namesake (StokerDaemon *daemon, const Bytes *bytes, const StokerAttr *attr)
+{
+  if (!is_cached_version (bytes, attr))
+    stoker_cache_forget (daemon->cache, &(StokerContent){ stoker_attr_content (attr), attr->size });
+}
+
 /* The node has just got the name @path. */
 static void
 record_name (StokerDaemon *daemon, const StokerCreds *creds, const Bytes *bytes, const char *path)
@@ -68,8 +77,12 @@ record_name (StokerDaemon *daemon, const StokerCreds *creds, const Bytes *bytes,
   StokerFound found;
   gboolean is_known =
       stoker_source_look_at (daemon->cache->source, creds, path, bytes->is_worth_it, &attr) == 0;
-  if (is_known && bytes->is_worth_it && attr.ino == bytes->node.ino && attr.size == bytes->node.content.size
-      && stoker_mtime_hash (&attr) == bytes->node.mtime_hash) {
+  if (is_known)
+    stoker_nodes_follow_rename (daemon->nodes, bytes->node.id, &attr);
+  if (is_known && attr.place && S_ISREG (attr.mode))
+    forget_namesake (daemon, bytes, &attr);
+  if (is_known && bytes->is_worth_it && (attr.place || attr.ino == bytes->node.ino)
+      && attr.size == bytes->node.content.size && stoker_mtime_hash (&attr) == bytes->node.mtime_hash) {
     stoker_alias_add (&attr, bytes->node.content.id);
     stoker_files_forget (daemon->cache->files, bytes->node.content.id); /* it has the old path */
   }
@@ -114,13 +127,14 @@ stoker_open_inode (StokerDaemon *daemon, const StokerCreds *creds, guint64 node)
     const char *path = g_array_index (names, StokerNodeName, i).path;
     int flags = O_PATH | (S_ISLNK (state.type) ? O_NOFOLLOW : 0);
     int fd = stoker_source_open_as (daemon->cache->source, creds, path, flags, 0, &attr);
-    if (fd >= 0 ? node == STOKER_ROOT_NODE || attr.ino == state.ino
+    if (fd >= 0 ? stoker_nodes_is (daemon->nodes, node, &attr)
                 : fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR)
       return fd;
     stoker_close (&fd);
     stoker_index_forget (daemon->cache->index, path, FALSE);
   }
-  return -ESTALE;
+  g_autoptr (StokerDescriptor) backing = stoker_backing_find (daemon, node);
+  return backing ? stoker_source_reopen (NULL, backing->fd, O_PATH) : -ESTALE;
 }
 
 /* Names. After a failure the index cannot be trusted either: the cause is often a change by another node. */
@@ -177,6 +191,8 @@ prepare_victim (StokerDaemon *daemon, const StokerCreds *creds, guint64 victim, 
   *is_only_name = !stoker_index_peek (daemon->cache->index, path, &found) || found.attr.nlink <= 1;
   Bytes bytes = *is_only_name ? weigh_bytes (daemon, victim) : vouch_for_bytes (daemon, creds, victim, path);
   bytes.is_worth_it &= !*is_only_name;
+  if (S_ISREG (bytes.node.type))
+    stoker_backing_close_idle (daemon, victim);
   stoker_held_rescue (daemon, creds, victim, path);
   return bytes;
 }
@@ -225,6 +241,11 @@ rename_and_record (StokerDaemon *daemon, const StokerCreds *creds, guint64 node,
   stoker_nodes_add_name (daemon->nodes, node, to.parent, stoker_path_name (to.path));
   stoker_nodes_drop_name (daemon->nodes, node, from.parent, stoker_path_name (from.path));
   record_name (daemon, creds, &moved, to.path);
+  /* Bytes that stay under the old path could be taken for those of the next file there. */
+  StokerFound now;
+  if (S_ISREG (moved.node.type) && stoker_index_peek (daemon->cache->index, to.path, &now) && now.attr.place
+      && !is_cached_version (&moved, &now.attr))
+    stoker_cache_forget (daemon->cache, &moved.node.content);
   return 0;
 }
 

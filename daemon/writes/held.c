@@ -66,15 +66,6 @@ stoker_nodes_unlock (StokerNodeLocks *locks)
 
 /* Holding */
 
-StokerDescriptor *
-stoker_descriptor_new (int fd)
-{
-  StokerDescriptor *descriptor = g_new0 (StokerDescriptor, 1);
-  descriptor->refs = 1;
-  descriptor->fd = fd;
-  return descriptor;
-}
-
 StokerHeld *
 stoker_held_find (StokerDaemon *daemon, guint64 node)
 {
@@ -189,8 +180,9 @@ stoker_held_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node
 
   int fd = stoker_source_open_as (daemon->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
-  g_autoptr (StokerHeld) taken =
-      fd >= 0 && attr.ino == state.ino ? stoker_held_take (daemon, node, descriptor) : NULL;
+  g_autoptr (StokerHeld) taken = fd >= 0 && stoker_nodes_is (daemon->nodes, node, &attr)
+                                     ? stoker_held_take (daemon, node, descriptor)
+                                     : NULL;
   if (held || taken)
     stoker_held_cover (held ? held : taken);
 }

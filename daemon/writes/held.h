@@ -48,9 +48,6 @@ void stoker_nodes_unlock (StokerNodeLocks *locks);
   __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks held_nodes =                       \
       stoker_nodes_lock (daemon, node, other)
 
-/* Takes @fd. */
-StokerDescriptor *stoker_descriptor_new (int fd);
-
 /* A reference, or NULL. */
 StokerHeld *stoker_held_find (StokerDaemon *daemon, guint64 node);
 /* Never blocks: descriptors are closed on another thread. */

@@ -3,6 +3,7 @@
 #include "daemon/writes/through.h"
 
 #include "daemon/moves.h"
+#include "daemon/openers.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 #include "daemon/service/kept.h"
@@ -132,56 +133,76 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
                                    : fd; /* another node has just made it, and the kernel looks again */
   }
 
-  stoker_index_record (daemon->cache->index, path, &attr, TRUE, NULL);
-  int result =
-      stoker_recheck_enter (daemon, call, change->request.node, change->name, &change->found, &change->entry);
+  stoker_index_record (daemon->cache->index, path, &attr, TRUE, &change->found);
+  int result = stoker_recheck_enter_open (daemon, call, change->request.node, path, fd, &change->found,
+                                          &change->entry);
   if (result < 0)
     return result;
-  if (change->found.attr.ino != attr.ino) {
-    stoker_nodes_forget (daemon->nodes, change->entry, 1);
-    return -ESTALE;
-  }
   STOKER_HOLD_NODES (daemon, change->entry, 0);
   become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
   return 0;
 }
 
+/* By @early, which the lookup has opened, or else by the node's path. */
 static int
-open_node (StokerChangeRequest *change, const StokerCall *call)
+open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDescriptor *early,
+           StokerFound *found)
 {
   StokerDaemon *daemon = change->request.daemon;
-  StokerNode node;
-  StokerAttr attr;
+  guint64 node = change->request.node;
   STOKER_HOLD_TREE (daemon, FALSE);
-  STOKER_HOLD_NODES (daemon, change->request.node, 0);
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, change->request.node);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, change->request.node);
-  if ((!path && !held) || !stoker_nodes_get (daemon->nodes, change->request.node, &node))
+  STOKER_HOLD_NODES (daemon, node, 0);
+  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  const StokerDescriptor *same = early ? early : held && !path ? held->descriptor : NULL;
+  if (!path && !same)
     return -ESTALE;
 
   const char *moving = path ? path : "/";
   STOKER_MOVE (daemon->moves, moving, NULL);
   int flags = source_flags (change->file->flags);
-  int fd = path ? stoker_source_open_as (daemon->cache->source, call->creds, path, flags, 0, &attr)
-                : stoker_source_reopen (call->creds, held->descriptor->fd, flags);
+  gint64 began = stoker_now ();
+  StokerAttr attr;
+  int fd = same ? stoker_source_reopen (call->creds, same->fd, flags)
+                : stoker_source_open_as (daemon->cache->source, call->creds, path, flags, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
-  if (path && (fd >= 0 ? attr.ino != node.ino : fd == -ENOENT || fd == -ELOOP)) {
+  if (!same
+      && (fd >= 0 ? !stoker_nodes_is (daemon->nodes, node, &attr)
+                  : fd == -ENOENT || fd == -ELOOP || fd == -EISDIR || fd == -ENOTDIR)) {
     stoker_index_forget (daemon->cache->index, path, TRUE);
     return -ESTALE;
   }
-  if (fd >= 0)
-    become_writer (change, node.id, descriptor, flags & O_TRUNC ? moving : NULL);
-  return MIN (fd, 0);
+  if (fd < 0)
+    return fd;
+  int result = 0;
+  if (!same && !(flags & O_TRUNC)) {
+    stoker_index_note_open (daemon->cache->index, path, &attr, began, found);
+    result = stoker_recheck_settle (daemon, call, node, fd, found);
+  }
+  if (result == 0)
+    become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
+  return result;
 }
 
 int
 stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerRequest *request = &change->request;
-  int result = stoker_describe (request->daemon, call, request->node, request->arrived_at, &change->found);
+  StokerDaemon *daemon = request->daemon;
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
+  g_autoptr (StokerDescriptor) early =
+      stoker_openers_note_open (daemon->openers, request->caller, request->node, NULL);
+  /* The open itself checks the one name of a file that nobody here writes. */
+  gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (daemon, request->node));
+  int result =
+      needs_check ? stoker_describe (daemon, call, request->node, request->arrived_at, &change->found) : 0;
   if (result == STOKER_LOST_A_NAME) /* perhaps the one that is being opened */
-    return -ESTALE;
-  return result < 0 ? result : open_node (change, call);
+    result = -ESTALE;
+  if (result == 0)
+    result = open_node (change, call, early, &change->found);
+  if (result == -ESTALE)
+    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
+  return result;
 }
 
 static void

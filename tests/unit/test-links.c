@@ -17,7 +17,7 @@ test_links_lead_where_they_do_on_the_source (void)
     { "a/link", "../../blobs/x", "/nfs/blobs/x", TRUE },
     { "link", "b/../../x", "/nfs/set/b/../../x", TRUE },
   };
-  const StokerPlaces places = { "/nfs/set", "/data", "/mnt" };
+  const StokerPlaces places = { "/nfs/set", "/data", "/mnt", NULL };
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
     gboolean leaves = !cases[i].leaves;
     g_autofree char *seen = stoker_link_translate (&places, cases[i].path, cases[i].target, &leaves);

@@ -40,6 +40,8 @@ GStrv stoker_cli_parse (const char *command, char **words, const GOptionEntry *e
 void stoker_cli_print_json (const json_t *value);
 void stoker_cli_draw_progress (guint64 done, guint64 total);
 void stoker_cli_clear_progress (void);
+/* From a status report: a sentence on --stable, if checks are what readers wait for; otherwise NULL. */
+char *stoker_cli_advise_stable (const json_t *status);
 /* Text for a number of bytes, or for a string that is safe on a terminal, under @key. */
 char *stoker_cli_size (const json_t *object, const char *key);
 char *stoker_cli_text (const json_t *object, const char *key);

@@ -73,6 +73,9 @@ print_summary (const char *mountpoint)
       "stoker: read %s from the source, and kept readers waiting for it %.1f s of %.1f s; %s is cached\n",
       fetched, json_number_value (json_object_get (status, "stall_seconds")),
       json_number_value (json_object_get (status, "uptime_seconds")), cached);
+  g_autofree char *advice = stoker_cli_advise_stable (status);
+  if (advice)
+    fprintf (stderr, "stoker: %s\n", advice);
 }
 
 /* The last to let go waits, so that the next job finds the cache directory free. Returns FALSE unless all

@@ -18,6 +18,20 @@ static G_GNUC_PRINTF (2, 3) void print_row (const char *label, const char *forma
   printf ("  %-9s %s\n", label, text);
 }
 
+char *
+stoker_cli_advise_stable (const json_t *status)
+{
+  g_autofree char *path = stoker_cli_text (status, "suggested_stable");
+  if (!*path)
+    return NULL;
+  g_autofree char *quoted = g_shell_quote (path);
+  gboolean is_plain = g_regex_match_simple ("^[\\w./+-]+$", path, G_REGEX_RAW, 0);
+  return g_strdup_printf (
+      "%.0f opens of cached files waited %.1f s for the source to check them; if no other "
+      "node changes them meanwhile, --stable %s ends that",
+      number (status, "checked_opens"), number (status, "check_seconds"), is_plain ? path : quoted);
+}
+
 static void
 print_waiting (const json_t *status)
 {
@@ -29,6 +43,15 @@ print_waiting (const json_t *status)
   print_row ("Waiting", "%s: readers waited for the source %.0f%% of the last %.0f s, and %.1f s in all",
              share >= WAITING_SHARE ? "YES" : "no", 100 * share, MAX (seconds, 1),
              number (status, "stall_seconds"));
+  const json_t *call = json_object_get (status, "waiting_for");
+  g_autofree char *operation = stoker_cli_text (call, "operation");
+  g_autofree char *path = stoker_cli_text (call, "path");
+  if (*path)
+    print_row ("", "the source has not answered %s of %s for %.1f s", operation, path,
+               number (call, "seconds"));
+  g_autofree char *advice = stoker_cli_advise_stable (status);
+  if (advice)
+    print_row ("Checks", "%s", advice);
   print_row ("Source", "%s/s now, %s in all", rate, total);
 }
 

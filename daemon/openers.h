@@ -1,0 +1,38 @@
+/* What each calling thread is about to open.
+ *
+ * The kernel splits an open() into a LOOKUP and an OPEN. So the LOOKUP may open the file early, and leave the
+ * descriptor here for the OPEN. That makes one round trip of two. It also settles an open whose name keeps
+ * being given to other files, which the kernel retries only once.
+ *
+ * The kernel keeps no name of a node that has an early open, so the next system call makes a new one. Any
+ * thread. Functions that drop a descriptor may block on the source. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+StokerOpeners *stoker_openers_new (void);
+
+typedef enum {
+  STOKER_OPENER_UNLIKELY,
+  STOKER_OPENER_LIKELY,   /* its last lookups were for opens */
+  STOKER_OPENER_RETRYING, /* it has just been told ESTALE */
+} StokerOpenerGuess;
+
+/* @thread looks up a regular file. Drops its early open. */
+StokerOpenerGuess stoker_openers_note_lookup (StokerOpeners *openers, pid_t thread);
+/* Takes a reference. */
+void stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 node,
+                                 StokerDescriptor *descriptor);
+/* @thread opens @node. Returns its early open of that, or NULL. Sets @is_pathless, which may be NULL, if this
+ * is a retry that came without a lookup, as one through /proc/self/fd does. */
+StokerDescriptor *stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node,
+                                            gboolean *is_pathless);
+void stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node);
+/* @thread looks up anything at all, so it is past its last early open. Never blocks. */
+void stoker_openers_note_path (StokerOpeners *openers, pid_t thread);
+
+/* May @node have an early open? Takes no lock. */
+gboolean stoker_openers_may_have_early (StokerOpeners *openers, guint64 node);
+void stoker_openers_close_early (StokerOpeners *openers, guint64 node);
+/* Closes those that no OPEN has come for, on @pool. */
+void stoker_openers_expire (StokerOpeners *openers, StokerPool *pool);
