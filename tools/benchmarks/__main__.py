@@ -18,7 +18,9 @@ from rig.script import run_script
 from .load import Load
 from .loads import DEFAULT_LOADS, LOADS
 from .report import Report
-from .ways import WAYS, Way
+from .ways import Way
+
+WAYS = tuple(dict.fromkeys(way for load in LOADS.values() for way in load.ways))
 
 
 def parse_arguments() -> argparse.Namespace:
