@@ -7,6 +7,7 @@
 
 #include <dirent.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 /* Without the atime, which a read makes stale on some filesystems: asking would cost a round trip. */
@@ -82,14 +83,44 @@ place_of_descriptor (const StokerSource *source, int dir, const char *name, cons
   return place_of_path (path);
 }
 
+/* In Linux 6.1, statx() reaches even an open file by a walk, which NFS fails once it knows that
+ * the file has no name left. The old system call does not walk, but the C library no longer uses it. */
+static gboolean
+stat_nameless (int fd, struct statx *st)
+{
+#if defined(SYS_fstat) && defined(__LP64__)
+  struct stat old;
+  if (syscall (SYS_fstat, fd, &old) != 0 || old.st_nlink || !S_ISREG (old.st_mode))
+    return FALSE;
+  *st = (struct statx){
+    .stx_mask = STATX_BASIC_STATS,
+    .stx_uid = old.st_uid,
+    .stx_gid = old.st_gid,
+    .stx_mode = old.st_mode,
+    .stx_ino = old.st_ino,
+    .stx_size = old.st_size,
+    .stx_blocks = old.st_blocks,
+    .stx_atime = { .tv_sec = old.st_atim.tv_sec, .tv_nsec = old.st_atim.tv_nsec },
+    .stx_mtime = { .tv_sec = old.st_mtim.tv_sec, .tv_nsec = old.st_mtim.tv_nsec },
+    .stx_ctime = { .tv_sec = old.st_ctim.tv_sec, .tv_nsec = old.st_ctim.tv_nsec },
+    .stx_dev_major = major (old.st_dev),
+    .stx_dev_minor = minor (old.st_dev),
+  };
+  return TRUE;
+#else
+  return FALSE;
+#endif
+}
+
 int
 stoker_source_stat_at (StokerSource *source, int dir, const char *name, const char *path, int flags,
                        StokerAttr *attr, const StokerHabits **habits_out)
 {
   struct statx st;
   flags |= *name ? 0 : AT_EMPTY_PATH;
-  if (statx (dir, name, flags, VERSION_FIELDS, &st) != 0)
-    return -errno;
+  int result = stoker_result (statx (dir, name, flags, VERSION_FIELDS, &st));
+  if (result < 0 && !(result == -ESTALE && !*name && stat_nameless (dir, &st)))
+    return result;
   const StokerHabits *habits = stoker_source_habits (source, &st, dir, name, flags);
   if (habits_out)
     *habits_out = habits;

@@ -1,0 +1,189 @@
+"""What jobs rely on of the kernel's NFS, they can rely on through a mount of it."""
+
+import json
+import mmap
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+
+import pytest
+
+from helpers import as_user, running, start_python
+from rig import MIB, make_file, nfs, replace_file, run_stoker, wait_for
+
+both_versions = pytest.mark.sources("nfs3", "nfs4")
+OWNER = 4001
+
+
+def make_checkpoint(directory, content):
+    directory.mkdir()
+    for name in "config.json", "model.pt":
+        (directory / name).write_bytes(content)
+
+
+@both_versions
+def test_a_directory_that_another_node_makes_anew_works_at_once(source, mount):
+    uses = {
+        "read": lambda run: (run / "config.json").read_bytes() == b"new",
+        "list": lambda run: sorted(os.listdir(run)) == ["added", "config.json", "model.pt"],
+        "create": lambda run: (run / "out").write_bytes(b"out") == 3,
+        "mkdir": lambda run: (run / "step").mkdir() is None,
+    }
+    for name in uses:
+        (source.disk / name).mkdir()
+        make_checkpoint(source.disk / name / "run", b"old")
+    root = mount(source.a).path
+
+    for name, use in uses.items():
+        assert [path.read_bytes() for path in (root / name / "run").iterdir()] == [b"old"] * 2
+        shutil.rmtree(source.b / name / "run")
+        make_checkpoint(source.b / name / "run", b"new")
+        (source.b / name / "run/added").touch()
+        assert use(root / name / "run"), name
+    assert (source.disk / "create/run/out").read_bytes() == b"out"
+    assert (source.disk / "mkdir/run/step").is_dir()
+
+
+@both_versions
+@pytest.mark.parametrize("mode", ["through", "back"])
+def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
+    contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]
+    root = mount(source.a, "--writes", mode).path
+    for step, content in enumerate(contents):
+        assert (root / f"step{step}/model.pt").read_bytes() == content
+        shutil.rmtree(root / f"step{step}")
+    run_stoker("sync", root, check=True)
+    assert os.listdir(source.disk) == []
+
+
+@both_versions
+@pytest.mark.parametrize("flags", [(), ("--read-only",)], ids=["default", "read-only"])
+def test_another_node_can_remove_a_tree_that_this_one_has_read(source, mount, flags):
+    content = make_file(source.disk / "step/model.pt", MIB + 1).read_bytes()
+    assert (mount(source.a, *flags).path / "step/model.pt").read_bytes() == content
+    shutil.rmtree(source.b / "step")
+    assert os.listdir(source.disk) == []
+
+
+@both_versions
+def test_the_bare_mount_of_this_node_can_soon_remove_a_tree_that_was_read(source, mount):
+    """A descriptor that the daemon kept would make the client hide the file, and the rmdir fail."""
+    content = make_file(source.disk / "step/model.pt", MIB + 1).read_bytes()
+    assert (mount(source.a).path / "step/model.pt").read_bytes() == content
+    (source.a / "step/model.pt").unlink()
+    wait_for(lambda: not os.listdir(source.disk / "step"), "the daemon to close the file", timeout=20)
+
+
+def copy_of(pages):
+    """The kernel touches the pages, so that a fault is an error here and no SIGBUS."""
+    with tempfile.TemporaryFile() as copy:
+        copy.write(pages)
+        copy.seek(0)
+        return copy.read()
+
+
+@pytest.mark.sources("nfs4")
+@pytest.mark.parametrize(
+    "change", [lambda path: replace_file(path, b"new"), os.unlink], ids=["replaced", "removed"]
+)
+def test_an_open_file_keeps_its_bytes(source, mount, change):
+    names = ["read.pt", "mapped.pt", "train.tar"]
+    contents = [make_file(source.disk / name, 3 * MIB).read_bytes() for name in names]
+    root = mount(source.a, "--no-prefetch").path
+
+    with (
+        open(root / "read.pt", "rb", buffering=0) as begun,
+        open(root / "train.tar", "rb", buffering=0) as unread,
+    ):
+        with open(root / "mapped.pt", "rb") as file:
+            pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        head = begun.read(8)
+        for name in names:
+            change(source.b / name)
+            if change is not os.unlink:
+                assert (root / name).read_bytes() == b"new"
+        with pages:
+            assert [head + begun.read(), copy_of(pages), unread.read()] == contents
+
+
+SHOW_MAPPING = """
+import mmap, os, sys
+os.setgroups([]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[2]))
+with open(sys.argv[1], "rb") as file:
+    pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+while sys.stdin.readline():
+    print(pages[:3].decode(), flush=True)
+"""
+
+
+@pytest.mark.sources("nfs3-squashed", "nfs4-squashed")
+def test_refresh_reaches_what_root_may_not(source, mount):
+    table = source.disk / "home/train.bin"
+    table.parent.mkdir(mode=0o700)
+    table.write_text("old" * 9)
+    for path in table, table.parent:
+        os.chown(path, OWNER, OWNER)
+    root = mount(source.a, "--allow-other", "--immutable").path
+
+    with running(start_python(SHOW_MAPPING, root / "home/train.bin", OWNER, stdin=subprocess.PIPE)) as job:
+
+        def mapped():
+            print(file=job.stdin, flush=True)
+            return job.stdout.readline().strip()
+
+        assert mapped() == "old"
+        edit = [*as_user(OWNER), "dd", "conv=notrunc", "status=none", f"of={source.b}/home/train.bin"]
+        subprocess.run(edit, input=b"new", check=True)
+        run_stoker("refresh", root, check=True)
+        assert mapped() == "new"
+    assert subprocess.check_output([*as_user(OWNER), "cat", root / "home/train.bin"])[:6] == b"newold"
+
+
+@both_versions
+def test_an_outage_is_a_wait(source, mount):
+    content = make_file(source.disk / "train/shard.tar", MIB).read_bytes()
+    daemon = mount(source.a)
+    with nfs.outage():
+        reader = subprocess.Popen(["cat", daemon.path / "train/shard.tar"], stdout=subprocess.PIPE)
+        writer = subprocess.Popen(["cp", source.disk / "train/shard.tar", daemon.path / "copy.tar"])
+        wait_for(lambda: "train" in json.dumps(daemon.status()), "status to name the call", interval=0.5)
+        assert (reader.poll(), writer.poll()) == (None, None)
+    assert reader.communicate()[0] == content
+    assert writer.wait() == 0
+    assert (source.disk / "copy.tar").read_bytes() == content
+
+
+def rotate(path, content):
+    path.rename(f"{path}.previous")
+    path.write_bytes(content)
+
+
+@both_versions
+def test_write_back_never_destroys_the_save_of_another_node(source, mount):
+    theirs = [replace_file, rotate, lambda path, content: path.write_bytes(content)]
+    ours = [replace_file, lambda path, content: path.unlink()]
+    races = {f"race{n}": pair for n, pair in enumerate((a, b) for a in ours for b in theirs)}
+    for name in races:
+        make_file(source.disk / name / "best.pt", 6)
+    root = mount(source.a, "--writes", "back").path
+
+    # The rename of an open file holds back all later changes, as a long upload would.
+    with open(root / "slow.tmp", "wb"):
+        (root / "slow.tmp").rename(root / "slow")
+        for name, (our_change, _) in races.items():
+            (root / name / "best.pt").read_bytes()
+            our_change(root / name / "best.pt", b"ours  ")
+        time.sleep(0.02)  # a tick of the server's clock
+        for name, (_, their_change) in races.items():
+            their_change(source.b / name / "best.pt", b"theirs")
+    result = run_stoker("sync", root)
+
+    for name, (our_change, _) in races.items():
+        assert (source.disk / name / "best.pt").read_bytes() == b"theirs", name
+        beside = [path.read_bytes() for path in (source.disk / name).glob("*.stoker-conflict-*")]
+        assert beside == [b"ours  "] * (our_change is replace_file), name
+    assert result.returncode == 1
+    assert "best.pt" in result.stderr
+    run_stoker("sync", root, check=True)
