@@ -1,5 +1,7 @@
 #include "cache/files.h"
 
+#include "cache/racy.h"
+
 #define CLOSERS 8
 #define IDLE_DESCRIPTOR_LIFE STOKER_SECOND
 #define JUST_OPENED (100 * STOKER_MS)
@@ -81,6 +83,21 @@ stoker_descriptor_unref (StokerDescriptor *descriptor)
   }
 }
 
+static gboolean
+is_provisional (const StokerDescriptor *descriptor)
+{
+  return descriptor->attr.place
+         && stoker_racy_for_at (&descriptor->attr, descriptor->checked_at, g_get_real_time ())
+                > STOKER_SHORT_TICK;
+}
+
+/* A new open would settle which file has its version. */
+static gboolean
+is_due_to_reopen (const StokerDescriptor *descriptor)
+{
+  return descriptor->is_provisional && stoker_racy_for (&descriptor->attr) <= STOKER_SHORT_TICK;
+}
+
 int
 stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
                         StokerDescriptor **descriptor)
@@ -90,6 +107,7 @@ stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char
   opened->fd = stoker_source_open (source, call, path, &opened->attr);
   if (opened->fd < 0)
     return opened->fd;
+  opened->is_provisional = is_provisional (opened);
   *descriptor = g_steal_pointer (&opened);
   return 0;
 }
@@ -115,6 +133,7 @@ open_version (StokerFile *file, StokerSource *source, const StokerCall *call, St
     opened->owner = stoker_descriptor_ref (backing);
     opened->checked_at = stoker_now ();
     result = stoker_source_recheck (source, call, file->info.path, opened->fd, TRUE, &opened->attr);
+    opened->is_provisional = result == 0 && is_provisional (opened);
   }
   if (result < 0 || !has_version (opened, file))
     return result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
@@ -122,26 +141,43 @@ open_version (StokerFile *file, StokerSource *source, const StokerCall *call, St
   return 0;
 }
 
+/* If the name has lost the version by then, no other file can come by it any more. */
+static void
+reopen (StokerFile *file, StokerSource *source, const StokerCall *call, StokerDescriptor **descriptor)
+{
+  g_autoptr (StokerDescriptor) provisional = g_steal_pointer (descriptor);
+  if (open_version (file, source, call, NULL, descriptor) == 0)
+    return;
+  *descriptor = stoker_descriptor_new (provisional->fd);
+  (*descriptor)->attr = provisional->attr;
+  (*descriptor)->owner = g_steal_pointer (&provisional);
+}
+
 int
 stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
                   StokerDescriptor **descriptor, gboolean *just_checked)
 {
   g_autoptr (StokerDescriptor) backing = NULL;
+  g_autoptr (StokerDescriptor) former = NULL;
   STOKER_HOLD (&file->open_lock);
   *just_checked = FALSE;
   {
     STOKER_HOLD (&file->lock);
     file->fetched_at = stoker_now ();
-    if (file->descriptor) {
+    if (file->descriptor && !is_due_to_reopen (file->descriptor)) {
       *descriptor = stoker_descriptor_ref (file->descriptor);
       return 0;
     }
+    former = g_steal_pointer (&file->descriptor);
     backing = file->backing ? stoker_descriptor_ref (file->backing) : NULL;
   }
   int result = open_version (file, source, call, backing, descriptor);
   if (result < 0)
     return result;
-  *just_checked = *descriptor != backing || stoker_now () - backing->checked_at < JUST_OPENED;
+  gboolean reopens = is_due_to_reopen (*descriptor);
+  *just_checked = !reopens && (*descriptor != backing || stoker_now () - backing->checked_at < JUST_OPENED);
+  if (reopens)
+    reopen (file, source, call, descriptor);
   STOKER_HOLD (&file->lock);
   file->descriptor = stoker_descriptor_ref (*descriptor);
   return 0;

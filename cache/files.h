@@ -22,7 +22,9 @@ typedef struct StokerDescriptor {
   atomic_uint refs;
   int fd;
   StokerAttr attr;
-  gint64 checked_at;              /* when the source gave @attr */
+  gint64 checked_at; /* when the source gave @attr */
+  /* Where numbers do not last, another file can take its name and version until the tick is over. */
+  gboolean is_provisional;
   struct StokerDescriptor *owner; /* of @fd, if this stands for a later version of that one's file */
 } StokerDescriptor;
 

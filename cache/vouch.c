@@ -22,8 +22,8 @@ gint64
 stoker_vouch_await_tick (const StokerDescriptor *descriptor)
 {
   gint64 left = stoker_racy_for (&descriptor->attr);
-  if (left > STOKER_SHORT_TICK)
-    return left;
+  if (left > STOKER_SHORT_TICK || descriptor->is_provisional)
+    return MAX (left, 1);
   if (left)
     g_usleep (left);
   return 0;
@@ -99,7 +99,8 @@ stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerC
 
   /* A reader does not wait for a file that is being written all the time. */
   gboolean waits = file->info.klass != STOKER_CLASS_LOG;
-  *is_racy = (waits ? stoker_vouch_await_tick (*descriptor) : stoker_racy_for (&(*descriptor)->attr)) > 0;
+  *is_racy = (*descriptor)->is_provisional
+             || (waits ? stoker_vouch_await_tick (*descriptor) : stoker_racy_for (&(*descriptor)->attr)) > 0;
   gint64 began = stoker_now ();
   Check check = {
     .voucher = voucher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
