@@ -88,15 +88,6 @@ stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, S
   record->has_pages = TRUE;
 }
 
-void
-stoker_nodes_renumber (StokerNodes *nodes, guint64 id)
-{
-  STOKER_HOLD (&nodes->lock);
-  Record *record = find_locked (nodes, id);
-  if (record)
-    record->renumbered = TRUE;
-}
-
 guint64
 stoker_nodes_number (StokerNodes *nodes, guint64 id)
 {

@@ -97,8 +97,6 @@ guint64 stoker_nodes_add (StokerNodes *nodes, StokerLayer layer, guint64 key, mo
 void stoker_nodes_cover (StokerNodes *nodes, guint64 id, StokerLayer layer);
 /* From now on it is the inode and the version of @found, and of @layer. The kernel keeps its pages. */
 void stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, StokerLayer layer);
-/* It is going to be another inode of the source, so it stops showing the source's number. */
-void stoker_nodes_renumber (StokerNodes *nodes, guint64 id);
 /* The inode number that it shows, or 0 if that is the source's. */
 guint64 stoker_nodes_number (StokerNodes *nodes, guint64 id);
 

@@ -42,7 +42,12 @@ ino_of (StokerDaemon *daemon, guint64 id)
   if (stoker_nodes_get (daemon->nodes, id, &node))
     stoker_attr_to_stat (&(StokerAttr){ .ino = node.ino, .device = node.device }, &st);
   guint64 number = stoker_nodes_number (daemon->nodes, id);
-  return number ? number : MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
+  st.st_ino = number ? number : st.st_ino;
+  StokerFound found = { 0 };
+  g_autofree char *path = daemon->stage ? stoker_nodes_path (daemon->nodes, id) : NULL;
+  if (daemon->stage && (!path || stoker_index_peek (daemon->cache->index, path, &found)))
+    stoker_writes_show (daemon, id, &found.attr, &st);
+  return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
 
 /* As when it introduces files to the kernel. */
@@ -104,6 +109,8 @@ take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
     dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
   else if (result == 0)
     result = list_source_where_it_is (request, call, dir);
+  if (result == 0 && !comes_from_daemon (request))
+    stoker_writes_note_listing (request->daemon, request->node, dir->listing, dir->overlay);
   if (result == 0)
     result = stoker_views_add_names (request->daemon, call, request->node, dir->listing, dir->overlay);
   if (result < 0)
@@ -203,6 +210,8 @@ enter_entry (StokerDaemon *daemon, guint64 parent, const OpenDir *dir, guint32 p
   if (result == STOKER_PASS && !found.bare)
     match = stoker_nodes_enter (daemon->nodes, parent, name, &found, &node);
   *entry = stoker_entry_param (daemon, match == STOKER_NODE_OTHER ? 0 : node, &found);
+  if (match == STOKER_NODE_OTHER)
+    stoker_writes_show_name (daemon, parent, name, &found.attr, &entry->attr);
   if (match == STOKER_NODE_COVERED)
     stoker_nodes_forget (daemon->nodes, node, 1);
   if (match != STOKER_NODE_CURRENT)

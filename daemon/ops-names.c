@@ -5,6 +5,7 @@
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 #include "daemon/source-file.h"
+#include "daemon/writes/writes.h"
 
 #define LONGEST_TIMEOUT (86400 * STOKER_SECOND)
 #define HARD_LINK_TIMEOUT (60 * STOKER_SECOND) /* its node may forget the name, and then cannot revoke it */
@@ -29,6 +30,7 @@ stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found
   stoker_attr_to_stat (&found->attr, &entry.attr);
   guint64 number = stoker_nodes_number (daemon->nodes, node);
   entry.attr.st_ino = number ? number : entry.attr.st_ino;
+  stoker_writes_show (daemon, node, &found->attr, &entry.attr);
   return entry;
 }
 

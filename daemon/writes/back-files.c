@@ -43,7 +43,7 @@ find_if_replaceable (StokerStage *stage, const StokerCall *call, const StokerCre
         || stoker_rights_are_fixed (stage, creds, item))
       dir = stoker_mount_parent_locked (stage, item->node, NULL);
   }
-  int result = dir ? stoker_item_get (stage, call, dir, 0, &cast.dir) : -EPERM;
+  int result = dir ? stoker_item_get (stage, call, dir, stoker_now (), &cast.dir) : -EPERM;
   if (result == 0)
     result = stoker_dirs_may_change (stage, call, creds, cast.dir);
   STOKER_HOLD (&stage->lock);

@@ -5,6 +5,7 @@
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/rights.h"
+#include "daemon/writes/shown.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
@@ -20,6 +21,11 @@ stoker_dir_changed_locked (StokerStage *stage, StokerItem *dir, int subdirs)
   dir->attr.mtime = dir->attr.ctime = stoker_time_now ();
   if (dir->attr.nlink >= 2) /* some filesystems do not count them */
     dir->attr.nlink = MAX (dir->attr.nlink + subdirs, 2);
+  dir->listed_names = 0;
+  dir->is_outdated = FALSE;
+  /* The journal has its times only if steps are about it. */
+  stoker_touch_item_locked (stage, dir->steps.length ? dir : NULL);
+  stoker_shown_record_locked (stage, dir);
 }
 
 static int

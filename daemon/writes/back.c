@@ -5,6 +5,7 @@
 #include "daemon/writes/held.h"
 #include "daemon/writes/rights.h"
 #include "daemon/writes/room.h"
+#include "daemon/writes/shown.h"
 #include "daemon/writes/through.h"
 #include "lib/base/path.h"
 #include "lib/store/store.h"
@@ -152,9 +153,30 @@ goes_through (StokerStage *stage, const StokerChangeRequest *change, const Stoke
                                                            : result;
 }
 
+/* What it has shown must follow a rename, and give way to times that are set. Leaves @item NULL otherwise. */
+static void
+hold_if_shown (StokerStage *stage, const StokerChangeRequest *change, const StokerCall *call,
+               StokerItem **item)
+{
+  StokerFound found;
+  guint64 node = 0;
+  if (!call || !stage->has_shown)
+    return;
+  if (change->verb == STOKER_VERB_SET_ATTRS && change->attrs.which & (STOKER_SET_ATIME | STOKER_SET_MTIME))
+    stoker_item_get (stage, call, change->request.node, 0, item);
+  if (change->verb != STOKER_VERB_RENAME
+      || stoker_lookup (stage->daemon, call, change->request.node, change->name, &found, &node) < 0)
+    return;
+  if (found.attr.place)
+    stoker_item_get (stage, call, node, 0, item);
+  stoker_nodes_forget (stage->daemon->nodes, node, 1);
+}
+
 static int
 change_through (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call)
 {
+  g_auto (StokerCast) cast = { .stage = stage };
+  hold_if_shown (stage, change, call, &cast.item);
   int result = stoker_through_change (change, call);
   gboolean makes_dir = change->verb == STOKER_VERB_MAKE && S_ISDIR (change->mode);
   if (result < 0)
@@ -164,6 +186,10 @@ change_through (StokerStage *stage, StokerChangeRequest *change, const StokerCal
   if (makes_dir)
     stoker_dirs_note_new (stage->dirs, change->entry);
   STOKER_HOLD (&stage->lock);
+  if (cast.item) {
+    cast.item->is_outdated = change->verb == STOKER_VERB_SET_ATTRS;
+    stoker_shown_follow_locked (stage, cast.item);
+  }
   StokerItem *dir = has_name (change) ? stoker_item_find_locked (stage, change->request.node) : NULL;
   if (dir)
     stoker_dir_changed_locked (stage, dir, makes_dir);

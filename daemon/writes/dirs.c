@@ -318,7 +318,7 @@ is_written_to (StokerStage *stage, guint64 dir)
 {
   STOKER_HOLD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, dir);
-  return item && item->covers && item->attr.size <= LARGEST_DIR;
+  return item && item->covers && item->on_share.size <= LARGEST_DIR;
 }
 
 int

@@ -1,5 +1,6 @@
 /* Steps and items in the journal. A frame has the whole state of those that a change has touched, so the last
  * word on each counts, and a rewrite is the same as touching all. */
+#include "daemon/service/kept.h"
 #include "daemon/writes/room.h"
 
 #define ATTR_TYPE "(ttttttuuuuqq)"
@@ -51,8 +52,10 @@ pack_item (const StokerItem *item)
 {
   guint32 flags =
       item->is_ours * ITEM_IS_OURS | item->covers * ITEM_COVERS | item->has_own_mode * ITEM_HAS_OWN_MODE;
+  StokerAttr shown = item->attr;
+  shown.ino = item->number;
   return g_variant_new ("(ttu@" ATTR_TYPE "@" ATTR_TYPE "^ay)", item->id,
-                        item->node ? item->node : item->former_node, flags, pack_attr (&item->attr),
+                        item->node ? item->node : item->former_node, flags, pack_attr (&shown),
                         pack_attr (&item->on_share), item->aside ? item->aside : "");
 }
 
@@ -424,6 +427,7 @@ load_item_locked (StokerStage *stage, const Words *words, GHashTable *made, guin
   item->covers = (flags & ITEM_COVERS) != 0;
   item->has_own_mode = (flags & ITEM_HAS_OWN_MODE) != 0;
   item->former_node = node;
+  item->number = stoker_is_successor () ? shown.ino : 0;
   g_hash_table_insert (made, GSIZE_TO_POINTER (id), item);
   return item;
 }

@@ -2,7 +2,7 @@
 #include "daemon/notify.h"
 #include "daemon/recheck.h"
 #include "daemon/writes/held.h"
-#include "daemon/writes/stage.h"
+#include "daemon/writes/shown.h"
 
 StokerItem *
 stoker_item_find_locked (StokerStage *stage, guint64 node)
@@ -25,6 +25,7 @@ stoker_item_attach_locked (StokerStage *stage, StokerItem *item, guint64 node)
   g_assert (!item->node);
   item->node = node;
   g_hash_table_insert (stage->items, GSIZE_TO_POINTER (node), item);
+  stoker_shown_recall_locked (stage, item);
 }
 
 StokerItem *
@@ -93,6 +94,7 @@ stoker_item_cover_locked (StokerStage *stage, StokerItem *item)
       && !stoker_content_equal (stoker_attr_content (&item->on_share), node.content.id)) {
     item->attr = item->on_share = seen.attr;
     item->base_size = seen.attr.size;
+    stoker_shown_recall_locked (stage, item);
   }
   item->covers = TRUE;
   stoker_nodes_cover (daemon->nodes, item->node, STOKER_LAYER_STAGED);
@@ -146,8 +148,10 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
   StokerDaemon *daemon = stage->daemon;
   g_assert (!item->steps.length && !item->open_layer && !item->whole && !item->writers);
   g_assert (!item->names && !(item->children && g_hash_table_size (item->children)));
-  if (item->covers && item->node)
+  if (item->covers && item->node) {
+    stoker_shown_record_locked (stage, item);
     uncover_locked (stage, item);
+  }
   if (item->node) {
     if (stoker_layer_of (daemon, item->node) != STOKER_LAYER_HELD)
       stoker_nodes_bar_pushes (daemon->nodes, item->node, FALSE);

@@ -4,6 +4,7 @@
 #include "cache/aliases.h"
 #include "daemon/writes/crew.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/shown.h"
 #include "lib/base/path.h"
 
 #define TIDIERS 16
@@ -254,6 +255,7 @@ stoker_land_batch (StokerStage *stage, StokerStep *const *steps, guint count, in
   for (guint i = 0; i < landed; i++)
     remove_bays (&landings[i]);
   sync_dirs (landings, landed);
+  stoker_shown_refresh (stage, steps, landed);
   for (guint i = 0; i < landed; i++)
     if (landings[i].result < 0) {
       *error = landings[i].result;

@@ -4,6 +4,7 @@
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/room.h"
+#include "daemon/writes/shown.h"
 #include "lib/base/path.h"
 
 #include <linux/falloc.h>
@@ -149,7 +150,7 @@ stoker_layer_begin_locked (StokerStage *stage, StokerItem *item, StokerStepKind 
     layer->attrs.to.size = item->attr.blocks = 0;
     item->is_ours = TRUE;
     stoker_item_stack_locked (item, layer);
-    stoker_nodes_renumber (stage->daemon->nodes, item->node);
+    stoker_shown_keep_number_locked (stage, item);
     stoker_name_hold_locked (stage, layer);
   }
   return 0;

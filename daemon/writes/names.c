@@ -1,5 +1,5 @@
 /* The names that the stage lays over the source's. */
-#include "daemon/writes/stage.h"
+#include "daemon/writes/shown.h"
 #include "lib/base/path.h"
 
 #define MAX_DEPTH 4096 /* against a cycle, which names that are out of date could make */
@@ -76,8 +76,10 @@ stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
   if (path && stoker_index_peek (daemon->cache->index, path, &found)
       && stoker_nodes_keep (daemon->nodes, parent))
     dir = stoker_item_adopt_locked (stage, parent, &found.attr);
-  if (dir && text)
+  if (dir && text) {
     stoker_name_bind_locked (stage, step, 0, dir, text, step->item);
+    stoker_shown_record_locked (stage, dir); /* the upload will change its times on the source */
+  }
   stoker_item_unref_locked (stage, dir);
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/service/kept.h"
 #include "daemon/writes/conflicts.h"
 #include "daemon/writes/flusher.h"
+#include "daemon/writes/shown.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 
@@ -191,8 +192,8 @@ lay_step (Relay *relay, StokerStep *step)
                    stoker_nodes_add (stage->daemon->nodes, STOKER_LAYER_STAGED, item->id, item->attr.mode));
   }
   lay_data_locked (item, step);
-  if (step->kind == STOKER_STEP_PUT)
-    stoker_nodes_renumber (stage->daemon->nodes, item->node);
+  if (step->kind == STOKER_STEP_PUT && item->node)
+    stoker_shown_keep_number_locked (stage, item);
   gboolean takes_name = step->kind == STOKER_STEP_REMOVE || step->kind == STOKER_STEP_RENAME;
   if (item->node && dir && (takes_name || step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_MAKE))
     stoker_name_bind_locked (stage, step, 0, dir, stoker_path_name (step->path), takes_name ? NULL : item);

@@ -16,8 +16,8 @@
 static guint64
 needed_locked (const StokerStage *stage, guint64 more)
 {
-  return stage->used + more + stage->kept + stage->journal.reserved + stage->journal.size
-         + (guint64)stage->queue.length * 64 + 2 * STOKER_BLOCK;
+  return stage->used + more + stage->kept + stoker_disk_table_bytes (&stage->shown) + stage->journal.reserved
+         + stage->journal.size + (guint64)stage->queue.length * 64 + 2 * STOKER_BLOCK;
 }
 
 static guint64

@@ -25,6 +25,7 @@
 #include "cache/written.h"
 #include "daemon/change.h"
 #include "daemon/writes/digest.h"
+#include "daemon/writes/disk-table.h"
 #include "daemon/writes/journal.h"
 #include "daemon/writes/spans.h"
 #include "daemon/writes/state.h"
@@ -70,6 +71,13 @@ struct StokerItem {
   GHashTable *xattrs;          /* name -> GBytes, or NULL for one that is removed */
   GBytes *target;              /* of a link, with a NUL */
   GBytes *acl;                 /* a POSIX one but for the mode; a new directory hands it down. May be NULL */
+
+  /* For shown.c */
+  guint64 number;            /* of its inode, as the mount shows it */
+  guint64 key, keyed_number; /* under which it was last recorded, and its number on the source then */
+  guint64 lineage;
+  guint64 listed_names; /* a hash of a directory's, if it has been listed with its present times */
+  gboolean is_outdated; /* the source's times are to be shown */
 
   guint writers;
   pid_t last_writer;       /* a thread; 0 if it is not known */
@@ -193,6 +201,7 @@ struct StokerStage {
   atomic_bool is_ready; /* what an earlier process left is laid over the source */
   atomic_uint item_count;
   atomic_bool has_bypassed; /* a change has gone to the source for lack of room */
+  atomic_bool has_shown;    /* that table has records */
   atomic_bool has_xattrs;   /* the source is known to */
   GPtrArray *heirs,
       *litter; /* until it is ready: inherited writers, and given-up steps with temporary files */
@@ -204,6 +213,7 @@ struct StokerStage {
   GQueue open_layers;     /* and those that are not sealed */
   GQueue layers;          /* all of those, in no order */
   GSList *users;
+  StokerDiskTable shown;
   guint64 next_id, last_rank;
   guint64 last_destructive_rank; /* of a step that removes or replaces something */
   guint64 synced_rank;           /* the layers up to this one are durable */

@@ -69,11 +69,8 @@ list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names)
   g_autoptr (GList) children = item && item->children ? g_hash_table_get_values (item->children) : NULL;
   for (const GList *link = children; link; link = link->next) {
     const StokerStagedName *staged = link->data;
-    struct stat st = { 0 };
-    guint64 number = staged->item ? stoker_nodes_number (daemon->nodes, staged->item->node) : 0;
-    if (staged->item)
-      stoker_attr_to_stat (&staged->item->attr, &st);
-    StokerOverlayName name = { g_strdup (staged->text), number ? number : st.st_ino, st.st_mode & S_IFMT };
+    StokerOverlayName name = { g_strdup (staged->text), staged->item ? staged->item->number : 0,
+                               staged->item ? staged->item->attr.mode & S_IFMT : 0 };
     g_array_append_val (names, name);
   }
   return item && !stoker_item_is_on_share (item) ? STOKER_LIST_IS_WHOLE : 0;

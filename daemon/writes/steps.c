@@ -1,6 +1,7 @@
 /* The life of a step: open, ranked, sealed, ended. */
 #include "daemon/notify.h"
 #include "daemon/writes/direct.h"
+#include "daemon/writes/shown.h"
 #include "daemon/writes/users.h"
 
 StokerStep *
@@ -272,6 +273,7 @@ stoker_step_end_locked (StokerStage *stage, StokerStep *step)
   if (stoker_step_is_direct (step) && !stoker_step_has_upload (step) && !step->has_clashed)
     stoker_direct_discard_locked (stage, step);
   stoker_touch_item_locked (stage, item);
+  stoker_shown_record_locked (stage, item);
   stoker_step_set_state_locked (stage, step, STOKER_STEP_DONE);
   g_queue_unlink (&item->steps, &step->in_item);
   if (stoker_step_is_layer (step)) {

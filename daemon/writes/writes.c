@@ -12,6 +12,7 @@
 #include "daemon/writes/notes.h"
 #include "daemon/writes/record.h"
 #include "daemon/writes/rights.h"
+#include "daemon/writes/shown.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
 
@@ -134,6 +135,7 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
                           .garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64)) };
   for (guint i = 0; i < stage->heirs->len; i++)
     ((StokerOpenFile *)stage->heirs->pdata[i])->refs++;
+  stoker_shown_init (stage);
   stoker_flusher_init (stage);
   if (stoker_is_successor ()) /* which must serve even if the source hangs */
     stage->filesystem = stoker_record_load (dir, STOKER_FILESYSTEM_RECORD);

@@ -37,5 +37,14 @@ void stoker_writes_confirm (StokerDaemon *daemon, const StokerCreds *guest, cons
 /* What a person is told of the report's unsent changes; NULL if there are none. */
 char *stoker_drain_complaint (const json_t *report);
 
+/* Gives @st, which has been made from @found, the inode number and times that the node has shown while it was
+ * unflushed. The second is for a name that has no node. Both may wait for the cache disk. */
+void stoker_writes_show (StokerDaemon *daemon, guint64 node, const StokerAttr *found, struct stat *st);
+void stoker_writes_show_name (StokerDaemon *daemon, guint64 dir, const char *name, const StokerAttr *found,
+                              struct stat *st);
+/* A program has listed the directory. @overlay is of StokerOverlayName. */
+void stoker_writes_note_listing (StokerDaemon *daemon, guint64 dir, const StokerListing *listing,
+                                 const GArray *overlay);
+
 /* Waits until the nodes have the names that a recovered journal gives them. With no @call, -EAGAIN. */
 int stoker_writes_await_names (StokerDaemon *daemon, const StokerCall *call);

@@ -16,6 +16,7 @@ unit_tests = [
 foreach name : unit_tests
   test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
 endforeach
+test('disk-table', executable('test-disk-table', 'test-disk-table.c', dependencies: daemon))
 test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))
 test('step-states', executable('test-step-states', 'test-step-states.c', dependencies: daemon))
 
