@@ -7,20 +7,6 @@
 
 /* Versions */
 
-static gboolean numbers_last; /* set before the flusher's threads start */
-
-void
-stoker_conflicts_init (StokerSource *source)
-{
-  numbers_last = !stoker_filesystem_is_fuse (source);
-}
-
-gboolean
-stoker_number_counts (const StokerAttr *seen)
-{
-  return numbers_last;
-}
-
 gboolean
 stoker_is_same_time (StokerTime seen, StokerTime known)
 {

@@ -10,8 +10,11 @@
 #include "daemon/writes/stage.h"
 
 /* Is an inode number in @seen, which has just come from the source, proof of which file that is? */
-gboolean stoker_number_counts (const StokerAttr *seen);
-void stoker_conflicts_init (StokerSource *source);
+static inline gboolean
+stoker_number_counts (const StokerAttr *seen)
+{
+  return !seen->place;
+}
 
 /* The same, but for what a source with coarser times has cut off. */
 gboolean stoker_is_same_time (StokerTime seen, StokerTime known);

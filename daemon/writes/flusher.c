@@ -1,5 +1,4 @@
 /* What may land or be uploaded next, and the threads that do it. */
-#include "daemon/writes/conflicts.h"
 #include "daemon/writes/stale-uploads.h"
 #include "daemon/writes/users.h"
 #include "lib/base/path.h"
@@ -527,7 +526,6 @@ run_log_lander (void *data)
 void
 stoker_flusher_init (StokerStage *stage)
 {
-  stoker_conflicts_init (stage->daemon->cache->source);
   stage->flusher = g_new0 (StokerFlusher, 1);
   stage->flusher->swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   stage->flusher->pool = stoker_pool_new ("upload", UPLOADERS);
