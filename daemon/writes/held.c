@@ -3,6 +3,7 @@
 #include "cache/source-change.h"
 #include "daemon/notify.h"
 #include "daemon/service/kept.h"
+#include "daemon/writes/write-behind.h"
 
 #define KEPT "held"
 #define RELEASE_PATIENCE (20 * STOKER_MS)
@@ -112,7 +113,7 @@ add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
                         .daemon = daemon,
                         .node = node,
                         .descriptor = descriptor,
-                        .capture = stoker_capture_new (daemon->cache) };
+                        .capture = stoker_capture_new (daemon->cache, node) };
   descriptor->refs++;
   STOKER_HOLD (&daemon->holds->lock);
   g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
@@ -258,6 +259,7 @@ describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 sin
   g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
   if (!held || !call)
     return held ? -EAGAIN : STOKER_PASS;
+  stoker_behind_await (node, 0);
   gint64 lasts = MIN (daemon->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
   int result = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &found->attr);
@@ -325,6 +327,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
     return 0;
   }
 
+  stoker_behind_await (request->node, 0);
   g_autoptr (StokerDescriptor) reader = NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
   gssize got = take_reader (held, call->creds, FALSE, &reader);

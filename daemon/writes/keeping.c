@@ -2,6 +2,7 @@
 
 #include "cache/source-change.h"
 #include "cache/written.h"
+#include "daemon/writes/write-behind.h"
 
 #define PAUSE (20 * STOKER_MS) /* a shorter gap between two writes is part of one stream */
 #define TICK (10 * STOKER_MS)  /* of the coarsest clock that gives fractions of a second */
@@ -14,6 +15,7 @@
 /* The next write begins while the last is still being added, so each has a lock of its own. */
 struct StokerWriteCapture {
   StokerCache *cache;
+  guint64 node;
   atomic_bool saw_change;
 
   pthread_mutex_t adding; /* guards this part, and comes first; held across the chunk cache */
@@ -37,10 +39,11 @@ struct StokerWriteCapture {
 };
 
 StokerWriteCapture *
-stoker_capture_new (StokerCache *cache)
+stoker_capture_new (StokerCache *cache, guint64 node)
 {
   StokerWriteCapture *capture = g_new0 (StokerWriteCapture, 1);
   capture->cache = cache;
+  capture->node = node;
   capture->is_spoiled = TRUE;
   return capture;
 }
@@ -94,6 +97,7 @@ stoker_capture_spoil (StokerWriteCapture *capture)
 static gboolean
 look (const StokerWriteCapture *capture, int fd, StokerAttr *version)
 {
+  stoker_behind_await (capture->node, 0);
   return stoker_source_look (capture->cache->source, fd, TRUE, version) == 0;
 }
 

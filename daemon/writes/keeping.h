@@ -14,7 +14,7 @@
 typedef struct StokerWriteCapture StokerWriteCapture;
 
 /* Captures nothing until it is started. */
-StokerWriteCapture *stoker_capture_new (StokerCache *cache);
+StokerWriteCapture *stoker_capture_new (StokerCache *cache, guint64 node);
 void stoker_capture_free (StokerWriteCapture *capture);
 
 /* The file behind @fd has just been emptied. */

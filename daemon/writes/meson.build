@@ -51,6 +51,7 @@ daemon_sources += files(
   'upload.c',
   'users.c',
   'withhold.c',
+  'write-behind.c',
   'writeback.c',
   'writes.c',
 )

@@ -8,11 +8,13 @@
 #include "daemon/recheck.h"
 #include "daemon/service/kept.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/write-behind.h"
 
 #include <linux/falloc.h>
 
 #define KEPT "writer"
 #define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
+#define LONG_STREAM (16 * STOKER_MIB)
 
 typedef struct {
   StokerHeld *held;
@@ -20,6 +22,7 @@ typedef struct {
   guint64 key;         /* under which the supervisor keeps that */
   atomic_bool appends; /* the descriptor has O_APPEND */
   atomic_ullong unsynced_bytes;
+  atomic_ullong stream_from, stream_to; /* its last writes, as far as each began where the one before ended */
 } Writer;
 
 static void
@@ -89,6 +92,13 @@ settle (void *data)
   stoker_held_settle (settling->daemon, settling->node);
 }
 
+static StokerStreamWriter
+stream_writer (const StokerOpenFile *file)
+{
+  const Writer *writer = file->state;
+  return (StokerStreamWriter){ writer->held->node, writer->key, file->creds, writer->descriptor->fd };
+}
+
 void
 stoker_through_inherit (StokerDaemon *daemon)
 {
@@ -100,6 +110,8 @@ stoker_through_inherit (StokerDaemon *daemon)
                          files->pdata[i]);
 
   g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  g_autofree StokerStreamWriter *writers = g_new (StokerStreamWriter, inherited->len + 1);
+  gsize writer_count = 0;
   for (guint i = 0; i < inherited->len; i++) {
     const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
     StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
@@ -111,7 +123,9 @@ stoker_through_inherit (StokerDaemon *daemon)
     }
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
     add_writer (daemon, file, file->node, descriptor)->unsynced_bytes = 1;
+    writers[writer_count++] = stream_writer (file);
   }
+  stoker_behind_inherit (writers, writer_count);
   for (guint i = 0; i < nodes->len; i++)
     stoker_pool_push (
         daemon->transfers, settle,
@@ -188,6 +202,7 @@ int
 stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerRequest *request = &change->request;
+  stoker_behind_await (request->node, 0);
   StokerDaemon *daemon = request->daemon;
   g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
   g_autoptr (StokerDescriptor) early =
@@ -248,6 +263,39 @@ reply (void *change)
   stoker_change_reply_early (change);
 }
 
+/* Only where a share promises to show a write to others at its sync or close, and no unlock is to send it. */
+static gboolean
+may_write_behind (const StokerChangeRequest *change, Writer *writer)
+{
+  if (writer->stream_to != change->offset)
+    writer->stream_from = change->offset;
+  writer->stream_to = change->offset + change->size;
+  return change->offset - writer->stream_from >= LONG_STREAM && change->size >= STOKER_UNIT_SIZE
+         && (change->flags & O_ACCMODE) != O_RDONLY && !(change->flags & (O_APPEND | O_SYNC | O_DIRECT))
+         && !stoker_locks_were_used (writer->held->daemon->locks)
+         && !stoker_source_is_coherent (writer->descriptor->fd);
+}
+
+/* From here on the watcher cannot tell the caller that it failed. */
+static gboolean
+unpark (void *change)
+{
+  return stoker_request_unpark (&((StokerChangeRequest *)change)->request);
+}
+
+static gssize
+send_data (StokerChangeRequest *change, Writer *writer, gboolean appends)
+{
+  StokerStreamWriter who = stream_writer (change->file);
+  if (may_write_behind (change, writer)
+      && stoker_behind_add (&who, change->offset, change->data, change->size, unpark, change))
+    return (gssize)change->size;
+  int error = stoker_behind_await (who.node, who.key);
+  return error < 0
+             ? error
+             : stoker_source_write (who.creds, who.fd, change->data, change->size, change->offset, appends);
+}
+
 static int
 write_data (StokerChangeRequest *change, Writer *writer)
 {
@@ -260,8 +308,7 @@ write_data (StokerChangeRequest *change, Writer *writer)
   }
 
   begin_change (held, fd, change->offset, change->offset + change->size);
-  gssize wrote =
-      stoker_source_write (change->request.creds, fd, change->data, change->size, change->offset, appends);
+  gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += change->size;
   held->daemon->cache->stats.source_written += change->size;
@@ -321,6 +368,9 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
   }
   if (change->verb == STOKER_VERB_WRITE)
     return write_data (change, writer);
+  int error = stoker_behind_await (writer->held->node, writer->key);
+  if (error < 0)
+    return error;
   if (change->verb == STOKER_VERB_ALLOCATE)
     return allocate (change, writer);
 
@@ -336,6 +386,10 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
     return 0;
   if (!call)
     return -EAGAIN;
+  if (writer && stoker_behind_await (writer->held->node, writer->key) < 0)
+    stoker_capture_spoil (writer->held->capture);
+  if (writer)
+    stoker_behind_forget (writer->held->node, writer->key);
   /* Locks must not wait for the rest. */
   stoker_locks_drop (g_steal_pointer (&change->locks));
   if (writer && writer->unsynced_bytes) /* those of a mapping */

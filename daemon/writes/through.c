@@ -5,6 +5,7 @@
 #include "daemon/recheck.h"
 #include "daemon/writes/apply.h"
 #include "daemon/writes/held.h"
+#include "daemon/writes/write-behind.h"
 #include "lib/base/path.h"
 
 #include <linux/limits.h>
@@ -24,6 +25,7 @@ link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
 {
   StokerDaemon *daemon = change->request.daemon;
   g_autofree char *from = stoker_nodes_path (daemon->nodes, change->other);
+  stoker_behind_await (change->other, 0);
   return from ? stoker_apply_link (daemon, call->creds, change->other, from, to) : -ENOENT;
 }
 
@@ -67,6 +69,7 @@ rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone
   if (stoker_nodes_get (daemon->nodes, stoker_place_node (daemon, call->creds, from), &node)
       && S_ISDIR (node.type) && !alone)
     return STOKER_PASS;
+  stoker_behind_await (node.id, 0);
   return stoker_apply_rename (daemon, call->creds, node.id, from, stoker_place_node (daemon, call->creds, to),
                               to, change->flags);
 }
@@ -100,6 +103,7 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerDaemon *daemon = change->request.daemon;
   guint64 node = change->request.node;
+  stoker_behind_await (node, 0);
   STOKER_HOLD_TREE (daemon, FALSE);
   STOKER_HOLD_NODES (daemon, node, 0);
   stoker_autofd int fd = stoker_open_inode (daemon, call->creds, node);
@@ -156,6 +160,7 @@ sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerDaemon *daemon = change->request.daemon;
   stoker_autofd int inode = -1;
+  stoker_behind_await (change->request.node, 0);
   {
     STOKER_HOLD_TREE (daemon, FALSE);
     inode = stoker_open_inode (daemon, call->creds, change->request.node);
