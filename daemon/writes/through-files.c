@@ -57,6 +57,7 @@ add_writer (StokerDaemon *daemon, StokerOpenFile *file, guint64 node, StokerDesc
   writer->held->writers++;
   writer->descriptor = descriptor;
   writer->key = file->key;
+  writer->unsynced_bytes = 1; /* a bucket's mount makes or empties the file only at its close */
   writer->appends = (fcntl (descriptor->fd, F_GETFL) & O_APPEND) != 0;
   descriptor->refs++;
   file->layer = STOKER_LAYER_HELD;
@@ -122,7 +123,7 @@ stoker_through_inherit (StokerDaemon *daemon)
       continue;
     }
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    add_writer (daemon, file, file->node, descriptor)->unsynced_bytes = 1;
+    add_writer (daemon, file, file->node, descriptor);
     writers[writer_count++] = stream_writer (file);
   }
   stoker_behind_inherit (writers, writer_count);
@@ -310,7 +311,7 @@ write_data (StokerChangeRequest *change, Writer *writer)
   begin_change (held, fd, change->offset, change->offset + change->size);
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
-  writer->unsynced_bytes += change->size;
+  writer->unsynced_bytes += MAX (change->size, 1);
   held->daemon->cache->stats.source_written += change->size;
   /* Range locks promise that each of several writers sees the others' bytes. */
   StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->daemon->locks, held->node)

@@ -37,15 +37,14 @@ def test_resuming_costs_no_traffic(node, size):
     (node.path / "step").mkdir()
     content = save(node.path / "step/model.pt", size)
     await_release(node)
-    (node.path / "step").rename(node.path / "final")
-    os.link(node.path / "final/model.pt", node.path / "best.pt")
+    os.link(node.path / "step/model.pt", node.path / "best.pt")
     (node.path / "best.pt").chmod(0o444)
     node.sync()
-    assert read_uncached(node.path / "final/model.pt") == read_uncached(node.path / "best.pt") == content
+    assert read_uncached(node.path / "step/model.pt") == read_uncached(node.path / "best.pt") == content
 
     assert node.daemon.stop() == 0
     node.start()
-    assert (node.path / "final/model.pt").read_bytes() == content
+    assert (node.path / "step/model.pt").read_bytes() == content
     assert node.share.counters().bytes_read == 0
     assert node.share.counters().bytes_written == size
 
