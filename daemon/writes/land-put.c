@@ -1,4 +1,5 @@
 /* Gives an uploaded file its name. */
+#include "daemon/backing.h"
 #include "daemon/writes/land.h"
 
 /* Returns -EEXIST if the name is taken. Where the source cannot rename so, as on NFS, it links. */
@@ -26,6 +27,16 @@ name_anew (StokerLanding *landing, const char *temporary, const char *path)
   return result;
 }
 
+/* A file that was written anew reads nothing of its old self, which NFS would keep under another name. */
+static void
+close_former_self (const StokerLanding *landing)
+{
+  g_autoptr (StokerDescriptor) base = NULL;
+  stoker_backing_close_idle (landing->daemon, landing->item.node);
+  STOKER_HOLD (&landing->stage->lock);
+  base = stoker_item_steal_base_locked (landing->step->item);
+}
+
 /* Returns -EEXIST if what has the name is not what this node meant to replace. */
 static int
 take_name (StokerLanding *landing, const char *temporary)
@@ -40,7 +51,10 @@ take_name (StokerLanding *landing, const char *temporary)
     return name_anew (landing, temporary, step->path);
   if (result < 0 || !stoker_is_unchanged (&seen, &old->on_share))
     return result < 0 ? result : -EEXIST;
-  stoker_landing_rescue (landing, step->victim);
+  if (step->victim)
+    stoker_landing_rescue (landing, step->victim);
+  else
+    close_former_self (landing);
   result = stoker_apply_rename (landing->daemon, step->creds, 0, (StokerPlace){ 0, temporary },
                                 landing->victim.node, landing->to, 0);
   landing->has_renamed = result == 0;
