@@ -126,7 +126,15 @@ def run(
             *_disk_flags(scratch / "local.img"),
         ]
         try:
-            subprocess.run(emulator, stdin=subprocess.DEVNULL, stdout=output, timeout=timeout, check=False)
+            # Linux shares the processors out by session, and each daemon of the other tests has its own.
+            subprocess.run(
+                emulator,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                timeout=timeout,
+                check=False,
+                start_new_session=True,
+            )
             problem = "ended early"
         except subprocess.TimeoutExpired:
             problem = f"still ran after {timeout:g} s"
