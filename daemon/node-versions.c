@@ -107,7 +107,7 @@ has_number (const Record *record, const StokerAttr *attr)
 /* @attr was found under the record's own name or descriptor. Where numbers do not last, a new one with an
  * unchanged version is the same file, and a directory or a staged file is whatever has its name. */
 static gboolean
-is_same_file (const Record *record, const StokerAttr *attr)
+is_same_file (const StokerNodes *nodes, const Record *record, const StokerAttr *attr)
 {
   if (record->type != IFTODT (attr->mode))
     return FALSE;
@@ -116,14 +116,17 @@ is_same_file (const Record *record, const StokerAttr *attr)
       && (is_unchanged || record->incarnation == attr->incarnation || !record->incarnation
           || !attr->incarnation))
     return TRUE;
-  return attr->place && (is_unchanged || record->type == DT_DIR || record->layer == STOKER_LAYER_STAGED);
+  /* A newcomer that only looks the same must not become a link to the file's other names. */
+  gboolean has_links = record->names && stoker_name_at (&nodes->names, record->names)->next;
+  return attr->place
+         && ((is_unchanged && !has_links) || record->type == DT_DIR || record->layer == STOKER_LAYER_STAGED);
 }
 
 static gboolean
 identify_locked (StokerNodes *nodes, guint64 id, const StokerAttr *attr)
 {
   const Record *record = find_locked (nodes, id);
-  if (id != STOKER_ROOT_NODE && (!record || !is_same_file (record, attr)))
+  if (id != STOKER_ROOT_NODE && (!record || !is_same_file (nodes, record, attr)))
     return FALSE;
   take_number_locked (nodes, (guint32)id, attr);
   return TRUE;
@@ -199,7 +202,7 @@ find_inode_locked (StokerNodes *nodes, guint32 parent, const char *name, const S
   for (guint32 slot = stoker_table_first (&nodes->table, hash_inode (attr->ino, attr->device)); slot;
        slot = stoker_table_next (&nodes->table, slot)) {
     Record *record = record_at (nodes, slot);
-    if (!has_number (record, attr) || !is_same_file (record, attr))
+    if (!has_number (record, attr) || !is_same_file (nodes, record, attr))
       continue;
     if (*stoker_nodes_find_name_locked (nodes, record, parent, name))
       return slot;
@@ -208,7 +211,7 @@ find_inode_locked (StokerNodes *nodes, guint32 parent, const char *name, const S
       elsewhere = slot;
   }
   guint32 named = attr->place && !elsewhere ? stoker_nodes_by_name_locked (nodes, parent, name) : 0;
-  return named && is_same_file (record_at (nodes, named), attr) ? named : elsewhere;
+  return named && is_same_file (nodes, record_at (nodes, named), attr) ? named : elsewhere;
 }
 
 guint64

@@ -26,3 +26,16 @@ def test_a_file_that_lost_its_name_within_the_second_is_not_cached_under_it(sour
         time.sleep(1.2)
         slow_reader.read()
     assert [(root / "rows.csv").read_bytes() for _ in range(2)] == [b"new"] * 2
+
+
+@pytest.mark.sources("coarse")
+@pytest.mark.uncached
+def test_a_lookalike_that_replaces_one_of_two_links_is_another_file(source, mount):
+    root, second = mount(source.a).path, int(time.time())
+    time.sleep(1 - time.time() % 1)  # so that all share a ctime
+    put(source.disk / "best.pt", b"old", second)
+    os.link(source.disk / "best.pt", source.disk / "last.pt")
+    with open(root / "best.pt", "rb"), open(root / "last.pt", "rb"):
+        put(source.disk / "last.pt", b"new", second)
+        assert not (root / "last.pt").samefile(root / "best.pt")
+    assert [(root / name).read_bytes() for name in ("last.pt", "best.pt")] == [b"new", b"old"]
