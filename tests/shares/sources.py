@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import RcloneMount, Share, SshfsMount, nfs, scratch_directory
+from rig import Daemon, RcloneMount, Share, SshfsMount, nfs, scratch_directory
 
 HABITS = {
     "simulated": {"silly_rename": True},
@@ -68,7 +68,9 @@ def _real_client(kind, disk, path, is_first, cached):
         uncached = ("dir_cache=no", "attr_timeout=0", "entry_timeout=0")
         return SshfsMount(disk, path, *(() if cached else uncached))
     if kind == "rclone":
-        return RcloneMount(disk, path, *(() if cached else ("--dir-cache-time=0s", "--attr-timeout=0s")))
+        # It caches checksums too. With no time at all for directories, it spins.
+        uncached = ("--dir-cache-time=10ms", "--attr-timeout=0s", "--no-checksum")
+        return RcloneMount(disk, path, *(() if cached else uncached))
     version = "3" if kind.startswith("nfs3") else "4.2" if is_first else "4.1"
     return nfs.NfsMount(disk, path, version, *(() if cached else ("actimeo=0", "lookupcache=none")))
 
@@ -88,3 +90,6 @@ def open_source(kind, scratch, *, cached=True):
             mounts = [_real_client(kind, disk, scratch / name, name == "a", cached) for name in "ab"]
             clients = tuple(map(stack.enter_context, mounts))
         yield Source(kind, disk, clients)
+        for client in clients:
+            if isinstance(client, Daemon) and client.stderr:
+                print(f"the client at {client.path} said:\n{client.stderr}")
