@@ -102,6 +102,7 @@ def test_an_open_file_keeps_its_bytes(source, mount, change):
         head = begun.read(8)
         for name in names:
             change(source.b / name)
+            assert (name in os.listdir(root)) == (change is not os.unlink)  # which renews cached names
             if change is not os.unlink:
                 assert (root / name).read_bytes() == b"new"
         with pages:
