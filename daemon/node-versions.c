@@ -184,13 +184,14 @@ stoker_nodes_match (StokerNodes *nodes, guint64 id, const StokerFound *found)
 }
 
 /* Under a new name an old number may be a new file's, unless the incarnation or the version says otherwise.
- * Where numbers do not last, it takes a hard link to believe even that. */
+ * Where numbers do not last, it takes a hard link to believe even that, or an open file whose other link this
+ * node has just removed. */
 static gboolean
 is_under_new_name (const Record *record, const StokerAttr *attr)
 {
   gboolean has_incarnation = attr->incarnation && record->incarnation == attr->incarnation;
   if (attr->place)
-    return has_incarnation && attr->nlink > 1;
+    return has_incarnation && (attr->nlink > 1 || (!record->names && record->layer == STOKER_LAYER_STAGED));
   return has_incarnation || (record->type != DT_DIR && record->stamp == stoker_attr_stamp (attr));
 }
 
