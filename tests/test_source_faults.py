@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from helpers import both_modes, drop_pages, running, start_python
+from helpers import await_cached, both_modes, drop_pages, running, start_python
 from rig import KIB, MIB, make_file, make_samples, wait_for
 
 STUCK = {
@@ -116,6 +116,42 @@ def test_eio_after_the_timeout_and_recovery_after_that(share, mount, mode, fault
     assert raised.value.errno == errno.EIO
     share.heal()
     assert path.read_bytes() == real.read_bytes()
+
+
+@pytest.mark.parametrize(("hang", "operation"), [("reads", "read"), ("all", "lookup")])
+def test_status_names_the_call_that_hangs(share, mount, stoker, hang, operation):
+    make_file(share.disk / "weights.pt", 10)
+    daemon = mount(share.path)
+    share.set(hang=hang)
+    with running(start_python(f"{PRELUDE}{STUCK['read']}", daemon.path / "weights.pt")):
+        call = wait_for(lambda: daemon.status()["waiting_for"], "the call to be named")
+        assert (call["operation"], call["path"]) == (operation, str(share.path / "weights.pt"))
+        assert f"has not answered {operation} of {call['path']}" in stoker("status", daemon.path).stdout
+
+
+@pytest.mark.exhaustive
+def test_an_error_that_lasts_is_passed_on(share, mount):
+    make_file(share.disk / "weights.pt", 10)
+    path = mount(share.path).path / "weights.pt"
+    share.set(read_errno=errno.EREMOTEIO)
+    with pytest.raises(OSError) as raised:
+        path.read_bytes()
+    assert raised.value.errno == errno.EREMOTEIO
+
+
+def test_an_open_does_not_wait_behind_misses(share, mount):
+    cached, *others = make_samples(share.disk, 100, 2 * KIB)
+    daemon = mount(share.path, "--no-prefetch", "--fetchers", "8")
+    content = (daemon.path / cached).read_bytes()
+    await_cached(daemon.path / cached)
+    share.set(hang="reads")
+    with ThreadPoolExecutor(len(others)) as pool:
+        for name in others:
+            pool.submit((daemon.path / name).read_bytes)
+        wait_for(lambda: daemon.status()["requests"]["read"] > len(others), "every miss to wait")
+        drop_pages(daemon.path / cached)
+        assert (daemon.path / cached).read_bytes() == content
+        share.heal()
 
 
 def test_failed_prefetch_is_no_error_for_the_reader(share, mount):

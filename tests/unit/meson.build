@@ -7,6 +7,7 @@ unit_tests = [
   'kernel',
   'links',
   'listing',
+  'racy',
   'table',
   'text',
   'tree-pattern',
