@@ -259,3 +259,23 @@ stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, 
 {
   post (notifier->names, send_name, notifier, parent, 0, name, deadline);
 }
+
+/* No notice moves a name, but a lookup of the new one does. */
+static void
+send_move (void *data)
+{
+  Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  struct stat st;
+  SEND (notifier, lstat (notice->name, &st));
+  release_waiter (notice);
+  unref_notice (notice);
+}
+
+void
+stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path)
+{
+  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, path);
+  stoker_notify_name (notifier, parent, old_name, 0);
+  post (notifier->names, send_move, notifier, parent, 0, on_mount, 0);
+}

@@ -2,6 +2,7 @@
 #include "daemon/backing.h"
 #include "daemon/change.h"
 #include "daemon/moves.h"
+#include "daemon/openers.h"
 #include "daemon/ops.h"
 #include "daemon/recheck.h"
 
@@ -22,7 +23,10 @@ check_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
     if (result >= 0 || (result != STOKER_PASS && layer == stoker_layer_of (daemon, request->node)))
       break;
   }
-  return result == STOKER_PASS ? -ESTALE : result;
+  result = result == STOKER_PASS ? -ESTALE : result;
+  if (result == -ESTALE && call)
+    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
+  return result;
 }
 
 static gboolean

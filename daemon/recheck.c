@@ -201,6 +201,51 @@ try_name (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char
                                                                                                     : result;
 }
 
+static gboolean
+find_among_siblings (StokerDaemon *daemon, const StokerCall *call, guint64 node, const char *path)
+{
+  guint64 parent = stoker_nodes_parent (daemon->nodes, node, NULL);
+  g_autofree char *dir = stoker_path_parent (path);
+  g_autoptr (StokerListing) listing = NULL;
+  if (stoker_source_list (daemon->cache->source, call, dir, &listing) < 0)
+    return FALSE;
+  for (guint32 i = 0; i < listing->count; i++) {
+    const StokerAttr *attr = &listing->entries[i].attr;
+    const char *name = stoker_listing_name (listing, i);
+    if (attr->place || !attr->incarnation || g_str_equal (name, stoker_path_name (path))
+        || !stoker_nodes_is (daemon->nodes, node, attr))
+      continue;
+    g_autofree char *now = stoker_path_join (dir, name);
+    stoker_nodes_add_name (daemon->nodes, node, parent, name);
+    stoker_notify_moved (daemon->notifier, parent, stoker_path_name (path), now);
+    return TRUE;
+  }
+  return FALSE;
+}
+
+/* A process may work in a directory that another node renames, or below one. Returns TRUE if @node has a new
+ * path because the highest such directory has been found under another name beside its old one. */
+static gboolean
+follow_directory (StokerDaemon *daemon, const StokerCall *call, guint64 node)
+{
+  StokerNode state;
+  StokerFound found;
+  g_autofree char *highest_path = NULL;
+  guint64 highest = 0;
+  for (; node != STOKER_ROOT_NODE && stoker_nodes_get (daemon->nodes, node, &state) && S_ISDIR (state.type);
+       node = stoker_nodes_parent (daemon->nodes, node, NULL)) {
+    g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+    if (!path || state.layer || !stoker_recheck_is_strict (daemon, path)
+        || (stoker_index_peek (daemon->cache->index, "", &found) && found.attr.place)
+        || (highest && try_name (daemon, call, node, path, 0, &found) != -ENOENT))
+      break;
+    highest = node;
+    g_free (highest_path);
+    highest_path = g_steal_pointer (&path);
+  }
+  return highest && find_among_siblings (daemon, call, highest, highest_path);
+}
+
 /* Returns 1 to be called again. */
 static int
 locate_once (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, gboolean all_names,
@@ -218,8 +263,8 @@ locate_once (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 
     if (result == -ENOENT && !since && !stoker_recheck_is_strict (daemon, name->path))
       result = try_name (daemon, call, node, name->path, began, &seen);
     int moved = result == -ENOENT ? was_moved (daemon, call, node, name->path) : 0;
-    if (moved)
-      return moved;
+    if (moved || (result == -ENOENT && call && follow_directory (daemon, call, node)))
+      return moved ? moved : 1;
 
     if (result == -ENOENT && name->parent) {
       stoker_nodes_drop_name (daemon->nodes, node, name->parent, stoker_path_name (name->path));

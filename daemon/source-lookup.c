@@ -25,7 +25,10 @@ check_directory (StokerDaemon *daemon, const StokerCall *call, guint64 dir, cons
       || stoker_now () - node.checked_at < SAME_WALK
       || (stoker_index_peek (daemon->cache->index, path, &found) && found.attr.place))
     return 0;
-  return MIN (stoker_recheck_node (daemon, call, dir, 0, &found), 0);
+  int result = stoker_recheck_node (daemon, call, dir, 0, &found);
+  /* The kernel then walks the path again, in case it did come through the old name. */
+  g_autofree char *now = result == 0 ? stoker_nodes_path (daemon->nodes, dir) : NULL;
+  return result == 0 && g_strcmp0 (now, path) ? -ESTALE : MIN (result, 0);
 }
 
 /* Passes unless an open is likely to follow, and has shown all that a lookup would. */

@@ -209,8 +209,5 @@ stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerN
     result = open_stable (request, call, TRUE, node);
   if (result == 0)
     stoker_fences_lift (daemon->fences, request->node, request->caller);
-  result = result == STOKER_LOST_A_NAME ? -ESTALE : result; /* perhaps the one that is being opened */
-  if (result == -ESTALE && call)
-    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
-  return result;
+  return result == STOKER_LOST_A_NAME ? -ESTALE : result; /* perhaps the one that is being opened */
 }
