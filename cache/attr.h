@@ -21,8 +21,7 @@ typedef struct __attribute__ ((packed, aligned (4))) {
 } StokerAttr;
 
 /* Names the bytes of one version of a file. @key finds them in the cache. @seed goes into their checksums
- * and is never stored, so neither a damaged index nor two equal keys can lead to other bytes. An edit by this
- * node changes the key alone. */
+ * and is never stored, so neither a damaged index nor two equal keys can lead to other bytes. */
 typedef struct {
   guint64 key;
   guint64 seed;

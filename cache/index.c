@@ -442,6 +442,14 @@ stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *att
     g_hash_table_remove (dir->extras, stoker_path_name (path));
 }
 
+gboolean
+stoker_index_changed_since (StokerIndex *index, const char *path, gint64 since)
+{
+  STOKER_HOLD (&index->lock);
+  const Dir *dir = g_hash_table_lookup (index->dirs, path);
+  return dir && dir->changed_at >= since;
+}
+
 guint64
 stoker_index_lineage (StokerIndex *index, const char *path)
 {

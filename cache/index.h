@@ -73,5 +73,8 @@ void stoker_index_record (StokerIndex *index, const char *path, const StokerAttr
 /* The same, where it is not known what @path is now. */
 void stoker_index_forget (StokerIndex *index, const char *path, gboolean is_new_name);
 
+/* Has the daemon changed anything in the directory @path since then? */
+gboolean stoker_index_changed_since (StokerIndex *index, const char *path, gint64 since);
+
 /* A hash of the versions of the file at @path and of all directories above it, as last seen. */
 guint64 stoker_index_lineage (StokerIndex *index, const char *path);

@@ -12,6 +12,8 @@
 
 enum { DOTS = 2 };
 
+#define FIRST_READ_DELAY (20 * STOKER_MS) /* after which the listing from the open will not do */
+
 typedef struct {
   char *path;
   StokerListing *listing;
@@ -19,6 +21,7 @@ typedef struct {
   GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
   gboolean was_read, is_strict;
+  gint64 listed_at;
   StokerHandleFacts facts; /* its flags are the offset from which no name is left */
 } OpenDir;
 
@@ -81,7 +84,7 @@ list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
   return 0;
 }
 
-/* The flusher may be renaming it. */
+/* The flusher may be renaming it, or another node may have. */
 static int
 list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
@@ -97,6 +100,9 @@ list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir
         result == -ENOENT || result == -ESTALE ? stoker_moves_await (daemon->moves, call, dir->path) : 1;
     if (waited)
       return waited < 0 ? waited : result;
+    StokerFound found;
+    if (dir->is_strict && stoker_layer_of (daemon, request->node) == STOKER_LAYER_SOURCE)
+      stoker_recheck_node (daemon, call, request->node, 0, &found);
   }
 }
 
@@ -116,6 +122,7 @@ take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
   if (result < 0)
     return result;
 
+  dir->listed_at = stoker_now ();
   if (dir->overlay->len)
     dir->overlaid = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = dir->overlay->len; i-- > 0;) {
@@ -263,6 +270,14 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
       stoker_nodes_forget (daemon->nodes, g_array_index (entered, fuse_ino_t, i), 1);
 }
 
+/* The share lists a directory when it is read from the start, and not when it is opened. */
+static gboolean
+needs_new_listing (StokerDaemon *daemon, const OpenDir *dir)
+{
+  return dir->was_read || stoker_now () - dir->listed_at > FIRST_READ_DELAY
+         || (dir->path && stoker_index_changed_since (daemon->cache->index, dir->path, dir->listed_at));
+}
+
 static int
 attempt_readdir (StokerRequest *request, const StokerCall *call)
 {
@@ -282,7 +297,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     fuse_reply_buf (stoker_request_claim (request), NULL, 0);
     return 0;
   }
-  if (!dir || (readdir->offset == 0 && dir->was_read)) {
+  if (!dir || (readdir->offset == 0 && needs_new_listing (request->daemon, dir))) {
     g_autoptr (OpenDir) fresh = g_new0 (OpenDir, 1);
     if (call)
       stoker_request_park (request);

@@ -247,6 +247,8 @@ def test_a_killed_supervisors_mount_is_dead_though_the_share_holds_its_server(sh
     make_file(share.disk / "file", KIB)
     daemon = mount(share.path)
     server = daemon.status()["pid"]
+    make_file(share.disk / "first", KIB)
+    (daemon.path / "first").read_bytes()  # a mount's first read is buffered, and a kill would end that
     share.set(hang="reads")
     with running(subprocess.Popen(["cat", daemon.path / "file"], stderr=subprocess.DEVNULL)):
         wait_for(lambda: share.counters().held_calls, "the read to hang")

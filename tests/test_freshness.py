@@ -105,7 +105,9 @@ def test_repointed_link_shows_within_the_ttl(share, mount, mode):
     assert os.readlink(root / "latest") == "two"
 
 
-@pytest.mark.parametrize("name", ["config.json", "train.log", "model.pt", "results.csv", "z.zarr/0.0", SAMPLE])
+@pytest.mark.parametrize(
+    "name", ["config.json", "train.log", "model.pt", "results.csv", "z.zarr/0.0", SAMPLE]
+)
 @pytest.mark.parametrize(
     "client",
     [{}, {"cache_seconds": 30}, {"cache_seconds": 30, "close_to_open": False, "listing_attributes": False}],
@@ -349,7 +351,9 @@ def test_ttl_zero_checks_at_every_open(share, mount, mode):
         assert path.read_bytes() == real.read_bytes()
 
 
-@pytest.mark.parametrize("flags", [("--immutable",), ("--read-only", *LONG), ("--stable", ".", *LONG)], ids=str)
+@pytest.mark.parametrize(
+    "flags", [("--immutable",), ("--read-only", *LONG), ("--stable", ".", *LONG)], ids=str
+)
 def test_refresh_shows_every_change(share, mount, stoker, flags):
     share.set(cache_seconds=30, listing_attributes=False, latency_ms=0)
     names = make_samples(share.disk, LARGE_SET, 100, classes=2)[: len(EDITS) + 1]

@@ -21,7 +21,9 @@ LIKE_SSHFS = {"own_inodes": True, "whole_seconds": True, "no_ctime": True, "cach
 
 def make_twins(directory, count):
     """Files that differ in nothing but their names and bytes, as an archive's do."""
-    paths = [make_file(directory / f"shard-{index}.tar", 100 * KIB, seed=str(index)) for index in range(count)]
+    paths = [
+        make_file(directory / f"shard-{index}.tar", 100 * KIB, seed=str(index)) for index in range(count)
+    ]
     for path in paths:
         os.utime(path, LONG_AGO)
     return {path.name: path.read_bytes() for path in paths}
@@ -184,8 +186,13 @@ def test_a_working_directory_does_not_become_its_successor(share, mount):
     make_file(share.disk / "run/other", 1)
     time.sleep(0.01)
     os.close(os.open("result", os.O_CREAT, dir_fd=directory))
-    assert sorted(os.listdir(directory)) == sorted(os.listdir(share.disk / "archived")) == ["config", "result"]
+    assert (
+        sorted(os.listdir(directory)) == sorted(os.listdir(share.disk / "archived")) == ["config", "result"]
+    )
     assert os.listdir(root / "run") == ["other"]
+    wait_for(
+        lambda: os.readlink(f"/proc/self/fd/{directory}") == str(root / "archived"), "the kernel to follow"
+    )
     os.close(directory)
 
 

@@ -13,7 +13,9 @@ from helpers import both_modes, drop_pages, overwrite, read_or_none, wait_until_
 from rig import KIB, MIB, make_file, make_text, replace_file
 
 QUIET = ("--ttl", "1h", "--no-prefetch")
-stable_modes = pytest.mark.parametrize("mode", [("--stable", "."), ("--read-only",)], ids=["stable", "read-only"])
+stable_modes = pytest.mark.parametrize(
+    "mode", [("--stable", "."), ("--read-only",)], ids=["stable", "read-only"]
+)
 
 
 def read_head(file):

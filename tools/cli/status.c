@@ -125,8 +125,6 @@ print_table (const json_t *status)
     print_dataset (json_array_get (datasets, i));
   if (json_array_size (datasets) > MOST_DATASETS)
     print_row ("", "and %zu more; --json has them all", json_array_size (datasets) - MOST_DATASETS);
-  if (number (status, "sweep_seconds") > 0)
-    print_row ("Sweep", "rechecks every file in %.0f s", MAX (number (status, "sweep_seconds"), 1));
   if (number (status, "outward_links") > 0)
     print_row ("Note",
                "symlinks that leave the source bypass the cache (%.0f followed); see --follow-symlinks",

@@ -58,7 +58,7 @@ def main() -> int:
             print("The images are behind a simulated share: 2 ms a round trip, 200 MB/s", flush=True)
 
         # Stoker goes first, so that whatever a real source caches counts against it.
-        print("Loading with Stoker", flush=True)
+        print("Loading with Stoker, mounted with --read-only", flush=True)
         with source_of(images, scratch, simulated) as source:
             started = time.monotonic()
             with StokerMount(source, scratch / "mount", "--read-only", cache=scratch / "cache") as mount:

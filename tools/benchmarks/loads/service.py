@@ -89,23 +89,19 @@ def run_as_guest(reads: list[Read], way: Way) -> Figures:
         epoch(job.root, 0)
         first_s = job.seconds()
 
-    # The sweep's calls are questions about attributes, which it asks with no reader too.
     with replace(way, stoker_flags=[*way.stoker_flags, "--allow-other", f"--ttl={TTL_S}"]).job() as job:
         walk(job.root, FILES)
         epoch(job.root, 1)
-        way.share.reset()
-        time.sleep(3 * TTL_S)
-        idle = way.share.counters().round_trips / (3 * TTL_S)
         way.share.reset()
         started, epochs = time.monotonic(), 0
         while time.monotonic() - started < 3 * TTL_S:
             epochs += 1
             epoch(job.root, 1 + epochs)
-        counters, seconds = way.share.counters(), time.monotonic() - started
+        counters = way.share.counters()
     return {
         "first_s": first_s,
         "source_opens_percent": 100 * (counters.opens + counters.reads) / (epochs * FILES),
-        "calls_beyond_sweep_percent": 100 * (counters.round_trips - idle * seconds) / (epochs * FILES),
+        "calls_percent": 100 * counters.round_trips / (epochs * FILES),
     }
 
 
