@@ -77,16 +77,13 @@ def test_a_default_acl_decides_who_may_use_an_unflushed_file(source, mount, acl)
     root = daemon.path
 
     def observe(top):
-        visitors = [(BOB,), (CAROL, TEAM), (CAROL, ALICE)]
-        return {
-            name: [rights_of(top / name)[0]]
-            + [
-                shell(uid, top, f"true {way} {name}", *groups)
-                for uid, *groups in visitors
-                for way in ("<", ">>")
-            ]
-            for name in ("file", "shut", "dir/file")
-        }
+        names = "file shut dir/file"
+        tries = f"for f in {names}; do true < $f && echo r $f; true >> $f && echo w $f; done"
+        visits = [
+            subprocess.run([*as_user(*who), "sh", "-c", tries], cwd=top, capture_output=True, check=False)
+            for who in [(BOB,), (CAROL, TEAM), (CAROL, ALICE)]
+        ]
+        return [rights_of(top / name) for name in names.split()], [visit.stdout for visit in visits]
 
     # The directory takes a name that is pending, so it is staged too.
     script = "umask 022; echo a > file; echo b > shut; chmod 600 shut; mv file dir; mv dir file; mkdir dir"
