@@ -9,7 +9,7 @@
 typedef struct StokerCatalog StokerCatalog;
 
 /* These numbers are stored. */
-typedef enum { STOKER_RECORD_SEGMENT = 1, STOKER_RECORD_LISTING = 2 } StokerRecordKind;
+typedef enum { STOKER_RECORD_SEGMENT = 1, STOKER_RECORD_NOTE = 3 } StokerRecordKind;
 
 /* NULL if the file cannot be made, or is damaged; or with @is_short set, for want of descriptors or memory.
  */

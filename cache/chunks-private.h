@@ -84,7 +84,6 @@ struct StokerChunks {
   GArray *holes;        /* to be punched */
   gint64 disk_down_until;
   char *last_error;
-  GHashTable *stored_listings; /* the paths that had one at the start; NULL until that is known */
 
   pthread_mutex_t disk_lock; /* held across all writes to the directory; guards this part */
   StokerCatalog *catalog;

@@ -80,9 +80,9 @@ char *stoker_chunks_last_error (StokerChunks *chunks);
 /* Are readers waiting for the disk at this moment? */
 gboolean stoker_chunks_disk_is_busy (const StokerChunks *chunks);
 
-/* Listings share the catalog, and the limit. Both block on the cache disk. */
-void stoker_chunks_save_listing (StokerChunks *chunks, const char *path, GBytes *listing);
-GBytes *stoker_chunks_load_listing (StokerChunks *chunks, const char *path);
+/* A few bytes that outlast the mount, unless the cache is lost or has no disk. Both wait for that disk. */
+void stoker_chunks_save_note (StokerChunks *chunks, const char *key, GBytes *note);
+GBytes *stoker_chunks_load_note (StokerChunks *chunks, const char *key);
 
 /* Stores the aliases, if they have changed. Blocks on the cache disk. */
 void stoker_chunks_save_aliases (StokerChunks *chunks);

@@ -1,4 +1,4 @@
-/* The chunk cache's records in the catalog: one for each segment, and the stored listings.
+/* The chunk cache's records in the catalog: one for each segment, and the notes.
  *
  * A segment's record is its extents in the order of their blocks: each a StoredExtent followed by its
  * units, in this machine's byte order. Its key is the segment's number in decimal. */
@@ -289,21 +289,6 @@ admit_arrivals (StokerChunks *chunks, GArray *arrivals)
   }
 }
 
-static void
-announce_listings (StokerChunks *chunks)
-{
-  GHashTable *paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
-  g_autofree char **keys =
-      chunks->catalog ? stoker_catalog_keys (chunks->catalog, STOKER_RECORD_LISTING) : NULL;
-  for (char **key = keys; key && *key; key++)
-    g_hash_table_add (paths, *key);
-
-  STOKER_HOLD (&chunks->lock);
-  g_clear_pointer (&chunks->stored_listings, g_hash_table_unref);
-  chunks->stored_listings = paths;
-  pthread_cond_broadcast (&chunks->progress);
-}
-
 static gboolean
 restore_segments (StokerChunks *chunks)
 {
@@ -330,9 +315,7 @@ stoker_records_restore (StokerChunks *chunks)
   /* A catalog never shrinks, so one from a much larger cache has to go. */
   if (!chunks->catalog && stoker_cache_dir_overhead (chunks->dir) > chunks->disk_limit / 2)
     stoker_cache_dir_delete_catalog (chunks->dir);
-  gboolean is_whole = open_catalog (chunks);
-  announce_listings (chunks);
-  is_whole = is_whole && restore_segments (chunks);
+  gboolean is_whole = open_catalog (chunks) && restore_segments (chunks);
   if (is_whole)
     delete_orphan_records (chunks);
   stoker_segments_update_capacity (chunks);
@@ -345,32 +328,26 @@ stoker_records_restore (StokerChunks *chunks)
   return is_whole;
 }
 
-/* Listings */
+/* Notes */
 
 void
-stoker_chunks_save_listing (StokerChunks *chunks, const char *path, GBytes *listing)
+stoker_chunks_save_note (StokerChunks *chunks, const char *key, GBytes *note)
 {
   if (!stoker_chunks_usage (chunks).disk_limit) /* this also waits for the restore */
     return;
   STOKER_HOLD (&chunks->disk_lock);
   if (chunks->released || !stoker_segments_check_directory (chunks) || !ensure_catalog (chunks))
     return;
-  /* Names may take an eighth of the cache from the data. */
-  if (stoker_cache_dir_overhead (chunks->dir) + g_bytes_get_size (listing) <= chunks->disk_limit / 8)
-    put_within_limit (chunks, STOKER_RECORD_LISTING, path, listing);
+  /* The catalog may take an eighth of the cache from the data. */
+  if (stoker_cache_dir_overhead (chunks->dir) + g_bytes_get_size (note) <= chunks->disk_limit / 8)
+    put_within_limit (chunks, STOKER_RECORD_NOTE, key, note);
 }
 
 GBytes *
-stoker_chunks_load_listing (StokerChunks *chunks, const char *path)
+stoker_chunks_load_note (StokerChunks *chunks, const char *key)
 {
-  {
-    /* Few directories have one, and the rest must not queue for the disk. */
-    STOKER_HOLD (&chunks->lock);
-    while (chunks->dir && !chunks->stored_listings)
-      pthread_cond_wait (&chunks->progress, &chunks->lock);
-    if (!chunks->dir || !g_hash_table_contains (chunks->stored_listings, path))
-      return NULL;
-  }
+  if (!stoker_chunks_usage (chunks).disk_limit)
+    return NULL;
   STOKER_HOLD (&chunks->disk_lock);
-  return chunks->catalog ? stoker_catalog_get (chunks->catalog, STOKER_RECORD_LISTING, path) : NULL;
+  return chunks->catalog ? stoker_catalog_get (chunks->catalog, STOKER_RECORD_NOTE, key) : NULL;
 }
