@@ -78,7 +78,9 @@ probe (const Lookup *lookup, const char *dir, const char *name)
 {
   g_autofree char *path = stoker_path_join (dir, name);
   StokerFound found;
-  int result = stoker_index_lookup (lookup->views->daemon->cache->index, lookup->call, path, 0, &found);
+  gint64 since =
+      stoker_freshness_is_strict (&lookup->views->daemon->cache->freshness, dir) ? stoker_now () : 0;
+  int result = stoker_index_lookup (lookup->views->daemon->cache->index, lookup->call, path, since, &found);
   return result == -EAGAIN ? result : result == 0 && S_ISREG (found.attr.mode);
 }
 
@@ -120,13 +122,19 @@ look_below_first (const Lookup *lookup, const char *dir, StokerDirGuess guess)
     result = look_below (lookup);
   else if (was_seen (lookup, dir, lookup->name))
     result = STOKER_PASS;
-  if ((result == 0 || result == STOKER_PASS) && guess != STOKER_DIR_MARKED && guess != STOKER_DIR_PLAIN)
+  /* A store can be copied among its own files, so where that has to show, only a probe renews the verdict. */
+  gboolean needs_probe = stoker_freshness_is_strict (&lookup->views->daemon->cache->freshness, dir)
+                         && stoker_plain_dirs_had (plain_dirs, lookup->parent);
+  if ((result == 0 || result == STOKER_PASS) && guess != STOKER_DIR_MARKED && guess != STOKER_DIR_PLAIN
+      && !needs_probe)
     stoker_plain_dirs_add (plain_dirs, lookup->parent);
   if (result != -ENOENT)
     return result;
 
   if (guess == STOKER_DIR_BARE && probe (lookup, dir, STOKER_STORE_MARKER) > 0)
     result = enter_in_store (lookup, dir);
+  else if (guess == STOKER_DIR_BARE && needs_probe)
+    stoker_plain_dirs_add (plain_dirs, lookup->parent);
   if (result == -ENOENT && g_str_equal (lookup->name, STOKER_BLOCK_VIEW))
     result = enter_in_root (lookup, TRUE,
                             was_seen (lookup, dir, STOKER_BLOCK_HEADER)

@@ -44,7 +44,7 @@ gboolean
 stoker_plain_dirs_has (StokerPlainDirs *dirs, guint64 dir)
 {
   Slot slot = get (dirs, dir);
-  return slot.dir && stoker_now () - slot.guessed_at < MOMENT;
+  return slot.dir && stoker_now () - slot.guessed_at < MOMENT / 2;
 }
 
 void
@@ -52,6 +52,12 @@ stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir)
 {
   gint64 now = stoker_now ();
   put (dirs, dir, (Slot){ dir, now, now });
+}
+
+gboolean
+stoker_plain_dirs_had (StokerPlainDirs *dirs, guint64 dir)
+{
+  return get (dirs, dir).learnt_at != 0;
 }
 
 void
@@ -112,10 +118,15 @@ guess (StokerDaemon *daemon, guint64 dir, const char *path, gint64 learnt_at)
 
   if (stoker_layer_of (daemon, dir) == STOKER_LAYER_STAGED && !stoker_index_peek (cache->index, path, &found))
     return STOKER_DIR_PLAIN;
-  if (learnt_at && stoker_now () - learnt_at < stoker_freshness_listing_age (&cache->freshness))
+  gboolean is_strict = stoker_freshness_is_strict (&cache->freshness, path);
+  if (learnt_at
+      && stoker_now () - learnt_at
+             < (is_strict ? MOMENT / 2 : stoker_freshness_listing_age (&cache->freshness)))
     return STOKER_DIR_PLAIN;
+  if (learnt_at && is_strict)
+    return STOKER_DIR_BARE;
   if (stoker_index_list (cache->index, NULL, path, 0, STOKER_LIST_NAMES, &listing) == 0)
-    return has_own_files (listing) ? STOKER_DIR_PLAIN : STOKER_DIR_BARE;
+    return has_own_files (listing) && !is_strict ? STOKER_DIR_PLAIN : STOKER_DIR_BARE;
   return is_leaf (cache->index, path) ? STOKER_DIR_BARE : STOKER_DIR_UNKNOWN;
 }
 

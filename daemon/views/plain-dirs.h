@@ -6,7 +6,7 @@
 
 typedef enum {
   STOKER_DIR_PLAIN,
-  STOKER_DIR_BARE, /* it was no store when last seen, but may have been empty, and so have become one */
+  STOKER_DIR_BARE, /* it was no store when last seen, but may have become one: ask, if a name is missing */
   STOKER_DIR_UNKNOWN,
   STOKER_DIR_MARKED,
 } StokerDirGuess;
@@ -19,6 +19,8 @@ StokerDirGuess stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, cons
 
 /* It has no marker, and has a file of its own. The library makes no store in such a directory. */
 void stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir);
+/* Was it added, however long ago? */
+gboolean stoker_plain_dirs_had (StokerPlainDirs *dirs, guint64 dir);
 void stoker_plain_dirs_remove (StokerPlainDirs *dirs, guint64 dir);
 /* Adds or removes it. Returns TRUE if it has a marker. */
 gboolean stoker_plain_dirs_note_listing (StokerPlainDirs *dirs, guint64 dir, const StokerListing *listing);

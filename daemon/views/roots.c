@@ -219,7 +219,6 @@ take_survey (StokerRoot *root, const StokerCall *call, const char *dir, StokerLi
   return 0;
 }
 
-/* One stat of manifests/ tells that nothing has been committed. */
 static int
 survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since, GArray **generations,
               guint64 *survey)
@@ -269,9 +268,11 @@ recall_generation (StokerRoot *root, guint64 generation, guint64 survey, const S
     StokerFound loaded;
     if (edition->generation != generation)
       continue;
-    if (manifest && stoker_cached_io_version (edition->io, edition->key_file, &loaded)
-        && stoker_attr_same_version (&loaded.attr, manifest))
-      edition->survey = MAX (edition->survey, survey);
+    if (manifest)
+      edition->survey = stoker_cached_io_version (edition->io, edition->key_file, &loaded)
+                                && stoker_attr_same_version (&loaded.attr, manifest)
+                            ? MAX (edition->survey, survey)
+                            : 0;
     if (edition->survey >= survey)
       return use (edition);
   }
@@ -280,13 +281,13 @@ recall_generation (StokerRoot *root, guint64 generation, guint64 survey, const S
 
 static int
 load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guint64 generation,
-                 guint64 survey, StokerEdition **edition)
+                 guint64 survey, gint64 since, StokerEdition **edition)
 {
   StokerDaemon *daemon = root->views->daemon;
   g_autofree char *manifest = stoker_edition_manifest (generation);
   g_autofree char *path = stoker_path_join (dir, manifest);
   StokerFound found;
-  int result = stoker_index_lookup (daemon->cache->index, call, path, 0, &found);
+  int result = stoker_index_lookup (daemon->cache->index, call, path, since, &found);
   STOKER_HOLD (&root->load_lock);
   if (result < 0 || (*edition = recall_generation (root, generation, survey, &found.attr)))
     return result;
@@ -312,10 +313,11 @@ find_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
   int result = survey_store (root, call, dir, since, &generations, &survey);
   if (!generations || !choose_generation (generations, &generation))
     return result < 0 ? result : -ENOENT;
-  *edition = recall_generation (root, generation, survey, NULL);
+  /* A store that has been made anew may have the same names in manifests/. */
+  *edition = since ? NULL : recall_generation (root, generation, survey, NULL);
   if (*edition)
     return 0;
-  return call ? load_generation (root, call, dir, generation, survey, edition) : -EAGAIN;
+  return call ? load_generation (root, call, dir, generation, survey, since, edition) : -EAGAIN;
 }
 
 int
