@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/provider.h"
-#include "daemon/writes/keeping.h"
+#include "daemon/writes/capture.h"
 
 typedef struct {
   atomic_uint refs;

@@ -1,4 +1,4 @@
-#include "daemon/writes/keeping.h"
+#include "daemon/writes/capture.h"
 
 #include "cache/source-change.h"
 #include "cache/written.h"
