@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rig import KIB, RigError, StokerMount, make_samples, nfs, scratch_directory, wait_for
 
-FILES = 500
+FILES = 640  # enough for Stoker to take them for a large set
 MEAN_SIZE = 16 * KIB
 VERSIONS = {"v3": "3", "v4": "4.2"}
 STOKER_FLAGS = {"stoker": [], "stoker-stable": ["--stable", "train"], "stoker-read-only": ["--read-only"]}
@@ -49,7 +49,8 @@ class Job:
         self.root = self.client.path
         self._counted = self.client.calls()
         if way in STOKER_FLAGS:
-            chosen = [*STOKER_FLAGS[way], *flags]
+            # An epoch that takes a second elsewhere can outlast the default TTL here.
+            chosen = [*STOKER_FLAGS[way], "--ttl", "1h", *flags]
             mount = StokerMount(self.root, directory / "mount", *chosen, cache=directory / "cache")
             self.root = stack.enter_context(mount).path
         self.paths = [

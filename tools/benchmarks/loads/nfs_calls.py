@@ -40,7 +40,7 @@ def prepare(share: Share) -> Workload:
 LOADS = [
     Load(
         "nfs-calls",
-        "calls to the kernel's NFS server for 500 small files, shuffled",
+        "calls to the kernel's NFS server for 640 small files, shuffled",
         prepare,
         {f"{version}_cold_calls_per_file": "share" for version in nfs_epochs.VERSIONS},
         nfs_epochs.WAYS,
