@@ -272,10 +272,11 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
 
 /* The share lists a directory when it is read from the start, and not when it is opened. */
 static gboolean
-needs_new_listing (StokerDaemon *daemon, const OpenDir *dir)
+needs_new_listing (StokerDaemon *daemon, guint64 node, const OpenDir *dir)
 {
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   return dir->was_read || stoker_now () - dir->listed_at > FIRST_READ_DELAY
-         || (dir->path && stoker_index_changed_since (daemon->cache->index, dir->path, dir->listed_at));
+         || (path && stoker_index_changed_since (daemon->cache->index, path, dir->listed_at));
 }
 
 static int
@@ -297,7 +298,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     fuse_reply_buf (stoker_request_claim (request), NULL, 0);
     return 0;
   }
-  if (!dir || (readdir->offset == 0 && needs_new_listing (request->daemon, dir))) {
+  if (!dir || (readdir->offset == 0 && needs_new_listing (request->daemon, request->node, dir))) {
     g_autoptr (OpenDir) fresh = g_new0 (OpenDir, 1);
     if (call)
       stoker_request_park (request);

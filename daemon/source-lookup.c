@@ -10,6 +10,7 @@
 #include "lib/base/path.h"
 
 #define SAME_WALK STOKER_MS
+#define MAX_TRIES 8
 
 /* The kernel's own lookup that this thread answers. Any other is the daemon's, for which a stat() will do. */
 static _Thread_local StokerRequest *kernel_lookup;
@@ -77,10 +78,15 @@ stoker_source_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 pare
 
   stoker_openers_note_path (daemon->openers, request->caller);
   int result = check_directory (daemon, call, parent, dir);
-  if (result == 0)
+  if (result < 0)
+    return result;
+  /* The name may go to yet another file while its node is being found, and the kernel has but one retry. */
+  result = -ESTALE;
+  for (int tries = 0; result == -ESTALE && tries < MAX_TRIES; tries++) {
     result = open_early (request, call, path, found, node);
-  if (result == STOKER_PASS)
-    result = stoker_recheck_enter_asking (daemon, call, parent, name, STOKER_ASK_EXISTS, found, node);
+    if (result == STOKER_PASS)
+      result = stoker_recheck_enter_asking (daemon, call, parent, name, STOKER_ASK_EXISTS, found, node);
+  }
 
   /* A name that is kept as a directory's cannot be opened as a file's, and an empty one may go at any time.
    */

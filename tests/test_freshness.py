@@ -332,7 +332,7 @@ def test_reload_takes_stable_from_the_config_file(share, mount, stoker, scratch)
 def test_status_and_run_name_the_stable_path_that_would_end_the_wait(share, stoker):
     share.set(cache_seconds=30, latency_ms=5)
     make_samples(share.disk, 40, 100, classes=4, split="data/train")
-    job = 'for _ in 1 2 3 4; do cat "$STOKER_MOUNT"/data/train/*/* >/dev/null; done; "$0" status "$STOKER_MOUNT"'
+    job = 'cd "$STOKER_MOUNT"; for _ in 1 2 3 4; do cat data/train/*/* >/dev/null; done; "$0" status'
     program = stoker("--version").args[0]
     checked = stoker("run", share.path, "--", "sh", "-c", job, program, check=True)
     assert "--stable data/train ends that" in checked.stdout

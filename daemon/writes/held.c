@@ -1,6 +1,7 @@
 #include "daemon/writes/held.h"
 
 #include "cache/source-change.h"
+#include "daemon/backing.h"
 #include "daemon/notify.h"
 #include "daemon/service/kept.h"
 #include "daemon/writes/write-behind.h"
@@ -310,8 +311,10 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   if (!held || !stoker_nodes_get (request->daemon->nodes, request->node, node))
     return STOKER_PASS;
   int result = call ? take_reader (held, call->creds, TRUE, &reader) : -EAGAIN;
-  if (result == 0)
+  if (result == 0) {
+    stoker_backing_offer (request->daemon, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->daemon->notifier, request->node);
+  }
   return result < 0 ? result : STOKER_OPEN_DROPS_PAGES;
 }
 
