@@ -103,6 +103,10 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
 
   STOKER_HOLD (&stage->lock);
   g_autofree char *path = stoker_mount_path_locked (stage, cast.item->node);
+  /* A check has just taken its name, so nothing written to it could land. The kernel looks the name up anew.
+   */
+  if (!path && !stoker_handles_count (stage->daemon->handles, cast.item->node))
+    return -ESTALE;
   stoker_item_classify_locked (stage, cast.item, path ? path : "", file->flags);
   if (file->flags & O_TRUNC)
     result = stoker_item_truncate_locked (stage, change, call, cast.item, file->creds, 0);

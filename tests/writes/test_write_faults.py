@@ -48,7 +48,8 @@ def check_after_back(node, job, where):
     if node.try_sync(timeout=0.02).returncode == 0:
         job.check_complete()
     where.heal()
-    assert not any("stoker-conflict" in note for note in node.drain()) or job.error
+    notes = node.drain()
+    assert job.error or not notes
     job.check_order()
     job.check_complete()
     job.check_mount_agrees()
