@@ -89,10 +89,11 @@ stoker_source_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 pare
   }
 
   /* A name that is kept as a directory's cannot be opened as a file's, and an empty one may go at any time.
-   */
+   * One with unflushed files is not empty, though they have no names on the source yet. */
   StokerNode state;
   if (result == 0 && found->name_left && S_ISDIR (found->attr.mode)
-      && stoker_nodes_get (daemon->nodes, *node, &state) && !state.has_children)
+      && stoker_nodes_get (daemon->nodes, *node, &state) && !state.has_children
+      && state.layer != STOKER_LAYER_STAGED)
     found->name_left = 0;
   return result;
 }

@@ -429,3 +429,14 @@ def test_a_disk_error_behind_a_large_save_reaches_its_fsync(local_disk, start_on
         file.write(content)
         wait_for(lambda: local_disk.counters().faults, "a sync that the writer has not asked for")
         assert errno_of(lambda: os.fsync(file.fileno())) == errno.EIO
+
+
+def test_a_directory_of_unflushed_files_is_not_looked_up_for_each(back):
+    back.hold_flusher()
+    (back.path / "out").mkdir()
+    (back.path / "out/first").touch()
+    before, began = back.status()["requests"]["lookup"], time.monotonic()
+    for index in range(200):
+        (back.path / f"out/{index}").write_bytes(b"data")
+    expiries = 20 * (1 + time.monotonic() - began)
+    assert back.status()["requests"]["lookup"] - before < 200 + expiries
