@@ -8,6 +8,27 @@
 
 #define WITNESS_SIZE 512
 #define MAX_LINKS 40
+#define PROBED_MOUNT "probed mount"
+
+/* In the background, because the mount does not wait for the catalog. */
+static void
+load_habits (void *data)
+{
+  StokerCache *cache = data;
+  g_autoptr (GBytes) note = stoker_chunks_load_note (cache->chunks, PROBED_MOUNT);
+  g_autofree char *mount = note ? g_strndup (g_bytes_get_data (note, NULL), g_bytes_get_size (note)) : NULL;
+  if (mount)
+    stoker_source_skip_probe (cache->source, mount);
+}
+
+void
+stoker_cache_save_habits (StokerCache *cache)
+{
+  g_autofree char *mount = stoker_source_probed_mount (cache->source);
+  g_autoptr (GBytes) note = mount ? g_bytes_new (mount, strlen (mount)) : NULL;
+  if (note)
+    stoker_chunks_save_note (cache->chunks, PROBED_MOUNT, note);
+}
 
 StokerCache *
 stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
@@ -17,6 +38,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->freshness = (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
                                         (const char *const *)settings->stable };
   cache->source = source;
+  stoker_source_set_freshness (source, &cache->freshness);
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
   cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules);
@@ -30,6 +52,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->background = stoker_pool_new ("prefetch", settings->fetchers);
   cache->prefetcher = stoker_prefetcher_new (cache);
   cache->plans = stoker_plans_new (cache);
+  stoker_pool_push (cache->background, load_habits, cache);
   return cache;
 }
 

@@ -50,6 +50,9 @@ typedef struct {
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
 
+/* Keeps what has been learnt of the share for the next mount. Call it before the chunks are closed. */
+void stoker_cache_save_habits (StokerCache *cache);
+
 /* A call that gives up after --source-timeout. */
 StokerCall stoker_cache_call (const StokerCache *cache, const StokerCreds *creds);
 

@@ -11,14 +11,12 @@
 #define LARGEST_MODEL (512 * STOKER_GIB)
 
 static const StokerClassTraits traits[] = {
-  [STOKER_CLASS_UNKNOWN] = { "unknown", 128 * STOKER_KIB, .on_disk = TRUE, .compressible = TRUE,
-                             .changeable = TRUE },
+  [STOKER_CLASS_UNKNOWN] = { "unknown", 128 * STOKER_KIB, .on_disk = TRUE, .compressible = TRUE },
   [STOKER_CLASS_DATASET] = { "dataset", 256 * STOKER_KIB, .on_disk = TRUE, .compressible = TRUE },
   [STOKER_CLASS_MODEL] = { "model", STOKER_MIB, .on_disk = TRUE, .favoured = TRUE },
   [STOKER_CLASS_TENSOR] = { "tensor", 256 * STOKER_KIB, .on_disk = TRUE, .compressible = TRUE },
-  [STOKER_CLASS_CONFIG] = { "config", STOKER_MIB, .on_disk = TRUE, .favoured = TRUE, .compressible = TRUE,
-                            .changeable = TRUE },
-  [STOKER_CLASS_LOG] = { "log", 0, .changeable = TRUE },
+  [STOKER_CLASS_CONFIG] = { "config", STOKER_MIB, .on_disk = TRUE, .favoured = TRUE, .compressible = TRUE },
+  [STOKER_CLASS_LOG] = { .name = "log" },
 };
 
 const StokerClassTraits *

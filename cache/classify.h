@@ -19,7 +19,6 @@ typedef struct {
   gboolean on_disk;      /* worth a place in the disk tier */
   gboolean favoured;     /* outlasts other data of the same age */
   gboolean compressible; /* worth a probe */
-  gboolean changeable;   /* expected to change under a running job */
 } StokerClassTraits;
 
 const StokerClassTraits *stoker_class_traits (StokerClass klass);

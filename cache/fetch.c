@@ -402,7 +402,7 @@ fly_ahead (Flight *flight, guint64 entered, gint64 *racy_for)
                                           flight->buffer, size, flight->first * STOKER_UNIT_SIZE);
   stoker_throttle_leave (fetcher->throttle, entered, result == 0 ? MIN (size, entered) : 0,
                          stoker_now () - began);
-  if (result < 0 || (just_checked && stoker_vouch_open_will_do (flight->file, size, began)))
+  if (result < 0 || (just_checked && stoker_vouch_open_will_do (flight->file, size)))
     return result;
   return stoker_vouch_check (&fetcher->voucher, flight->file, &flight->call, descriptor);
 }

@@ -7,10 +7,16 @@ static int
 open_once (StokerSource *source, const char *path, StokerAttr *attr)
 {
   const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY; /* the name may have become a FIFO's */
-  int fd = source->refuses_direct_io ? -EINVAL : stoker_source_open_path (source, path, flags | O_DIRECT);
+  /* NFSv4 gives no delegation to an open with O_DIRECT, and a delegation makes the next check free. */
+  gboolean wants_delegation = source->freshness && stoker_freshness_is_strict (source->freshness, path);
+  int fd = source->refuses_direct_io || wants_delegation
+               ? -EINVAL
+               : stoker_source_open_path (source, path, flags | O_DIRECT);
   gboolean buffered = fd == -EINVAL;
   if (buffered)
     fd = stoker_source_open_path (source, path, flags);
+  if (fd >= 0 && wants_delegation && !source->refuses_direct_io)
+    buffered = fcntl (fd, F_SETFL, O_NONBLOCK | O_DIRECT) != 0;
   if (fd < 0)
     return fd;
 

@@ -9,6 +9,9 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
+#ifndef STATX_MNT_ID_UNIQUE
+#define STATX_MNT_ID_UNIQUE 0x4000U
+#endif
 #ifndef RESOLVE_CACHED
 #define RESOLVE_CACHED 0x20
 #endif
@@ -156,10 +159,41 @@ int
 stoker_source_validate_open (StokerSource *source, int fd, const char *path, const StokerHabits *habits,
                              StokerAttr *attr)
 {
-  if (habits->opens_validate || !S_ISREG (attr->mode))
+  gboolean is_spared = habits == source->usual_habits && source->skips_probe && !source->epoch;
+  if (habits->opens_validate || is_spared || !S_ISREG (attr->mode))
     return 0;
   guint8 byte = 0;
   if (habits == source->usual_habits && !source->is_probed && ++source->doubted_opens > OPENS_WORTH_A_PROBE)
     stoker_source_read_and_probe (source, fd, &byte, 1);
   return stoker_source_stat_at (source, fd, "", path, AT_STATX_FORCE_SYNC, attr, NULL);
+}
+
+/* NULL before Linux 6.8, where the next mount may get the same number. */
+static char *
+name_mount (const StokerSource *source)
+{
+  enum { MOUNT_ID_OFFSET = 0x90 }; /* older headers have no name for the field */
+  struct statx st = { 0 };
+  g_autofree char *boot = NULL;
+  guint64 id = 0;
+  if (statx (source->root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID_UNIQUE, &st) != 0
+      || !(st.stx_mask & STATX_MNT_ID_UNIQUE)
+      || !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL))
+    return NULL;
+  memcpy (&id, (const char *)&st + MOUNT_ID_OFFSET, sizeof id);
+  return g_strdup_printf ("%s %" G_GUINT64_FORMAT, g_strstrip (boot), id);
+}
+
+char *
+stoker_source_probed_mount (StokerSource *source)
+{
+  const StokerHabits *habits = source->usual_habits;
+  return source->is_probed && habits && habits->opens_validate ? name_mount (source) : NULL;
+}
+
+void
+stoker_source_skip_probe (StokerSource *source, const char *mount)
+{
+  g_autofree char *now = name_mount (source);
+  source->skips_probe = now && g_str_equal (now, mount);
 }

@@ -17,6 +17,7 @@ struct StokerSource {
   guint64 fingerprint;
   StokerPlaces places;
   gboolean follow_symlinks;
+  const StokerFreshness *freshness; /* may be NULL */
   atomic_bool lacks_openat2;
   atomic_bool refuses_direct_io;
 
@@ -29,6 +30,7 @@ struct StokerSource {
   atomic_bool has_other_filesystems;
   atomic_uint doubted_opens; /* of the root's filesystem, while it has not been probed */
   atomic_bool is_probed;
+  atomic_bool skips_probe; /* of the root as it was first */
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   GHashTable *habits;   /* key -> StokerHabits */

@@ -132,6 +132,12 @@ stoker_source_look_up_anew (int dir, const char *name)
 
 /* The source itself */
 
+void
+stoker_source_set_freshness (StokerSource *source, const StokerFreshness *freshness)
+{
+  source->freshness = freshness;
+}
+
 const StokerPlaces *
 stoker_source_places (const StokerSource *source)
 {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/creds.h"
+#include "cache/freshness.h"
 #include "cache/links.h"
 #include "cache/listing.h"
 
@@ -27,12 +28,18 @@ StokerSource *stoker_source_new (const char *path, const char *mountpoint, gbool
  * @root and the strings of @places, and makes no call that could block. */
 StokerSource *stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint,
                                    gboolean follow_symlinks);
+/* Says which paths will be opened again and again. Call it before the source is shared between threads. */
+void stoker_source_set_freshness (StokerSource *source, const StokerFreshness *freshness);
 int stoker_source_root (const StokerSource *source);
 /* Goes up when the root has become another directory, or the same on a new mount of the share. */
 guint stoker_source_epoch (const StokerSource *source);
 const StokerPlaces *stoker_source_places (const StokerSource *source);
 /* Differs between sources, and stays the same when the share is mounted again. */
 guint64 stoker_source_fingerprint (const StokerSource *source);
+/* Names this very mount of the share, if a probe has found that its opens validate; otherwise NULL. */
+char *stoker_source_probed_mount (StokerSource *source);
+/* Spares the probe, if @mount is what that gave in an earlier process and the share has stayed mounted. */
+void stoker_source_skip_probe (StokerSource *source, const char *mount);
 /* The last error that was not a plain answer such as ENOENT, or NULL. */
 char *stoker_source_last_error (StokerSource *source);
 

@@ -29,7 +29,7 @@ stoker_vouch_await_tick (const StokerDescriptor *descriptor)
   return 0;
 }
 
-/* A small file that is read in one call, straight after the open has vouched for it, has no other chunks to
+/* A small file that is read in one call, after the open has vouched for it, has no other chunks to
  * be mixed with. A write between the two gives what it would give a reader of the source. */
 static gboolean
 is_read_at_once (const StokerFile *file, gsize size)
@@ -109,7 +109,7 @@ stoker_vouch_read (const StokerVoucher *voucher, StokerFile *file, const StokerC
     stoker_pool_push (voucher->checks, run_check, &check);
   result = stoker_vouch_read_unchecked (voucher, file, call, *descriptor, buffer, size, offset);
   int verdict = await_check (&check);
-  if (result == 0 && verdict == 0 && stoker_now () - began > VOUCHER_LIFE)
+  if (result == 0 && verdict == 0 && !is_read_at_once (file, size) && stoker_now () - began > VOUCHER_LIFE)
     verdict = stoker_vouch_check (voucher, file, call, *descriptor);
   if (result < 0 || verdict < 0 || size == file->info.content.size)
     stoker_file_discard_descriptor (file);
@@ -124,7 +124,7 @@ stoker_vouch_after (const StokerVoucher *voucher, StokerFile *file, const Stoker
 }
 
 gboolean
-stoker_vouch_open_will_do (const StokerFile *file, gsize size, gint64 opened_at)
+stoker_vouch_open_will_do (const StokerFile *file, gsize size)
 {
-  return is_read_at_once (file, size) && stoker_now () - opened_at <= VOUCHER_LIFE;
+  return is_read_at_once (file, size);
 }

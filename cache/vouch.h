@@ -31,6 +31,6 @@ int stoker_vouch_read_unchecked (const StokerVoucher *voucher, StokerFile *file,
                                  guint64 offset);
 /* Waits out a short tick. Returns how long the version stays racy otherwise. */
 gint64 stoker_vouch_await_tick (const StokerDescriptor *descriptor);
-gboolean stoker_vouch_open_will_do (const StokerFile *file, gsize size, gint64 opened_at);
+gboolean stoker_vouch_open_will_do (const StokerFile *file, gsize size);
 int stoker_vouch_check (const StokerVoucher *voucher, StokerFile *file, const StokerCall *call,
                         const StokerDescriptor *descriptor);

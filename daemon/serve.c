@@ -250,6 +250,7 @@ end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *contro
       && json_integer_value (json_object_get (report, "incident_count")))
     complaint =
         g_strdup ("some changes are not on the share as they were made; the warnings above say which");
+  stoker_cache_save_habits (daemon->cache);
   stoker_chunks_close (daemon->cache->chunks);
   stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
   stoker_control_finish (control, report);

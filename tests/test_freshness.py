@@ -184,6 +184,18 @@ def test_a_warm_open_costs_what_the_shares_own_does(share, mount):
     assert counters.round_trips < 1.5 * len(names)
 
 
+def test_a_client_that_drops_its_pages_at_each_open_is_asked_for_attributes_too(share, mount):
+    share.set(cache_seconds=30, close_to_open=False, listing_attributes=False, latency_ms=0)
+    real = make_file(share.disk / "table.csv", 100)
+    first = mount(share.path)
+    for daemon in first, None:
+        path = (daemon or mount(share.path, cache=first.cache)).path / real.name
+        for step in range(5):
+            overwrite(real, b"%d" % step)
+            assert path.read_bytes() == real.read_bytes()
+        first.stop()
+
+
 @stable_modes
 def test_a_stable_file_shows_its_change_within_a_second(share, mount, mode):
     share.set(cache_seconds=30, listing_attributes=False)

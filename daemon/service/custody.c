@@ -40,6 +40,7 @@ stoker_custody_take (StokerSetup *setup, StokerSource *source, StokerCacheSettin
 void
 stoker_custody_hand_over (StokerCache *cache)
 {
+  stoker_cache_save_habits (cache);
   stoker_chunks_close (cache->chunks);
   if (cache->settings.dir)
     flock (stoker_cache_dir_lock (cache->settings.dir), LOCK_EX | LOCK_NB);
