@@ -1,8 +1,8 @@
 #include "cache/cache.h"
 
-#include "cache/plans.h"
-#include "cache/prefetch.h"
-#include "cache/racy.h"
+#include "cache/model/racy.h"
+#include "cache/prefetch/plans.h"
+#include "cache/prefetch/prefetch.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -97,12 +97,12 @@ stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guin
   StokerFile *file = read->file;
   gsize witnessed = MIN (read->size, WITNESS_SIZE), skipped = read->size - witnessed;
 
-  STOKER_HOLD (&file->lock);
+  STOKER_LOCK_GUARD (&file->lock);
   *(read->waited ? &file->miss_bytes : &file->hit_bytes) += read->size;
   file->last_served =
-      (StokerWitness){ read->offset + skipped, witnessed, stoker_hash (bytes + skipped, witnessed, 0) };
+      (StokerSample){ read->offset + skipped, witnessed, stoker_hash (bytes + skipped, witnessed, 0) };
   if (!file->first_served.size)
-    file->first_served = (StokerWitness){ read->offset, witnessed, stoker_hash (bytes, witnessed, 0) };
+    file->first_served = (StokerSample){ read->offset, witnessed, stoker_hash (bytes, witnessed, 0) };
   if (read->offset == 0)
     learn_from_head_locked (cache, file, bytes, read->size);
 }
@@ -144,7 +144,7 @@ int
 stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
                        const StokerContent *link, char **target)
 {
-  StokerKeep keep = { .claim.set = STOKER_SET_FAVOURED, .delivered = TRUE };
+  StokerAdmission keep = { .claim.set = STOKER_SET_FAVOURED, .delivered = TRUE };
   if (link->size && link->size < PATH_MAX) {
     g_autoptr (StokerBuffer) buffer = stoker_buffer_new (link->size);
     if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.claim)) {

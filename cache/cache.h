@@ -4,9 +4,9 @@
  * thread may be stuck in a call to a dead server. Any thread. */
 #pragma once
 
-#include "cache/fetch.h"
-#include "cache/grants.h"
-#include "cache/walk-ahead.h"
+#include "cache/fetch/fetch.h"
+#include "cache/index/grants.h"
+#include "cache/index/walk-ahead.h"
 
 /* What --disable switches off: a bit for each pattern's response, and these. */
 enum {

@@ -1,58 +1,13 @@
-cache_sources = files(
-  'acl.c',
-  'aliases.c',
-  'attr.c',
-  'cache-dir.c',
-  'cache.c',
-  'catalog.c',
-  'chunks.c',
-  'classify.c',
-  'creds.c',
-  'epochs.c',
-  'eviction.c',
-  'extents.c',
-  'fetch.c',
-  'file-pattern.c',
-  'files.c',
-  'fill.c',
-  'follow.c',
-  'freshness.c',
-  'gather.c',
-  'grants.c',
-  'index-listings.c',
-  'index-sets.c',
-  'index.c',
-  'links.c',
-  'listing.c',
-  'load.c',
-  'plans.c',
-  'prefetch.c',
-  'racy.c',
-  'ranges.c',
-  'records.c',
-  'segments.c',
-  'source-change.c',
-  'source-data.c',
-  'source-habits.c',
-  'source-names.c',
-  'source-rights.c',
-  'source-root.c',
-  'source.c',
-  'spill.c',
-  'task.c',
-  'throttle.c',
-  'tree-pattern.c',
-  'units.c',
-  'vouch.c',
-  'walk-ahead.c',
-  'walk.c',
-  'warm.c',
-  'whole.c',
-  'written.c',
-)
 cache_dependencies = [base, zstd, dependency('sqlite3', version: '>= 3.31')]
+cache_libraries = []
 
-cache = declare_dependency(
-  dependencies: cache_dependencies,
-  link_with: static_library('stoker-cache', cache_sources, dependencies: cache_dependencies),
-)
+subdir('model')
+subdir('predict')
+subdir('source')
+subdir('chunks')
+subdir('index')
+subdir('fetch')
+subdir('prefetch')
+cache_libraries += static_library('stoker-cache', 'cache.c', 'ranges.c', dependencies: cache_dependencies)
+
+cache = declare_dependency(dependencies: cache_dependencies, link_with: cache_libraries)

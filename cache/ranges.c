@@ -16,7 +16,7 @@ typedef struct {
 struct StokerRanges {
   StokerCache *cache;
   StokerCall call;
-  StokerClaim claim;
+  StokerEvictionHint claim;
   gboolean is_waiting;
   GSList *announced; /* of Fetch */
   guint64 announced_bytes;
@@ -37,7 +37,8 @@ unref_fetch (Fetch *fetch)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (Fetch, unref_fetch)
 
 StokerRanges *
-stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerClaim *claim, gboolean is_waiting)
+stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerEvictionHint *claim,
+                   gboolean is_waiting)
 {
   StokerRanges *ranges = g_new (StokerRanges, 1);
   *ranges = (StokerRanges){ .cache = cache, .call = *call, .claim = *claim, .is_waiting = is_waiting };
@@ -60,7 +61,7 @@ static void
 on_done (StokerRead *read, const guint8 *bytes, int result)
 {
   g_autoptr (Fetch) fetch = (Fetch *)read;
-  STOKER_HOLD (&fetch->lock);
+  STOKER_LOCK_GUARD (&fetch->lock);
   fetch->bytes = result == 0 ? g_memdup2 (bytes, read->size) : NULL;
   fetch->result = result;
   fetch->has_arrived = TRUE;
@@ -132,7 +133,7 @@ stoker_ranges_announce (StokerRanges *ranges, StokerFile *file, guint64 offset, 
 static int
 take_fetched (Fetch *fetch, const Piece *piece, guint8 *buffer)
 {
-  STOKER_HOLD (&fetch->lock);
+  STOKER_LOCK_GUARD (&fetch->lock);
   while (!fetch->has_arrived)
     pthread_cond_wait (&fetch->arrival, &fetch->lock);
   if (fetch->result == 0)

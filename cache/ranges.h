@@ -2,12 +2,12 @@
  * do not see them: the caller knows better what comes next. One thread at a time. */
 #pragma once
 
-#include "cache/load.h"
+#include "cache/prefetch/load.h"
 
 typedef struct StokerRanges StokerRanges;
 
 /* Hits are counted only if somebody @is_waiting. */
-StokerRanges *stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerClaim *claim,
+StokerRanges *stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerEvictionHint *claim,
                                  gboolean is_waiting);
 void stoker_ranges_free (StokerRanges *ranges);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerRanges, stoker_ranges_free)

@@ -12,10 +12,10 @@
 #pragma once
 
 #include "cache/cache.h"
-#include "daemon/check-costs.h"
-#include "daemon/handles.h"
-#include "daemon/nodes.h"
-#include "daemon/options.h"
+#include "daemon/config/options.h"
+#include "daemon/reads/check-costs.h"
+#include "daemon/state/handles.h"
+#include "daemon/state/nodes.h"
 
 #include <fuse_lowlevel.h>
 
@@ -23,7 +23,7 @@ typedef struct StokerWaits StokerWaits;
 typedef struct StokerBackings StokerBackings;
 typedef struct StokerOpeners StokerOpeners;
 typedef struct StokerNotifier StokerNotifier;
-typedef struct StokerFences StokerFences;
+typedef struct StokerStickyErrors StokerStickyErrors;
 typedef struct StokerLocks StokerLocks;
 typedef struct StokerMoves StokerMoves;
 typedef struct StokerHolds StokerHolds;
@@ -45,7 +45,7 @@ typedef struct {
   StokerCheckCosts *check_costs;
   StokerWaits *waits;
   StokerNotifier *notifier;
-  StokerFences *fences;
+  StokerStickyErrors *sticky_errors;
   StokerLocks *locks;
   StokerMoves *moves;
   StokerHolds *holds;

@@ -1,26 +1,26 @@
 #include "daemon/serve.h"
 
-#include "cache/plans.h"
-#include "daemon/backing.h"
-#include "daemon/control.h"
-#include "daemon/fences.h"
-#include "daemon/mounts.h"
-#include "daemon/notify.h"
-#include "daemon/openers.h"
-#include "daemon/ops.h"
-#include "daemon/provider.h"
-#include "daemon/service/custody.h"
-#include "daemon/service/health.h"
-#include "daemon/service/intake.h"
-#include "daemon/service/kept.h"
-#include "daemon/service/metrics.h"
-#include "daemon/service/reload.h"
-#include "daemon/service/resent.h"
-#include "daemon/service/roster.h"
-#include "daemon/service/systemd.h"
-#include "daemon/service/tunnel-server.h"
-#include "daemon/session.h"
-#include "daemon/status.h"
+#include "cache/prefetch/plans.h"
+#include "daemon/cache-lock.h"
+#include "daemon/control/control.h"
+#include "daemon/control/metrics.h"
+#include "daemon/control/reload.h"
+#include "daemon/control/status.h"
+#include "daemon/fuse/loop.h"
+#include "daemon/fuse/ops.h"
+#include "daemon/fuse/session.h"
+#include "daemon/fuse/tunnel-server.h"
+#include "daemon/health.h"
+#include "daemon/protocol/mounts.h"
+#include "daemon/protocol/systemd.h"
+#include "daemon/reads/backing.h"
+#include "daemon/reads/openers.h"
+#include "daemon/state/creds-table.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/notify.h"
+#include "daemon/vfs/provider.h"
+#include "daemon/vfs/resent.h"
+#include "daemon/vfs/sticky-errors.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/through.h"
 #include "daemon/writes/writes.h"
@@ -34,8 +34,8 @@
 
 #define CHANGE_THREADS 16
 #define HOUSEKEEPING_MS 1000
-#define HANDOVER_PATIENCE (1500 * STOKER_MS)
-#define PREDECESSOR_PATIENCE (10 * STOKER_SECOND)
+#define HANDOVER_TIMEOUT (1500 * STOKER_MS)
+#define PREDECESSOR_TIMEOUT (10 * STOKER_SECOND)
 
 /* Extents come and go by the thousand. They should neither fault in anew each time, nor stay for good in
  * one of many arenas. */
@@ -65,7 +65,7 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
 {
   daemon->providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
   daemon->started_at = stoker_now ();
-  stoker_roster_open ();
+  stoker_creds_table_open ();
   daemon->nodes = stoker_nodes_new ();
   daemon->handles = stoker_handles_new ();
   stoker_open_files_inherit (daemon);
@@ -75,7 +75,7 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
   daemon->check_costs = stoker_check_costs_new ();
   daemon->waits = stoker_waits_new ();
   daemon->notifier = stoker_notifier_new (daemon);
-  daemon->fences = stoker_fences_new ();
+  daemon->sticky_errors = stoker_sticky_errors_new ();
   daemon->locks = stoker_locks_new ();
   daemon->names = stoker_pool_new ("names", MAX (settings->fetchers, CHANGE_THREADS));
   daemon->changes = stoker_pool_new ("changes", CHANGE_THREADS);
@@ -97,7 +97,7 @@ settle_nodes (void *data)
 {
   StokerDaemon *daemon = data;
   g_autoptr (GArray) unsettled = stoker_nodes_take_unsettled (daemon->nodes);
-  stoker_await_predecessor (stoker_now () + PREDECESSOR_PATIENCE);
+  stoker_await_predecessor (stoker_now () + PREDECESSOR_TIMEOUT);
   for (guint i = 0; i < unsettled->len; i++)
     if (g_array_index (unsettled, StokerUnsettled, i).was_pushed)
       stoker_nodes_end_push (daemon->nodes, g_array_index (unsettled, StokerUnsettled, i).id);
@@ -121,7 +121,8 @@ store_new_root (StokerSource *source)
 {
   static guint stored_epoch;
   guint epoch = stoker_source_epoch (source);
-  if (epoch != stored_epoch && stoker_kept_put (STOKER_KEPT_SOURCE, 0, stoker_source_root (source), NULL, 0))
+  if (epoch != stored_epoch
+      && stoker_fdstore_put (STOKER_STORED_SOURCE, 0, stoker_source_root (source), NULL, 0))
     stored_epoch = epoch;
 }
 
@@ -142,7 +143,7 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
     stoker_status_sample (daemon);
     stoker_health_report (daemon);
     stoker_tunnels_expire ();
-    stoker_custody_renew (cache->settings.dir);
+    stoker_cache_lock_renew (cache->settings.dir);
     stoker_files_expire (cache->files, stoker_now ());
     stoker_backings_keep_house (daemon);
     stoker_openers_expire (daemon->openers, daemon->names);
@@ -171,16 +172,16 @@ take_over (StokerDaemon *daemon, StokerSetup *setup, GError **error)
     return FALSE;
   const StokerOptions *options = daemon->options = setup->options;
   stoker_log_start (options->log_level, setup->logs_to_stderr);
-  stoker_vitals ()->last_life = options->no_restart;
+  stoker_shared_status ()->last_life = options->no_restart;
 
   StokerSource *source =
-      stoker_source_adopt ((int)stoker_kept_take_one (STOKER_KEPT_SOURCE).fd, &setup->places,
+      stoker_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
                            setup->source_fingerprint, options->follow_symlinks);
   daemon->places = stoker_source_places (source);
   daemon->stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)
-      || !stoker_session_adopt (daemon, (int)stoker_kept_take_one (STOKER_KEPT_DEVICE).fd, error)
-      || !stoker_custody_take (setup, source, &settings, error)
+      || !stoker_session_adopt (daemon, (int)stoker_fdstore_take_one (STOKER_STORED_DEVICE).fd, error)
+      || !stoker_cache_lock_take (setup, source, &settings, error)
       || !start_parts (daemon, source, &settings, error))
     return FALSE;
 
@@ -199,8 +200,8 @@ hand_over (StokerDaemon *daemon)
 {
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
   stoker_views_settle (daemon, FALSE); /* the long wait, while requests are still served */
-  stoker_custody_hand_over (daemon->cache);
-  stoker_intake_pause (stoker_now () + HANDOVER_PATIENCE);
+  stoker_cache_lock_hand_over (daemon->cache);
+  stoker_loop_pause (stoker_now () + HANDOVER_TIMEOUT);
   stoker_views_settle (daemon, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
   _exit (0);
@@ -237,7 +238,7 @@ note_drain (guint64 done, guint64 total, void *ending)
 static G_NORETURN void
 end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *control)
 {
-  stoker_vitals ()->stopping = TRUE;
+  stoker_shared_status ()->stopping = TRUE;
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "STOPPING=1");
   stoker_views_settle (daemon, TRUE);
   stoker_notifier_stop (daemon->notifier, stoker_now () + STOKER_SECOND);
@@ -266,7 +267,7 @@ stoker_serve (int legacy, GError **error)
   tune_allocator ();
   prctl (PR_SET_NAME, "stoker");
   stoker_autofd int signals = take_signals ();
-  if (!stoker_kept_inherit (legacy, error))
+  if (!stoker_fdstore_inherit (legacy, error))
     return;
   if (!take_over (&daemon, &setup, error))
     stoker_exit_unfit ((*error)->message);
@@ -278,9 +279,9 @@ stoker_serve (int legacy, GError **error)
   stoker_metrics_start (&daemon);
   stoker_health_report (&daemon);
   g_info ("serving %s at %s", daemon.places->source, daemon.places->mountpoint);
-  if (!stoker_vitals ()->stopping)
+  if (!stoker_shared_status ()->stopping)
     keep_house (&daemon, signals, setup.is_shared);
-  if (stoker_control_hands_over (control) && !stoker_vitals ()->stopping)
+  if (stoker_control_hands_over (control) && !stoker_shared_status ()->stopping)
     hand_over (&daemon);
   end_mount (&daemon, &setup, control);
 }

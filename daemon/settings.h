@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/cache.h"
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 
 /* Takes the cache directory, and raises the limit on descriptors. Leaves the page cache unset. */
 gboolean stoker_settings_resolve (const StokerOptions *options, StokerSource *source,

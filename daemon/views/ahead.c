@@ -1,10 +1,10 @@
 /* Patterns are told in the view, where the reader makes them, and not in the files that it is made of: there
  * a stream is scattered over blocks and deltas, and a shard would be taken for the start of a whole tensor.
  * What is fetched ahead is put together and pushed into the kernel, as a real file's bytes are. */
-#include "cache/prefetch.h"
-#include "cache/responses.h"
-#include "cache/task.h"
-#include "daemon/notify.h"
+#include "cache/prefetch/prefetch.h"
+#include "cache/prefetch/responses.h"
+#include "cache/prefetch/task.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/views/read.h"
 
 #define LARGEST_WINDOW (64 * STOKER_MIB)
@@ -46,7 +46,7 @@ load (const Range *range)
   StokerViewFile *file = range->file;
   StokerEdition *edition = file->place.edition;
   StokerDaemon *daemon = edition->io->daemon;
-  StokerClaim claim = stoker_view_file_claim (file);
+  StokerEvictionHint claim = stoker_view_file_claim (file);
   guint64 offset = range->offset, size = range->size;
   g_auto (StokerErrand) errand = { 0 };
   stoker_errand_begin (&errand, daemon, &(StokerCall){ .creds = range->creds }, &claim, FALSE);
@@ -71,7 +71,7 @@ load (const Range *range)
 static gboolean
 is_still_wanted (const Range *range)
 {
-  STOKER_HOLD (&range->file->lock);
+  STOKER_LOCK_GUARD (&range->file->lock);
   return !range->is_for_stream
          || stoker_file_detector_awaits (&range->file->detector, range->offset + range->size);
 }
@@ -115,7 +115,7 @@ static gboolean
 take_chunk (StokerViewFill *fill, Range *range)
 {
   StokerViewFile *file = fill->range.file;
-  STOKER_HOLD (&file->lock);
+  STOKER_LOCK_GUARD (&file->lock);
   /* Weights are worth having for the next job too. */
   if (!fill->left || (!file->is_model && stoker_reader_is_gone (fill->reader)))
     return FALSE;
@@ -142,7 +142,7 @@ step (StokerTask *task)
                       stoker_load_depth (fill->cache, fill->cache->stats.prefetched == fill->prefetched));
   if (load (&range))
     return TRUE;
-  STOKER_HOLD (&range.file->lock);
+  STOKER_LOCK_GUARD (&range.file->lock);
   fill->left = 0;
   return FALSE;
 }
@@ -152,7 +152,7 @@ free_fill (StokerTask *task)
 {
   g_autofree StokerViewFill *fill = (StokerViewFill *)task;
   g_autoptr (StokerViewFile) file = fill->range.file;
-  STOKER_HOLD (&file->lock);
+  STOKER_LOCK_GUARD (&file->lock);
   file->fill = NULL;
   g_free (fill->taken);
 }
@@ -186,7 +186,7 @@ responds_to (const StokerCache *cache, StokerPattern pattern)
 static StokerFileShape
 shape_of (StokerCache *cache, const StokerViewFile *file, guint64 pushable)
 {
-  StokerClaim claim = stoker_view_file_claim (file);
+  StokerEvictionHint claim = stoker_view_file_claim (file);
   guint64 reach = stoker_chunks_reach (cache->chunks, &claim);
   gboolean is_model = file->is_model && responds_to (cache, STOKER_PATTERN_MODEL);
   guint64 room = pushable ? pushable / 16 : MAX (reach / 16, cache->settings.memory_limit / 8);
@@ -211,7 +211,7 @@ stoker_view_look_ahead (StokerViewFile *file, const StokerRequest *request, guin
   StokerFileAdvice advice;
   StokerViewFill *fresh = NULL;
   {
-    STOKER_HOLD (&file->lock);
+    STOKER_LOCK_GUARD (&file->lock);
     advice = stoker_file_detector_note (&file->detector, &shape, offset, size);
     if (!responds_to (cache, advice.pattern))
       return;

@@ -51,7 +51,7 @@ stoker_view_draft_catch_up (StokerViewFile *file)
 static StokerStep
 begin (StokerViewFile *file)
 {
-  STOKER_HOLD (&file->place.root->lock);
+  STOKER_LOCK_GUARD (&file->place.root->lock);
   file->place.root->is_committing = TRUE;
   return file->draft->follows;
 }
@@ -62,7 +62,7 @@ end (StokerViewFile *file, StokerStep from, StokerStep to)
 {
   StokerRoot *root = file->place.root;
   StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   root->is_committing = FALSE;
   if (!to.generation)
     return;
@@ -116,7 +116,7 @@ rebase (StokerViewFile *file, StokerEdition *edition)
   StokerViewDraft *draft = file->draft;
   g_autoptr (StokerView) view =
       edition ? stoker_edition_open (edition, file->place.name, file->place.shard, NULL) : NULL;
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   draft->lags = !view;
   if (!view)
     return;
@@ -138,7 +138,7 @@ follow_compaction (StokerViewFile *file)
   if (stoker_root_edition (root, &call, 0, stoker_now (), &newest) < 0)
     return FALSE;
   {
-    STOKER_HOLD (&root->lock);
+    STOKER_LOCK_GUARD (&root->lock);
     follows = file->draft->follows.generation;
   }
   if (newest->generation <= file->draft->base->generation || follows > newest->generation
@@ -152,7 +152,7 @@ follow_compaction (StokerViewFile *file)
 static void
 drop_pages (StokerViewDraft *draft)
 {
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   if (!draft->lags)
     stoker_pages_clear (draft->pages);
   draft->page_count = 0;
@@ -163,7 +163,7 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
 {
   StokerRoot *root = file->place.root;
   g_autoptr (StokerCachedIo) io = stoker_view_draft_io (file, "");
-  STOKER_HOLD (&root->commit_lock);
+  STOKER_LOCK_GUARD (&root->commit_lock);
   StokerStep follows = begin (file);
   guint64 generation = persist (file, io, follows, rows, error);
   g_autoptr (StokerEdition) edition = generation ? find_edition (file, generation) : NULL;
@@ -187,7 +187,7 @@ keep (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *ca
   if (!rows->values)
     stoker_changed_rows_take_pages (rows, file->place.root->views->daemon, file->draft->pages);
   stoker_refusals_keep (file, rows, cause);
-  STOKER_HOLD (&file->place.root->lock);
+  STOKER_LOCK_GUARD (&file->place.root->lock);
   file->draft->refusal = refusal;
   file->draft->is_refused = TRUE;
 }
@@ -196,7 +196,7 @@ int
 stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
 {
   StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&draft->turn);
+  STOKER_LOCK_GUARD (&draft->turn);
   if (draft->refusal || !draft->page_count)
     return draft->refusal;
 

@@ -3,7 +3,7 @@
 #include "daemon/views/legacy.h"
 #include "daemon/views/read.h"
 
-#define WRITER_PATIENCE (10 * STOKER_SECOND)
+#define WRITER_TIMEOUT (10 * STOKER_SECOND)
 
 /* Making and ending */
 
@@ -58,7 +58,7 @@ end_if_unused (StokerViewFile *file)
 {
   StokerRoot *root = file->place.root;
   const StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (draft->writers || expects_locked (draft) || (draft->page_count && !draft->refusal)
       || !g_ptr_array_remove (root->drafts, file))
     return;
@@ -69,7 +69,7 @@ end_if_unused (StokerViewFile *file)
 gboolean
 stoker_view_draft_has_writers (StokerViewFile *file)
 {
-  STOKER_HOLD (&file->place.root->lock);
+  STOKER_LOCK_GUARD (&file->place.root->lock);
   return file->draft->writers > 0;
 }
 
@@ -77,11 +77,11 @@ GPtrArray *
 stoker_view_drafts_all (StokerViews *views)
 {
   GPtrArray *files = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_view_file_unref);
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   GHashTableIter each;
   g_hash_table_iter_init (&each, views->roots);
   for (StokerRoot *root = NULL; g_hash_table_iter_next (&each, NULL, (void **)&root);) {
-    STOKER_HOLD (&root->lock);
+    STOKER_LOCK_GUARD (&root->lock);
     for (guint i = 0; i < root->drafts->len; i++)
       g_ptr_array_add (files, stoker_view_file_ref (root->drafts->pdata[i]));
   }
@@ -111,7 +111,7 @@ gboolean
 stoker_view_draft_is_current (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   return is_current_locked (file, generation) && g_ptr_array_find (root->drafts, file, NULL);
 }
 
@@ -128,7 +128,7 @@ latest_locked (const StokerViewPlace *place)
 StokerViewFile *
 stoker_view_drafts_lead (const StokerViewPlace *place)
 {
-  STOKER_HOLD (&place->root->lock);
+  STOKER_LOCK_GUARD (&place->root->lock);
   StokerViewFile *file = latest_locked (place);
   gboolean leads = file
                    && (expects_locked (file->draft)
@@ -143,7 +143,7 @@ admit (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
   StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (!draft || !g_ptr_array_find (root->drafts, file, NULL)
       || !(expects_locked (draft) || is_current_locked (file, generation)))
     return FALSE;
@@ -162,7 +162,7 @@ expect_writer (const StokerViewPlace *place, const StokerCreds *creds)
                                       stoker_scratch_file (place->root->views->daemon), &fresh);
   if (result < 0)
     return result;
-  STOKER_HOLD (&place->root->lock);
+  STOKER_LOCK_GUARD (&place->root->lock);
   StokerViewFile *file = latest_locked (place);
   if (!file || !is_current_locked (file, place->edition->generation)) {
     file = g_steal_pointer (&fresh);
@@ -170,7 +170,7 @@ expect_writer (const StokerViewPlace *place, const StokerCreds *creds)
     stoker_view_draft_catch_up (file);
   }
   file->draft->expected = expects_locked (file->draft) ? file->draft->expected + 1 : 1;
-  file->draft->expected_until = stoker_now () + WRITER_PATIENCE;
+  file->draft->expected_until = stoker_now () + WRITER_TIMEOUT;
   return 0;
 }
 
@@ -230,7 +230,7 @@ open_to_write (StokerViewFile *file, StokerChangeRequest *change, const StokerCa
 static gboolean
 note_close (StokerViewFile *file, atomic_bool *is_counted)
 {
-  STOKER_HOLD (&file->place.root->lock);
+  STOKER_LOCK_GUARD (&file->place.root->lock);
   file->draft->writers -= !atomic_exchange (is_counted, TRUE);
   return !file->draft->writers;
 }
@@ -255,7 +255,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Base, clear_base)
 static int
 overlay (StokerViewDraft *draft, Base *base, guint64 offset, gsize size, guint8 *buffer)
 {
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   if (base->view == draft->view || stoker_pages_cover (draft->pages, offset, size))
     return stoker_pages_overlay (draft->pages, offset, size, buffer);
   clear_base (base);
@@ -281,7 +281,7 @@ stoker_view_draft_read (StokerViewFile *file, const StokerCall *call, guint64 of
 static int
 put (StokerViewDraft *draft, guint64 offset, const void *data, gsize size)
 {
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   int result = stoker_pages_write (draft->pages, offset, data, size);
   draft->page_count = stoker_pages_count (draft->pages);
   draft->refusal = 0;

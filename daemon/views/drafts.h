@@ -8,7 +8,7 @@
  * close() has returned. Otherwise it leads to the newest generation. Any thread. */
 #pragma once
 
-#include "daemon/change.h"
+#include "daemon/vfs/change.h"
 #include "daemon/views/files.h"
 #include "daemon/views/pages.h"
 

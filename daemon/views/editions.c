@@ -1,4 +1,4 @@
-#include "daemon/source-file.h"
+#include "daemon/reads/source-file.h"
 #include "daemon/views/roots.h"
 
 char *

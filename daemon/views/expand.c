@@ -28,7 +28,7 @@ add_file (Expansion *expansion, const StokerCall *call, guint64 node)
   g_autoptr (StokerViewFile) file = NULL;
   if (stoker_view_file_of (expansion->views, call, node, &file) < 0)
     return FALSE;
-  StokerClaim claim = stoker_view_file_claim (file);
+  StokerEvictionHint claim = stoker_view_file_claim (file);
   g_auto (StokerErrand) errand = { 0 };
   stoker_errand_begin (&errand, expansion->views->daemon, call, &claim, FALSE);
   expansion->io = file->place.edition->io;

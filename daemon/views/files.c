@@ -92,7 +92,7 @@ is_forgotten (void *key, void *value, void *nodes)
 void
 stoker_view_files_expire (StokerViews *views)
 {
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   g_hash_table_foreach_remove (views->files, is_forgotten, views->daemon->nodes);
 }
 
@@ -106,7 +106,7 @@ is_idle (void *key, void *value, void *since)
 void
 stoker_view_files_shed (StokerViews *views, gint64 since)
 {
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   g_hash_table_foreach_remove (views->files, is_idle, &since);
 }
 
@@ -122,7 +122,7 @@ key_of (const StokerEdition *edition, guint64 parent, const char *name)
 static StokerViewFile *
 find (StokerViews *views, guint64 key)
 {
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   StokerViewFile *file = g_hash_table_lookup (views->files, &key);
   return file ? stoker_view_file_ref (file) : NULL;
 }
@@ -156,7 +156,7 @@ stoker_view_file_enter (StokerViewFile *file, guint64 parent, const char *name)
 {
   StokerViews *views = file->place.root->views;
   StokerNodes *nodes = views->daemon->nodes;
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   guint64 node = stoker_nodes_add (nodes, STOKER_LAYER_VIEW, file->key, S_IFREG);
   stoker_nodes_add_name (nodes, node, parent, name);
   remember_locked (views, file, node);
@@ -206,7 +206,7 @@ static int
 recover (StokerViews *views, const StokerCall *call, guint64 node, guint64 key, StokerViewFile **file)
 {
   g_auto (StokerViewPlace) place = { 0 };
-  STOKER_HOLD (&views->recovery_lock);
+  STOKER_LOCK_GUARD (&views->recovery_lock);
   *file = find (views, key);
   if (*file)
     return 0;
@@ -216,7 +216,7 @@ recover (StokerViews *views, const StokerCall *call, guint64 node, guint64 key, 
   if (result == STOKER_PASS)
     result = recover_plain (&place, call, node, key, file);
   if (result == 0) {
-    STOKER_HOLD (&views->lock);
+    STOKER_LOCK_GUARD (&views->lock);
     remember_locked (views, *file, node);
   }
   return result;
@@ -278,7 +278,7 @@ stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gin
     return result;
 
   g_autoptr (GHashTable) paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
-  StokerClaim claim = stoker_view_file_claim (file);
+  StokerEvictionHint claim = stoker_view_file_claim (file);
   g_auto (StokerErrand) errand = { 0 };
   stoker_errand_begin (&errand, edition->io->daemon, call, &claim, FALSE);
   if (!stoker_view_needs (file->view, 0, file->size, collect_path, paths, NULL))
@@ -293,8 +293,8 @@ stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gin
   return result == -ENOENT ? -EIO : result;
 }
 
-StokerClaim
+StokerEvictionHint
 stoker_view_file_claim (const StokerViewFile *file)
 {
-  return (StokerClaim){ .set = file->is_model ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL };
+  return (StokerEvictionHint){ .set = file->is_model ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL };
 }

@@ -2,7 +2,7 @@
  * takes over the mount can tell again what each one shows. Any thread. */
 #pragma once
 
-#include "cache/file-pattern.h"
+#include "cache/predict/file-pattern.h"
 #include "daemon/views/places.h"
 
 typedef struct StokerViewDraft StokerViewDraft;
@@ -50,4 +50,4 @@ char *stoker_view_file_path (const StokerViewFile *file);
 void stoker_view_file_describe (const StokerViewFile *file, StokerFound *found);
 /* May the caller read all that it is made of? */
 int stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gint64 since);
-StokerClaim stoker_view_file_claim (const StokerViewFile *file);
+StokerEvictionHint stoker_view_file_claim (const StokerViewFile *file);

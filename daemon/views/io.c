@@ -7,7 +7,7 @@ static _Thread_local StokerErrand *current;
 
 void
 stoker_errand_begin (StokerErrand *errand, StokerDaemon *daemon, const StokerCall *call,
-                     const StokerClaim *claim, gboolean is_waiting)
+                     const StokerEvictionHint *claim, gboolean is_waiting)
 {
   g_assert (!current);
   *errand =
@@ -31,7 +31,8 @@ begin_own_errand (StokerCachedIo *self, StokerErrand *errand)
   if (!self->commits)
     return;
   StokerCall call = stoker_cache_call (self->daemon->cache, self->creds);
-  stoker_errand_begin (errand, self->daemon, &call, &(StokerClaim){ .set = STOKER_SET_GENERAL }, FALSE);
+  stoker_errand_begin (errand, self->daemon, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL },
+                       FALSE);
   errand->since = stoker_now ();
 }
 
@@ -48,7 +49,7 @@ note (int result)
 char *
 stoker_cached_io_path (StokerCachedIo *io, const char *path)
 {
-  STOKER_HOLD (&io->lock);
+  STOKER_LOCK_GUARD (&io->lock);
   char *now = stoker_nodes_path (io->daemon->nodes, io->dir);
   if (now) {
     g_free (io->dir_path);
@@ -62,7 +63,7 @@ stoker_cached_io_pin (StokerCachedIo *io, const char *path, const StokerFound *f
 {
   StokerFound *kept = g_memdup2 (found, sizeof *found);
   kept->checked_at = stoker_now ();
-  STOKER_HOLD (&io->lock);
+  STOKER_LOCK_GUARD (&io->lock);
   g_hash_table_insert (io->versions, g_strdup (path), kept);
 }
 
@@ -75,7 +76,7 @@ stoker_cached_io_doubt (StokerCachedIo *io)
 gboolean
 stoker_cached_io_version (StokerCachedIo *io, const char *path, StokerFound *found)
 {
-  STOKER_HOLD (&io->lock);
+  STOKER_LOCK_GUARD (&io->lock);
   const StokerFound *known = g_hash_table_lookup (io->versions, path);
   if (known)
     *found = *known;

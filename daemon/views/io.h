@@ -16,7 +16,7 @@ typedef struct {
 } StokerErrand;
 
 void stoker_errand_begin (StokerErrand *errand, StokerDaemon *daemon, const StokerCall *call,
-                          const StokerClaim *claim, gboolean is_waiting);
+                          const StokerEvictionHint *claim, gboolean is_waiting);
 void stoker_errand_end (StokerErrand *errand);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerErrand, stoker_errand_end)
 

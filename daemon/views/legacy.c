@@ -1,7 +1,7 @@
 #include "daemon/views/legacy.h"
 
-#include "daemon/service/kept.h"
-#include "daemon/service/roster.h"
+#include "daemon/state/creds-table.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/views/refusals.h"
 
 #define KIND "view-draft"
@@ -17,7 +17,7 @@ typedef struct {
 } Record;
 
 typedef struct {
-  StokerDeposit deposit;
+  StokerStoredFd deposit;
   Record record;
   StokerPages *pages; /* NULL if the deposit cannot be read */
   char *path;         /* of the view, with the mountpoint */
@@ -35,7 +35,7 @@ void
 stoker_legacy_update (StokerViewFile *file)
 {
   const StokerViewDraft *draft = file->draft;
-  STOKER_HOLD (&file->draft->lock);
+  STOKER_LOCK_GUARD (&file->draft->lock);
   Record record = {
     RECORD_VERSION, { draft->base->generation, draft->base->id }, draft->follows, draft->lags, file->size
   };
@@ -48,19 +48,19 @@ void
 stoker_legacy_leave (StokerViewFile *file)
 {
   StokerViewDraft *draft = file->draft;
-  const guint64 facts[FACT_COUNT] = { file->node, stoker_roster_number (draft->creds) };
+  const guint64 facts[FACT_COUNT] = { file->node, stoker_creds_table_number (draft->creds) };
   if (draft->is_left)
     return;
   draft->is_left = TRUE;
   stoker_nodes_keep (file->place.root->views->daemon->nodes, file->node);
   stoker_legacy_update (file);
-  stoker_kept_put (KIND, file->key, stoker_pages_fd (draft->pages), facts, FACT_COUNT);
+  stoker_fdstore_put (KIND, file->key, stoker_pages_fd (draft->pages), facts, FACT_COUNT);
 }
 
 static void
 withdraw (StokerDaemon *daemon, guint64 key, guint64 node)
 {
-  stoker_kept_drop (KIND, key);
+  stoker_fdstore_drop (KIND, key);
   stoker_nodes_forget (daemon->nodes, node, 1);
 }
 
@@ -91,7 +91,7 @@ reopen (const Legacy *legacy)
 }
 
 static Legacy *
-new_legacy (StokerDaemon *daemon, const StokerDeposit *deposit)
+new_legacy (StokerDaemon *daemon, const StokerStoredFd *deposit)
 {
   g_autofree char *inside = stoker_nodes_path (daemon->nodes, deposit->facts[FACT_NODE]);
   Legacy *legacy = g_new (Legacy, 1);
@@ -134,7 +134,7 @@ rescue (StokerViews *views, const Legacy *legacy, const char *cause)
 static void
 forget (StokerViews *views, guint64 key)
 {
-  STOKER_HOLD (&views->legacies->lock);
+  STOKER_LOCK_GUARD (&views->legacies->lock);
   g_hash_table_remove (views->legacies->by_key, &key);
 }
 
@@ -152,7 +152,7 @@ give_up (StokerViews *views, guint64 key)
 static int
 rebuild (const Legacy *legacy, StokerViewPlace *place, const StokerCall *call, StokerViewFile **file)
 {
-  const StokerDeposit *deposit = &legacy->deposit;
+  const StokerStoredFd *deposit = &legacy->deposit;
   Record record = legacy->record;
   if (!legacy->pages)
     return -ESTALE;
@@ -160,7 +160,7 @@ rebuild (const Legacy *legacy, StokerViewPlace *place, const StokerCall *call, S
       stoker_root_edition (place->root, call, record.base.generation, stoker_now (), &place->edition);
   if (result < 0 || place->edition->id != record.base.id)
     return result < 0 && result != -ENOENT ? result : -ESTALE;
-  result = stoker_view_draft_new (place, deposit->key, stoker_roster_creds (deposit->facts[FACT_CREDS]),
+  result = stoker_view_draft_new (place, deposit->key, stoker_creds_table_creds (deposit->facts[FACT_CREDS]),
                                   reopen (legacy), file);
   if (result < 0)
     return result;
@@ -171,7 +171,7 @@ rebuild (const Legacy *legacy, StokerViewPlace *place, const StokerCall *call, S
   draft->lags = record.lags != 0;
   draft->is_left = TRUE;
   draft->writers = count_writers (legacy);
-  STOKER_HOLD (&place->root->lock);
+  STOKER_LOCK_GUARD (&place->root->lock);
   g_ptr_array_add (place->root->drafts, stoker_view_file_ref (*file));
   return 0;
 }
@@ -192,7 +192,7 @@ stoker_legacies_revive (StokerViewPlace *place, const StokerCall *call, guint64 
 gboolean
 stoker_legacies_are_due (StokerViews *views, gboolean is_ending)
 {
-  STOKER_HOLD (&views->legacies->lock);
+  STOKER_LOCK_GUARD (&views->legacies->lock);
   GHashTableIter each;
   g_hash_table_iter_init (&each, views->legacies->by_key);
   for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);)
@@ -205,7 +205,7 @@ GPtrArray *
 stoker_legacies_rescue (StokerViews *views, const char *cause)
 {
   GPtrArray *lots = g_ptr_array_new_with_free_func (g_free);
-  STOKER_HOLD (&views->legacies->lock);
+  STOKER_LOCK_GUARD (&views->legacies->lock);
   GHashTableIter each;
   g_hash_table_iter_init (&each, views->legacies->by_key);
   for (const Legacy *legacy = NULL; g_hash_table_iter_next (&each, NULL, (void **)&legacy);) {
@@ -239,23 +239,23 @@ revive_unasked (void *data)
   if (file)
     return;
   /* Its whole store may have gone. */
-  STOKER_HOLD (&revival->views->recovery_lock);
+  STOKER_LOCK_GUARD (&revival->views->recovery_lock);
   give_up (revival->views, revival->key);
 }
 
 void
 stoker_legacies_inherit (StokerViews *views)
 {
-  g_autoptr (GArray) deposits = stoker_kept_take (KIND);
+  g_autoptr (GArray) deposits = stoker_fdstore_take (KIND);
   g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (views->daemon, STOKER_LAYER_VIEW);
-  STOKER_HOLD (&views->recovery_lock);
+  STOKER_LOCK_GUARD (&views->recovery_lock);
   views->legacies = g_new0 (StokerLegacies, 1);
   views->legacies->by_key = g_hash_table_new_full (g_int64_hash, g_int64_equal, NULL, free_legacy);
 
   for (guint i = 0; i < deposits->len; i++) {
-    Legacy *legacy = new_legacy (views->daemon, &g_array_index (deposits, StokerDeposit, i));
+    Legacy *legacy = new_legacy (views->daemon, &g_array_index (deposits, StokerStoredFd, i));
     Revival revival = { views, legacy->deposit.key, legacy->deposit.facts[FACT_NODE],
-                        stoker_roster_creds (legacy->deposit.facts[FACT_CREDS]) };
+                        stoker_creds_table_creds (legacy->deposit.facts[FACT_CREDS]) };
     for (guint j = 0; j < writers->len; j++) {
       StokerOpenFile *writer = writers->pdata[j];
       if (writer->node != revival.node)

@@ -1,6 +1,6 @@
 /* A view cannot be made, moved or replaced. Unlinking one succeeds, so that `rm -r` does, but removes only
  * the real file that it may hide. */
-#include "daemon/notify.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/views/names.h"
 #include "daemon/views/places.h"
 #include "daemon/views/plain-dirs.h"
@@ -46,7 +46,7 @@ remove_view (const StokerViewPlace *place, const StokerChangeRequest *change, co
   StokerDaemon *daemon = change->request.daemon;
   if (!call)
     return -EAGAIN;
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = stoker_view_place_on_source (place, place->path);
   StokerFound found;
   int result = path ? stoker_index_lookup (daemon->cache->index, call, path, 0, &found) : -ENOENT;
@@ -137,7 +137,7 @@ complete_store (StokerChangeRequest *change, const StokerCall *call, guint64 sto
   gboolean is_held =
       change->request.node == store || (change->verb == STOKER_VERB_RENAME && change->other == store);
   if (result == 0)
-    revoke_hidden (daemon, call, store, is_held ? 0 : STOKER_NOTICE_PATIENCE);
+    revoke_hidden (daemon, call, store, is_held ? 0 : STOKER_NOTICE_TIMEOUT);
   return result;
 }
 

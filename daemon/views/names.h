@@ -1,7 +1,7 @@
 /* The provider's part in lookups, listings and changes of names. */
 #pragma once
 
-#include "daemon/change.h"
+#include "daemon/vfs/change.h"
 #include "daemon/views/state.h"
 
 int stoker_views_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,

@@ -110,7 +110,7 @@ void
 stoker_ghosts_set (StokerRoot *root, StokerEdition *listed)
 {
   g_autoptr (StokerEdition) former = NULL;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   former = root->listed;
   root->listed = stoker_edition_ref (listed);
   root->dismantled_at = 0;
@@ -120,7 +120,7 @@ stoker_ghosts_set (StokerRoot *root, StokerEdition *listed)
 void
 stoker_ghosts_raise (StokerRoot *root)
 {
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (root->listed)
     root->views->dismantled_at = root->dismantled_at = stoker_now ();
 }
@@ -128,7 +128,7 @@ stoker_ghosts_raise (StokerRoot *root)
 void
 stoker_ghosts_lay (const StokerViewPlace *place)
 {
-  STOKER_HOLD (&place->root->lock);
+  STOKER_LOCK_GUARD (&place->root->lock);
   if (place->root->listed)
     g_hash_table_add (place->root->unlinked, g_strdup (place->path));
 }
@@ -155,7 +155,7 @@ static gboolean
 find_ghost (StokerViewPlace *place)
 {
   StokerRoot *root = place->root;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (!is_recent (root->dismantled_at) || !type_in (root->listed, place->path)
       || g_hash_table_contains (root->unlinked, place->path))
     return FALSE;

@@ -29,14 +29,14 @@ stoker_plain_dirs_new (StokerDaemon *daemon)
 static Slot
 get (StokerPlainDirs *dirs, guint64 dir)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   return dirs->slots[dir % SLOTS].dir == dir ? dirs->slots[dir % SLOTS] : (Slot){ 0 };
 }
 
 static void
 put (StokerPlainDirs *dirs, guint64 dir, Slot slot)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   dirs->slots[dir % SLOTS] = slot;
 }
 

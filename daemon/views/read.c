@@ -2,7 +2,7 @@
  * fetching. */
 #include "daemon/views/read.h"
 
-#include "daemon/fences.h"
+#include "daemon/vfs/sticky-errors.h"
 #include "daemon/views/drafts.h"
 
 typedef struct {
@@ -33,7 +33,7 @@ stoker_view_fetch (StokerViewFile *file, StokerEdition *edition, StokerView *vie
                    guint64 offset, gsize size, guint8 *buffer)
 {
   StokerViews *views = file->place.root->views;
-  StokerClaim claim = stoker_view_file_claim (file);
+  StokerEvictionHint claim = stoker_view_file_claim (file);
   g_autoptr (GError) error = NULL;
   g_auto (StokerErrand) errand = { 0 };
   stoker_errand_begin (&errand, views->daemon, call, &claim, TRUE);
@@ -64,7 +64,7 @@ typedef struct {
 static void
 on_timeout (StokerRequest *request)
 {
-  stoker_fences_raise (request->daemon->fences, &((Read *)request)->asked, EIO);
+  stoker_sticky_errors_set (request->daemon->sticky_errors, &((Read *)request)->asked, EIO);
 }
 
 static int
@@ -100,7 +100,7 @@ stoker_views_read (const StokerRequest *request, guint64 offset, gsize size)
 {
   Read read = { *request, { request->node, request->caller, offset, size } };
   read.request.on_timeout = on_timeout;
-  int errnum = stoker_fences_check (request->daemon->fences, &read.asked);
+  int errnum = stoker_sticky_errors_check (request->daemon->sticky_errors, &read.asked);
   if (errnum)
     stoker_request_finish (&read.request, -errnum);
   else

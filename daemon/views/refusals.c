@@ -1,6 +1,6 @@
 #include "daemon/views/refusals.h"
 
-#include "daemon/wire.h"
+#include "daemon/protocol/wire.h"
 #include "lib/base/path.h"
 
 #define ON_SHARE "refused"
@@ -141,7 +141,7 @@ keep (const Lot *lot, StokerViewFile *file, const char *cause)
                               "bytes", (json_int_t)rows->size,                                   //
                               "kept_in", stoker_json_text (where),                               //
                               "cause", stoker_json_text (cause));
-  STOKER_HOLD (&lot->views->refusals->lock);
+  STOKER_LOCK_GUARD (&lot->views->refusals->lock);
   g_hash_table_insert (lot->views->refusals->lots, g_strdup (lot->name),
                        g_memdup2 (&refusal, sizeof refusal));
 }
@@ -171,7 +171,7 @@ stoker_refusals_withdraw (StokerViews *views, const char *name)
   g_autofree char *path = path_on_node (views, name);
   stoker_remove_tree (path);
   g_warning ("%s has been removed: its rows were committed after all", path);
-  STOKER_HOLD (&views->refusals->lock);
+  STOKER_LOCK_GUARD (&views->refusals->lock);
   g_hash_table_remove (views->refusals->lots, name);
 }
 
@@ -186,7 +186,7 @@ json_t *
 stoker_refusals_report (StokerViews *views)
 {
   json_t *list = json_array ();
-  STOKER_HOLD (&views->refusals->lock);
+  STOKER_LOCK_GUARD (&views->refusals->lock);
   g_autoptr (GList) names = g_list_sort (g_hash_table_get_keys (views->refusals->lots), compare_names);
   for (const GList *name = names; name; name = name->next) {
     const Refusal *refusal = g_hash_table_lookup (views->refusals->lots, name->data);

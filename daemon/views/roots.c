@@ -27,7 +27,7 @@ StokerRoot *
 stoker_root_get (StokerViews *views, guint64 node, gboolean is_block, gboolean makes)
 {
   void *key = GSIZE_TO_POINTER (key_of (node, is_block));
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   StokerRoot *root = g_hash_table_lookup (views->roots, key);
   if (!root && !makes)
     return NULL;
@@ -76,7 +76,7 @@ expire_root (void *key, void *value, void *data)
 {
   StokerRoot *root = value;
   gint64 now = *(gint64 *)data;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   for (guint i = root->editions->len; i-- > 0;) {
     StokerEdition *edition = root->editions->pdata[i];
     if (now - edition->used_at > EDITION_LIFE && edition->refs == 1 && i + 1 < root->editions->len)
@@ -90,7 +90,7 @@ expire_root (void *key, void *value, void *data)
 void
 stoker_roots_expire (StokerViews *views, gint64 now)
 {
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   g_hash_table_foreach_remove (views->roots, expire_root, &now);
 }
 
@@ -99,7 +99,7 @@ shed_root (void *key, void *value, void *data)
 {
   StokerRoot *root = value;
   gint64 since = *(gint64 *)data;
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (root->listed && !root->dismantled_at && root->listed->used_at <= since)
     g_clear_pointer (&root->listed, stoker_edition_unref);
   for (guint i = root->editions->len; i-- > 0;) {
@@ -112,7 +112,7 @@ shed_root (void *key, void *value, void *data)
 void
 stoker_roots_shed (StokerViews *views, gint64 since)
 {
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   g_hash_table_foreach (views->roots, shed_root, &since);
 }
 
@@ -129,7 +129,7 @@ use (StokerEdition *edition)
 static StokerEdition *
 adopt (StokerRoot *root, StokerEdition *edition, guint64 survey)
 {
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   for (guint i = 0; i < root->editions->len; i++) {
     StokerEdition *known = root->editions->pdata[i];
     if (known->id == edition->id && known->generation == edition->generation) {
@@ -162,7 +162,7 @@ explain (StokerRoot *root, const StokerErrand *errand, const GError *error)
 static void
 begin_loading (StokerErrand *errand, StokerRoot *root, const StokerCall *call)
 {
-  stoker_errand_begin (errand, root->views->daemon, call, &(StokerClaim){ .set = STOKER_SET_FAVOURED },
+  stoker_errand_begin (errand, root->views->daemon, call, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED },
                        FALSE);
 }
 
@@ -189,7 +189,7 @@ load_edition (StokerViews *views, StokerCachedIo *io, guint64 id, const StokerAt
 static gboolean
 recall_survey (StokerRoot *root, const StokerListing *manifests, GArray **generations, guint64 *survey)
 {
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   if (root->manifests != manifests)
     return FALSE;
   *generations = g_array_copy (root->generations);
@@ -210,7 +210,7 @@ take_survey (StokerRoot *root, const StokerCall *call, const char *dir, StokerLi
   if (!store || !stoker_store_generations (store, &numbers, &count, &error))
     return explain (root, &errand, error);
 
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   g_clear_pointer (&root->manifests, stoker_listing_unref);
   g_clear_pointer (&root->generations, g_array_unref);
   root->manifests = stoker_listing_ref (manifests);
@@ -238,7 +238,7 @@ survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 
   if (!call)
     return -EAGAIN;
 
-  STOKER_HOLD (&root->load_lock);
+  STOKER_LOCK_GUARD (&root->load_lock);
   while (result == 0 && !recall_survey (root, manifests, generations, survey))
     result = take_survey (root, call, dir, manifests);
   return result;
@@ -262,7 +262,7 @@ choose_generation (const GArray *generations, guint64 *generation)
 static StokerEdition *
 recall_generation (StokerRoot *root, guint64 generation, guint64 survey, const StokerAttr *manifest)
 {
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   for (guint i = root->editions->len; i-- > 0;) {
     StokerEdition *edition = root->editions->pdata[i];
     StokerFound loaded;
@@ -288,7 +288,7 @@ load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
   g_autofree char *path = stoker_path_join (dir, manifest);
   StokerFound found;
   int result = stoker_index_lookup (daemon->cache->index, call, path, since, &found);
-  STOKER_HOLD (&root->load_lock);
+  STOKER_LOCK_GUARD (&root->load_lock);
   if (result < 0 || (*edition = recall_generation (root, generation, survey, &found.attr)))
     return result;
 
@@ -372,7 +372,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
 static StokerEdition *
 recall_block (StokerRoot *root, guint64 id)
 {
-  STOKER_HOLD (&root->lock);
+  STOKER_LOCK_GUARD (&root->lock);
   for (guint i = 0; i < root->editions->len; i++)
     if (((StokerEdition *)root->editions->pdata[i])->id == id)
       return use (root->editions->pdata[i]);

@@ -67,7 +67,7 @@ rescue (StokerViewFile *file)
   g_auto (StokerChangedRows) pages = { 0 };
   guint64 base_generation = 0;
   {
-    STOKER_HOLD (&file->draft->lock);
+    STOKER_LOCK_GUARD (&file->draft->lock);
     if (!file->draft->page_count || file->draft->refusal)
       return NULL;
     stoker_changed_rows_take_pages (&pages, views->daemon, file->draft->pages);

@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "daemon/provider.h"
+#include "daemon/vfs/provider.h"
 
 typedef struct StokerLegacies StokerLegacies;
 typedef struct StokerPlainDirs StokerPlainDirs;

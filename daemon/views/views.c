@@ -1,12 +1,12 @@
 #include "daemon/views/views.h"
 
-#include "daemon/fences.h"
+#include "daemon/protocol/wire.h"
+#include "daemon/vfs/sticky-errors.h"
 #include "daemon/views/legacy.h"
 #include "daemon/views/names.h"
 #include "daemon/views/plain-dirs.h"
 #include "daemon/views/read.h"
 #include "daemon/views/refusals.h"
-#include "daemon/wire.h"
 #include "lib/base/hash.h"
 
 #define READERS 256
@@ -16,7 +16,7 @@ void
 stoker_views_complain (StokerViews *views, const char *message)
 {
   {
-    STOKER_HOLD (&views->lock);
+    STOKER_LOCK_GUARD (&views->lock);
     if (!g_strcmp0 (message, views->last_error))
       return;
     g_free (views->last_error);
@@ -55,7 +55,7 @@ is_second_try (StokerViews *views, const StokerViewFile *file, pid_t caller, gbo
   const StokerViewPlace *place = &file->place;
   guint64 mark =
       stoker_hash (place->path, strlen (place->path), stoker_hash_pair (place->root->node, caller));
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   StokerRetry *retry = &views->retries[mark % STOKER_RETRY_SLOTS];
   gboolean is_second = retry->mark == mark && stoker_now () < retry->until;
   if (is_second)
@@ -97,7 +97,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   if (result == 0)
     result = stoker_view_file_check_rights (file, call, checks ? request->arrived_at : 0);
   if (result == 0)
-    stoker_fences_lift (daemon->fences, request->node, request->caller);
+    stoker_sticky_errors_clear (daemon->sticky_errors, request->node, request->caller);
   return result;
 }
 
@@ -218,7 +218,7 @@ stoker_views_report (StokerDaemon *daemon)
   for (guint i = 0; i < files->len; i++)
     bytes += ((StokerViewFile *)files->pdata[i])->draft->page_count * STOKER_PAGE;
   json_t *refused = stoker_refusals_report (views);
-  STOKER_HOLD (&views->lock);
+  STOKER_LOCK_GUARD (&views->lock);
   return json_pack ("{s:I, s:o, s:o}", "uncommitted_bytes", (json_int_t)bytes, "refused", refused,
                     "last_error", stoker_json_text (views->last_error));
 }

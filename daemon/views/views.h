@@ -2,8 +2,8 @@
  * promise. Any thread. */
 #pragma once
 
-#include "cache/gather.h"
-#include "daemon/provider.h"
+#include "cache/index/gather.h"
+#include "daemon/vfs/provider.h"
 
 #include <jansson.h>
 

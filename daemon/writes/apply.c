@@ -1,8 +1,8 @@
 #include "daemon/writes/apply.h"
 
-#include "cache/aliases.h"
-#include "daemon/backing.h"
-#include "daemon/moves.h"
+#include "cache/model/aliases.h"
+#include "daemon/reads/backing.h"
+#include "daemon/vfs/moves.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/stale-uploads.h"
 #include "lib/base/path.h"
@@ -115,7 +115,7 @@ stoker_apply_to_inode (StokerDaemon *daemon, guint64 node, int fd, int (*change)
 int
 stoker_open_inode (StokerDaemon *daemon, const StokerCreds *creds, guint64 node)
 {
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   if (held)
     return stoker_source_reopen (NULL, held->descriptor->fd, O_PATH);
 
@@ -157,7 +157,7 @@ int
 stoker_apply_link (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *from,
                    StokerPlace to)
 {
-  STOKER_HOLD_NODES (daemon, node, 0);
+  STOKER_LOCK_NODES (daemon, node, 0);
   Bytes bytes = vouch_for_bytes (daemon, creds, node, from);
   int result = stoker_source_link (daemon->cache->source, creds, from, to.path);
   stoker_index_forget (daemon->cache->index, from, FALSE);
@@ -193,7 +193,7 @@ prepare_victim (StokerDaemon *daemon, const StokerCreds *creds, guint64 victim, 
   bytes.is_worth_it &= !*is_only_name;
   if (S_ISREG (bytes.node.type))
     stoker_backing_close_idle (daemon, victim);
-  stoker_held_rescue (daemon, creds, victim, path);
+  stoker_open_inode_rescue (daemon, creds, victim, path);
   return bytes;
 }
 
@@ -201,7 +201,7 @@ int
 stoker_apply_remove (StokerDaemon *daemon, const StokerCreds *creds, guint64 victim, StokerPlace place,
                      gboolean is_dir)
 {
-  STOKER_HOLD_NODES (daemon, victim, 0);
+  STOKER_LOCK_NODES (daemon, victim, 0);
   int result = 0;
   {
     STOKER_MOVE (daemon->moves, place.path, NULL);
@@ -217,7 +217,7 @@ stoker_apply_remove (StokerDaemon *daemon, const StokerCreds *creds, guint64 vic
       stoker_index_forget (daemon->cache->index, place.path, TRUE);
     }
   }
-  stoker_held_settle (daemon, victim);
+  stoker_open_inode_settle (daemon, victim);
   return result;
 }
 
@@ -272,10 +272,10 @@ int
 stoker_apply_rename (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from,
                      guint64 victim, StokerPlace to, unsigned flags)
 {
-  STOKER_HOLD_NODES (daemon, node, victim);
+  STOKER_LOCK_NODES (daemon, node, victim);
   if (flags & RENAME_EXCHANGE)
     return exchange (daemon, creds, node, from, victim, to);
   int result = rename_and_record (daemon, creds, node, from, victim, to, flags);
-  stoker_held_settle (daemon, victim);
+  stoker_open_inode_settle (daemon, victim);
   return result;
 }

@@ -129,7 +129,7 @@ stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerItem *item = cast.item;
   if (stoker_rights_are_fixed (stage, creds, item))
     change->attrs.which &= ~RIGHTS;
@@ -188,7 +188,7 @@ stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
   g_auto (StokerCast) cast = { .stage = stage };
   gboolean asks_source = FALSE;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     StokerItem *item = cast.item =
         stoker_item_ref_locked (stoker_item_find_locked (stage, change->request.node));
     void *value = NULL;
@@ -212,7 +212,7 @@ stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
   }
   if (change->name || (result < 0 && result != -ENODATA))
     return result;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   g_autoptr (GBytes) on_share = change->bytes;
   change->bytes = merge_names_locked (cast.item, on_share);
   return 0;
@@ -252,7 +252,7 @@ stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerItem *item = cast.item;
   result = stoker_item_permits_locked (stage, item, creds, W_OK)
                ? stoker_back_prepare_locked (stage, change, call, 0)

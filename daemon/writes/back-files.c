@@ -7,7 +7,7 @@
 
 #include <linux/falloc.h>
 
-#define RELEASE_PATIENCE (4 * STOKER_SECOND) /* and the next round of housekeeping */
+#define RELEASE_TIMEOUT (4 * STOKER_SECOND) /* and the next round of housekeeping */
 
 /* Opening */
 
@@ -16,7 +16,7 @@ static int
 ask_source (StokerStage *stage, const StokerCreds *creds, guint64 node, int flags, gboolean by_mode)
 {
   StokerDaemon *daemon = stage->daemon;
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   int mode = (flags & O_ACCMODE) == O_WRONLY ? O_WRONLY : O_RDWR;
   int fd = path ? stoker_source_open_as (daemon->cache->source, creds, path,
@@ -37,7 +37,7 @@ find_if_replaceable (StokerStage *stage, const StokerCall *call, const StokerCre
   guint64 dir = 0;
   const StokerCreds *acts_as = creds;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     acts_as = stoker_rights_creds (stage, creds, item);
     if (stoker_uid_of (acts_as) == 0 || stoker_uid_of (acts_as) == item->attr.uid
         || stoker_rights_are_fixed (stage, creds, item))
@@ -46,7 +46,7 @@ find_if_replaceable (StokerStage *stage, const StokerCall *call, const StokerCre
   int result = dir ? stoker_item_get (stage, call, dir, stoker_now (), &cast.dir) : -EPERM;
   if (result == 0)
     result = stoker_dirs_may_change (stage, call, creds, cast.dir);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   item->is_replaceable = result == 0
                          && (stoker_uid_of (acts_as) == 0 || stoker_is_in_group (acts_as, item->attr.gid)
                              || (cast.dir->attr.mode & S_ISGID && cast.dir->attr.gid == item->attr.gid));
@@ -60,7 +60,7 @@ stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerC
   StokerDaemon *daemon = stage->daemon;
   gboolean by_mode = FALSE, asks_source = FALSE;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const StokerStep *last = g_queue_peek_tail (&item->steps);
     gboolean has_just_written = last && stoker_step_is_layer (last) && last->creds == creds;
     if (item->is_lost || (!item->attr.nlink && !stoker_handles_count (daemon->handles, item->node)))
@@ -101,7 +101,7 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   g_autofree char *path = stoker_mount_path_locked (stage, cast.item->node);
   /* A check has just taken its name, so nothing written to it could land. The kernel looks the name up anew.
    */
@@ -219,7 +219,7 @@ flush_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
     /* Each child that a job forks closes the file again, which must not hold the others back for ever. */
     if (layer->state == STOKER_STEP_OPEN) {
       stoker_step_set_state_locked (stage, layer, STOKER_STEP_CLOSING);
-      layer->holds_until = stoker_now () + RELEASE_PATIENCE;
+      layer->holds_until = stoker_now () + RELEASE_TIMEOUT;
     }
     if (is_the_writer (item, closer))
       stoker_layer_rest_locked (stage, layer);
@@ -262,7 +262,7 @@ sync_unwritten (StokerStage *stage, StokerChangeRequest *change, const StokerCal
       item ? 0
            : stoker_dirs_in_store (
                stage, call, change->file ? stoker_nodes_parent (stage->daemon->nodes, node, NULL) : node);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (in_store)
     return STOKER_PASS;
   int result = sync_locked (stage, item);
@@ -289,13 +289,13 @@ stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call)
 
   g_auto (StokerCast) cast = { .stage = stage };
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     cast.item = stoker_item_ref_locked (stoker_item_find_locked (stage, change->request.node));
   }
   if (!is_writer && verb != STOKER_VERB_RELEASE)
     return verb == STOKER_VERB_SYNC ? sync_unwritten (stage, change, call, cast.item) : STOKER_PASS;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerItem *item = cast.item;
   if (item)
     stoker_item_name_layers_locked (stage, item);

@@ -60,7 +60,7 @@ static gboolean
 sticks (const StokerChangeRequest *change, const StokerItem *dir, const StokerItem *item)
 {
   StokerStage *stage = change->request.daemon->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   uid_t uid = stoker_uid_of (stoker_rights_creds (stage, change->request.creds, dir));
   return item && dir->attr.mode & S_ISVTX && uid != 0 && uid != dir->attr.uid && uid != item->attr.uid;
 }
@@ -81,7 +81,7 @@ check_empty (StokerChangeRequest *change, const StokerCall *call, const StokerIt
   if (result != 0 || !call)
     return result ? MIN (result, 0) : -EAGAIN;
 
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
   g_autoptr (StokerListing) listing = NULL;
   result = path ? stoker_source_list (daemon->cache->source, call, path, &listing) : -ENOENT;
@@ -188,7 +188,7 @@ open_existing (StokerChangeRequest *change, const StokerCall *call, StokerItem *
   StokerStage *stage = change->request.daemon->stage;
   if (!change->file || change->file->flags & O_EXCL || !S_ISREG (item->attr.mode))
     return -EEXIST;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   int result = answer_with_locked (stage, change, item);
   if (result == 0)
     stoker_back_become_writer_locked (stage, item, change);
@@ -207,7 +207,7 @@ stoker_back_make (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const StokerStagedName *name = stoker_name_find_locked (stage, cast.dir->node, change->name);
     cast.item = name ? stoker_item_ref_locked (name->item) : NULL;
     if (!cast.item) {
@@ -232,7 +232,7 @@ stoker_back_link (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerItem *item = cast.item;
   result = stoker_back_prepare_locked (stage, change, call, 0);
   const StokerStagedName *taken = stoker_name_find_locked (stage, cast.dir->node, change->name);
@@ -335,7 +335,7 @@ stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   result = stoker_stage_begin_journal_locked (stage, change, call);
   if (result < 0)
     return result;
@@ -465,7 +465,7 @@ stoker_back_rename (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0 && result != -ENOENT)
     return result;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   result = stoker_back_prepare_locked (stage, change, call, 0);
   return result < 0 ? result : rename_locked (stage, change, &cast);
 }

@@ -1,5 +1,5 @@
 /* Decides which changes are staged, and which go straight to the source. */
-#include "cache/links.h"
+#include "cache/model/links.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
@@ -21,7 +21,7 @@ has_name (const StokerChangeRequest *change)
 static int
 read_link (StokerStage *stage, StokerChangeRequest *change)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, change->request.node);
   if (!item || !item->target)
     return STOKER_PASS;
@@ -36,7 +36,7 @@ read_link (StokerStage *stage, StokerChangeRequest *change)
 static int
 check_access (StokerStage *stage, const StokerChangeRequest *change)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, change->request.node);
   if (!item || !item->covers
       || (stoker_item_is_on_share (item) && !item->has_own_mode && item->attr.nlink && !item->whole))
@@ -50,11 +50,11 @@ int
 stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node)
 {
   StokerDaemon *daemon = stage->daemon;
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = NULL;
   int mask = R_OK;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const StokerItem *item = stoker_item_find_locked (stage, node);
     gboolean by_mode = item && stoker_item_permits_locked (stage, item, call->creds, R_OK);
     for (; item && item->names && (!stoker_item_is_on_share (item) || (mask == R_OK && item->has_own_mode));
@@ -100,7 +100,7 @@ await_replay (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
 {
   gboolean destroys = change->verb == STOKER_VERB_REMOVE || change->verb == STOKER_VERB_RENAME;
   gint64 moved_at = stoker_now ();
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   for (guint64 progress = stoker_flusher_progress (stage); stage->queue.length;) {
     gboolean clashes = is_about_staged_locked (stage, change);
     if (!clashes && !destroys)
@@ -131,7 +131,7 @@ goes_through (StokerStage *stage, const StokerChangeRequest *change, const Stoke
   if (!has_name (change) && stoker_layer_of (daemon, node) == STOKER_LAYER_HELD)
     return 1;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     if (is_about_staged_locked (stage, change))
       return 0;
     /* With nothing to overtake, the source may as well give its own answer. */
@@ -185,7 +185,7 @@ change_through (StokerStage *stage, StokerChangeRequest *change, const StokerCal
     stoker_dirs_forget_all (stage->dirs);
   if (makes_dir)
     stoker_dirs_note_new (stage->dirs, change->entry);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (cast.item) {
     cast.item->is_outdated = change->verb == STOKER_VERB_SET_ATTRS;
     stoker_shown_follow_locked (stage, cast.item);
@@ -200,7 +200,7 @@ change_through (StokerStage *stage, StokerChangeRequest *change, const StokerCal
 int
 stoker_back_await_cut (StokerStage *stage, const StokerCall *call)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   while (call && stoker_wait_until (&stage->changed, &stage->lock, stage->holds_replies_until))
     continue;
   return stoker_now () < stage->holds_replies_until ? -EAGAIN : 0;

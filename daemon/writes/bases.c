@@ -1,6 +1,6 @@
 /* An item's base: the descriptor of its file on the source, from which the unedited bytes are read. */
-#include "daemon/moves.h"
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/moves.h"
 #include "daemon/writes/conflicts.h"
 #include "daemon/writes/held.h"
 
@@ -19,7 +19,7 @@ stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *i
   StokerDaemon *daemon = stage->daemon;
   for (int tries = 0; tries < 4; tries++) {
     {
-      STOKER_HOLD (&stage->lock);
+      STOKER_LOCK_GUARD (&stage->lock);
       if (item->base) {
         item->base->refs++;
         *base = item->base;
@@ -34,7 +34,7 @@ stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *i
       return opened->fd;
     if (path && opened->fd < 0)
       stoker_moves_await (daemon->moves, call, path);
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     if (!item->base && opened->fd >= 0 && is_its_file (item, &attr))
       item->base = g_steal_pointer (&opened);
   }
@@ -46,15 +46,15 @@ stoker_item_keep_base_locked (StokerItem *item)
 {
   if (!item->base || item->base_key)
     return;
-  item->base_key = stoker_kept_new_key ();
-  stoker_kept_put (KEPT, item->base_key, item->base->fd, &item->node, 1);
+  item->base_key = stoker_fdstore_new_key ();
+  stoker_fdstore_put (KEPT, item->base_key, item->base->fd, &item->node, 1);
 }
 
 StokerDescriptor *
 stoker_item_steal_base_locked (StokerItem *item)
 {
   if (item->base_key)
-    stoker_kept_drop (KEPT, item->base_key);
+    stoker_fdstore_drop (KEPT, item->base_key);
   item->base_key = 0;
   return g_steal_pointer (&item->base);
 }
@@ -75,21 +75,21 @@ revive_locked (StokerStage *stage, guint64 node, StokerAttr attr)
 void
 stoker_stage_inherit_bases (StokerStage *stage)
 {
-  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) base = stoker_descriptor_new ((int)kept->fd);
     StokerAttr attr = { 0 };
     gboolean is_there = stoker_source_look (stage->daemon->cache->source, base->fd, FALSE, &attr) == 0;
 
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     StokerItem *item = stoker_item_ref_locked (stoker_item_find_locked (stage, kept->facts[0]));
     item = item || !is_there ? item : revive_locked (stage, kept->facts[0], attr);
     if (item && !item->base && is_there && item->on_share.ino == attr.ino) {
       item->base = g_steal_pointer (&base);
       item->base_key = kept->key;
     } else {
-      stoker_kept_drop (KEPT, kept->key);
+      stoker_fdstore_drop (KEPT, kept->key);
     }
     stoker_item_unref_locked (stage, item);
   }

@@ -1,7 +1,7 @@
 #include "daemon/writes/capture.h"
 
-#include "cache/source-change.h"
-#include "cache/written.h"
+#include "cache/fetch/written.h"
+#include "cache/source/source-change.h"
 #include "daemon/writes/write-behind.h"
 
 #define PAUSE (20 * STOKER_MS) /* a shorter gap between two writes is part of one stream */
@@ -63,7 +63,7 @@ void
 stoker_capture_start (StokerWriteCapture *capture, int fd, const char *path)
 {
   gboolean is_coherent = stoker_source_is_coherent (fd);
-  STOKER_HOLD (&capture->adding);
+  STOKER_LOCK_GUARD (&capture->adding);
   g_clear_pointer (&capture->written, stoker_written_free);
   g_free (capture->path);
   capture->path = g_strdup (path);
@@ -72,7 +72,7 @@ stoker_capture_start (StokerWriteCapture *capture, int fd, const char *path)
   capture->has_appended = capture->is_partial = FALSE;
   capture->saw_change = TRUE;
 
-  STOKER_HOLD (&capture->lock);
+  STOKER_LOCK_GUARD (&capture->lock);
   capture->changes_begun++;
   capture->bytes = capture->bytes_in_all = capture->checks = 0;
   capture->is_spoiled = is_coherent || capture->under_way > 0;
@@ -88,7 +88,7 @@ stoker_capture_saw_change (const StokerWriteCapture *capture)
 void
 stoker_capture_spoil (StokerWriteCapture *capture)
 {
-  STOKER_HOLD (&capture->lock);
+  STOKER_LOCK_GUARD (&capture->lock);
   capture->is_spoiled = TRUE;
 }
 
@@ -134,7 +134,7 @@ resume_locked (StokerWriteCapture *capture, const StokerAttr *now)
 static void
 await_pause (StokerWriteCapture *capture, int fd, guint64 begun)
 {
-  STOKER_HOLD (&capture->lock);
+  STOKER_LOCK_GUARD (&capture->lock);
   while (begun == capture->changes_begun && check_pays_locked (capture, LEAST_BYTES / 4))
     if (!stoker_wait_until (&capture->resumed, &capture->lock, capture->idle_since + PAUSE / 2)
         && begun == capture->changes_begun && check_pays_locked (capture, LEAST_BYTES / 4))
@@ -148,7 +148,7 @@ may_wait_for_tick (void)
   enum { INTERVAL = 20 * TICK, BURST = 16 };
   static pthread_mutex_t lock; /* innermost; guards paid_until */
   static gint64 paid_until;
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   gint64 now = stoker_now (), until = MAX (paid_until, now) + INTERVAL;
   if (until - now > (gint64)BURST * INTERVAL)
     return FALSE;
@@ -162,7 +162,7 @@ stoker_capture_note_flush (StokerWriteCapture *capture, int fd)
 {
   gint64 tick_ends_at = stoker_now () + TICK;
   {
-    STOKER_HOLD (&capture->lock);
+    STOKER_LOCK_GUARD (&capture->lock);
     if (capture->is_spoiled || !capture->bytes)
       return;
     if (check_pays_locked (capture, LEAST_BYTES))
@@ -184,7 +184,7 @@ stoker_capture_begin (StokerWriteCapture *capture, int fd, guint64 from, guint64
   StokerAttr now;
   if (from <= to)
     capture->saw_change = TRUE;
-  STOKER_HOLD (&capture->lock);
+  STOKER_LOCK_GUARD (&capture->lock);
   resume_locked (capture,
                  capture->is_resting && !capture->is_spoiled && look (capture, fd, &now) ? &now : NULL);
   /* Of two changes to the same bytes, there is no telling which the source makes last. */
@@ -209,9 +209,9 @@ stoker_capture_end (StokerWriteCapture *capture, int fd, const StokerCaptured *c
   gboolean is_spoiled = FALSE, starts_anew = FALSE;
   guint64 begun = 0;
   {
-    STOKER_HOLD (&capture->adding); /* before the reply, or the next write could be added first */
+    STOKER_LOCK_GUARD (&capture->adding); /* before the reply, or the next write could be added first */
     {
-      STOKER_HOLD (&capture->lock);
+      STOKER_LOCK_GUARD (&capture->lock);
       is_spoiled = capture->is_spoiled |= !capture->written || !can_follow (capture, change);
       starts_anew = capture->was_unwatched;
       capture->was_unwatched = FALSE;
@@ -238,7 +238,7 @@ stoker_capture_end (StokerWriteCapture *capture, int fd, const StokerCaptured *c
     await_pause (capture, fd, begun);
     return;
   }
-  STOKER_HOLD (&capture->lock);
+  STOKER_LOCK_GUARD (&capture->lock);
   if (check_pays_locked (capture, LEAST_BYTES))
     rest_locked (capture, fd);
 }
@@ -246,10 +246,10 @@ stoker_capture_end (StokerWriteCapture *capture, int fd, const StokerCaptured *c
 gboolean
 stoker_capture_finish (StokerWriteCapture *capture, const StokerAttr *version)
 {
-  STOKER_HOLD (&capture->adding);
+  STOKER_LOCK_GUARD (&capture->adding);
   g_autoptr (StokerWritten) written = g_steal_pointer (&capture->written);
   {
-    STOKER_HOLD (&capture->lock);
+    STOKER_LOCK_GUARD (&capture->lock);
     gboolean was_checked = capture->is_resting;
     resume_locked (capture, version);
     if (!was_checked || capture->is_spoiled || capture->was_unwatched)

@@ -24,7 +24,7 @@ help (void *data)
 {
   Crew *crew = data;
   work (crew);
-  STOKER_HOLD (&crew->lock);
+  STOKER_LOCK_GUARD (&crew->lock);
   crew->helpers--;
   pthread_cond_signal (&crew->left);
 }
@@ -38,7 +38,7 @@ stoker_crew_run (StokerPool *pool, guint threads, guint count, void (*run) (guin
   for (guint i = 0; i < helpers; i++)
     stoker_pool_push (pool, help, &crew);
   work (&crew);
-  STOKER_HOLD (&crew.lock);
+  STOKER_LOCK_GUARD (&crew.lock);
   while (crew.helpers)
     pthread_cond_wait (&crew.left, &crew.lock);
 }

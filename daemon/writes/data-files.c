@@ -1,6 +1,6 @@
 #include "daemon/writes/data-files.h"
 
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/held.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
@@ -107,7 +107,7 @@ open_by_name (const StokerStage *stage, guint64 id, int flags)
 static OpenFile
 find (StokerDataFiles *files, guint64 id)
 {
-  STOKER_HOLD (&files->lock);
+  STOKER_LOCK_GUARD (&files->lock);
   const OpenFile *found = g_hash_table_lookup (files->open, GSIZE_TO_POINTER (id));
   if (found)
     found->file->refs++;
@@ -117,7 +117,7 @@ find (StokerDataFiles *files, guint64 id)
 static gboolean
 has_room (StokerDataFiles *files)
 {
-  STOKER_HOLD (&files->lock);
+  STOKER_LOCK_GUARD (&files->lock);
   return g_hash_table_size (files->open) < files->most_open;
 }
 
@@ -128,7 +128,7 @@ swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_
   StokerDataFiles *files = stage->files;
   g_autofree OpenFile *old = NULL;
   {
-    STOKER_HOLD (&files->lock);
+    STOKER_LOCK_GUARD (&files->lock);
     g_hash_table_steal_extended (files->open, GSIZE_TO_POINTER (id), NULL, (void **)&old);
     if (file) {
       file->refs++;
@@ -137,7 +137,7 @@ swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_
     }
   }
   if (old && old->is_direct) {
-    stoker_kept_drop (STOKER_KEPT_DIRECT, id);
+    stoker_fdstore_drop (STOKER_STORED_DIRECT, id);
     stoker_pool_push (stage->daemon->transfers, (StokerJob)stoker_descriptor_unref, old->file);
   } else if (old) {
     stoker_descriptor_unref (old->file);

@@ -1,6 +1,6 @@
 #include "daemon/writes/direct.h"
 
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/data-files.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/held.h"
@@ -63,7 +63,7 @@ create (StokerSource *source, const StokerCreds *creds, const char *path, mode_t
 static int
 switch_locked (StokerStage *stage, StokerStep *layer, StokerDescriptor *file)
 {
-  stoker_kept_put (STOKER_KEPT_DIRECT, layer->id, file->fd, NULL, 0);
+  stoker_fdstore_put (STOKER_STORED_DIRECT, layer->id, file->fd, NULL, 0);
   layer->flags |= STOKER_STEP_DIRECT; /* first, for readers who do not hold the lock */
   stoker_data_file_replace (stage, layer->id, file, TRUE);
   layer->flags &= ~STOKER_STEP_HAS_DIGEST;
@@ -131,10 +131,10 @@ stoker_direct_begin_locked (StokerStage *stage, const StokerChangeRequest *chang
 void
 stoker_direct_inherit (StokerStage *stage)
 {
-  g_autoptr (GArray) inherited = stoker_kept_take (STOKER_KEPT_DIRECT);
-  STOKER_HOLD (&stage->lock);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (STOKER_STORED_DIRECT);
+  STOKER_LOCK_GUARD (&stage->lock);
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     StokerDescriptor *file = stoker_descriptor_new ((int)kept->fd);
     const GList *link = stage->layers.head;
     while (link && ((StokerStep *)link->data)->id != kept->key)
@@ -142,7 +142,7 @@ stoker_direct_inherit (StokerStage *stage)
     if (link && stoker_step_is_direct (link->data))
       stoker_data_file_replace (stage, kept->key, file, TRUE);
     else
-      stoker_kept_drop (STOKER_KEPT_DIRECT, kept->key);
+      stoker_fdstore_drop (STOKER_STORED_DIRECT, kept->key);
     stoker_pool_push (stage->daemon->transfers, (StokerJob)stoker_descriptor_unref, file);
   }
 }
@@ -161,7 +161,7 @@ open_by_path (StokerStage *stage, StokerStep *layer, int flags)
   fd = stoker_source_open_as (source, layer->creds, layer->path, flags | O_NONBLOCK, 0, &seen);
   gboolean has_landed = FALSE;
   if (fd >= 0) {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     has_landed = layer->state >= STOKER_STEP_UPLOADED && stoker_attr_same_bytes (&seen, &layer->uploaded);
   }
   if (fd >= 0 && !has_landed)
@@ -192,7 +192,7 @@ stoker_direct_finish (StokerStage *stage, StokerStep *layer, StokerAttr *made)
     stoker_data_file_replace (stage, layer->id, file, TRUE);
   }
   int result = stoker_source_look (stage->daemon->cache->source, file->fd, TRUE, made);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (result == 0 && !(layer->flags & STOKER_STEP_DURABLE))
     result = stoker_layer_sync_locked (stage, layer);
   /* One that was open at a crash is sent as it stood, which the journal may not have heard of. */
@@ -224,7 +224,7 @@ dispose (void *data)
                         : stoker_source_remove (cache->source, disposal->creds, path, FALSE);
   if (new_path)
     stoker_index_forget (cache->index, new_path, TRUE);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (new_path && result < 0)
     stoker_stage_note_locked (stage, path, "could not be renamed to %s: %s", stoker_path_name (new_path),
                               g_strerror (-result));

@@ -1,6 +1,6 @@
 #include "daemon/writes/dirs.h"
 
-#include "cache/acl.h"
+#include "cache/model/acl.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/rights.h"
 #include "lib/base/hash.h"
@@ -74,7 +74,7 @@ is_idle (void *node, void *data, void *now)
 void
 stoker_dirs_expire (StokerDirs *dirs)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   g_hash_table_foreach_remove (dirs->by_node, is_idle, &(gint64){ stoker_now () });
 }
 
@@ -88,7 +88,7 @@ forget (void *node, void *data, void *unused)
 void
 stoker_dirs_forget_all (StokerDirs *dirs)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   g_hash_table_foreach (dirs->by_node, forget, NULL);
 }
 
@@ -97,7 +97,7 @@ stoker_dirs_forget_all (StokerDirs *dirs)
 static gboolean
 is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   Facts *facts = facts_locked (dirs, node);
   gint64 now = facts->used_at;
   if (facts->creds != creds || now - facts->changed_at > STOKER_SECOND / 4)
@@ -113,7 +113,7 @@ is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
 static void
 take_rights (StokerStage *stage, StokerItem *dir, const StokerAttr *seen)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (dir->has_own_mode || !S_ISDIR (seen->mode))
     return;
   dir->attr.mode = dir->on_share.mode = seen->mode;
@@ -127,7 +127,7 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   StokerDaemon *daemon = stage->daemon;
   gboolean by_mode = FALSE;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     by_mode = stoker_item_permits_locked (stage, dir, creds, W_OK | X_OK);
     if (!stoker_item_is_on_share (dir) || dir->has_own_mode)
       return by_mode ? 0 : -EACCES;
@@ -137,7 +137,7 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   if (!call)
     return -EAGAIN;
 
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
   StokerAttr attr = { 0 };
   /* Without this, the share's client would answer from what it remembers. */
@@ -148,7 +148,7 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
            : -ENOENT;
   if (result == -EIO) /* a source that fails must not stop a save */
     return by_mode ? 0 : -EACCES;
-  STOKER_HOLD (&stage->dirs->lock);
+  STOKER_LOCK_GUARD (&stage->dirs->lock);
   Facts *facts = facts_locked (stage->dirs, dir->node);
   facts->creds = creds;
   facts->changed_at = facts->used_at;
@@ -163,7 +163,7 @@ static int
 read_default_acl (StokerDaemon *daemon, const StokerCreds *creds, guint64 dir, GBytes **acl,
                   guint32 *nfs4_hash)
 {
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, dir);
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   stoker_autofd int fd =
@@ -187,7 +187,7 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
   *acl = NULL;
   *nfs4_hash = 0;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     if (!stoker_item_is_on_share (dir)) {
       *acl = dir->acl ? g_bytes_ref (dir->acl) : NULL;
       return 0;
@@ -196,7 +196,7 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
   g_autoptr (GBytes) read = NULL;
   for (int result = -EAGAIN;;
        result = read_default_acl (stage->daemon, call->creds, dir->node, &read, nfs4_hash)) {
-    STOKER_HOLD (&stage->dirs->lock);
+    STOKER_LOCK_GUARD (&stage->dirs->lock);
     Facts *facts = facts_locked (stage->dirs, dir->node);
     if (result == 0) {
       g_clear_pointer (&facts->default_acl, g_bytes_unref);
@@ -222,7 +222,7 @@ is_store (StokerStage *stage, const StokerCall *call, guint64 dir)
 {
   StokerDaemon *daemon = stage->daemon;
   {
-    STOKER_HOLD (&stage->dirs->lock);
+    STOKER_LOCK_GUARD (&stage->dirs->lock);
     const Facts *facts = facts_locked (stage->dirs, dir);
     if (facts->searched_at && facts->used_at - facts->searched_at < FACTS_LIFE)
       return facts->is_store;
@@ -234,7 +234,7 @@ is_store (StokerStage *stage, const StokerCall *call, guint64 dir)
     return marker ? -EAGAIN : 0;
   gboolean has_marker = stoker_source_look_at (daemon->cache->source, call->creds, marker, FALSE, &attr) == 0;
 
-  STOKER_HOLD (&stage->dirs->lock);
+  STOKER_LOCK_GUARD (&stage->dirs->lock);
   Facts *facts = facts_locked (stage->dirs, dir);
   facts->searched_at = facts->used_at;
   facts->is_store = has_marker;
@@ -261,7 +261,7 @@ new_names (void)
 void
 stoker_dirs_note_name (StokerDirs *dirs, guint64 dir, const char *name, gboolean creates)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   Facts *facts = facts_locked (dirs, dir);
   if (facts->names && !facts->is_listing && facts->used_at > facts->names_until)
     g_clear_pointer (&facts->names, g_hash_table_unref);
@@ -278,7 +278,7 @@ stoker_dirs_note_name (StokerDirs *dirs, guint64 dir, const char *name, gboolean
 void
 stoker_dirs_note_new (StokerDirs *dirs, guint64 dir)
 {
-  STOKER_HOLD (&dirs->lock);
+  STOKER_LOCK_GUARD (&dirs->lock);
   Facts *facts = facts_locked (dirs, dir);
   facts->searched_at = facts->used_at;
   if (!facts->names) {
@@ -301,7 +301,7 @@ learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
       && stoker_source_list (daemon->cache->source, &(StokerCall){ .creds = call->creds }, path, &listing)
              == 0;
 
-  STOKER_HOLD (&stage->dirs->lock);
+  STOKER_LOCK_GUARD (&stage->dirs->lock);
   Facts *facts = facts_locked (stage->dirs, dir);
   for (guint i = 0; is_listed && i < staged->len; i++)
     g_hash_table_add (facts->names, g_strdup (g_array_index (staged, StokerOverlayName, i).name));
@@ -316,7 +316,7 @@ learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
 static gboolean
 is_written_to (StokerStage *stage, guint64 dir)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, dir);
   return item && item->covers && item->on_share.size <= LARGEST_DIR;
 }
@@ -329,7 +329,7 @@ stoker_dirs_guess_absent (StokerStage *stage, const StokerCall *call, guint64 di
     return STOKER_PASS;
   gboolean is_worth_listing = is_written_to (stage, dir);
   {
-    STOKER_HOLD (&dirs->lock);
+    STOKER_LOCK_GUARD (&dirs->lock);
     if (stoker_now () - dirs->created_at > LONGEST_GAP) {
       dirs->zeal = 0;
       return STOKER_PASS;

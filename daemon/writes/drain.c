@@ -9,7 +9,7 @@
 #include "lib/base/text.h"
 
 #define TICK (100 * STOKER_MS)
-#define SYNC_PATIENCE_WITH_ERRORS (2 * STOKER_SECOND)
+#define SYNC_TIMEOUT_WITH_ERRORS (2 * STOKER_SECOND)
 #define LATE_RELEASE (STOKER_SECOND / 2)
 #define SILENT_WRITER (5 * STOKER_SECOND)
 #define MOST_LISTED 1000
@@ -160,7 +160,7 @@ nothing_to_report (void)
 void
 stoker_writes_add_notes (StokerDaemon *daemon, json_t *report)
 {
-  STOKER_HOLD (&daemon->stage->lock);
+  STOKER_LOCK_GUARD (&daemon->stage->lock);
   stoker_notes_report_locked (daemon->stage, NULL, report);
 }
 
@@ -169,7 +169,7 @@ stoker_writes_confirm (StokerDaemon *daemon, const StokerCreds *guest, const jso
 {
   if (!daemon->stage)
     return;
-  STOKER_HOLD (&daemon->stage->lock);
+  STOKER_LOCK_GUARD (&daemon->stage->lock);
   stoker_notes_confirm_locked (daemon->stage, guest,
                                json_integer_value (json_object_get (report, "last_note")));
 }
@@ -276,7 +276,7 @@ discard (void *data)
 {
   g_autofree Litter *litter = data;
   stoker_upload_discard (litter->stage, litter->step);
-  STOKER_HOLD (&litter->stage->lock);
+  STOKER_LOCK_GUARD (&litter->stage->lock);
   stoker_step_unref_locked (litter->stage, litter->step);
 }
 
@@ -363,7 +363,7 @@ sync_stage (const StokerCommand *command, gint64 patience)
                : nothing_to_report ();
   gboolean is_ready = stoker_stage_await (stage, &(StokerCall){ .deadline = stoker_now () + patience }) == 0;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (is_ready)
     seal_open_layers_locked (stage, !leaves);
   for (guint i = 0; i < command->paths->len; i++) {
@@ -385,7 +385,7 @@ sync_stage (const StokerCommand *command, gint64 patience)
 
   Wait wait = { stage->last_rank,
                 patience,
-                timeout || leaves ? patience : MIN (patience, SYNC_PATIENCE_WITH_ERRORS),
+                timeout || leaves ? patience : MIN (patience, SYNC_TIMEOUT_WITH_ERRORS),
                 !is_alone && daemon->options->writes == STOKER_WRITES_COLLECTIVE,
                 tell_client,
                 &client };
@@ -419,7 +419,7 @@ stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, StokerD
   StokerStage *stage = daemon->stage;
   if (!stage)
     return nothing_to_report ();
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   /* An unmount has just waited, while the mount was still there. */
   gboolean has_waited = stage->given_up_at && stoker_now () - stage->given_up_at < 2 * STOKER_SECOND;
   Wait wait = { G_MAXUINT64,

@@ -1,6 +1,6 @@
 #include "daemon/writes/filesystem.h"
 
-#include "cache/source-change.h"
+#include "cache/source/source-change.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
 
@@ -51,7 +51,7 @@ stoker_filesystem_type (StokerSource *source)
 {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static char *type;
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   if (!type) {
     g_auto (Mount) mount = find_mount (stoker_source_root (source));
     type = g_steal_pointer (&mount.type);

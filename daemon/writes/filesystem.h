@@ -5,8 +5,8 @@
  * has neither, some names that the source held. */
 #pragma once
 
-#include "cache/source.h"
-#include "daemon/wire.h"
+#include "cache/source/source.h"
+#include "daemon/protocol/wire.h"
 
 #define STOKER_FILESYSTEM_RECORD "filesystem"
 

@@ -11,7 +11,7 @@
 /* A file is often renamed, removed or given its times just after its close, which can be folded into its PUT.
  */
 #define LINGER (20 * STOKER_MS)
-#define LOG_PATIENCE (200 * STOKER_MS)
+#define LOG_TIMEOUT (200 * STOKER_MS)
 #define SHORTEST_RETRY (100 * STOKER_MS)
 #define LONGEST_RETRY (5 * STOKER_SECOND)
 
@@ -129,7 +129,7 @@ static gboolean
 await_rate (StokerStage *stage, const StokerStep *step, gsize size)
 {
   StokerFlusher *flusher = stage->flusher;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   gint64 start = MAX (flusher->paid_until, stoker_now ());
   if (flusher->gate.rate)
     flusher->paid_until = start + (gint64)(size * STOKER_SECOND / flusher->gate.rate);
@@ -312,7 +312,7 @@ run_uploader (void *data)
 {
   StokerStage *stage = data;
   StokerFlusher *flusher = stage->flusher;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   for (;;) {
     gint64 ripe_at = 0;
     StokerStep *step = find_upload_locked (stage, &ripe_at);
@@ -439,7 +439,7 @@ run_lander (void *data)
 {
   StokerStage *stage = data;
   StokerFlusher *flusher = stage->flusher;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   while (!flusher->is_stopped) {
     g_autoptr (GPtrArray) batch = g_ptr_array_new ();
     gint64 retry_at = STOKER_FOREVER;
@@ -468,7 +468,7 @@ static gboolean
 may_pass_locked (const StokerStep *step, gint64 now)
 {
   if (!(step->flags & STOKER_STEP_LOG) || !is_free (step, now) || step->item->steps.head != &step->in_item
-      || ABS (g_get_real_time () - step->made_at) < LOG_PATIENCE)
+      || ABS (g_get_real_time () - step->made_at) < LOG_TIMEOUT)
     return FALSE;
   for (const GList *link = step->in_queue.prev; link; link = link->prev)
     if (is_on_the_way_to (link->data, step))
@@ -508,13 +508,13 @@ static void *
 run_log_lander (void *data)
 {
   StokerStage *stage = data;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   while (!stage->flusher->is_stopped) {
     if (!stage->queue.length) {
       pthread_cond_wait (&stage->changed, &stage->lock);
     } else if (!land_a_log_locked (stage)) {
       pthread_mutex_unlock (&stage->lock);
-      g_usleep (LOG_PATIENCE);
+      g_usleep (LOG_TIMEOUT);
       pthread_mutex_lock (&stage->lock);
     }
   }
@@ -541,7 +541,7 @@ start (void *data)
   stoker_stage_lay_over (stage);
   pthread_detach (stoker_thread_start ("land-logs", run_log_lander, stage));
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     stage->flusher->is_running = TRUE;
     call_uploader_locked (stage);
   }

@@ -1,6 +1,6 @@
 /* Steps and items in the journal. A frame has the whole state of those that a change has touched, so the last
  * word on each counts, and a rewrite is the same as touching all. */
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/room.h"
 
 #define ATTR_TYPE "(ttttttuuuuqq)"

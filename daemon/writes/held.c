@@ -1,20 +1,20 @@
 #include "daemon/writes/held.h"
 
-#include "cache/source-change.h"
-#include "daemon/backing.h"
-#include "daemon/notify.h"
-#include "daemon/service/kept.h"
+#include "cache/source/source-change.h"
+#include "daemon/reads/backing.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/write-behind.h"
 
 #define KEPT "held"
-#define RELEASE_PATIENCE (20 * STOKER_MS)
+#define RELEASE_TIMEOUT (20 * STOKER_MS)
 
 struct StokerHolds {
   pthread_rwlock_t tree;
   pthread_mutex_t lock; /* innermost; guards the rest */
   pthread_cond_t unlocked;
   GHashTable *locked; /* of node IDs */
-  GHashTable *held;   /* node -> StokerHeld, holding a reference */
+  GHashTable *held;   /* node -> StokerOpenInode, holding a reference */
 };
 
 StokerHolds *
@@ -47,7 +47,7 @@ StokerNodeLocks
 stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other)
 {
   StokerNodeLocks locks = { daemon->holds, { node, other } };
-  STOKER_HOLD (&locks.holds->lock);
+  STOKER_LOCK_GUARD (&locks.holds->lock);
   while (g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (node))
          || g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (other)))
     pthread_cond_wait (&locks.holds->unlocked, &locks.holds->lock);
@@ -60,7 +60,7 @@ stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other)
 void
 stoker_nodes_unlock (StokerNodeLocks *locks)
 {
-  STOKER_HOLD (&locks->holds->lock);
+  STOKER_LOCK_GUARD (&locks->holds->lock);
   for (gsize i = 0; i < G_N_ELEMENTS (locks->ids); i++)
     g_hash_table_remove (locks->holds->locked, GSIZE_TO_POINTER (locks->ids[i]));
   pthread_cond_broadcast (&locks->holds->unlocked);
@@ -68,11 +68,11 @@ stoker_nodes_unlock (StokerNodeLocks *locks)
 
 /* Holding */
 
-StokerHeld *
-stoker_held_find (StokerDaemon *daemon, guint64 node)
+StokerOpenInode *
+stoker_open_inode_find (StokerDaemon *daemon, guint64 node)
 {
-  STOKER_HOLD (&daemon->holds->lock);
-  StokerHeld *held = g_hash_table_lookup (daemon->holds->held, GSIZE_TO_POINTER (node));
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
+  StokerOpenInode *held = g_hash_table_lookup (daemon->holds->held, GSIZE_TO_POINTER (node));
   if (held)
     held->refs++;
   return held;
@@ -81,7 +81,7 @@ stoker_held_find (StokerDaemon *daemon, guint64 node)
 static void
 free_held (void *data)
 {
-  g_autofree StokerHeld *held = data;
+  g_autofree StokerOpenInode *held = data;
   stoker_descriptor_unref (held->descriptor);
   g_clear_pointer (&held->reader, stoker_descriptor_unref);
   stoker_capture_free (held->capture);
@@ -89,45 +89,45 @@ free_held (void *data)
 }
 
 void
-stoker_held_unref (StokerHeld *held)
+stoker_open_inode_unref (StokerOpenInode *held)
 {
   if (--held->refs == 0)
     stoker_pool_push (held->daemon->transfers, free_held, held);
 }
 
 static void
-offer_reader (StokerHeld *held, StokerDescriptor *descriptor)
+offer_reader (StokerOpenInode *held, StokerDescriptor *descriptor)
 {
   int flags = fcntl (descriptor->fd, F_GETFL);
-  STOKER_HOLD (&held->lock);
+  STOKER_LOCK_GUARD (&held->lock);
   if (held->reader || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
     return;
   descriptor->refs++;
   held->reader = descriptor;
 }
 
-static StokerHeld *
+static StokerOpenInode *
 add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerHeld *held = g_new (StokerHeld, 1);
-  *held = (StokerHeld){ .refs = 2,
-                        .daemon = daemon,
-                        .node = node,
-                        .descriptor = descriptor,
-                        .capture = stoker_capture_new (daemon->cache, node) };
+  StokerOpenInode *held = g_new (StokerOpenInode, 1);
+  *held = (StokerOpenInode){ .refs = 2,
+                             .daemon = daemon,
+                             .node = node,
+                             .descriptor = descriptor,
+                             .capture = stoker_capture_new (daemon->cache, node) };
   descriptor->refs++;
-  STOKER_HOLD (&daemon->holds->lock);
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
   g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
   return held;
 }
 
-StokerHeld *
-stoker_held_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+StokerOpenInode *
+stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerHeld *held = stoker_held_find (daemon, node);
+  StokerOpenInode *held = stoker_open_inode_find (daemon, node);
   if (!held) {
     stoker_nodes_keep (daemon->nodes, node);
-    stoker_kept_put (KEPT, node, descriptor->fd, NULL, 0);
+    stoker_fdstore_put (KEPT, node, descriptor->fd, NULL, 0);
     stoker_nodes_bar_pushes (daemon->nodes, node, TRUE);
     stoker_nodes_await_pushes (daemon->nodes, node);
     held = add_held (daemon, node, descriptor);
@@ -137,14 +137,14 @@ stoker_held_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descript
 }
 
 GArray *
-stoker_held_inherit (StokerDaemon *daemon)
+stoker_open_inode_inherit (StokerDaemon *daemon)
 {
   GArray *nodes = g_array_new (FALSE, FALSE, sizeof (guint64));
-  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    g_autoptr (StokerHeld) held = add_held (daemon, kept->key, descriptor);
+    g_autoptr (StokerOpenInode) held = add_held (daemon, kept->key, descriptor);
     held->is_covered = stoker_layer_of (daemon, held->node) == STOKER_LAYER_HELD;
     offer_reader (held, descriptor);
     g_array_append_val (nodes, held->node);
@@ -153,40 +153,40 @@ stoker_held_inherit (StokerDaemon *daemon)
 }
 
 void
-stoker_held_cover (StokerHeld *held)
+stoker_open_inode_cover (StokerOpenInode *held)
 {
-  STOKER_HOLD (&held->lock);
+  STOKER_LOCK_GUARD (&held->lock);
   if (!held->is_covered)
     stoker_nodes_cover (held->daemon->nodes, held->node, STOKER_LAYER_HELD);
   held->is_covered = TRUE;
 }
 
 static gboolean
-is_covered (StokerHeld *held)
+is_covered (StokerOpenInode *held)
 {
-  STOKER_HOLD (&held->lock);
+  STOKER_LOCK_GUARD (&held->lock);
   return held->is_covered;
 }
 
 void
-stoker_held_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path)
+stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path)
 {
   StokerNode state;
   StokerAttr attr;
   if (!stoker_nodes_get (daemon->nodes, node, &state) || !S_ISREG (state.type)
       || state.layer > STOKER_LAYER_HELD)
     return;
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   if (!held && !stoker_handles_count (daemon->handles, node))
     return;
 
   int fd = stoker_source_open_as (daemon->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
-  g_autoptr (StokerHeld) taken = fd >= 0 && stoker_nodes_is (daemon->nodes, node, &attr)
-                                     ? stoker_held_take (daemon, node, descriptor)
-                                     : NULL;
+  g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (daemon->nodes, node, &attr)
+                                          ? stoker_open_inode_take (daemon, node, descriptor)
+                                          : NULL;
   if (held || taken)
-    stoker_held_cover (held ? held : taken);
+    stoker_open_inode_cover (held ? held : taken);
 }
 
 void
@@ -205,7 +205,7 @@ stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, 
 }
 
 static void
-give_back (StokerHeld *held)
+give_back (StokerOpenInode *held)
 {
   StokerDaemon *daemon = held->daemon;
   StokerNode before = { 0 };
@@ -235,19 +235,19 @@ give_back (StokerHeld *held)
 }
 
 void
-stoker_held_settle (StokerDaemon *daemon, guint64 node)
+stoker_open_inode_settle (StokerDaemon *daemon, guint64 node)
 {
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   if (!held || held->writers
       || (!stoker_nodes_parent (daemon->nodes, node, NULL) && stoker_handles_count (daemon->handles, node)))
     return;
   if (is_covered (held))
     give_back (held);
   stoker_nodes_bar_pushes (daemon->nodes, node, FALSE);
-  stoker_kept_drop (KEPT, node);
+  stoker_fdstore_drop (KEPT, node);
   stoker_nodes_forget (daemon->nodes, node, 1);
 
-  STOKER_HOLD (&daemon->holds->lock);
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
   g_hash_table_remove (daemon->holds->held, GSIZE_TO_POINTER (node));
   held->refs--;
 }
@@ -257,7 +257,7 @@ stoker_held_settle (StokerDaemon *daemon, guint64 node)
 static int
 describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   if (!held || !call)
     return held ? -EAGAIN : STOKER_PASS;
   stoker_behind_await (node, 0);
@@ -271,11 +271,11 @@ describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 sin
 
 /* With @checks, the source is asked even if somebody has it open for reading. */
 static int
-take_reader (StokerHeld *held, const StokerCreds *creds, gboolean checks, StokerDescriptor **reader)
+take_reader (StokerOpenInode *held, const StokerCreds *creds, gboolean checks, StokerDescriptor **reader)
 {
   for (;; checks = FALSE) {
     {
-      STOKER_HOLD (&held->lock);
+      STOKER_LOCK_GUARD (&held->lock);
       if (held->reader && !checks) {
         held->reader->refs++;
         *reader = held->reader;
@@ -295,8 +295,8 @@ static void
 await_release (StokerDaemon *daemon, guint64 node)
 {
   for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
-    g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
-    if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_PATIENCE)
+    g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+    if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_TIMEOUT)
       return;
   }
 }
@@ -306,7 +306,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   if (call)
     await_release (request->daemon, request->node);
-  g_autoptr (StokerHeld) held = stoker_held_find (request->daemon, request->node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
   g_autoptr (StokerDescriptor) reader = NULL;
   if (!held || !stoker_nodes_get (request->daemon->nodes, request->node, node))
     return STOKER_PASS;
@@ -324,7 +324,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   const StokerReadRequest *read = (StokerReadRequest *)request;
   if (!call)
     return -EAGAIN;
-  g_autoptr (StokerHeld) held = stoker_held_find (request->daemon, request->node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
   if (!held) {
     stoker_read_elsewhere (request, STOKER_LAYER_HELD, read->offset, read->size);
     return 0;
@@ -352,4 +352,6 @@ read_held (const StokerRequest *request, guint64 offset, gsize size)
   stoker_read_run (request, offset, size, attempt_read);
 }
 
-const StokerProvider stoker_held_provider = { .describe = describe, .open = open_to_read, .read = read_held };
+const StokerProvider stoker_open_inode_provider = { .describe = describe,
+                                                    .open = open_to_read,
+                                                    .read = read_held };

@@ -8,7 +8,7 @@
  * so no FUSE worker and no reader takes them. */
 #pragma once
 
-#include "daemon/provider.h"
+#include "daemon/vfs/provider.h"
 #include "daemon/writes/capture.h"
 
 typedef struct {
@@ -23,16 +23,16 @@ typedef struct {
   pthread_mutex_t lock; /* guards the rest; never held across I/O */
   StokerDescriptor *reader;
   gboolean is_covered;
-} StokerHeld;
+} StokerOpenInode;
 
-extern const StokerProvider stoker_held_provider;
+extern const StokerProvider stoker_open_inode_provider;
 
 StokerHolds *stoker_holds_new (void);
 
 /* A directory's rename takes the tree alone, so that the paths of all other changes stay right. */
 pthread_rwlock_t *stoker_tree_lock (StokerDaemon *daemon, gboolean alone);
 void stoker_tree_unlock (pthread_rwlock_t **tree);
-#define STOKER_HOLD_TREE(daemon, alone)                                                                      \
+#define STOKER_LOCK_TREE(daemon, alone)                                                                      \
   __attribute__ ((cleanup (stoker_tree_unlock), unused)) pthread_rwlock_t *held_tree =                       \
       stoker_tree_lock (daemon, alone)
 
@@ -44,30 +44,31 @@ typedef struct {
 
 StokerNodeLocks stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other);
 void stoker_nodes_unlock (StokerNodeLocks *locks);
-#define STOKER_HOLD_NODES(daemon, node, other)                                                               \
+#define STOKER_LOCK_NODES(daemon, node, other)                                                               \
   __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks held_nodes =                       \
       stoker_nodes_lock (daemon, node, other)
 
 /* A reference, or NULL. */
-StokerHeld *stoker_held_find (StokerDaemon *daemon, guint64 node);
+StokerOpenInode *stoker_open_inode_find (StokerDaemon *daemon, guint64 node);
 /* Never blocks: descriptors are closed on another thread. */
-void stoker_held_unref (StokerHeld *held);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerHeld, stoker_held_unref)
+void stoker_open_inode_unref (StokerOpenInode *held);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
 
 /* Call before the file's bytes change. */
-void stoker_held_cover (StokerHeld *held);
+void stoker_open_inode_cover (StokerOpenInode *held);
 
 /* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
-GArray *stoker_held_inherit (StokerDaemon *daemon);
+GArray *stoker_open_inode_inherit (StokerDaemon *daemon);
 
 /* The next three need the node's lock. */
 
 /* Holds the node by @descriptor, unless it is held already, and returns a reference. Waits for the kernel. */
-StokerHeld *stoker_held_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor);
+StokerOpenInode *stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor);
 /* @path, a name of @node, is about to go. If the file is open, it stays readable. */
-void stoker_held_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path);
+void stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node,
+                               const char *path);
 /* Gives the node back to the source's layer, if nobody needs it held any longer. Waits for the kernel. */
-void stoker_held_settle (StokerDaemon *daemon, guint64 node);
+void stoker_open_inode_settle (StokerDaemon *daemon, guint64 node);
 
 /* The node has just come to have @attr. Makes the index check its names again, and describes it in @found. */
 void stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, StokerFound *found);

@@ -1,8 +1,8 @@
 /* What ACLs hand down and allow, worked out from their xattrs. No I/O. */
 #pragma once
 
-#include "cache/attr.h"
-#include "cache/creds.h"
+#include "cache/model/attr.h"
+#include "cache/model/creds.h"
 #include "lib/base/base.h"
 
 /* The permission bits that a POSIX ACL stands for, and that a default one leaves to a new file. */

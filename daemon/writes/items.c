@@ -1,6 +1,6 @@
 /* Items, and the passing of their nodes between the source's layer and the staged one. */
-#include "daemon/notify.h"
-#include "daemon/recheck.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/shown.h"
 
@@ -53,7 +53,7 @@ stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint6
   StokerFound found;
   for (gboolean is_described = FALSE;;) {
     {
-      STOKER_HOLD (&stage->lock);
+      STOKER_LOCK_GUARD (&stage->lock);
       *item = stoker_item_ref_locked (stoker_item_find_locked (stage, node));
       if (*item)
         return 0;
@@ -188,7 +188,7 @@ stoker_item_reap_locked (StokerStage *stage, StokerItem *item)
 void
 stoker_cast_clear (StokerCast *cast)
 {
-  STOKER_HOLD (&cast->stage->lock);
+  STOKER_LOCK_GUARD (&cast->stage->lock);
   StokerItem *all[] = { cast->item, cast->victim, cast->dir, cast->new_dir };
   for (gsize i = 0; i < G_N_ELEMENTS (all); i++)
     stoker_item_unref_locked (cast->stage, all[i]);

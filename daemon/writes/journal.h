@@ -3,7 +3,7 @@
  * Appending and rewriting need the stage's lock. Failures are negative errno. */
 #pragma once
 
-#include "cache/files.h"
+#include "cache/fetch/files.h"
 
 #define STOKER_JOURNAL_FORMAT 1
 #define STOKER_JOURNAL_NAME "journal"

@@ -35,7 +35,7 @@ fits_half_done (const StokerLanding *landings, const StokerAttr *seen)
 {
   const StokerStep *first = landings->step;
   guint64 least = landings->item.on_share.size, most = least, bytes = 0;
-  STOKER_HOLD (&landings->stage->lock);
+  STOKER_LOCK_GUARD (&landings->stage->lock);
   for (const GList *link = &first->in_item; link && ((StokerStep *)link->data)->kind == STOKER_STEP_EDIT;
        link = link->next) {
     const StokerStep *edit = link->data;
@@ -136,7 +136,7 @@ static void
 mark_begun (const StokerLanding *landing, gboolean has_begun)
 {
   StokerStep *step = landing->step;
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   step->flags = has_begun ? step->flags | STOKER_STEP_BEGUN : step->flags & ~STOKER_STEP_BEGUN;
   step->uploaded.mtime = stoker_time_now ();
   stoker_touch_step_locked (landing->stage, step);
@@ -238,7 +238,7 @@ stoker_land_edits (StokerLanding *landings, guint count)
   if (!stoker_is_unsupported (result) || !stoker_filesystem_is_fuse (landings->source))
     return result;
   {
-    STOKER_HOLD (&landings->stage->lock);
+    STOKER_LOCK_GUARD (&landings->stage->lock);
     landings->item.on_share = landings->step->item->on_share; /* a part may have landed */
   }
   return land_by_copy (landings, count, path, result);

@@ -246,7 +246,7 @@ static gboolean
 is_replaced_in_round (const StokerLanding *landing, const StokerAttr *seen)
 {
   StokerStep *step = landing->step;
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   StokerTime removed_at =
       stoker_time_pack (step->made_at / STOKER_SECOND, step->made_at % STOKER_SECOND * 1000);
   /* The mtime is by that node's clock, and the server's plays no part. */
@@ -271,7 +271,7 @@ is_refilled_in_round (const StokerLanding *landing)
       return FALSE;
   }
   stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   landing->step->has_clashed = TRUE;
   landing->stage->conflicts++;
   stoker_stage_note_locked (landing->stage, landing->from.path,
@@ -332,7 +332,7 @@ give_up_if_impossible (const StokerLanding *landing, int result)
   StokerStep *step = landing->step;
   if (!is_impossible (landing, result))
     return result;
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   if (step->kind == STOKER_STEP_MAKE)
     stoker_stage_incident_locked (landing->stage, step->creds, step->path,
                                   "could not be made: %s; write a plain file instead", g_strerror (-result));
@@ -402,7 +402,7 @@ stoker_land_attrs (const StokerLanding *landing)
   stoker_index_forget (landing->daemon->cache->index, path, FALSE);
   if (stoker_is_unsupported (result) || result == -E2BIG || result == -ERANGE
       || (result == -EACCES && !(before.mode & S_IWUSR))) {
-    STOKER_HOLD (&landing->stage->lock);
+    STOKER_LOCK_GUARD (&landing->stage->lock);
     stoker_stage_incident_locked (landing->stage, step->creds, path, STOKER_ATTRS_REFUSED,
                                   g_strerror (-result));
     return 0;

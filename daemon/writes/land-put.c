@@ -1,5 +1,5 @@
 /* Gives an uploaded file its name. */
-#include "daemon/backing.h"
+#include "daemon/reads/backing.h"
 #include "daemon/writes/land.h"
 
 /* Returns -EEXIST if the name is taken. Where the source cannot rename so, as on NFS, it links. */
@@ -33,7 +33,7 @@ close_former_self (const StokerLanding *landing)
 {
   g_autoptr (StokerDescriptor) base = NULL;
   stoker_backing_close_idle (landing->daemon, landing->item.node);
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   base = stoker_item_steal_base_locked (landing->step->item);
 }
 

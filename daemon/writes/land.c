@@ -1,7 +1,7 @@
 /* A batch of steps: each in order, then what can be done side by side. */
 #include "daemon/writes/land.h"
 
-#include "cache/aliases.h"
+#include "cache/model/aliases.h"
 #include "daemon/writes/crew.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/shown.h"
@@ -25,7 +25,7 @@ stoker_conflict_path (const StokerStep *step, const char *path)
 char *
 stoker_landing_aside (const StokerLanding *landing)
 {
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   return g_strdup (landing->step->item->aside);
 }
 
@@ -45,7 +45,7 @@ stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
   gboolean is_open = stoker_handles_count (landing->daemon->handles, copy->node) > 0;
   if (is_open)
     stoker_item_open_base (landing->stage, &(StokerCall){ .creds = landing->step->creds }, item, &base);
-  STOKER_HOLD (&landing->stage->lock);
+  STOKER_LOCK_GUARD (&landing->stage->lock);
   if (is_open)
     stoker_item_keep_base_locked (item);
   else
@@ -62,7 +62,7 @@ stoker_landing_record (const StokerLanding *landing, const char *path, const Sto
   gboolean is_aside = !g_str_equal (path, landing->to.path);
   stoker_nodes_get (daemon->nodes, landing->item.node, &before);
   {
-    STOKER_HOLD (&landing->stage->lock);
+    STOKER_LOCK_GUARD (&landing->stage->lock);
     if (item->on_share.ino != version->ino
         || (!stoker_number_counts (version) && stoker_step_is_layer (landing->step)))
       old_base = stoker_item_steal_base_locked (item);
@@ -112,7 +112,7 @@ stoker_landing_clash (const StokerLanding *landing, const char *path, const char
   stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
   stoker_index_forget (landing->daemon->cache->index, landing->to.path, TRUE);
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   stage->conflicts++;
   step->has_clashed = TRUE;
   if (aside)
@@ -164,7 +164,7 @@ static int
 land_one (StokerLanding *landing)
 {
   StokerStepKind kind = landing->step->kind;
-  STOKER_HOLD_TREE (landing->daemon, kind == STOKER_STEP_RENAME && S_ISDIR (landing->item.attr.mode));
+  STOKER_LOCK_TREE (landing->daemon, kind == STOKER_STEP_RENAME && S_ISDIR (landing->item.attr.mode));
   if (kind == STOKER_STEP_PUT)
     return stoker_land_put (landing);
   return kind == STOKER_STEP_ATTRS || kind == STOKER_STEP_XATTR ? stoker_land_attrs (landing)
@@ -223,7 +223,7 @@ remove_bays (const StokerLanding *landing)
 {
   const StokerStep *step = landing->step;
   {
-    STOKER_HOLD (&landing->stage->lock);
+    STOKER_LOCK_GUARD (&landing->stage->lock);
     const StokerStep *next = step->in_queue.next ? step->in_queue.next->data : NULL;
     if (!(step->flags & STOKER_STEP_IN_BAY)
         || (next && next->flags & STOKER_STEP_IN_BAY && next->creds == step->creds && next->names[0]
@@ -238,7 +238,7 @@ stoker_land_batch (StokerStage *stage, StokerStep *const *steps, guint count, in
 {
   g_autofree StokerLanding *landings = g_new (StokerLanding, count);
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     for (guint i = 0; i < count; i++)
       landings[i] = describe_locked (stage, steps[i]);
   }

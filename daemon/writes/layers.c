@@ -1,5 +1,5 @@
 /* The layers of a file: beginning one, writing to it, and truncating. */
-#include "daemon/notify.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/data-files.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/flusher.h"

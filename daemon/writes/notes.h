@@ -6,7 +6,7 @@
  * the mount's owner if the user has not yet. */
 #pragma once
 
-#include "daemon/wire.h"
+#include "daemon/protocol/wire.h"
 #include "daemon/writes/stage.h"
 
 /* Takes up the incidents of earlier processes. */

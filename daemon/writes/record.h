@@ -1,7 +1,7 @@
 /* Small JSON files beside the journal, each replaced whole. The caller locks. */
 #pragma once
 
-#include "daemon/wire.h"
+#include "daemon/protocol/wire.h"
 
 /* NULL if there is none, or it cannot be read. */
 json_t *stoker_record_load (int dir, const char *name);

@@ -1,5 +1,5 @@
 /* Takes up the journal of an earlier process, and decides what of it can still land. */
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/notes.h"
 #include "daemon/writes/room.h"
@@ -279,7 +279,7 @@ stoker_stage_recover (StokerStage *stage, GError **error)
   g_auto (StokerJournalContent) content = { 0 };
   g_autofree char *path = stoker_path_join (stage->cache_dir, STOKER_STAGING_DIR);
   int result = stoker_journal_read (stage->dir, &content);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   stoker_notes_load_locked (stage);
   if (result == 0)
     result = recover_locked (stage, &content);

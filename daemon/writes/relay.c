@@ -1,6 +1,6 @@
 /* Lays recovered steps over the source again: finds the nodes of their items, and gives out their names. */
-#include "daemon/recheck.h"
-#include "daemon/service/kept.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/conflicts.h"
 #include "daemon/writes/flusher.h"
 #include "daemon/writes/shown.h"
@@ -80,7 +80,7 @@ find_child (Relay *relay, const StokerCreds *creds, guint64 dir, const char *nam
   if (result < 0 || !stoker_nodes_get (daemon->nodes, node.id, &node))
     return;
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   *item = stoker_item_ref_locked (stoker_item_find_locked (stage, node.id));
   StokerItem *recovered = *item ? NULL : find_recovered_locked (relay, node.id, &found.attr);
   if (*item) {
@@ -185,7 +185,7 @@ lay_step (Relay *relay, StokerStep *step)
   }
   seek_item (relay, step, step->victim, new_dir, target);
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (!item->node && dir && (step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_MAKE)) {
     item->covers = TRUE;
     attach_locked (stage, item,
@@ -276,7 +276,7 @@ inherit_writers (StokerStage *stage, const GPtrArray *writers)
     g_auto (StokerCast) cast = { .stage = stage };
     StokerCall call = stoker_cache_call (stage->daemon->cache, file->creds);
     if (stoker_item_get (stage, &call, file->node, 0, &cast.item) == 0) {
-      STOKER_HOLD (&stage->lock);
+      STOKER_LOCK_GUARD (&stage->lock);
       g_autofree char *path = stoker_mount_path_locked (stage, file->node);
       stoker_item_classify_locked (stage, cast.item, path ? path : "", file->flags);
       stoker_item_ref_locked (cast.item)->writers++;
@@ -296,7 +296,7 @@ lay_all (StokerStage *stage)
   g_autoptr (GPtrArray) dir_renames = g_ptr_array_new ();
   Relay relay = { stage, by_ino, by_path, dir_renames, dirs, 0 };
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     for (const GList *link = stage->queue.head; link; link = link->next)
       g_ptr_array_add (steps, link->data);
     for (const GList *link = stage->open_layers.head; link; link = link->next)
@@ -315,7 +315,7 @@ lay_all (StokerStage *stage)
   }
   if (stoker_is_successor ()) {
     stoker_stage_inherit_bases (stage);
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     uncover_the_rest_locked (stage);
   }
 
@@ -325,7 +325,7 @@ lay_all (StokerStage *stage)
   g_hash_table_insert (dirs, g_strdup (""), cast.dir);
   for (guint i = 0; i < steps->len; i++)
     lay_step (&relay, steps->pdata[i]);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   g_hash_table_foreach_remove (dirs, let_go, stage);
 }
 
@@ -344,13 +344,13 @@ stoker_stage_lay_over (StokerStage *stage)
     inherit_writers (stage, stage->heirs);
   }
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     stage->is_ready = TRUE;
     pthread_cond_broadcast (&stage->changed);
   }
   for (guint i = 0; i < stage->litter->len; i++) {
     stoker_upload_discard (stage, stage->litter->pdata[i]);
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     stoker_step_unref_locked (stage, stage->litter->pdata[i]);
   }
   g_clear_pointer (&stage->litter, g_ptr_array_unref);

@@ -1,6 +1,6 @@
 #include "daemon/writes/rights.h"
 
-#include "cache/acl.h"
+#include "cache/model/acl.h"
 #include "daemon/writes/dirs.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/inherit.h"
@@ -132,7 +132,7 @@ run_probe (void *data)
   found.is_known =
       is_local (job->stage->daemon->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
   found.begun_at = stoker_now ();
-  STOKER_HOLD (&rights->lock);
+  STOKER_LOCK_GUARD (&rights->lock);
   *job->probe = found;
   pthread_cond_broadcast (&rights->ended);
 }
@@ -162,7 +162,7 @@ is_due (const Probe *probe)
 static char *
 sample_path (StokerStage *stage, const StokerItem *dir, gid_t *dirs_group)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   while (!stoker_item_is_on_share (dir) && dir->names)
     dir = ((const StokerStagedName *)dir->names->data)->dir;
   *dirs_group = dir->on_share.gid;
@@ -179,7 +179,7 @@ probe (StokerStage *stage, const StokerCall *call, const StokerItem *dir, const 
 {
   StokerRights *rights = stage->rights;
   ProbeJob job = { .stage = stage };
-  STOKER_HOLD (&rights->lock);
+  STOKER_LOCK_GUARD (&rights->lock);
   Probe *known = job.probe = find_probe_locked (rights, setting);
   if (!known)
     return 0;
@@ -230,7 +230,7 @@ stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call
     return result;
   gid_t dirs_group = 0;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     dirs_group = dir->attr.gid;
     setting.device = dir->attr.device;
     setting.is_setgid = (dir->attr.mode & S_ISGID) != 0;
@@ -261,7 +261,7 @@ stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *
   StokerDaemon *daemon = stage->daemon;
   StokerAttr on_share;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     on_share = item->on_share;
     if (!daemon->options->allow_other || !stoker_item_is_on_share (item) || item->has_own_mode)
       return 0;
@@ -273,7 +273,7 @@ stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *
   if (path)
     stoker_source_read_acl (daemon->cache->source, &(StokerCall){ .creds = call->creds }, path, &on_share,
                             &acl);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   g_clear_pointer (&item->acl, g_bytes_unref);
   item->acl = g_steal_pointer (&acl);
   return 0;
@@ -286,7 +286,7 @@ static Probe
 known_of (StokerStage *stage, const StokerCreds *creds, const StokerItem *item)
 {
   Probe best = { .acts_as = creds };
-  STOKER_HOLD (&stage->rights->lock);
+  STOKER_LOCK_GUARD (&stage->rights->lock);
   for (guint i = 0; i < stage->rights->probes->len; i++) {
     const Probe *each = stage->rights->probes->pdata[i];
     if (each->is_known && each->setting.creds == creds && each->setting.device == item->attr.device

@@ -238,7 +238,7 @@ stoker_room_run (StokerChangeRequest *change, const StokerCall *call, StokerStag
       change->request.extra_time = STOKER_FOREVER; /* the wait for room has its own limits */
       return -EAGAIN;
     }
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     if (result == STOKER_DISK_FULL)
       note_full_disk_locked (stage, disk_tries++);
     result = disk_tries > 64 ? -ENOSPC : await_room_locked (stage, change, &watch);

@@ -9,7 +9,7 @@
 #include "lib/base/path.h"
 
 #define TICK (50 * STOKER_MS)
-#define RELEASE_PATIENCE (6 * STOKER_SECOND) /* by then, only a pinned layer is still open and has a rank */
+#define RELEASE_TIMEOUT (6 * STOKER_SECOND) /* by then, only a pinned layer is still open and has a rank */
 
 struct StokerRound {
   StokerStage *stage;
@@ -24,7 +24,7 @@ struct StokerRound {
 void
 stoker_round_count_flushers (StokerDaemon *daemon, int change)
 {
-  STOKER_HOLD (&daemon->stage->lock);
+  STOKER_LOCK_GUARD (&daemon->stage->lock);
   *stoker_flusher_companions_locked (daemon->stage) += change;
 }
 
@@ -38,7 +38,7 @@ is_due (const StokerStep *step)
 gboolean
 stoker_round_has_work (StokerDaemon *daemon)
 {
-  STOKER_HOLD (&daemon->stage->lock);
+  STOKER_LOCK_GUARD (&daemon->stage->lock);
   const GList *link = daemon->stage->queue.head;
   while (link && !is_due (link->data))
     link = link->next;
@@ -51,7 +51,7 @@ StokerRound *
 stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel)
 {
   StokerStage *stage = daemon->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (stage->rounds_under_way || !stage->is_ready)
     return NULL;
   stage->rounds_under_way++;
@@ -77,7 +77,7 @@ stoker_round_free (StokerRound *round)
 {
   StokerStage *stage = round->stage;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     *stoker_flusher_gate_locked (stage) = (StokerGate){ 0 };
     stage->rounds_under_way--;
     end_hold_locked (stage);
@@ -204,7 +204,7 @@ first_open_locked (const StokerRound *round)
 static gboolean
 await_releases_locked (StokerRound *round)
 {
-  gint64 deadline = stoker_now () + RELEASE_PATIENCE;
+  gint64 deadline = stoker_now () + RELEASE_TIMEOUT;
   const GList *open = NULL;
   while ((open = first_open_locked (round)) && stoker_now () < deadline)
     if (!wait_locked (round, NULL))
@@ -298,7 +298,7 @@ const StokerCut *
 stoker_round_cut (StokerRound *round, const char *const *markers)
 {
   StokerStage *stage = round->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   gboolean has_held = stoker_now () < stage->holds_replies_until;
   end_hold_locked (stage);
   if (!has_held)
@@ -344,7 +344,7 @@ stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize c
     if (!other || rotation->renamed_at < other->renamed_at)
       g_hash_table_insert (earliest, (void *)&rotation->path_hash, (void *)rotation);
   }
-  STOKER_HOLD (&round->stage->lock);
+  STOKER_LOCK_GUARD (&round->stage->lock);
   for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
     StokerStep *step = link->data;
     step->is_deferred |= !(step->flags & STOKER_STEP_LOG)
@@ -363,7 +363,7 @@ void
 stoker_round_distrust (StokerRound *round, gint64 from, gint64 until, const char *const *markers)
 {
   StokerStage *stage = round->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   for (const GList *link = stage->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
     /* Nodes save side by side, so an earlier shard or withdrawal may belong to the same checkpoint. */
@@ -378,7 +378,7 @@ stoker_round_distrust (StokerRound *round, gint64 from, gint64 until, const char
 gboolean
 stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error)
 {
-  STOKER_HOLD (&round->stage->lock);
+  STOKER_LOCK_GUARD (&round->stage->lock);
   StokerGate *gate = stoker_flusher_gate_locked (round->stage);
   gate->uploads = round->rank;
   gate->rate = rate;
@@ -388,7 +388,7 @@ stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, 
 gboolean
 stoker_round_withdraw (StokerRound *round, GError **error)
 {
-  STOKER_HOLD (&round->stage->lock);
+  STOKER_LOCK_GUARD (&round->stage->lock);
   stoker_flusher_gate_locked (round->stage)->early = round->rank;
   return await_landings_locked (round, error);
 }
@@ -396,7 +396,7 @@ stoker_round_withdraw (StokerRound *round, GError **error)
 gboolean
 stoker_round_publish (StokerRound *round, GError **error)
 {
-  STOKER_HOLD (&round->stage->lock);
+  STOKER_LOCK_GUARD (&round->stage->lock);
   stoker_flusher_gate_locked (round->stage)->plain = round->rank;
   return await_landings_locked (round, error);
 }
@@ -405,7 +405,7 @@ gboolean
 stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **error)
 {
   StokerStage *stage = round->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   /* Another node's marker may stand for the files behind it. */
   if (round->open_path)
     return fail_at (round, round->open_path,
@@ -425,7 +425,7 @@ guint64
 stoker_round_finish (StokerRound *round)
 {
   StokerStage *stage = round->stage;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   gint64 lost_until = stoker_notes_loss_locked (stage).until;
   if (round->has_heard_of_loss && lost_until && lost_until == round->cut.lost_until)
     stoker_notes_set_loss_locked (stage, (StokerLoss){ 0 });

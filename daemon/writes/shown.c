@@ -3,7 +3,7 @@
  */
 #include "daemon/writes/shown.h"
 
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/writes/crew.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/writes.h"
@@ -40,7 +40,7 @@ most_bytes (const StokerStage *stage)
 void
 stoker_shown_init (StokerStage *stage)
 {
-  stage->shown = stoker_disk_table_open ((int)stoker_kept_take_one (KEPT).fd, most_bytes (stage));
+  stage->shown = stoker_disk_table_open ((int)stoker_fdstore_take_one (KEPT).fd, most_bytes (stage));
   stage->has_shown = stage->shown.buckets > 0;
 }
 
@@ -61,7 +61,7 @@ put_locked (StokerStage *stage, const Entry *entry)
       unlink (path);
     if (fd < 0)
       return FALSE;
-    stoker_kept_put (KEPT, 0, fd, NULL, 0);
+    stoker_fdstore_put (KEPT, 0, fd, NULL, 0);
     stage->shown = stoker_disk_table_open (fd, most_bytes (stage));
   }
   stage->has_shown = TRUE;
@@ -179,7 +179,7 @@ stoker_writes_show (StokerDaemon *daemon, guint64 node, const StokerAttr *found,
   if (!stage || !(stage->has_shown || stage->item_count) || !stoker_nodes_get (daemon->nodes, node, &state)
       || state.layer == STOKER_LAYER_VIEW)
     return;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, node);
   if (item && (item->covers || hides_times (item, found))) {
     show_as (&item->attr, item->number, st);
@@ -202,7 +202,7 @@ stoker_writes_show_name (StokerDaemon *daemon, guint64 dir, const char *name, co
   StokerStage *stage = daemon->stage;
   if (!stage || !stage->has_shown)
     return;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerAttr attr = *found;
   guint64 key =
       attr.place ? key_of_name (lineage_locked (stage, dir), name) : key_of_number (source_number (&attr));
@@ -378,7 +378,7 @@ stoker_writes_note_listing (StokerDaemon *daemon, guint64 dir, const StokerListi
   if (!stage || !overlay->len)
     return;
   guint64 names = hash_names (listing, overlay);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   StokerItem *item = stoker_item_find_locked (stage, dir);
   if (item && !item->listed_names)
     item->listed_names = names;
@@ -416,7 +416,7 @@ look_again (guint index, void *data)
   gboolean has_changed = look->listed_names && has_other_names (look, path);
   if (S_ISDIR (seen.mode))
     stoker_index_forget (daemon->cache->index, path, FALSE);
-  STOKER_HOLD (&look->stage->lock);
+  STOKER_LOCK_GUARD (&look->stage->lock);
   if (S_ISDIR (seen.mode) ? !stoker_attr_same_file (&seen, &item->on_share)
                           : !stoker_attr_same_bytes (&seen, &item->on_share))
     return;
@@ -441,7 +441,7 @@ stoker_shown_refresh (StokerStage *stage, StokerStep *const *steps, guint count)
 {
   g_autoptr (GArray) looks = g_array_new (FALSE, FALSE, sizeof (Look));
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     for (guint i = 0; i < count; i++) {
       StokerStep *step = steps[i];
       StokerItem *unlinked = step->kind == STOKER_STEP_REMOVE ? step->item : step->victim;

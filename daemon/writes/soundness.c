@@ -51,7 +51,7 @@ stoker_layer_sync_locked (StokerStage *stage, StokerStep *layer)
 int
 stoker_layer_vouch (StokerStage *stage, StokerStep *layer)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (layer->flags & (STOKER_STEP_HAS_DIGEST | STOKER_STEP_DURABLE | STOKER_STEP_DIRECT)
       || layer->rank <= stage->forced_rank || !stoker_step_bytes (layer))
     return 0;

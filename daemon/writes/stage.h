@@ -21,9 +21,9 @@
  * the index's. */
 #pragma once
 
-#include "cache/source-change.h"
-#include "cache/written.h"
-#include "daemon/change.h"
+#include "cache/fetch/written.h"
+#include "cache/source/source-change.h"
+#include "daemon/vfs/change.h"
 #include "daemon/writes/digest.h"
 #include "daemon/writes/disk-table.h"
 #include "daemon/writes/journal.h"
@@ -31,8 +31,8 @@
 #include "daemon/writes/state.h"
 
 #define STOKER_STAGING_DIR "stoker-writes"
-#define STOKER_KEPT_DIR "stoker-kept"
-#define STOKER_KEPT_DIRECT "direct" /* the supervisor's name for those descriptors */
+#define STOKER_STORED_DIR "stoker-kept"
+#define STOKER_STORED_DIRECT "direct" /* the supervisor's name for those descriptors */
 #define STOKER_LOST_ITS_NAME "a file was written after it had lost the one name that this node knew"
 #define STOKER_NO_CUT G_MAXUINT64
 

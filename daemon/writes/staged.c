@@ -10,7 +10,7 @@ stoker_stage_await (StokerStage *stage, const StokerCall *call)
 {
   if (stage->is_ready || !call)
     return stage->is_ready ? 0 : -EAGAIN;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   gint64 deadline = MAX (call->deadline, stoker_now () + STOKER_SECOND);
   while (!stage->is_ready && stoker_wait_until (&stage->changed, &stage->lock, deadline))
     continue;
@@ -27,7 +27,7 @@ stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent,
   if (!stage->item_count)
     return STOKER_PASS;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const StokerItem *dir = stoker_item_find_locked (stage, parent);
     const StokerStagedName *staged = stoker_name_find_locked (stage, parent, name);
     if (!staged)
@@ -64,7 +64,7 @@ list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names)
   int result = stoker_stage_await (stage, call);
   if (result < 0 || !stage->item_count)
     return result;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   const StokerItem *item = stoker_item_find_locked (stage, dir);
   g_autoptr (GList) children = item && item->children ? g_hash_table_get_values (item->children) : NULL;
   for (const GList *link = children; link; link = link->next) {
@@ -82,7 +82,7 @@ static int
 describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
   int result = stoker_stage_await (daemon->stage, call);
-  STOKER_HOLD (&daemon->stage->lock);
+  STOKER_LOCK_GUARD (&daemon->stage->lock);
   const StokerItem *item = stoker_item_find_locked (daemon->stage, node);
   if (result < 0 || !item)
     return result < 0 ? result : STOKER_PASS;
@@ -100,7 +100,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   const StokerCreds *creds = request->creds;
   int result = stoker_stage_await (stage, call);
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const StokerItem *item = stoker_item_find_locked (stage, request->node);
     if (result < 0 || !item || !stoker_nodes_get (daemon->nodes, request->node, node))
       return result < 0 ? result : STOKER_PASS;
@@ -154,7 +154,8 @@ read_cached (StokerCache *cache, const StokerAttr *version, const Piece *piece, 
   StokerContent content = { stoker_attr_content (version), version->size };
   guint32 wanted = stoker_unit_mask (0, count);
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (count * STOKER_UNIT_SIZE);
-  if (wanted & ~stoker_chunks_read (cache->chunks, &content, first, wanted, buffer, &(StokerClaim){ 0 }))
+  if (wanted
+      & ~stoker_chunks_read (cache->chunks, &content, first, wanted, buffer, &(StokerEvictionHint){ 0 }))
     return FALSE;
   memcpy (data, buffer + piece->from % STOKER_UNIT_SIZE, piece->to - piece->from);
   return TRUE;
@@ -208,7 +209,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   gsize size = 0;
   StokerAttr base = { 0 };
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     StokerItem *item = stoker_item_find_locked (stage, request->node);
     if (item && item->is_lost)
       return -ESTALE;
@@ -238,7 +239,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
     *(call ? &request->daemon->cache->stats.miss : &request->daemon->cache->stats.hit) += size;
     fuse_reply_buf (req, (const char *)data, size);
   }
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   for (const Piece *piece = first; piece < end; piece++)
     if (piece->layer)
       stoker_step_unref_locked (stage, piece->layer);

@@ -18,7 +18,7 @@ stoker_staging_keep_locked (StokerStage *stage, const char *name, guint64 id, co
                             char **kept_as)
 {
   g_autofree char *dir =
-      g_strdup_printf ("%s/" STOKER_KEPT_DIR "/%" G_GINT64_MODIFIER "x", stage->cache_dir, id);
+      g_strdup_printf ("%s/" STOKER_STORED_DIR "/%" G_GINT64_MODIFIER "x", stage->cache_dir, id);
   g_autofree char *short_name = g_strndup (*path ? stoker_path_name (path) : name, NAME_MAX);
   g_autofree char *target = stoker_path_join (dir, short_name);
   if (faccessat (stage->dir, name, F_OK, 0) != 0 || g_mkdir_with_parents (dir, 0700) != 0
@@ -37,7 +37,7 @@ stoker_staging_keep_locked (StokerStage *stage, const char *name, guint64 id, co
 guint64
 stoker_staging_kept_bytes (const StokerStage *stage)
 {
-  g_autofree char *top = stoker_path_join (stage->cache_dir, STOKER_KEPT_DIR);
+  g_autofree char *top = stoker_path_join (stage->cache_dir, STOKER_STORED_DIR);
   guint64 bytes = 0;
   g_autoptr (GDir) kept = g_dir_open (top, 0, NULL);
   for (const char *id; kept && (id = g_dir_read_name (kept));) {
@@ -118,7 +118,7 @@ static void
 collect (void *data)
 {
   StokerStage *stage = data;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   stage->is_collecting--;
   stoker_staging_collect_locked (stage, FALSE);
   if (!stage->is_behind)

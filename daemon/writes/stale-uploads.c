@@ -43,7 +43,7 @@ void
 stoker_uploads_claim (StokerStage *stage)
 {
   static int held = -1; /* guarded by the lock; the process before may keep it for a while */
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (held < 0)
     held = claim (stage->next_id >> 32);
 }
@@ -68,7 +68,7 @@ is_stale (StokerStage *stage, const char *name)
   gboolean is_dir = strchr (what, '-') != NULL, is_ours = g_str_equal (name, ours);
   guint64 id = g_ascii_strtoull (what, NULL, 16), journal = is_dir ? id : id >> 32;
   if (stage) {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     /* Before names had a node, a journal was all that told whose they were. */
     if (journal == stage->next_id >> 32)
       return is_ours ? !is_dir && id < stage->next_id && !stage->disposals && !has_step_locked (stage, id)

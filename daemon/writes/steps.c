@@ -1,5 +1,5 @@
 /* The life of a step: open, ranked, sealed, ended. */
-#include "daemon/notify.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/direct.h"
 #include "daemon/writes/shown.h"
 #include "daemon/writes/users.h"

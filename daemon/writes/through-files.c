@@ -2,11 +2,11 @@
  */
 #include "daemon/writes/through.h"
 
-#include "daemon/moves.h"
-#include "daemon/openers.h"
-#include "daemon/ops.h"
-#include "daemon/recheck.h"
-#include "daemon/service/kept.h"
+#include "daemon/fuse/ops.h"
+#include "daemon/reads/openers.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/moves.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/write-behind.h"
 
@@ -17,7 +17,7 @@
 #define LONG_STREAM (16 * STOKER_MIB)
 
 typedef struct {
-  StokerHeld *held;
+  StokerOpenInode *held;
   StokerDescriptor *descriptor;
   guint64 key;         /* under which the supervisor keeps that */
   atomic_bool appends; /* the descriptor has O_APPEND */
@@ -29,9 +29,9 @@ static void
 close_writer (void *data)
 {
   g_autofree Writer *writer = data;
-  stoker_kept_drop (KEPT, writer->key);
+  stoker_fdstore_drop (KEPT, writer->key);
   stoker_descriptor_unref (writer->descriptor);
-  stoker_held_unref (writer->held);
+  stoker_open_inode_unref (writer->held);
 }
 
 static void
@@ -53,7 +53,7 @@ static Writer *
 add_writer (StokerDaemon *daemon, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
 {
   Writer *writer = g_new0 (Writer, 1);
-  writer->held = stoker_held_take (daemon, node, descriptor);
+  writer->held = stoker_open_inode_take (daemon, node, descriptor);
   writer->held->writers++;
   writer->descriptor = descriptor;
   writer->key = file->key;
@@ -71,11 +71,11 @@ static void
 become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
                const char *emptied_path)
 {
-  change->file->key = stoker_kept_new_key ();
-  stoker_kept_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
+  change->file->key = stoker_fdstore_new_key ();
+  stoker_fdstore_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
   Writer *writer = add_writer (change->request.daemon, change->file, node, descriptor);
   if (emptied_path) {
-    stoker_held_cover (writer->held);
+    stoker_open_inode_cover (writer->held);
     stoker_capture_start (writer->held->capture, descriptor->fd, emptied_path);
   }
 }
@@ -89,8 +89,8 @@ static void
 settle (void *data)
 {
   g_autofree Settling *settling = data;
-  STOKER_HOLD_NODES (settling->daemon, settling->node, 0);
-  stoker_held_settle (settling->daemon, settling->node);
+  STOKER_LOCK_NODES (settling->daemon, settling->node, 0);
+  stoker_open_inode_settle (settling->daemon, settling->node);
 }
 
 static StokerStreamWriter
@@ -103,21 +103,21 @@ stream_writer (const StokerOpenFile *file)
 void
 stoker_through_inherit (StokerDaemon *daemon)
 {
-  g_autoptr (GArray) nodes = stoker_held_inherit (daemon);
+  g_autoptr (GArray) nodes = stoker_open_inode_inherit (daemon);
   g_autoptr (GPtrArray) files = stoker_open_files_of_layer (daemon, STOKER_LAYER_HELD);
   g_autoptr (GHashTable) by_key = g_hash_table_new (NULL, NULL);
   for (guint i = 0; i < files->len; i++)
     g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
                          files->pdata[i]);
 
-  g_autoptr (GArray) inherited = stoker_kept_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
   g_autofree StokerStreamWriter *writers = g_new (StokerStreamWriter, inherited->len + 1);
   gsize writer_count = 0;
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerDeposit *kept = &g_array_index (inherited, StokerDeposit, i);
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
     if (!file) { /* it had not got its handle yet, or had just lost it */
-      stoker_kept_drop (KEPT, kept->key);
+      stoker_fdstore_drop (KEPT, kept->key);
       stoker_pool_push (daemon->transfers, (StokerJob)stoker_descriptor_unref,
                         stoker_descriptor_new ((int)kept->fd));
       continue;
@@ -153,7 +153,7 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
                                           &change->entry);
   if (result < 0)
     return result;
-  STOKER_HOLD_NODES (daemon, change->entry, 0);
+  STOKER_LOCK_NODES (daemon, change->entry, 0);
   become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
   return 0;
 }
@@ -165,9 +165,9 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDesc
 {
   StokerDaemon *daemon = change->request.daemon;
   guint64 node = change->request.node;
-  STOKER_HOLD_TREE (daemon, FALSE);
-  STOKER_HOLD_NODES (daemon, node, 0);
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, node, 0);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   const StokerDescriptor *same = early ? early : held && !path ? held->descriptor : NULL;
   if (!path && !same)
@@ -222,9 +222,9 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 }
 
 static void
-begin_change (StokerHeld *held, int fd, guint64 from, guint64 to)
+begin_change (StokerOpenInode *held, int fd, guint64 from, guint64 to)
 {
-  stoker_held_cover (held);
+  stoker_open_inode_cover (held);
   stoker_capture_begin (held->capture, fd, from, to);
 }
 
@@ -240,7 +240,7 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
   if (descriptor->fd < 0)
     return descriptor->fd;
 
-  g_autoptr (StokerHeld) held = stoker_held_take (daemon, node, descriptor);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_take (daemon, node, descriptor);
   begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
                                         &change->attrs);
@@ -252,7 +252,7 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
   g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
   if (result == 0 && change->attrs.to.size == 0 && path)
     stoker_capture_start (held->capture, inode, path);
-  stoker_held_settle (daemon, node);
+  stoker_open_inode_settle (daemon, node);
   return result;
 }
 
@@ -300,7 +300,7 @@ send_data (StokerChangeRequest *change, Writer *writer, gboolean appends)
 static int
 write_data (StokerChangeRequest *change, Writer *writer)
 {
-  StokerHeld *held = writer->held;
+  StokerOpenInode *held = writer->held;
   int fd = writer->descriptor->fd;
   gboolean appends = (change->flags & O_APPEND) != 0;
   if (writer->appends && !appends) {
@@ -395,9 +395,9 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
   stoker_locks_drop (g_steal_pointer (&change->locks));
   if (writer && writer->unsynced_bytes) /* those of a mapping */
     settle_writes (writer, FALSE, FALSE);
-  STOKER_HOLD_NODES (daemon, change->request.node, 0);
+  STOKER_LOCK_NODES (daemon, change->request.node, 0);
   if (writer)
     writer->held->writers--;
-  stoker_held_settle (daemon, change->request.node);
+  stoker_open_inode_settle (daemon, change->request.node);
   return 0;
 }

@@ -1,8 +1,8 @@
 #include "daemon/writes/through.h"
 
-#include "cache/acl.h"
-#include "daemon/notify.h"
-#include "daemon/recheck.h"
+#include "cache/model/acl.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/apply.h"
 #include "daemon/writes/held.h"
 #include "daemon/writes/write-behind.h"
@@ -33,7 +33,7 @@ static int
 change_name (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerDaemon *daemon = change->request.daemon;
-  STOKER_HOLD_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (daemon, FALSE);
   g_autofree char *path = path_in (daemon, change->request.node, change->name);
   StokerPlace place = { change->request.node, path };
   StokerAttr attr;
@@ -59,7 +59,7 @@ static int
 rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone)
 {
   StokerDaemon *daemon = change->request.daemon;
-  STOKER_HOLD_TREE (daemon, alone);
+  STOKER_LOCK_TREE (daemon, alone);
   g_autofree char *from_path = path_in (daemon, change->request.node, change->name);
   g_autofree char *to_path = path_in (daemon, change->other, change->new_name);
   if (!from_path || !to_path)
@@ -104,8 +104,8 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   StokerDaemon *daemon = change->request.daemon;
   guint64 node = change->request.node;
   stoker_behind_await (node, 0);
-  STOKER_HOLD_TREE (daemon, FALSE);
-  STOKER_HOLD_NODES (daemon, node, 0);
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, node, 0);
   stoker_autofd int fd = stoker_open_inode (daemon, call->creds, node);
   if (fd < 0)
     return fd;
@@ -114,7 +114,7 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   if (change->attrs.which & STOKER_SET_SIZE)
     return stoker_through_truncate (change, fd);
 
-  g_autoptr (StokerHeld) held = stoker_held_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
   if (held)
     stoker_capture_begin (held->capture, fd, G_MAXUINT64, 0);
   int result = stoker_apply_to_inode (daemon, node, fd, set_attrs, change);
@@ -142,8 +142,8 @@ static int
 get_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerDaemon *daemon = change->request.daemon;
-  STOKER_HOLD_TREE (daemon, FALSE);
-  STOKER_HOLD_NODES (daemon, change->request.node, 0);
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, change->request.node, 0);
   stoker_autofd int fd = stoker_open_inode (daemon, call->creds, change->request.node);
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (call->creds, fd, change->name, bytes, XATTR_SIZE_MAX);
@@ -162,7 +162,7 @@ sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
   stoker_autofd int inode = -1;
   stoker_behind_await (change->request.node, 0);
   {
-    STOKER_HOLD_TREE (daemon, FALSE);
+    STOKER_LOCK_TREE (daemon, FALSE);
     inode = stoker_open_inode (daemon, call->creds, change->request.node);
   }
   stoker_autofd int fd = inode < 0 ? inode : stoker_source_reopen (call->creds, inode, O_RDONLY | O_NONBLOCK);

@@ -1,7 +1,7 @@
 /* Changes that are made on the source before they are answered, with the source's own errors. */
 #pragma once
 
-#include "daemon/change.h"
+#include "daemon/vfs/change.h"
 
 int stoker_through_change (StokerChangeRequest *change, const StokerCall *call);
 

@@ -80,7 +80,7 @@ stoker_make_parents (StokerStage *stage, const StokerStep *step, const char *pat
       return result;
     if (result == 0 && !is_bay) {
       stoker_index_forget (cache->index, dir, TRUE);
-      STOKER_HOLD (&stage->lock);
+      STOKER_LOCK_GUARD (&stage->lock);
       stoker_stage_note_locked (stage, dir, "was removed by another node, and has been made again for %s",
                                 stoker_path_name (step->path));
     }
@@ -118,7 +118,7 @@ seek (const Copy *copy, guint64 offset, int whence)
 static gboolean
 claim_piece (Copy *copy, guint64 *offset, guint64 *number)
 {
-  STOKER_HOLD (&copy->lock);
+  STOKER_LOCK_GUARD (&copy->lock);
   guint64 data = copy->is_dense ? copy->next : seek (copy, copy->next, SEEK_DATA);
   *offset = data - data % PIECE;
   *number = copy->claimed_pieces++;
@@ -132,7 +132,7 @@ claim_piece (Copy *copy, guint64 *offset, guint64 *number)
 static int
 await_turn (Copy *copy, guint64 number)
 {
-  STOKER_HOLD (&copy->lock);
+  STOKER_LOCK_GUARD (&copy->lock);
   while (copy->is_in_order && !copy->error && copy->sent_pieces < number)
     pthread_cond_wait (&copy->turn, &copy->lock);
   return copy->error;
@@ -151,7 +151,7 @@ write_piece (Copy *copy, guint64 number, guint64 offset, const guint8 *buffer, g
   }
   if (result < 0)
     return result;
-  STOKER_HOLD (&copy->lock);
+  STOKER_LOCK_GUARD (&copy->lock);
   copy->end_of_data = MAX (copy->end_of_data, sent_to);
   copy->sent_pieces++;
   pthread_cond_broadcast (&copy->turn);
@@ -176,7 +176,7 @@ send_piece (Copy *copy, guint64 number, guint64 offset, guint8 *buffer)
   for (gsize at = 0; at < size; at += STOKER_CHUNK_SIZE)
     stoker_written_put (copy->step->written, (offset + at) / STOKER_CHUNK_SIZE, buffer + at,
                         MIN (size - at, STOKER_CHUNK_SIZE));
-  STOKER_HOLD (&copy->lock);
+  STOKER_LOCK_GUARD (&copy->lock);
   copy->digest += digest;
   copy->step->sent += size;
   return 0;
@@ -202,7 +202,7 @@ send_pieces (guint index, void *data)
     int result = send_piece (copy, number, offset, buffer);
     if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks))
       give_way (copy, stoker_now () - began);
-    STOKER_HOLD (&copy->lock);
+    STOKER_LOCK_GUARD (&copy->lock);
     copy->error = copy->error ? copy->error : result;
     if (result < 0)
       pthread_cond_broadcast (&copy->turn);
@@ -213,7 +213,7 @@ send_pieces (guint index, void *data)
 static gboolean
 has_left_memory (StokerStage *stage, const StokerStep *step)
 {
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   return step->writeback.freed_to && !stoker_layer_is_unstored (step);
 }
 
@@ -282,7 +282,7 @@ set_attrs (StokerStage *stage, const StokerStep *step, int fd, const StokerAttr 
     if (result < 0 && !stoker_is_unsupported (result))
       return result;
     if (result < 0 && parts[i] & asked) {
-      STOKER_HOLD (&stage->lock);
+      STOKER_LOCK_GUARD (&stage->lock);
       stoker_stage_incident_locked (stage, step->creds, step->path, STOKER_ATTRS_REFUSED,
                                     g_strerror (-result));
     }
@@ -406,7 +406,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
     return MIN (result, 0);
   gboolean replaces = FALSE;
   {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     replaces = stoker_item_is_on_share (step->item);
     stoker_step_set_state_locked (stage, step, STOKER_STEP_UPLOADING);
   }
@@ -425,7 +425,7 @@ stoker_upload (StokerStage *stage, StokerStep *step)
     return result;
   }
 
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   step->uploaded = attr;
   stoker_step_set_state_locked (stage, step, STOKER_STEP_UPLOADED);
   stoker_stage_commit_locked (stage);

@@ -1,8 +1,8 @@
 #include "daemon/writes/write-behind.h"
 
-#include "cache/source-change.h"
-#include "daemon/service/kept.h"
-#include "daemon/service/region.h"
+#include "cache/source/source-change.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/state/region.h"
 
 #include <sys/mman.h>
 
@@ -49,7 +49,7 @@ is_busy (const Stream *stream)
 static gsize
 next_batch (Stream *stream, gssize result, guint64 *offset)
 {
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   Ring *ring = ring_of (stream);
   *offset = ring->from += MAX (result, 0);
   stream->error = (int)MIN (result, 0);
@@ -80,7 +80,7 @@ send_again (void *data)
 void
 stoker_behind_inherit (const StokerStreamWriter *writers, gsize count)
 {
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   senders = stoker_pool_new ("write-behind", STREAMS);
   stoker_region_open (&region, "write-behind", FORMAT);
   for (Stream *stream = streams; region.size >= STREAMS * sizeof (Ring) && stream < streams + STREAMS;
@@ -119,7 +119,7 @@ is_under_way_locked (guint64 node, const Stream *except)
 int
 stoker_behind_await (guint64 node, guint64 key)
 {
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   while (is_under_way_locked (node, NULL))
     pthread_cond_wait (&progress, &lock);
   const Stream *stream = find_locked (key);
@@ -130,7 +130,7 @@ void
 stoker_behind_forget (guint64 node, guint64 key)
 {
   stoker_behind_await (node, 0);
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   Stream *stream = find_locked (key);
   if (!stream)
     return;
@@ -146,18 +146,18 @@ static Stream *
 take_stream_locked (const StokerStreamWriter *writer)
 {
   Stream *stream = find_locked (writer->key);
-  if (!stream && !stoker_vitals ()->last_life && (stream = find_locked (0))) {
+  if (!stream && !stoker_shared_status ()->last_life && (stream = find_locked (0))) {
     stoker_region_reserve (&region, STREAMS * sizeof (Ring));
     stream->writer = *writer;
     ring_of (stream)->from = ring_of (stream)->to = 0;
   }
-  return stoker_vitals ()->last_life ? NULL : stream;
+  return stoker_shared_status ()->last_life ? NULL : stream;
 }
 
 static Stream *
 begin_filling (const StokerStreamWriter *writer, guint64 offset, gsize size)
 {
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   Stream *stream = size <= BATCH_SIZE ? take_stream_locked (writer) : NULL;
   if (!stream || stream->is_filling || is_under_way_locked (writer->node, stream))
     return NULL;
@@ -190,7 +190,7 @@ stoker_behind_add (const StokerStreamWriter *writer, guint64 offset, const void 
   memcpy (ring->bytes, (const guint8 *)data + first, size - first);
   gboolean is_wanted = may_go_on (context);
 
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   stream->is_filling = FALSE;
   pthread_cond_broadcast (&progress);
   if (!is_wanted || stream->error)

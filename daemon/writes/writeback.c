@@ -39,7 +39,7 @@ follow (void *data)
   StokerStage *stage = follower->stage;
   StokerWriteback *state = &follower->layer->writeback;
   g_autoptr (StokerDescriptor) file = stoker_data_file_get (stage, follower->layer->id);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   while (file->fd >= 0 && is_due (follower->layer)) {
     guint64 from = state->freed_to, to = state->written_to - MIN (state->written_to, PAGES_LEFT);
     state->unstarted_bytes = 0;

@@ -1,8 +1,8 @@
 /* The start, upkeep and end of the write path. */
 #include "daemon/writes/writes.h"
 
-#include "daemon/moves.h"
-#include "daemon/service/kept.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/moves.h"
 #include "daemon/writes/data-files.h"
 #include "daemon/writes/direct.h"
 #include "daemon/writes/dirs.h"
@@ -20,7 +20,7 @@
 
 #define TRANSFER_THREADS 256
 #define NAMES_LIFE (30 * STOKER_SECOND) /* in the record of a filesystem, while changes land */
-#define STREAM_PATIENCE (STOKER_SECOND / 2)
+#define STREAM_TIMEOUT (STOKER_SECOND / 2)
 #define SYNC_AFTER (5 * STOKER_SECOND) /* what is still unsent then is made safe from a power cut */
 
 static gboolean
@@ -87,7 +87,7 @@ static void
 record_filesystem (StokerStage *stage)
 {
   g_autoptr (json_t) description = stoker_filesystem_describe (stage->daemon->cache->source);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   stage->described_at = stoker_now ();
   if (stage->is_closed || json_equal (description, stage->filesystem))
     return;
@@ -157,7 +157,7 @@ stoker_writes_start (StokerDaemon *daemon, GError **error)
   daemon->moves = stoker_moves_new ();
   daemon->holds = stoker_holds_new ();
   daemon->transfers = stoker_pool_new ("transfer", TRANSFER_THREADS);
-  daemon->providers[STOKER_LAYER_HELD] = &stoker_held_provider;
+  daemon->providers[STOKER_LAYER_HELD] = &stoker_open_inode_provider;
   const StokerCacheDir *dir = daemon->cache->settings.dir;
   return !dir || start_stage (daemon, stoker_cache_dir_path (dir), error);
 }
@@ -179,7 +179,7 @@ tend_open_layers_locked (StokerStage *stage)
     next = link->next;
     if (layer->state == STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
       continue;
-    if (layer->item->is_appended && ABS (g_get_real_time () - layer->made_at) > STREAM_PATIENCE) {
+    if (layer->item->is_appended && ABS (g_get_real_time () - layer->made_at) > STREAM_TIMEOUT) {
       stoker_item_let_pass_locked (stage, layer->item);
       stoker_step_seal_locked (stage, layer);
     } else if (layer->state == STOKER_STEP_CLOSING && stoker_now () > layer->holds_until) {
@@ -207,7 +207,7 @@ static void
 tend_disk (void *data)
 {
   StokerStage *stage = data;
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   /* An empty one is made again by the next change, when whoever is removing it has finished. */
   if (stage->journal.file && !stage->is_closed)
     stoker_staging_repair_locked (stage);
@@ -229,7 +229,7 @@ stoker_writes_keep_house (StokerDaemon *daemon)
   if (!stage)
     return;
   stoker_dirs_expire (stage->dirs);
-  STOKER_HOLD (&stage->lock);
+  STOKER_LOCK_GUARD (&stage->lock);
   if (stage->is_ready)
     tend_open_layers_locked (stage);
   if (!stage->is_tending)
@@ -271,7 +271,7 @@ stoker_writes_report (StokerDaemon *daemon, json_t *status)
   guint64 bytes = 0, count = 0, conflicts = 0, kept = 0;
   gint64 now = g_get_real_time (), oldest = now;
   if (stage) {
-    STOKER_HOLD (&stage->lock);
+    STOKER_LOCK_GUARD (&stage->lock);
     const GQueue *queues[] = { &stage->queue, &stage->open_layers };
     for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
       for (const GList *link = queues[i]->head; link; link = link->next) {

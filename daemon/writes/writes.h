@@ -1,7 +1,7 @@
 /* The write path, as the rest of the daemon sees it. */
 #pragma once
 
-#include "daemon/commands.h"
+#include "daemon/control/commands.h"
 
 /* Files that are on their way to the source have such names there, and no mount lists them. */
 #define STOKER_UPLOAD_PREFIX ".stoker-upload-"

@@ -41,22 +41,22 @@ stoker_now (void)
 
 /* Locks are pthread's, because ThreadSanitizer cannot see GMutex. A zeroed mutex or condition is ready. */
 static inline pthread_mutex_t *
-stoker_hold_begin (pthread_mutex_t *mutex)
+stoker_lock_guard_begin (pthread_mutex_t *mutex)
 {
   pthread_mutex_lock (mutex);
   return mutex;
 }
 
 static inline void
-stoker_hold_end (pthread_mutex_t **mutex)
+stoker_lock_guard_end (pthread_mutex_t **mutex)
 {
   pthread_mutex_unlock (*mutex);
 }
 
 /* Holds @mutex until the end of the block. */
-#define STOKER_HOLD(mutex)                                                                                   \
-  __attribute__ ((cleanup (stoker_hold_end), unused)) pthread_mutex_t *G_PASTE (held_, __LINE__) =           \
-      stoker_hold_begin (mutex)
+#define STOKER_LOCK_GUARD(mutex)                                                                             \
+  __attribute__ ((cleanup (stoker_lock_guard_end), unused)) pthread_mutex_t *G_PASTE (held_, __LINE__) =     \
+      stoker_lock_guard_begin (mutex)
 
 /* Returns FALSE once @deadline has passed. */
 gboolean stoker_wait_until (pthread_cond_t *cond, pthread_mutex_t *mutex, gint64 deadline);

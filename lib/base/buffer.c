@@ -50,7 +50,7 @@ stoker_buffer_new (gsize size)
   guint count = stoker_div_up (MAX (size, 1), CELL_SIZE);
   g_assert (count <= CELLS);
 
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   for (Slab **link = &slabs;; link = &(*link)->next) {
     Slab *slab = *link ? *link : (*link = new_slab ());
     guint64 starts = ~slab->used;
@@ -72,7 +72,7 @@ stoker_buffer_free (StokerBuffer *buffer)
 {
   if (!buffer)
     return;
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   Slab *slab = slabs;
   while ((gsize)buffer - (gsize)slab->start >= SLAB_SIZE)
     slab = slab->next;
@@ -84,7 +84,7 @@ stoker_buffer_free (StokerBuffer *buffer)
 void
 stoker_buffers_trim (void)
 {
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   for (Slab **link = &slabs; *link;) {
     if ((*link)->used) {
       link = &(*link)->next;

@@ -45,7 +45,7 @@ sleep_locked (StokerPool *pool)
 static Job *
 take_job (StokerPool *pool)
 {
-  STOKER_HOLD (&pool->lock);
+  STOKER_LOCK_GUARD (&pool->lock);
   while (!pool->jobs.head) {
     if (!sleep_locked (pool) && !pool->jobs.head) {
       pool->threads--;
@@ -77,7 +77,7 @@ start_thread (StokerPool *pool)
   /* At a limit on threads, those that there are do the work. */
   while (pthread_create (&thread, &attributes, work, pool) != 0) {
     {
-      STOKER_HOLD (&pool->lock);
+      STOKER_LOCK_GUARD (&pool->lock);
       if (pool->threads > 1) {
         pool->threads--;
         break;
@@ -103,7 +103,7 @@ stoker_pool_push (StokerPool *pool, StokerJob run, void *data)
   Job *job = g_new (Job, 1);
   *job = (Job){ .link.data = job, .run = run, .data = data };
   {
-    STOKER_HOLD (&pool->lock);
+    STOKER_LOCK_GUARD (&pool->lock);
     g_queue_push_tail_link (&pool->jobs, &job->link);
     if (pool->sleepers.head) {
       Sleeper *sleeper = g_queue_pop_head_link (&pool->sleepers)->data;
@@ -121,6 +121,6 @@ stoker_pool_push (StokerPool *pool, StokerJob run, void *data)
 gboolean
 stoker_pool_has_backlog (StokerPool *pool)
 {
-  STOKER_HOLD (&pool->lock);
+  STOKER_LOCK_GUARD (&pool->lock);
   return pool->jobs.head && pool->threads == pool->max_threads && !pool->sleepers.head;
 }

@@ -189,7 +189,7 @@ call_metis (const StokerAdjacency *graph, guint32 n_parts, gboolean recursive, i
   idx_t cut = 0;
 
   /* METIS catches these two, and puts the old handlers back without their flags. */
-  STOKER_HOLD (&lock);
+  STOKER_LOCK_GUARD (&lock);
   struct sigaction on_term;
   struct sigaction on_abort;
   sigaction (SIGTERM, NULL, &on_term);

@@ -63,7 +63,7 @@ advance (Writer *writer, guint64 bytes)
 {
   if (!writer->write->progress)
     return;
-  STOKER_HOLD (&writer->lock);
+  STOKER_LOCK_GUARD (&writer->lock);
   writer->write->progress (writer->done += bytes, writer->total, writer->write->progress_data);
 }
 

@@ -71,7 +71,7 @@ record_directory (Echo *echo, const char *path, const char *key)
 static GBytes *
 consult (Echo *echo, const char *path, gboolean lists, int *result)
 {
-  STOKER_HOLD (&echo->lock);
+  STOKER_LOCK_GUARD (&echo->lock);
   if (!echo->notes)
     return NULL;
   g_autofree char *key = g_strconcat (path, lists ? "/" : "", NULL);

@@ -58,7 +58,7 @@ run_work (void *data)
 {
   Work *work = data;
   work->work (work->data);
-  STOKER_HOLD (&work->lock);
+  STOKER_LOCK_GUARD (&work->lock);
   work->has_ended = TRUE;
   pthread_cond_signal (&work->ended);
   return NULL;
@@ -67,7 +67,7 @@ run_work (void *data)
 static gboolean
 await_work (Work *work)
 {
-  STOKER_HOLD (&work->lock);
+  STOKER_LOCK_GUARD (&work->lock);
   if (!work->has_ended)
     stoker_wait_until (&work->ended, &work->lock, stoker_now () + WORK_TICK);
   return work->has_ended;

@@ -35,7 +35,7 @@ static void
 set_state (Slot *slot, SlotState state)
 {
   {
-    STOKER_HOLD (&slot->lock);
+    STOKER_LOCK_GUARD (&slot->lock);
     slot->state = slot->state == ENDING ? ENDING : state;
   }
   pthread_cond_signal (&slot->changed);
@@ -44,7 +44,7 @@ set_state (Slot *slot, SlotState state)
 static SlotState
 wait_until (Slot *slot, SlotState one, SlotState other)
 {
-  STOKER_HOLD (&slot->lock);
+  STOKER_LOCK_GUARD (&slot->lock);
   while (slot->state != one && slot->state != other)
     pthread_cond_wait (&slot->changed, &slot->lock);
   return slot->state;
@@ -133,7 +133,7 @@ take_chunk (StokerPass *pass)
     return TRUE;
   }
   if (!pass->has_failed) {
-    STOKER_HOLD (&pass->scan->lock);
+    STOKER_LOCK_GUARD (&pass->scan->lock);
     pass->scan->totals = (StokerScanTotals){ pass->kept, stoker_sum_value (pass->sum) };
     pass->scan->has_totals = TRUE;
   }
@@ -174,7 +174,7 @@ stoker_pass_next (StokerPass *pass, void *const *columns, double *weights, int64
 static gboolean
 known_totals (StokerScan *scan, StokerScanTotals *totals)
 {
-  STOKER_HOLD (&scan->lock);
+  STOKER_LOCK_GUARD (&scan->lock);
   if (scan->has_totals)
     *totals = scan->totals;
   return scan->has_totals;

@@ -60,7 +60,7 @@ static gsize
 note_write (StokerBlock *block, guint number, guint64 offset, gsize size)
 {
   FileState *state = STATE_OF (block, number);
-  STOKER_HOLD (&block->lock);
+  STOKER_LOCK_GUARD (&block->lock);
   gsize stale =
       block->assumes_zeros || offset >= state->zeros_from ? 0 : MIN (size, state->zeros_from - offset);
   state->zeros_from = MAX (state->zeros_from, offset + size);
@@ -85,7 +85,7 @@ write_file (StokerBlock *block, guint number, guint64 offset, gsize size, void *
     return FALSE;
 
   guint32 change = stoker_byte_sum (bytes, size) - stoker_byte_sum (old, got);
-  STOKER_HOLD (&block->lock);
+  STOKER_LOCK_GUARD (&block->lock);
   STATE_OF (block, number)->added += change;
   return TRUE;
 }

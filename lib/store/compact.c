@@ -134,7 +134,7 @@ note_needs (gsize index, void *data, GError **error)
   Sweep *sweep = data;
   g_autoptr (StokerManifest) manifest =
       stoker_manifest_load (sweep->compaction->io, g_array_index (sweep->generations, guint64, index), error);
-  STOKER_HOLD (&sweep->lock);
+  STOKER_LOCK_GUARD (&sweep->lock);
   for (guint i = 0; manifest && i < manifest->entries->len; i++) {
     const StokerEntry *entry = manifest->entries->pdata[i];
     if (entry->base)

@@ -44,7 +44,7 @@ stoker_draft_free (StokerDraft *draft)
 gboolean
 stoker_draft_start (StokerDraft *draft, GError **error)
 {
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   if (draft->started)
     return TRUE;
   if (draft->needs_store || draft->store->lacks_marker) {
@@ -69,7 +69,7 @@ char *
 stoker_draft_new_name (StokerDraft *draft)
 {
   g_autofree char *stem = make_stem (draft);
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   return g_strdup_printf ("%s-%u.%u", stem, draft->writer, draft->names_given++);
 }
 
@@ -85,14 +85,14 @@ void
 stoker_draft_put_file (StokerDraft *draft, char *path, GString *contents)
 {
   SmallFile file = { path, contents };
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   g_ptr_array_add (draft->small_files, g_memdup2 (&file, sizeof file));
 }
 
 void
 stoker_draft_put_directory (StokerDraft *draft, char *path)
 {
-  STOKER_HOLD (&draft->lock);
+  STOKER_LOCK_GUARD (&draft->lock);
   g_ptr_array_add (draft->directories, path);
 }
 

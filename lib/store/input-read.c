@@ -152,7 +152,7 @@ unpack (StokerInput *input, StokerOrigin *origin, Data *data, GError **error)
       return FALSE;
     place = (Data){ *(int *)spool->value, .start = origin->spool_offset };
   }
-  STOKER_HOLD (&origin->lock);
+  STOKER_LOCK_GUARD (&origin->lock);
   origin->unpacked =
       origin->unpacked
       || stoker_zip_unpack (data->fd, origin->member_offset, &origin->member, G_MAXUINT64,

@@ -67,7 +67,7 @@ static Item *
 claim (StokerMemo *memo, const void *owner, guint64 index)
 {
   Item key = { .memo = memo, .owner = owner, .index = index, .holders = 1 }, *item = NULL;
-  STOKER_HOLD (&memo->lock);
+  STOKER_LOCK_GUARD (&memo->lock);
   while ((item = g_hash_table_lookup (memo->items, &key)) && !item->public.value)
     pthread_cond_wait (&memo->loaded, &memo->lock);
   if (!item) {
@@ -90,7 +90,7 @@ stoker_memo_get (StokerMemo *memo, const void *owner, guint64 index, StokerMemoL
 
   gsize weight = 0;
   void *value = load (data, &weight, error);
-  STOKER_HOLD (&memo->lock);
+  STOKER_LOCK_GUARD (&memo->lock);
   pthread_cond_broadcast (&memo->loaded);
   if (!value) {
     g_hash_table_remove (memo->items, item);

@@ -119,7 +119,7 @@ run_pending (void *data)
                                         pending->flags, &error);
   free_copies (pending);
   {
-    STOKER_HOLD (&pending->lock);
+    STOKER_LOCK_GUARD (&pending->lock);
     pending->generation = generation;
     pending->error = error;
     pending->ended = TRUE;
@@ -174,7 +174,7 @@ stoker_pending_wait (StokerPending *pending, int64_t timeout_ms)
 {
   gboolean limited = timeout_ms >= 0 && timeout_ms < STOKER_FOREVER / STOKER_MS;
   gint64 deadline = limited ? stoker_now () + timeout_ms * STOKER_MS : STOKER_FOREVER;
-  STOKER_HOLD (&pending->lock);
+  STOKER_LOCK_GUARD (&pending->lock);
   while (!pending->ended && stoker_wait_until (&pending->changed, &pending->lock, deadline))
     continue;
   return pending->ended;

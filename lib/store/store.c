@@ -162,14 +162,14 @@ wait_idle_locked (StokerStore *store)
 void
 stoker_store_wait_idle (StokerStore *store)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   wait_idle_locked (store);
 }
 
 void
 stoker_store_take_turn (StokerStore *store)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   wait_idle_locked (store);
   store->persisting = getpid ();
 }
@@ -177,7 +177,7 @@ stoker_store_take_turn (StokerStore *store)
 void
 stoker_store_end_turn (StokerStore *store)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   store->persisting = 0;
   pthread_cond_broadcast (&store->idle);
 }
@@ -185,14 +185,14 @@ stoker_store_end_turn (StokerStore *store)
 uint64_t
 stoker_store_base (StokerStore *store)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   return store->base;
 }
 
 void
 stoker_store_set_base (StokerStore *store, uint64_t generation)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   store->base = generation;
 }
 
@@ -200,7 +200,7 @@ void
 stoker_store_adopt (StokerStore *store, StokerManifest *manifest)
 {
   g_autoptr (StokerManifest) former = NULL;
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   former = store->known;
   store->known = stoker_manifest_ref (manifest);
   store->base = manifest->generation;
@@ -209,7 +209,7 @@ stoker_store_adopt (StokerStore *store, StokerManifest *manifest)
 StokerManifest *
 stoker_store_known (StokerStore *store, guint64 generation)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   return store->known && store->known->generation == generation ? stoker_manifest_ref (store->known) : NULL;
 }
 
@@ -225,7 +225,7 @@ stoker_store_manifest (StokerStore *store, guint64 generation, GError **error)
 void
 stoker_store_set_progress (StokerStore *store, StokerProgress progress, void *data)
 {
-  STOKER_HOLD (&store->lock);
+  STOKER_LOCK_GUARD (&store->lock);
   wait_idle_locked (store);
   store->progress = progress;
   store->progress_data = data;
@@ -234,7 +234,7 @@ stoker_store_set_progress (StokerStore *store, StokerProgress progress, void *da
 void
 stoker_meter_add (StokerMeter *meter, guint64 bytes)
 {
-  STOKER_HOLD (&meter->lock);
+  STOKER_LOCK_GUARD (&meter->lock);
   meter->done += bytes;
   if (meter->store->progress)
     meter->store->progress (meter->done, meter->total, meter->store->progress_data);

@@ -61,7 +61,7 @@ note_damage (Check *check, const Task *task, StokerReader *reader, GError **fail
   Damage damage = { reader->bad_begin, reader->bad_end, g_steal_pointer (&reader->bad_file),
                     g_strdup ((*failure)->message) };
   g_clear_error (failure);
-  STOKER_HOLD (&check->lock);
+  STOKER_LOCK_GUARD (&check->lock);
   g_array_append_val (task->unit->damage, damage);
 }
 

@@ -139,7 +139,7 @@ fetch_members (const StokerSupply *supply, const GArray *members, guint64 offset
 static gboolean
 make_block_once (StokerDraft *draft, Job *job, GError **error)
 {
-  STOKER_HOLD (&job->lock);
+  STOKER_LOCK_GUARD (&job->lock);
   return job->made = job->made || stoker_make_block (draft, job->block, error);
 }
 

@@ -1,4 +1,4 @@
-#include "cache/acl.h"
+#include "cache/model/acl.h"
 
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>

@@ -1,4 +1,4 @@
-#include "cache/classify.h"
+#include "cache/model/classify.h"
 #include "lib/base/base.h"
 
 #define KIB STOKER_KIB

@@ -1,4 +1,4 @@
-#include "cache/epochs.h"
+#include "cache/predict/epochs.h"
 #include "lib/base/hash.h"
 #include "tests/unit/shuffle.h"
 

@@ -1,5 +1,5 @@
 /* Traces on a fake clock. Every item is one byte, so a capacity is a count of items. */
-#include "cache/eviction.h"
+#include "cache/chunks/eviction.h"
 #include "tests/unit/shuffle.h"
 
 enum { ITEMS = 800, EPOCHS = 4, SLOTS = 16 * ITEMS, READ_MS = 10 };
@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
   guint first, count;
-  StokerClaim claim;
+  StokerEvictionHint claim;
   guint *order;
   guint position, misses; /* in this epoch */
 } Job;
@@ -40,7 +40,7 @@ cache_free (Cache *cache)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (Cache, cache_free)
 
 static gboolean
-misses (Cache *cache, guint slot, const StokerClaim *claim)
+misses (Cache *cache, guint slot, const StokerEvictionHint *claim)
 {
   cache->now_ms += READ_MS;
   stoker_eviction_note_read (cache->policy, claim, cache->now_ms);
@@ -133,7 +133,7 @@ reference_misses (const Trace *trace, guint capacity, gboolean optimal)
 }
 
 static guint
-policy_misses (const Trace *trace, guint capacity, StokerClaim claim)
+policy_misses (const Trace *trace, guint capacity, StokerEvictionHint claim)
 {
   g_autoptr (Cache) cache = cache_new (capacity);
   guint missed = 0;
@@ -150,8 +150,8 @@ test_shuffled_epochs_are_near_optimal (void)
 {
   g_autofree Trace *trace = trace_new ();
   for (guint capacity = ITEMS / 4; capacity < ITEMS; capacity += ITEMS / 4) {
-    guint missed =
-        policy_misses (trace, capacity, (StokerClaim){ .set = STOKER_SET_FIRST_DATASET, .shuffled = TRUE });
+    guint missed = policy_misses (trace, capacity,
+                                  (StokerEvictionHint){ .set = STOKER_SET_FIRST_DATASET, .shuffled = TRUE });
     g_assert_cmpuint (missed, <=, reference_misses (trace, capacity, TRUE) + LENGTH / 100);
     g_assert_cmpuint (missed + LENGTH / 8, <, reference_misses (trace, capacity, FALSE));
   }
@@ -161,7 +161,7 @@ static void
 test_other_data_is_lru (void)
 {
   g_autofree Trace *trace = trace_new ();
-  g_assert_cmpuint (policy_misses (trace, ITEMS / 2, (StokerClaim){ 0 }), ==,
+  g_assert_cmpuint (policy_misses (trace, ITEMS / 2, (StokerEvictionHint){ 0 }), ==,
                     reference_misses (trace, ITEMS / 2, FALSE));
 }
 
@@ -169,7 +169,7 @@ static void
 test_a_plan_is_optimal (void)
 {
   g_autofree Trace *trace = trace_new ();
-  g_assert_cmpuint (policy_misses (trace, ITEMS / 2, (StokerClaim){ .planned = TRUE }), ==,
+  g_assert_cmpuint (policy_misses (trace, ITEMS / 2, (StokerEvictionHint){ .planned = TRUE }), ==,
                     reference_misses (trace, ITEMS / 2, TRUE));
 }
 
@@ -220,10 +220,10 @@ static void
 test_pinned_data_stays (void)
 {
   g_autoptr (Cache) cache = cache_new (10);
-  misses (cache, 1, &(StokerClaim){ .set = STOKER_SET_PINNED });
-  misses (cache, 1, &(StokerClaim){ .set = STOKER_SET_FIRST_DATASET, .due = 5 });
+  misses (cache, 1, &(StokerEvictionHint){ .set = STOKER_SET_PINNED });
+  misses (cache, 1, &(StokerEvictionHint){ .set = STOKER_SET_FIRST_DATASET, .due = 5 });
   for (guint slot = 2; slot < 100; slot++)
-    misses (cache, slot, &(StokerClaim){ .insists = slot % 2 == 1 });
+    misses (cache, slot, &(StokerEvictionHint){ .insists = slot % 2 == 1 });
   g_assert_true (cache->cached[1] && cache->cached[99]);
   g_assert_cmpuint (stoker_eviction_set_of (cache->policy, 1), ==, STOKER_SET_PINNED);
 }
@@ -232,9 +232,9 @@ static void
 test_favoured_data_outlasts_its_peers (void)
 {
   g_autoptr (Cache) cache = cache_new (10);
-  misses (cache, 1, &(StokerClaim){ .set = STOKER_SET_FAVOURED });
+  misses (cache, 1, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED });
   for (guint slot = 2; slot < 100; slot++) {
-    misses (cache, slot, &(StokerClaim){ 0 });
+    misses (cache, slot, &(StokerEvictionHint){ 0 });
     g_assert_true (slot != 25 || (cache->cached[1] && !cache->cached[2]));
   }
   g_assert_false (cache->cached[1]);

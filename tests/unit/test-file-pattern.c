@@ -1,4 +1,4 @@
-#include "cache/file-pattern.h"
+#include "cache/predict/file-pattern.h"
 #include "lib/base/base.h"
 
 #define PAGE (4 * STOKER_KIB)

@@ -1,4 +1,4 @@
-#include "cache/links.h"
+#include "cache/model/links.h"
 
 static void
 test_links_lead_where_they_do_on_the_source (void)

@@ -1,4 +1,4 @@
-#include "cache/listing.h"
+#include "cache/model/listing.h"
 
 static const char *const names[] = { "b", "a", "\xff line\nbreak", "c" };
 

@@ -1,4 +1,4 @@
-#include "cache/racy.h"
+#include "cache/model/racy.h"
 
 #define WALL_CLOCK (1800000000 * STOKER_SECOND)
 

@@ -1,4 +1,4 @@
-#include "cache/tree-pattern.h"
+#include "cache/predict/tree-pattern.h"
 #include "tests/unit/shuffle.h"
 
 /* Reads file @index of a tree with @per_dir files in each subdirectory of @top. */

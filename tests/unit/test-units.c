@@ -1,4 +1,4 @@
-#include "cache/units.h"
+#include "cache/model/units.h"
 
 static const StokerContentId content = { 11, 22 };
 

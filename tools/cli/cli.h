@@ -1,9 +1,9 @@
 /* The commands. Each takes the words after its name, and returns the exit status. */
 #pragma once
 
-#include "daemon/mounts.h"
-#include "daemon/options.h"
-#include "daemon/wire.h"
+#include "daemon/config/options.h"
+#include "daemon/protocol/mounts.h"
+#include "daemon/protocol/wire.h"
 #include "lib/base/base.h"
 
 enum { STOKER_EXIT_FAILURE = 1, STOKER_EXIT_USAGE = 2 };

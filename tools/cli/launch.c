@@ -1,8 +1,8 @@
 /* Becoming the daemon, here or in the background. */
-#include "daemon/guardian.h"
+#include "daemon/protocol/systemd.h"
 #include "daemon/serve.h"
-#include "daemon/service/start.h"
-#include "daemon/service/systemd.h"
+#include "daemon/supervisor/guardian.h"
+#include "daemon/supervisor/start.h"
 #include "tools/cli/cli.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* stoker mount, and stoker unmount. */
 #include "tools/cli/cli.h"
 
-#define IDLE_PATIENCE (500 * STOKER_MS)
+#define IDLE_TIMEOUT (500 * STOKER_MS)
 
 int
 stoker_cli_mount (char **words)
@@ -31,7 +31,7 @@ stoker_cli_mount (char **words)
 static gboolean
 remove_when_idle (const StokerMount *mount, gboolean lazily, GError **error)
 {
-  for (gint64 deadline = stoker_now () + IDLE_PATIENCE; stoker_now () < deadline; g_usleep (20 * STOKER_MS))
+  for (gint64 deadline = stoker_now () + IDLE_TIMEOUT; stoker_now () < deadline; g_usleep (20 * STOKER_MS))
     if (stoker_mount_remove (mount, lazily, NULL))
       return TRUE;
   return stoker_mount_remove (mount, lazily, error);

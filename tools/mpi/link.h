@@ -1,7 +1,7 @@
-/* A rank's connection to the daemon of its mount. daemon/cluster/protocol.h has the conversation. */
+/* A rank's connection to the daemon of its mount. daemon/protocol/cluster.h has the conversation. */
 #pragma once
 
-#include "daemon/cluster/protocol.h"
+#include "daemon/protocol/cluster.h"
 #include "tools/mpi/rank.h"
 
 typedef struct {

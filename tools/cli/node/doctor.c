@@ -1,6 +1,6 @@
 /* stoker doctor. A failure stops mounts from working; a warning limits a feature or the speed. */
-#include "cache/cache-dir.h"
-#include "daemon/session.h"
+#include "cache/chunks/cache-dir.h"
+#include "daemon/fuse/session.h"
 #include "lib/base/path.h"
 #include "tools/cli/node/node.h"
 

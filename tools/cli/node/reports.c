@@ -1,5 +1,5 @@
 /* The status of several mounts at once, and stoker status --prometheus. */
-#include "daemon/service/prometheus.h"
+#include "daemon/protocol/prometheus.h"
 #include "tools/cli/cli.h"
 
 static json_t *

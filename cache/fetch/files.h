@@ -1,0 +1,105 @@
+/* The open-file cache: what is known of each file that is being read, in a bounded LRU list.
+ *
+ * Any thread; every operation is O(1). A file stays for as long as somebody holds a reference. */
+#pragma once
+
+#include "cache/index/index.h"
+#include "cache/predict/file-pattern.h"
+#include "lib/base/pool.h"
+
+/* One version of a file, and a path at which it was seen. */
+typedef struct {
+  const char *path;
+  StokerContent content;
+  guint64 ino;
+  guint16 device;
+  StokerClass klass;
+} StokerFileInfo;
+
+StokerFileInfo stoker_file_info (const char *path, const StokerFound *found);
+
+typedef struct StokerDescriptor {
+  atomic_uint refs;
+  int fd;
+  StokerAttr attr;
+  gint64 checked_at; /* when the source gave @attr */
+  /* Where numbers do not last, another file can take its name and version until the tick is over. */
+  gboolean is_provisional;
+  struct StokerDescriptor *owner; /* of @fd, if this stands for a later version of that one's file */
+} StokerDescriptor;
+
+/* Opens @path for reading, and gives a reference. */
+int stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
+                            StokerDescriptor **descriptor);
+/* Takes @fd. */
+StokerDescriptor *stoker_descriptor_new (int fd);
+StokerDescriptor *stoker_descriptor_ref (StokerDescriptor *descriptor);
+/* The last one closes it, which may block. */
+void stoker_descriptor_unref (StokerDescriptor *descriptor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerDescriptor, stoker_descriptor_unref)
+
+/* Bytes that were given to the kernel, by which to tell an append or a chmod from an edit. */
+typedef struct {
+  guint64 offset;
+  guint32 size; /* 0 if there are none */
+  guint64 hash;
+} StokerSample;
+
+typedef struct {
+  atomic_uint refs;
+  StokerFileInfo info; /* never changes; the file owns the path */
+  GList link;          /* guarded by the cache's lock, like used_at */
+  gint64 used_at;
+
+  pthread_mutex_t open_lock; /* held while the source opens it, so never by a FUSE worker */
+  atomic_bool has_backing;
+
+  pthread_mutex_t lock; /* guards the rest; taken before the prefetcher's */
+  StokerDescriptor *descriptor;
+  StokerDescriptor *backing; /* of a reader that has it open, and used in place of its path */
+  gint64 fetched_at;
+  StokerClass klass; /* as its first bytes have refined it */
+  gboolean is_columnar;
+  StokerFileDetector detector;
+  StokerSample first_served, last_served;
+  guint64 pass_bytes; /* read since its head last was */
+  gboolean visited;   /* this pass has been reported to the tree detector */
+  guint8 patterns_counted;
+  guint64 reads_before_whole; /* that must still come before it is fetched whole again */
+  guint wholes;
+  guint64 hit_bytes, miss_bytes, prefetched_bytes;
+} StokerFile;
+
+/* A file outside the cache, for one job's use. */
+StokerFile *stoker_file_new (const StokerFileInfo *info);
+StokerFile *stoker_file_ref (StokerFile *file);
+/* The last one closes the descriptor, which may block. */
+void stoker_file_unref (StokerFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerFile, stoker_file_unref)
+
+/* Returns a reference to its descriptor, or -ESTALE if its path no longer leads to this version. Sets
+ * @just_checked if the source has shown the version to this call, or to the open of a moment before. */
+int stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
+                      StokerDescriptor **descriptor, gboolean *just_checked);
+/* Takes a reference to @backing, unless it has one. */
+void stoker_file_set_backing (StokerFile *file, StokerDescriptor *backing);
+/* A reference to whichever descriptor it has, or NULL. */
+StokerDescriptor *stoker_file_peek_descriptor (StokerFile *file);
+/* The next open starts anew. These may block. */
+void stoker_file_discard_descriptor (StokerFile *file);
+void stoker_file_close (StokerFile *file); /* the backing too */
+
+typedef struct StokerFiles StokerFiles;
+
+StokerFiles *stoker_files_new (guint limit, gint64 idle_timeout);
+/* These return a reference; the first, NULL if the file is not there. */
+StokerFile *stoker_files_find (StokerFiles *files, StokerContentId id);
+StokerFile *stoker_files_add (StokerFiles *files, const StokerFileInfo *info);
+void stoker_files_forget (StokerFiles *files, StokerContentId id);
+/* Drops the idle ones, and closes the descriptors that have not been used for a second: on NFS a file that is
+ * removed while it is open keeps its directory from being removed. */
+void stoker_files_expire (StokerFiles *files, gint64 now);
+guint stoker_files_count (StokerFiles *files);
+/* How many files of the class have come into it. */
+guint64 stoker_files_class_count (StokerFiles *files, StokerClass klass);
+void stoker_files_reclassify (StokerFiles *files, StokerClass from, StokerClass to);

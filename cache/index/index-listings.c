@@ -1,0 +1,286 @@
+/* The index's listings: making them, for a caller or in the background. */
+#include "cache/index/index-private.h"
+
+#include "lib/base/path.h"
+
+/* Checks ahead of a program that stats one listed file after another, as `ls -l` does. */
+#define CHECKS_AHEAD 16
+#define QUICK_MISSES 3
+#define QUICK_PAUSE (20 * STOKER_MS)
+
+static gboolean
+listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerListMode mode)
+{
+  gboolean lasts = mode == STOKER_LIST_HINTS || stoker_index_is_set_locked (dir);
+  gint64 age = stoker_freshness_ages (index->freshness, lasts).name;
+  return dir->listing && dir->named_at >= since
+         && stoker_index_time_left (dir, dir->named_at, age, stoker_now ()) > 0;
+}
+
+/* Waits out another thread's work on @dir. Returns FALSE at the call's deadline. */
+static gboolean
+await_idle_locked (StokerIndex *index, const Dir *dir, const StokerCall *call)
+{
+  while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, call->deadline))
+    continue;
+  return !dir->busy;
+}
+
+static void
+prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, gint64 listed_at)
+{
+  gboolean in_block = stoker_index_is_bigfile_block (listing);
+  g_autoptr (GString) child = g_string_new (path);
+  gsize stem = *path ? g_string_append_c (child, '/')->len : 0;
+
+  for (guint32 i = 0; i < listing->count; i++) {
+    StokerEntry *entry = &listing->entries[i];
+    g_string_append (g_string_truncate (child, stem), stoker_listing_name (listing, i));
+    entry->klass = stoker_index_classify (index, child->str, &entry->attr, listing->count, in_block);
+    entry->checked_at = entry->bare ? 0 : listed_at;
+    entry->from_client = TRUE;
+  }
+}
+
+static void
+record_again_locked (StokerIndex *index, Dir *dir, const char *name, StokerEntry known)
+{
+  g_autofree char *path = stoker_path_join (dir->path, name);
+  stoker_index_record_locked (index, dir, path, &known);
+}
+
+/* What was learnt while the listing was being read outlasts it: a rename finds its node by the index. */
+static void
+keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old, GHashTable *extras)
+{
+  for (guint32 i = 0; old && i < old->count; i++)
+    if ((gint64)old->entries[i].checked_at > dir->listed_at)
+      record_again_locked (index, dir, stoker_listing_name (old, i), old->entries[i]);
+  if (!extras)
+    return;
+  GHashTableIter iterator;
+  g_hash_table_iter_init (&iterator, extras);
+  for (void *name = NULL, *value = NULL; g_hash_table_iter_next (&iterator, &name, &value);) {
+    const StokerEntry *extra = value;
+    if ((extra->checked_at ? (gint64)extra->checked_at : dir->changed_at) > dir->listed_at)
+      record_again_locked (index, dir, name, *extra);
+  }
+}
+
+static void
+adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
+{
+  prepare_listing (index, dir->path, listing, listed_at);
+  guint32 most_peers = stoker_index_count_peers (listing);
+
+  g_autoptr (StokerListing) old = NULL; /* freed after the lock is let go */
+  g_autoptr (GHashTable) old_extras = NULL;
+  STOKER_LOCK_GUARD (&index->lock);
+  old = g_steal_pointer (&dir->listing);
+  old_extras = g_steal_pointer (&dir->extras);
+  dir->listing = stoker_listing_ref (listing);
+  dir->listed_at = dir->named_at = listed_at;
+  dir->misses = 0;
+  dir->most_peers = most_peers;
+  if (listed_at <= dir->changed_at)
+    dir->floor = MAX (dir->floor, listed_at);
+
+  for (guint32 i = 0; listing->subdirs && i < listing->count; i++) {
+    if (!S_ISDIR (listing->entries[i].attr.mode) || listing->entries[i].bare)
+      continue;
+    g_autofree char *path = stoker_path_join (dir->path, stoker_listing_name (listing, i));
+    Dir *child = g_hash_table_lookup (index->dirs, path);
+    if (child)
+      stoker_index_note_directory_locked (child, &listing->entries[i].attr, listed_at);
+  }
+  keep_later_facts_locked (index, dir, old, old_extras);
+
+  for (Dir *child = dir->first_child; child && listed_at > dir->changed_at; child = child->next_sibling)
+    if (!stoker_index_entry_locked (dir, stoker_path_name (child->path)))
+      stoker_index_empty_below_locked (child);
+}
+
+int
+stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path, gint64 since,
+                   StokerListMode mode, StokerListing **listing)
+{
+  Dir *dir = NULL;
+  {
+    STOKER_LOCK_GUARD (&index->lock);
+    dir = stoker_index_dir_locked (index, path);
+    if (call && !listing_holds_locked (index, dir, since, mode) && !await_idle_locked (index, dir, call))
+      return -EIO;
+    if (listing_holds_locked (index, dir, since, mode)) {
+      *listing = stoker_listing_ref (dir->listing);
+      return 0;
+    }
+    if (!call)
+      return -EAGAIN;
+    dir->busy = TRUE;
+  }
+
+  gint64 began = stoker_now ();
+  int result = stoker_freshness_is_strict (index->freshness, path)
+                   ? stoker_source_list (index->source, call, path, listing)
+                   : stoker_source_list_anew (index->source, call, path, listing);
+  if (result == 0)
+    adopt_listing (index, dir, *listing, began);
+
+  STOKER_LOCK_GUARD (&index->lock);
+  dir->busy = FALSE;
+  pthread_cond_broadcast (&index->dir_idle);
+  return result;
+}
+
+/* In the background */
+
+typedef struct {
+  StokerIndex *index;
+  Dir *dir;
+  const StokerCreds *creds;
+  StokerListMode mode;
+  char *name;
+} Job;
+
+static void
+list_in_background (void *data)
+{
+  g_autofree Job *job = data;
+  g_autoptr (StokerListing) listing = NULL;
+  stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, 0, job->mode,
+                     &listing);
+
+  STOKER_LOCK_GUARD (&job->index->lock);
+  job->dir->queued = FALSE;
+  job->dir->misses = 0;
+}
+
+void
+stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, StokerListMode mode)
+{
+  if (dir->queued || dir->busy || !stoker_freshness_listing_age (index->freshness)
+      || listing_holds_locked (index, dir, 0, mode))
+    return;
+  dir->queued = TRUE;
+  stoker_pool_push (index->listers, list_in_background,
+                    g_memdup2 (&(Job){ index, dir, creds, mode, NULL }, sizeof (Job)));
+}
+
+void
+stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
+{
+  STOKER_LOCK_GUARD (&index->lock);
+  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_HINTS);
+}
+
+void
+stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
+{
+  STOKER_LOCK_GUARD (&index->lock);
+  stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_NAMES);
+}
+
+static void
+check_in_background (void *data)
+{
+  g_autofree Job *job = data;
+  g_autofree char *name = job->name;
+  g_autofree char *path = stoker_path_join (job->dir->path, name);
+  StokerFound found;
+  stoker_index_check (job->index, &(StokerCall){ .creds = job->creds }, path, STOKER_ASK_ATTRS, &found);
+
+  STOKER_LOCK_GUARD (&job->index->lock);
+  StokerEntry *entry = stoker_index_entry_locked (job->dir, name);
+  if (entry)
+    entry->is_queued = FALSE;
+}
+
+static void
+check_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, guint32 position)
+{
+  StokerEntry *entry = &dir->listing->entries[position];
+  const char *name = stoker_listing_name (dir->listing, position);
+  StokerFound found;
+  stoker_index_describe_locked (index, dir, name, entry, &found);
+  if (entry->is_queued || entry->gone || found.name_left)
+    return;
+  entry->is_queued = TRUE;
+  stoker_pool_push (index->listers, check_in_background,
+                    g_memdup2 (&(Job){ index, dir, creds, .name = g_strdup (name) }, sizeof (Job)));
+}
+
+/* Programs go by name, or in the source's order. */
+static void
+check_ahead_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name)
+{
+  const StokerListing *listing = dir->listing;
+  const StokerEntry *entry = stoker_listing_find (listing, name);
+  gint64 now = stoker_now ();
+  dir->quick_misses = now - dir->missed_at < QUICK_PAUSE ? dir->quick_misses + 1 : 1;
+  dir->missed_at = now;
+  if (!entry || dir->quick_misses < QUICK_MISSES || !stoker_freshness_ages (index->freshness, FALSE).name)
+    return;
+  guint32 position = entry - listing->entries, rank = stoker_listing_rank (listing, name);
+  for (guint32 step = 1; step <= CHECKS_AHEAD; step++) {
+    if (position + step < listing->count)
+      check_soon_locked (index, creds, dir, position + step);
+    if (rank + step < listing->count)
+      check_soon_locked (index, creds, dir, listing->by_name[rank + step]);
+  }
+}
+
+/* A listing costs a round trip for a hundred names or so: make one once lookups have cost about as much. */
+void
+stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
+                               const StokerFound *found)
+{
+  if (dir == &index->above_root || (found && S_ISDIR (found->attr.mode)))
+    return;
+  guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
+  gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set;
+  if (listing_would_help && ++dir->misses > 2 + names / 512)
+    stoker_index_list_soon_locked (index, creds, dir, found ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
+  else if (!listing_would_help)
+    check_ahead_locked (index, creds, dir, name);
+}
+
+StokerListing *
+stoker_index_peek_listing (StokerIndex *index, const char *path)
+{
+  STOKER_LOCK_GUARD (&index->lock);
+  Dir *dir = g_hash_table_lookup (index->dirs, path);
+  return dir && dir->listing ? stoker_listing_ref (dir->listing) : NULL;
+}
+
+GStrv
+stoker_index_listed_below (StokerIndex *index, const char *path)
+{
+  g_autoptr (GStrvBuilder) paths = g_strv_builder_new ();
+  STOKER_LOCK_GUARD (&index->lock);
+  Dir *top = g_hash_table_lookup (index->dirs, path);
+  for (Dir *dir = top; dir; dir = stoker_index_next_below (top, dir))
+    if (dir->listing)
+      g_strv_builder_add (paths, dir->path);
+  return g_strv_builder_end (paths);
+}
+
+gboolean
+stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *listing, guint32 position,
+                    StokerFound *found)
+{
+  STOKER_LOCK_GUARD (&index->lock);
+  Dir *dir = stoker_index_dir_locked (index, path);
+  /* A directory that is renamed while it is being read must still be read to its end. Its path then has no
+   * listing, or another directory's. */
+  gboolean is_displaced = dir->listing && dir->listing->version.ino != listing->version.ino;
+  const StokerEntry *entry = !dir->listing || dir->listing == listing || is_displaced
+                                 ? &listing->entries[position]
+                                 : stoker_index_entry_locked (dir, stoker_listing_name (listing, position));
+  if (!entry || entry->gone)
+    return FALSE;
+  stoker_index_describe_locked (index, dir, stoker_listing_name (listing, position), entry, found);
+  if (is_displaced)
+    *found =
+        (StokerFound){ .attr = { .ino = entry->attr.ino, .mode = entry->attr.mode & S_IFMT }, .bare = TRUE };
+  return TRUE;
+}

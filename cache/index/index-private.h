@@ -1,0 +1,76 @@
+/* The inside of the index, shared by the index*.c files. */
+#pragma once
+
+#include "cache/index/index.h"
+#include "lib/base/base.h"
+#include "lib/base/pool.h"
+
+typedef struct Dir {
+  char *path;
+  struct Dir *parent, *first_child, *next_sibling;
+  StokerListing *listing;
+  GHashTable *extras;   /* name -> StokerEntry */
+  gint64 floor;         /* checks up to this time do not count */
+  gint64 named_at;      /* when the listing began, as long as its names are not known to be wrong; else 0 */
+  gint64 listed_at;     /* when it began */
+  gint64 changed_at;    /* by the daemon, or refreshed: a check that began before may have missed that */
+  gint64 doubted_until; /* after a refresh, what the share's client has cached is no check until then */
+  gint64 missed_at;
+  guint32 estimated_names;
+  guint32 children;     /* of the Dirs that there are */
+  guint32 most_peers;   /* the largest group of small files of one kind in the listing */
+  guint last_absent;    /* the hash of the name that the last check did not find, or 0 */
+  guint32 misses;       /* lookups that a fresh listing would have answered */
+  guint32 quick_misses; /* lookups of listed files in quick succession */
+  gboolean busy;        /* a thread is listing it */
+  gboolean queued;
+  gboolean holds_set; /* a file in or below it has been found to be in a large set */
+} Dir;
+
+struct StokerIndex {
+  StokerSource *source;
+  const StokerFreshness *freshness;
+  const GArray *class_rules;
+  StokerPool *listers;
+
+  pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
+  pthread_cond_t dir_idle;
+  GHashTable *dirs; /* path -> Dir, which is never freed */
+  guint epoch;      /* the source's, at the last check */
+  Dir above_root;   /* holds the root as its extra "" */
+};
+
+/* index.c */
+
+Dir *stoker_index_dir_locked (StokerIndex *index, const char *path);
+Dir *stoker_index_next_below (const Dir *top, Dir *dir);
+StokerEntry *stoker_index_entry_locked (Dir *dir, const char *name);
+gint64 stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gint64 now);
+void stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry,
+                                   StokerFound *found);
+StokerClass stoker_index_classify (StokerIndex *index, const char *path, const StokerAttr *attr,
+                                   guint32 siblings, gboolean in_block);
+gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
+/* Frees the names in a tree that is gone. @top may be NULL. */
+void stoker_index_empty_below_locked (Dir *top);
+void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
+/* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
+const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,
+                                               StokerEntry *seen);
+
+/* index-listings.c */
+
+void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir,
+                                    StokerListMode mode);
+/* A lookup of @name had to ask the source. Lists or checks ahead, where more such lookups are likely. */
+void stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
+                                    const StokerFound *found);
+
+/* index-sets.c */
+
+/* Fills in the entries' peers. Returns the most that any has. */
+guint32 stoker_index_count_peers (StokerListing *listing);
+gboolean stoker_index_is_in_set_locked (StokerIndex *index, Dir *dir, const char *name,
+                                        const StokerEntry *entry);
+/* Are the directory's own names those of a large set? */
+gboolean stoker_index_is_set_locked (const Dir *dir);

@@ -1,0 +1,16 @@
+cache_libraries += static_library(
+  'stoker-model',
+  files(
+    'acl.c',
+    'aliases.c',
+    'attr.c',
+    'classify.c',
+    'creds.c',
+    'freshness.c',
+    'links.c',
+    'listing.c',
+    'racy.c',
+    'units.c',
+  ),
+  dependencies: cache_dependencies,
+)

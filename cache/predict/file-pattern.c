@@ -1,0 +1,216 @@
+#include "cache/predict/file-pattern.h"
+
+#include "lib/base/base.h"
+
+#define PAGE (4 * STOKER_KIB)
+/* Headers and indexes live in the margins, and the kernel reads a little past whatever is asked. */
+#define MARGIN (512 * STOKER_KIB)
+#define JUMPS_FOR_RANDOM 8
+#define JUMPS_FOR_WHOLE 32
+#define MAX_STRIDES_AHEAD 64
+#define STREAM_LIFE 256 /* reads of others after which a stream no longer shares the window */
+
+static gboolean
+is_active (const StokerFileDetector *detector, const StokerStream *stream)
+{
+  return stream->ahead && detector->reads - stream->touched < STREAM_LIFE;
+}
+
+/* Requests overtake each other, and what was pushed ahead is read without any. */
+static StokerStream *
+find_stream (StokerFileDetector *detector, guint64 offset, guint64 length)
+{
+  StokerStream *best = NULL;
+  for (StokerStream *stream = detector->streams; stream < detector->streams + STOKER_MAX_STREAMS; stream++) {
+    gboolean in_reach =
+        offset + 3 * length >= stream->next && offset <= MAX (stream->next, stream->ahead) + length;
+    if (stream->touched && in_reach && offset + length >= stream->start
+        && (!best || stream->start > best->start))
+      best = stream;
+  }
+  return best;
+}
+
+static StokerStream *
+stream_to_replace (StokerFileDetector *detector)
+{
+  StokerStream *victim = detector->streams;
+  for (StokerStream *stream = victim + 1; stream < detector->streams + STOKER_MAX_STREAMS; stream++) {
+    gboolean active = is_active (detector, stream), victim_active = is_active (detector, victim);
+    if (active != victim_active ? victim_active : stream->touched < victim->touched)
+      victim = stream;
+  }
+  return victim;
+}
+
+/* A stream may end at any time, and its window is then waste. One from the head most likely goes on to the
+ * end of the file; one in a columnar file most likely ends with its column. */
+static guint64
+window_earned (const StokerFileShape *shape, const StokerStream *stream)
+{
+  guint64 run = stream->next - stream->start;
+  if (shape->is_columnar)
+    return run >= 8 * STOKER_MIB ? run / 8 : 0;
+  if (stream->start < MARGIN / 2)
+    return run >= MARGIN ? 2 * run : 0;
+  return run >= 2 * MARGIN ? run / 2 : 0;
+}
+
+static void
+advise_stream (StokerFileDetector *detector, const StokerFileShape *shape, StokerStream *stream,
+               StokerFileAdvice *advice)
+{
+  guint64 window = window_earned (shape, stream);
+  if (!window)
+    return;
+  guint sharing = !stream->ahead;
+  for (int i = 0; i < STOKER_MAX_STREAMS; i++)
+    sharing += is_active (detector, &detector->streams[i]);
+  window = MIN (window, MAX (shape->window_limit / MAX (sharing, 1), MARGIN));
+
+  /* Ending on a round offset keeps the fetches large. */
+  guint64 from = MAX (stream->ahead, stream->next);
+  guint64 step = window >= 2 * STOKER_MIB ? STOKER_MIB : MARGIN / 2;
+  guint64 to = MIN ((stream->next + window) / step * step, shape->size);
+  detector->pattern = STOKER_PATTERN_SEQUENTIAL;
+  detector->scatter /= 2;
+  stream->ahead = MAX (from, to);
+  if (to > from)
+    *advice = (StokerFileAdvice){ .offset = from, .length = to - from, .count = 1 };
+}
+
+static const guint64 *
+run_start_near (const StokerFileDetector *detector, guint64 wanted)
+{
+  for (guint i = 0; i < MIN (detector->runs, STOKER_STRIDE_HISTORY); i++)
+    if (detector->run_starts[i] + PAGE >= wanted && detector->run_starts[i] <= wanted + PAGE)
+      return &detector->run_starts[i];
+  return NULL;
+}
+
+/* Looks for three earlier runs at equal gaps below @offset, give or take the kernel's rounding to pages. */
+static guint64
+find_stride (const StokerFileDetector *detector, guint64 offset)
+{
+  guint64 best = 0;
+  for (guint i = 0; i < MIN (detector->runs, STOKER_STRIDE_HISTORY); i++) {
+    if (detector->run_starts[i] + 6 * PAGE >= offset)
+      continue;
+    guint64 stride = (offset - detector->run_starts[i]) / 3;
+    if ((!best || stride < best) && run_start_near (detector, offset - stride)
+        && run_start_near (detector, offset - 2 * stride))
+      best = stride;
+  }
+  return best;
+}
+
+/* Rounding to pages blurs each gap, and the error adds up in the strides far ahead. The mean of all is
+ * sharper. */
+static guint64
+refine_stride (StokerFileDetector *detector, guint64 offset, guint64 stride)
+{
+  guint64 expected = detector->stride_from + stride;
+  if (detector->stride_count && offset > detector->stride_from && offset + 2 * PAGE >= expected
+      && offset <= expected + 2 * PAGE) {
+    detector->stride_count++;
+  } else {
+    detector->stride_origin = offset - 3 * stride;
+    detector->stride_count = 3;
+  }
+  return (offset - detector->stride_origin) / MAX (detector->stride_count, 1);
+}
+
+static void
+advise_strides (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset, guint64 stride,
+                StokerFileAdvice *advice)
+{
+  guint64 length = MIN (detector->record_size, stride);
+  detector->stride_hits++;
+  guint64 depth = MIN (4 * (guint64)detector->stride_hits, MAX_STRIDES_AHEAD);
+  depth = CLAMP (shape->window_limit / MAX (length, 16 * PAGE), 1, depth);
+
+  gboolean goes_on = offset >= detector->stride_from && offset < detector->stride_ahead;
+  guint64 done = goes_on ? (detector->stride_ahead - offset + stride / 2) / stride : 0;
+  /* The far ones are guesses until the stride is known exactly, so ask again for the next one too. */
+  guint64 skip = stride % PAGE ? MIN (done, depth / 4 * 3) : done;
+  detector->pattern = STOKER_PATTERN_STRIDED;
+  detector->scatter /= 2;
+  detector->stride_from = offset;
+  detector->stride_ahead = offset + MAX (depth, done) * stride;
+  if (depth > skip)
+    *advice = (StokerFileAdvice){
+      .offset = offset + (skip + 1) * stride, .length = length, .stride = stride, .count = depth - skip
+    };
+}
+
+static void
+note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset, guint64 length,
+           StokerFileAdvice *advice)
+{
+  guint64 stride = find_stride (detector, offset);
+  /* So few strides are workers, each starting on its share of the file, unless they are row groups. */
+  if (stride > shape->size / (STOKER_MAX_STREAMS + 1) && !shape->is_columnar)
+    stride = 0;
+  detector->run_starts[detector->runs++ % STOKER_STRIDE_HISTORY] = offset;
+  detector->record_size = length;
+  for (int i = 0; stride && i < STOKER_MAX_STREAMS; i++) {
+    const StokerStream *earlier = &detector->streams[i];
+    if (earlier->touched && earlier->start + stride + PAGE >= offset
+        && earlier->start + stride <= offset + PAGE)
+      detector->record_size = MIN (MAX (earlier->next - earlier->start, length), G_MAXUINT32);
+  }
+  *stream_to_replace (detector) =
+      (StokerStream){ .start = offset, .next = offset + length, .touched = detector->reads };
+
+  /* Among scattered reads, four fall in line by chance now and then. */
+  if (stride && (detector->scatter < JUMPS_FOR_RANDOM || detector->stride_hits++ >= 2)) {
+    advise_strides (detector, shape, offset, refine_stride (detector, offset, stride), advice);
+    return;
+  }
+  detector->stride_hits = stride ? detector->stride_hits : detector->stride_hits / 2;
+  detector->scatter = MIN (detector->scatter + 1, 2 * JUMPS_FOR_WHOLE);
+  if (detector->scatter >= JUMPS_FOR_RANDOM)
+    detector->pattern = STOKER_PATTERN_RANDOM;
+}
+
+StokerFileAdvice
+stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset,
+                           guint64 length)
+{
+  gboolean in_body = offset >= MARGIN && offset + length + MARGIN / 2 <= shape->size;
+  if (shape->is_model && shape->fits && (in_body || detector->pattern == STOKER_PATTERN_MODEL)) {
+    detector->pattern = STOKER_PATTERN_MODEL;
+    return (StokerFileAdvice){ .pattern = STOKER_PATTERN_MODEL, .whole = in_body };
+  }
+
+  StokerFileAdvice advice = { 0 };
+  StokerStream *stream = find_stream (detector, offset, length);
+  detector->reads++;
+  if (stream) {
+    stream->start = MIN (stream->start, offset);
+    stream->next = MAX (stream->next, offset + length);
+    stream->touched = detector->reads;
+    advise_stream (detector, shape, stream, &advice);
+    if (stream->next >= shape->size) /* so that a second pass starts afresh */
+      *stream = (StokerStream){ 0 };
+  } else {
+    note_jump (detector, shape, offset, length, &advice);
+  }
+
+  advice.pattern = detector->pattern;
+  if (detector->pattern == STOKER_PATTERN_RANDOM) {
+    advice.whole = shape->fits && !shape->is_columnar && detector->scatter >= JUMPS_FOR_WHOLE;
+    advice.exact = !shape->fits;
+  }
+  return advice;
+}
+
+gboolean
+stoker_file_detector_awaits (const StokerFileDetector *detector, guint64 end)
+{
+  for (const StokerStream *stream = detector->streams; stream < detector->streams + STOKER_MAX_STREAMS;
+       stream++)
+    if (stream->next < end && end <= stoker_round_up (stream->ahead, STOKER_MIB))
+      return TRUE;
+  return FALSE;
+}

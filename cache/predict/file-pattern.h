@@ -1,0 +1,50 @@
+/* Tells the pattern of the reads within one file, and what to fetch next. No I/O; the caller locks. */
+#pragma once
+
+#include "cache/model/pattern.h"
+
+enum { STOKER_MAX_STREAMS = 16, STOKER_STRIDE_HISTORY = 16 };
+
+/* A run of rising reads. */
+typedef struct {
+  guint64 start, next;
+  guint64 ahead;   /* prefetch has been asked for up to here; 0 until the run is long enough */
+  guint32 touched; /* by the detector's count of reads; 0 in a free one */
+} StokerStream;
+
+/* Starts zeroed. */
+typedef struct {
+  StokerPattern pattern;
+  StokerStream streams[STOKER_MAX_STREAMS];
+  guint64 run_starts[STOKER_STRIDE_HISTORY];
+  guint32 runs;
+  guint32 reads;
+  guint32 scatter;                   /* rises with each jump, and falls with each orderly read */
+  guint64 stride_from, stride_ahead; /* the strides between these have been asked for */
+  guint64 stride_origin;             /* where the unbroken series of strides began, */
+  guint32 stride_count;              /* and how many it has had */
+  guint32 stride_hits;
+  guint32 record_size; /* of a short run, lately */
+} StokerFileDetector;
+
+typedef struct {
+  guint64 size;
+  gboolean is_model;
+  gboolean is_columnar;
+  gboolean fits;        /* the cache could hold all of it */
+  guint64 window_limit; /* for all of its streams together */
+} StokerFileShape;
+
+typedef struct {
+  StokerPattern pattern;
+  gboolean whole; /* fetch all of the file */
+  gboolean exact; /* fetch nothing but what is asked */
+  /* Fetch @count ranges of @length bytes, @stride apart, from @offset. */
+  guint64 offset, length, stride;
+  guint count;
+} StokerFileAdvice;
+
+StokerFileAdvice stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape,
+                                            guint64 offset, guint64 length);
+/* Is some stream still on its way to the bytes before @end, which were asked for ahead of it? */
+gboolean stoker_file_detector_awaits (const StokerFileDetector *detector, guint64 end);

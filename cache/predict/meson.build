@@ -1,0 +1,9 @@
+cache_libraries += static_library(
+  'stoker-predict',
+  files(
+    'epochs.c',
+    'file-pattern.c',
+    'tree-pattern.c',
+  ),
+  dependencies: cache_dependencies,
+)

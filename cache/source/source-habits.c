@@ -1,0 +1,199 @@
+/* What kind of filesystem the source is, and so which of its answers can be believed. */
+#include "cache/source/source-private.h"
+
+#include "lib/base/hash.h"
+
+#include <linux/openat2.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+#ifndef STATX_MNT_ID_UNIQUE
+#define STATX_MNT_ID_UNIQUE 0x4000U
+#endif
+#ifndef RESOLVE_CACHED
+#define RESOLVE_CACHED 0x20
+#endif
+
+/* After so many second round trips, a probe is worth a page of traffic of its own. */
+#define OPENS_WORTH_A_PROBE 256
+
+/* Any other may renumber inodes and cache names, as all FUSE filesystems are taken to. */
+static const struct {
+  unsigned type;
+  gboolean is_coherent;
+} known_types[] = {
+  { 0x00006969, FALSE }, /* NFS */
+  { 0x19830326, FALSE }, /* BeeGFS */
+  { 0x18031977, FALSE }, /* WekaFS */
+  { 0xaad7aaea, FALSE }, /* PanFS */
+  { 0x0bd00bd0, TRUE },  /* Lustre */
+  { 0x47504653, TRUE },  /* GPFS */
+  { 0x00c36400, TRUE },  /* CephFS */
+  { 0x01161970, TRUE },  /* GFS2 */
+  { 0x7461636f, TRUE },  /* OCFS2 */
+  { 0x0000ef53, TRUE },  /* ext4 */
+  { 0x58465342, TRUE },  /* XFS */
+  { 0x9123683e, TRUE },  /* Btrfs */
+  { 0x2fc12fc1, TRUE },  /* ZFS */
+  { 0xf2f52010, TRUE },  /* F2FS */
+  { 0xca451a4e, TRUE },  /* bcachefs */
+  { 0x01021994, TRUE },  /* tmpfs */
+};
+
+static StokerHabits
+learn_habits (guint64 key, int dir, const char *name, int flags)
+{
+  int no_links = flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0;
+  stoker_autofd int fd = *name ? openat (dir, name, O_PATH | O_CLOEXEC | no_links) : -1;
+  struct statfs fs = { 0 };
+  fstatfs (fd >= 0 ? fd : dir, &fs);
+  for (gsize i = 0; i < G_N_ELEMENTS (known_types); i++)
+    if (known_types[i].type == (unsigned)fs.f_type)
+      return (StokerHabits){ key, TRUE, known_types[i].is_coherent, TRUE };
+  return (StokerHabits){ .key = key };
+}
+
+const StokerHabits *
+stoker_source_habits (StokerSource *source, const struct statx *st, int dir, const char *name, int flags)
+{
+  guint64 device = makedev (st->stx_dev_major, st->stx_dev_minor);
+  guint64 key = stoker_hash_pair (device, source->epoch);
+  StokerHabits *habits = source->usual_habits;
+  if (habits && habits->key == key)
+    return habits;
+  {
+    STOKER_LOCK_GUARD (&source->lock);
+    habits = g_hash_table_lookup (source->habits, &key);
+  }
+  if (habits)
+    return habits;
+
+  StokerHabits learnt = learn_habits (key, dir, name, flags);
+  STOKER_LOCK_GUARD (&source->lock);
+  habits = g_hash_table_lookup (source->habits, &key);
+  if (!habits) {
+    habits = g_memdup2 (&learnt, sizeof learnt);
+    g_hash_table_add (source->habits, habits);
+  }
+  if (device == source->device)
+    source->usual_habits = habits;
+  else
+    source->has_other_filesystems = TRUE;
+  return habits;
+}
+
+const StokerHabits *
+stoker_source_sole_habits (const StokerSource *source)
+{
+  return source->has_other_filesystems ? NULL : source->usual_habits;
+}
+
+int
+stoker_source_is_name_cached (int dir, const char *name)
+{
+  struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_CACHED };
+  stoker_autofd int fd = stoker_result (syscall (SYS_openat2, dir, name, &how, sizeof how));
+  return fd >= 0 ? TRUE : fd == -EAGAIN || fd == -ENOENT ? FALSE : -EINVAL;
+}
+
+/* Opens
+ *
+ * Some clients, such as sshfs, give new bytes after each open but go on showing old attributes, so their
+ * server has to be asked a second time. One that keeps a file's pages across an open has judged by itself
+ * that the file is unchanged, and the second round trip would add nothing. Only a trial tells which it is. */
+
+static long
+count_switches (void)
+{
+  struct rusage usage = { 0 };
+  getrusage (RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+/* A read that has to ask anybody gives up the processor. So may any other, hence the tries. */
+static gboolean
+keeps_pages_across_opens (int fd)
+{
+  enum { HITS_NEEDED = 2, MISSES_ALLOWED = 3 };
+  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", fd);
+  guint hits = 0;
+  for (guint misses = 0; hits < HITS_NEEDED && misses < MISSES_ALLOWED;) {
+    stoker_autofd int again = open (path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    char byte = 0;
+    posix_fadvise (again, 0, 0, POSIX_FADV_RANDOM);
+    long before = count_switches ();
+    gboolean is_hit = pread (again, &byte, 1, 0) == 1 && count_switches () == before;
+    hits += is_hit;
+    misses += !is_hit;
+  }
+  return hits == HITS_NEEDED;
+}
+
+ssize_t
+stoker_source_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize size)
+{
+  struct statx st;
+  if (!source->doubted_opens || source->is_probed
+      || statx (fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &st) != 0
+      || makedev (st.stx_dev_major, st.stx_dev_minor) != source->device
+      || atomic_exchange (&source->is_probed, TRUE))
+    return -EAGAIN;
+
+  int flags = fcntl (fd, F_GETFL);
+  fcntl (fd, F_SETFL, flags & ~O_DIRECT);
+  posix_fadvise (fd, 0, 0, POSIX_FADV_RANDOM);
+  ssize_t got = stoker_result (pread (fd, buffer, size, 0));
+  if (got > 0)
+    source->usual_habits->opens_validate = keeps_pages_across_opens (fd);
+  else
+    source->is_probed = FALSE;
+  posix_fadvise (fd, 0, (off_t)size, POSIX_FADV_DONTNEED);
+  posix_fadvise (fd, 0, 0, POSIX_FADV_NORMAL);
+  fcntl (fd, F_SETFL, flags);
+  return got;
+}
+
+int
+stoker_source_validate_open (StokerSource *source, int fd, const char *path, const StokerHabits *habits,
+                             StokerAttr *attr)
+{
+  gboolean is_spared = habits == source->usual_habits && source->skips_probe && !source->epoch;
+  if (habits->opens_validate || is_spared || !S_ISREG (attr->mode))
+    return 0;
+  guint8 byte = 0;
+  if (habits == source->usual_habits && !source->is_probed && ++source->doubted_opens > OPENS_WORTH_A_PROBE)
+    stoker_source_read_and_probe (source, fd, &byte, 1);
+  return stoker_source_stat_at (source, fd, "", path, AT_STATX_FORCE_SYNC, attr, NULL);
+}
+
+/* NULL before Linux 6.8, where the next mount may get the same number. */
+static char *
+name_mount (const StokerSource *source)
+{
+  enum { MOUNT_ID_OFFSET = 0x90 }; /* older headers have no name for the field */
+  struct statx st = { 0 };
+  g_autofree char *boot = NULL;
+  guint64 id = 0;
+  if (statx (source->root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID_UNIQUE, &st) != 0
+      || !(st.stx_mask & STATX_MNT_ID_UNIQUE)
+      || !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL))
+    return NULL;
+  memcpy (&id, (const char *)&st + MOUNT_ID_OFFSET, sizeof id);
+  return g_strdup_printf ("%s %" G_GUINT64_FORMAT, g_strstrip (boot), id);
+}
+
+char *
+stoker_source_probed_mount (StokerSource *source)
+{
+  const StokerHabits *habits = source->usual_habits;
+  return source->is_probed && habits && habits->opens_validate ? name_mount (source) : NULL;
+}
+
+void
+stoker_source_skip_probe (StokerSource *source, const char *mount)
+{
+  g_autofree char *now = name_mount (source);
+  source->skips_probe = now && g_str_equal (now, mount);
+}

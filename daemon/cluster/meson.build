@@ -1,1 +1,0 @@
-daemon_sources += files('dialog.c', 'flush.c', 'pieces.c', 'slots.c', 'warm.c')

@@ -1,0 +1,50 @@
+/* A mount's options. One table drives the flags, the config file and the help text. */
+#pragma once
+
+#include "cache/model/classify.h"
+#include "lib/base/text.h"
+
+#include <stdio.h>
+
+typedef enum { STOKER_WRITES_THROUGH, STOKER_WRITES_BACK, STOKER_WRITES_COLLECTIVE } StokerWriteMode;
+
+typedef struct {
+  char *cache_dir;
+  StokerSize cache_size, memory, bandwidth;
+  gboolean read_only, immutable, no_prefetch, allow_other, acl, follow_symlinks, foreground;
+  gint64 ttl, source_timeout, idle_timeout;
+  guint fetchers, max_open_files; /* 0: the default */
+  guint disabled;                 /* as in StokerCacheSettings */
+  StokerWriteMode writes;
+  gint64 drain_timeout;
+  GLogLevelFlags log_level;
+  GArray *class_rules;    /* StokerClassRule */
+  GPtrArray *stable;      /* as given */
+  GStrv stable_in_source; /* see stable.h */
+
+  char *source, *mountpoint; /* stand in for the operands */
+  char *source_mount, *metrics;
+  gint64 wait_for_source;
+  gboolean no_restart, no_list_views;
+
+  /* What they were parsed from. The last two may be set beforehand. */
+  GStrv words;
+  gboolean config_was_stream; /* and cannot be read again */
+  char *directory;            /* that relative paths start from */
+  GStrv config_lines;
+} StokerOptions;
+
+StokerOptions *stoker_options_new (void);
+void stoker_options_free (StokerOptions *options);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOptions, stoker_options_free)
+
+/* Applies the flags in @words over the file that --config names, and adds the other words to @operands
+ * without copying them. Errors are STOKER_ERROR_USAGE. */
+gboolean stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands, GError **error);
+
+/* Equal for options that make the same mount, however they were spelt. */
+guint64 stoker_options_fingerprint (const StokerOptions *options);
+
+void stoker_options_print_help (FILE *stream);
+/* The name of an option that differs, and that cannot change under a running mount; or NULL. */
+const char *stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b);

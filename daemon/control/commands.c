@@ -1,0 +1,225 @@
+#include "daemon/control/commands.h"
+
+#include "cache/prefetch/plans.h"
+#include "cache/prefetch/prefetch.h"
+#include "cache/prefetch/warm.h"
+#include "daemon/control/callers.h"
+#include "daemon/reads/refresh.h"
+#include "daemon/vfs/notify.h"
+#include "daemon/views/views.h"
+#include "lib/base/path.h"
+
+#define PROGRESS_INTERVAL (100 * STOKER_MS)
+#define HEAD_SIZE 512
+
+static const char *
+explain (const StokerDaemon *daemon, int errnum)
+{
+  if (errnum == EXDEV)
+    return "a link that leaves the source; mount with --follow-symlinks to cache it";
+  if (errnum == ENOENT && daemon->options->writes != STOKER_WRITES_THROUGH)
+    return "No such file or directory on the source; one that is unflushed needs `stoker sync` first";
+  return g_strerror (errnum);
+}
+
+static void
+add_failure (const StokerCommand *command, json_t *answer, const char *path, int errnum)
+{
+  g_autofree char *shown = stoker_path_join (command->daemon->places->mountpoint, path);
+  const char *cause = explain (command->daemon, errnum);
+  json_array_append_new (json_object_get (answer, "failures"),
+                         json_pack ("{s:o, s:s}", "path", stoker_json_text (shown), "cause", cause));
+}
+
+static void
+add_failures (const StokerCommand *command, json_t *answer, const GArray *failures)
+{
+  for (guint i = 0; i < failures->len; i++)
+    add_failure (command, answer, g_array_index (failures, StokerGatherFailure, i).path,
+                 g_array_index (failures, StokerGatherFailure, i).errnum);
+}
+
+static StokerGathered *
+gather (const StokerCommand *command, json_t **answer)
+{
+  StokerGathered *gathered = stoker_caller_gather (command->daemon->cache, command->creds, command->paths);
+  g_autoptr (GPtrArray) expanded =
+      stoker_views_expand (command->daemon, command->creds, command->paths, gathered->failures);
+  if (expanded) {
+    stoker_gathered_free (gathered);
+    gathered = stoker_caller_gather (command->daemon->cache, command->creds, expanded);
+  }
+  *answer = json_pack ("{s:I, s:I, s:[]}", "files", (json_int_t)gathered->files->len, "bytes",
+                       (json_int_t)gathered->bytes, "failures");
+  add_failures (command, *answer, gathered->failures);
+  return gathered;
+}
+
+static void
+add_count (json_t *answer, const char *key, guint64 count)
+{
+  json_object_set_new (answer, key,
+                       json_integer (json_integer_value (json_object_get (answer, key)) + (json_int_t)count));
+}
+
+/* A path that has gone from the source is no failure if the mount knew it: saying so is what refresh is for.
+ * Where a path leads through a link, its target is refreshed too. */
+json_t *
+stoker_command_refresh (const StokerCommand *command)
+{
+  StokerDaemon *daemon = command->daemon;
+  const GPtrArray *paths = command->paths;
+  json_t *answer = json_pack ("{s:[]}", "failures");
+  g_autoptr (GPtrArray) targets = g_ptr_array_new_with_free_func (g_free);
+  g_autofree gboolean *was_known = g_new (gboolean, paths->len + 1);
+  StokerFound found;
+  for (guint i = 0; i < paths->len; i++)
+    was_known[i] = stoker_index_peek (daemon->cache->index, paths->pdata[i], &found);
+
+  int failure = stoker_refresh (daemon, paths);
+  for (guint i = 0; !failure && i < paths->len; i++) {
+    StokerCall call = stoker_cache_call (daemon->cache, NULL);
+    g_autofree char *resolved = NULL;
+    int result = stoker_cache_resolve (daemon->cache, &call, paths->pdata[i], &resolved, &found);
+    if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
+      g_ptr_array_add (targets, g_steal_pointer (&resolved));
+    else if (result < 0 && result != -EXDEV && (result != -EACCES || !was_known[i])
+             && (result != -ENOENT || !was_known[i]))
+      add_failure (command, answer, paths->pdata[i], -result);
+  }
+  if (targets->len)
+    failure = stoker_refresh (daemon, targets);
+  if (failure)
+    json_object_set_new (answer, "error",
+                         json_sprintf ("cannot check the source: %s", g_strerror (-failure)));
+  return answer;
+}
+
+/* First bytes count once they are cached; inspecting fetches nothing. */
+static StokerClass
+class_by_head (StokerCache *cache, const StokerFileInfo *file)
+{
+  g_autoptr (StokerBuffer) head = stoker_buffer_new (STOKER_UNIT_SIZE);
+  if (!file->content.size
+      || !stoker_chunks_read (cache->chunks, &file->content, 0, 1, head,
+                              &(StokerEvictionHint){ .prefetched = TRUE }))
+    return file->klass;
+  return stoker_cache_class_by_head (cache, file, head, MIN (file->content.size, HEAD_SIZE));
+}
+
+static StokerPattern
+add_open_file (json_t *answer, StokerFile *file)
+{
+  STOKER_LOCK_GUARD (&file->lock);
+  add_count (answer, "hit_bytes", file->hit_bytes);
+  add_count (answer, "miss_bytes", file->miss_bytes);
+  add_count (answer, "prefetched_bytes", file->prefetched_bytes);
+  return file->detector.pattern;
+}
+
+/* A directory is described by its files together, and has the class of most of their bytes. */
+json_t *
+stoker_command_inspect (const StokerCommand *command)
+{
+  StokerCache *cache = command->daemon->cache;
+  json_t *answer = NULL;
+  g_autoptr (StokerGathered) gathered = gather (command, &answer);
+  guint64 class_bytes[STOKER_CLASS_COUNT] = { 0 }, cached = 0;
+  StokerPattern in_files = STOKER_PATTERN_NONE, in_tree = STOKER_PATTERN_NONE;
+  StokerClass klass = STOKER_CLASS_UNKNOWN;
+  json_object_update_new (answer, json_pack ("{s:i, s:i, s:i, s:i}", "hit_bytes", 0, "miss_bytes", 0,
+                                             "prefetched_bytes", 0, "pinned_bytes", 0));
+
+  for (guint i = 0; i < gathered->files->len; i++) {
+    const StokerFileInfo *info = &g_array_index (gathered->files, StokerFileInfo, i);
+    g_autoptr (StokerFile) file = stoker_files_find (cache->files, info->content.id);
+    StokerPattern pattern = file ? add_open_file (answer, file) : STOKER_PATTERN_NONE;
+    StokerClass own = gathered->files->len == 1 ? class_by_head (cache, info) : info->klass;
+    class_bytes[own] += info->content.size + 1;
+    klass = class_bytes[own] > class_bytes[klass] ? own : klass;
+    in_files = pattern ? pattern : in_files;
+    in_tree = in_tree ? in_tree : stoker_prefetcher_pattern_at (cache->prefetcher, info->path);
+    cached += stoker_chunks_cached_bytes (cache->chunks, &info->content);
+    add_count (answer, "pinned_bytes", stoker_chunks_pinned_bytes (cache->chunks, &info->content));
+  }
+
+  StokerPattern pattern = !in_tree || (in_files && gathered->files->len == 1) ? in_files : in_tree;
+  json_object_update_new (answer,
+                          json_pack ("{s:s, s:s, s:I, s:f}", "class", stoker_class_traits (klass)->name, //
+                                     "pattern", stoker_pattern_name (pattern),                           //
+                                     "cached_bytes", (json_int_t)cached,                                 //
+                                     "cached_fraction",
+                                     gathered->bytes ? (double)cached / (double)gathered->bytes : 1.0));
+  return answer;
+}
+
+json_t *
+stoker_command_warm (const StokerCommand *command)
+{
+  StokerCache *cache = command->daemon->cache;
+  json_t *answer = NULL;
+  g_autoptr (StokerGathered) gathered = gather (command, &answer);
+  guint64 needed = 0, available = 0, done = 0;
+  stoker_warm_measure (cache, gathered, &needed, &available);
+  if (needed > available && !json_is_true (json_object_get (command->request, "partial"))) {
+    g_autofree char *needed_text = stoker_size_format (needed);
+    g_autofree char *available_text = stoker_size_format (available);
+    json_object_set_new (answer, "error",
+                         json_sprintf ("%s does not fit in the cache, which has room for %s; nothing was "
+                                       "fetched. Raise --cache-size, or pass --partial",
+                                       needed_text, available_text));
+    return answer;
+  }
+
+  gboolean pins = json_is_true (json_object_get (command->request, "pin"));
+  g_autoptr (StokerWarm) warm =
+      stoker_warm_start (cache, command->creds, gathered, pins, needed > available ? available : G_MAXUINT64);
+  while (!stoker_warm_wait (warm, stoker_now () + PROGRESS_INTERVAL, &done)) {
+    g_autoptr (json_t) progress = json_pack ("{s:I, s:I}", "progress", (json_int_t)done, "total",
+                                             (json_int_t)MIN (gathered->bytes, available));
+    if (!stoker_wire_send (command->client, progress))
+      return answer; /* the user has stopped it */
+  }
+  add_failures (command, answer, stoker_warm_failures (warm));
+
+  guint64 cached = 0;
+  for (guint i = 0; i < gathered->files->len; i++)
+    cached += stoker_chunks_cached_bytes (cache->chunks,
+                                          &g_array_index (gathered->files, StokerFileInfo, i).content);
+  add_count (answer, "cached_bytes", cached);
+  g_autofree char *trouble =
+      cached < done && needed <= available ? stoker_chunks_last_error (cache->chunks) : NULL;
+  if (trouble)
+    json_object_set_new (answer, "error", json_string (trouble));
+  return answer;
+}
+
+json_t *
+stoker_command_evict (const StokerCommand *command)
+{
+  StokerDaemon *daemon = command->daemon;
+  json_t *answer = NULL;
+  g_autoptr (StokerGathered) gathered = gather (command, &answer);
+  guint64 evicted = 0;
+  for (guint i = 0; i < gathered->files->len; i++) {
+    const StokerFileInfo *file = &g_array_index (gathered->files, StokerFileInfo, i);
+    guint64 node = stoker_nodes_find (daemon->nodes, file);
+    if (command->creds && stoker_chunks_pinned_bytes (daemon->cache->chunks, &file->content))
+      continue; /* only who may pin may unpin */
+    stoker_fetch_await_landing (daemon->cache->fetcher, &file->content,
+                                stoker_cache_call (daemon->cache, NULL).deadline);
+    evicted += stoker_chunks_drop (daemon->cache->chunks, &file->content);
+    if (node)
+      stoker_notify_pages (daemon->notifier, node);
+  }
+  add_count (answer, "evicted_bytes", evicted);
+  return answer;
+}
+
+json_t *
+stoker_command_plan (const StokerCommand *command)
+{
+  json_t *answer = NULL;
+  stoker_plans_add (command->daemon->cache->plans, command->creds, gather (command, &answer));
+  return answer;
+}

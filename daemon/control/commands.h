@@ -1,0 +1,20 @@
+/* The control commands that work on paths. Each runs on its client's thread, may block, and returns the
+ * answer. Paths are relative to the source; those that fail are listed in the answer's "failures". */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "daemon/protocol/wire.h"
+
+typedef struct {
+  StokerDaemon *daemon;
+  int client;
+  const json_t *request;
+  const GPtrArray *paths;
+  const StokerCreds *creds; /* of a caller other than the mount's owner and root */
+} StokerCommand;
+
+json_t *stoker_command_refresh (const StokerCommand *command);
+json_t *stoker_command_inspect (const StokerCommand *command);
+json_t *stoker_command_warm (const StokerCommand *command);
+json_t *stoker_command_evict (const StokerCommand *command);
+json_t *stoker_command_plan (const StokerCommand *command);

@@ -1,0 +1,19 @@
+/* The control socket: a thread for each client, and the count of those that share the mount. */
+#pragma once
+
+#include "daemon/config/setup.h"
+#include "daemon/control/callers.h"
+#include "daemon/protocol/wire.h"
+
+typedef struct StokerControl StokerControl;
+
+/* Takes over the listener and the holders that the supervisor has kept. */
+StokerControl *stoker_control_start (StokerDaemon *daemon, const StokerSetup *setup);
+/* Takes @fd, and serves it if the caller may be served. Never blocks. */
+void stoker_control_admit (StokerControl *control, int fd, const StokerCaller *caller);
+/* Was the stop event for a reload? */
+gboolean stoker_control_hands_over (StokerControl *control);
+/* The mount has gone and the cache is released: tells those who wait for that. */
+void stoker_control_finish (StokerControl *control, const json_t *report);
+/* Is a client waiting for the report that ends the mount? */
+gboolean stoker_control_is_end_awaited (StokerControl *control);

@@ -1,0 +1,18 @@
+daemon_libraries += static_library(
+  'stoker-control',
+  files(
+    'callers.c',
+    'cluster/dialog.c',
+    'cluster/flush.c',
+    'cluster/pieces.c',
+    'cluster/warm.c',
+    'commands.c',
+    'control.c',
+    'metrics.c',
+    'public.c',
+    'reload.c',
+    'status.c',
+  ),
+  c_args: fuse_arguments,
+  dependencies: daemon_dependencies,
+)

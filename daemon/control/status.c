@@ -1,0 +1,282 @@
+#include "daemon/control/status.h"
+
+#include "cache/prefetch/plans.h"
+#include "cache/prefetch/prefetch.h"
+#include "daemon/vfs/request.h"
+#include "daemon/views/views.h"
+#include "daemon/writes/writes.h"
+#include "lib/base/path.h"
+
+#include <linux/fuse.h>
+
+#define SAMPLES 10
+#define FILES_TO_MEASURE 4096 /* of a larger dataset, the cached share is that of an even sample */
+
+static const char *const operations[STOKER_MAX_OPCODE] = {
+  [FUSE_LOOKUP] = "lookup",
+  [FUSE_FORGET] = "forget",
+  [FUSE_GETATTR] = "getattr",
+  [FUSE_READLINK] = "readlink",
+  [FUSE_OPEN] = "open",
+  [FUSE_READ] = "read",
+  [FUSE_STATFS] = "statfs",
+  [FUSE_RELEASE] = "release",
+  [FUSE_FLUSH] = "flush",
+  [FUSE_OPENDIR] = "opendir",
+  [FUSE_RELEASEDIR] = "releasedir",
+  [FUSE_GETLK] = "getlk",
+  [FUSE_SETLK] = "setlk",
+  [FUSE_SETLKW] = "setlkw",
+  [FUSE_ACCESS] = "access",
+  [FUSE_IOCTL] = "ioctl",
+  [FUSE_READDIRPLUS] = "readdirplus",
+  [FUSE_MKNOD] = "mknod",
+  [FUSE_MKDIR] = "mkdir",
+  [FUSE_SYMLINK] = "symlink",
+  [FUSE_LINK] = "link",
+  [FUSE_UNLINK] = "unlink",
+  [FUSE_RMDIR] = "rmdir",
+  [FUSE_RENAME] = "rename",
+  [FUSE_SETATTR] = "setattr",
+  [FUSE_GETXATTR] = "getxattr",
+  [FUSE_LISTXATTR] = "listxattr",
+  [FUSE_SETXATTR] = "setxattr",
+  [FUSE_REMOVEXATTR] = "removexattr",
+  [FUSE_CREATE] = "create",
+  [FUSE_WRITE] = "write",
+  [FUSE_FALLOCATE] = "fallocate",
+  [FUSE_FSYNC] = "fsync",
+  [FUSE_FSYNCDIR] = "fsyncdir",
+};
+
+typedef struct {
+  gint64 at, stalled;
+  guint64 source_read;
+} Sample;
+
+static pthread_mutex_t samples_lock; /* guards the next two; taken before the waits' */
+static Sample samples[SAMPLES];
+static guint sample_count;
+
+static Sample
+take_sample (StokerDaemon *daemon)
+{
+  return (Sample){ stoker_now (), stoker_waits_stalled (daemon->waits), daemon->cache->stats.source_read };
+}
+
+void
+stoker_status_sample (StokerDaemon *daemon)
+{
+  STOKER_LOCK_GUARD (&samples_lock);
+  samples[sample_count++ % SAMPLES] = take_sample (daemon);
+}
+
+static void
+set_count (json_t *object, const char *key, guint64 count)
+{
+  json_object_set_new (object, key, json_integer ((json_int_t)count));
+}
+
+static void
+set_seconds (json_t *object, const char *key, gint64 duration)
+{
+  json_object_set_new (object, key, json_real ((double)duration / STOKER_SECOND));
+}
+
+static void
+add_waiting (json_t *report, StokerDaemon *daemon)
+{
+  STOKER_LOCK_GUARD (&samples_lock);
+  Sample now = take_sample (daemon);
+  Sample then =
+      sample_count < SAMPLES ? (Sample){ .at = daemon->started_at } : samples[sample_count % SAMPLES];
+  set_seconds (report, "stall_seconds", now.stalled);
+  set_count (report, "waiting_requests", stoker_waits_count (daemon->waits));
+
+  json_t *recent = json_object ();
+  set_seconds (recent, "seconds", now.at - then.at);
+  set_seconds (recent, "stall_seconds", now.stalled - then.stalled);
+  set_count (recent, "source_read_bytes", now.source_read - then.source_read);
+  json_object_set_new (report, "recent", recent);
+}
+
+/* A call that is only slow would be gone by the time anybody read of it. */
+static json_t *
+describe_longest_wait (StokerDaemon *daemon)
+{
+  StokerLongestWait wait;
+  if (!stoker_waits_longest (daemon->waits, &wait) || wait.duration < STOKER_SECOND / 4)
+    return json_null ();
+  g_autofree char *own = stoker_nodes_path (daemon->nodes, wait.node);
+  g_autofree char *path = g_build_filename (daemon->places->source, own ? own : "", wait.name, NULL);
+  return json_pack ("{s:s?, s:o, s:f}", "operation", operations[wait.opcode], "path", stoker_json_text (path),
+                    "seconds", (double)wait.duration / STOKER_SECOND);
+}
+
+static void
+add_causes_of_waiting (json_t *report, StokerDaemon *daemon)
+{
+  guint64 count = 0;
+  gint64 duration = 0;
+  g_autofree char *stable =
+      stoker_check_costs_report (daemon->check_costs, stoker_waits_sum (daemon->waits), &count, &duration);
+  set_count (report, "checked_opens", count);
+  set_seconds (report, "check_seconds", duration);
+  json_object_set_new (report, "suggested_stable", stoker_json_text (daemon->options->ttl ? stable : NULL));
+  json_object_set_new (report, "waiting_for", describe_longest_wait (daemon));
+}
+
+static void
+add_cache (json_t *report, StokerCache *cache)
+{
+  StokerChunksUsage usage = stoker_chunks_usage (cache->chunks);
+  json_object_set_new (
+      report, "cache_dir",
+      stoker_json_text (cache->settings.dir ? stoker_cache_dir_path (cache->settings.dir) : NULL));
+  set_count (report, "cache_bytes", usage.cached_bytes);
+  set_count (report, "cache_limit_bytes", usage.disk_limit ? usage.disk_limit : usage.memory_limit);
+  set_count (report, "disk_bytes", usage.disk_bytes);
+  set_count (report, "memory_bytes", usage.memory_bytes);
+  set_count (report, "memory_limit_bytes", usage.memory_limit);
+  set_count (report, "pinned_bytes", usage.pinned_bytes);
+
+  set_count (report, "hit_bytes", cache->stats.hit);
+  set_count (report, "miss_bytes", cache->stats.miss);
+  set_count (report, "pushed_bytes", cache->stats.pushed);
+  set_count (report, "source_read_bytes", cache->stats.source_read);
+  set_count (report, "source_written_bytes", cache->stats.source_written);
+  set_count (report, "prefetched_bytes", cache->stats.prefetched);
+  set_count (report, "prefetch_unused_bytes", cache->stats.prefetch_unused);
+  set_count (report, "prefetch_backoff", stoker_prefetcher_backoff (cache->prefetcher));
+  set_count (report, "evicted_bytes", cache->stats.evicted);
+  set_count (report, "damaged_bytes", cache->stats.damaged);
+  set_count (report, "open_files", stoker_files_count (cache->files));
+  set_count (report, "plans", stoker_plans_count (cache->plans));
+
+  g_autofree char *source_error = stoker_source_last_error (cache->source);
+  g_autofree char *disk_error = stoker_chunks_last_error (cache->chunks);
+  json_object_set_new (report, "last_error", stoker_json_text (source_error ? source_error : disk_error));
+}
+
+static void
+add_tallies (json_t *report, StokerDaemon *daemon)
+{
+  json_t *requests = json_object (), *classes = json_object (), *patterns = json_object ();
+  for (guint opcode = 0; opcode < STOKER_MAX_OPCODE; opcode++)
+    if (operations[opcode])
+      set_count (requests, operations[opcode], daemon->requests[opcode]);
+  for (StokerClass klass = 0; klass < STOKER_CLASS_COUNT; klass++)
+    set_count (classes, stoker_class_traits (klass)->name,
+               stoker_files_class_count (daemon->cache->files, klass));
+  for (StokerPattern pattern = STOKER_PATTERN_NONE + 1; pattern < STOKER_PATTERN_COUNT; pattern++)
+    set_count (patterns, stoker_pattern_name (pattern),
+               stoker_prefetcher_pattern_count (daemon->cache->prefetcher, pattern));
+  json_object_set_new (report, "requests", requests);
+  json_object_set_new (report, "classes", classes);
+  json_object_set_new (report, "patterns", patterns);
+}
+
+typedef struct {
+  guint64 bytes, cached;
+} Share;
+
+static void
+measure_file (StokerCache *cache, const StokerFound *found, Share *share)
+{
+  if (found->bare || !S_ISREG (found->attr.mode) || !stoker_class_is_sample (found->klass))
+    return;
+  StokerFileInfo info = stoker_file_info ("", found);
+  share->bytes += info.content.size;
+  share->cached += stoker_chunks_cached_bytes (cache->chunks, &info.content);
+}
+
+static void
+unref_listing (void *listing)
+{
+  if (listing)
+    stoker_listing_unref (listing);
+}
+
+/* Of the files that are listed so far. */
+static json_t *
+cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
+{
+  g_auto (GStrv) dirs = stoker_index_listed_below (cache->index, dataset->path);
+  g_autoptr (GPtrArray) listings = g_ptr_array_new_with_free_func (unref_listing);
+  guint64 names = 0;
+  for (char **dir = dirs; *dir; dir++) {
+    StokerListing *listing = stoker_index_peek_listing (cache->index, *dir);
+    g_ptr_array_add (listings, listing); /* NULL if it has been dropped meanwhile */
+    names += listing && (dataset->deep || g_str_equal (*dir, dataset->path)) ? listing->count : 0;
+  }
+
+  Share share = { 0 };
+  StokerFound found;
+  guint64 step = names / FILES_TO_MEASURE + 1, position = 0;
+  for (guint i = 0; dirs[i]; i++) {
+    const StokerListing *listing = listings->pdata[i];
+    if (!listing || (!dataset->deep && !g_str_equal (dirs[i], dataset->path)))
+      continue;
+    for (; position < listing->count; position += step)
+      if (stoker_index_entry (cache->index, dirs[i], listing, position, &found))
+        measure_file (cache, &found, &share);
+    position -= listing->count;
+  }
+  if (!dirs[0] && stoker_index_peek (cache->index, dataset->path, &found))
+    measure_file (cache, &found, &share);
+  return share.bytes ? json_real ((double)share.cached / (double)share.bytes) : json_null ();
+}
+
+static json_t *
+describe_datasets (StokerDaemon *daemon)
+{
+  json_t *list = json_array ();
+  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (daemon->cache->prefetcher);
+  for (guint i = 0; i < datasets->len; i++) {
+    const StokerDatasetReport *dataset = &g_array_index (datasets, StokerDatasetReport, i);
+    g_autofree char *path = stoker_path_join (daemon->places->mountpoint, dataset->path);
+    json_array_append_new (
+        list,
+        json_pack ("{s:o, s:s, s:s, s:i, s:o, s:o}", "path", stoker_json_text (path),                     //
+                   "pattern", stoker_pattern_name (dataset->pattern),                                     //
+                   "order", stoker_pattern_name (dataset->order),                                         //
+                   "epochs", (int)dataset->epochs,                                                        //
+                   "batch_size", dataset->batch_size ? json_integer (dataset->batch_size) : json_null (), //
+                   "cached_fraction", cached_fraction (daemon->cache, dataset)));
+  }
+  return list;
+}
+
+static void
+add_views (json_t *report, StokerDaemon *daemon)
+{
+  json_t *views = stoker_views_report (daemon);
+  if (json_is_null (json_object_get (report, "last_error")))
+    json_object_set (report, "last_error", json_object_get (views, "last_error"));
+  json_object_set_new (report, "views", views);
+}
+
+json_t *
+stoker_status_report (StokerDaemon *daemon)
+{
+  const StokerOptions *options = daemon->options;
+  json_t *report = json_pack ("{s:s, s:i, s:o, s:o, s:s}", "version", STOKER_VERSION,      //
+                              "pid", (int)getpid (),                                       //
+                              "source", stoker_json_text (daemon->places->source),         //
+                              "mountpoint", stoker_json_text (daemon->places->mountpoint), //
+                              "mode",
+                              options->immutable   ? "immutable"
+                              : options->read_only ? "read-only"
+                                                   : "default");
+  set_seconds (report, "uptime_seconds", stoker_now () - daemon->started_at);
+  add_waiting (report, daemon);
+  add_causes_of_waiting (report, daemon);
+  add_cache (report, daemon->cache);
+  stoker_writes_report (daemon, report);
+  set_count (report, "inodes", stoker_nodes_count (daemon->nodes));
+  set_count (report, "outward_links", daemon->outward_links);
+  add_views (report, daemon);
+  add_tallies (report, daemon);
+  json_object_set_new (report, "datasets", describe_datasets (daemon));
+  return report;
+}

@@ -1,0 +1,14 @@
+daemon_libraries += static_library(
+  'stoker-protocol',
+  files(
+    'link.c',
+    'mounts.c',
+    'prometheus.c',
+    'slots.c',
+    'systemd.c',
+    'tunnel.c',
+    'wire.c',
+  ),
+  c_args: fuse_arguments,
+  dependencies: daemon_dependencies,
+)

@@ -1,0 +1,257 @@
+#include "daemon/reads/backing.h"
+
+#include "daemon/reads/openers.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/request.h"
+
+#include <sys/resource.h>
+
+#define KEPT "backing"
+/* The kernel tells of a last close after the fact. */
+#define RELEASE_LAG (3 * STOKER_MS)
+#define CLOSE_TIMEOUT STOKER_SECOND
+
+typedef struct {
+  StokerDescriptor *descriptor;
+  gboolean is_stored; /* with the supervisor */
+} Backing;
+
+struct StokerBackings {
+  guint limit;
+  GHashTable *old_handles; /* the housekeeper's own: handle -> how many times it has been seen */
+
+  pthread_mutex_t lock; /* guards the rest; taken before the handles' and a file's */
+  pthread_cond_t closed;
+  GHashTable *by_node; /* node -> Backing */
+  GQueue closing;      /* Closing */
+};
+
+typedef struct {
+  StokerBackings *backings;
+  guint64 node;
+  StokerDescriptor *descriptor;
+  StokerFile *file;
+  GList link;
+} Closing;
+
+static void
+add_locked (StokerBackings *backings, guint64 node, StokerDescriptor *descriptor, gboolean is_stored)
+{
+  g_hash_table_insert (backings->by_node, GSIZE_TO_POINTER (node),
+                       g_memdup2 (&(Backing){ descriptor, is_stored }, sizeof (Backing)));
+}
+
+StokerBackings *
+stoker_backings_new (void)
+{
+  StokerBackings *backings = g_new0 (StokerBackings, 1);
+  struct rlimit descriptors = { 1024, 1024 };
+  getrlimit (RLIMIT_NOFILE, &descriptors);
+  backings->limit = MIN (descriptors.rlim_cur / 4, G_MAXUINT);
+  backings->old_handles = g_hash_table_new (NULL, NULL);
+  backings->by_node = g_hash_table_new (NULL, NULL);
+
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
+    add_locked (backings, kept->key, stoker_descriptor_new ((int)kept->fd), TRUE);
+  }
+  return backings;
+}
+
+static Backing *
+find_locked (StokerBackings *backings, guint64 node)
+{
+  return g_hash_table_lookup (backings->by_node, GSIZE_TO_POINTER (node));
+}
+
+void
+stoker_backing_offer (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+{
+  StokerBackings *backings = daemon->backings;
+  STOKER_LOCK_GUARD (&backings->lock);
+  if (!find_locked (backings, node) && g_hash_table_size (backings->by_node) < backings->limit
+      && stoker_handles_count (daemon->handles, node))
+    add_locked (backings, node, stoker_descriptor_ref (descriptor), FALSE);
+}
+
+static StokerFile *
+find_file (StokerDaemon *daemon, guint64 node)
+{
+  StokerNode state;
+  return stoker_nodes_get (daemon->nodes, node, &state) && S_ISREG (state.type)
+             ? stoker_files_find (daemon->cache->files, state.content.id)
+             : NULL;
+}
+
+StokerDescriptor *
+stoker_backing_find (StokerDaemon *daemon, guint64 node)
+{
+  {
+    STOKER_LOCK_GUARD (&daemon->backings->lock);
+    const Backing *backing = find_locked (daemon->backings, node);
+    if (backing)
+      return stoker_descriptor_ref (backing->descriptor);
+  }
+  if (!daemon->skips_opens && !stoker_handles_count (daemon->handles, node))
+    return NULL;
+  g_autoptr (StokerFile) file = find_file (daemon, node);
+  return file ? stoker_file_peek_descriptor (file) : NULL;
+}
+
+void
+stoker_backing_lend (StokerDaemon *daemon, guint64 node, StokerFile *file)
+{
+  if (daemon->skips_opens || file->has_backing)
+    return;
+  STOKER_LOCK_GUARD (&daemon->backings->lock);
+  const Backing *backing = find_locked (daemon->backings, node);
+  if (backing)
+    stoker_file_set_backing (file, backing->descriptor);
+}
+
+/* Closing */
+
+static void
+finish_closing (void *data)
+{
+  g_autofree Closing *closing = data;
+  if (closing->file)
+    stoker_file_close (closing->file);
+  g_clear_pointer (&closing->file, stoker_file_unref);
+  g_clear_pointer (&closing->descriptor, stoker_descriptor_unref);
+
+  STOKER_LOCK_GUARD (&closing->backings->lock);
+  g_queue_unlink (&closing->backings->closing, &closing->link);
+  pthread_cond_broadcast (&closing->backings->closed);
+}
+
+/* NULL if the node is still open, or has nothing to close. */
+static Closing *
+begin_closing (StokerDaemon *daemon, guint64 node)
+{
+  StokerBackings *backings = daemon->backings;
+  g_autoptr (StokerFile) file = find_file (daemon, node);
+  STOKER_LOCK_GUARD (&backings->lock);
+  if (stoker_handles_count (daemon->handles, node))
+    return NULL;
+  g_autofree Backing *backing = find_locked (backings, node);
+  StokerDescriptor *descriptor = backing ? backing->descriptor
+                                 : file  ? stoker_file_peek_descriptor (file)
+                                         : NULL;
+  if (!descriptor)
+    return NULL;
+  g_hash_table_remove (backings->by_node, GSIZE_TO_POINTER (node));
+  if (backing && backing->is_stored)
+    stoker_fdstore_drop (KEPT, node);
+
+  Closing *closing = g_new (Closing, 1);
+  *closing = (Closing){ backings, node, descriptor, g_steal_pointer (&file), { .data = closing } };
+  g_queue_push_tail_link (&backings->closing, &closing->link);
+  return closing;
+}
+
+void
+stoker_backing_release (StokerDaemon *daemon, guint64 node)
+{
+  Closing *closing = begin_closing (daemon, node);
+  if (closing)
+    stoker_run_blocking (daemon, finish_closing, closing);
+}
+
+static gboolean
+is_closing_locked (StokerBackings *backings, guint64 node)
+{
+  const GList *link = backings->closing.head;
+  while (link && ((const Closing *)link->data)->node != node)
+    link = link->next;
+  return link != NULL;
+}
+
+void
+stoker_backing_close_idle (StokerDaemon *daemon, guint64 node)
+{
+  StokerBackings *backings = daemon->backings;
+  gint64 began = stoker_now ();
+  stoker_openers_close_early (daemon->openers, node);
+  while (stoker_handles_count (daemon->handles, node) && stoker_now () - began < RELEASE_LAG)
+    g_usleep (RELEASE_LAG / 30);
+  Closing *closing = begin_closing (daemon, node);
+  if (closing)
+    finish_closing (closing);
+
+  STOKER_LOCK_GUARD (&backings->lock);
+  while (is_closing_locked (backings, node)
+         && stoker_wait_until (&backings->closed, &backings->lock, began + CLOSE_TIMEOUT))
+    continue;
+}
+
+/* Files that stay open */
+
+typedef struct {
+  StokerDaemon *daemon;
+  guint64 node;
+  const StokerCreds *creds;
+} LateOpen;
+
+static void
+open_late (void *data)
+{
+  g_autofree LateOpen *late = data;
+  StokerDaemon *daemon = late->daemon;
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, late->node);
+  g_autoptr (StokerDescriptor) descriptor = stoker_backing_find (daemon, late->node);
+  if (!descriptor && path)
+    stoker_descriptor_open (daemon->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
+  if (descriptor && stoker_nodes_is (daemon->nodes, late->node, &descriptor->attr))
+    stoker_backing_offer (daemon, late->node, descriptor);
+}
+
+/* Returns FALSE if the node has no backing. */
+static gboolean
+store (StokerBackings *backings, guint64 node)
+{
+  STOKER_LOCK_GUARD (&backings->lock);
+  Backing *backing = find_locked (backings, node);
+  if (backing && !backing->is_stored)
+    backing->is_stored = stoker_fdstore_put (KEPT, node, backing->descriptor->fd, NULL, 0);
+  return backing != NULL;
+}
+
+/* A handle can end without a RELEASE, as in a crash. */
+static void
+close_orphans (StokerDaemon *daemon)
+{
+  g_autoptr (GList) nodes = NULL;
+  {
+    STOKER_LOCK_GUARD (&daemon->backings->lock);
+    nodes = g_hash_table_get_keys (daemon->backings->by_node);
+  }
+  for (const GList *each = nodes; each; each = each->next) {
+    guint64 node = GPOINTER_TO_SIZE (each->data);
+    Closing *closing = stoker_handles_count (daemon->handles, node) ? NULL : begin_closing (daemon, node);
+    if (closing)
+      stoker_pool_push (daemon->names, finish_closing, closing);
+  }
+}
+
+void
+stoker_backings_keep_house (StokerDaemon *daemon)
+{
+  StokerBackings *backings = daemon->backings;
+  g_autoptr (GHashTable) before = g_steal_pointer (&backings->old_handles);
+  backings->old_handles = g_hash_table_new (NULL, NULL);
+  StokerHandleFacts facts;
+  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);) {
+    StokerNode node;
+    if (facts.kind != STOKER_HANDLE_READER || !stoker_nodes_get (daemon->nodes, facts.node, &node)
+        || node.layer)
+      continue;
+    gsize times = GPOINTER_TO_SIZE (g_hash_table_lookup (before, GSIZE_TO_POINTER (handle))) + 1;
+    g_hash_table_insert (backings->old_handles, GSIZE_TO_POINTER (handle), GSIZE_TO_POINTER (times));
+    if (times >= 2 && !store (backings, facts.node) && times == 2)
+      stoker_pool_push (daemon->names, open_late,
+                        g_memdup2 (&(LateOpen){ daemon, facts.node, facts.creds }, sizeof (LateOpen)));
+  }
+  close_orphans (daemon);
+}

@@ -1,0 +1,125 @@
+#include "daemon/reads/changed.h"
+
+#include "daemon/reads/backing.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/vfs/notify.h"
+#include "lib/base/hash.h"
+
+typedef enum { NO_WITNESS, WITNESS_DIFFERS, WITNESS_AGREES, WITNESS_AGREES_ON_TEXT } Testimony;
+
+static Testimony
+hear_witness (StokerDaemon *daemon, const StokerSample *witness, const StokerRead *read,
+              const StokerChange *change)
+{
+  if (!witness->size)
+    return NO_WITNESS;
+  g_autoptr (StokerBuffer) buffer = NULL;
+  gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, change->backing,
+                                          &change->found.attr, witness->offset, witness->size, &buffer);
+  if (got != witness->size || stoker_hash (buffer + witness->offset % STOKER_BLOCK, got, 0) != witness->hash)
+    return WITNESS_DIFFERS;
+  for (const guint8 *byte = buffer + witness->offset % STOKER_BLOCK; got-- > 0; byte++)
+    if (*byte < '\a')
+      return WITNESS_AGREES;
+  return WITNESS_AGREES_ON_TEXT;
+}
+
+/* Are the first and the last bytes that the kernel was given still the same on the source? */
+static Testimony
+hear_witnesses (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
+                const StokerChange *change)
+{
+  g_autoptr (StokerFile) file = stoker_files_find (daemon->cache->files, node->content.id);
+  StokerSample first = { 0 }, last = { 0 };
+  if (file) {
+    STOKER_LOCK_GUARD (&file->lock);
+    first = file->first_served;
+    last = file->last_served;
+  }
+  Testimony of_first = hear_witness (daemon, &first, read, change);
+  Testimony of_last = hear_witness (daemon, &last, read, change);
+  return MIN (of_first, of_last);
+}
+
+static StokerSwitch
+choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
+               const StokerChange *change)
+{
+  const StokerAttr *now = &change->found.attr;
+  if (!node->has_pages && !node->switching)
+    return STOKER_SWITCH_IF_UNREAD;
+  /* Text grows at its end alone. A binary format also rewrites its header or its index. */
+  if (now->size > node->content.size
+      && (node->klass == STOKER_CLASS_LOG
+          || hear_witnesses (daemon, node, read, change) == WITNESS_AGREES_ON_TEXT))
+    return STOKER_SWITCH_APPEND;
+
+  /* The share would go on with the new bytes. A reader at the start of a small file has had nothing yet. */
+  if (stoker_recheck_is_strict (daemon, change->path)
+      || (read->offset == 0 && node->content.size <= STOKER_CHUNK_SIZE))
+    return STOKER_SWITCH_INVALIDATE;
+  /* chmod, chown and link change the ctime alone. */
+  gboolean looks_unwritten = now->size == node->content.size && stoker_mtime_hash (now) == node->mtime_hash;
+  return looks_unwritten && hear_witnesses (daemon, node, read, change) != WITNESS_DIFFERS
+             ? STOKER_SWITCH_INVALIDATE
+             : STOKER_SWITCH_TORN;
+}
+
+static StokerChangeVerdict
+make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
+             const StokerFencedRead *asked, const StokerChange *change)
+{
+  StokerSwitch how = choose_switch (daemon, node, read, change);
+  StokerContent old;
+  if (how == STOKER_SWITCH_TORN) /* before the reader can ask for a page of the new version */
+    stoker_sticky_errors_set (daemon->sticky_errors, asked, ESTALE);
+  if (!stoker_nodes_begin_switch (daemon->nodes, node->id, &change->found, how, &old))
+    return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
+  stoker_cache_forget (daemon->cache, &old);
+
+  /* At once, so that the next read() asks for them, and with that waits until the old pages have gone. */
+  stoker_notify_attributes (daemon->notifier, node->id);
+  if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND)
+    return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
+  stoker_notify_switch_soon (daemon->notifier, node->id, asked->offset + asked->size,
+                             how == STOKER_SWITCH_TORN ? 0 : stoker_now () + STOKER_NOTICE_TIMEOUT);
+  return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
+}
+
+StokerChange
+stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const StokerRead *read)
+{
+  StokerChange change = { .verdict = STOKER_CHANGE_REFUSE, .error = -ESTALE };
+  gint64 now = stoker_now ();
+  StokerNode node;
+
+  change.backing = stoker_backing_find (daemon, asked->node);
+  int result = change.backing ? stoker_recheck_backing (daemon, &read->call, asked->node, change.backing,
+                                                        TRUE, &change.found)
+                              : -ESTALE;
+  if (result == 0) {
+    change.path = g_strdup (read->file->info.path);
+    stoker_nodes_match (daemon->nodes, asked->node, &change.found); /* knows its bytes under a new path */
+  } else if (result == -ESTALE) {
+    g_clear_pointer (&change.backing, stoker_descriptor_unref);
+    result = stoker_recheck_locate (daemon, &read->call, asked->node, now, FALSE, now + STOKER_NOTICE_TIMEOUT,
+                                    &change.found, &change.path);
+  }
+  if (result < 0 || !stoker_nodes_get (daemon->nodes, asked->node, &node)) {
+    change.error = result < 0 ? result : -ESTALE;
+  } else if (node.layer != STOKER_LAYER_SOURCE) {
+    change.verdict = STOKER_CHANGE_RETRY;
+  } else if (node.torn) {
+    change.verdict = STOKER_CHANGE_TORN;
+  } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {
+    /* Another thread has dealt with it, or only the file's path was old. */
+    if (stoker_content_equal (node.content.id, read->file->info.content.id))
+      stoker_files_forget (daemon->cache->files, node.content.id);
+    change.verdict = STOKER_CHANGE_RETRY;
+  } else if (node.switching && !node.has_pages && change.found.attr.size >= node.content.size) {
+    change.verdict = STOKER_CHANGE_READ_THROUGH; /* all that the kernel has is being dropped */
+  } else {
+    change.verdict = make_switch (daemon, &node, read, asked, &change);
+  }
+  return change;
+}

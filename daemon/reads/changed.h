@@ -1,0 +1,27 @@
+/* What to do about a read that finds the source's file in another version than the kernel has.
+ *
+ * The reader may have had pages of the old version, and must not get pages of the new one to go with them.
+ * But an error would end a job, so it is kept for when that is really the case, and for stable paths: on any
+ * other the reader goes on with the new bytes, as it would on the share. */
+#pragma once
+
+#include "daemon/vfs/sticky-errors.h"
+
+typedef enum {
+  STOKER_CHANGE_RETRY,        /* read whatever version the node has now */
+  STOKER_CHANGE_READ_THROUGH, /* it may be growing still, so read it as it is, from @path */
+  STOKER_CHANGE_REFUSE,       /* fail this request; the kernel's next may succeed */
+  STOKER_CHANGE_TORN,         /* the reader must see an error */
+} StokerChangeVerdict;
+
+typedef struct {
+  StokerChangeVerdict verdict;
+  int error; /* for the last two */
+  StokerFound found;
+  char *path;                /* the caller frees it, */
+  StokerDescriptor *backing; /* and drops this, which may be NULL */
+} StokerChange;
+
+/* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */
+StokerChange stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked,
+                                  const StokerRead *read);

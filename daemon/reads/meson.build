@@ -1,0 +1,16 @@
+daemon_libraries += static_library(
+  'stoker-reads',
+  files(
+    'backing.c',
+    'changed.c',
+    'check-costs.c',
+    'openers.c',
+    'recheck.c',
+    'refresh.c',
+    'source-lookup.c',
+    'source-open.c',
+    'source-read.c',
+  ),
+  c_args: fuse_arguments,
+  dependencies: daemon_dependencies,
+)

@@ -1,0 +1,144 @@
+#include "daemon/reads/openers.h"
+
+#define EARLY_LIFE STOKER_SECOND
+#define CREDIT 2 /* lookups that may go by without an open, such as a stat before each */
+
+enum { SLOTS = 1024 };
+
+typedef struct {
+  pid_t thread;
+  guint credit;
+  gint64 retries_until;
+  guint64 stale_node; /* until its next lookup */
+  StokerDescriptor *early;
+  guint64 early_node;
+  gint64 early_until;
+} Opener;
+
+struct StokerOpeners {
+  atomic_uint early_counts[SLOTS]; /* by node */
+  pthread_mutex_t lock;            /* innermost; guards threads */
+  Opener threads[SLOTS];           /* two that meet in a slot only cost each other round trips */
+};
+
+StokerOpeners *
+stoker_openers_new (void)
+{
+  return g_new0 (StokerOpeners, 1);
+}
+
+static StokerDescriptor *
+take_early_locked (StokerOpeners *openers, Opener *opener)
+{
+  if (opener->early)
+    openers->early_counts[opener->early_node % SLOTS]--;
+  return g_steal_pointer (&opener->early);
+}
+
+/* Sets @early to what the slot held, for the caller to drop once it has let go of the lock. */
+static Opener *
+claim_locked (StokerOpeners *openers, pid_t thread, StokerDescriptor **early)
+{
+  Opener *opener = &openers->threads[thread % SLOTS];
+  *early = take_early_locked (openers, opener);
+  if (opener->thread != thread)
+    *opener = (Opener){ .thread = thread };
+  return opener;
+}
+
+StokerOpenerGuess
+stoker_openers_note_lookup (StokerOpeners *openers, pid_t thread)
+{
+  g_autoptr (StokerDescriptor) unused = NULL;
+  if (!thread) /* callers in other PID namespaces cannot be told apart */
+    return STOKER_OPENER_UNLIKELY;
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = claim_locked (openers, thread, &unused);
+  if (opener->retries_until && stoker_now () < opener->retries_until)
+    return STOKER_OPENER_RETRYING;
+  if (!opener->credit)
+    return STOKER_OPENER_UNLIKELY;
+  opener->credit--;
+  return STOKER_OPENER_LIKELY;
+}
+
+void
+stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 node, StokerDescriptor *descriptor)
+{
+  g_autoptr (StokerDescriptor) unused = NULL;
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = claim_locked (openers, thread, &unused);
+  opener->early = stoker_descriptor_ref (descriptor);
+  opener->early_node = node;
+  opener->early_until = stoker_now () + EARLY_LIFE;
+  openers->early_counts[node % SLOTS]++;
+}
+
+StokerDescriptor *
+stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node, gboolean *is_pathless)
+{
+  g_autoptr (StokerDescriptor) early = NULL;
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = claim_locked (openers, thread, &early);
+  if (is_pathless)
+    *is_pathless = thread && opener->stale_node == node && stoker_now () < opener->retries_until;
+  opener->credit = CREDIT;
+  opener->retries_until = 0;
+  opener->stale_node = 0;
+  return opener->early_node == node && stoker_now () < opener->early_until ? g_steal_pointer (&early) : NULL;
+}
+
+void
+stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node)
+{
+  g_autoptr (StokerDescriptor) unused = NULL;
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = claim_locked (openers, thread, &unused);
+  opener->retries_until = stoker_now () + EARLY_LIFE;
+  opener->stale_node = node;
+}
+
+void
+stoker_openers_note_path (StokerOpeners *openers, pid_t thread)
+{
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = &openers->threads[thread % SLOTS];
+  if (opener->thread == thread) {
+    opener->stale_node = 0;
+    opener->early_until = 0;
+  }
+}
+
+gboolean
+stoker_openers_may_have_early (StokerOpeners *openers, guint64 node)
+{
+  return openers->early_counts[node % SLOTS] > 0;
+}
+
+/* Those of @node, or with 0 those that are too old. */
+static GSList *
+take_many (StokerOpeners *openers, guint64 node)
+{
+  GSList *taken = NULL;
+  gint64 now = stoker_now ();
+  STOKER_LOCK_GUARD (&openers->lock);
+  for (Opener *opener = openers->threads; opener < openers->threads + SLOTS; opener++)
+    if (opener->early && (node ? opener->early_node == node : now >= opener->early_until))
+      taken = g_slist_prepend (taken, take_early_locked (openers, opener));
+  return taken;
+}
+
+void
+stoker_openers_close_early (StokerOpeners *openers, guint64 node)
+{
+  if (node && stoker_openers_may_have_early (openers, node))
+    g_slist_free_full (take_many (openers, node), (GDestroyNotify)stoker_descriptor_unref);
+}
+
+void
+stoker_openers_expire (StokerOpeners *openers, StokerPool *pool)
+{
+  g_autoptr (GSList) old = take_many (openers, 0);
+  for (const GSList *each = old; each; each = each->next)
+    stoker_pool_push (pool, (StokerJob)stoker_descriptor_unref, each->data);
+}

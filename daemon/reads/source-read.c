@@ -1,0 +1,207 @@
+/* Reads of source files. A hit is answered by the FUSE worker, and a miss by whichever thread brings its last
+ * bytes. */
+#include "cache/model/racy.h"
+#include "daemon/reads/backing.h"
+#include "daemon/reads/changed.h"
+#include "daemon/reads/source-file.h"
+#include "daemon/vfs/moves.h"
+#include "daemon/vfs/sticky-errors.h"
+
+#define MAX_TRIES 16
+
+/* Reads of one growing file take turns, or each would move its version on under the others. Held across
+ * calls to the source, and only by the threads that judge changes. */
+static pthread_mutex_t courts[64];
+
+typedef struct {
+  StokerRequest request;
+  StokerFencedRead asked;
+  StokerRead read;
+  guint64 first_size; /* the file's, when the request came */
+  guint tries;
+} Read;
+
+static Read *
+owner_of (StokerRead *read)
+{
+  return (Read *)((char *)read - offsetof (Read, read));
+}
+
+static void
+free_read (Read *self)
+{
+  g_clear_pointer (&self->read.file, stoker_file_unref);
+  g_free (self);
+}
+
+static void
+fail (Read *self, int result, gboolean must_be_seen)
+{
+  fuse_req_t req = stoker_request_claim (&self->request);
+  if (req && must_be_seen)
+    stoker_sticky_errors_set (self->request.daemon->sticky_errors, &self->asked, -result);
+  if (req)
+    fuse_reply_err (req, -result);
+  free_read (self);
+}
+
+static void
+on_timeout (StokerRequest *request)
+{
+  stoker_sticky_errors_set (request->daemon->sticky_errors, &((Read *)request)->asked, EIO);
+}
+
+static void judge_change (void *data);
+
+static void
+hand_to_judge (Read *self)
+{
+  stoker_request_park (&self->request);
+  stoker_pool_push (self->request.daemon->changes, judge_change, self);
+}
+
+static void
+on_done (StokerRead *read, const guint8 *bytes, int result)
+{
+  Read *self = owner_of (read);
+  StokerDaemon *daemon = self->request.daemon;
+  const StokerContent *content = &read->file->info.content;
+  StokerNode node;
+  if (result == -ESTALE
+      || (result == 0
+          && !stoker_nodes_serve (daemon->nodes, self->request.node, content->id, read->is_racy, &node))) {
+    hand_to_judge (self);
+    return;
+  }
+  if (result < 0) {
+    fail (self, result, TRUE);
+    return;
+  }
+  /* A short reply tells the kernel where the file ends, but not if its attributes were invalidated after it
+   * asked. It would then show zeros up to the old size. */
+  if (read->size < self->asked.size && (node.shrunk || content->size < self->first_size)) {
+    fail (self, -ESTALE, FALSE);
+    return;
+  }
+
+  if (read->size)
+    stoker_cache_note_served (daemon->cache, read, bytes);
+  fuse_req_t req = stoker_request_claim (&self->request);
+  if (req)
+    fuse_reply_buf (req, (const char *)bytes, read->size);
+  free_read (self);
+}
+
+static void
+will_wait (StokerRead *read)
+{
+  stoker_request_park (&owner_of (read)->request);
+}
+
+static gboolean
+take_current_version (Read *self)
+{
+  StokerDaemon *daemon = self->request.daemon;
+  StokerNode node;
+  if (self->tries++ == MAX_TRIES || !stoker_nodes_get (daemon->nodes, self->request.node, &node))
+    return FALSE;
+  g_clear_pointer (&self->read.file, stoker_file_unref);
+  self->read.file = stoker_file_of (daemon, &node);
+  stoker_backing_lend (daemon, node.id, self->read.file);
+  self->read.size = MIN (self->asked.size, node.content.size - MIN (self->asked.offset, node.content.size));
+  self->first_size = self->tries == 1 ? node.content.size : self->first_size;
+  return TRUE;
+}
+
+static void
+start (Read *self)
+{
+  if (!take_current_version (self))
+    fail (self, -ESTALE, FALSE);
+  else if (self->read.size == 0)
+    on_done (&self->read, NULL, 0);
+  else
+    stoker_cache_read (self->request.daemon->cache, &self->read, self->request.caller);
+}
+
+static void
+read_through (Read *self, const StokerChange *change)
+{
+  StokerCache *cache = self->request.daemon->cache;
+  g_autoptr (StokerBuffer) buffer = NULL;
+  self->read.is_racy = stoker_racy_for (&change->found.attr) > 0;
+  gssize got = -ESTALE;
+  if (take_current_version (self))
+    got = stoker_cache_read_through (cache, &self->read.call, change->path, change->backing,
+                                     &change->found.attr, self->asked.offset, self->asked.size, &buffer);
+  if (got < (gssize)self->read.size) {
+    on_done (&self->read, NULL, got < 0 ? (int)got : -ESTALE);
+    return;
+  }
+  cache->stats.miss += got;
+  self->read.size = got;
+  self->read.waited = TRUE;
+  on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
+}
+
+/* The change may be this daemon's own, and then another layer has the file. */
+static gboolean
+hand_over (Read *self)
+{
+  StokerDaemon *daemon = self->request.daemon;
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, self->request.node);
+  if (path)
+    stoker_moves_await (daemon->moves, &self->read.call, path);
+  if (stoker_layer_of (daemon, self->request.node) == STOKER_LAYER_SOURCE)
+    return FALSE;
+  stoker_read_elsewhere (&self->request, STOKER_LAYER_SOURCE, self->asked.offset, self->asked.size);
+  free_read (self);
+  return TRUE;
+}
+
+static void
+judge_change (void *data)
+{
+  Read *self = data;
+  if (hand_over (self))
+    return;
+  if (self->tries > MAX_TRIES) {
+    fail (self, -ESTALE, FALSE);
+    return;
+  }
+  StokerChange change;
+  {
+    STOKER_LOCK_GUARD (&courts[self->request.node % G_N_ELEMENTS (courts)]);
+    change = stoker_change_judge (self->request.daemon, &self->asked, &self->read);
+    if (change.verdict == STOKER_CHANGE_READ_THROUGH)
+      read_through (self, &change);
+  }
+  if (change.verdict == STOKER_CHANGE_RETRY)
+    start (self);
+  else if (change.verdict != STOKER_CHANGE_READ_THROUGH && !hand_over (self))
+    fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
+  g_clear_pointer (&change.backing, stoker_descriptor_unref);
+  g_free (change.path);
+}
+
+void
+stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size)
+{
+  StokerDaemon *daemon = request->daemon;
+  Read *self = g_new (Read, 1);
+  *self = (Read){
+    .request = *request,
+    .asked = { request->node, request->caller, offset, size },
+    .read = { .call = stoker_cache_call (daemon->cache, request->creds),
+              .offset = offset,
+              .will_wait = will_wait,
+              .done = on_done },
+  };
+  self->request.on_timeout = on_timeout;
+
+  int errnum = stoker_sticky_errors_check (daemon->sticky_errors, &self->asked);
+  if (errnum)
+    fail (self, -errnum, FALSE);
+  else
+    start (self);
+}

@@ -1,9 +1,0 @@
-/* Changes that a serving process may have made, wholly or in part, before it died. None is made twice. */
-#pragma once
-
-#include "daemon/change.h"
-
-/* Call before any handle is opened. */
-void stoker_resent_start (StokerDaemon *daemon);
-/* In place of stoker_change_offer(), for a request that has been resent. */
-int stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call);

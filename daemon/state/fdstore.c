@@ -1,0 +1,157 @@
+#include "daemon/state/fdstore.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+/* Set before there are threads. */
+static StokerHandoff legacy = { .link = -1, .predecessor = -1 };
+static StokerSharedStatus unsupervised;
+static StokerSharedStatus *vitals = &unsupervised;
+
+static pthread_mutex_t lock; /* innermost; guards inherited */
+static GArray *inherited;
+
+static void
+on_fault (int number)
+{
+  vitals->dying = TRUE;
+  raise (number);
+}
+
+/* A sanitizer's handlers stay. */
+static void
+announce_faults (void)
+{
+  const int faults[] = { SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP };
+  for (gsize i = 0; i < G_N_ELEMENTS (faults); i++) {
+    struct sigaction action = { .sa_handler = on_fault, .sa_flags = SA_RESETHAND }, before;
+    if (sigaction (faults[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+      sigaction (faults[i], &action, NULL);
+  }
+}
+
+static void *
+follow_supervisor (void *data)
+{
+  while (poll (&(struct pollfd){ .fd = legacy.link }, 1, -1) <= 0)
+    continue;
+  kill (getpid (), SIGKILL);
+  return NULL;
+}
+
+gboolean
+stoker_fdstore_inherit (int fd, GError **error)
+{
+  stoker_autofd int owned = fd;
+  StokerHandoff found;
+  if (stoker_pread_full (fd, &found, sizeof found, 0) != sizeof found || found.version != STOKER_LINK_VERSION)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "serve", "not started by a supervisor that it knows");
+  stoker_autofd int shared = found.vitals;
+  void *mapped = mmap (NULL, sizeof *vitals, PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
+  if (mapped == MAP_FAILED)
+    return stoker_fail_errno (error, "serve", "cannot share the supervisor's memory", errno);
+  legacy = found;
+  vitals = mapped;
+  pthread_mutex_lock (&vitals->life);
+  announce_faults ();
+
+  StokerStoredFd kept;
+  inherited = g_array_new (FALSE, FALSE, sizeof kept);
+  for (guint64 at = sizeof legacy; stoker_pread_full (fd, &kept, sizeof kept, at) == sizeof kept;
+       at += sizeof kept) {
+    fcntl ((int)kept.fd, F_SETFD, FD_CLOEXEC);
+    g_array_append_val (inherited, kept);
+  }
+  fcntl (legacy.link, F_SETFD, FD_CLOEXEC);
+  fcntl (legacy.predecessor, F_SETFD, FD_CLOEXEC);
+  pthread_detach (stoker_thread_start ("link", follow_supervisor, NULL));
+  return TRUE;
+}
+
+StokerSharedStatus *
+stoker_shared_status (void)
+{
+  return vitals;
+}
+
+gboolean
+stoker_is_successor (void)
+{
+  return vitals->lives > 0;
+}
+
+void
+stoker_await_predecessor (gint64 deadline)
+{
+  struct pollfd gone = { .fd = legacy.predecessor };
+  while (gone.fd >= 0 && stoker_now () < deadline && poll (&gone, 1, 100) <= 0)
+    continue;
+}
+
+GArray *
+stoker_fdstore_take (const char *kind)
+{
+  GArray *taken = g_array_new (FALSE, FALSE, sizeof (StokerStoredFd));
+  STOKER_LOCK_GUARD (&lock);
+  for (guint i = inherited ? inherited->len : 0; i-- > 0;) {
+    if (g_str_equal (g_array_index (inherited, StokerStoredFd, i).kind, kind)) {
+      g_array_append_val (taken, g_array_index (inherited, StokerStoredFd, i));
+      g_array_remove_index_fast (inherited, i);
+    }
+  }
+  return taken;
+}
+
+StokerStoredFd
+stoker_fdstore_take_one (const char *kind)
+{
+  g_autoptr (GArray) taken = stoker_fdstore_take (kind);
+  return taken->len ? g_array_index (taken, StokerStoredFd, 0) : (StokerStoredFd){ .fd = -1 };
+}
+
+guint64
+stoker_fdstore_new_key (void)
+{
+  return ++vitals->last_key;
+}
+
+static gboolean
+send_kept (StokerLinkWord word, const char *kind, guint64 key, int fd, const guint64 *facts, guint count)
+{
+  StokerLinkMessage message = { word, { .key = key, .fd = fd }, "" };
+  g_assert (strlen (kind) < sizeof message.kept.kind && count <= G_N_ELEMENTS (message.kept.facts));
+  g_strlcpy (message.kept.kind, kind, sizeof message.kept.kind);
+  for (guint i = 0; i < count; i++)
+    message.kept.facts[i] = facts[i];
+  return legacy.link < 0 || stoker_link_send (legacy.link, &message);
+}
+
+gboolean
+stoker_fdstore_put (const char *kind, guint64 key, int fd, const guint64 *facts, guint count)
+{
+  return send_kept (STOKER_LINK_KEEP, kind, key, fd, facts, count);
+}
+
+void
+stoker_fdstore_drop (const char *kind, guint64 key)
+{
+  send_kept (STOKER_LINK_DROP, kind, key, -1, NULL, 0);
+}
+
+void
+stoker_tell_supervisor (StokerLinkWord word, const char *text)
+{
+  StokerLinkMessage message = { word, { .fd = -1 }, "" };
+  g_strlcpy (message.text, text ? text : "", sizeof message.text);
+  if (legacy.link >= 0)
+    stoker_link_send (legacy.link, &message);
+}
+
+void
+stoker_exit_unfit (const char *why)
+{
+  stoker_tell_supervisor (STOKER_LINK_UNFIT, why);
+  _exit (EXIT_FAILURE);
+}

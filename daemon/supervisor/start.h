@@ -1,0 +1,20 @@
+/* The life of a mount, in the process that becomes its supervisor: the checks, the mount, and its end. */
+#pragma once
+
+#include "daemon/config/options.h"
+
+typedef struct {
+  const char *source;     /* as the user gave it */
+  const char *mountpoint; /* absolute, and free of links */
+  const StokerOptions *options;
+  int holder; /* a connection that holds a shared mount from the start, or -1; is taken */
+  guint64 share_key;
+  int caller; /* a connection to the command that waits for the mount, or -1 */
+  /* Is called once the mount answers. */
+  void (*on_ready) (void *data);
+  void *data;
+} StokerStart;
+
+/* Call with no other threads. Returns when the mount has ended, after which the process must exit. One that
+ * cannot start leaves no mount behind. */
+gboolean stoker_start (const StokerStart *start, GError **error);

@@ -1,0 +1,210 @@
+#include "daemon/vfs/change.h"
+
+#include "daemon/fuse/ops.h"
+#include "daemon/vfs/resent.h"
+
+int
+stoker_change_offer (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  int result = STOKER_PASS;
+  for (int layer = STOKER_LAYER_COUNT - 1; result == STOKER_PASS && layer >= 0; layer--)
+    if (daemon->providers[layer] && daemon->providers[layer]->change)
+      result = daemon->providers[layer]->change (change, call);
+  return result;
+}
+
+/* Replies */
+
+void
+stoker_change_abandon_handle (StokerDaemon *daemon, guint64 node, guint64 handle)
+{
+  StokerChangeRequest release = { .request = { .daemon = daemon, .node = node, .arrived_at = stoker_now () },
+                                  .verb = STOKER_VERB_RELEASE,
+                                  .file = stoker_handles_close (daemon->handles, node, handle) };
+  stoker_change_run (&release);
+}
+
+static void
+reply_opened (StokerChangeRequest *change, fuse_req_t req)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  StokerOpenFile *file = change->file;
+  gboolean creates = change->verb == STOKER_VERB_CREATE;
+  file->node = creates ? change->entry : file->node;
+  /* A file that is only written cannot be mapped, and gains nothing from a copy in the page cache. */
+  struct fuse_file_info info = { .fh = stoker_open_file_publish (daemon, file),
+                                 .direct_io = (file->flags & O_ACCMODE) == O_WRONLY,
+                                 .keep_cache = !change->drops_pages };
+  struct fuse_entry_param entry = stoker_entry_param (daemon, change->entry, &change->found);
+  if (req && (creates ? fuse_reply_create (req, &entry, &info) : fuse_reply_open (req, &info)) == 0)
+    return;
+  stoker_change_abandon_handle (daemon, file->node, info.fh);
+  stoker_nodes_forget (daemon->nodes, change->entry, 1);
+}
+
+static void
+reply_bytes (const StokerChangeRequest *change, fuse_req_t req)
+{
+  gsize size = 0;
+  const char *bytes = g_bytes_get_data (change->bytes, &size);
+  if (!change->room)
+    fuse_reply_xattr (req, size);
+  else if (size > change->room)
+    fuse_reply_err (req, ERANGE);
+  else
+    fuse_reply_buf (req, bytes, size);
+}
+
+void
+stoker_change_reply_early (StokerChangeRequest *change)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  fuse_req_t req = stoker_request_claim (&change->request);
+  change->is_replied = TRUE;
+  if (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE) {
+    reply_opened (change, req);
+  } else if (change->entry) {
+    struct fuse_entry_param entry = stoker_entry_param (daemon, change->entry, &change->found);
+    if (!req || fuse_reply_entry (req, &entry) != 0)
+      stoker_nodes_forget (daemon->nodes, change->entry, 1);
+  } else if (!req) {
+    return;
+  } else if (change->verb == STOKER_VERB_SET_ATTRS) {
+    struct fuse_entry_param entry = stoker_entry_param (daemon, change->request.node, &change->found);
+    fuse_reply_attr (req, &entry.attr, entry.attr_timeout);
+  } else if (change->verb == STOKER_VERB_GET_XATTR) {
+    reply_bytes (change, req);
+  } else if (change->verb == STOKER_VERB_WRITE) {
+    fuse_reply_write (req, change->size);
+  } else {
+    fuse_reply_err (req, 0);
+  }
+}
+
+/* Running */
+
+static int
+default_outcome (const StokerChangeRequest *change)
+{
+  if (change->verb >= STOKER_VERB_FLUSH)
+    return 0;
+  return change->verb == STOKER_VERB_GET_XATTR ? -ENOSYS : -EROFS;
+}
+
+/* A close cannot be called off, and its data has been acknowledged. */
+gboolean
+stoker_change_is_wanted (StokerChangeRequest *change)
+{
+  return change->verb >= STOKER_VERB_FLUSH || change->is_replied
+         || !stoker_request_is_given_up (&change->request);
+}
+
+static int
+offer_if_wanted (StokerChangeRequest *change, const StokerCall *call)
+{
+  if (!stoker_change_is_wanted (change))
+    return -ECANCELED;
+  /* Or a job with many files open could read nothing, not even from the cache. */
+  if (!call && (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE)
+      && !stoker_has_spare_descriptors ())
+    return -EMFILE;
+  StokerRequester requester = { change->unmasked_mode & ~change->mode,
+                                (gboolean (*) (void *))stoker_change_is_wanted, change };
+  stoker_source_act_for (&requester);
+  int result = (change->request.is_resent ? stoker_resent_offer : stoker_change_offer) (change, call);
+  stoker_source_act_for (NULL);
+  return result;
+}
+
+/* Returns FALSE to be run again where it may block. */
+static gboolean
+attempt (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerRequest *request = &change->request;
+  int result = change->locks && !call ? -EAGAIN : offer_if_wanted (change, call);
+  if (result == -EAGAIN && !call)
+    return FALSE;
+  result = result == STOKER_PASS ? default_outcome (change) : result;
+
+  /* After the data has gone, so that the next holder finds it. */
+  stoker_locks_drop (change->locks);
+  if (result < 0)
+    stoker_request_finish (request, result);
+  else if (!change->is_replied)
+    stoker_change_reply_early (change);
+  g_clear_pointer (&change->file, stoker_open_file_unref);
+  g_clear_pointer (&change->bytes, g_bytes_unref);
+  g_free (change->borrowed);
+  return TRUE;
+}
+
+static void
+run_parked (void *data)
+{
+  g_autofree StokerChangeRequest *change = data;
+  StokerRequest *request = &change->request;
+  attempt (change,
+           &(StokerCall){ request->creds, request->arrived_at + request->daemon->options->source_timeout });
+}
+
+static const void *
+keep (char **cursor, const void *bytes, gsize size)
+{
+  if (!bytes)
+    return NULL;
+  *cursor += size;
+  return memcpy (*cursor - size, bytes, size);
+}
+
+static gsize
+text_size (const char *text)
+{
+  return text ? strlen (text) + 1 : 0;
+}
+
+/* A large write to the source spares a copy and a thread's waking if it keeps its FUSE worker. Only a few
+ * may, so that a source that hangs leaves enough for the hits. */
+static gboolean
+run_on_worker (const StokerChangeRequest *change)
+{
+  enum { MOST_WORKERS = 4 };
+  static atomic_uint workers;
+  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_HELD
+      || change->size < STOKER_UNIT_SIZE)
+    return FALSE;
+  gboolean may = ++workers <= MOST_WORKERS;
+  if (may) {
+    StokerChangeRequest *copy = g_memdup2 (change, sizeof *change);
+    stoker_request_park (&copy->request);
+    run_parked (copy);
+  }
+  workers--;
+  return may;
+}
+
+void
+stoker_change_run (StokerChangeRequest *change)
+{
+  StokerRequest *request = &change->request;
+  /* What is done through a descriptor is done with the rights of its opener. */
+  if (change->verb > STOKER_VERB_OPEN && change->file)
+    request->creds = change->file->creds;
+  else if (request->req)
+    stoker_request_identify (request);
+  if (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE)
+    change->file->creds = request->creds;
+  if (attempt (change, NULL) || run_on_worker (change))
+    return;
+
+  StokerChangeRequest *copy = g_memdup2 (change, sizeof *change);
+  gsize data_size = change->data ? change->size : 0;
+  char *cursor = copy->borrowed =
+      g_malloc (data_size + text_size (change->name) + text_size (change->new_name) + 1);
+  copy->data = keep (&cursor, change->data, data_size);
+  copy->name = keep (&cursor, change->name, text_size (change->name));
+  copy->new_name = keep (&cursor, change->new_name, text_size (change->new_name));
+  stoker_request_park (&copy->request);
+  gboolean moves_data = change->verb > STOKER_VERB_OPEN && change->verb != STOKER_VERB_RELEASE;
+  stoker_pool_push (moves_data ? request->daemon->transfers : request->daemon->names, run_parked, copy);
+}

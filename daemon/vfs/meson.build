@@ -1,0 +1,14 @@
+daemon_libraries += static_library(
+  'stoker-vfs',
+  files(
+    'change.c',
+    'moves.c',
+    'notify.c',
+    'provider.c',
+    'request.c',
+    'resent.c',
+    'sticky-errors.c',
+  ),
+  c_args: fuse_arguments,
+  dependencies: daemon_dependencies,
+)

@@ -1,0 +1,281 @@
+#include "daemon/vfs/notify.h"
+
+#include "lib/base/kernel.h"
+#include "lib/base/path.h"
+
+#include <dirent.h>
+
+#define THREADS 16
+#define INTRODUCTION_LIFE (2 * STOKER_SECOND)
+#define UNDER_WAY GSIZE_TO_POINTER (1)
+#define UNKNOWN_INODE_RETRIES 10
+
+struct StokerNotifier {
+  StokerDaemon *daemon;
+  StokerPool *pages, *names;
+  gsize store_unit; /* a page where the kernel would not clear the rest of one, or else 1 */
+  atomic_uint sending;
+  atomic_bool stopped;
+  pthread_mutex_t lock;   /* innermost; guards introduced, and each Notice's awaited */
+  GHashTable *introduced; /* directory -> when, or UNDER_WAY */
+  pthread_cond_t sent;
+};
+
+typedef struct {
+  StokerNotifier *notifier;
+  guint64 node;
+  guint64 offset, size;
+  gboolean *awaited; /* the waiter's flag, for as long as it waits */
+  atomic_uint refs;
+  char name[];
+} Notice;
+
+StokerNotifier *
+stoker_notifier_new (StokerDaemon *daemon)
+{
+  StokerNotifier *notifier = g_new0 (StokerNotifier, 1);
+  notifier->daemon = daemon;
+  notifier->store_unit = stoker_kernel_zeroes_page_tails () ? 1 : sysconf (_SC_PAGESIZE);
+  notifier->introduced = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
+  notifier->pages = stoker_pool_new ("drop-pages", THREADS);
+  notifier->names = stoker_pool_new ("drop-names", THREADS);
+  return notifier;
+}
+
+/* Evaluates @call unless the daemon is stopping. */
+#define SEND(notifier, call)                                                                                 \
+  ({                                                                                                         \
+    (notifier)->sending++;                                                                                   \
+    int sent = (notifier)->stopped ? -ENODEV : (call);                                                       \
+    (notifier)->sending--;                                                                                   \
+    sent;                                                                                                    \
+  })
+
+gboolean
+stoker_notifier_stop (StokerNotifier *notifier, gint64 deadline)
+{
+  notifier->stopped = TRUE;
+  while (notifier->sending && stoker_now () < deadline)
+    g_usleep (STOKER_MS);
+  return !notifier->sending;
+}
+
+static gboolean
+knows (void *data, const StokerFileInfo *file)
+{
+  const StokerNotifier *notifier = data;
+  return stoker_nodes_find (notifier->daemon->nodes, file) != 0;
+}
+
+gboolean
+stoker_notify_store (StokerNotifier *notifier, guint64 node, guint64 offset, const guint8 *bytes, gsize size)
+{
+  gsize withheld = MIN ((offset + size) % notifier->store_unit, size);
+  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size - withheld);
+  buffer.buf[0].mem = (void *)bytes;
+  return size > withheld
+         && !SEND (notifier, fuse_lowlevel_notify_store (notifier->daemon->session, node, (off_t)offset,
+                                                         &buffer, FUSE_BUF_NO_SPLICE))
+         && !withheld;
+}
+
+static gboolean
+push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size)
+{
+  StokerNotifier *notifier = data;
+  StokerDaemon *daemon = notifier->daemon;
+  guint64 node = stoker_nodes_begin_push (daemon->nodes, file);
+  if (!node)
+    return FALSE;
+  gboolean is_stored = stoker_notify_store (notifier, node, offset, bytes, size);
+  stoker_nodes_end_push (daemon->nodes, node);
+  return is_stored;
+}
+
+static void
+send_range (void *data)
+{
+  g_autofree Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, notice->node,
+                                                    (off_t)notice->offset, (off_t)notice->size));
+}
+
+/* The node keeps its version, so the next read of these bytes finds the change and is judged. */
+static void
+revoke_range (void *data, const StokerFileInfo *file, guint64 offset, gsize size)
+{
+  StokerNotifier *notifier = data;
+  Notice notice = { .notifier = notifier,
+                    .node = stoker_nodes_find (notifier->daemon->nodes, file),
+                    .offset = offset,
+                    .size = size };
+  if (notice.node)
+    stoker_pool_push (notifier->pages, send_range, g_memdup2 (&notice, sizeof notice));
+}
+
+static int
+list_own_directory (const char *path)
+{
+  enum { BUFFER_SIZE = 64 * STOKER_KIB };
+  g_autofree char *entries = g_malloc (BUFFER_SIZE);
+  stoker_autofd int fd = open (path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  while (fd >= 0 && getdents64 (fd, entries, BUFFER_SIZE) > 0)
+    continue;
+  return 0;
+}
+
+/* Returns TRUE if it falls to the caller; otherwise it has just been done. */
+static gboolean
+begin_introduction (StokerNotifier *notifier, const char *dir)
+{
+  STOKER_LOCK_GUARD (&notifier->lock);
+  void *state = NULL;
+  while ((state = g_hash_table_lookup (notifier->introduced, dir)) == UNDER_WAY)
+    pthread_cond_wait (&notifier->sent, &notifier->lock);
+  if (state && (gsize)stoker_now () - GPOINTER_TO_SIZE (state) < INTRODUCTION_LIFE)
+    return FALSE;
+  g_hash_table_insert (notifier->introduced, g_strdup (dir), UNDER_WAY);
+  return TRUE;
+}
+
+/* No notice creates an inode. But a listing does, so the daemon lists the directory through its own mount. */
+static void
+introduce (void *data, const char *path)
+{
+  StokerNotifier *notifier = data;
+  g_autofree char *dir = stoker_path_parent (path);
+  if (!begin_introduction (notifier, dir))
+    return;
+  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, dir);
+  SEND (notifier, list_own_directory (on_mount));
+
+  STOKER_LOCK_GUARD (&notifier->lock);
+  g_hash_table_insert (notifier->introduced, g_steal_pointer (&dir), GSIZE_TO_POINTER (stoker_now ()));
+  pthread_cond_broadcast (&notifier->sent);
+}
+
+StokerPageCache
+stoker_notifier_page_cache (StokerNotifier *notifier)
+{
+  return (StokerPageCache){ knows, introduce, push, revoke_range, notifier };
+}
+
+static int
+invalidate (StokerNotifier *notifier, guint64 node, off_t from)
+{
+  return SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, node, from, 0));
+}
+
+void
+stoker_notify_attributes (StokerNotifier *notifier, guint64 node)
+{
+  invalidate (notifier, node, -1);
+}
+
+void
+stoker_notify_pages (StokerNotifier *notifier, guint64 node)
+{
+  invalidate (notifier, node, 0);
+}
+
+void
+stoker_notify_switch (StokerNotifier *notifier, guint64 node)
+{
+  StokerNodes *nodes = notifier->daemon->nodes;
+  StokerNode state;
+  stoker_nodes_await_pushes (nodes, node);
+  /* If the kernel does not know the inode, a reply with the old attributes may be about to create it. */
+  for (int tries = 0; invalidate (notifier, node, 0) == -ENOENT && tries < UNKNOWN_INODE_RETRIES
+                      && stoker_nodes_get (nodes, node, &state);
+       tries++)
+    g_usleep (2 * STOKER_MS);
+  stoker_nodes_end_switch (nodes, node);
+}
+
+static void
+release_waiter (Notice *notice)
+{
+  STOKER_LOCK_GUARD (&notice->notifier->lock);
+  if (notice->awaited)
+    *notice->awaited = FALSE;
+  pthread_cond_broadcast (&notice->notifier->sent);
+}
+
+static void
+unref_notice (Notice *notice)
+{
+  if (--notice->refs == 0)
+    g_free (notice);
+}
+
+static void
+send_switch (void *data)
+{
+  Notice *notice = data;
+  invalidate (notice->notifier, notice->node, (off_t)notice->offset);
+  release_waiter (notice);
+  stoker_notify_switch (notice->notifier, notice->node);
+  unref_notice (notice);
+}
+
+static void
+send_name (void *data)
+{
+  Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  SEND (notifier, fuse_lowlevel_notify_inval_entry (notifier->daemon->session, notice->node, notice->name,
+                                                    strlen (notice->name)));
+  release_waiter (notice);
+  unref_notice (notice);
+}
+
+static void
+post (StokerPool *pool, StokerJob send, StokerNotifier *notifier, guint64 node, guint64 offset,
+      const char *name, gint64 deadline)
+{
+  gboolean awaited = TRUE;
+  Notice *notice = g_malloc (sizeof *notice + strlen (name) + 1);
+  *notice = (Notice){ notifier, node, offset, 0, &awaited, 2 };
+  memcpy (notice->name, name, strlen (name) + 1);
+  stoker_pool_push (pool, send, notice);
+  {
+    STOKER_LOCK_GUARD (&notifier->lock);
+    while (awaited && stoker_wait_until (&notifier->sent, &notifier->lock, deadline))
+      continue;
+    notice->awaited = NULL;
+  }
+  unref_notice (notice);
+}
+
+void
+stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 offset, gint64 deadline)
+{
+  post (notifier->pages, send_switch, notifier, node, offset, "", deadline);
+}
+
+void
+stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline)
+{
+  post (notifier->names, send_name, notifier, parent, 0, name, deadline);
+}
+
+/* No notice moves a name, but a lookup of the new one does. */
+static void
+send_move (void *data)
+{
+  Notice *notice = data;
+  StokerNotifier *notifier = notice->notifier;
+  struct stat st;
+  SEND (notifier, lstat (notice->name, &st));
+  release_waiter (notice);
+  unref_notice (notice);
+}
+
+void
+stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path)
+{
+  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, path);
+  stoker_notify_name (notifier, parent, old_name, 0);
+  post (notifier->names, send_move, notifier, parent, 0, on_mount, 0);
+}

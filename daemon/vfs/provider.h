@@ -1,0 +1,70 @@
+/* Where the things in the mount come from. A provider has names, and behind each something with a size, a
+ * version and readable ranges. The FUSE handlers do not know which one they hold.
+ *
+ * There is one for each layer. Questions about a name go to each in turn, from the top, so that any above the
+ * source is an overlay on it. Questions about a node go to the node's own. The functions take @call as a
+ * StokerAttempt does; those marked optional may be NULL. */
+#pragma once
+
+#include "daemon/vfs/request.h"
+
+/* Not this provider's business: ask the one below. */
+#define STOKER_PASS (-ENOSYS)
+
+enum { STOKER_OPEN_DROPS_PAGES = 1, STOKER_LIST_IS_WHOLE = 1 };
+
+typedef struct StokerChangeRequest StokerChangeRequest;
+
+/* A name that an overlay adds to a directory, or with no @type, hides. */
+typedef struct {
+  char *name; /* the array owns it */
+  guint64 ino;
+  mode_t type;
+} StokerOverlayName;
+
+struct StokerProvider {
+  /* Optional. Counts a lookup of the name's node. */
+  int (*lookup) (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                 StokerFound *found, guint64 *node);
+  /* Optional. Appends to @names, where the first of equal names counts. May return STOKER_LIST_IS_WHOLE, if
+   * the source does not have the directory. */
+  int (*list) (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names);
+  /* The node's attributes, from a check that began at @since or later. Negative on failure. */
+  int (*describe) (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                   StokerFound *found);
+  /* May the request's caller open it for reading now? May return STOKER_OPEN_DROPS_PAGES. */
+  int (*open) (StokerRequest *request, const StokerCall *call, StokerNode *node);
+  /* Replies to the read, sooner or later, without blocking on anything but the cache disk. */
+  void (*read) (const StokerRequest *request, guint64 offset, gsize size);
+  /* Optional. Is offered every change, whatever the layer of its node; see change.h. */
+  int (*change) (StokerChangeRequest *change, const StokerCall *call);
+};
+
+extern const StokerProvider stoker_source_provider;
+
+/* The source's also stands for a node that has gone. */
+StokerLayer stoker_layer_of (StokerDaemon *daemon, guint64 node);
+
+/* These ask whichever provider they have to. */
+
+int stoker_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                   StokerFound *found, guint64 *node);
+/* The same, but STOKER_PASS where the name is the source's. */
+int stoker_lookup_in_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+                               StokerFound *found, guint64 *node);
+/* Sets @names to an array of StokerOverlayName, and returns as a provider does. */
+int stoker_list_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray **names);
+int stoker_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
+                     StokerFound *found);
+
+/* For a provider that finds that the node is no longer its own. @request may be parked, and is spent. */
+void stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size);
+
+typedef struct {
+  StokerRequest request;
+  guint64 offset;
+  gsize size;
+} StokerReadRequest;
+
+/* For a provider that reads past the chunk cache. @attempt is given a StokerReadRequest. */
+void stoker_read_run (const StokerRequest *request, guint64 offset, gsize size, StokerAttempt attempt);
