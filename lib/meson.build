@@ -15,7 +15,7 @@ base = declare_dependency(
     files(
       'base/base.c',
       'base/box.c',
-  'base/buffer.c',
+      'base/buffer.c',
       'base/hash.c',
       'base/kernel.c',
       'base/parallel.c',
@@ -25,6 +25,7 @@ base = declare_dependency(
       'base/ram.c',
       'base/table.c',
       'base/text.c',
+      'base/trace.c',
     ),
     c_args: has_dispatch ? ['-DHAVE_XXH_DISPATCH'] : [],
     include_directories: [top, public_includes],

@@ -1,6 +1,8 @@
 /* The protocol is one datagram, and libsystemd would be one more library for a wheel or tarball to carry. */
 #include "daemon/protocol/systemd.h"
 
+#include "lib/base/trace.h"
+
 #include "lib/base/base.h"
 #include "lib/base/text.h"
 
@@ -73,6 +75,7 @@ void
 stoker_log_start (GLogLevelFlags level, gboolean to_stderr)
 {
   most_verbose = level;
+  stoker_is_tracing = level >= G_LOG_LEVEL_DEBUG;
   destination = !to_stderr ? TO_SYSLOG : stderr_is_journal () ? TO_JOURNAL : TO_STDERR;
   if (!to_stderr)
     openlog ("stoker", LOG_PID, LOG_DAEMON);

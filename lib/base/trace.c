@@ -1,0 +1,3 @@
+#include "lib/base/trace.h"
+
+gboolean stoker_is_tracing;
