@@ -22,7 +22,7 @@
 #include "daemon/vfs/resent.h"
 #include "daemon/vfs/sticky-errors.h"
 #include "daemon/views/views.h"
-#include "daemon/writes/through.h"
+#include "daemon/writes/through/through.h"
 #include "daemon/writes/writes.h"
 
 #include <malloc.h>

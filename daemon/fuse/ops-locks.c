@@ -8,8 +8,8 @@
 #include "daemon/reads/backing.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/state/fdstore.h"
-#include "daemon/writes/apply.h"
-#include "daemon/writes/held.h"
+#include "daemon/writes/through/apply.h"
+#include "daemon/writes/through/open-inode.h"
 
 #include <sys/file.h>
 #include <sys/mman.h>

@@ -5,7 +5,7 @@
 #include "daemon/reads/recheck.h"
 #include "daemon/reads/source-file.h"
 #include "daemon/vfs/sticky-errors.h"
-#include "daemon/writes/through.h"
+#include "daemon/writes/through/through.h"
 
 #define MAX_MOVES 4 /* of a file by this daemon, while it is being opened */
 

@@ -4,8 +4,8 @@
 #include "daemon/views/names.h"
 #include "daemon/views/places.h"
 #include "daemon/views/plain-dirs.h"
-#include "daemon/writes/apply.h"
-#include "daemon/writes/held.h"
+#include "daemon/writes/through/apply.h"
+#include "daemon/writes/through/open-inode.h"
 #include "lib/base/path.h"
 
 /* The kernel has just looked the name up, so a root that has it is known. Passes if the name is no view. */

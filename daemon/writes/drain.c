@@ -1,9 +1,9 @@
 /* Waiting for the flusher: for `stoker sync`, and at the end of a mount. */
 #include "daemon/views/views.h"
-#include "daemon/writes/dirs.h"
 #include "daemon/writes/filesystem.h"
-#include "daemon/writes/flusher.h"
-#include "daemon/writes/notes.h"
+#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/notes.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"

@@ -1,8 +1,8 @@
 /* Takes up the journal of an earlier process, and decides what of it can still land. */
 #include "daemon/state/fdstore.h"
-#include "daemon/writes/flusher.h"
-#include "daemon/writes/notes.h"
-#include "daemon/writes/room.h"
+#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/notes.h"
+#include "daemon/writes/overlay/room.h"
 #include "lib/base/path.h"
 
 #include <sys/random.h>

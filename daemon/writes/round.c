@@ -3,8 +3,8 @@
  * comes after that node's cut too. */
 #include "daemon/writes/round.h"
 
-#include "daemon/writes/flusher.h"
-#include "daemon/writes/notes.h"
+#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/notes.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 

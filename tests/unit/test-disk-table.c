@@ -1,4 +1,4 @@
-#include "daemon/writes/disk-table.h"
+#include "daemon/writes/overlay/disk-table.h"
 #include "lib/base/hash.h"
 
 #include <sys/mman.h>

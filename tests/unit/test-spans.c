@@ -1,5 +1,5 @@
-#include "daemon/writes/digest.h"
-#include "daemon/writes/spans.h"
+#include "daemon/writes/journal/digest.h"
+#include "daemon/writes/journal/spans.h"
 
 enum { SIZE = 64, LAYERS = 3 };
 

@@ -1,0 +1,157 @@
+/* The names that the stage lays over the source's. */
+#include "daemon/writes/overlay/shown.h"
+#include "lib/base/path.h"
+
+#define MAX_DEPTH 4096 /* against a cycle, which names that are out of date could make */
+
+StokerStagedName *
+stoker_name_find_locked (StokerStage *stage, guint64 dir, const char *text)
+{
+  const StokerItem *item = stoker_item_find_locked (stage, dir);
+  return item && item->children ? g_hash_table_lookup (item->children, text) : NULL;
+}
+
+static void
+point_locked (StokerStage *stage, StokerStagedName *name, StokerItem *item)
+{
+  StokerItem *old = name->item;
+  if (old)
+    old->names = g_slist_remove (old->names, name);
+  name->item = stoker_item_ref_locked (item);
+  if (item)
+    item->names = g_slist_prepend (item->names, name);
+  stoker_item_unref_locked (stage, old);
+}
+
+void
+stoker_name_bind_locked (StokerStage *stage, StokerStep *step, guint which, StokerItem *dir, const char *text,
+                         StokerItem *item)
+{
+  if (!dir->children)
+    dir->children = g_hash_table_new_full (g_str_hash, g_str_equal, NULL, g_free);
+  StokerStagedName *name = g_hash_table_lookup (dir->children, text);
+  if (!name) {
+    name = g_malloc0 (sizeof *name + strlen (text) + 1);
+    name->dir = stoker_item_ref_locked (dir);
+    g_hash_table_insert (dir->children, memcpy (name->text, text, strlen (text) + 1), name);
+  }
+  name->steps++;
+  point_locked (stage, name, item);
+  stoker_name_unbind_locked (stage, step, which);
+  step->names[which] = name;
+}
+
+void
+stoker_name_unbind_locked (StokerStage *stage, StokerStep *step, guint which)
+{
+  StokerStagedName *name = g_steal_pointer (&step->names[which]);
+  g_assert (!name || name->steps);
+  if (!name || --name->steps > 0)
+    return;
+  StokerItem *dir = name->dir;
+  point_locked (stage, name, NULL);
+  g_hash_table_remove (dir->children, name->text);
+  stoker_item_unref_locked (stage, dir);
+}
+
+void
+stoker_name_hide_locked (StokerStage *stage, StokerItem *dir, const char *text)
+{
+  StokerStagedName *name = stoker_name_find_locked (stage, dir->node, text);
+  if (name)
+    point_locked (stage, name, NULL);
+}
+
+/* Its directory is an item for as long as it has one of these. The mount may not have asked about it. */
+void
+stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
+{
+  StokerDaemon *daemon = stage->daemon;
+  g_autofree char *text = NULL;
+  guint64 parent =
+      step->state == STOKER_STEP_NAMELESS ? 0 : stoker_mount_parent_locked (stage, step->item->node, &text);
+  StokerItem *dir = stoker_item_ref_locked (stoker_item_find_locked (stage, parent));
+  g_autofree char *path = parent && !dir ? stoker_nodes_path (daemon->nodes, parent) : NULL;
+  StokerFound found;
+  if (path && stoker_index_peek (daemon->cache->index, path, &found)
+      && stoker_nodes_keep (daemon->nodes, parent))
+    dir = stoker_item_adopt_locked (stage, parent, &found.attr);
+  if (dir && text) {
+    stoker_name_bind_locked (stage, step, 0, dir, text, step->item);
+    stoker_shown_record_locked (stage, dir); /* the upload will change its times on the source */
+  }
+  stoker_item_unref_locked (stage, dir);
+}
+
+static gboolean
+has_pending_rights (const StokerItem *item)
+{
+  return item && item->has_own_mode && item->steps.length;
+}
+
+/* The node's directory in the mount, and its name there; 0 if it has none. */
+static guint64
+step_up_locked (StokerStage *stage, guint64 node, char **text, gboolean *is_staged)
+{
+  const StokerItem *item = stoker_item_find_locked (stage, node);
+  *is_staged |= has_pending_rights (item);
+  if (item && item->names) {
+    const StokerStagedName *name = item->names->data;
+    *text = g_strdup (name->text);
+    *is_staged = TRUE;
+    return name->dir->node;
+  }
+  guint64 parent = stoker_nodes_parent (stage->daemon->nodes, node, text);
+  if (!parent || !stoker_name_find_locked (stage, parent, *text))
+    return parent;
+
+  /* That name has been taken from it, but a file may have others. */
+  g_clear_pointer (text, g_free);
+  g_autoptr (GArray) names = stoker_nodes_names (stage->daemon->nodes, node);
+  for (guint i = 0; i < names->len; i++) {
+    const StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
+    if (!stoker_name_find_locked (stage, name->parent, stoker_path_name (name->path))) {
+      *text = g_strdup (stoker_path_name (name->path));
+      return name->parent;
+    }
+  }
+  return 0;
+}
+
+guint64
+stoker_mount_parent_locked (StokerStage *stage, guint64 node, char **text)
+{
+  g_autofree char *unwanted = NULL;
+  gboolean is_staged = FALSE;
+  return step_up_locked (stage, node, text ? text : &unwanted, &is_staged);
+}
+
+static char *
+walk_up_locked (StokerStage *stage, guint64 node, gboolean *is_staged)
+{
+  g_autoptr (GString) path = g_string_new ("");
+  for (guint depth = 0; node != STOKER_ROOT_NODE; depth++) {
+    g_autofree char *text = NULL;
+    node = depth < MAX_DEPTH ? step_up_locked (stage, node, &text, is_staged) : 0;
+    if (!node)
+      return NULL;
+    g_string_prepend (depth ? g_string_prepend_c (path, '/') : path, text);
+  }
+  return g_string_free (g_steal_pointer (&path), FALSE);
+}
+
+char *
+stoker_mount_path_locked (StokerStage *stage, guint64 node)
+{
+  gboolean is_staged = FALSE;
+  return walk_up_locked (stage, node, &is_staged);
+}
+
+gboolean
+stoker_path_is_pending_locked (StokerStage *stage, guint64 dir, const char *text)
+{
+  gboolean is_staged = (text && stoker_name_find_locked (stage, dir, text))
+                       || has_pending_rights (stoker_item_find_locked (stage, STOKER_ROOT_NODE));
+  g_free (walk_up_locked (stage, dir, &is_staged));
+  return is_staged;
+}

@@ -1,0 +1,357 @@
+#include "daemon/writes/through/open-inode.h"
+
+#include "cache/source/source-change.h"
+#include "daemon/reads/backing.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/notify.h"
+#include "daemon/writes/through/write-behind.h"
+
+#define KEPT "held"
+#define RELEASE_TIMEOUT (20 * STOKER_MS)
+
+struct StokerHolds {
+  pthread_rwlock_t tree;
+  pthread_mutex_t lock; /* innermost; guards the rest */
+  pthread_cond_t unlocked;
+  GHashTable *locked; /* of node IDs */
+  GHashTable *held;   /* node -> StokerOpenInode, holding a reference */
+};
+
+StokerHolds *
+stoker_holds_new (void)
+{
+  StokerHolds *holds = g_new0 (StokerHolds, 1);
+  holds->tree = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+  holds->locked = g_hash_table_new (NULL, NULL);
+  holds->held = g_hash_table_new (NULL, NULL);
+  return holds;
+}
+
+/* Locks */
+
+pthread_rwlock_t *
+stoker_tree_lock (StokerDaemon *daemon, gboolean alone)
+{
+  (alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&daemon->holds->tree);
+  return &daemon->holds->tree;
+}
+
+void
+stoker_tree_unlock (pthread_rwlock_t **tree)
+{
+  pthread_rwlock_unlock (*tree);
+}
+
+/* Both at once or neither, so they need no order. */
+StokerNodeLocks
+stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other)
+{
+  StokerNodeLocks locks = { daemon->holds, { node, other } };
+  STOKER_LOCK_GUARD (&locks.holds->lock);
+  while (g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (node))
+         || g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (other)))
+    pthread_cond_wait (&locks.holds->unlocked, &locks.holds->lock);
+  for (gsize i = 0; i < G_N_ELEMENTS (locks.ids); i++)
+    if (locks.ids[i])
+      g_hash_table_add (locks.holds->locked, GSIZE_TO_POINTER (locks.ids[i]));
+  return locks;
+}
+
+void
+stoker_nodes_unlock (StokerNodeLocks *locks)
+{
+  STOKER_LOCK_GUARD (&locks->holds->lock);
+  for (gsize i = 0; i < G_N_ELEMENTS (locks->ids); i++)
+    g_hash_table_remove (locks->holds->locked, GSIZE_TO_POINTER (locks->ids[i]));
+  pthread_cond_broadcast (&locks->holds->unlocked);
+}
+
+/* Holding */
+
+StokerOpenInode *
+stoker_open_inode_find (StokerDaemon *daemon, guint64 node)
+{
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
+  StokerOpenInode *held = g_hash_table_lookup (daemon->holds->held, GSIZE_TO_POINTER (node));
+  if (held)
+    held->refs++;
+  return held;
+}
+
+static void
+free_held (void *data)
+{
+  g_autofree StokerOpenInode *held = data;
+  stoker_descriptor_unref (held->descriptor);
+  g_clear_pointer (&held->reader, stoker_descriptor_unref);
+  stoker_capture_free (held->capture);
+  pthread_mutex_destroy (&held->lock);
+}
+
+void
+stoker_open_inode_unref (StokerOpenInode *held)
+{
+  if (--held->refs == 0)
+    stoker_pool_push (held->daemon->transfers, free_held, held);
+}
+
+static void
+offer_reader (StokerOpenInode *held, StokerDescriptor *descriptor)
+{
+  int flags = fcntl (descriptor->fd, F_GETFL);
+  STOKER_LOCK_GUARD (&held->lock);
+  if (held->reader || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
+    return;
+  descriptor->refs++;
+  held->reader = descriptor;
+}
+
+static StokerOpenInode *
+add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+{
+  StokerOpenInode *held = g_new (StokerOpenInode, 1);
+  *held = (StokerOpenInode){ .refs = 2,
+                             .daemon = daemon,
+                             .node = node,
+                             .descriptor = descriptor,
+                             .capture = stoker_capture_new (daemon->cache, node) };
+  descriptor->refs++;
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
+  g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
+  return held;
+}
+
+StokerOpenInode *
+stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+{
+  StokerOpenInode *held = stoker_open_inode_find (daemon, node);
+  if (!held) {
+    stoker_nodes_keep (daemon->nodes, node);
+    stoker_fdstore_put (KEPT, node, descriptor->fd, NULL, 0);
+    stoker_nodes_bar_pushes (daemon->nodes, node, TRUE);
+    stoker_nodes_await_pushes (daemon->nodes, node);
+    held = add_held (daemon, node, descriptor);
+  }
+  offer_reader (held, descriptor);
+  return held;
+}
+
+GArray *
+stoker_open_inode_inherit (StokerDaemon *daemon)
+{
+  GArray *nodes = g_array_new (FALSE, FALSE, sizeof (guint64));
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    g_autoptr (StokerOpenInode) held = add_held (daemon, kept->key, descriptor);
+    held->is_covered = stoker_layer_of (daemon, held->node) == STOKER_LAYER_HELD;
+    offer_reader (held, descriptor);
+    g_array_append_val (nodes, held->node);
+  }
+  return nodes;
+}
+
+void
+stoker_open_inode_cover (StokerOpenInode *held)
+{
+  STOKER_LOCK_GUARD (&held->lock);
+  if (!held->is_covered)
+    stoker_nodes_cover (held->daemon->nodes, held->node, STOKER_LAYER_HELD);
+  held->is_covered = TRUE;
+}
+
+static gboolean
+is_covered (StokerOpenInode *held)
+{
+  STOKER_LOCK_GUARD (&held->lock);
+  return held->is_covered;
+}
+
+void
+stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path)
+{
+  StokerNode state;
+  StokerAttr attr;
+  if (!stoker_nodes_get (daemon->nodes, node, &state) || !S_ISREG (state.type)
+      || state.layer > STOKER_LAYER_HELD)
+    return;
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  if (!held && !stoker_handles_count (daemon->handles, node))
+    return;
+
+  int fd = stoker_source_open_as (daemon->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
+  g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
+  g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (daemon->nodes, node, &attr)
+                                          ? stoker_open_inode_take (daemon, node, descriptor)
+                                          : NULL;
+  if (held || taken)
+    stoker_open_inode_cover (held ? held : taken);
+}
+
+void
+stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, StokerFound *found)
+{
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  *found = (StokerFound){ .attr = *attr, .checked_at = stoker_now () };
+  /* Another node may have given one of the names to another file, so only a check can vouch for it. */
+  for (guint i = 0; i < names->len; i++) {
+    StokerFound known;
+    const char *path = g_array_index (names, StokerNodeName, i).path;
+    if (stoker_index_peek (daemon->cache->index, path, &known))
+      found->klass = known.klass;
+    stoker_index_forget (daemon->cache->index, path, FALSE);
+  }
+}
+
+static void
+give_back (StokerOpenInode *held)
+{
+  StokerDaemon *daemon = held->daemon;
+  StokerNode before = { 0 };
+  StokerAttr attr = { 0 };
+  StokerFound found;
+  stoker_nodes_get (daemon->nodes, held->node, &before);
+  gboolean is_known = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
+  gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (held->capture, &attr);
+
+  /* Where times are whole seconds, a change may leave the version as it was. */
+  gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
+                     && (is_ours || !stoker_capture_saw_change (held->capture));
+  if (!is_same)
+    stoker_cache_forget (daemon->cache, &before.content);
+
+  stoker_record_node (daemon, held->node, &attr, &found);
+  if (is_known)
+    stoker_nodes_rebind (daemon->nodes, held->node, &found, STOKER_LAYER_SOURCE);
+  else
+    stoker_nodes_cover (daemon->nodes, held->node, STOKER_LAYER_SOURCE);
+  if (is_same)
+    return;
+  if (is_ours)
+    stoker_notify_attributes (daemon->notifier, held->node);
+  else
+    stoker_notify_pages (daemon->notifier, held->node);
+}
+
+void
+stoker_open_inode_settle (StokerDaemon *daemon, guint64 node)
+{
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  if (!held || held->writers
+      || (!stoker_nodes_parent (daemon->nodes, node, NULL) && stoker_handles_count (daemon->handles, node)))
+    return;
+  if (is_covered (held))
+    give_back (held);
+  stoker_nodes_bar_pushes (daemon->nodes, node, FALSE);
+  stoker_fdstore_drop (KEPT, node);
+  stoker_nodes_forget (daemon->nodes, node, 1);
+
+  STOKER_LOCK_GUARD (&daemon->holds->lock);
+  g_hash_table_remove (daemon->holds->held, GSIZE_TO_POINTER (node));
+  held->refs--;
+}
+
+/* The provider */
+
+static int
+describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+{
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  if (!held || !call)
+    return held ? -EAGAIN : STOKER_PASS;
+  stoker_behind_await (node, 0);
+  gint64 lasts = MIN (daemon->options->ttl, STOKER_SECOND) / 2;
+  *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
+  int result = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &found->attr);
+  if (since) /* there is no telling another node's changes from this one's */
+    stoker_notify_pages (daemon->notifier, node);
+  return result;
+}
+
+/* With @checks, the source is asked even if somebody has it open for reading. */
+static int
+take_reader (StokerOpenInode *held, const StokerCreds *creds, gboolean checks, StokerDescriptor **reader)
+{
+  for (;; checks = FALSE) {
+    {
+      STOKER_LOCK_GUARD (&held->lock);
+      if (held->reader && !checks) {
+        held->reader->refs++;
+        *reader = held->reader;
+        return 0;
+      }
+    }
+    g_autoptr (StokerDescriptor) opened =
+        stoker_descriptor_new (stoker_source_reopen (creds, held->descriptor->fd, O_RDONLY));
+    if (opened->fd < 0)
+      return opened->fd;
+    offer_reader (held, opened);
+  }
+}
+
+/* The kernel tells of a last close after the fact. A reader that comes at once should find the cache. */
+static void
+await_release (StokerDaemon *daemon, guint64 node)
+{
+  for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
+    g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+    if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_TIMEOUT)
+      return;
+  }
+}
+
+static int
+open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
+{
+  if (call)
+    await_release (request->daemon, request->node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
+  g_autoptr (StokerDescriptor) reader = NULL;
+  if (!held || !stoker_nodes_get (request->daemon->nodes, request->node, node))
+    return STOKER_PASS;
+  int result = call ? take_reader (held, call->creds, TRUE, &reader) : -EAGAIN;
+  if (result == 0) {
+    stoker_backing_offer (request->daemon, request->node, reader); /* for when its writers have gone */
+    stoker_notify_attributes (request->daemon->notifier, request->node);
+  }
+  return result < 0 ? result : STOKER_OPEN_DROPS_PAGES;
+}
+
+static int
+attempt_read (StokerRequest *request, const StokerCall *call)
+{
+  const StokerReadRequest *read = (StokerReadRequest *)request;
+  if (!call)
+    return -EAGAIN;
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
+  if (!held) {
+    stoker_read_elsewhere (request, STOKER_LAYER_HELD, read->offset, read->size);
+    return 0;
+  }
+
+  stoker_behind_await (request->node, 0);
+  g_autoptr (StokerDescriptor) reader = NULL;
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
+  gssize got = take_reader (held, call->creds, FALSE, &reader);
+  if (got == 0)
+    got = stoker_source_read (request->daemon->cache->source, call, "", reader->fd, buffer, read->size,
+                              read->size, read->offset);
+  fuse_req_t req = got >= 0 ? stoker_request_claim (request) : NULL;
+  if (req) {
+    request->daemon->cache->stats.source_read += got;
+    request->daemon->cache->stats.miss += got;
+    fuse_reply_buf (req, (const char *)buffer, MIN ((gsize)got, read->size));
+  }
+  return (int)MIN (got, 0);
+}
+
+static void
+read_held (const StokerRequest *request, guint64 offset, gsize size)
+{
+  stoker_read_run (request, offset, size, attempt_read);
+}
+
+const StokerProvider stoker_open_inode_provider = { .describe = describe,
+                                                    .open = open_to_read,
+                                                    .read = read_held };

@@ -1,0 +1,74 @@
+/* Files that the daemon holds open on the source: those that are open for writing, and those that have been
+ * unlinked while they are open.
+ *
+ * From its first change until its last writer has gone, such a node is covered: reads and attributes come
+ * straight from the descriptor. Then it goes back to the source's layer, in its new version.
+ *
+ * Lock order: the tree, a node's lock, a held file's own. The first two are held across calls to the source,
+ * so no FUSE worker and no reader takes them. */
+#pragma once
+
+#include "daemon/vfs/provider.h"
+#include "daemon/writes/through/capture.h"
+
+typedef struct {
+  atomic_uint refs;
+  StokerDaemon *daemon;
+  guint64 node;
+  StokerDescriptor *descriptor; /* never changes */
+  StokerWriteCapture *capture;
+  guint writers;          /* guarded by the node's lock */
+  atomic_llong closed_at; /* by a writer, which may have been the last; 0 if there has been a change since */
+
+  pthread_mutex_t lock; /* guards the rest; never held across I/O */
+  StokerDescriptor *reader;
+  gboolean is_covered;
+} StokerOpenInode;
+
+extern const StokerProvider stoker_open_inode_provider;
+
+StokerHolds *stoker_holds_new (void);
+
+/* A directory's rename takes the tree alone, so that the paths of all other changes stay right. */
+pthread_rwlock_t *stoker_tree_lock (StokerDaemon *daemon, gboolean alone);
+void stoker_tree_unlock (pthread_rwlock_t **tree);
+#define STOKER_LOCK_TREE(daemon, alone)                                                                      \
+  __attribute__ ((cleanup (stoker_tree_unlock), unused)) pthread_rwlock_t *held_tree =                       \
+      stoker_tree_lock (daemon, alone)
+
+/* Orders the changes of a node's names, attributes and writers. Either ID may be 0. */
+typedef struct {
+  StokerHolds *holds;
+  guint64 ids[2];
+} StokerNodeLocks;
+
+StokerNodeLocks stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other);
+void stoker_nodes_unlock (StokerNodeLocks *locks);
+#define STOKER_LOCK_NODES(daemon, node, other)                                                               \
+  __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks held_nodes =                       \
+      stoker_nodes_lock (daemon, node, other)
+
+/* A reference, or NULL. */
+StokerOpenInode *stoker_open_inode_find (StokerDaemon *daemon, guint64 node);
+/* Never blocks: descriptors are closed on another thread. */
+void stoker_open_inode_unref (StokerOpenInode *held);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
+
+/* Call before the file's bytes change. */
+void stoker_open_inode_cover (StokerOpenInode *held);
+
+/* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
+GArray *stoker_open_inode_inherit (StokerDaemon *daemon);
+
+/* The next three need the node's lock. */
+
+/* Holds the node by @descriptor, unless it is held already, and returns a reference. Waits for the kernel. */
+StokerOpenInode *stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor);
+/* @path, a name of @node, is about to go. If the file is open, it stays readable. */
+void stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node,
+                               const char *path);
+/* Gives the node back to the source's layer, if nobody needs it held any longer. Waits for the kernel. */
+void stoker_open_inode_settle (StokerDaemon *daemon, guint64 node);
+
+/* The node has just come to have @attr. Makes the index check its names again, and describes it in @found. */
+void stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, StokerFound *found);

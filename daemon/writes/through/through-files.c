@@ -1,0 +1,403 @@
+/* Files that are written through. Each writer has a descriptor of its own on the source, opened in its name.
+ */
+#include "daemon/writes/through/through.h"
+
+#include "daemon/fuse/ops.h"
+#include "daemon/reads/openers.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/state/fdstore.h"
+#include "daemon/vfs/moves.h"
+#include "daemon/writes/through/open-inode.h"
+#include "daemon/writes/through/write-behind.h"
+
+#include <linux/falloc.h>
+
+#define KEPT "writer"
+#define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
+#define LONG_STREAM (16 * STOKER_MIB)
+
+typedef struct {
+  StokerOpenInode *held;
+  StokerDescriptor *descriptor;
+  guint64 key;         /* under which the supervisor keeps that */
+  atomic_bool appends; /* the descriptor has O_APPEND */
+  atomic_ullong unsynced_bytes;
+  atomic_ullong stream_from, stream_to; /* its last writes, as far as each began where the one before ended */
+} Writer;
+
+static void
+close_writer (void *data)
+{
+  g_autofree Writer *writer = data;
+  stoker_fdstore_drop (KEPT, writer->key);
+  stoker_descriptor_unref (writer->descriptor);
+  stoker_open_inode_unref (writer->held);
+}
+
+static void
+free_writer (void *data)
+{
+  stoker_pool_push (((Writer *)data)->held->daemon->transfers, close_writer, data);
+}
+
+/* The pages of a mapping go through any descriptor that can be read, and must not land at the end. */
+static int
+source_flags (int flags)
+{
+  int appends = (flags & O_ACCMODE) == O_WRONLY ? O_APPEND : 0;
+  return (flags & (O_ACCMODE | O_TRUNC | O_SYNC | appends)) | O_NONBLOCK;
+}
+
+/* The caller holds the node's lock. */
+static Writer *
+add_writer (StokerDaemon *daemon, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
+{
+  Writer *writer = g_new0 (Writer, 1);
+  writer->held = stoker_open_inode_take (daemon, node, descriptor);
+  writer->held->writers++;
+  writer->descriptor = descriptor;
+  writer->key = file->key;
+  writer->unsynced_bytes = 1; /* a bucket's mount makes or empties the file only at its close */
+  writer->appends = (fcntl (descriptor->fd, F_GETFL) & O_APPEND) != 0;
+  descriptor->refs++;
+  file->layer = STOKER_LAYER_HELD;
+  file->state = writer;
+  file->free_state = free_writer;
+  return writer;
+}
+
+/* The same. */
+static void
+become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
+               const char *emptied_path)
+{
+  change->file->key = stoker_fdstore_new_key ();
+  stoker_fdstore_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
+  Writer *writer = add_writer (change->request.daemon, change->file, node, descriptor);
+  if (emptied_path) {
+    stoker_open_inode_cover (writer->held);
+    stoker_capture_start (writer->held->capture, descriptor->fd, emptied_path);
+  }
+}
+
+typedef struct {
+  StokerDaemon *daemon;
+  guint64 node;
+} Settling;
+
+static void
+settle (void *data)
+{
+  g_autofree Settling *settling = data;
+  STOKER_LOCK_NODES (settling->daemon, settling->node, 0);
+  stoker_open_inode_settle (settling->daemon, settling->node);
+}
+
+static StokerStreamWriter
+stream_writer (const StokerOpenFile *file)
+{
+  const Writer *writer = file->state;
+  return (StokerStreamWriter){ writer->held->node, writer->key, file->creds, writer->descriptor->fd };
+}
+
+void
+stoker_through_inherit (StokerDaemon *daemon)
+{
+  g_autoptr (GArray) nodes = stoker_open_inode_inherit (daemon);
+  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (daemon, STOKER_LAYER_HELD);
+  g_autoptr (GHashTable) by_key = g_hash_table_new (NULL, NULL);
+  for (guint i = 0; i < files->len; i++)
+    g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
+                         files->pdata[i]);
+
+  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  g_autofree StokerStreamWriter *writers = g_new (StokerStreamWriter, inherited->len + 1);
+  gsize writer_count = 0;
+  for (guint i = 0; i < inherited->len; i++) {
+    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
+    StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
+    if (!file) { /* it had not got its handle yet, or had just lost it */
+      stoker_fdstore_drop (KEPT, kept->key);
+      stoker_pool_push (daemon->transfers, (StokerJob)stoker_descriptor_unref,
+                        stoker_descriptor_new ((int)kept->fd));
+      continue;
+    }
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    add_writer (daemon, file, file->node, descriptor);
+    writers[writer_count++] = stream_writer (file);
+  }
+  stoker_behind_inherit (writers, writer_count);
+  for (guint i = 0; i < nodes->len; i++)
+    stoker_pool_push (
+        daemon->transfers, settle,
+        g_memdup2 (&(Settling){ daemon, g_array_index (nodes, guint64, i) }, sizeof (Settling)));
+}
+
+int
+stoker_through_create (StokerChangeRequest *change, const StokerCall *call, const char *path)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  int flags = source_flags (change->file->flags) | O_CREAT | (change->file->flags & O_EXCL);
+  StokerAttr attr;
+  int fd = stoker_source_open_as (daemon->cache->source, call->creds, path, flags,
+                                  change->unmasked_mode & ALLPERMS, &attr);
+  g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
+  if (fd < 0 || !S_ISREG (attr.mode)) {
+    stoker_index_forget (daemon->cache->index, path, TRUE);
+    return fd >= 0 || fd == -ELOOP ? -ESTALE
+                                   : fd; /* another node has just made it, and the kernel looks again */
+  }
+
+  stoker_index_record (daemon->cache->index, path, &attr, TRUE, &change->found);
+  int result = stoker_recheck_enter_open (daemon, call, change->request.node, path, fd, &change->found,
+                                          &change->entry);
+  if (result < 0)
+    return result;
+  STOKER_LOCK_NODES (daemon, change->entry, 0);
+  become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
+  return 0;
+}
+
+/* By @early, which the lookup has opened, or else by the node's path. */
+static int
+open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDescriptor *early,
+           StokerFound *found)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  guint64 node = change->request.node;
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, node, 0);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  const StokerDescriptor *same = early ? early : held && !path ? held->descriptor : NULL;
+  if (!path && !same)
+    return -ESTALE;
+
+  const char *moving = path ? path : "/";
+  STOKER_MOVE (daemon->moves, moving, NULL);
+  int flags = source_flags (change->file->flags);
+  gint64 began = stoker_now ();
+  StokerAttr attr;
+  int fd = same ? stoker_source_reopen (call->creds, same->fd, flags)
+                : stoker_source_open_as (daemon->cache->source, call->creds, path, flags, 0, &attr);
+  g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
+  if (!same
+      && (fd >= 0 ? !stoker_nodes_is (daemon->nodes, node, &attr)
+                  : fd == -ENOENT || fd == -ELOOP || fd == -EISDIR || fd == -ENOTDIR)) {
+    stoker_index_forget (daemon->cache->index, path, TRUE);
+    return -ESTALE;
+  }
+  if (fd < 0)
+    return fd;
+  int result = 0;
+  if (!same && !(flags & O_TRUNC)) {
+    stoker_index_note_open (daemon->cache->index, path, &attr, began, found);
+    result = stoker_recheck_settle (daemon, call, node, fd, found);
+  }
+  if (result == 0)
+    become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
+  return result;
+}
+
+int
+stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerRequest *request = &change->request;
+  stoker_behind_await (request->node, 0);
+  StokerDaemon *daemon = request->daemon;
+  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
+  g_autoptr (StokerDescriptor) early =
+      stoker_openers_note_open (daemon->openers, request->caller, request->node, NULL);
+  /* The open itself checks the one name of a file that nobody here writes. */
+  gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (daemon, request->node));
+  int result =
+      needs_check ? stoker_describe (daemon, call, request->node, request->arrived_at, &change->found) : 0;
+  if (result == STOKER_LOST_A_NAME) /* perhaps the one that is being opened */
+    result = -ESTALE;
+  if (result == 0)
+    result = open_node (change, call, early, &change->found);
+  if (result == -ESTALE)
+    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
+  return result;
+}
+
+static void
+begin_change (StokerOpenInode *held, int fd, guint64 from, guint64 to)
+{
+  stoker_open_inode_cover (held);
+  stoker_capture_begin (held->capture, fd, from, to);
+}
+
+int
+stoker_through_truncate (StokerChangeRequest *change, int inode)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  guint64 node = change->request.node;
+  const Writer *writer =
+      change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  g_autoptr (StokerDescriptor) descriptor =
+      stoker_descriptor_new (stoker_source_reopen (NULL, inode, O_PATH));
+  if (descriptor->fd < 0)
+    return descriptor->fd;
+
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_take (daemon, node, descriptor);
+  begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
+  int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
+                                        &change->attrs);
+  stoker_capture_end (
+      held->capture, inode,
+      &(StokerCaptured){ .kind = result < 0 ? STOKER_CAPTURED_UNKNOWN : STOKER_CAPTURED_RESIZE,
+                         .offset = change->attrs.to.size });
+
+  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  if (result == 0 && change->attrs.to.size == 0 && path)
+    stoker_capture_start (held->capture, inode, path);
+  stoker_open_inode_settle (daemon, node);
+  return result;
+}
+
+/* Data */
+
+static void
+reply (void *change)
+{
+  stoker_change_reply_early (change);
+}
+
+/* Only where a share promises to show a write to others at its sync or close, and no unlock is to send it. */
+static gboolean
+may_write_behind (const StokerChangeRequest *change, Writer *writer)
+{
+  if (writer->stream_to != change->offset)
+    writer->stream_from = change->offset;
+  writer->stream_to = change->offset + change->size;
+  return change->offset - writer->stream_from >= LONG_STREAM && change->size >= STOKER_UNIT_SIZE
+         && (change->flags & O_ACCMODE) != O_RDONLY && !(change->flags & (O_APPEND | O_SYNC | O_DIRECT))
+         && !stoker_locks_were_used (writer->held->daemon->locks)
+         && !stoker_source_is_coherent (writer->descriptor->fd);
+}
+
+/* From here on the watcher cannot tell the caller that it failed. */
+static gboolean
+unpark (void *change)
+{
+  return stoker_request_unpark (&((StokerChangeRequest *)change)->request);
+}
+
+static gssize
+send_data (StokerChangeRequest *change, Writer *writer, gboolean appends)
+{
+  StokerStreamWriter who = stream_writer (change->file);
+  if (may_write_behind (change, writer)
+      && stoker_behind_add (&who, change->offset, change->data, change->size, unpark, change))
+    return (gssize)change->size;
+  int error = stoker_behind_await (who.node, who.key);
+  return error < 0
+             ? error
+             : stoker_source_write (who.creds, who.fd, change->data, change->size, change->offset, appends);
+}
+
+static int
+write_data (StokerChangeRequest *change, Writer *writer)
+{
+  StokerOpenInode *held = writer->held;
+  int fd = writer->descriptor->fd;
+  gboolean appends = (change->flags & O_APPEND) != 0;
+  if (writer->appends && !appends) {
+    fcntl (fd, F_SETFL, 0);
+    writer->appends = FALSE;
+  }
+
+  begin_change (held, fd, change->offset, change->offset + change->size);
+  gssize wrote = send_data (change, writer, appends);
+  change->size = MAX (wrote, 0);
+  writer->unsynced_bytes += MAX (change->size, 1);
+  held->daemon->cache->stats.source_written += change->size;
+  /* Range locks promise that each of several writers sees the others' bytes. */
+  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->daemon->locks, held->node)
+                                ? STOKER_CAPTURED_UNKNOWN
+                            : appends ? STOKER_CAPTURED_APPEND
+                                      : STOKER_CAPTURED_WRITE;
+  stoker_capture_end (held->capture, fd,
+                      &(StokerCaptured){ kind, change->offset, change->data, change->size,
+                                         wrote < 0 ? NULL : reply, change });
+  return (int)MIN (wrote, 0);
+}
+
+static int
+allocate (StokerChangeRequest *change, const Writer *writer)
+{
+  int fd = writer->descriptor->fd;
+  begin_change (writer->held, fd, change->offset, change->offset + change->size);
+  int result =
+      stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
+  gboolean only_adds = result == -EOPNOTSUPP || !(change->flags & ~FALLOC_FL_KEEP_SIZE);
+  stoker_capture_end (
+      writer->held->capture, fd,
+      &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN });
+  return result;
+}
+
+/* NFS tells only now of writes that it had taken and could not make. */
+static int
+settle_writes (Writer *writer, gboolean syncs, gboolean data_only)
+{
+  int fd = writer->descriptor->fd;
+  gboolean had_written = atomic_exchange (&writer->unsynced_bytes, 0) > 0;
+  int result = syncs ? stoker_source_sync (fd, data_only) : stoker_source_flush (fd);
+  if (result < 0)
+    stoker_capture_spoil (writer->held->capture);
+  else if (had_written)
+    stoker_capture_note_flush (writer->held->capture, fd);
+  writer->held->closed_at = syncs ? 0 : stoker_now ();
+  return result;
+}
+
+int
+stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
+{
+  Writer *writer = change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  if (!writer)
+    return -EIO;
+  writer->held->closed_at = change->verb == STOKER_VERB_FLUSH ? stoker_now () : 0;
+  if (change->verb == STOKER_VERB_FLUSH && !writer->unsynced_bytes)
+    return 0;
+  if (!call) {
+    if (change->verb >= STOKER_VERB_FLUSH)
+      change->request.extra_time = (gint64)(writer->unsynced_bytes / SLOWEST_LINK) * STOKER_SECOND;
+    return -EAGAIN;
+  }
+  if (change->verb == STOKER_VERB_WRITE)
+    return write_data (change, writer);
+  int error = stoker_behind_await (writer->held->node, writer->key);
+  if (error < 0)
+    return error;
+  if (change->verb == STOKER_VERB_ALLOCATE)
+    return allocate (change, writer);
+
+  return settle_writes (writer, change->verb == STOKER_VERB_SYNC, change->flags != 0);
+}
+
+int
+stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  Writer *writer = change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  if (!writer && stoker_layer_of (daemon, change->request.node) != STOKER_LAYER_HELD)
+    return 0;
+  if (!call)
+    return -EAGAIN;
+  if (writer && stoker_behind_await (writer->held->node, writer->key) < 0)
+    stoker_capture_spoil (writer->held->capture);
+  if (writer)
+    stoker_behind_forget (writer->held->node, writer->key);
+  /* Locks must not wait for the rest. */
+  stoker_locks_drop (g_steal_pointer (&change->locks));
+  if (writer && writer->unsynced_bytes) /* those of a mapping */
+    settle_writes (writer, FALSE, FALSE);
+  STOKER_LOCK_NODES (daemon, change->request.node, 0);
+  if (writer)
+    writer->held->writers--;
+  stoker_open_inode_settle (daemon, change->request.node);
+  return 0;
+}

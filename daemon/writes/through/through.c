@@ -1,0 +1,213 @@
+#include "daemon/writes/through/through.h"
+
+#include "cache/model/acl.h"
+#include "daemon/reads/recheck.h"
+#include "daemon/vfs/notify.h"
+#include "daemon/writes/through/apply.h"
+#include "daemon/writes/through/open-inode.h"
+#include "daemon/writes/through/write-behind.h"
+#include "lib/base/path.h"
+
+#include <linux/limits.h>
+#include <stdio.h>
+
+/* Names */
+
+static char *
+path_in (StokerDaemon *daemon, guint64 parent, const char *name)
+{
+  g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
+  return dir ? stoker_path_join (dir, name) : NULL;
+}
+
+static int
+link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  g_autofree char *from = stoker_nodes_path (daemon->nodes, change->other);
+  stoker_behind_await (change->other, 0);
+  return from ? stoker_apply_link (daemon, call->creds, change->other, from, to) : -ENOENT;
+}
+
+static int
+change_name (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  STOKER_LOCK_TREE (daemon, FALSE);
+  g_autofree char *path = path_in (daemon, change->request.node, change->name);
+  StokerPlace place = { change->request.node, path };
+  StokerAttr attr;
+  if (!path)
+    return -ENOENT;
+  if (change->verb == STOKER_VERB_CREATE)
+    return stoker_through_create (change, call, path);
+  if (change->verb == STOKER_VERB_REMOVE)
+    return stoker_apply_remove (daemon, call->creds, stoker_place_node (daemon, call->creds, place), place,
+                                S_ISDIR (change->mode));
+
+  int result = change->verb == STOKER_VERB_LINK
+                   ? link_node (change, call, place)
+                   : stoker_apply_make (daemon, call->creds, place, change->unmasked_mode, change->device,
+                                        change->data, &attr);
+  return result < 0 ? result
+                    : stoker_recheck_enter (daemon, call, place.parent, change->name, &change->found,
+                                            &change->entry);
+}
+
+/* Passes if it needs the tree @alone, and has not got it. */
+static int
+rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  STOKER_LOCK_TREE (daemon, alone);
+  g_autofree char *from_path = path_in (daemon, change->request.node, change->name);
+  g_autofree char *to_path = path_in (daemon, change->other, change->new_name);
+  if (!from_path || !to_path)
+    return -ENOENT;
+  StokerPlace from = { change->request.node, from_path }, to = { change->other, to_path };
+  StokerNode node = { 0 };
+  if (stoker_nodes_get (daemon->nodes, stoker_place_node (daemon, call->creds, from), &node)
+      && S_ISDIR (node.type) && !alone)
+    return STOKER_PASS;
+  stoker_behind_await (node.id, 0);
+  return stoker_apply_rename (daemon, call->creds, node.id, from, stoker_place_node (daemon, call->creds, to),
+                              to, change->flags);
+}
+
+/* Attributes */
+
+/* The kernel drops set-ID bits in a writer's name, who may not. The source will at the write. */
+static gboolean
+only_drops_set_ids (const StokerChangeRequest *change, int fd)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  StokerAttr now;
+  return daemon->options->allow_other && change->attrs.which & STOKER_SET_MODE
+         && stoker_source_look (daemon->cache->source, fd, FALSE, &now) == 0 && change->request.creds
+         && now.uid != change->request.creds->uid && now.mode & (S_ISUID | S_ISGID)
+         && !((now.mode ^ change->attrs.to.mode) & ALLPERMS & ~(S_ISUID | S_ISGID));
+}
+
+static int
+set_attrs (int fd, void *data)
+{
+  const StokerChangeRequest *change = data;
+  if (change->verb == STOKER_VERB_SET_ATTRS)
+    return stoker_source_set_attrs (change->request.creds, fd, &change->attrs);
+  return stoker_source_set_xattr (change->request.creds, fd, change->name, change->data, change->size,
+                                  (int)change->flags);
+}
+
+static int
+change_inode (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  guint64 node = change->request.node;
+  stoker_behind_await (node, 0);
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, node, 0);
+  stoker_autofd int fd = stoker_open_inode (daemon, call->creds, node);
+  if (fd < 0)
+    return fd;
+  if (only_drops_set_ids (change, fd))
+    change->attrs.which &= ~STOKER_SET_MODE;
+  if (change->attrs.which & STOKER_SET_SIZE)
+    return stoker_through_truncate (change, fd);
+
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  if (held)
+    stoker_capture_begin (held->capture, fd, G_MAXUINT64, 0);
+  int result = stoker_apply_to_inode (daemon, node, fd, set_attrs, change);
+  if (held)
+    stoker_capture_end (held->capture, fd, &(StokerCaptured){ 0 });
+  return result;
+}
+
+/* Only the user's own are shown, and ACLs where they can be set. */
+static gsize
+keep_shown_names (char *names, gsize size, gboolean shows_acls)
+{
+  gsize kept = 0;
+  for (gsize at = 0, length; at < size; at += length) {
+    length = strnlen (names + at, size - at - 1) + 1;
+    if (g_str_has_prefix (names + at, "user.") || (shows_acls && stoker_is_acl_xattr (names + at))) {
+      memmove (names + kept, names + at, length);
+      kept += length;
+    }
+  }
+  return kept;
+}
+
+static int
+get_xattr (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_NODES (daemon, change->request.node, 0);
+  stoker_autofd int fd = stoker_open_inode (daemon, call->creds, change->request.node);
+  g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
+  gssize size = fd < 0 ? fd : stoker_source_get_xattr (call->creds, fd, change->name, bytes, XATTR_SIZE_MAX);
+  if (size >= 0)
+    change->bytes = g_bytes_new (
+        bytes, change->name
+                   ? (gsize)size
+                   : keep_shown_names (bytes, size, daemon->options->writes == STOKER_WRITES_THROUGH));
+  return (int)MIN (size, 0);
+}
+
+static int
+sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  stoker_autofd int inode = -1;
+  stoker_behind_await (change->request.node, 0);
+  {
+    STOKER_LOCK_TREE (daemon, FALSE);
+    inode = stoker_open_inode (daemon, call->creds, change->request.node);
+  }
+  stoker_autofd int fd = inode < 0 ? inode : stoker_source_reopen (call->creds, inode, O_RDONLY | O_NONBLOCK);
+  if (inode == -ESTALE) /* it has been removed, and nothing of it is left to sync */
+    return 0;
+  return fd < 0 ? fd : stoker_source_sync (fd, change->flags != 0);
+}
+
+int
+stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
+{
+  StokerDaemon *daemon = change->request.daemon;
+  int result = 0;
+  if (daemon->options->read_only || change->verb == STOKER_VERB_READLINK
+      || change->verb == STOKER_VERB_ACCESS)
+    return STOKER_PASS;
+  if (change->verb == STOKER_VERB_RELEASE)
+    return stoker_through_release (change, call);
+  if (change->verb > STOKER_VERB_OPEN && change->file && change->file->is_writer)
+    return stoker_through_transfer (change, call);
+  if (!call)
+    return change->verb == STOKER_VERB_FLUSH ? 0 : -EAGAIN;
+
+  switch (change->verb) {
+  case STOKER_VERB_RENAME:
+    result = rename_node (change, call, (change->flags & RENAME_EXCHANGE) != 0);
+    return result == STOKER_PASS ? rename_node (change, call, TRUE) : result;
+  case STOKER_VERB_SET_ATTRS:
+    result = change_inode (change, call);
+    return result < 0 ? result
+                      : MIN (stoker_describe (daemon, call, change->request.node, 0, &change->found), 0);
+  case STOKER_VERB_SET_XATTR:
+    result = change_inode (change, call);
+    if (stoker_is_acl_xattr (change->name)) /* the mode has changed with it */
+      stoker_notify_attributes (daemon->notifier, change->request.node);
+    return result;
+  case STOKER_VERB_GET_XATTR:
+    return get_xattr (change, call);
+  case STOKER_VERB_OPEN:
+    return stoker_through_open (change, call);
+  case STOKER_VERB_FLUSH:
+    return 0;
+  case STOKER_VERB_SYNC:
+    return sync_unwritten (change, call);
+  default:
+    return change->name ? change_name (change, call) : -EBADF;
+  }
+}
