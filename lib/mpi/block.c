@@ -222,7 +222,7 @@ plan (Transfer *transfer, const char *action, guint64 row_count, guint64 size, G
 }
 
 static gboolean
-take_turns (Transfer *transfer, StokerTurn turn, GError **error)
+take_turns (Transfer *transfer, StokerRankFunc turn, GError **error)
 {
   StokerMpi *mpi = transfer->block->mpi;
   g_autofree guint64 *weights = g_new0 (guint64, mpi->team.size);

@@ -31,7 +31,7 @@ await_done (StokerTeam *team)
 }
 
 static void
-usher (StokerTeam *team, const GArray *queue, guint limit, StokerTurn turn, void *data, GError **failure)
+usher (StokerTeam *team, const GArray *queue, guint limit, StokerRankFunc turn, void *data, GError **failure)
 {
   guint8 well = TRUE;
   for (guint next = limit; next < queue->len; next++) {
@@ -46,7 +46,8 @@ usher (StokerTeam *team, const GArray *queue, guint limit, StokerTurn turn, void
 }
 
 static void
-queue_up (StokerTeam *team, const GArray *queue, guint limit, StokerTurn turn, void *data, GError **failure)
+queue_up (StokerTeam *team, const GArray *queue, guint limit, StokerRankFunc turn, void *data,
+          GError **failure)
 {
   int last = g_array_index (queue, int, queue->len - 1);
   gboolean is_at_head = FALSE;
@@ -71,7 +72,7 @@ share_by_weight (const StokerTeam *team, const guint64 *weights)
 }
 
 gboolean
-stoker_turns_take (StokerTeam *team, guint limit, const guint64 *weights, StokerTurn turn, void *data,
+stoker_turns_take (StokerTeam *team, guint limit, const guint64 *weights, StokerRankFunc turn, void *data,
                    GError **error)
 {
   g_assert (limit > 0);

@@ -26,7 +26,7 @@ receive_message (StokerLink *link, GError **error)
   while (!is_ready && stoker_now () < deadline) {
     is_ready =
         poll (&(struct pollfd){ .fd = link->fd, .events = POLLIN }, 1, STOKER_CLUSTER_PULSE / STOKER_MS) > 0;
-    stoker_vigil_keep (link->rank);
+    stoker_heartbeat_tick (link->rank);
   }
   json_t *message = is_ready ? stoker_wire_receive (link->fd, STOKER_WIRE_LARGEST_FRAME) : NULL;
   if (message)

@@ -161,9 +161,9 @@ run (StokerRank *rank, const Command *command, char **words, GError **error)
   g_autofree char *terms = command ? describe_options (rank, command) : NULL;
   if (!stoker_team_agree_on (&rank->team, failure, terms, error) || !command)
     return FALSE;
-  stoker_vigil_start (rank);
+  stoker_heartbeat_start (rank);
   gboolean done = command->run (rank, error);
-  stoker_vigil_stop (rank);
+  stoker_heartbeat_stop (rank);
   return done;
 }
 

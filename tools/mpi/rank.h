@@ -22,12 +22,12 @@ gboolean stoker_rank_warm (StokerRank *rank, GError **error);
 void stoker_flush_catch_signals (void);
 
 /* Collective, from start to stop. Ends the whole job if a rank falls silent for the job's timeout, which a
- * launcher does not notice of one that hangs. Ranks show life by waiting, or by stoker_vigil_keep(). */
-void stoker_vigil_start (StokerRank *rank);
-void stoker_vigil_stop (StokerRank *rank);
+ * launcher does not notice of one that hangs. Ranks show life by waiting, or by stoker_heartbeat_tick(). */
+void stoker_heartbeat_start (StokerRank *rank);
+void stoker_heartbeat_stop (StokerRank *rank);
 
 static inline void
-stoker_vigil_keep (StokerRank *rank)
+stoker_heartbeat_tick (StokerRank *rank)
 {
   if (rank->team.on_wait)
     rank->team.on_wait (rank->team.on_wait_data);

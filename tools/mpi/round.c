@@ -102,22 +102,22 @@ publish_all (StokerLink *link, const json_t *cut, const guint64 *entries, const 
              GError **error)
 {
   StokerTeam *team = &link->rank->team;
-  g_autofree guint8 *is_rival = g_new0 (guint8, team->size);
-  g_autofree guint64 *peaceful = g_new (guint64, team->size);
-  g_autofree guint64 *rivals = g_new (guint64, team->size);
+  g_autofree guint8 *has_conflict = g_new0 (guint8, team->size);
+  g_autofree guint64 *independent = g_new (guint64, team->size);
+  g_autofree guint64 *conflicting = g_new (guint64, team->size);
   g_autoptr (GError) failure = NULL;
   if (stoker_answer_number (cut, "withdrawals"))
     json_decref (ask (link, "withdraw", &failure));
-  stoker_find_rivals (link, paths, is_rival, &failure);
+  stoker_find_path_conflicts (link, paths, has_conflict, &failure);
   if (!stoker_team_agree (team, failure, error))
     return FALSE;
   for (int rank = 0; rank < team->size; rank++) {
-    peaceful[rank] = is_rival[rank] ? 0 : entries[rank];
-    rivals[rank] = is_rival[rank];
+    independent[rank] = has_conflict[rank] ? 0 : entries[rank];
+    conflicting[rank] = has_conflict[rank];
   }
-  return stoker_turns_take (team, link->rank->turns, peaceful, publish, link, error)
-         && (!memchr (is_rival, TRUE, team->size)
-             || stoker_turns_take (team, 1, rivals, publish, link, error));
+  return stoker_turns_take (team, link->rank->turns, independent, publish, link, error)
+         && (!memchr (has_conflict, TRUE, team->size)
+             || stoker_turns_take (team, 1, conflicting, publish, link, error));
 }
 
 /* Each rank prints its own node's, since no rank sees another's file names. */

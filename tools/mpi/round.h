@@ -18,7 +18,8 @@ gboolean stoker_share_rotations (StokerLink *link, json_t *cut, GError **error);
 
 /* Collective. Sets, for each rank, whether it publishes a path that another does too. @paths is how many each
  * rank has. The caller agrees on @failure, which may be set already. */
-void stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **failure);
+void stoker_find_path_conflicts (StokerLink *link, const guint64 *paths, guint8 *has_conflict,
+                                 GError **failure);
 
 /* Collective. Applies markers, directory renames and deletions, one rank at a time, in the order made. */
 gboolean stoker_apply_in_order (StokerLink *link, GError **error);

@@ -38,7 +38,8 @@ add_claims (GArray *claims, int rank, const guint64 *hashes, guint64 count)
 }
 
 static void
-compare_claims (StokerTeam *team, const guint64 *paths, const guint64 *own, guint64 count, guint8 *is_rival)
+compare_claims (StokerTeam *team, const guint64 *paths, const guint64 *own, guint64 count,
+                guint8 *has_conflict)
 {
   g_autoptr (GArray) claims = g_array_new (FALSE, FALSE, sizeof (Claim));
   add_claims (claims, 0, own, count);
@@ -54,12 +55,12 @@ compare_claims (StokerTeam *team, const guint64 *paths, const guint64 *own, guin
   for (guint i = 1; i < claims->len; i++) {
     const Claim *claim = &g_array_index (claims, Claim, i);
     if (claim[-1].hash == claim->hash && claim[-1].rank != claim->rank)
-      is_rival[claim[-1].rank] = is_rival[claim->rank] = TRUE;
+      has_conflict[claim[-1].rank] = has_conflict[claim->rank] = TRUE;
   }
 }
 
 void
-stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GError **failure)
+stoker_find_path_conflicts (StokerLink *link, const guint64 *paths, guint8 *has_conflict, GError **failure)
 {
   StokerTeam *team = &link->rank->team;
   guint64 total = 0;
@@ -72,11 +73,11 @@ stoker_find_rivals (StokerLink *link, const guint64 *paths, guint8 *is_rival, GE
     g_autofree guint64 *hashes =
         paths[team->rank] && !*failure ? own_hashes (link, part, parts, &count, failure) : NULL;
     if (team->rank == 0) {
-      compare_claims (team, paths, hashes, count, is_rival);
+      compare_claims (team, paths, hashes, count, has_conflict);
     } else if (paths[team->rank]) {
       stoker_team_send (team, 0, STOKER_TAG_PATHS, &count, sizeof count);
       stoker_team_send (team, 0, STOKER_TAG_PATHS, hashes, count * sizeof *hashes);
     }
   }
-  stoker_team_broadcast (team, 0, is_rival, team->size);
+  stoker_team_broadcast (team, 0, has_conflict, team->size);
 }
