@@ -11,6 +11,9 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DSTOKER_VERSION="@0@"'.format(meson.project_version()),
+  '-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_68',
+  '-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_68',
+  get_option('test_hooks') ? ['-DSTOKER_TEST_HOOKS'] : [],
   cc.get_supported_arguments(
     '-Wshadow',
     '-Wformat=2',
@@ -25,7 +28,7 @@ add_project_arguments(
 
 top = include_directories('.')
 threads = dependency('threads')
-glib = dependency('glib-2.0', version: '>= 2.72', include_type: 'system')
+glib = dependency('glib-2.0', version: '>= 2.68', include_type: 'system')
 jansson = dependency('jansson', version: '>= 2.13')
 zstd = dependency('libzstd')
 fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')

@@ -14,6 +14,7 @@
 #include "daemon/writes/overlay/shown.h"
 #include "daemon/writes/through/open-inode.h"
 #include "lib/base/path.h"
+#include "lib/base/test-hook.h"
 #include "lib/base/text.h"
 
 #include <sys/file.h>
@@ -31,7 +32,7 @@ is_on_local_disk (const char *path)
     g_autofree char *child = existing;
     existing = g_path_get_dirname (child);
   }
-  return stoker_is_local_disk (existing) || !g_strcmp0 (g_getenv ("STOKER_TRUST_CACHE_DIR"), "1");
+  return stoker_is_local_disk (existing) || !g_strcmp0 (STOKER_TEST_HOOK ("STOKER_TRUST_CACHE_DIR"), "1");
 }
 
 gboolean

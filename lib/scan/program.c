@@ -281,12 +281,23 @@ stoker_program_finish (StokerProgram *program, StokerValue value, StokerLaneType
   program->result = step_of (program, cast (program, value, type));
 }
 
+/* They start on a cache line, for the sake of vector loads. */
+static StokerLanes *
+new_lanes (guint count)
+{
+  gsize size = MAX (count, 1) * sizeof (StokerLanes);
+  StokerLanes *lanes = aligned_alloc (64, size);
+  if (!lanes)
+    g_error ("cannot allocate %" G_GSIZE_FORMAT " bytes", size);
+  return memset (lanes, 0, size);
+}
+
 StokerRunner *
 stoker_runner_new (const StokerProgram *program)
 {
   StokerRunner *runner = g_new0 (StokerRunner, 1);
   runner->program = program;
-  runner->lanes = g_aligned_alloc0 (program->steps->len, sizeof (StokerLanes), 64);
+  runner->lanes = new_lanes (program->steps->len);
   runner->results = g_new (const void *, program->steps->len);
   for (guint i = 0; i < program->steps->len; i++) {
     runner->results[i] = &runner->lanes[i];
@@ -299,7 +310,7 @@ stoker_runner_new (const StokerProgram *program)
 void
 stoker_runner_free (StokerRunner *runner)
 {
-  g_aligned_free (runner->lanes);
+  free (runner->lanes);
   g_free (runner->results);
   g_free (runner);
 }

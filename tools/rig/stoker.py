@@ -16,6 +16,13 @@ def stoker_program() -> Path:
     return find_program("STOKER", BUILD / "tools/stoker")
 
 
+def _require_hooks(env: Mapping[str, str] | None) -> None:
+    """A release build would ignore a test hook, and the test would then fail for no visible reason."""
+    for name in env or ():
+        if name.startswith("STOKER_") and name.encode() not in stoker_program().read_bytes():
+            raise RigError(f"{stoker_program()} ignores ${name}; configure its build with -Dtest_hooks=true")
+
+
 def run_stoker(
     *args: object,
     prefix: Sequence[str] = (),
@@ -57,6 +64,7 @@ class StokerMount(Daemon):
         prefix: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
+        _require_hooks(env)
         self.source = Path(source)
         self.cache = cache
         command = [*prefix, stoker_program(), "mount", source, path, "--foreground"]

@@ -2,6 +2,7 @@
 
 #include "daemon/writes/through/open-inode.h"
 #include "lib/base/hash.h"
+#include "lib/base/test-hook.h"
 
 #include <stdio.h>
 
@@ -24,7 +25,7 @@ stoker_boot_id (void)
 {
   static char *id;
   if (!id) /* for tests, whose loss of power leaves the kernel running */
-    id = g_strdup (g_getenv ("STOKER_BOOT_ID"));
+    id = g_strdup (STOKER_TEST_HOOK ("STOKER_BOOT_ID"));
   if (!id && !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &id, NULL, NULL))
     id = g_uuid_string_random ();
   return id;
