@@ -144,10 +144,10 @@ int
 stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
                        const StokerContent *link, char **target)
 {
-  StokerAdmission keep = { .claim.set = STOKER_SET_FAVOURED, .delivered = TRUE };
+  StokerAdmission keep = { .hint.set = STOKER_SET_FAVOURED, .delivered = TRUE };
   if (link->size && link->size < PATH_MAX) {
     g_autoptr (StokerBuffer) buffer = stoker_buffer_new (link->size);
-    if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.claim)) {
+    if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.hint)) {
       *target = g_strndup ((const char *)buffer, link->size);
       return 0;
     }

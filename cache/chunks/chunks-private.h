@@ -15,6 +15,7 @@
 
 #include "cache/chunks/catalog.h"
 #include "cache/chunks/chunks.h"
+#include "cache/chunks/eviction.h"
 #include "lib/base/table.h"
 
 #define SHORTAGE_PAUSE (10 * STOKER_MS) /* before another try, when descriptors or memory have run out */

@@ -84,17 +84,17 @@ typedef struct {
 } Piece;
 
 static void
-use_locked (StokerChunks *chunks, guint32 slot, const StokerEvictionHint *claim, gboolean to_its_end)
+use_locked (StokerChunks *chunks, guint32 slot, const StokerEvictionHint *hint, gboolean to_its_end)
 {
   Extent *extent = stoker_extent_at (chunks, slot);
-  extent->unread &= claim->prefetched;
+  extent->unread &= hint->prefetched;
   if (!extent->transient) {
-    stoker_eviction_touch (chunks->eviction, slot, claim, stoker_chunks_now_ms (chunks));
+    stoker_eviction_touch (chunks->eviction, slot, hint, stoker_chunks_now_ms (chunks));
     stoker_extent_note_change (chunks, slot);
   }
 
   Resident *resident = stoker_resident_of (chunks, slot);
-  if (!resident || !to_its_end || claim->prefetched)
+  if (!resident || !to_its_end || hint->prefetched)
     return;
   resident->awaited = FALSE;
   if (resident->queue && resident->queue != &chunks->dirty)
@@ -192,7 +192,7 @@ drop_damaged (StokerChunks *chunks, const StokerContent *content, const Piece *p
 
 guint32
 stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 first, guint32 wanted,
-                    guint8 *buffer, const StokerEvictionHint *claim)
+                    guint8 *buffer, const StokerEvictionHint *hint)
 {
   Piece pieces[32];
   guint count = 0;
@@ -202,7 +202,7 @@ stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 
     for (const Piece *piece = pieces; piece < pieces + count; piece++) {
       const Extent *extent = stoker_extent_at (chunks, piece->slot);
       if (extent->count) /* using one may have shed the next */
-        use_locked (chunks, piece->slot, claim, piece->first + piece->count == extent->first + extent->count);
+        use_locked (chunks, piece->slot, hint, piece->first + piece->count == extent->first + extent->count);
     }
   }
 
@@ -249,12 +249,12 @@ fits_locked (const StokerChunks *chunks, guint64 bytes)
 }
 
 static gboolean
-admit_locked (StokerChunks *chunks, const StokerEvictionHint *claim, guint64 bytes)
+admit_locked (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes)
 {
   if (!takes_data_locked (chunks) || bytes > chunks->capacity)
     return FALSE;
   while (!fits_locked (chunks, bytes)) {
-    guint32 victim = stoker_eviction_victim (chunks->eviction, claim, FALSE, stoker_chunks_now_ms (chunks));
+    guint32 victim = stoker_eviction_victim (chunks->eviction, hint, FALSE, stoker_chunks_now_ms (chunks));
     if (!victim)
       return FALSE;
     stoker_extent_evict (chunks, victim);
@@ -298,7 +298,7 @@ queue_for_disk_locked (StokerChunks *chunks, Resident *resident)
 
 gboolean
 stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 first, const guint8 *data,
-                   gsize size, const StokerAdmission *keep)
+                   gsize size, const StokerAdmission *admission)
 {
   StokerUnit units[STOKER_CHUNK_UNITS];
   guint count = stoker_div_up (size, STOKER_UNIT_SIZE);
@@ -307,9 +307,9 @@ stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 f
     return FALSE;
 
   g_autofree Resident *resident = g_malloc (sizeof (Resident) + size);
-  *resident = (Resident){ .refs = 1, .awaited = !keep->delivered };
-  resident->size = stoker_units_encode (content->id, first, data, size, keep->compress && !keep->transient,
-                                        resident->data, units);
+  *resident = (Resident){ .refs = 1, .awaited = !admission->delivered };
+  resident->size = stoker_units_encode (content->id, first, data, size,
+                                        admission->compress && !admission->transient, resident->data, units);
   if (resident->size < size)
     resident = g_realloc (resident, sizeof (Resident) + resident->size);
   guint64 cost = stoker_resident_cost (resident->size);
@@ -320,7 +320,7 @@ stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 f
     return FALSE;
   if (stoker_extents_mask (chunks, content->id.key, first, count))
     return FALSE;
-  gboolean lasting = !keep->transient && admit_locked (chunks, &keep->claim, charge);
+  gboolean lasting = !admission->transient && admit_locked (chunks, &admission->hint, charge);
   if (!chunks->dir && !find_memory_locked (chunks, cost))
     return FALSE;
   if (!lasting && chunks->memory_bytes + cost > chunks->memory_limit)
@@ -328,14 +328,14 @@ stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 f
 
   guint32 slot = stoker_extent_add (chunks, content->id.key, first, units, count);
   stoker_extent_at (chunks, slot)->transient = !lasting;
-  stoker_extent_at (chunks, slot)->unread = keep->claim.prefetched;
+  stoker_extent_at (chunks, slot)->unread = admission->hint.prefetched;
   Resident *attached = g_steal_pointer (&resident);
   stoker_resident_attach (chunks, slot, attached);
   if (!lasting) {
     stoker_resident_settle (chunks, attached);
     return FALSE;
   }
-  stoker_eviction_insert (chunks->eviction, slot, charge, &keep->claim, stoker_chunks_now_ms (chunks));
+  stoker_eviction_insert (chunks->eviction, slot, charge, &admission->hint, stoker_chunks_now_ms (chunks));
   if (chunks->dir)
     queue_for_disk_locked (chunks, attached);
   return TRUE;
@@ -343,13 +343,13 @@ stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 f
 
 void
 stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content, guint64 chunk, guint32 units,
-                         const guint8 *data, const StokerAdmission *keep)
+                         const guint8 *data, const StokerAdmission *admission)
 {
   while (units) {
     guint first = g_bit_nth_lsf (units, -1), count = __builtin_ctz (~(units >> first));
     guint64 unit = chunk * STOKER_CHUNK_UNITS + first;
     stoker_chunks_put (chunks, content, unit, data + first * STOKER_UNIT_SIZE,
-                       (count - 1) * STOKER_UNIT_SIZE + unit_size (content, unit + count - 1), keep);
+                       (count - 1) * STOKER_UNIT_SIZE + unit_size (content, unit + count - 1), admission);
     units &= ~stoker_unit_mask (first, count);
   }
 }
@@ -368,7 +368,7 @@ slots_of_chunk_locked (StokerChunks *chunks, const StokerContent *content, guint
 
 gint64
 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64 chunk,
-                     const StokerEvictionHint *claim)
+                     const StokerEvictionHint *hint)
 {
   guint32 slots[STOKER_CHUNK_UNITS];
   gint64 used_at_ms = 0;
@@ -379,7 +379,7 @@ stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64
       continue;
     if (!extent->transient && !extent->unread)
       used_at_ms = MAX (used_at_ms, stoker_eviction_used_at (chunks->eviction, slots[i]));
-    use_locked (chunks, slots[i], claim, TRUE);
+    use_locked (chunks, slots[i], hint, TRUE);
   }
   return MAX (used_at_ms * STOKER_MS - chunks->clock_offset, 0);
 }
@@ -439,29 +439,29 @@ stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guin
 /* Sets and totals */
 
 void
-stoker_chunks_note_read (StokerChunks *chunks, const StokerEvictionHint *claim)
+stoker_chunks_note_read (StokerChunks *chunks, const StokerEvictionHint *hint)
 {
   HOLD_LOADED (chunks);
-  stoker_eviction_note_read (chunks->eviction, claim, stoker_chunks_now_ms (chunks));
+  stoker_eviction_note_read (chunks->eviction, hint, stoker_chunks_now_ms (chunks));
 }
 
 gboolean
-stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *claim, guint64 bytes)
+stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes)
 {
   HOLD_LOADED (chunks);
   return takes_data_locked (chunks)
          && (fits_locked (chunks, bytes)
-             || stoker_eviction_victim (chunks->eviction, claim, TRUE, stoker_chunks_now_ms (chunks)));
+             || stoker_eviction_victim (chunks->eviction, hint, TRUE, stoker_chunks_now_ms (chunks)));
 }
 
 guint64
-stoker_chunks_reach (StokerChunks *chunks, const StokerEvictionHint *claim)
+stoker_chunks_reach (StokerChunks *chunks, const StokerEvictionHint *hint)
 {
   HOLD_LOADED (chunks);
   guint64 free_bytes =
       chunks->capacity - MIN (stoker_eviction_total_bytes (chunks->eviction), chunks->capacity);
   return takes_data_locked (chunks)
-             ? free_bytes + stoker_eviction_reach (chunks->eviction, claim, stoker_chunks_now_ms (chunks))
+             ? free_bytes + stoker_eviction_reach (chunks->eviction, hint, stoker_chunks_now_ms (chunks))
              : 0;
 }
 
@@ -485,4 +485,20 @@ stoker_chunks_last_error (StokerChunks *chunks)
 {
   STOKER_LOCK_GUARD (&chunks->lock);
   return g_strdup (chunks->last_error);
+}
+
+gboolean
+stoker_chunks_put_buffer (StokerChunks *chunks, const StokerContent *content, guint64 first,
+                          StokerBuffer *buffer, gsize size, const StokerAdmission *admission)
+{
+  return stoker_chunks_put (chunks, content, first, buffer, size, admission);
+}
+
+StokerRoom
+stoker_chunks_room (StokerChunks *chunks, const StokerEvictionHint *hint)
+{
+  StokerChunksUsage usage = stoker_chunks_usage (chunks);
+  return (StokerRoom){ usage.capacity, usage.capacity - MIN (usage.capacity, usage.cached_bytes),
+                       stoker_chunks_reach (chunks, hint),
+                       stoker_chunks_has_room (chunks, hint, G_MAXINT64) };
 }

@@ -163,17 +163,16 @@ delist (StokerEviction *eviction, guint32 slot)
 }
 
 void
-stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes,
-                        const StokerEvictionHint *claim, gint64 now_ms)
+stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes, const StokerEvictionHint *hint,
+                        gint64 now_ms)
 {
   if (slot >= eviction->items->len)
     g_array_set_size (eviction->items, slot + 1);
-  *item_at (eviction, slot) = (Item){ .bytes = bytes,
-                                      .used_at = now_ms,
-                                      .set = ensure_set (eviction, claim->set),
-                                      .prefetched = claim->prefetched };
+  *item_at (eviction, slot) = (Item){
+    .bytes = bytes, .used_at = now_ms, .set = ensure_set (eviction, hint->set), .prefetched = hint->prefetched
+  };
   eviction->bytes += bytes;
-  enlist (eviction, slot, claim->due);
+  enlist (eviction, slot, hint->due);
 }
 
 void
@@ -184,18 +183,18 @@ stoker_eviction_remove (StokerEviction *eviction, guint32 slot)
 }
 
 void
-stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvictionHint *claim, gint64 now_ms)
+stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvictionHint *hint, gint64 now_ms)
 {
   Item *item = item_at (eviction, slot);
   /* The first reads of a dataset come before it is recognised, and must not take its data out of it. */
-  gboolean stays = item->set == STOKER_SET_PINNED || claim->set == STOKER_SET_GENERAL;
-  guint set = stays ? item->set : ensure_set (eviction, claim->set);
+  gboolean stays = item->set == STOKER_SET_PINNED || hint->set == STOKER_SET_GENERAL;
+  guint set = stays ? item->set : ensure_set (eviction, hint->set);
 
   delist (eviction, slot);
   item->set = set;
   item->used_at = now_ms;
-  item->prefetched = item->prefetched && claim->prefetched;
-  enlist (eviction, slot, claim->due);
+  item->prefetched = item->prefetched && hint->prefetched;
+  enlist (eviction, slot, hint->due);
 }
 
 void
@@ -210,19 +209,19 @@ stoker_eviction_schedule (StokerEviction *eviction, guint32 slot, guint64 due)
 /* Epochs */
 
 void
-stoker_eviction_note_read (StokerEviction *eviction, const StokerEvictionHint *claim, gint64 now_ms)
+stoker_eviction_note_read (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms)
 {
-  guint index = ensure_set (eviction, claim->set);
+  guint index = ensure_set (eviction, hint->set);
   if (index < STOKER_SET_FIRST_DATASET)
     return;
   Set *set = set_at (eviction, index);
-  set->cyclic |= claim->shuffled || (!set->read_at && set->bytes && !claim->forgetful);
+  set->cyclic |= hint->shuffled || (!set->read_at && set->bytes && !hint->plain_lru);
   set->read_at = now_ms;
   set->yielded = FALSE;
-  if (claim->epoch <= set->epoch)
+  if (hint->epoch <= set->epoch)
     return;
 
-  set->epoch = claim->epoch;
+  set->epoch = hint->epoch;
   set->last_epoch_began = set->epoch_began;
   set->epoch_began = now_ms;
   for (guint i = STOKER_SET_FIRST_DATASET; i < eviction->sets->len; i++)
@@ -248,10 +247,10 @@ is_in_use (const Set *set, const Set *asker, gint64 now_ms)
 /* Choosing */
 
 static guint32
-oldest_loose (StokerEviction *eviction, const Set *asker, const StokerEvictionHint *claim,
+oldest_loose (StokerEviction *eviction, const Set *asker, const StokerEvictionHint *hint,
               gboolean others_only, gint64 now_ms)
 {
-  gboolean keeps_own = others_only || (!claim->planned && (asker->cyclic || repeats (asker)));
+  gboolean keeps_own = others_only || (!hint->planned && (asker->cyclic || repeats (asker)));
   guint32 victim = 0;
   gint64 greatest_age = G_MININT64;
 
@@ -261,7 +260,7 @@ oldest_loose (StokerEviction *eviction, const Set *asker, const StokerEvictionHi
       continue;
     const Item *item = item_at (eviction, set->oldest);
     gint64 used_at = item->used_at;
-    if (item->prefetched && now_ms - used_at < RECENT_MS && claim->prefetched)
+    if (item->prefetched && now_ms - used_at < RECENT_MS && hint->prefetched)
       continue;
     /* A miss in an epoch is worth less than anything that was used during that epoch or, of the set's own
      * data, during the one before. A guess at what will be read is worth no more than the last guess was. */
@@ -311,21 +310,21 @@ fair_share_victim (StokerEviction *eviction, const Set *asker)
 }
 
 guint32
-stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *claim, gboolean others_only,
+stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint, gboolean others_only,
                         gint64 now_ms)
 {
-  if (claim->insists) {
+  if (hint->forced) {
     guint32 any = stoker_eviction_last_resort (eviction);
     return any && item_at (eviction, any)->set != STOKER_SET_PINNED ? any : 0;
   }
 
-  const Set *asker = set_at (eviction, ensure_set (eviction, claim->set));
-  guint32 loose = oldest_loose (eviction, asker, claim, others_only, now_ms);
+  const Set *asker = set_at (eviction, ensure_set (eviction, hint->set));
+  guint32 loose = oldest_loose (eviction, asker, hint, others_only, now_ms);
   gboolean is_own = loose && set_at (eviction, item_at (eviction, loose)->set) == asker;
   guint32 victim = !loose || is_own ? fair_share_victim (eviction, asker) : 0;
   if (!victim)
     victim = loose;
-  return victim || !claim->due ? victim : needed_last (eviction, claim->due);
+  return victim || !hint->due ? victim : needed_last (eviction, hint->due);
 }
 
 guint32
@@ -344,9 +343,9 @@ stoker_eviction_last_resort (StokerEviction *eviction)
 }
 
 guint64
-stoker_eviction_reach (StokerEviction *eviction, const StokerEvictionHint *claim, gint64 now_ms)
+stoker_eviction_reach (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms)
 {
-  const Set *asker = set_at (eviction, ensure_set (eviction, claim->set));
+  const Set *asker = set_at (eviction, ensure_set (eviction, hint->set));
   guint64 bytes = 0;
   for (guint i = 0; i < eviction->sets->len; i++) {
     const Set *set = set_at (eviction, i);

@@ -5,22 +5,7 @@
  * the rules. */
 #pragma once
 
-#include <glib.h>
-
-/* Any other key is a hash of a dataset's path. The keys are stored in the catalog. */
-enum { STOKER_SET_GENERAL, STOKER_SET_FAVOURED, STOKER_SET_PINNED, STOKER_SET_FIRST_DATASET };
-
-/* Whose data this is, and how it is being read. */
-typedef struct {
-  guint32 set;
-  guint32 epoch; /* counted from 1; 0 where there are none */
-  gboolean shuffled;
-  gboolean forgetful;  /* plain LRU, whatever else is known of the set */
-  gboolean planned;    /* a plan says what its reader needs */
-  guint64 due;         /* its next place in a plan; 0 if it has none */
-  gboolean insists;    /* the user asked for it, so anything but pinned data gives way */
-  gboolean prefetched; /* nobody has read it yet */
-} StokerEvictionHint;
+#include "cache/model/eviction-hint.h"
 
 typedef struct StokerEviction StokerEviction;
 
@@ -30,24 +15,24 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerEviction, stoker_eviction_free)
 
 /* Slots are the caller's small, dense numbers, from 1. Times are milliseconds. */
 void stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes,
-                             const StokerEvictionHint *claim, gint64 now_ms);
+                             const StokerEvictionHint *hint, gint64 now_ms);
 void stoker_eviction_remove (StokerEviction *eviction, guint32 slot);
-/* Makes @slot the newest of @claim's set. Pinned data stays pinned. */
-void stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvictionHint *claim,
+/* Makes @slot the newest of @hint's set. Pinned data stays pinned. */
+void stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvictionHint *hint,
                             gint64 now_ms);
 /* Gives @slot a place in a plan, or none, and leaves its set as it is. */
 void stoker_eviction_schedule (StokerEviction *eviction, guint32 slot, guint64 due);
-/* A reader is at work in @claim's set, hit or miss. */
-void stoker_eviction_note_read (StokerEviction *eviction, const StokerEvictionHint *claim, gint64 now_ms);
+/* A reader is at work in @hint's set, hit or miss. */
+void stoker_eviction_note_read (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms);
 
-/* The slot that gives way to @claim, or 0 if none should. With @others_only, none of its own set's
+/* The slot that gives way to @hint, or 0 if none should. With @others_only, none of its own set's
  * that has been used within a day. */
-guint32 stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *claim,
+guint32 stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint,
                                 gboolean others_only, gint64 now_ms);
 /* For when something must go; pinned data is last. 0 if there is nothing. */
 guint32 stoker_eviction_last_resort (StokerEviction *eviction);
-/* The bytes that @claim's set has, and could take from data that is not in use. */
-guint64 stoker_eviction_reach (StokerEviction *eviction, const StokerEvictionHint *claim, gint64 now_ms);
+/* The bytes that @hint's set has, and could take from data that is not in use. */
+guint64 stoker_eviction_reach (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms);
 
 guint64 stoker_eviction_total_bytes (const StokerEviction *eviction);
 guint64 stoker_eviction_set_bytes (const StokerEviction *eviction, guint32 set);

@@ -338,8 +338,9 @@ stoker_chunks_save_note (StokerChunks *chunks, const char *key, GBytes *note)
   STOKER_LOCK_GUARD (&chunks->disk_lock);
   if (chunks->released || !stoker_segments_check_directory (chunks) || !ensure_catalog (chunks))
     return;
-  /* The catalog may take an eighth of the cache from the data. */
-  if (stoker_cache_dir_overhead (chunks->dir) + g_bytes_get_size (note) <= chunks->disk_limit / 8)
+  if (!note)
+    stoker_catalog_delete (chunks->catalog, STOKER_RECORD_NOTE, key);
+  else if (stoker_cache_dir_overhead (chunks->dir) + g_bytes_get_size (note) <= chunks->disk_limit / 8)
     put_within_limit (chunks, STOKER_RECORD_NOTE, key, note);
 }
 

@@ -337,7 +337,7 @@ start (StokerRead *read)
   /* All of it again after a restart: a failed read of an extent spoils more than the units wanted. */
   read->missing = stoker_unit_mask (0, unit_count (read));
   read->missing &= ~stoker_chunks_read (fetcher->chunks, &read->file->info.content, first_unit (read),
-                                        read->missing, read->buffer, &read->keep.claim);
+                                        read->missing, read->buffer, &read->keep.hint);
   if (!read->missing) {
     finish (read, 0);
     return;
@@ -451,7 +451,7 @@ stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *
       fetcher->stats->prefetched += size;
       flight->keep.delivered |=
           offer && offer (data, file, flight->first * STOKER_UNIT_SIZE, flight->buffer, size);
-      flight->keep.claim.prefetched &= !was_awaited && !flight->keep.delivered;
+      flight->keep.hint.prefetched &= !was_awaited && !flight->keep.delivered;
       land (flight, TRUE);
     }
     wanted &= racy_for ? G_MAXUINT32 : ~stoker_unit_mask (flight->first - base, flight->count);

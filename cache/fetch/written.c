@@ -19,7 +19,7 @@ keep_for (const StokerCache *cache, const char *path)
 {
   const StokerClassTraits *traits =
       stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
-  return (StokerAdmission){ .claim.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
+  return (StokerAdmission){ .hint.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
                             .compress = traits->compressible
                                         && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
                             .delivered = TRUE };

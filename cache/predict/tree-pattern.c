@@ -1,6 +1,6 @@
 #include "cache/predict/tree-pattern.h"
 
-#include "cache/chunks/eviction.h"
+#include "cache/model/eviction-hint.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"

@@ -12,9 +12,9 @@ stoker_keep_for (const StokerCache *cache, StokerClass klass, const StokerEvicti
 {
   const StokerClassTraits *traits = stoker_class_traits (klass);
   return (StokerAdmission){
-    .claim = *claim,
+    .hint = *claim,
     .compress = traits->compressible && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
-    .transient = !traits->on_disk && !claim->insists,
+    .transient = !traits->on_disk && !claim->forced,
   };
 }
 
@@ -76,7 +76,7 @@ stoker_load_units (StokerCache *cache, StokerFile *file, const StokerLoad *load,
   const StokerPageCache *kernel = &cache->settings.page_cache;
   Pusher pusher = { cache, load };
   StokerEvictionHint claim = load->claim;
-  claim.prefetched = !claim.insists;
+  claim.prefetched = !claim.forced;
   gboolean may_push = load->push && !(cache->settings.disabled & STOKER_RESPONSE_PUSH);
   gsize pushed = 0;
 
@@ -93,7 +93,7 @@ stoker_load_units (StokerCache *cache, StokerFile *file, const StokerLoad *load,
   StokerCall call =
       load->retry ? stoker_cache_call (cache, load->creds) : (StokerCall){ .creds = load->creds };
   StokerAdmission keep = stoker_keep_for (cache, file->info.klass, &claim);
-  keep.delivered = claim.insists;
+  keep.delivered = claim.forced;
   gssize fetched =
       stoker_fetch_ahead (cache->fetcher, file, &call, chunk, wanted, &keep, may_push ? push : NULL, &pusher);
   if (fetched <= 0)

@@ -310,7 +310,7 @@ stoker_plans_note_read (StokerPlans *plans, StokerRead *read)
   /* A small file stays due until all of it is read. A large one is spent as the reader goes. */
   gboolean at_end = read->offset + read->size == content->size;
   plan->items[place].read = at_end || content->size > STOKER_CHUNK_SIZE;
-  read->keep.claim.planned = TRUE;
-  read->keep.claim.due = due_locked (plans, &content->id);
+  read->keep.hint.planned = TRUE;
+  read->keep.hint.due = due_locked (plans, &content->id);
   plan->items[place].read = at_end;
 }

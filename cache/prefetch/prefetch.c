@@ -140,7 +140,7 @@ claim_locked (const StokerPrefetcher *prefetcher, const StokerDataset *dataset, 
     return (StokerEvictionHint){ .set = stoker_class_traits (klass)->favoured ? STOKER_SET_FAVOURED
                                                                               : STOKER_SET_GENERAL };
   if (!is_enabled (prefetcher, STOKER_PATTERN_EPOCH))
-    return (StokerEvictionHint){ .set = dataset->key, .epoch = 1, .forgetful = TRUE };
+    return (StokerEvictionHint){ .set = dataset->key, .epoch = 1, .plain_lru = TRUE };
   StokerPattern order = dataset->order ? dataset->order : dataset->within_files;
   return (StokerEvictionHint){ .set = dataset->key,
                                .epoch = dataset->epochs.finished + 1,
@@ -182,7 +182,7 @@ stoker_prefetcher_note_open (StokerPrefetcher *prefetcher, const StokerFileInfo 
   count_piece_locked (prefetcher, dataset, file, 0);
   /* The set is in use, but its data ages only by passes that read: this one may just be opening files. */
   stoker_chunks_note_read (prefetcher->cache->chunks,
-                           &(StokerEvictionHint){ .set = dataset->key, .forgetful = TRUE });
+                           &(StokerEvictionHint){ .set = dataset->key, .plain_lru = TRUE });
 }
 
 void
@@ -268,7 +268,7 @@ note_visit (StokerPrefetcher *prefetcher, const StokerRead *read, StokerClass kl
   StokerLoad load = { .creds = read->call.creds,
                       .claim = claim_locked (prefetcher, dataset, klass),
                       .dataset = dataset };
-  if (responds_to (prefetcher, dataset->order) && !read->keep.claim.planned)
+  if (responds_to (prefetcher, dataset->order) && !read->keep.hint.planned)
     respond_to_visit_locked (prefetcher, &visit, &advice, &load);
 }
 

@@ -50,7 +50,7 @@ claim_for (const StokerWarm *warm, const StokerFileInfo *file)
 {
   StokerEvictionHint claim = warm->pin ? (StokerEvictionHint){ .set = STOKER_SET_PINNED }
                                        : stoker_prefetcher_claim (warm->cache->prefetcher, file);
-  claim.insists = TRUE;
+  claim.forced = TRUE;
   return claim;
 }
 

@@ -12,17 +12,20 @@
 enum { CELLS = 64 };
 #define SLAB_SIZE STOKER_LARGEST_BUFFER
 #define CELL_SIZE (SLAB_SIZE / CELLS)
-#define HUGE_PAGE (2 * STOKER_MIB)
+#define MAPPING_SIZE (2 * SLAB_SIZE + STOKER_BLOCK)
 
-typedef struct Slab {
-  struct Slab *next;
-  guint8 *mapping, *start;
-  guint64 used;          /* a bit for each cell */
-  guint8 lengths[CELLS]; /* of the buffer that starts at each */
+/* A slab is aligned to its size, and this follows it, so that a buffer leads here without a search. */
+typedef struct {
+  guint8 *mapping;
+  guint index;             /* in slabs; guarded by the lock, like used */
+  guint64 used;            /* a bit for each cell */
+  guint8 lengths[CELLS];   /* of the buffer that starts at each cell */
+  atomic_uint refs[CELLS]; /* likewise */
 } Slab;
 
-static pthread_mutex_t lock; /* innermost; guards the slabs */
-static Slab *slabs;          /* the oldest first, and so the fullest */
+static pthread_mutex_t lock; /* innermost; guards both arrays */
+static GPtrArray *slabs;     /* the oldest first, and so the fullest */
+static GByteArray *bounds;   /* for each slab, a count of cells that no free run there exceeds */
 
 static guint64
 run_of (guint count)
@@ -30,18 +33,38 @@ run_of (guint count)
   return count == CELLS ? G_MAXUINT64 : ((guint64)1 << count) - 1;
 }
 
-static Slab *
-new_slab (void)
+static guint8 *
+start_of (Slab *slab)
 {
-  Slab *slab = g_new0 (Slab, 1);
-  slab->mapping =
-      mmap (NULL, SLAB_SIZE + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (slab->mapping == MAP_FAILED)
+  return (guint8 *)slab - SLAB_SIZE;
+}
+
+static Slab *
+slab_of (const StokerBuffer *buffer)
+{
+  return (Slab *)(buffer - (gsize)buffer % SLAB_SIZE + SLAB_SIZE);
+}
+
+static guint
+cell_of (const StokerBuffer *buffer)
+{
+  return (gsize)buffer % SLAB_SIZE / CELL_SIZE;
+}
+
+static void
+add_slab_locked (void)
+{
+  guint8 *mapping = mmap (NULL, MAPPING_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED)
     g_error ("cannot allocate buffers: %s", g_strerror (errno));
-  slab->start = slab->mapping + (HUGE_PAGE - (gsize)slab->mapping % HUGE_PAGE) % HUGE_PAGE;
-  madvise (slab->start, SLAB_SIZE, MADV_HUGEPAGE);
-  ASAN_POISON_MEMORY_REGION (slab->start, SLAB_SIZE);
-  return slab;
+  Slab *slab = slab_of (mapping + SLAB_SIZE - 1);
+  madvise (mapping, MAPPING_SIZE, MADV_NOHUGEPAGE); /* or the Slab would take a huge page too */
+  madvise (start_of (slab), SLAB_SIZE, MADV_HUGEPAGE);
+  ASAN_POISON_MEMORY_REGION (start_of (slab), SLAB_SIZE);
+  slab->mapping = mapping;
+  slab->index = slabs->len;
+  g_ptr_array_add (slabs, slab);
+  g_byte_array_append (bounds, &(guint8){ CELLS }, 1);
 }
 
 StokerBuffer *
@@ -51,20 +74,44 @@ stoker_buffer_new (gsize size)
   g_assert (count <= CELLS);
 
   STOKER_LOCK_GUARD (&lock);
-  for (Slab **link = &slabs;; link = &(*link)->next) {
-    Slab *slab = *link ? *link : (*link = new_slab ());
+  if (!slabs) {
+    slabs = g_ptr_array_new ();
+    bounds = g_byte_array_new ();
+  }
+  for (guint index = 0;; index++) {
+    if (index == slabs->len)
+      add_slab_locked ();
+    if (bounds->data[index] < count)
+      continue;
+    Slab *slab = slabs->pdata[index];
     guint64 starts = ~slab->used;
     for (guint i = 1; i < count && starts; i++)
       starts &= ~slab->used >> i;
-    if (!starts)
+    if (!starts) {
+      bounds->data[index] = count - 1;
       continue;
+    }
 
     guint first = __builtin_ctzll (starts);
     slab->used |= run_of (count) << first;
     slab->lengths[first] = count;
-    ASAN_UNPOISON_MEMORY_REGION (slab->start + first * CELL_SIZE, stoker_round_up (size, STOKER_BLOCK));
-    return slab->start + first * CELL_SIZE;
+    slab->refs[first] = 1;
+    ASAN_UNPOISON_MEMORY_REGION (start_of (slab) + first * CELL_SIZE, stoker_round_up (size, STOKER_BLOCK));
+    return start_of (slab) + first * CELL_SIZE;
   }
+}
+
+StokerBuffer *
+stoker_buffer_ref (StokerBuffer *buffer)
+{
+  slab_of (buffer)->refs[cell_of (buffer)]++;
+  return buffer;
+}
+
+gsize
+stoker_buffer_capacity (const StokerBuffer *buffer)
+{
+  return slab_of (buffer)->lengths[cell_of (buffer)] * CELL_SIZE;
 }
 
 void
@@ -72,27 +119,34 @@ stoker_buffer_free (StokerBuffer *buffer)
 {
   if (!buffer)
     return;
-  STOKER_LOCK_GUARD (&lock);
-  Slab *slab = slabs;
-  while ((gsize)buffer - (gsize)slab->start >= SLAB_SIZE)
-    slab = slab->next;
-  guint first = (buffer - slab->start) / CELL_SIZE;
+  Slab *slab = slab_of (buffer);
+  guint first = cell_of (buffer);
+  if (--slab->refs[first] > 0)
+    return;
   ASAN_POISON_MEMORY_REGION (buffer, slab->lengths[first] * CELL_SIZE);
+  STOKER_LOCK_GUARD (&lock);
   slab->used &= ~(run_of (slab->lengths[first]) << first);
+  bounds->data[slab->index] = CELLS;
 }
 
 void
 stoker_buffers_trim (void)
 {
   STOKER_LOCK_GUARD (&lock);
-  for (Slab **link = &slabs; *link;) {
-    if ((*link)->used) {
-      link = &(*link)->next;
-      continue;
+  if (!slabs)
+    return;
+  guint count = 0;
+  for (guint index = 0; index < slabs->len; index++) {
+    Slab *slab = slabs->pdata[index];
+    if (slab->used) {
+      slab->index = count;
+      slabs->pdata[count] = slab;
+      bounds->data[count++] = bounds->data[index];
+    } else {
+      ASAN_UNPOISON_MEMORY_REGION (start_of (slab), SLAB_SIZE);
+      munmap (slab->mapping, MAPPING_SIZE);
     }
-    g_autofree Slab *slab = *link;
-    *link = slab->next;
-    ASAN_UNPOISON_MEMORY_REGION (slab->start, SLAB_SIZE);
-    munmap (slab->mapping, SLAB_SIZE + HUGE_PAGE);
   }
+  g_ptr_array_set_size (slabs, (int)count);
+  g_byte_array_set_size (bounds, count);
 }

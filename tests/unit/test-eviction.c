@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
   guint first, count;
-  StokerEvictionHint claim;
+  StokerEvictionHint hint;
   guint *order;
   guint position, misses; /* in this epoch */
 } Job;
@@ -40,23 +40,23 @@ cache_free (Cache *cache)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (Cache, cache_free)
 
 static gboolean
-misses (Cache *cache, guint slot, const StokerEvictionHint *claim)
+misses (Cache *cache, guint slot, const StokerEvictionHint *hint)
 {
   cache->now_ms += READ_MS;
-  stoker_eviction_note_read (cache->policy, claim, cache->now_ms);
+  stoker_eviction_note_read (cache->policy, hint, cache->now_ms);
   if (cache->cached[slot]) {
-    stoker_eviction_touch (cache->policy, slot, claim, cache->now_ms);
+    stoker_eviction_touch (cache->policy, slot, hint, cache->now_ms);
     return FALSE;
   }
   if (stoker_eviction_total_bytes (cache->policy) == cache->capacity) {
-    guint32 victim = stoker_eviction_victim (cache->policy, claim, FALSE, cache->now_ms);
+    guint32 victim = stoker_eviction_victim (cache->policy, hint, FALSE, cache->now_ms);
     if (!victim)
       return TRUE;
     g_assert_true (cache->cached[victim]);
     stoker_eviction_remove (cache->policy, victim);
     cache->cached[victim] = FALSE;
   }
-  stoker_eviction_insert (cache->policy, slot, 1, claim, cache->now_ms);
+  stoker_eviction_insert (cache->policy, slot, 1, hint, cache->now_ms);
   cache->cached[slot] = TRUE;
   return TRUE;
 }
@@ -65,7 +65,7 @@ static Job
 job_new (guint number, guint count)
 {
   return (Job){ 1 + number * ITEMS, count,
-                .claim = { .set = STOKER_SET_FIRST_DATASET + number, .shuffled = TRUE } };
+                .hint = { .set = STOKER_SET_FIRST_DATASET + number, .shuffled = TRUE } };
 }
 
 static void
@@ -74,9 +74,9 @@ step (Cache *cache, Job *job)
   if (!job->order) {
     job->order = shuffled (cache->random, job->count);
     job->position = job->misses = 0;
-    job->claim.epoch++;
+    job->hint.epoch++;
   }
-  job->misses += misses (cache, job->first + job->order[job->position], &job->claim);
+  job->misses += misses (cache, job->first + job->order[job->position], &job->hint);
   if (++job->position == job->count)
     g_clear_pointer (&job->order, g_free);
 }
@@ -133,14 +133,14 @@ reference_misses (const Trace *trace, guint capacity, gboolean optimal)
 }
 
 static guint
-policy_misses (const Trace *trace, guint capacity, StokerEvictionHint claim)
+policy_misses (const Trace *trace, guint capacity, StokerEvictionHint hint)
 {
   g_autoptr (Cache) cache = cache_new (capacity);
   guint missed = 0;
   for (guint at = 0; at < LENGTH; at++) {
-    claim.epoch = claim.shuffled ? 1 + at / ITEMS : 0;
-    claim.due = claim.planned ? trace->next[at] : 0;
-    missed += misses (cache, trace->slot[at], &claim) && at >= ITEMS;
+    hint.epoch = hint.shuffled ? 1 + at / ITEMS : 0;
+    hint.due = hint.planned ? trace->next[at] : 0;
+    missed += misses (cache, trace->slot[at], &hint) && at >= ITEMS;
   }
   return missed;
 }
@@ -194,7 +194,7 @@ test_an_idle_set_yields (void)
   Job idle = job_new (0, ITEMS), busy = job_new (1, ITEMS);
   run_epochs (cache, &idle, 3);
   run_epochs (cache, &busy, 3);
-  g_assert_cmpuint (stoker_eviction_set_bytes (cache->policy, idle.claim.set), ==, 0);
+  g_assert_cmpuint (stoker_eviction_set_bytes (cache->policy, idle.hint.set), ==, 0);
   g_assert_cmpuint (busy.misses, ==, ITEMS / 2);
 }
 
@@ -204,8 +204,8 @@ test_one_huge_pass_spares_a_set_in_use (void)
   for (guint kind = 0; kind < 3; kind++) {
     g_autoptr (Cache) cache = cache_new (ITEMS);
     Job training = job_new (0, ITEMS * 3 / 4), scan = job_new (1, 12 * ITEMS);
-    scan.claim.shuffled = kind == 2;
-    scan.claim.set = kind ? scan.claim.set : STOKER_SET_GENERAL;
+    scan.hint.shuffled = kind == 2;
+    scan.hint.set = kind ? scan.hint.set : STOKER_SET_GENERAL;
     run_epochs (cache, &training, 2);
     for (guint i = 0; i < scan.count; i++) {
       step (cache, &scan);
@@ -223,7 +223,7 @@ test_pinned_data_stays (void)
   misses (cache, 1, &(StokerEvictionHint){ .set = STOKER_SET_PINNED });
   misses (cache, 1, &(StokerEvictionHint){ .set = STOKER_SET_FIRST_DATASET, .due = 5 });
   for (guint slot = 2; slot < 100; slot++)
-    misses (cache, slot, &(StokerEvictionHint){ .insists = slot % 2 == 1 });
+    misses (cache, slot, &(StokerEvictionHint){ .forced = slot % 2 == 1 });
   g_assert_true (cache->cached[1] && cache->cached[99]);
   g_assert_cmpuint (stoker_eviction_set_of (cache->policy, 1), ==, STOKER_SET_PINNED);
 }

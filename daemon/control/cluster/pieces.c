@@ -25,7 +25,7 @@ stoker_piece_claim (StokerCache *cache, const StokerFileInfo *file, gboolean pin
 {
   StokerEvictionHint claim = pin ? (StokerEvictionHint){ .set = STOKER_SET_PINNED }
                                  : stoker_prefetcher_claim (cache->prefetcher, file);
-  claim.insists = TRUE;
+  claim.forced = TRUE;
   return claim;
 }
 
