@@ -1,4 +1,4 @@
-/* Views: files that were never written, shown in stores and bigfile blocks. docs/views.md says what they
+/* Views: files that were never written, shown in stores and bigfile blocks. docs/store.md says what they
  * promise. Any thread. */
 #pragma once
 

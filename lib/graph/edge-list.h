@@ -1,4 +1,12 @@
-/* Text files of edges, and of assignments. */
+/* Text files of edges, and of assignments.
+ *
+ * Commas, tabs, semicolons, bars or spaces separate the fields. Quotes, a title, # and % comments, blank
+ * rows, CRLF, a BOM, UTF-16, gzip and the unnamed index column of pandas change nothing. A comment above the
+ * rows is their header if it has a word for each column, with the ends side by side.
+ *
+ * A third unnamed column is the weight if it alone has decimals. Three of integers are refused, since they
+ * may be source,target,weight or head,relation,tail or index,source,target. A line may have 64 KiB and 1,024
+ * fields, or 1 GiB where the sources are one line and the targets another. */
 #pragma once
 
 #include "lib/graph/graph.h"

@@ -1,5 +1,16 @@
-/* What makes a store a partitioned graph: the member "graph" of its extra, which docs/partitions.md
- * describes. */
+/* What makes a store a partitioned graph: the member "graph" of its extra.
+ *
+ * It has "version" (1), "parts", "heterogeneous", "node_types" and "edge_types". Each type gives its "name"
+ * (of an edge type, the relation, with "source" and "target" as indexes of node types), the "bounds" of the
+ * parts' rows, the tensor of each role, and "features" by key.
+ *
+ * Tensors are named node.ROLE and edge.ROLE, or node.TYPE.ROLE and edge.TYPE.ROLE. Each part's rows lie
+ * together in all of them, except in "map" and a node type's "time", which are in the order of ids.
+ *
+ *   map              each id's part
+ *   id, global_id    the id within the type; the same plus the counts of earlier types
+ *   row, col         an edge's source and target
+ *   time, feats.KEY  the attributes */
 #pragma once
 
 #include "lib/store/store.h"

@@ -4,7 +4,8 @@
  *
  * Every call is collective, and one thread at a time makes them. All ranks get the same outcome, and an error
  * names the lowest rank that failed. Arguments must be the same on all ranks, and are checked to be, but for
- * a rank's own rows and its way to the path. A failure of MPI itself ends the job. */
+ * a rank's own rows and its way to the path. A failure of MPI itself ends the job. There is no timeout: a
+ * rank that dies is the launcher's to notice. */
 #pragma once
 
 #include <mpi.h>
@@ -50,7 +51,8 @@ STOKER_API bool stoker_mpi_block_close (StokerMpiBlock *block, StokerError **err
 STOKER_API StokerBlock *stoker_mpi_block_local (StokerMpiBlock *block);
 
 /* Rank 0's rows start at @first_row, and each other rank's follow those of the rank before. @row_count, which
- * may be 0, @data and @size are the rank's own. Written rows are synced when the call returns. */
+ * may be 0, @data and @size are the rank's own. Written rows are synced when the call returns. Ranks lock
+ * their rows, without which clients of NFS overwrite each other at page boundaries. */
 STOKER_API bool stoker_mpi_block_write (StokerMpiBlock *block, uint64_t first_row, uint64_t row_count,
                                         const char *dtype, const void *data, uint64_t size,
                                         StokerError **error);

@@ -1,6 +1,36 @@
-/* Scans: a table's rows in batches, within a memory budget. The manual's scans.md has the rules.
+/* Scans: a table's rows in batches, within a memory budget.
  *
- * A table is the tensors of one generation that share their first dimension. Errors are as in stoker.h. */
+ * A table is the tensors of one generation that share their first dimension. Errors are as in stoker.h.
+ *
+ * Conditions, from the loosest to the tightest. Keywords may be in any letter case.
+ *
+ *   or || |
+ *   and && &                             & | ~ join conditions, and are refused on numbers
+ *   not ! ~                              a number is true where it is not zero
+ *   < <= > >= == = != <> [not] in (...)  0 < x <= 1 works as in Python
+ *   + -
+ *   * / // %                             / gives a float, and // rounds down
+ *   -x **
+ *   abs floor ceil sqrt exp log isnan isfinite min max
+ *   1 2.5e-3 0xff 1_000 true false inf
+ *   energy model.bias `1/Mass` "1/Mass" grid[0, -1]
+ *
+ * Integers are computed in 64 bits, wrap, and compare exactly, signed or not. Floats of up to 32 bits are
+ * computed as float32 among themselves and with literals, and other mixtures as float64. A literal that is
+ * compared with a column is rounded to its dtype. An error gives the position, counted in characters from 1.
+ * The limits are 64 KiB of text, 64 levels and 4,096 operations, which is about 1,300 values in a list.
+ *
+ * Samples depend only on the seed and the row's number i. With m for SplitMix64's output function,
+ *
+ *   u = (m (m (m (seed) xor salt) xor i) >> 11) / 2^53
+ *
+ * A subsample (salt 1) keeps the row if u is below its share. A bootstrap (salt 2) takes the Poisson(1)
+ * quantile of u, and rows of weight 0 stay.
+ *
+ * Memory: a row costs the bytes of the columns read, 4 more if rows may be dropped, and 8 more if they are
+ * weighted. Chunks that are read ahead take at most half of the budget, or one row. The store's reader takes
+ * a quarter, or 1 MiB, and the rest is left for the batches. A budget below one row is refused, and one below
+ * about 4 MiB does not fill a slow link. */
 #pragma once
 
 #include <stoker.h>

@@ -1,10 +1,13 @@
 /* libstoker: a store of tensors that is persisted by dirty rows, and bigfile blocks.
  *
- * Build with `pkg-config --cflags --libs stoker`. The manual's store.md has the formats and the guarantees.
+ * Build with `pkg-config --cflags --libs stoker`. The manual's store.md has the guarantees.
  *
  * A call that can fail takes a last argument `StokerError **error`, which may be NULL and must otherwise
  * point to NULL. On failure the call returns false, 0 or NULL, and the caller owns *error. Functions that
- * free accept NULL. The library never logs, and keeps no thread but that of a background persist. */
+ * free accept NULL. The library never logs, and keeps no thread but that of a background persist.
+ *
+ * Beside the caller's memory, a persist needs 32 MiB and 32 bytes for each dirty row. A snapshot needs at
+ * most 32 MiB, 128 open files, and 40 bytes for each 64 KiB of deltas. */
 #pragma once
 
 #include <stdbool.h>
@@ -207,6 +210,9 @@ STOKER_API uint64_t stoker_store_import (StokerStore *store, const char *const *
  * order (<, > or =; may be left out), a kind (b, i, u, f, c or S) and a width in bytes, as in "<f4". Numbers
  * are cast between any kinds and widths that C has, except from complex to real; any type can change its byte
  * order.
+ *
+ * Unlike upstream's library, this one also casts numbers of 1 and 2 bytes, and reads a block whose empty data
+ * files are missing. Like it, it reverses a big-endian complex number whole.
  *
  * Any number of threads may read and write rows at once. Other calls need the block to themselves. */
 typedef struct StokerBlock StokerBlock;

@@ -1,4 +1,4 @@
-/* The language of `--where`. docs/scans.md describes it. */
+/* The language of `--where`. stoker-scan.h describes it. */
 #pragma once
 
 #include "lib/scan/columns.h"

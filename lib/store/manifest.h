@@ -1,4 +1,4 @@
-/* A generation's manifest: its tensors, and where their bytes lie. docs/store.md has the format.
+/* A generation's manifest: its tensors, and where their bytes lie. docs/formats.md has the format.
  *
  * Pieces and entries are counted references that never change once a manifest holds them, so the manifests of
  * successive generations share them. */

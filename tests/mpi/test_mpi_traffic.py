@@ -1,4 +1,4 @@
-"""The formula in docs/cluster.md, against Open MPI's own count of what it sends."""
+"""The formula in tools/mpi/round.h, against Open MPI's own count of what it sends."""
 
 import pytest
 from mpi_helpers import flush, report_of, save_checkpoint

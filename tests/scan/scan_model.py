@@ -1,4 +1,4 @@
-"""The rules of docs/scans.md in NumPy."""
+"""The rules of stoker-scan.h in NumPy."""
 
 import math
 

@@ -27,9 +27,7 @@ def root(tmp_path_factory):
 
 
 def test_the_manuals_example_builds_and_runs(root, tmp_path):
-    (tmp_path / "example.c").write_text(
-        re.search(r"```c\n(.*?)```", (TOP / "docs/store.md").read_text(), re.S)[1]
-    )
+    (tmp_path / "example.c").write_text((TOP / "docs/examples/persist.c").read_text())
     libraries = next(root.rglob("libstoker.so")).parent
     found = {"PKG_CONFIG_LIBDIR": str(libraries / "pkgconfig"), "PKG_CONFIG_SYSROOT_DIR": str(root)}
     flags = run("pkg-config", "--cflags", "--libs", "stoker", env={**os.environ, **found}).split()

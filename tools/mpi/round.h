@@ -1,4 +1,12 @@
-/* One round of a collective flush. docs/cluster.md has the steps, and why their order is safe. */
+/* One round of a collective flush. docs/cluster.md has the steps, and why their order is safe.
+ *
+ * No file data or name passes through MPI. With P ranks that all have plain files, W writers, F paths outside
+ * rank 0 (65,536 at most), H turns that ranks other than 0 take in the last step, and no directory renamed
+ * and made again, a round takes:
+ *
+ *   T        = 2 (2P - W - 2) if P > W, else 0
+ *   messages = 20 (P - 1) + T + 2H
+ *   bytes    = (168 + 25P) (P - 1) + T + 8F + 16H */
 #pragma once
 
 #include "tools/mpi/link.h"

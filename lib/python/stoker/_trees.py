@@ -1,6 +1,15 @@
-"""Nested state as JSON beside flat tensors, with no pickle. docs/python.md has the encoding.
+"""Nested state as JSON beside flat tensors, with no pickle.
 
-Each top-level key whose value is not itself an array has a tree, in a member of the store's extra.
+Each top-level key whose value is not itself an array has a tree, in the member `python:KEY` of the store's
+extra. The module versions of a top-level state_dict are `python-metadata`. Each is {"version": 1, "value":
+NODE}, where a node is:
+
+    null, a boolean, a number, a string, an array of nodes    itself
+    {"tensor": NAME}, {"scalar": NAME}                        that tensor; as a NumPy scalar
+    {"dict": [KEY, VALUE, ...]}, "ordered", "counter"         a mapping; "ordered" may have "metadata" too
+    {"tuple": [...]}, "set", "frozenset", "complex"           made of those nodes
+    {"int": "0x..."}, {"float": "nan"}                        an integer past 63 bits; a float not finite
+    {"bytes": BASE64}, {"text": BASE64}                       bytes; a string with a NUL or a lone surrogate
 """
 
 import base64
