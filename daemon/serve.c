@@ -7,7 +7,6 @@
 #include "daemon/control/reload.h"
 #include "daemon/control/status.h"
 #include "daemon/fuse/loop.h"
-#include "daemon/fuse/ops.h"
 #include "daemon/fuse/session.h"
 #include "daemon/fuse/tunnel-server.h"
 #include "daemon/health.h"
@@ -15,16 +14,15 @@
 #include "daemon/protocol/systemd.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
-#include "daemon/state/creds-table.h"
+#include "daemon/reads/reads.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/vfs/provider.h"
-#include "daemon/vfs/resent.h"
-#include "daemon/vfs/sticky-errors.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/through/through.h"
 #include "daemon/writes/writes.h"
 
+#include <linux/fuse.h>
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
@@ -32,10 +30,11 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 
-#define CHANGE_THREADS 16
 #define HOUSEKEEPING_MS 1000
 #define HANDOVER_TIMEOUT (1500 * STOKER_MS)
 #define PREDECESSOR_TIMEOUT (10 * STOKER_SECOND)
+
+static int stop_event; /* an eventfd: writing to it ends the process */
 
 /* Extents come and go by the thousand. They should neither fault in anew each time, nor stay for good in
  * one of many arenas. */
@@ -60,33 +59,33 @@ take_signals (void)
   return signalfd (-1, &stops, SFD_CLOEXEC);
 }
 
-static gboolean
-start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *settings, GError **error)
+/* The source provides names and bytes, and the write path makes the changes there. */
+static void
+add_source_layer (StokerVfs *vfs)
 {
-  daemon->providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
-  daemon->started_at = stoker_now ();
-  stoker_creds_table_open ();
-  daemon->nodes = stoker_nodes_new ();
-  daemon->handles = stoker_handles_new ();
-  stoker_open_files_inherit (daemon);
-  stoker_resent_start (daemon);
-  daemon->backings = stoker_backings_new ();
-  daemon->openers = stoker_openers_new ();
-  daemon->check_costs = stoker_check_costs_new ();
-  daemon->waits = stoker_waits_new ();
-  daemon->notifier = stoker_notifier_new (daemon);
-  daemon->sticky_errors = stoker_sticky_errors_new ();
-  daemon->locks = stoker_locks_new ();
-  daemon->names = stoker_pool_new ("names", MAX (settings->fetchers, CHANGE_THREADS));
-  daemon->changes = stoker_pool_new ("changes", CHANGE_THREADS);
-  daemon->refreshers = stoker_pool_new ("refresh", settings->fetchers);
-  settings->page_cache = stoker_notifier_page_cache (daemon->notifier);
-  daemon->cache = stoker_cache_new (source, settings);
-  stoker_views_start (daemon, !daemon->options->no_list_views);
-  if (!stoker_writes_start (daemon, error))
+  static StokerProvider provider;
+  static StokerReads reads;
+  provider = stoker_source_provider;
+  provider.change = stoker_through_change;
+  reads = (StokerReads){ stoker_backings_new (), stoker_openers_new (), stoker_check_costs_new () };
+  vfs->providers[STOKER_LAYER_SOURCE] = &provider;
+  vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
+  vfs->await_names = stoker_writes_await_names;
+}
+
+static gboolean
+start_parts (StokerVfs *vfs, StokerSource *source, StokerCacheSettings *settings, GError **error)
+{
+  stoker_pools_configure (settings->fetchers);
+  stoker_vfs_start (vfs);
+  add_source_layer (vfs);
+  settings->page_cache = stoker_notifier_page_cache (vfs->notifier);
+  vfs->cache = stoker_cache_new (source, settings);
+  stoker_views_start (vfs, !vfs->options->no_list_views);
+  if (!stoker_writes_start (vfs, error))
     return FALSE;
-  stoker_through_inherit (daemon);
-  stoker_heartbeat_start (daemon);
+  stoker_through_inherit (vfs);
+  stoker_heartbeat_start (vfs);
   return TRUE;
 }
 
@@ -95,15 +94,15 @@ start_parts (StokerDaemon *daemon, StokerSource *source, StokerCacheSettings *se
 static void *
 settle_nodes (void *data)
 {
-  StokerDaemon *daemon = data;
-  g_autoptr (GArray) unsettled = stoker_nodes_take_unsettled (daemon->nodes);
+  StokerVfs *vfs = data;
+  g_autoptr (GArray) unsettled = stoker_nodes_take_unsettled (vfs->nodes);
   stoker_await_predecessor (stoker_now () + PREDECESSOR_TIMEOUT);
   for (guint i = 0; i < unsettled->len; i++)
     if (g_array_index (unsettled, StokerUnsettled, i).was_pushed)
-      stoker_nodes_end_push (daemon->nodes, g_array_index (unsettled, StokerUnsettled, i).id);
+      stoker_nodes_end_push (vfs->nodes, g_array_index (unsettled, StokerUnsettled, i).id);
   for (guint i = 0; i < unsettled->len; i++)
     if (g_array_index (unsettled, StokerUnsettled, i).was_switching)
-      stoker_notify_switch (daemon->notifier, g_array_index (unsettled, StokerUnsettled, i).id);
+      stoker_notify_switch (vfs->notifier, g_array_index (unsettled, StokerUnsettled, i).id);
   return NULL;
 }
 
@@ -128,9 +127,9 @@ store_new_root (StokerSource *source)
 
 /* A shared mount ends with its last user alone. */
 static void
-keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
+keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
 {
-  struct pollfd stops[] = { { .fd = daemon->stop_event, .events = POLLIN },
+  struct pollfd stops[] = { { .fd = stop_event, .events = POLLIN },
                             { .fd = is_shared ? -1 : signals, .events = POLLIN } };
   g_autofree char *source_error = NULL;
   g_autofree char *disk_error = NULL;
@@ -138,23 +137,23 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
   gboolean trimmed = TRUE;
 
   /* The FUSE loop does not return while one of its workers is stuck on the source. */
-  while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0 && !stoker_session_has_ended (daemon)) {
-    StokerCache *cache = daemon->cache;
-    stoker_status_sample (daemon);
-    stoker_health_report (daemon);
+  while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0 && !stoker_session_has_ended ()) {
+    StokerCache *cache = vfs->cache;
+    stoker_status_sample (vfs);
+    stoker_health_report (vfs);
     stoker_tunnels_expire ();
     stoker_cache_lock_renew (cache->settings.dir);
     stoker_files_expire (cache->files, stoker_now ());
-    stoker_backings_keep_house (daemon);
-    stoker_openers_expire (daemon->openers, daemon->names);
+    stoker_backings_keep_house (vfs);
+    stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
     store_new_root (cache->source);
-    stoker_writes_keep_house (daemon);
+    stoker_writes_keep_house (vfs);
     stoker_plans_expire (cache->plans, stoker_now ());
     log_if_new (stoker_source_last_error (cache->source), &source_error);
     log_if_new (stoker_chunks_last_error (cache->chunks), &disk_error);
 
-    guint64 now = cache->stats.source_read + cache->stats.hit + cache->stats.pushed
-                  + daemon->requests[FUSE_READDIRPLUS];
+    guint64 now =
+        cache->stats.source_read + cache->stats.hit + cache->stats.pushed + vfs->requests[FUSE_READDIRPLUS];
     if (now == activity && !trimmed) {
       malloc_trim (0);
       stoker_buffers_trim ();
@@ -165,50 +164,48 @@ keep_house (StokerDaemon *daemon, int signals, gboolean is_shared)
 }
 
 static gboolean
-take_over (StokerDaemon *daemon, StokerSetup *setup, GError **error)
+take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
 {
   static StokerCacheSettings settings;
   if (!stoker_reload_inherit (setup, error))
     return FALSE;
-  const StokerOptions *options = daemon->options = setup->options;
+  const StokerOptions *options = vfs->options = setup->options;
   stoker_log_start (options->log_level, setup->logs_to_stderr);
   stoker_shared_status ()->last_life = options->no_restart;
 
   StokerSource *source =
       stoker_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
                            setup->source_fingerprint, options->follow_symlinks);
-  daemon->places = stoker_source_places (source);
-  daemon->stop_event = eventfd (0, EFD_CLOEXEC);
+  vfs->places = stoker_source_places (source);
+  stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)
-      || !stoker_session_adopt (daemon, (int)stoker_fdstore_take_one (STOKER_STORED_DEVICE).fd, error)
+      || !stoker_session_adopt (vfs, (int)stoker_fdstore_take_one (STOKER_STORED_DEVICE).fd, error)
       || !stoker_cache_lock_take (setup, source, &settings, error)
-      || !start_parts (daemon, source, &settings, error))
+      || !start_parts (vfs, source, &settings, error))
     return FALSE;
 
-  stoker_session_start (daemon);
-  while (!daemon->initialized)
-    if (poll (&(struct pollfd){ .fd = daemon->stop_event, .events = POLLIN }, 1, 1) > 0)
-      return stoker_fail (error, STOKER_ERROR_FAILED, setup->places.mountpoint,
-                          "the kernel closed the FUSE connection");
-  pthread_detach (stoker_thread_start ("settle", settle_nodes, daemon));
+  if (!stoker_session_start (stop_event))
+    return stoker_fail (error, STOKER_ERROR_FAILED, setup->places.mountpoint,
+                        "the kernel closed the FUSE connection");
+  pthread_detach (stoker_thread_start ("settle", settle_nodes, vfs));
   return TRUE;
 }
 
 /* To the next process this is a crash like any other, but at a quiet moment. */
 static G_NORETURN void
-hand_over (StokerDaemon *daemon)
+hand_over (StokerVfs *vfs)
 {
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
-  stoker_views_settle (daemon, FALSE); /* the long wait, while requests are still served */
-  stoker_cache_lock_hand_over (daemon->cache);
+  stoker_views_settle (vfs, FALSE); /* the long wait, while requests are still served */
+  stoker_cache_lock_hand_over (vfs->cache);
   stoker_loop_pause (stoker_now () + HANDOVER_TIMEOUT);
-  stoker_views_settle (daemon, FALSE);
+  stoker_views_settle (vfs, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
   _exit (0);
 }
 
 typedef struct {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   StokerControl *control;
   gboolean is_in_foreground;
   gboolean fails_foreground; /* with the incidents, for want of another command that waits */
@@ -230,38 +227,44 @@ note_drain (guint64 done, guint64 total, void *ending)
   if (stoker_now () - noted_at < STOKER_SECOND)
     return TRUE;
   noted_at = stoker_now ();
-  stoker_writes_keep_house (((Ending *)ending)->daemon);
+  stoker_writes_keep_house (((Ending *)ending)->vfs);
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "EXTEND_TIMEOUT_USEC=90000000");
   return TRUE;
 }
 
 static G_NORETURN void
-end_mount (StokerDaemon *daemon, const StokerSetup *setup, StokerControl *control)
+end_mount (StokerVfs *vfs, const StokerSetup *setup, StokerControl *control)
 {
   stoker_shared_status ()->stopping = TRUE;
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "STOPPING=1");
-  stoker_views_settle (daemon, TRUE);
-  stoker_notifier_stop (daemon->notifier, stoker_now () + STOKER_SECOND);
+  stoker_views_settle (vfs, TRUE);
+  stoker_notifier_stop (vfs->notifier, stoker_now () + STOKER_SECOND);
   stoker_mount_remove_own (setup->places.mountpoint, setup->name);
-  Ending ending = { daemon, control, setup->logs_to_stderr, FALSE };
-  g_autoptr (json_t) report = stoker_writes_drain (daemon, note_drain, is_end_heard, &ending);
+  Ending ending = { vfs, control, setup->logs_to_stderr, FALSE };
+  g_autoptr (json_t) report = stoker_writes_drain (vfs, note_drain, is_end_heard, &ending);
   g_autofree char *complaint = stoker_drain_complaint (report);
   /* The log has the incidents themselves. */
   if (!complaint && ending.fails_foreground
       && json_integer_value (json_object_get (report, "incident_count")))
     complaint =
         g_strdup ("some changes are not on the share as they were made; the warnings above say which");
-  stoker_cache_save_habits (daemon->cache);
-  stoker_chunks_close (daemon->cache->chunks);
+  stoker_cache_save_habits (vfs->cache);
+  stoker_chunks_close (vfs->cache->chunks);
   stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
   stoker_control_finish (control, report);
   exit (0);
 }
 
+static void
+accept_tunnel (void *control, int fd, uid_t uid, const StokerCreds *creds)
+{
+  stoker_control_admit (control, fd, &(StokerCaller){ uid, creds, TRUE });
+}
+
 void
 stoker_serve (int legacy, GError **error)
 {
-  static StokerDaemon daemon;
+  static StokerVfs vfs;
   static StokerSetup setup;
 
   tune_allocator ();
@@ -269,19 +272,19 @@ stoker_serve (int legacy, GError **error)
   stoker_autofd int signals = take_signals ();
   if (!stoker_fdstore_inherit (legacy, error))
     return;
-  if (!take_over (&daemon, &setup, error))
+  if (!take_over (&vfs, &setup, error))
     stoker_exit_unfit ((*error)->message);
 
   stoker_reload_conclude (&setup);
   stoker_tell_supervisor (STOKER_LINK_READY, NULL);
-  StokerControl *control = stoker_control_start (&daemon, &setup);
-  stoker_tunnels_start (control);
-  stoker_metrics_start (&daemon);
-  stoker_health_report (&daemon);
-  g_info ("serving %s at %s", daemon.places->source, daemon.places->mountpoint);
+  StokerControl *control = stoker_control_start (&vfs, &setup, stop_event);
+  stoker_tunnels_start (accept_tunnel, control);
+  stoker_metrics_start (&vfs);
+  stoker_health_report (&vfs);
+  g_info ("serving %s at %s", vfs.places->source, vfs.places->mountpoint);
   if (!stoker_shared_status ()->stopping)
-    keep_house (&daemon, signals, setup.is_shared);
+    keep_house (&vfs, signals, setup.is_shared);
   if (stoker_control_hands_over (control) && !stoker_shared_status ()->stopping)
-    hand_over (&daemon);
-  end_mount (&daemon, &setup, control);
+    hand_over (&vfs);
+  end_mount (&vfs, &setup, control);
 }

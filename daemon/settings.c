@@ -1,6 +1,6 @@
 #include "daemon/settings.h"
 
-#include "daemon/daemon.h"
+#include "daemon/vfs/vfs.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/ram.h"
 

@@ -21,6 +21,7 @@ base = declare_dependency(
       'base/parallel.c',
       'base/path.c',
       'base/pool.c',
+      'base/pools.c',
       'base/private-dir.c',
       'base/ram.c',
       'base/table.c',

@@ -48,3 +48,10 @@ guint64 stoker_options_fingerprint (const StokerOptions *options);
 void stoker_options_print_help (FILE *stream);
 /* The name of an option that differs, and that cannot change under a running mount; or NULL. */
 const char *stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b);
+
+/* Otherwise the kernel opens files without a message. */
+static inline gboolean
+stoker_sees_opens (const StokerOptions *options)
+{
+  return !options->read_only || options->allow_other || (options->ttl == 0 && !options->immutable);
+}

@@ -202,10 +202,10 @@ may_know_of (StokerCache *cache, const StokerCreds *creds, const char *path)
 }
 
 json_t *
-stoker_caller_status (StokerDaemon *daemon, const StokerCreds *creds)
+stoker_caller_status (StokerVfs *vfs, const StokerCreds *creds)
 {
   const StokerSharedStatus *vitals = stoker_shared_status ();
-  json_t *report = stoker_status_report (daemon);
+  json_t *report = stoker_status_report (vfs);
   const char *survival = vitals->last_life ? "none" : stoker_kernel_resends () ? "full" : "partial";
   json_object_update_new (report, json_pack ("{s:i, s:i, s:o, s:s}", "supervisor_pid", (int)getppid (), //
                                              "restarts", (int)vitals->crashes,                          //
@@ -220,8 +220,8 @@ stoker_caller_status (StokerDaemon *daemon, const StokerCreds *creds)
   for (gsize i = 0; stoker_creds_can_assume () && i < json_array_size (datasets); i++) {
     json_t *dataset = json_array_get (datasets, i);
     const char *path =
-        stoker_path_below (json_string_value (json_object_get (dataset, "path")), daemon->places->mountpoint);
-    if (path && may_know_of (daemon->cache, creds, path))
+        stoker_path_below (json_string_value (json_object_get (dataset, "path")), vfs->places->mountpoint);
+    if (path && may_know_of (vfs->cache, creds, path))
       json_array_append (json_object_get (report, "datasets"), dataset);
   }
   return report;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cache/index/gather.h"
-#include "daemon/daemon.h"
 #include "daemon/protocol/wire.h"
+#include "daemon/vfs/vfs.h"
 
 typedef struct {
   uid_t uid;
@@ -21,4 +21,4 @@ StokerGathered *stoker_caller_gather (StokerCache *cache, const StokerCreds *cre
 const char *stoker_caller_first_refused (StokerCache *cache, const StokerCreds *creds,
                                          const GPtrArray *paths);
 /* The status report, with the facts of the service added, and no name in it that they may not know. */
-json_t *stoker_caller_status (StokerDaemon *daemon, const StokerCreds *creds);
+json_t *stoker_caller_status (StokerVfs *vfs, const StokerCreds *creds);

@@ -13,11 +13,11 @@
 #define HEAD_SIZE 512
 
 static const char *
-explain (const StokerDaemon *daemon, int errnum)
+explain (const StokerVfs *vfs, int errnum)
 {
   if (errnum == EXDEV)
     return "a link that leaves the source; mount with --follow-symlinks to cache it";
-  if (errnum == ENOENT && daemon->options->writes != STOKER_WRITES_THROUGH)
+  if (errnum == ENOENT && vfs->options->writes != STOKER_WRITES_THROUGH)
     return "No such file or directory on the source; one that is unflushed needs `stoker sync` first";
   return g_strerror (errnum);
 }
@@ -25,8 +25,8 @@ explain (const StokerDaemon *daemon, int errnum)
 static void
 add_failure (const StokerCommand *command, json_t *answer, const char *path, int errnum)
 {
-  g_autofree char *shown = stoker_path_join (command->daemon->places->mountpoint, path);
-  const char *cause = explain (command->daemon, errnum);
+  g_autofree char *shown = stoker_path_join (command->vfs->places->mountpoint, path);
+  const char *cause = explain (command->vfs, errnum);
   json_array_append_new (json_object_get (answer, "failures"),
                          json_pack ("{s:o, s:s}", "path", stoker_json_text (shown), "cause", cause));
 }
@@ -42,12 +42,12 @@ add_failures (const StokerCommand *command, json_t *answer, const GArray *failur
 static StokerGathered *
 gather (const StokerCommand *command, json_t **answer)
 {
-  StokerGathered *gathered = stoker_caller_gather (command->daemon->cache, command->creds, command->paths);
+  StokerGathered *gathered = stoker_caller_gather (command->vfs->cache, command->creds, command->paths);
   g_autoptr (GPtrArray) expanded =
-      stoker_views_expand (command->daemon, command->creds, command->paths, gathered->failures);
+      stoker_views_expand (command->vfs, command->creds, command->paths, gathered->failures);
   if (expanded) {
     stoker_gathered_free (gathered);
-    gathered = stoker_caller_gather (command->daemon->cache, command->creds, expanded);
+    gathered = stoker_caller_gather (command->vfs->cache, command->creds, expanded);
   }
   *answer = json_pack ("{s:I, s:I, s:[]}", "files", (json_int_t)gathered->files->len, "bytes",
                        (json_int_t)gathered->bytes, "failures");
@@ -67,20 +67,20 @@ add_count (json_t *answer, const char *key, guint64 count)
 json_t *
 stoker_command_refresh (const StokerCommand *command)
 {
-  StokerDaemon *daemon = command->daemon;
+  StokerVfs *vfs = command->vfs;
   const GPtrArray *paths = command->paths;
   json_t *answer = json_pack ("{s:[]}", "failures");
   g_autoptr (GPtrArray) targets = g_ptr_array_new_with_free_func (g_free);
   g_autofree gboolean *was_known = g_new (gboolean, paths->len + 1);
   StokerFound found;
   for (guint i = 0; i < paths->len; i++)
-    was_known[i] = stoker_index_peek (daemon->cache->index, paths->pdata[i], &found);
+    was_known[i] = stoker_index_peek (vfs->cache->index, paths->pdata[i], &found);
 
-  int failure = stoker_refresh (daemon, paths);
+  int failure = stoker_refresh (vfs, paths);
   for (guint i = 0; !failure && i < paths->len; i++) {
-    StokerCall call = stoker_cache_call (daemon->cache, NULL);
+    StokerCall call = stoker_cache_call (vfs->cache, NULL);
     g_autofree char *resolved = NULL;
-    int result = stoker_cache_resolve (daemon->cache, &call, paths->pdata[i], &resolved, &found);
+    int result = stoker_cache_resolve (vfs->cache, &call, paths->pdata[i], &resolved, &found);
     if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
       g_ptr_array_add (targets, g_steal_pointer (&resolved));
     else if (result < 0 && result != -EXDEV && (result != -EACCES || !was_known[i])
@@ -88,7 +88,7 @@ stoker_command_refresh (const StokerCommand *command)
       add_failure (command, answer, paths->pdata[i], -result);
   }
   if (targets->len)
-    failure = stoker_refresh (daemon, targets);
+    failure = stoker_refresh (vfs, targets);
   if (failure)
     json_object_set_new (answer, "error",
                          json_sprintf ("cannot check the source: %s", g_strerror (-failure)));
@@ -121,7 +121,7 @@ add_open_file (json_t *answer, StokerFile *file)
 json_t *
 stoker_command_inspect (const StokerCommand *command)
 {
-  StokerCache *cache = command->daemon->cache;
+  StokerCache *cache = command->vfs->cache;
   json_t *answer = NULL;
   g_autoptr (StokerGathered) gathered = gather (command, &answer);
   guint64 class_bytes[STOKER_CLASS_COUNT] = { 0 }, cached = 0;
@@ -156,7 +156,7 @@ stoker_command_inspect (const StokerCommand *command)
 json_t *
 stoker_command_warm (const StokerCommand *command)
 {
-  StokerCache *cache = command->daemon->cache;
+  StokerCache *cache = command->vfs->cache;
   json_t *answer = NULL;
   g_autoptr (StokerGathered) gathered = gather (command, &answer);
   guint64 needed = 0, available = 0, done = 0;
@@ -197,20 +197,20 @@ stoker_command_warm (const StokerCommand *command)
 json_t *
 stoker_command_evict (const StokerCommand *command)
 {
-  StokerDaemon *daemon = command->daemon;
+  StokerVfs *vfs = command->vfs;
   json_t *answer = NULL;
   g_autoptr (StokerGathered) gathered = gather (command, &answer);
   guint64 evicted = 0;
   for (guint i = 0; i < gathered->files->len; i++) {
     const StokerFileInfo *file = &g_array_index (gathered->files, StokerFileInfo, i);
-    guint64 node = stoker_nodes_find (daemon->nodes, file);
-    if (command->creds && stoker_chunks_pinned_bytes (daemon->cache->chunks, &file->content))
+    guint64 node = stoker_nodes_find (vfs->nodes, file);
+    if (command->creds && stoker_chunks_pinned_bytes (vfs->cache->chunks, &file->content))
       continue; /* only who may pin may unpin */
-    stoker_fetch_await_landing (daemon->cache->fetcher, &file->content,
-                                stoker_cache_call (daemon->cache, NULL).deadline);
-    evicted += stoker_chunks_drop (daemon->cache->chunks, &file->content);
+    stoker_fetch_await_landing (vfs->cache->fetcher, &file->content,
+                                stoker_cache_call (vfs->cache, NULL).deadline);
+    evicted += stoker_chunks_drop (vfs->cache->chunks, &file->content);
     if (node)
-      stoker_notify_pages (daemon->notifier, node);
+      stoker_notify_pages (vfs->notifier, node);
   }
   add_count (answer, "evicted_bytes", evicted);
   return answer;
@@ -220,6 +220,6 @@ json_t *
 stoker_command_plan (const StokerCommand *command)
 {
   json_t *answer = NULL;
-  stoker_plans_add (command->daemon->cache->plans, command->creds, gather (command, &answer));
+  stoker_plans_add (command->vfs->cache->plans, command->creds, gather (command, &answer));
   return answer;
 }

@@ -2,11 +2,11 @@
  * answer. Paths are relative to the source; those that fail are listed in the answer's "failures". */
 #pragma once
 
-#include "daemon/daemon.h"
 #include "daemon/protocol/wire.h"
+#include "daemon/vfs/vfs.h"
 
 typedef struct {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   int client;
   const json_t *request;
   const GPtrArray *paths;

@@ -11,19 +11,18 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-#define MAX_CLIENTS 2048
 #define CLIENTS_A_GUEST 32 /* a guest is a user other than the mount's owner and root */
-#define GUEST_CLIENTS (MAX_CLIENTS / 2)
+#define GUEST_CLIENTS (STOKER_MAX_CLIENTS / 2)
 #define LARGEST_GUEST_LIST ((gsize)256 << 20)
 #define KEPT_COMMAND "held-by"
 #define KEPT_MOURNER "mourner"
 #define CLIENT_TIMEOUT (30 * STOKER_SECOND)
 
 struct StokerControl {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
+  int stop_event;
   const StokerSetup *setup;
   int listener;
-  StokerPool *clients;
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   guint holders;
@@ -64,7 +63,7 @@ stop_for_locked (StokerControl *control, int fd)
     g_array_append_val (control->mourners, copy);
     stoker_fdstore_put (KEPT_MOURNER, stoker_fdstore_new_key (), copy, NULL, 0);
   }
-  eventfd_write (control->daemon->stop_event, 1);
+  eventfd_write (control->stop_event, 1);
 }
 
 gboolean
@@ -176,10 +175,10 @@ is_plain_path (const char *path)
 static json_t *
 refresh (const StokerCommand *command)
 {
-  const char *refused = stoker_caller_first_refused (command->daemon->cache, command->creds, command->paths);
+  const char *refused = stoker_caller_first_refused (command->vfs->cache, command->creds, command->paths);
   if (!refused)
     return stoker_command_refresh (command);
-  g_autofree char *shown = stoker_path_join (command->daemon->places->mountpoint, refused);
+  g_autofree char *shown = stoker_path_join (command->vfs->places->mountpoint, refused);
   return json_pack ("{s:[{s:o, s:s}]}", "failures", "path", stoker_json_text (shown), "cause",
                     g_strerror (EACCES));
 }
@@ -224,7 +223,7 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
     gboolean valid = TRUE;
     for (guint j = 0; valid && j < paths->len; j++)
       valid = is_plain_path (paths->pdata[j]);
-    return valid ? commands[i].run (&(StokerCommand){ client->control->daemon, fd, request, paths, creds })
+    return valid ? commands[i].run (&(StokerCommand){ client->control->vfs, fd, request, paths, creds })
                  : refusal ("malformed list of paths");
   }
   return refusal ("the daemon does not know this command");
@@ -232,14 +231,14 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
 
 /* Base64, because these are for programs, and must be the very bytes. */
 static json_t *
-describe_places (const StokerDaemon *daemon)
+describe_places (const StokerVfs *vfs)
 {
-  const StokerPlaces *places = daemon->places;
+  const StokerPlaces *places = vfs->places;
   g_autofree char *source = g_base64_encode ((const guchar *)places->source, strlen (places->source) + 1);
   g_autofree char *as_given =
       g_base64_encode ((const guchar *)places->source_as_given, strlen (places->source_as_given) + 1);
   return json_pack ("{s:[s, s], s:I}", "sources", source, as_given, "age",
-                    (json_int_t)(stoker_now () - daemon->started_at));
+                    (json_int_t)(stoker_now () - vfs->started_at));
 }
 
 static void
@@ -247,14 +246,14 @@ reload (const Client *client)
 {
   StokerControl *control = client->control;
   g_autoptr (GError) error = NULL;
-  if (!stoker_reload_prepare (control->setup, control->daemon->cache->source, client->fd, &error)) {
+  if (!stoker_reload_prepare (control->setup, control->vfs->cache->source, client->fd, &error)) {
     g_warning ("not reloaded: %s", error->message);
     answer (client->fd, json_pack ("{s:o}", "error", stoker_json_text (error->message)));
     return;
   }
   STOKER_LOCK_GUARD (&control->lock);
   control->hands_over = TRUE;
-  eventfd_write (control->daemon->stop_event, 1);
+  eventfd_write (control->stop_event, 1);
 }
 
 gboolean
@@ -298,11 +297,11 @@ converse (Client *client)
   if (objection) {
     answer (fd, refusal (objection));
   } else if (g_str_equal (name, "ping")) {
-    answer (fd, describe_places (control->daemon));
+    answer (fd, describe_places (control->vfs));
   } else if (g_str_equal (name, "status")) {
-    answer (fd, stoker_caller_status (control->daemon, client->caller.creds));
+    answer (fd, stoker_caller_status (control->vfs, client->caller.creds));
   } else if (g_str_equal (name, "confirm")) {
-    stoker_writes_confirm (control->daemon, client->caller.creds, request);
+    stoker_writes_confirm (control->vfs, client->caller.creds, request);
     answer (fd, json_object ());
   } else if (g_str_equal (name, "hold")) {
     hold (client, request);
@@ -362,13 +361,13 @@ serve_inherited_holder (void *data)
 static void
 dispatch (StokerJob serve, const Client *client)
 {
-  stoker_pool_push (client->control->clients, serve, g_memdup2 (client, sizeof *client));
+  stoker_pool_push (stoker_pool (STOKER_POOL_CONTROL), serve, g_memdup2 (client, sizeof *client));
 }
 
 void
 stoker_control_admit (StokerControl *control, int fd, const StokerCaller *caller)
 {
-  gboolean is_stranger = caller->creds && !control->daemon->options->allow_other;
+  gboolean is_stranger = caller->creds && !control->vfs->options->allow_other;
   if (is_stranger || (caller->creds && !count_guest_in (control, caller->uid))) {
     answer (fd, refusal (is_stranger ? "only the user who mounted it, or root, may control it"
                                      : "too many of your commands are running; try again"));
@@ -419,13 +418,13 @@ inherit_clients (StokerControl *control)
 }
 
 StokerControl *
-stoker_control_start (StokerDaemon *daemon, const StokerSetup *setup)
+stoker_control_start (StokerVfs *vfs, const StokerSetup *setup, int stop_event)
 {
   StokerControl *control = g_new (StokerControl, 1);
-  *control = (StokerControl){ .daemon = daemon,
+  *control = (StokerControl){ .vfs = vfs,
                               .setup = setup,
+                              .stop_event = stop_event,
                               .listener = (int)stoker_fdstore_take_one (STOKER_STORED_CONTROL).fd,
-                              .clients = stoker_pool_new ("control", MAX_CLIENTS),
                               .guests = g_array_new (FALSE, FALSE, sizeof (uid_t)),
                               .mourners = g_array_new (FALSE, FALSE, sizeof (int)) };
   inherit_clients (control);

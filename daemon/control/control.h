@@ -7,8 +7,9 @@
 
 typedef struct StokerControl StokerControl;
 
-/* Takes over the listener and the holders that the supervisor has kept. */
-StokerControl *stoker_control_start (StokerDaemon *daemon, const StokerSetup *setup);
+/* Takes over the listener and the holders that the supervisor has stored. Writes to the eventfd
+ * @stop_event to end the process. */
+StokerControl *stoker_control_start (StokerVfs *vfs, const StokerSetup *setup, int stop_event);
 /* Takes @fd, and serves it if the caller may be served. Never blocks. */
 void stoker_control_admit (StokerControl *control, int fd, const StokerCaller *caller);
 /* Was the stop event for a reload? */

@@ -76,13 +76,13 @@ stoker_metrics_listen (const char *address, GError **error)
 }
 
 static const char *
-current_page (StokerDaemon *daemon)
+current_page (StokerVfs *vfs)
 {
   static char *page;
   static gint64 made_at;
   if (!page || stoker_now () - made_at > PAGE_LIFE) {
-    json_t *report = stoker_caller_status (daemon, NULL);
-    stoker_report_keep_public (daemon, report);
+    json_t *report = stoker_caller_status (vfs, NULL);
+    stoker_report_keep_public (vfs, report);
     g_autoptr (json_t) reports = json_pack ("[o]", report);
     g_free (page);
     page = stoker_prometheus_format (reports);
@@ -92,11 +92,11 @@ current_page (StokerDaemon *daemon)
 }
 
 static char *
-answer_to (const char *request, StokerDaemon *daemon)
+answer_to (const char *request, StokerVfs *vfs)
 {
   gboolean is_known =
       g_str_has_prefix (request, "GET /metrics ") || g_str_has_prefix (request, "GET /metrics?");
-  const char *body = is_known ? current_page (daemon) : "See /metrics\n";
+  const char *body = is_known ? current_page (vfs) : "See /metrics\n";
   return g_strdup_printf ("HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
                           "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
                           is_known ? "200 OK" : "404 Not Found", strlen (body), body);
@@ -104,7 +104,7 @@ answer_to (const char *request, StokerDaemon *daemon)
 
 /* Returns FALSE when it is done with the client. */
 static gboolean
-advance (Client *client, StokerDaemon *daemon)
+advance (Client *client, StokerVfs *vfs)
 {
   if (!client->answer) {
     ssize_t got =
@@ -116,7 +116,7 @@ advance (Client *client, StokerDaemon *daemon)
       return FALSE;
     if (!strstr (client->request, "\r\n\r\n") && !strstr (client->request, "\n\n"))
       return client->received < LARGEST_REQUEST;
-    client->answer = answer_to (client->request, daemon);
+    client->answer = answer_to (client->request, vfs);
   }
   const char *rest = client->answer + client->sent;
   ssize_t sent = send (client->fd, rest, strlen (rest), MSG_NOSIGNAL);
@@ -149,7 +149,7 @@ take_client (GPtrArray *clients)
 }
 
 static void *
-serve (void *daemon)
+serve (void *vfs)
 {
   g_autoptr (GPtrArray) clients = g_ptr_array_new_with_free_func (free_client);
   for (;;) {
@@ -161,7 +161,7 @@ serve (void *daemon)
     poll (events, clients->len + 1, clients->len ? 1000 : -1);
     for (guint i = clients->len; i-- > 0;) {
       Client *client = clients->pdata[i];
-      if ((events[i + 1].revents && !advance (client, daemon)) || stoker_now () > client->deadline)
+      if ((events[i + 1].revents && !advance (client, vfs)) || stoker_now () > client->deadline)
         g_ptr_array_remove_index (clients, i);
     }
     if (events[0].revents)
@@ -171,8 +171,8 @@ serve (void *daemon)
 }
 
 void
-stoker_metrics_start (StokerDaemon *daemon)
+stoker_metrics_start (StokerVfs *vfs)
 {
   if (listener >= 0)
-    pthread_detach (stoker_thread_start ("metrics", serve, daemon));
+    pthread_detach (stoker_thread_start ("metrics", serve, vfs));
 }

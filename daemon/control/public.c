@@ -22,20 +22,20 @@ add_path (GHashTable *paths, const char *path)
 static void *
 run_review (void *data)
 {
-  const StokerDaemon *daemon = data;
-  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (daemon->cache->prefetcher);
-  const StokerPlaces *places = daemon->places;
+  const StokerVfs *vfs = data;
+  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (vfs->cache->prefetcher);
+  const StokerPlaces *places = vfs->places;
   GHashTable *found = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   gboolean is_reachable = stoker_path_is_reachable_by_all (places->mountpoint);
   if (is_reachable)
     add_path (found, places->mountpoint);
   /* Other users come by way of the mount, if that lets them in, and otherwise of the source. */
   is_reachable =
-      is_reachable && (daemon->options->allow_other || stoker_path_is_reachable_by_all (places->source));
+      is_reachable && (vfs->options->allow_other || stoker_path_is_reachable_by_all (places->source));
   for (guint i = 0; is_reachable && i < datasets->len; i++) {
     const char *path = g_array_index (datasets, StokerDatasetReport, i).path;
     g_autofree char *on_mount = stoker_path_join (places->mountpoint, path);
-    if (stoker_source_is_public (daemon->cache->source, path))
+    if (stoker_source_is_public (vfs->cache->source, path))
       add_path (found, on_mount);
   }
 
@@ -55,13 +55,13 @@ is_public_locked (const json_t *object, const char *key)
 }
 
 void
-stoker_report_keep_public (StokerDaemon *daemon, json_t *report)
+stoker_report_keep_public (StokerVfs *vfs, json_t *report)
 {
   json_t *datasets = json_object_get (report, "datasets");
   STOKER_LOCK_GUARD (&lock);
   if (!is_reviewing) {
     is_reviewing = TRUE;
-    pthread_detach (stoker_thread_start ("review", run_review, daemon));
+    pthread_detach (stoker_thread_start ("review", run_review, vfs));
     gint64 deadline = stoker_now () + REVIEW_TIMEOUT;
     while (is_reviewing && stoker_wait_until (&reviewed, &lock, deadline))
       continue;

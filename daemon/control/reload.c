@@ -1,9 +1,9 @@
 #include "daemon/control/reload.h"
 
 #include "daemon/config/stable.h"
-#include "daemon/daemon.h"
 #include "daemon/protocol/wire.h"
 #include "daemon/state/fdstore.h"
+#include "daemon/vfs/vfs.h"
 
 #define NEXT_SETUP "next-setup"
 #define CLIENT "reloader"

@@ -2,6 +2,7 @@
 
 #include "cache/prefetch/plans.h"
 #include "cache/prefetch/prefetch.h"
+#include "daemon/reads/reads.h"
 #include "daemon/vfs/request.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/writes.h"
@@ -59,16 +60,16 @@ static Sample samples[SAMPLES];
 static guint sample_count;
 
 static Sample
-take_sample (StokerDaemon *daemon)
+take_sample (StokerVfs *vfs)
 {
-  return (Sample){ stoker_now (), stoker_waits_stalled (daemon->waits), daemon->cache->stats.source_read };
+  return (Sample){ stoker_now (), stoker_waits_stalled (vfs->waits), vfs->cache->stats.source_read };
 }
 
 void
-stoker_status_sample (StokerDaemon *daemon)
+stoker_status_sample (StokerVfs *vfs)
 {
   STOKER_LOCK_GUARD (&samples_lock);
-  samples[sample_count++ % SAMPLES] = take_sample (daemon);
+  samples[sample_count++ % SAMPLES] = take_sample (vfs);
 }
 
 static void
@@ -84,14 +85,13 @@ set_seconds (json_t *object, const char *key, gint64 duration)
 }
 
 static void
-add_waiting (json_t *report, StokerDaemon *daemon)
+add_waiting (json_t *report, StokerVfs *vfs)
 {
   STOKER_LOCK_GUARD (&samples_lock);
-  Sample now = take_sample (daemon);
-  Sample then =
-      sample_count < SAMPLES ? (Sample){ .at = daemon->started_at } : samples[sample_count % SAMPLES];
+  Sample now = take_sample (vfs);
+  Sample then = sample_count < SAMPLES ? (Sample){ .at = vfs->started_at } : samples[sample_count % SAMPLES];
   set_seconds (report, "stall_seconds", now.stalled);
-  set_count (report, "waiting_requests", stoker_waits_count (daemon->waits));
+  set_count (report, "waiting_requests", stoker_waits_count (vfs->waits));
 
   json_t *recent = json_object ();
   set_seconds (recent, "seconds", now.at - then.at);
@@ -102,28 +102,28 @@ add_waiting (json_t *report, StokerDaemon *daemon)
 
 /* A call that is only slow would be gone by the time anybody read of it. */
 static json_t *
-describe_longest_wait (StokerDaemon *daemon)
+describe_longest_wait (StokerVfs *vfs)
 {
   StokerLongestWait wait;
-  if (!stoker_waits_longest (daemon->waits, &wait) || wait.duration < STOKER_SECOND / 4)
+  if (!stoker_waits_longest (vfs->waits, &wait) || wait.duration < STOKER_SECOND / 4)
     return json_null ();
-  g_autofree char *own = stoker_nodes_path (daemon->nodes, wait.node);
-  g_autofree char *path = g_build_filename (daemon->places->source, own ? own : "", wait.name, NULL);
+  g_autofree char *own = stoker_nodes_path (vfs->nodes, wait.node);
+  g_autofree char *path = g_build_filename (vfs->places->source, own ? own : "", wait.name, NULL);
   return json_pack ("{s:s?, s:o, s:f}", "operation", operations[wait.opcode], "path", stoker_json_text (path),
                     "seconds", (double)wait.duration / STOKER_SECOND);
 }
 
 static void
-add_causes_of_waiting (json_t *report, StokerDaemon *daemon)
+add_causes_of_waiting (json_t *report, StokerVfs *vfs)
 {
   guint64 count = 0;
   gint64 duration = 0;
-  g_autofree char *stable =
-      stoker_check_costs_report (daemon->check_costs, stoker_waits_sum (daemon->waits), &count, &duration);
+  g_autofree char *stable = stoker_check_costs_report (stoker_reads_of (vfs)->check_costs,
+                                                       stoker_waits_sum (vfs->waits), &count, &duration);
   set_count (report, "checked_opens", count);
   set_seconds (report, "check_seconds", duration);
-  json_object_set_new (report, "suggested_stable", stoker_json_text (daemon->options->ttl ? stable : NULL));
-  json_object_set_new (report, "waiting_for", describe_longest_wait (daemon));
+  json_object_set_new (report, "suggested_stable", stoker_json_text (vfs->options->ttl ? stable : NULL));
+  json_object_set_new (report, "waiting_for", describe_longest_wait (vfs));
 }
 
 static void
@@ -159,18 +159,18 @@ add_cache (json_t *report, StokerCache *cache)
 }
 
 static void
-add_tallies (json_t *report, StokerDaemon *daemon)
+add_tallies (json_t *report, StokerVfs *vfs)
 {
   json_t *requests = json_object (), *classes = json_object (), *patterns = json_object ();
   for (guint opcode = 0; opcode < STOKER_MAX_OPCODE; opcode++)
     if (operations[opcode])
-      set_count (requests, operations[opcode], daemon->requests[opcode]);
+      set_count (requests, operations[opcode], vfs->requests[opcode]);
   for (StokerClass klass = 0; klass < STOKER_CLASS_COUNT; klass++)
     set_count (classes, stoker_class_traits (klass)->name,
-               stoker_files_class_count (daemon->cache->files, klass));
+               stoker_files_class_count (vfs->cache->files, klass));
   for (StokerPattern pattern = STOKER_PATTERN_NONE + 1; pattern < STOKER_PATTERN_COUNT; pattern++)
     set_count (patterns, stoker_pattern_name (pattern),
-               stoker_prefetcher_pattern_count (daemon->cache->prefetcher, pattern));
+               stoker_prefetcher_pattern_count (vfs->cache->prefetcher, pattern));
   json_object_set_new (report, "requests", requests);
   json_object_set_new (report, "classes", classes);
   json_object_set_new (report, "patterns", patterns);
@@ -228,13 +228,13 @@ cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
 }
 
 static json_t *
-describe_datasets (StokerDaemon *daemon)
+describe_datasets (StokerVfs *vfs)
 {
   json_t *list = json_array ();
-  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (daemon->cache->prefetcher);
+  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (vfs->cache->prefetcher);
   for (guint i = 0; i < datasets->len; i++) {
     const StokerDatasetReport *dataset = &g_array_index (datasets, StokerDatasetReport, i);
-    g_autofree char *path = stoker_path_join (daemon->places->mountpoint, dataset->path);
+    g_autofree char *path = stoker_path_join (vfs->places->mountpoint, dataset->path);
     json_array_append_new (
         list,
         json_pack ("{s:o, s:s, s:s, s:i, s:o, s:o}", "path", stoker_json_text (path),                     //
@@ -242,41 +242,41 @@ describe_datasets (StokerDaemon *daemon)
                    "order", stoker_pattern_name (dataset->order),                                         //
                    "epochs", (int)dataset->epochs,                                                        //
                    "batch_size", dataset->batch_size ? json_integer (dataset->batch_size) : json_null (), //
-                   "cached_fraction", cached_fraction (daemon->cache, dataset)));
+                   "cached_fraction", cached_fraction (vfs->cache, dataset)));
   }
   return list;
 }
 
 static void
-add_views (json_t *report, StokerDaemon *daemon)
+add_views (json_t *report, StokerVfs *vfs)
 {
-  json_t *views = stoker_views_report (daemon);
+  json_t *views = stoker_views_report (vfs);
   if (json_is_null (json_object_get (report, "last_error")))
     json_object_set (report, "last_error", json_object_get (views, "last_error"));
   json_object_set_new (report, "views", views);
 }
 
 json_t *
-stoker_status_report (StokerDaemon *daemon)
+stoker_status_report (StokerVfs *vfs)
 {
-  const StokerOptions *options = daemon->options;
-  json_t *report = json_pack ("{s:s, s:i, s:o, s:o, s:s}", "version", STOKER_VERSION,      //
-                              "pid", (int)getpid (),                                       //
-                              "source", stoker_json_text (daemon->places->source),         //
-                              "mountpoint", stoker_json_text (daemon->places->mountpoint), //
+  const StokerOptions *options = vfs->options;
+  json_t *report = json_pack ("{s:s, s:i, s:o, s:o, s:s}", "version", STOKER_VERSION,   //
+                              "pid", (int)getpid (),                                    //
+                              "source", stoker_json_text (vfs->places->source),         //
+                              "mountpoint", stoker_json_text (vfs->places->mountpoint), //
                               "mode",
                               options->immutable   ? "immutable"
                               : options->read_only ? "read-only"
                                                    : "default");
-  set_seconds (report, "uptime_seconds", stoker_now () - daemon->started_at);
-  add_waiting (report, daemon);
-  add_causes_of_waiting (report, daemon);
-  add_cache (report, daemon->cache);
-  stoker_writes_report (daemon, report);
-  set_count (report, "inodes", stoker_nodes_count (daemon->nodes));
-  set_count (report, "outward_links", daemon->outward_links);
-  add_views (report, daemon);
-  add_tallies (report, daemon);
-  json_object_set_new (report, "datasets", describe_datasets (daemon));
+  set_seconds (report, "uptime_seconds", stoker_now () - vfs->started_at);
+  add_waiting (report, vfs);
+  add_causes_of_waiting (report, vfs);
+  add_cache (report, vfs->cache);
+  stoker_writes_report (vfs, report);
+  set_count (report, "inodes", stoker_nodes_count (vfs->nodes));
+  set_count (report, "outward_links", vfs->outward_links);
+  add_views (report, vfs);
+  add_tallies (report, vfs);
+  json_object_set_new (report, "datasets", describe_datasets (vfs));
   return report;
 }

@@ -74,7 +74,7 @@ reply (Question *question, GBytes *acl, mode_t mode)
     return -ERANGE;
   g_autofree char *bytes = g_memdup2 (g_bytes_get_data (acl, NULL), size);
   impose_mode ((void *)(bytes + header), (size - header) / sizeof (struct posix_acl_xattr_entry), mode);
-  fuse_req_t req = stoker_request_claim (&question->request);
+  fuse_req_t req = stoker_claim (&question->request);
   if (req && question->room)
     fuse_reply_buf (req, bytes, size);
   else if (req)
@@ -85,8 +85,8 @@ reply (Question *question, GBytes *acl, mode_t mode)
 static int
 ask_source (Question *question, const StokerCall *call, const StokerAttr *attr)
 {
-  StokerCache *cache = question->request.daemon->cache;
-  g_autofree char *path = stoker_nodes_path (question->request.daemon->nodes, question->request.node);
+  StokerCache *cache = question->request.vfs->cache;
+  g_autofree char *path = stoker_nodes_path (question->request.vfs->nodes, question->request.node);
   if (!path)
     return -ESTALE;
   guint64 token = stoker_grants_token (cache->grants, NULL, path, stoker_attr_own_content (attr));
@@ -127,10 +127,10 @@ static int
 attempt_acl (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
-  int result = stoker_describe (request->daemon, call, request->node, 0, &found);
+  int result = stoker_describe (request->vfs, call, request->node, 0, &found);
   if (result < 0 || !acl_could_matter (found.attr.mode))
     return result < 0 ? result : -ENODATA;
-  return stoker_layer_of (request->daemon, request->node) == STOKER_LAYER_SOURCE
+  return stoker_layer_of (request->vfs, request->node) == STOKER_LAYER_SOURCE
              ? ask_source ((Question *)request, call, &found.attr)
              : ask_provider ((Question *)request, call, found.attr.mode);
 }
@@ -138,6 +138,6 @@ attempt_acl (StokerRequest *request, const StokerCall *call)
 void
 stoker_op_get_acl (fuse_req_t req, fuse_ino_t node, size_t room)
 {
-  Question question = { stoker_request_init (stoker_daemon_for (req, FUSE_GETXATTR), req, node), room };
-  stoker_request_run (&question.request, sizeof question, attempt_acl, question.request.daemon->names);
+  Question question = { stoker_request_init (stoker_vfs_for (req, FUSE_GETXATTR), req, node), room };
+  stoker_request_run (&question.request, sizeof question, attempt_acl, stoker_pool (STOKER_POOL_NAMES));
 }

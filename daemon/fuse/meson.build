@@ -2,6 +2,7 @@ daemon_libraries += static_library(
   'stoker-fuse',
   files(
     'acls.c',
+    'kernel.c',
     'loop.c',
     'ops-change.c',
     'ops-dir.c',

@@ -11,7 +11,7 @@
 static void
 run (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerVerb verb, StokerChangeRequest change)
 {
-  change.request = stoker_request_init (stoker_daemon_for (req, opcode), req, node);
+  change.request = stoker_request_init (stoker_vfs_for (req, opcode), req, node);
   change.verb = verb;
   change.unmasked_mode = change.mode;
   if (opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_MKNOD)
@@ -59,7 +59,7 @@ void
 stoker_op_symlink (fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
   g_autofree char *on_source =
-      stoker_link_untranslate (((StokerDaemon *)fuse_req_userdata (req))->places, target);
+      stoker_link_untranslate (((StokerVfs *)fuse_req_userdata (req))->places, target);
   run (req, FUSE_SYMLINK, parent, STOKER_VERB_MAKE,
        (StokerChangeRequest){
            .name = name, .mode = S_IFLNK | ACCESSPERMS, .data = on_source, .size = strlen (on_source) + 1 });
@@ -138,7 +138,7 @@ is_passed_on (const StokerOptions *options, const char *name)
 void
 stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
 {
-  const StokerOptions *options = ((StokerDaemon *)fuse_req_userdata (req))->options;
+  const StokerOptions *options = ((StokerVfs *)fuse_req_userdata (req))->options;
   /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
   if (options->allow_other && !g_strcmp0 (name, STOKER_ACCESS_ACL))
     stoker_op_get_acl (req, node, size);
@@ -162,7 +162,7 @@ void
 stoker_op_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
                     int flags)
 {
-  if (!is_passed_on (((StokerDaemon *)fuse_req_userdata (req))->options, name))
+  if (!is_passed_on (((StokerVfs *)fuse_req_userdata (req))->options, name))
     fuse_reply_err (req, EOPNOTSUPP);
   else
     run (req, value ? FUSE_SETXATTR : FUSE_REMOVEXATTR, node, STOKER_VERB_SET_XATTR,

@@ -38,18 +38,18 @@ free_open_dir (OpenDir *dir)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (OpenDir, free_open_dir)
 
 static guint64
-ino_of (StokerDaemon *daemon, guint64 id)
+ino_of (StokerVfs *vfs, guint64 id)
 {
   StokerNode node;
   struct stat st = { 0 };
-  if (stoker_nodes_get (daemon->nodes, id, &node))
+  if (stoker_nodes_get (vfs->nodes, id, &node))
     stoker_attr_to_stat (&(StokerAttr){ .ino = node.ino, .device = node.device }, &st);
-  guint64 number = stoker_nodes_number (daemon->nodes, id);
+  guint64 number = stoker_nodes_number (vfs->nodes, id);
   st.st_ino = number ? number : st.st_ino;
   StokerFound found = { 0 };
-  g_autofree char *path = daemon->stage ? stoker_nodes_path (daemon->nodes, id) : NULL;
-  if (daemon->stage && (!path || stoker_index_peek (daemon->cache->index, path, &found)))
-    stoker_writes_show (daemon, id, &found.attr, &st);
+  g_autofree char *path = vfs->providers[STOKER_LAYER_STAGED] ? stoker_nodes_path (vfs->nodes, id) : NULL;
+  if (vfs->providers[STOKER_LAYER_STAGED] && (!path || stoker_index_peek (vfs->cache->index, path, &found)))
+    stoker_writes_show (vfs, id, &found.attr, &st);
   return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
 
@@ -63,17 +63,17 @@ comes_from_daemon (const StokerRequest *request)
 static int
 list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
-  StokerDaemon *daemon = request->daemon;
-  dir->is_strict = stoker_freshness_is_strict (&daemon->cache->freshness, dir->path);
+  StokerVfs *vfs = request->vfs;
+  dir->is_strict = stoker_freshness_is_strict (&vfs->cache->freshness, dir->path);
   StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_index_list (daemon->cache->index, call, dir->path, since, mode, &listing);
+  int result = stoker_index_list (vfs->cache->index, call, dir->path, since, mode, &listing);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
 
-  if (!stoker_nodes_is (daemon->nodes, request->node, &listing->version)) {
-    stoker_index_distrust (daemon->cache->index, dir->path); /* so that the kernel's next lookup is checked */
+  if (!stoker_nodes_is (vfs->nodes, request->node, &listing->version)) {
+    stoker_index_distrust (vfs->cache->index, dir->path); /* so that the kernel's next lookup is checked */
     return -ESTALE;
   }
   result = stoker_check_rights (request, call, dir->path, stoker_attr_content (&listing->version));
@@ -88,21 +88,21 @@ list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 static int
 list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   for (int result = -ESTALE;;) {
-    g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
+    g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
     if (!path || !g_strcmp0 (path, dir->path))
       return result;
     g_free (dir->path);
     dir->path = g_steal_pointer (&path);
     result = list_source (request, call, dir);
     int waited =
-        result == -ENOENT || result == -ESTALE ? stoker_moves_await (daemon->moves, call, dir->path) : 1;
+        result == -ENOENT || result == -ESTALE ? stoker_moves_await (vfs->moves, call, dir->path) : 1;
     if (waited)
       return waited < 0 ? waited : result;
     StokerFound found;
-    if (dir->is_strict && stoker_layer_of (daemon, request->node) == STOKER_LAYER_SOURCE)
-      stoker_recheck_node (daemon, call, request->node, 0, &found);
+    if (dir->is_strict && stoker_layer_of (vfs, request->node) == STOKER_LAYER_SOURCE)
+      stoker_recheck_node (vfs, call, request->node, 0, &found);
   }
 }
 
@@ -110,15 +110,15 @@ list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir
 static int
 take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
-  int result = stoker_list_overlays (request->daemon, call, request->node, &dir->overlay);
+  int result = stoker_list_overlays (request->vfs, call, request->node, &dir->overlay);
   if (result == STOKER_LIST_IS_WHOLE)
     dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
   else if (result == 0)
     result = list_source_where_it_is (request, call, dir);
   if (result == 0 && !comes_from_daemon (request))
-    stoker_writes_note_listing (request->daemon, request->node, dir->listing, dir->overlay);
+    stoker_writes_note_listing (request->vfs, request->node, dir->listing, dir->overlay);
   if (result == 0)
-    result = stoker_views_add_names (request->daemon, call, request->node, dir->listing, dir->overlay);
+    result = stoker_views_add_names (request->vfs, call, request->node, dir->listing, dir->overlay);
   if (result < 0)
     return result;
 
@@ -148,40 +148,39 @@ facts_of (const StokerRequest *request, const OpenDir *dir)
 }
 
 static void
-number_dots (StokerDaemon *daemon, guint64 node, OpenDir *dir)
+number_dots (StokerVfs *vfs, guint64 node, OpenDir *dir)
 {
-  guint64 parent = stoker_nodes_parent (daemon->nodes, node, NULL);
-  dir->dot_inos[0] = ino_of (daemon, node);
-  dir->dot_inos[1] = ino_of (daemon, parent ? parent : node);
+  guint64 parent = stoker_nodes_parent (vfs->nodes, node, NULL);
+  dir->dot_inos[0] = ino_of (vfs, node);
+  dir->dot_inos[1] = ino_of (vfs, parent ? parent : node);
 }
 
 static int
 attempt_opendir (StokerRequest *request, const StokerCall *call)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   g_autoptr (OpenDir) dir = g_new0 (OpenDir, 1);
   int result = take_listing (request, call, dir);
   if (result < 0)
     return result;
 
-  number_dots (daemon, request->node, dir);
-  if (dir->path && !dir->is_strict && daemon->cache->settings.prefetch && !comes_from_daemon (request))
-    stoker_walk_ahead_note (daemon->cache->walk_ahead, request->creds, dir->path, dir->listing,
+  number_dots (vfs, request->node, dir);
+  if (dir->path && !dir->is_strict && vfs->cache->settings.prefetch && !comes_from_daemon (request))
+    stoker_walk_ahead_note (vfs->cache->walk_ahead, request->creds, dir->path, dir->listing,
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
-  struct fuse_file_info info = { .fh =
-                                     stoker_handles_open (daemon->handles, &facts, g_steal_pointer (&dir)) };
-  fuse_req_t req = stoker_request_claim (request);
+  struct fuse_file_info info = { .fh = stoker_handles_open (vfs->handles, &facts, g_steal_pointer (&dir)) };
+  fuse_req_t req = stoker_claim (request);
   if (!req || fuse_reply_open (req, &info) != 0)
-    dir = stoker_handles_close (daemon->handles, request->node, info.fh);
+    dir = stoker_handles_close (vfs->handles, request->node, info.fh);
   return 0;
 }
 
 void
 stoker_op_opendir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerRequest request = stoker_request_init (stoker_daemon_for (req, FUSE_OPENDIR), req, node);
-  stoker_request_run (&request, sizeof request, attempt_opendir, request.daemon->names);
+  StokerRequest request = stoker_request_init (stoker_vfs_for (req, FUSE_OPENDIR), req, node);
+  stoker_request_run (&request, sizeof request, attempt_opendir, stoker_pool (STOKER_POOL_NAMES));
 }
 
 typedef struct {
@@ -194,7 +193,7 @@ typedef struct {
 /* An entry gets no node where its attributes are unknown, or not those that the kernel has. Its name is
  * listed all the same, and a lookup does the rest. Returns FALSE if the name has gone. */
 static gboolean
-enter_entry (StokerDaemon *daemon, guint64 parent, const OpenDir *dir, guint32 position,
+enter_entry (StokerVfs *vfs, guint64 parent, const OpenDir *dir, guint32 position,
              struct fuse_entry_param *entry)
 {
   const char *name = stoker_listing_name (dir->listing, position);
@@ -204,23 +203,22 @@ enter_entry (StokerDaemon *daemon, guint64 parent, const OpenDir *dir, guint32 p
       || g_str_has_prefix (name, STOKER_UPLOAD_PREFIX))
     return FALSE;
   /* An overlay may have taken the name since the directory was opened. */
-  int result = stoker_lookup_in_overlays (daemon, NULL, parent, name, &found, &node);
+  int result = stoker_lookup_in_overlays (vfs, NULL, parent, name, &found, &node);
   if (result == -ENOENT
-      || (result < 0
-          && !stoker_index_entry (daemon->cache->index, dir->path, dir->listing, position, &found)))
+      || (result < 0 && !stoker_index_entry (vfs->cache->index, dir->path, dir->listing, position, &found)))
     return FALSE;
 
   g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
-  if (path && stoker_recheck_is_strict (daemon, path))
-    stoker_recheck_limit_ages (daemon, &found);
+  if (path && stoker_recheck_is_strict (vfs, path))
+    stoker_recheck_limit_ages (vfs, &found);
   StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
   if (result == STOKER_PASS && !found.bare)
-    match = stoker_nodes_enter (daemon->nodes, parent, name, &found, &node);
-  *entry = stoker_entry_param (daemon, match == STOKER_NODE_OTHER ? 0 : node, &found);
+    match = stoker_nodes_enter (vfs->nodes, parent, name, &found, &node);
+  *entry = stoker_entry_param (vfs, match == STOKER_NODE_OTHER ? 0 : node, &found);
   if (match == STOKER_NODE_OTHER)
-    stoker_writes_show_name (daemon, parent, name, &found.attr, &entry->attr);
+    stoker_writes_show_name (vfs, parent, name, &found.attr, &entry->attr);
   if (match == STOKER_NODE_COVERED)
-    stoker_nodes_forget (daemon->nodes, node, 1);
+    stoker_nodes_forget (vfs->nodes, node, 1);
   if (match != STOKER_NODE_CURRENT)
     entry->ino = 0;
   return TRUE;
@@ -236,7 +234,7 @@ enter_overlay_name (const OpenDir *dir, const StokerOverlayName *name, struct fu
 static void
 reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
 {
-  StokerDaemon *daemon = readdir->request.daemon;
+  StokerVfs *vfs = readdir->request.vfs;
   g_autofree char *buffer = g_malloc (readdir->size);
   g_autoptr (GArray) entered = g_array_new (FALSE, FALSE, sizeof (fuse_ino_t));
   gsize used = 0;
@@ -254,7 +252,7 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
     if (fuse_add_direntry_plus (req, NULL, 0, name, NULL, 0) > readdir->size - used)
       break;
     if (added ? !enter_overlay_name (dir, added, &entry)
-              : at >= DOTS && !enter_entry (daemon, readdir->request.node, dir, at - DOTS, &entry))
+              : at >= DOTS && !enter_entry (vfs, readdir->request.node, dir, at - DOTS, &entry))
       continue;
     used += fuse_add_direntry_plus (req, buffer + used, readdir->size - used, name, &entry, (off_t)at + 1);
     g_array_append_val (entered, entry.ino);
@@ -263,27 +261,27 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
   if (at == listed + dir->overlay->len && next < dir->facts.flags) /* the last ones are hidden */
     dir->facts.flags = next;
   /* The table's lock also orders this use of @dir before the next request's, which another thread may get. */
-  stoker_handles_attach (daemon->handles, readdir->handle, &dir->facts, dir);
+  stoker_handles_attach (vfs->handles, readdir->handle, &dir->facts, dir);
 
   if (fuse_reply_buf (req, buffer, used) != 0)
     for (guint i = 0; i < entered->len; i++)
-      stoker_nodes_forget (daemon->nodes, g_array_index (entered, fuse_ino_t, i), 1);
+      stoker_nodes_forget (vfs->nodes, g_array_index (entered, fuse_ino_t, i), 1);
 }
 
 /* The share lists a directory when it is read from the start, and not when it is opened. */
 static gboolean
-needs_new_listing (StokerDaemon *daemon, guint64 node, const OpenDir *dir)
+needs_new_listing (StokerVfs *vfs, guint64 node, const OpenDir *dir)
 {
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   return dir->was_read || stoker_now () - dir->listed_at > FIRST_READ_DELAY
-         || (path && stoker_index_changed_since (daemon->cache->index, path, dir->listed_at));
+         || (path && stoker_index_changed_since (vfs->cache->index, path, dir->listed_at));
 }
 
 static int
 attempt_readdir (StokerRequest *request, const StokerCall *call)
 {
   const Readdir *readdir = (Readdir *)request;
-  StokerHandles *handles = request->daemon->handles;
+  StokerHandles *handles = request->vfs->handles;
   StokerHandleFacts before;
 
   /* The kernel sends one request at a time for a handle, and keeps it open until that is answered. So it
@@ -295,10 +293,10 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
   if (!dir && !stoker_handles_recall (handles, request->node, readdir->handle, &before))
     return -EBADF;
   if (!dir && readdir->offset >= before.flags) {
-    fuse_reply_buf (stoker_request_claim (request), NULL, 0);
+    fuse_reply_buf (stoker_claim (request), NULL, 0);
     return 0;
   }
-  if (!dir || (readdir->offset == 0 && needs_new_listing (request->daemon, request->node, dir))) {
+  if (!dir || (readdir->offset == 0 && needs_new_listing (request->vfs, request->node, dir))) {
     g_autoptr (OpenDir) fresh = g_new0 (OpenDir, 1);
     if (call)
       stoker_request_park (request);
@@ -308,13 +306,13 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     StokerHandleFacts now = fresh->facts = facts_of (request, fresh);
     if (!dir && readdir->offset > DOTS && now.mark != before.mark)
       return -ESTALE;
-    number_dots (request->daemon, request->node, fresh);
+    number_dots (request->vfs, request->node, fresh);
     stoker_handles_attach (handles, readdir->handle, &now, fresh);
     g_clear_pointer (&dir, free_open_dir);
     dir = g_steal_pointer (&fresh);
   }
   dir->was_read = TRUE;
-  reply_entries (readdir, stoker_request_claim (request), dir);
+  reply_entries (readdir, stoker_claim (request), dir);
   return 0;
 }
 
@@ -322,15 +320,15 @@ void
 stoker_op_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
-  Readdir readdir = { stoker_request_init (stoker_daemon_for (req, FUSE_READDIRPLUS), req, node), info->fh,
-                      size, offset };
-  stoker_request_run (&readdir.request, sizeof readdir, attempt_readdir, readdir.request.daemon->names);
+  Readdir readdir = { stoker_request_init (stoker_vfs_for (req, FUSE_READDIRPLUS), req, node), info->fh, size,
+                      offset };
+  stoker_request_run (&readdir.request, sizeof readdir, attempt_readdir, stoker_pool (STOKER_POOL_NAMES));
 }
 
 void
 stoker_op_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
   g_autoptr (OpenDir) dir =
-      stoker_handles_close (stoker_daemon_for (req, FUSE_RELEASEDIR)->handles, node, info->fh);
+      stoker_handles_close (stoker_vfs_for (req, FUSE_RELEASEDIR)->handles, node, info->fh);
   fuse_reply_err (req, 0);
 }

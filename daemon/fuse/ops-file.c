@@ -2,8 +2,10 @@
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/change.h"
+#include "daemon/vfs/locks.h"
 #include "daemon/vfs/moves.h"
 
 #define MAX_HANDOVERS 8
@@ -11,29 +13,29 @@
 static int
 check_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   int result = STOKER_PASS;
   for (int tries = 0; tries < MAX_HANDOVERS; tries++) {
     g_autofree char *path =
-        stoker_moves_any (daemon->moves) ? stoker_nodes_path (daemon->nodes, request->node) : NULL;
-    result = path ? stoker_moves_await (daemon->moves, call, path) : 0;
-    StokerLayer layer = stoker_layer_of (daemon, request->node);
+        stoker_moves_any (vfs->moves) ? stoker_nodes_path (vfs->nodes, request->node) : NULL;
+    result = path ? stoker_moves_await (vfs->moves, call, path) : 0;
+    StokerLayer layer = stoker_layer_of (vfs, request->node);
     if (result == 0)
-      result = daemon->providers[layer]->open (request, call, node);
-    if (result >= 0 || (result != STOKER_PASS && layer == stoker_layer_of (daemon, request->node)))
+      result = vfs->providers[layer]->open (request, call, node);
+    if (result >= 0 || (result != STOKER_PASS && layer == stoker_layer_of (vfs, request->node)))
       break;
   }
   result = result == STOKER_PASS ? -ESTALE : result;
   if (result == -ESTALE && call)
-    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
+    stoker_openers_note_stale (stoker_reads_of (vfs)->openers, request->caller, request->node);
   return result;
 }
 
 static gboolean
-is_strict (StokerDaemon *daemon, guint64 node)
+is_strict (StokerVfs *vfs, guint64 node)
 {
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
-  return !path || stoker_recheck_is_strict (daemon, path);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
+  return !path || stoker_recheck_is_strict (vfs, path);
 }
 
 /* ESTALE makes the kernel look the name up again and try once more. The handle comes first, so that an unlink
@@ -41,24 +43,24 @@ is_strict (StokerDaemon *daemon, guint64 node)
 static int
 attempt_open (StokerRequest *request, const StokerCall *call)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   StokerNode node = { 0 };
-  gboolean asks_share = is_strict (daemon, request->node);
-  if (!call && asks_share && stoker_layer_of (daemon, request->node) == STOKER_LAYER_SOURCE)
+  gboolean asks_share = is_strict (vfs, request->node);
+  if (!call && asks_share && stoker_layer_of (vfs, request->node) == STOKER_LAYER_SOURCE)
     return -EAGAIN;
   g_autoptr (StokerOpenFile) file =
       stoker_open_file_new (request->node, stoker_request_identify (request), O_RDONLY);
-  struct fuse_file_info info = { .fh = stoker_open_file_publish (daemon, file) };
+  struct fuse_file_info info = { .fh = stoker_open_file_publish (vfs->handles, file) };
   int result = check_open (request, call, &node);
 
   info.keep_cache = result != STOKER_OPEN_DROPS_PAGES;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
   /* FLUSH only serves to end fcntl locks at close. On a stable path they may end with the last close. */
-  info.noflush = daemon->options->read_only || (!asks_share && !stoker_locks_were_used (daemon->locks));
+  info.noflush = vfs->options->read_only || (!asks_share && !stoker_locks_were_used (vfs->locks));
 #endif
-  fuse_req_t req = result >= 0 ? stoker_request_claim (request) : NULL;
+  fuse_req_t req = result >= 0 ? stoker_claim (request) : NULL;
   if (!req || fuse_reply_open (req, &info) != 0)
-    stoker_change_abandon_handle (daemon, request->node, info.fh);
+    stoker_change_abandon_handle (vfs, request->node, info.fh);
   return MIN (result, 0);
 }
 
@@ -69,52 +71,51 @@ stoker_op_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
     stoker_op_open_to_write (req, node, info);
     return;
   }
-  StokerRequest request = stoker_request_init (stoker_daemon_for (req, FUSE_OPEN), req, node);
-  if (request.daemon->skips_opens)
+  StokerRequest request = stoker_request_init (stoker_vfs_for (req, FUSE_OPEN), req, node);
+  if (request.vfs->skips_opens)
     fuse_reply_err (req, ENOSYS);
   else
-    stoker_request_run (&request, sizeof request, attempt_open, request.daemon->names);
+    stoker_request_run (&request, sizeof request, attempt_open, stoker_pool (STOKER_POOL_NAMES));
 }
 
 void
 stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_READ);
-  StokerRequest request = stoker_request_init (daemon, req, node);
+  StokerVfs *vfs = stoker_vfs_for (req, FUSE_READ);
+  StokerRequest request = stoker_request_init (vfs, req, node);
   g_autoptr (StokerOpenFile) file =
-      daemon->options->allow_other ? stoker_open_file_find (daemon, node, info->fh) : NULL;
+      vfs->options->allow_other ? stoker_open_file_find (vfs->handles, node, info->fh) : NULL;
   request.creds = file ? file->creds : NULL;
   if (size > STOKER_CHUNK_SIZE)
     fuse_reply_err (req, EINVAL);
   else
-    daemon->providers[stoker_layer_of (daemon, node)]->read (&request, offset, size);
+    vfs->providers[stoker_layer_of (vfs, node)]->read (&request, offset, size);
 }
 
 void
 stoker_op_flush (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_FLUSH);
-  if (daemon->options->read_only) {
+  StokerVfs *vfs = stoker_vfs_for (req, FUSE_FLUSH);
+  if (vfs->options->read_only) {
     fuse_reply_err (req, ENOSYS);
     return;
   }
   stoker_change_run (
-      &(StokerChangeRequest){ .request = stoker_request_init (daemon, req, node),
+      &(StokerChangeRequest){ .request = stoker_request_init (vfs, req, node),
                               .verb = STOKER_VERB_FLUSH,
-                              .file = stoker_open_file_find (daemon, node, info->fh),
-                              .locks = stoker_locks_take (daemon->locks, node, FALSE, info->lock_owner) });
+                              .file = stoker_open_file_find (vfs->handles, node, info->fh),
+                              .locks = stoker_locks_take (vfs->locks, node, FALSE, info->lock_owner) });
 }
 
 void
 stoker_op_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_RELEASE);
-  stoker_change_run (
-      &(StokerChangeRequest){ .request = stoker_request_init (daemon, req, node),
-                              .verb = STOKER_VERB_RELEASE,
-                              .file = stoker_handles_close (daemon->handles, node, info->fh),
-                              .locks = stoker_locks_take (daemon->locks, node, TRUE, info->fh) });
-  stoker_backing_release (daemon, node);
+  StokerVfs *vfs = stoker_vfs_for (req, FUSE_RELEASE);
+  stoker_change_run (&(StokerChangeRequest){ .request = stoker_request_init (vfs, req, node),
+                                             .verb = STOKER_VERB_RELEASE,
+                                             .file = stoker_handles_close (vfs->handles, node, info->fh),
+                                             .locks = stoker_locks_take (vfs->locks, node, TRUE, info->fh) });
+  stoker_backing_release (vfs, node);
 }
 
 /* Python asks whether each file that it opens is a terminal. */
@@ -122,6 +123,6 @@ void
 stoker_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
                  struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size, size_t out_size)
 {
-  stoker_daemon_for (req, FUSE_IOCTL);
+  stoker_vfs_for (req, FUSE_IOCTL);
   fuse_reply_err (req, ENOTTY);
 }

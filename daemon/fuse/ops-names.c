@@ -2,6 +2,7 @@
 #include "cache/prefetch/prefetch.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/reads/source-file.h"
 #include "daemon/vfs/change.h"
@@ -17,7 +18,7 @@ seconds (gint64 microseconds)
 }
 
 struct fuse_entry_param
-stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found)
+stoker_entry_param (StokerVfs *vfs, guint64 node, const StokerFound *found)
 {
   gboolean is_hard_link = !S_ISDIR (found->attr.mode) && found->attr.nlink > 1;
   struct fuse_entry_param entry = {
@@ -25,12 +26,12 @@ stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found
     .entry_timeout = seconds (MIN (found->name_left, is_hard_link ? HARD_LINK_TIMEOUT : STOKER_FOREVER)),
     .attr_timeout = seconds (found->attr_left),
   };
-  if (stoker_openers_may_have_early (daemon->openers, node))
+  if (stoker_openers_may_have_early (stoker_reads_of (vfs)->openers, node))
     entry.entry_timeout = 0;
   stoker_attr_to_stat (&found->attr, &entry.attr);
-  guint64 number = stoker_nodes_number (daemon->nodes, node);
+  guint64 number = stoker_nodes_number (vfs->nodes, node);
   entry.attr.st_ino = number ? number : entry.attr.st_ino;
-  stoker_writes_show (daemon, node, &found->attr, &entry.attr);
+  stoker_writes_show (vfs, node, &found->attr, &entry.attr);
   return entry;
 }
 
@@ -45,61 +46,61 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
   guint64 node = 0;
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   int result = stoker_lookup_for_kernel (request, call, ((Lookup *)request)->name, &found, &node);
   if (result < 0)
     return result;
 
-  struct fuse_entry_param entry = stoker_entry_param (daemon, node, &found);
-  fuse_req_t req = stoker_request_claim (request);
+  struct fuse_entry_param entry = stoker_entry_param (vfs, node, &found);
+  fuse_req_t req = stoker_claim (request);
   if (!req || fuse_reply_entry (req, &entry) != 0)
-    stoker_nodes_forget (request->daemon->nodes, node, 1);
+    stoker_nodes_forget (request->vfs->nodes, node, 1);
   return 0;
 }
 
 void
 stoker_op_lookup (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_LOOKUP);
-  Lookup lookup = { .request = stoker_request_init (daemon, req, parent) };
+  StokerVfs *vfs = stoker_vfs_for (req, FUSE_LOOKUP);
+  Lookup lookup = { .request = stoker_request_init (vfs, req, parent) };
   lookup.request.name_offset = offsetof (Lookup, name);
   if (g_strlcpy (lookup.name, name, sizeof lookup.name) > NAME_MAX)
     fuse_reply_err (req, ENAMETOOLONG);
   else
-    stoker_request_run (&lookup.request, sizeof lookup, attempt_lookup, daemon->names);
+    stoker_request_run (&lookup.request, sizeof lookup, attempt_lookup, stoker_pool (STOKER_POOL_NAMES));
 }
 
 void
 stoker_op_forget (fuse_req_t req, fuse_ino_t node, uint64_t lookups)
 {
-  stoker_nodes_forget (stoker_daemon_for (req, FUSE_FORGET)->nodes, node, lookups);
+  stoker_nodes_forget (stoker_vfs_for (req, FUSE_FORGET)->nodes, node, lookups);
   fuse_reply_none (req);
 }
 
 void
 stoker_op_forget_multi (fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
 {
-  StokerDaemon *daemon = stoker_daemon_for (req, FUSE_FORGET);
+  StokerVfs *vfs = stoker_vfs_for (req, FUSE_FORGET);
   for (size_t i = 0; i < count; i++)
-    stoker_nodes_forget (daemon->nodes, forgets[i].ino, forgets[i].nlookup);
+    stoker_nodes_forget (vfs->nodes, forgets[i].ino, forgets[i].nlookup);
   fuse_reply_none (req);
 }
 
 static void
 run_plain (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerAttempt attempt)
 {
-  StokerRequest request = stoker_request_init (stoker_daemon_for (req, opcode), req, node);
-  stoker_request_run (&request, sizeof request, attempt, request.daemon->names);
+  StokerRequest request = stoker_request_init (stoker_vfs_for (req, opcode), req, node);
+  stoker_request_run (&request, sizeof request, attempt, stoker_pool (STOKER_POOL_NAMES));
 }
 
 static int
 attempt_getattr (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
-  int result = stoker_describe (request->daemon, call, request->node, 0, &found);
-  fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
+  int result = stoker_describe (request->vfs, call, request->node, 0, &found);
+  fuse_req_t req = result == 0 ? stoker_claim (request) : NULL;
   if (req) {
-    struct fuse_entry_param entry = stoker_entry_param (request->daemon, request->node, &found);
+    struct fuse_entry_param entry = stoker_entry_param (request->vfs, request->node, &found);
     fuse_reply_attr (req, &entry.attr, entry.attr_timeout);
   }
   return result;
@@ -112,10 +113,10 @@ attempt_getattr_to_read (StokerRequest *request, const StokerCall *call)
 {
   StokerNode node;
   int result = attempt_getattr (request, call);
-  if (result != -ESTALE || !stoker_nodes_get (request->daemon->nodes, request->node, &node) || node.layer
+  if (result != -ESTALE || !stoker_nodes_get (request->vfs->nodes, request->node, &node) || node.layer
       || !S_ISREG (node.type))
     return result;
-  fuse_req_t req = stoker_request_claim (request);
+  fuse_req_t req = stoker_claim (request);
   if (req)
     fuse_reply_attr (req, &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
   return 0;
@@ -124,44 +125,44 @@ attempt_getattr_to_read (StokerRequest *request, const StokerCall *call)
 void
 stoker_op_getattr (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  gboolean is_unseen_open = info && ((StokerDaemon *)fuse_req_userdata (req))->skips_opens;
+  gboolean is_unseen_open = info && ((StokerVfs *)fuse_req_userdata (req))->skips_opens;
   run_plain (req, FUSE_GETATTR, node, is_unseen_open ? attempt_getattr_to_read : attempt_getattr);
 }
 
 static int
 attempt_readlink (StokerRequest *request, const StokerCall *call)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   StokerChangeRequest asked = { .request = *request, .verb = STOKER_VERB_READLINK };
   int overlaid = stoker_change_offer (&asked, call);
   if (overlaid != STOKER_PASS) {
     g_autoptr (GBytes) bytes = asked.bytes;
-    fuse_req_t req = overlaid == 0 ? stoker_request_claim (request) : NULL;
+    fuse_req_t req = overlaid == 0 ? stoker_claim (request) : NULL;
     if (req)
       fuse_reply_readlink (req, g_bytes_get_data (bytes, NULL));
     return overlaid;
   }
 
   StokerNode node;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
   g_autofree char *target = NULL;
-  if (!path || !stoker_nodes_get (daemon->nodes, request->node, &node))
+  if (!path || !stoker_nodes_get (vfs->nodes, request->node, &node))
     return -ESTALE;
   int result = stoker_check_rights (request, call, path, node.content.id);
-  if (result == 0 && stoker_freshness_is_strict (&daemon->cache->freshness, path))
-    result = call ? stoker_source_readlink (daemon->cache->source, call, path, &target) : -EAGAIN;
+  if (result == 0 && stoker_freshness_is_strict (&vfs->cache->freshness, path))
+    result = call ? stoker_source_readlink (vfs->cache->source, call, path, &target) : -EAGAIN;
   else if (result == 0)
-    result = stoker_cache_readlink (daemon->cache, call, path, &node.content, &target);
+    result = stoker_cache_readlink (vfs->cache, call, path, &node.content, &target);
   if (result < 0)
     return result == -EINVAL || result == -ENOENT ? -ESTALE : result;
 
   gboolean leaves = FALSE;
-  g_autofree char *translated = stoker_link_translate (daemon->places, path, target, &leaves);
+  g_autofree char *translated = stoker_link_translate (vfs->places, path, target, &leaves);
   if (strlen (translated) >= PATH_MAX)
     return -ENAMETOOLONG;
-  daemon->outward_links += leaves;
-  stoker_prefetcher_note_link (daemon->cache->prefetcher, path, target);
-  fuse_req_t req = stoker_request_claim (request);
+  vfs->outward_links += leaves;
+  stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target);
+  fuse_req_t req = stoker_claim (request);
   if (req)
     fuse_reply_readlink (req, translated);
   return 0;
@@ -198,26 +199,26 @@ attempt_access (StokerRequest *request, const StokerCall *call)
       &(StokerChangeRequest){ .request = *request, .verb = STOKER_VERB_ACCESS, .flags = mask }, call);
   if (result != STOKER_PASS || !mask)
     return mask ? result : 0;
-  result = stoker_recheck_locate (request->daemon, call, request->node, 0, FALSE, 0, &found, &path);
+  result = stoker_recheck_locate (request->vfs, call, request->node, 0, FALSE, 0, &found, &path);
   /* The mode does not tell of a source that is mounted read-only. */
   if (result < 0 || (!(mask & W_OK) && mode_allows (&found.attr, mask)))
     return result;
-  return call ? stoker_source_access (request->daemon->cache->source, call, path, mask) : -EAGAIN;
+  return call ? stoker_source_access (request->vfs->cache->source, call, path, mask) : -EAGAIN;
 }
 
 void
 stoker_op_access (fuse_req_t req, fuse_ino_t node, int mask)
 {
-  Access access = { stoker_request_init (stoker_daemon_for (req, FUSE_ACCESS), req, node), mask };
-  stoker_request_run (&access.request, sizeof access, attempt_access, access.request.daemon->names);
+  Access access = { stoker_request_init (stoker_vfs_for (req, FUSE_ACCESS), req, node), mask };
+  stoker_request_run (&access.request, sizeof access, attempt_access, stoker_pool (STOKER_POOL_NAMES));
 }
 
 static int
 attempt_statfs (StokerRequest *request, const StokerCall *call)
 {
   struct statvfs space;
-  int result = call ? stoker_source_statfs (request->daemon->cache->source, call, &space) : -EAGAIN;
-  fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
+  int result = call ? stoker_source_statfs (request->vfs->cache->source, call, &space) : -EAGAIN;
+  fuse_req_t req = result == 0 ? stoker_claim (request) : NULL;
   if (req)
     fuse_reply_statfs (req, &space);
   return result;

@@ -3,12 +3,28 @@
 
 #include "daemon/vfs/request.h"
 
+#include <fuse_lowlevel.h>
 #include <linux/fuse.h>
+
+/* kernel.c */
+
+extern const StokerKernel stoker_fuse_kernel;
+extern struct fuse_session *stoker_fuse_session;
+
+/* Counts the request under @opcode. */
+StokerVfs *stoker_vfs_for (fuse_req_t req, unsigned opcode);
+StokerRequest stoker_request_init (StokerVfs *vfs, fuse_req_t req, guint64 node);
+
+static inline fuse_req_t
+stoker_claim (StokerRequest *request)
+{
+  return (fuse_req_t)stoker_request_claim (request);
+}
 
 /* ops-names.c */
 
 /* What the kernel is told of a name, with the timeouts that the freshness rules allow. */
-struct fuse_entry_param stoker_entry_param (StokerDaemon *daemon, guint64 node, const StokerFound *found);
+struct fuse_entry_param stoker_entry_param (StokerVfs *vfs, guint64 node, const StokerFound *found);
 
 void stoker_op_lookup (fuse_req_t req, fuse_ino_t parent, const char *name);
 void stoker_op_forget (fuse_req_t req, fuse_ino_t node, uint64_t lookups);
@@ -63,16 +79,14 @@ void stoker_op_fallocate (fuse_req_t req, fuse_ino_t node, int mode, off_t offse
 void stoker_op_fsync (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info);
 void stoker_op_fsyncdir (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info);
 
-/* ops-locks.c */
+/* tunnel-server.c */
 
-StokerLocks *stoker_locks_new (void);
-gboolean stoker_locks_were_used (StokerLocks *locks);
-/* Does anybody on this node use fcntl locks on it? */
-gboolean stoker_locks_has_ranges (StokerLocks *locks, guint64 node);
-/* The node's locks that end with a handle, or else with a close by their owner. They hold until dropped. */
-GSList *stoker_locks_take (StokerLocks *locks, guint64 node, gboolean by_handle, guint64 key);
-/* Blocks on the source, if there are any. */
-void stoker_locks_drop (GSList *taken);
+/* Passes any other ioctl on to stoker_op_ioctl(). */
+void stoker_tunnel_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
+                             struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
+                             size_t out_size);
+
+/* ops-locks.c */
 
 void stoker_op_flock (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, int operation);
 void stoker_op_setlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range,

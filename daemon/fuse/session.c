@@ -14,23 +14,24 @@
 #define LARGEST_READ 131072
 #define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
+static atomic_bool is_initialized;
+
 static void
 on_init (void *data, struct fuse_conn_info *connection)
 {
-  StokerDaemon *daemon = data;
+  StokerVfs *vfs = data;
   const unsigned shared_locks = FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
   /* A caller of asynchronous O_DIRECT cannot be killed, and the daemon would not hear of the signal. */
   connection->want &= ~(FUSE_CAP_ASYNC_DIO | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_READDIRPLUS_AUTO
-                        | (daemon->options->read_only ? shared_locks : 0));
+                        | (vfs->options->read_only ? shared_locks : 0));
   connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_DONT_MASK);
-  connection->want |= connection->capable & (daemon->options->allow_other ? FUSE_CAP_POSIX_ACL : 0);
+  connection->want |= connection->capable & (vfs->options->allow_other ? FUSE_CAP_POSIX_ACL : 0);
   connection->max_read = LARGEST_READ;
-  connection->max_write = daemon->options->read_only ? LARGEST_READ : STOKER_MIB;
+  connection->max_write = vfs->options->read_only ? LARGEST_READ : STOKER_MIB;
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
-  daemon->skips_opens =
-      !stoker_sees_opens (daemon->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
-  daemon->initialized = TRUE;
+  vfs->skips_opens = !stoker_sees_opens (vfs->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
+  is_initialized = TRUE;
 }
 
 static const struct fuse_lowlevel_ops operations = {
@@ -104,10 +105,10 @@ mount_quietly (struct fuse_session *session, const char *mountpoint, GError **er
 }
 
 static struct fuse_session *
-new_session (char *flags, StokerDaemon *daemon, GError **error)
+new_session (char *flags, StokerVfs *vfs, GError **error)
 {
   struct fuse_args arguments = FUSE_ARGS_INIT (3, ((char *[]){ "stoker", "-o", flags, NULL }));
-  struct fuse_session *session = fuse_session_new (&arguments, &operations, sizeof operations, daemon);
+  struct fuse_session *session = fuse_session_new (&arguments, &operations, sizeof operations, vfs);
   fuse_opt_free_args (&arguments);
   if (!session)
     stoker_fail (error, STOKER_ERROR_FAILED, DEVICE, "cannot start a FUSE session");
@@ -127,13 +128,14 @@ stoker_session_mount (const StokerOptions *options, const char *mountpoint, cons
 }
 
 gboolean
-stoker_session_adopt (StokerDaemon *daemon, int device, GError **error)
+stoker_session_adopt (StokerVfs *vfs, int device, GError **error)
 {
   g_autofree char *path = g_strdup_printf ("/dev/fd/%d", device);
-  daemon->session = new_session (MAX_READ, daemon, error);
-  if (!daemon->session || !mount_quietly (daemon->session, path, error))
+  stoker_fuse_session = new_session (MAX_READ, vfs, error);
+  if (!stoker_fuse_session || !mount_quietly (stoker_fuse_session, path, error))
     return FALSE;
-  stoker_loop_start (daemon->session);
+  vfs->kernel = &stoker_fuse_kernel;
+  stoker_loop_start (stoker_fuse_session);
   return TRUE;
 }
 
@@ -147,28 +149,32 @@ worker_count (void)
 static void *
 serve (void *data)
 {
-  StokerDaemon *daemon = data;
 #if FUSE_USE_VERSION >= 312
   struct fuse_loop_config *config = fuse_loop_cfg_create ();
   fuse_loop_cfg_set_max_threads (config, worker_count ());
-  fuse_session_loop_mt (daemon->session, config);
+  fuse_session_loop_mt (stoker_fuse_session, config);
   fuse_loop_cfg_destroy (config);
 #else
-  fuse_session_loop_mt (daemon->session, &(struct fuse_loop_config){ .max_idle_threads = worker_count () });
+  fuse_session_loop_mt (stoker_fuse_session,
+                        &(struct fuse_loop_config){ .max_idle_threads = worker_count () });
 #endif
-  eventfd_write (daemon->stop_event, 1);
+  eventfd_write (GPOINTER_TO_INT (data), 1);
   return NULL;
 }
 
-void
-stoker_session_start (StokerDaemon *daemon)
+gboolean
+stoker_session_start (int stop_event)
 {
-  pthread_detach (stoker_thread_start ("fuse", serve, daemon));
+  pthread_detach (stoker_thread_start ("fuse", serve, GINT_TO_POINTER (stop_event)));
+  while (!is_initialized)
+    if (poll (&(struct pollfd){ .fd = stop_event, .events = POLLIN }, 1, 1) > 0)
+      return FALSE;
+  return TRUE;
 }
 
 gboolean
-stoker_session_has_ended (StokerDaemon *daemon)
+stoker_session_has_ended (void)
 {
-  struct pollfd device = { .fd = fuse_session_fd (daemon->session) };
+  struct pollfd device = { .fd = fuse_session_fd (stoker_fuse_session) };
   return poll (&device, 1, 0) > 0 && device.revents & POLLERR;
 }

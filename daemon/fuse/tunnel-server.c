@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 
 #define TUNNELS_A_USER 64
-#define THREADS 256
 #define LONGEST_SILENCE (30 * STOKER_SECOND)
 #define WAIT_MS 20
 
@@ -26,8 +25,8 @@ typedef struct {
 
 static pthread_mutex_t lock; /* innermost; guards the rest */
 static pthread_cond_t started;
-static StokerControl *control;
-static StokerPool *pool;
+static StokerTunnelAccept accept_tunnel;
+static void *accept_data;
 static GArray *tunnels; /* the oldest first */
 
 static void
@@ -37,10 +36,11 @@ close_tunnel (void *tunnel)
 }
 
 void
-stoker_tunnels_start (StokerControl *to)
+stoker_tunnels_start (StokerTunnelAccept accept, void *data)
 {
   STOKER_LOCK_GUARD (&lock);
-  control = to;
+  accept_tunnel = accept;
+  accept_data = data;
   tunnels = g_array_new (FALSE, FALSE, sizeof (Tunnel));
   g_array_set_clear_func (tunnels, close_tunnel);
   pthread_cond_broadcast (&started);
@@ -82,8 +82,7 @@ open_tunnel (fuse_req_t req, StokerTunnelPiece *piece)
   uid_t uid = fuse_req_ctx (req)->uid;
   *piece = (StokerTunnelPiece){ .tunnel = stoker_fdstore_new_key () };
   add_tunnel (&(Tunnel){ piece->tunnel, uid, pair[0], stoker_now () });
-  stoker_control_admit (control, pair[1],
-                        &(StokerCaller){ uid, uid ? stoker_request_identify (&request) : NULL, TRUE });
+  accept_tunnel (accept_data, pair[1], uid, uid ? stoker_request_identify (&request) : NULL);
   return 0;
 }
 
@@ -129,7 +128,7 @@ exchange (void *data)
   g_autofree Exchange *self = data;
   {
     STOKER_LOCK_GUARD (&lock);
-    while (!control)
+    while (!accept_tunnel)
       pthread_cond_wait (&started, &lock);
   }
   int result = self->piece.tunnel ? pass_piece (fuse_req_ctx (self->req)->uid, &self->piece)
@@ -152,9 +151,5 @@ stoker_tunnel_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void 
   Exchange *self = g_new (Exchange, 1);
   self->req = req;
   memcpy (&self->piece, in, in_size);
-  {
-    STOKER_LOCK_GUARD (&lock);
-    pool = pool ? pool : stoker_pool_new ("tunnel", THREADS);
-  }
-  stoker_pool_push (pool, exchange, self);
+  stoker_pool_push (stoker_pool (STOKER_POOL_CONTROL), exchange, self);
 }

@@ -1,14 +1,12 @@
 /* The daemon's end of tunnel.h. The kernel says who calls, whatever namespaces they are in. */
 #pragma once
 
-#include "daemon/control/control.h"
+#include "cache/model/creds.h"
+
+/* Takes @fd, a socket whose other end is a tunnel of this user's. Never blocks. */
+typedef void (*StokerTunnelAccept) (void *data, int fd, uid_t uid, const StokerCreds *creds);
 
 /* Until this is called, callers wait. */
-void stoker_tunnels_start (StokerControl *control);
+void stoker_tunnels_start (StokerTunnelAccept accept, void *data);
 /* Closes those whose client has gone quiet. */
 void stoker_tunnels_expire (void);
-
-/* Passes any other ioctl on to stoker_op_ioctl(). */
-void stoker_tunnel_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
-                             struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
-                             size_t out_size);

@@ -1,6 +1,7 @@
 #include "daemon/reads/backing.h"
 
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/request.h"
 
@@ -66,46 +67,46 @@ find_locked (StokerBackings *backings, guint64 node)
 }
 
 void
-stoker_backing_offer (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerBackings *backings = daemon->backings;
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
   STOKER_LOCK_GUARD (&backings->lock);
   if (!find_locked (backings, node) && g_hash_table_size (backings->by_node) < backings->limit
-      && stoker_handles_count (daemon->handles, node))
+      && stoker_handles_count (vfs->handles, node))
     add_locked (backings, node, stoker_descriptor_ref (descriptor), FALSE);
 }
 
 static StokerFile *
-find_file (StokerDaemon *daemon, guint64 node)
+find_file (StokerVfs *vfs, guint64 node)
 {
   StokerNode state;
-  return stoker_nodes_get (daemon->nodes, node, &state) && S_ISREG (state.type)
-             ? stoker_files_find (daemon->cache->files, state.content.id)
+  return stoker_nodes_get (vfs->nodes, node, &state) && S_ISREG (state.type)
+             ? stoker_files_find (vfs->cache->files, state.content.id)
              : NULL;
 }
 
 StokerDescriptor *
-stoker_backing_find (StokerDaemon *daemon, guint64 node)
+stoker_backing_find (StokerVfs *vfs, guint64 node)
 {
   {
-    STOKER_LOCK_GUARD (&daemon->backings->lock);
-    const Backing *backing = find_locked (daemon->backings, node);
+    STOKER_LOCK_GUARD (&stoker_reads_of (vfs)->backings->lock);
+    const Backing *backing = find_locked (stoker_reads_of (vfs)->backings, node);
     if (backing)
       return stoker_descriptor_ref (backing->descriptor);
   }
-  if (!daemon->skips_opens && !stoker_handles_count (daemon->handles, node))
+  if (!vfs->skips_opens && !stoker_handles_count (vfs->handles, node))
     return NULL;
-  g_autoptr (StokerFile) file = find_file (daemon, node);
+  g_autoptr (StokerFile) file = find_file (vfs, node);
   return file ? stoker_file_peek_descriptor (file) : NULL;
 }
 
 void
-stoker_backing_lend (StokerDaemon *daemon, guint64 node, StokerFile *file)
+stoker_backing_lend (StokerVfs *vfs, guint64 node, StokerFile *file)
 {
-  if (daemon->skips_opens || file->has_backing)
+  if (vfs->skips_opens || file->has_backing)
     return;
-  STOKER_LOCK_GUARD (&daemon->backings->lock);
-  const Backing *backing = find_locked (daemon->backings, node);
+  STOKER_LOCK_GUARD (&stoker_reads_of (vfs)->backings->lock);
+  const Backing *backing = find_locked (stoker_reads_of (vfs)->backings, node);
   if (backing)
     stoker_file_set_backing (file, backing->descriptor);
 }
@@ -128,12 +129,12 @@ finish_closing (void *data)
 
 /* NULL if the node is still open, or has nothing to close. */
 static Closing *
-begin_closing (StokerDaemon *daemon, guint64 node)
+begin_closing (StokerVfs *vfs, guint64 node)
 {
-  StokerBackings *backings = daemon->backings;
-  g_autoptr (StokerFile) file = find_file (daemon, node);
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
+  g_autoptr (StokerFile) file = find_file (vfs, node);
   STOKER_LOCK_GUARD (&backings->lock);
-  if (stoker_handles_count (daemon->handles, node))
+  if (stoker_handles_count (vfs->handles, node))
     return NULL;
   g_autofree Backing *backing = find_locked (backings, node);
   StokerDescriptor *descriptor = backing ? backing->descriptor
@@ -152,11 +153,11 @@ begin_closing (StokerDaemon *daemon, guint64 node)
 }
 
 void
-stoker_backing_release (StokerDaemon *daemon, guint64 node)
+stoker_backing_release (StokerVfs *vfs, guint64 node)
 {
-  Closing *closing = begin_closing (daemon, node);
+  Closing *closing = begin_closing (vfs, node);
   if (closing)
-    stoker_run_blocking (daemon, finish_closing, closing);
+    stoker_run_blocking (finish_closing, closing);
 }
 
 static gboolean
@@ -169,14 +170,14 @@ is_closing_locked (StokerBackings *backings, guint64 node)
 }
 
 void
-stoker_backing_close_idle (StokerDaemon *daemon, guint64 node)
+stoker_backing_close_idle (StokerVfs *vfs, guint64 node)
 {
-  StokerBackings *backings = daemon->backings;
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
   gint64 began = stoker_now ();
-  stoker_openers_close_early (daemon->openers, node);
-  while (stoker_handles_count (daemon->handles, node) && stoker_now () - began < RELEASE_LAG)
+  stoker_openers_close_early (stoker_reads_of (vfs)->openers, node);
+  while (stoker_handles_count (vfs->handles, node) && stoker_now () - began < RELEASE_LAG)
     g_usleep (RELEASE_LAG / 30);
-  Closing *closing = begin_closing (daemon, node);
+  Closing *closing = begin_closing (vfs, node);
   if (closing)
     finish_closing (closing);
 
@@ -189,7 +190,7 @@ stoker_backing_close_idle (StokerDaemon *daemon, guint64 node)
 /* Files that stay open */
 
 typedef struct {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   guint64 node;
   const StokerCreds *creds;
 } LateOpen;
@@ -198,13 +199,13 @@ static void
 open_late (void *data)
 {
   g_autofree LateOpen *late = data;
-  StokerDaemon *daemon = late->daemon;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, late->node);
-  g_autoptr (StokerDescriptor) descriptor = stoker_backing_find (daemon, late->node);
+  StokerVfs *vfs = late->vfs;
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, late->node);
+  g_autoptr (StokerDescriptor) descriptor = stoker_backing_find (vfs, late->node);
   if (!descriptor && path)
-    stoker_descriptor_open (daemon->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
-  if (descriptor && stoker_nodes_is (daemon->nodes, late->node, &descriptor->attr))
-    stoker_backing_offer (daemon, late->node, descriptor);
+    stoker_descriptor_open (vfs->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
+  if (descriptor && stoker_nodes_is (vfs->nodes, late->node, &descriptor->attr))
+    stoker_backing_offer (vfs, late->node, descriptor);
 }
 
 /* Returns FALSE if the node has no backing. */
@@ -220,38 +221,37 @@ store (StokerBackings *backings, guint64 node)
 
 /* A handle can end without a RELEASE, as in a crash. */
 static void
-close_orphans (StokerDaemon *daemon)
+close_orphans (StokerVfs *vfs)
 {
   g_autoptr (GList) nodes = NULL;
   {
-    STOKER_LOCK_GUARD (&daemon->backings->lock);
-    nodes = g_hash_table_get_keys (daemon->backings->by_node);
+    STOKER_LOCK_GUARD (&stoker_reads_of (vfs)->backings->lock);
+    nodes = g_hash_table_get_keys (stoker_reads_of (vfs)->backings->by_node);
   }
   for (const GList *each = nodes; each; each = each->next) {
     guint64 node = GPOINTER_TO_SIZE (each->data);
-    Closing *closing = stoker_handles_count (daemon->handles, node) ? NULL : begin_closing (daemon, node);
+    Closing *closing = stoker_handles_count (vfs->handles, node) ? NULL : begin_closing (vfs, node);
     if (closing)
-      stoker_pool_push (daemon->names, finish_closing, closing);
+      stoker_pool_push (stoker_pool (STOKER_POOL_NAMES), finish_closing, closing);
   }
 }
 
 void
-stoker_backings_keep_house (StokerDaemon *daemon)
+stoker_backings_keep_house (StokerVfs *vfs)
 {
-  StokerBackings *backings = daemon->backings;
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
   g_autoptr (GHashTable) before = g_steal_pointer (&backings->old_handles);
   backings->old_handles = g_hash_table_new (NULL, NULL);
   StokerHandleFacts facts;
-  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);) {
+  for (guint64 handle = 0; stoker_handles_next (vfs->handles, &handle, &facts);) {
     StokerNode node;
-    if (facts.kind != STOKER_HANDLE_READER || !stoker_nodes_get (daemon->nodes, facts.node, &node)
-        || node.layer)
+    if (facts.kind != STOKER_HANDLE_READER || !stoker_nodes_get (vfs->nodes, facts.node, &node) || node.layer)
       continue;
     gsize times = GPOINTER_TO_SIZE (g_hash_table_lookup (before, GSIZE_TO_POINTER (handle))) + 1;
     g_hash_table_insert (backings->old_handles, GSIZE_TO_POINTER (handle), GSIZE_TO_POINTER (times));
     if (times >= 2 && !store (backings, facts.node) && times == 2)
-      stoker_pool_push (daemon->names, open_late,
-                        g_memdup2 (&(LateOpen){ daemon, facts.node, facts.creds }, sizeof (LateOpen)));
+      stoker_pool_push (stoker_pool (STOKER_POOL_NAMES), open_late,
+                        g_memdup2 (&(LateOpen){ vfs, facts.node, facts.creds }, sizeof (LateOpen)));
   }
-  close_orphans (daemon);
+  close_orphans (vfs);
 }

@@ -4,24 +4,24 @@
  * A node has one, from an open until its last handle is released. Any thread. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/reads/reads.h"
 
 /* Takes over those of the process before. */
 StokerBackings *stoker_backings_new (void);
 
 /* The caller has a handle of @node. Takes a reference, unless it has a backing or descriptors are short. */
-void stoker_backing_offer (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor);
+void stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor);
 /* A reference, or NULL. Where opens are not seen, one that is being read from will do. */
-StokerDescriptor *stoker_backing_find (StokerDaemon *daemon, guint64 node);
+StokerDescriptor *stoker_backing_find (StokerVfs *vfs, guint64 node);
 /* Makes @file, which is the node's, read through its backing. Does not block. */
-void stoker_backing_lend (StokerDaemon *daemon, guint64 node, StokerFile *file);
+void stoker_backing_lend (StokerVfs *vfs, guint64 node, StokerFile *file);
 
 /* A handle of @node has been closed. May keep a FUSE worker for as long as a close on the source takes. */
-void stoker_backing_release (StokerDaemon *daemon, guint64 node);
+void stoker_backing_release (StokerVfs *vfs, guint64 node);
 /* A name of @node is about to go. Closes whatever the source would keep its file for, unless that is really
  * open: NFS would leave it in its directory, under another name. Blocks. */
-void stoker_backing_close_idle (StokerDaemon *daemon, guint64 node);
+void stoker_backing_close_idle (StokerVfs *vfs, guint64 node);
 
 /* Call once a second. A file that stays open gets a backing if its open needed none, and that goes to the
  * supervisor too. */
-void stoker_backings_keep_house (StokerDaemon *daemon);
+void stoker_backings_keep_house (StokerVfs *vfs);

@@ -8,13 +8,12 @@
 typedef enum { NO_WITNESS, WITNESS_DIFFERS, WITNESS_AGREES, WITNESS_AGREES_ON_TEXT } Testimony;
 
 static Testimony
-hear_witness (StokerDaemon *daemon, const StokerSample *witness, const StokerRead *read,
-              const StokerChange *change)
+hear_witness (StokerVfs *vfs, const StokerSample *witness, const StokerRead *read, const StokerChange *change)
 {
   if (!witness->size)
     return NO_WITNESS;
   g_autoptr (StokerBuffer) buffer = NULL;
-  gssize got = stoker_cache_read_through (daemon->cache, &read->call, change->path, change->backing,
+  gssize got = stoker_cache_read_through (vfs->cache, &read->call, change->path, change->backing,
                                           &change->found.attr, witness->offset, witness->size, &buffer);
   if (got != witness->size || stoker_hash (buffer + witness->offset % STOKER_BLOCK, got, 0) != witness->hash)
     return WITNESS_DIFFERS;
@@ -26,24 +25,22 @@ hear_witness (StokerDaemon *daemon, const StokerSample *witness, const StokerRea
 
 /* Are the first and the last bytes that the kernel was given still the same on the source? */
 static Testimony
-hear_witnesses (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
-                const StokerChange *change)
+hear_witnesses (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerChange *change)
 {
-  g_autoptr (StokerFile) file = stoker_files_find (daemon->cache->files, node->content.id);
+  g_autoptr (StokerFile) file = stoker_files_find (vfs->cache->files, node->content.id);
   StokerSample first = { 0 }, last = { 0 };
   if (file) {
     STOKER_LOCK_GUARD (&file->lock);
     first = file->first_served;
     last = file->last_served;
   }
-  Testimony of_first = hear_witness (daemon, &first, read, change);
-  Testimony of_last = hear_witness (daemon, &last, read, change);
+  Testimony of_first = hear_witness (vfs, &first, read, change);
+  Testimony of_last = hear_witness (vfs, &last, read, change);
   return MIN (of_first, of_last);
 }
 
 static StokerSwitch
-choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
-               const StokerChange *change)
+choose_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerChange *change)
 {
   const StokerAttr *now = &change->found.attr;
   if (!node->has_pages && !node->switching)
@@ -51,61 +48,61 @@ choose_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *r
   /* Text grows at its end alone. A binary format also rewrites its header or its index. */
   if (now->size > node->content.size
       && (node->klass == STOKER_CLASS_LOG
-          || hear_witnesses (daemon, node, read, change) == WITNESS_AGREES_ON_TEXT))
+          || hear_witnesses (vfs, node, read, change) == WITNESS_AGREES_ON_TEXT))
     return STOKER_SWITCH_APPEND;
 
   /* The share would go on with the new bytes. A reader at the start of a small file has had nothing yet. */
-  if (stoker_recheck_is_strict (daemon, change->path)
+  if (stoker_recheck_is_strict (vfs, change->path)
       || (read->offset == 0 && node->content.size <= STOKER_CHUNK_SIZE))
     return STOKER_SWITCH_INVALIDATE;
   /* chmod, chown and link change the ctime alone. */
   gboolean looks_unwritten = now->size == node->content.size && stoker_mtime_hash (now) == node->mtime_hash;
-  return looks_unwritten && hear_witnesses (daemon, node, read, change) != WITNESS_DIFFERS
+  return looks_unwritten && hear_witnesses (vfs, node, read, change) != WITNESS_DIFFERS
              ? STOKER_SWITCH_INVALIDATE
              : STOKER_SWITCH_TORN;
 }
 
 static StokerChangeVerdict
-make_switch (StokerDaemon *daemon, const StokerNode *node, const StokerRead *read,
-             const StokerFencedRead *asked, const StokerChange *change)
+make_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerReaderRange *asked,
+             const StokerChange *change)
 {
-  StokerSwitch how = choose_switch (daemon, node, read, change);
+  StokerSwitch how = choose_switch (vfs, node, read, change);
   StokerContent old;
   if (how == STOKER_SWITCH_TORN) /* before the reader can ask for a page of the new version */
-    stoker_sticky_errors_set (daemon->sticky_errors, asked, ESTALE);
-  if (!stoker_nodes_begin_switch (daemon->nodes, node->id, &change->found, how, &old))
+    stoker_sticky_errors_set (vfs->sticky_errors, asked, ESTALE);
+  if (!stoker_nodes_begin_switch (vfs->nodes, node->id, &change->found, how, &old))
     return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
-  stoker_cache_forget (daemon->cache, &old);
+  stoker_cache_forget (vfs->cache, &old);
 
   /* At once, so that the next read() asks for them, and with that waits until the old pages have gone. */
-  stoker_notify_attributes (daemon->notifier, node->id);
+  stoker_notify_attributes (vfs->notifier, node->id);
   if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND)
     return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
-  stoker_notify_switch_soon (daemon->notifier, node->id, asked->offset + asked->size,
+  stoker_notify_switch_soon (vfs->notifier, node->id, asked->offset + asked->size,
                              how == STOKER_SWITCH_TORN ? 0 : stoker_now () + STOKER_NOTICE_TIMEOUT);
   return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
 }
 
 StokerChange
-stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const StokerRead *read)
+stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const StokerRead *read)
 {
   StokerChange change = { .verdict = STOKER_CHANGE_REFUSE, .error = -ESTALE };
   gint64 now = stoker_now ();
   StokerNode node;
 
-  change.backing = stoker_backing_find (daemon, asked->node);
-  int result = change.backing ? stoker_recheck_backing (daemon, &read->call, asked->node, change.backing,
-                                                        TRUE, &change.found)
+  change.backing = stoker_backing_find (vfs, asked->node);
+  int result = change.backing ? stoker_recheck_backing (vfs, &read->call, asked->node, change.backing, TRUE,
+                                                        &change.found)
                               : -ESTALE;
   if (result == 0) {
     change.path = g_strdup (read->file->info.path);
-    stoker_nodes_match (daemon->nodes, asked->node, &change.found); /* knows its bytes under a new path */
+    stoker_nodes_match (vfs->nodes, asked->node, &change.found); /* knows its bytes under a new path */
   } else if (result == -ESTALE) {
     g_clear_pointer (&change.backing, stoker_descriptor_unref);
-    result = stoker_recheck_locate (daemon, &read->call, asked->node, now, FALSE, now + STOKER_NOTICE_TIMEOUT,
+    result = stoker_recheck_locate (vfs, &read->call, asked->node, now, FALSE, now + STOKER_NOTICE_TIMEOUT,
                                     &change.found, &change.path);
   }
-  if (result < 0 || !stoker_nodes_get (daemon->nodes, asked->node, &node)) {
+  if (result < 0 || !stoker_nodes_get (vfs->nodes, asked->node, &node)) {
     change.error = result < 0 ? result : -ESTALE;
   } else if (node.layer != STOKER_LAYER_SOURCE) {
     change.verdict = STOKER_CHANGE_RETRY;
@@ -114,12 +111,12 @@ stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked, const 
   } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {
     /* Another thread has dealt with it, or only the file's path was old. */
     if (stoker_content_equal (node.content.id, read->file->info.content.id))
-      stoker_files_forget (daemon->cache->files, node.content.id);
+      stoker_files_forget (vfs->cache->files, node.content.id);
     change.verdict = STOKER_CHANGE_RETRY;
   } else if (node.switching && !node.has_pages && change.found.attr.size >= node.content.size) {
     change.verdict = STOKER_CHANGE_READ_THROUGH; /* all that the kernel has is being dropped */
   } else {
-    change.verdict = make_switch (daemon, &node, read, asked, &change);
+    change.verdict = make_switch (vfs, &node, read, asked, &change);
   }
   return change;
 }

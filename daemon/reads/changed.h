@@ -23,5 +23,4 @@ typedef struct {
 } StokerChange;
 
 /* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */
-StokerChange stoker_change_judge (StokerDaemon *daemon, const StokerFencedRead *asked,
-                                  const StokerRead *read);
+StokerChange stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const StokerRead *read);

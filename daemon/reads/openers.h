@@ -8,7 +8,7 @@
  * thread. Functions that drop a descriptor may block on the source. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/reads/reads.h"
 
 StokerOpeners *stoker_openers_new (void);
 

@@ -8,7 +8,7 @@
 
 /* Rechecks that run side by side. */
 typedef struct {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   gint64 began;
   GHashTable *openers;  /* node -> the creds of a user who has it open; never changes */
   pthread_mutex_t lock; /* innermost; guards the rest */
@@ -24,16 +24,16 @@ typedef struct {
 
 /* The kernel then asks again, and the check is made in the name of whoever it asks for. */
 static void
-revoke_unchecked (StokerDaemon *daemon, guint64 node, gint64 deadline)
+revoke_unchecked (StokerVfs *vfs, guint64 node, gint64 deadline)
 {
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   StokerNode state;
-  stoker_notify_attributes (daemon->notifier, node);
+  stoker_notify_attributes (vfs->notifier, node);
   /* A directory that lost its name would be lost as a working directory too. */
-  for (guint i = 0; i < names->len && stoker_nodes_get (daemon->nodes, node, &state) && !S_ISDIR (state.type);
+  for (guint i = 0; i < names->len && stoker_nodes_get (vfs->nodes, node, &state) && !S_ISDIR (state.type);
        i++) {
     const StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
-    stoker_notify_name (daemon->notifier, name->parent, stoker_path_name (name->path), deadline);
+    stoker_notify_name (vfs->notifier, name->parent, stoker_path_name (name->path), deadline);
   }
 }
 
@@ -41,15 +41,15 @@ revoke_unchecked (StokerDaemon *daemon, guint64 node, gint64 deadline)
 static int
 refresh_node (const Round *round, guint64 node)
 {
-  StokerDaemon *daemon = round->daemon;
-  StokerCall call = stoker_cache_call (daemon->cache, NULL);
-  int result = stoker_recheck_anyhow (daemon, &call, node, round->began, call.deadline);
+  StokerVfs *vfs = round->vfs;
+  StokerCall call = stoker_cache_call (vfs->cache, NULL);
+  int result = stoker_recheck_anyhow (vfs, &call, node, round->began, call.deadline);
   if (result != -EACCES && result != -EPERM)
     return result;
   call.creds = g_hash_table_lookup (round->openers, GSIZE_TO_POINTER (node));
   if (call.creds)
-    return stoker_recheck_anyhow (daemon, &call, node, round->began, call.deadline);
-  revoke_unchecked (daemon, node, call.deadline);
+    return stoker_recheck_anyhow (vfs, &call, node, round->began, call.deadline);
+  revoke_unchecked (vfs, node, call.deadline);
   return 0;
 }
 
@@ -82,15 +82,15 @@ dispatch (Round *round, guint64 node)
   int error = await_fewer (round, MAX_UNDER_WAY);
   STOKER_LOCK_GUARD (&round->lock);
   round->under_way++;
-  stoker_pool_push (round->daemon->refreshers, run_check,
+  stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), run_check,
                     g_memdup2 (&(Check){ round, node }, sizeof (Check)));
   return error;
 }
 
 static gboolean
-has_name_below (StokerDaemon *daemon, guint64 node, GHashTable *tops)
+has_name_below (StokerVfs *vfs, guint64 node, GHashTable *tops)
 {
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   for (guint i = 0; i < names->len; i++)
     for (char *path = g_array_index (names, StokerNodeName, i).path, *slash = path + strlen (path); slash;
          slash = strrchr (path, '/')) {
@@ -102,11 +102,11 @@ has_name_below (StokerDaemon *daemon, guint64 node, GHashTable *tops)
 }
 
 static GHashTable *
-find_openers (StokerDaemon *daemon)
+find_openers (StokerVfs *vfs)
 {
   GHashTable *openers = g_hash_table_new (NULL, NULL);
   StokerHandleFacts facts;
-  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);)
+  for (guint64 handle = 0; stoker_handles_next (vfs->handles, &handle, &facts);)
     if (facts.creds)
       g_hash_table_insert (openers, GSIZE_TO_POINTER (facts.node), (void *)facts.creds);
   return openers;
@@ -129,9 +129,9 @@ check_way_to (StokerCache *cache, const char *path)
 }
 
 static guint
-depth_of (StokerDaemon *daemon, const StokerNode *node)
+depth_of (StokerVfs *vfs, const StokerNode *node)
 {
-  g_autofree char *path = S_ISDIR (node->type) ? stoker_nodes_path (daemon->nodes, node->id) : NULL;
+  g_autofree char *path = S_ISDIR (node->type) ? stoker_nodes_path (vfs->nodes, node->id) : NULL;
   guint depth = path ? *path != '\0' : G_MAXUINT;
   for (const char *at = path; at && *at; at++)
     depth += *at == '/';
@@ -151,7 +151,7 @@ compare_depths (const void *a, const void *b)
 }
 
 int
-stoker_refresh (StokerDaemon *daemon, const GPtrArray *paths)
+stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
 {
   g_autoptr (GHashTable) tops = g_hash_table_new (g_str_hash, g_str_equal);
   g_autoptr (GHashTable) parents = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
@@ -159,17 +159,17 @@ stoker_refresh (StokerDaemon *daemon, const GPtrArray *paths)
   for (guint i = 0; !error && i < paths->len; i++) {
     g_hash_table_add (tops, paths->pdata[i]);
     if (g_hash_table_add (parents, stoker_path_parent (paths->pdata[i])))
-      error = check_way_to (daemon->cache, paths->pdata[i]);
-    stoker_index_refresh (daemon->cache->index, paths->pdata[i]);
+      error = check_way_to (vfs->cache, paths->pdata[i]);
+    stoker_index_refresh (vfs->cache->index, paths->pdata[i]);
   }
 
-  g_autoptr (GHashTable) openers = find_openers (daemon);
-  Round round = { .daemon = daemon, .began = stoker_now () + 1, .openers = openers };
+  g_autoptr (GHashTable) openers = find_openers (vfs);
+  Round round = { .vfs = vfs, .began = stoker_now () + 1, .openers = openers };
   g_autoptr (GArray) targets = g_array_new (FALSE, FALSE, sizeof (Target));
   StokerNode node;
-  for (guint32 cursor = 0; stoker_nodes_next (daemon->nodes, &cursor, &node);)
-    if (has_name_below (daemon, node.id, tops))
-      g_array_append_vals (targets, &(Target){ node.id, depth_of (daemon, &node) }, 1);
+  for (guint32 cursor = 0; stoker_nodes_next (vfs->nodes, &cursor, &node);)
+    if (has_name_below (vfs, node.id, tops))
+      g_array_append_vals (targets, &(Target){ node.id, depth_of (vfs, &node) }, 1);
   g_array_sort (targets, compare_depths);
 
   for (guint i = 0; !error && i < targets->len; i++) {

@@ -5,6 +5,7 @@
  * from any other call. So each goes to the server, and the kernel keeps the name for a moment: it asks again
  * by itself before it creates. */
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/reads/source-file.h"
 #include "lib/base/path.h"
@@ -18,17 +19,17 @@ static _Thread_local StokerRequest *kernel_lookup;
 /* A path from a working directory has not come through that directory's name, which another node may have
  * given to another. Where numbers do not last, a directory is nothing but its name. */
 static int
-check_directory (StokerDaemon *daemon, const StokerCall *call, guint64 dir, const char *path)
+check_directory (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *path)
 {
   StokerNode node;
   StokerFound found;
-  if (!*path || !stoker_nodes_get (daemon->nodes, dir, &node) || node.layer
+  if (!*path || !stoker_nodes_get (vfs->nodes, dir, &node) || node.layer
       || stoker_now () - node.checked_at < SAME_WALK
-      || (stoker_index_peek (daemon->cache->index, path, &found) && found.attr.place))
+      || (stoker_index_peek (vfs->cache->index, path, &found) && found.attr.place))
     return 0;
-  int result = stoker_recheck_node (daemon, call, dir, 0, &found);
+  int result = stoker_recheck_node (vfs, call, dir, 0, &found);
   /* The kernel then walks the path again, in case it did come through the old name. */
-  g_autofree char *now = result == 0 ? stoker_nodes_path (daemon->nodes, dir) : NULL;
+  g_autofree char *now = result == 0 ? stoker_nodes_path (vfs->nodes, dir) : NULL;
   return result == 0 && g_strcmp0 (now, path) ? -ESTALE : MIN (result, 0);
 }
 
@@ -37,47 +38,47 @@ static int
 open_early (StokerRequest *request, const StokerCall *call, const char *path, StokerFound *found,
             guint64 *node)
 {
-  StokerDaemon *daemon = request->daemon;
-  gboolean is_known = stoker_index_peek (daemon->cache->index, path, found) && !found->bare;
+  StokerVfs *vfs = request->vfs;
+  gboolean is_known = stoker_index_peek (vfs->cache->index, path, found) && !found->bare;
   if (is_known && !S_ISREG (found->attr.mode))
     return STOKER_PASS;
-  StokerOpenerGuess guess = stoker_openers_note_lookup (daemon->openers, request->caller);
+  StokerOpenerGuess guess = stoker_openers_note_lookup (stoker_reads_of (vfs)->openers, request->caller);
   gboolean is_retry = guess == STOKER_OPENER_RETRYING;
   if (!is_retry && !(guess && is_known && found->is_cached && found->attr.nlink == 1))
     return STOKER_PASS;
   /* To open a FIFO or a device would do something. */
-  int result = is_known ? 0 : stoker_index_check (daemon->cache->index, call, path, STOKER_ASK_EXISTS, found);
+  int result = is_known ? 0 : stoker_index_check (vfs->cache->index, call, path, STOKER_ASK_EXISTS, found);
   if (result < 0 || !S_ISREG (found->attr.mode))
     return result < 0 ? result : STOKER_PASS;
 
   g_autoptr (StokerDescriptor) descriptor = NULL;
-  result = stoker_descriptor_open (daemon->cache->source, call, path, &descriptor);
+  result = stoker_descriptor_open (vfs->cache->source, call, path, &descriptor);
   if (result < 0 || !S_ISREG (descriptor->attr.mode))
     return result == -ENOENT && is_retry ? result : STOKER_PASS;
-  if (!stoker_index_note_open (daemon->cache->index, path, &descriptor->attr, descriptor->checked_at, found)
+  if (!stoker_index_note_open (vfs->cache->index, path, &descriptor->attr, descriptor->checked_at, found)
       && !is_retry)
     return STOKER_PASS;
-  result = stoker_recheck_enter_open (daemon, call, request->node, path, descriptor->fd, found, node);
+  result = stoker_recheck_enter_open (vfs, call, request->node, path, descriptor->fd, found, node);
   if (result == 0)
-    stoker_openers_leave_early (daemon->openers, request->caller, *node, descriptor);
+    stoker_openers_leave_early (stoker_reads_of (vfs)->openers, request->caller, *node, descriptor);
   return result;
 }
 
 int
-stoker_source_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+stoker_source_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                       StokerFound *found, guint64 *node)
 {
   StokerRequest *request = kernel_lookup;
-  gboolean may_be_strict = request && request->node == parent && !daemon->skips_opens;
-  g_autofree char *dir = may_be_strict ? stoker_nodes_path (daemon->nodes, parent) : NULL;
+  gboolean may_be_strict = request && request->node == parent && !vfs->skips_opens;
+  g_autofree char *dir = may_be_strict ? stoker_nodes_path (vfs->nodes, parent) : NULL;
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
-  if (!path || !stoker_recheck_is_strict (daemon, path))
-    return stoker_recheck_enter (daemon, call, parent, name, found, node);
+  if (!path || !stoker_recheck_is_strict (vfs, path))
+    return stoker_recheck_enter (vfs, call, parent, name, found, node);
   if (!call)
     return -EAGAIN;
 
-  stoker_openers_note_path (daemon->openers, request->caller);
-  int result = check_directory (daemon, call, parent, dir);
+  stoker_openers_note_path (stoker_reads_of (vfs)->openers, request->caller);
+  int result = check_directory (vfs, call, parent, dir);
   if (result < 0)
     return result;
   /* The name may go to yet another file while its node is being found, and the kernel has but one retry. */
@@ -85,14 +86,14 @@ stoker_source_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 pare
   for (int tries = 0; result == -ESTALE && tries < MAX_TRIES; tries++) {
     result = open_early (request, call, path, found, node);
     if (result == STOKER_PASS)
-      result = stoker_recheck_enter_asking (daemon, call, parent, name, STOKER_ASK_EXISTS, found, node);
+      result = stoker_recheck_enter_asking (vfs, call, parent, name, STOKER_ASK_EXISTS, found, node);
   }
 
   /* A name that is kept as a directory's cannot be opened as a file's, and an empty one may go at any time.
    * One with unflushed files is not empty, though they have no names on the source yet. */
   StokerNode state;
   if (result == 0 && found->name_left && S_ISDIR (found->attr.mode)
-      && stoker_nodes_get (daemon->nodes, *node, &state) && !state.has_children
+      && stoker_nodes_get (vfs->nodes, *node, &state) && !state.has_children
       && state.layer != STOKER_LAYER_STAGED)
     found->name_left = 0;
   return result;
@@ -103,7 +104,7 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
                           StokerFound *found, guint64 *node)
 {
   kernel_lookup = request;
-  int result = stoker_lookup (request->daemon, call, request->node, name, found, node);
+  int result = stoker_lookup (request->vfs, call, request->node, name, found, node);
   kernel_lookup = NULL;
   return result;
 }

@@ -2,10 +2,10 @@
 #include "cache/prefetch/prefetch.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/reads/source-file.h"
 #include "daemon/vfs/sticky-errors.h"
-#include "daemon/writes/through/through.h"
 
 #define MAX_MOVES 4 /* of a file by this daemon, while it is being opened */
 
@@ -20,14 +20,13 @@ const StokerProvider stoker_source_provider = {
   .describe = stoker_recheck_describe,
   .open = stoker_source_file_open,
   .read = stoker_source_file_read,
-  .change = stoker_through_change,
 };
 
 int
 stoker_check_rights (StokerRequest *request, const StokerCall *call, const char *path,
                      StokerContentId content)
 {
-  StokerCache *cache = request->daemon->cache;
+  StokerCache *cache = request->vfs->cache;
   const StokerCreds *creds = stoker_request_identify (request);
   if (!creds)
     return 0;
@@ -41,14 +40,14 @@ stoker_check_rights (StokerRequest *request, const StokerCall *call, const char 
 }
 
 StokerFile *
-stoker_file_of (StokerDaemon *daemon, const StokerNode *node)
+stoker_file_of (StokerVfs *vfs, const StokerNode *node)
 {
-  StokerFile *file = stoker_files_find (daemon->cache->files, node->content.id);
+  StokerFile *file = stoker_files_find (vfs->cache->files, node->content.id);
   if (file)
     return file;
   /* One that has lost its name can still be read as far as it is cached. */
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node->id);
-  return stoker_files_add (daemon->cache->files, &NODE_FILE (node, path ? path : ""));
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node->id);
+  return stoker_files_add (vfs->cache->files, &NODE_FILE (node, path ? path : ""));
 }
 
 static gboolean
@@ -62,14 +61,14 @@ is_cold (StokerCache *cache, const StokerNode *node)
 /* A cold file has to be opened on the source anyway. Done now, a refusal or a replacement shows in open(),
  * where programs expect it. */
 static int
-open_on_source (StokerDaemon *daemon, const StokerCall *call, const StokerNode *node)
+open_on_source (StokerVfs *vfs, const StokerCall *call, const StokerNode *node)
 {
-  g_autoptr (StokerFile) file = stoker_file_of (daemon, node);
+  g_autoptr (StokerFile) file = stoker_file_of (vfs, node);
   g_autoptr (StokerDescriptor) descriptor = NULL;
   gboolean just_checked = FALSE;
-  int result = stoker_file_open (file, daemon->cache->source, call, &descriptor, &just_checked);
+  int result = stoker_file_open (file, vfs->cache->source, call, &descriptor, &just_checked);
   if (result == 0)
-    stoker_backing_offer (daemon, node->id, descriptor);
+    stoker_backing_offer (vfs, node->id, descriptor);
   return result;
 }
 
@@ -84,8 +83,8 @@ check_rights_by_names (StokerRequest *request, const StokerCall *call, const GAr
     const char *path = g_array_index (names, StokerNodeName, i).path;
     result = stoker_check_rights (request, call, path, node->content.id);
     if (result == 0 && i > 0) { /* fetches in this user's name must go the same way */
-      stoker_files_forget (request->daemon->cache->files, node->content.id);
-      stoker_file_unref (stoker_files_add (request->daemon->cache->files, &NODE_FILE (node, path)));
+      stoker_files_forget (request->vfs->cache->files, node->content.id);
+      stoker_file_unref (stoker_files_add (request->vfs->cache->files, &NODE_FILE (node, path)));
     }
     if (result != (stoker_creds_can_assume () ? -EACCES : 0))
       break;
@@ -94,33 +93,33 @@ check_rights_by_names (StokerRequest *request, const StokerCall *call, const GAr
 }
 
 static void
-note_open (StokerDaemon *daemon, const StokerNode *node, const char *path)
+note_open (StokerVfs *vfs, const StokerNode *node, const char *path)
 {
-  stoker_prefetcher_note_open (daemon->cache->prefetcher, &NODE_FILE (node, path));
+  stoker_prefetcher_note_open (vfs->cache->prefetcher, &NODE_FILE (node, path));
 }
 
 /* The kernel has had the name checked recently enough. */
 static int
 open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_version, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
-  if (!names->len || !stoker_nodes_get (daemon->nodes, request->node, node))
+  StokerVfs *vfs = request->vfs;
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
+  if (!names->len || !stoker_nodes_get (vfs->nodes, request->node, node))
     return -ESTALE;
 
   int result = 0;
-  if (!doubts_version && names->len == 1 && is_cold (daemon->cache, node))
-    result = call ? open_on_source (daemon, call, node) : -EAGAIN;
+  if (!doubts_version && names->len == 1 && is_cold (vfs->cache, node))
+    result = call ? open_on_source (vfs, call, node) : -EAGAIN;
   if (result == 0 && (doubts_version || node->switching)) {
     StokerFound found;
-    result = stoker_recheck_node (daemon, call, request->node, stoker_now (), &found);
-    if (result == 0 && !stoker_nodes_get (daemon->nodes, request->node, node))
+    result = stoker_recheck_node (vfs, call, request->node, stoker_now (), &found);
+    if (result == 0 && !stoker_nodes_get (vfs->nodes, request->node, node))
       result = -ESTALE;
   }
   if (result == 0)
     result = check_rights_by_names (request, call, names, node);
   if (result == 0)
-    note_open (daemon, node, g_array_index (names, StokerNodeName, 0).path);
+    note_open (vfs, node, g_array_index (names, StokerNodeName, 0).path);
   return result;
 }
 
@@ -128,26 +127,26 @@ open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_ver
 static int
 open_by_names (StokerRequest *request, const StokerCall *call, StokerDescriptor **descriptor)
 {
-  StokerDaemon *daemon = request->daemon;
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
+  StokerVfs *vfs = request->vfs;
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   g_autoptr (StokerDescriptor) opened = NULL;
   const char *path = NULL;
   StokerFound found;
   /* Any of several may be the one that is being opened, and no longer lead here. */
   int result =
-      names->len > 1 ? stoker_recheck_node (daemon, call, request->node, request->arrived_at, &found) : 0;
+      names->len > 1 ? stoker_recheck_node (vfs, call, request->node, request->arrived_at, &found) : 0;
   if (result != 0 && result != -EACCES)
     return result;
 
   result = names->len ? -EACCES : -ESTALE;
   for (guint i = 0; result == -EACCES && i < names->len; i++) {
     path = g_array_index (names, StokerNodeName, i).path;
-    result = stoker_descriptor_open (daemon->cache->source, call, path, &opened);
+    result = stoker_descriptor_open (vfs->cache->source, call, path, &opened);
   }
   if (result < 0)
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -ENXIO ? -ESTALE : result;
-  stoker_index_note_open (daemon->cache->index, path, &opened->attr, opened->checked_at, &found);
-  result = stoker_recheck_settle (daemon, call, request->node, opened->fd, &found);
+  stoker_index_note_open (vfs->cache->index, path, &opened->attr, opened->checked_at, &found);
+  result = stoker_recheck_settle (vfs, call, request->node, opened->fd, &found);
   if (result == 0)
     *descriptor = g_steal_pointer (&opened);
   return result;
@@ -159,8 +158,7 @@ open_wherever_it_is (StokerRequest *request, const StokerCall *call, StokerDescr
   StokerFound found;
   int result = open_by_names (request, call, descriptor);
   for (int moves = 0; result == -ESTALE && moves < MAX_MOVES; moves++) {
-    if (stoker_recheck_locate (request->daemon, call, request->node, stoker_now (), FALSE, 0, &found, NULL)
-        < 0)
+    if (stoker_recheck_locate (request->vfs, call, request->node, stoker_now (), FALSE, 0, &found, NULL) < 0)
       break;
     result = open_by_names (request, call, descriptor);
   }
@@ -171,43 +169,44 @@ open_wherever_it_is (StokerRequest *request, const StokerCall *call, StokerDescr
 static int
 open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   gboolean is_pathless = FALSE;
   if (!call)
     return -EAGAIN;
   g_autoptr (StokerDescriptor) descriptor =
-      stoker_openers_note_open (daemon->openers, request->caller, request->node, &is_pathless);
+      stoker_openers_note_open (stoker_reads_of (vfs)->openers, request->caller, request->node, &is_pathless);
   if (!descriptor && is_pathless && !request->creds)
-    descriptor = stoker_backing_find (daemon, request->node);
+    descriptor = stoker_backing_find (vfs, request->node);
   int result = descriptor ? 0 : open_wherever_it_is (request, call, &descriptor);
-  if (result != 0 || !stoker_nodes_get (daemon->nodes, request->node, node))
+  if (result != 0 || !stoker_nodes_get (vfs->nodes, request->node, node))
     return result ? result : -ESTALE;
 
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   if (request->creds && !stoker_creds_can_assume ())
     result = check_rights_by_names (request, call, names, node);
   if (result < 0)
     return result;
-  stoker_backing_offer (daemon, request->node, descriptor);
+  stoker_backing_offer (vfs, request->node, descriptor);
   if (!names->len)
     return 0;
   const char *path = g_array_index (names, StokerNodeName, 0).path;
-  note_open (daemon, node, path);
-  if (!is_pathless && node->content.size && !is_cold (daemon->cache, node))
-    stoker_check_costs_note (daemon->check_costs, path, stoker_now () - descriptor->checked_at);
+  note_open (vfs, node, path);
+  if (!is_pathless && node->content.size && !is_cold (vfs->cache, node))
+    stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path,
+                             stoker_now () - descriptor->checked_at);
   return 0;
 }
 
 int
 stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
-  gboolean is_strict = !path || stoker_recheck_is_strict (daemon, path);
+  StokerVfs *vfs = request->vfs;
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
+  gboolean is_strict = !path || stoker_recheck_is_strict (vfs, path);
   int result = is_strict ? open_strictly (request, call, node) : open_stable (request, call, FALSE, node);
   if (result == -ESTALE && !is_strict)
     result = open_stable (request, call, TRUE, node);
   if (result == 0)
-    stoker_sticky_errors_clear (daemon->sticky_errors, request->node, request->caller);
+    stoker_sticky_errors_clear (vfs->sticky_errors, request->node, request->caller);
   return result == STOKER_LOST_A_NAME ? -ESTALE : result; /* perhaps the one that is being opened */
 }

@@ -15,7 +15,7 @@ static pthread_mutex_t courts[64];
 
 typedef struct {
   StokerRequest request;
-  StokerFencedRead asked;
+  StokerReaderRange asked;
   StokerRead read;
   guint64 first_size; /* the file's, when the request came */
   guint tries;
@@ -37,18 +37,16 @@ free_read (Read *self)
 static void
 fail (Read *self, int result, gboolean must_be_seen)
 {
-  fuse_req_t req = stoker_request_claim (&self->request);
-  if (req && must_be_seen)
-    stoker_sticky_errors_set (self->request.daemon->sticky_errors, &self->asked, -result);
-  if (req)
-    fuse_reply_err (req, -result);
+  if (must_be_seen && stoker_request_unpark (&self->request))
+    stoker_sticky_errors_set (self->request.vfs->sticky_errors, &self->asked, -result);
+  stoker_request_finish (&self->request, result);
   free_read (self);
 }
 
 static void
 on_timeout (StokerRequest *request)
 {
-  stoker_sticky_errors_set (request->daemon->sticky_errors, &((Read *)request)->asked, EIO);
+  stoker_sticky_errors_set (request->vfs->sticky_errors, &((Read *)request)->asked, EIO);
 }
 
 static void judge_change (void *data);
@@ -57,19 +55,19 @@ static void
 hand_to_judge (Read *self)
 {
   stoker_request_park (&self->request);
-  stoker_pool_push (self->request.daemon->changes, judge_change, self);
+  stoker_pool_push (stoker_pool (STOKER_POOL_READ), judge_change, self);
 }
 
 static void
 on_done (StokerRead *read, const guint8 *bytes, int result)
 {
   Read *self = owner_of (read);
-  StokerDaemon *daemon = self->request.daemon;
+  StokerVfs *vfs = self->request.vfs;
   const StokerContent *content = &read->file->info.content;
   StokerNode node;
   if (result == -ESTALE
       || (result == 0
-          && !stoker_nodes_serve (daemon->nodes, self->request.node, content->id, read->is_racy, &node))) {
+          && !stoker_nodes_serve (vfs->nodes, self->request.node, content->id, read->is_racy, &node))) {
     hand_to_judge (self);
     return;
   }
@@ -85,10 +83,8 @@ on_done (StokerRead *read, const guint8 *bytes, int result)
   }
 
   if (read->size)
-    stoker_cache_note_served (daemon->cache, read, bytes);
-  fuse_req_t req = stoker_request_claim (&self->request);
-  if (req)
-    fuse_reply_buf (req, (const char *)bytes, read->size);
+    stoker_cache_note_served (vfs->cache, read, bytes);
+  stoker_request_reply_data (&self->request, bytes, read->size);
   free_read (self);
 }
 
@@ -101,13 +97,13 @@ will_wait (StokerRead *read)
 static gboolean
 take_current_version (Read *self)
 {
-  StokerDaemon *daemon = self->request.daemon;
+  StokerVfs *vfs = self->request.vfs;
   StokerNode node;
-  if (self->tries++ == MAX_TRIES || !stoker_nodes_get (daemon->nodes, self->request.node, &node))
+  if (self->tries++ == MAX_TRIES || !stoker_nodes_get (vfs->nodes, self->request.node, &node))
     return FALSE;
   g_clear_pointer (&self->read.file, stoker_file_unref);
-  self->read.file = stoker_file_of (daemon, &node);
-  stoker_backing_lend (daemon, node.id, self->read.file);
+  self->read.file = stoker_file_of (vfs, &node);
+  stoker_backing_lend (vfs, node.id, self->read.file);
   self->read.size = MIN (self->asked.size, node.content.size - MIN (self->asked.offset, node.content.size));
   self->first_size = self->tries == 1 ? node.content.size : self->first_size;
   return TRUE;
@@ -121,13 +117,13 @@ start (Read *self)
   else if (self->read.size == 0)
     on_done (&self->read, NULL, 0);
   else
-    stoker_cache_read (self->request.daemon->cache, &self->read, self->request.caller);
+    stoker_cache_read (self->request.vfs->cache, &self->read, self->request.caller);
 }
 
 static void
 read_through (Read *self, const StokerChange *change)
 {
-  StokerCache *cache = self->request.daemon->cache;
+  StokerCache *cache = self->request.vfs->cache;
   g_autoptr (StokerBuffer) buffer = NULL;
   self->read.is_racy = stoker_racy_for (&change->found.attr) > 0;
   gssize got = -ESTALE;
@@ -148,11 +144,11 @@ read_through (Read *self, const StokerChange *change)
 static gboolean
 hand_over (Read *self)
 {
-  StokerDaemon *daemon = self->request.daemon;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, self->request.node);
+  StokerVfs *vfs = self->request.vfs;
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, self->request.node);
   if (path)
-    stoker_moves_await (daemon->moves, &self->read.call, path);
-  if (stoker_layer_of (daemon, self->request.node) == STOKER_LAYER_SOURCE)
+    stoker_moves_await (vfs->moves, &self->read.call, path);
+  if (stoker_layer_of (vfs, self->request.node) == STOKER_LAYER_SOURCE)
     return FALSE;
   stoker_read_elsewhere (&self->request, STOKER_LAYER_SOURCE, self->asked.offset, self->asked.size);
   free_read (self);
@@ -172,7 +168,7 @@ judge_change (void *data)
   StokerChange change;
   {
     STOKER_LOCK_GUARD (&courts[self->request.node % G_N_ELEMENTS (courts)]);
-    change = stoker_change_judge (self->request.daemon, &self->asked, &self->read);
+    change = stoker_change_judge (self->request.vfs, &self->asked, &self->read);
     if (change.verdict == STOKER_CHANGE_READ_THROUGH)
       read_through (self, &change);
   }
@@ -187,19 +183,19 @@ judge_change (void *data)
 void
 stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size)
 {
-  StokerDaemon *daemon = request->daemon;
+  StokerVfs *vfs = request->vfs;
   Read *self = g_new (Read, 1);
   *self = (Read){
     .request = *request,
     .asked = { request->node, request->caller, offset, size },
-    .read = { .call = stoker_cache_call (daemon->cache, request->creds),
+    .read = { .call = stoker_cache_call (vfs->cache, request->creds),
               .offset = offset,
               .will_wait = will_wait,
               .done = on_done },
   };
   self->request.on_timeout = on_timeout;
 
-  int errnum = stoker_sticky_errors_check (daemon->sticky_errors, &self->asked);
+  int errnum = stoker_sticky_errors_check (vfs->sticky_errors, &self->asked);
   if (errnum)
     fail (self, -errnum, FALSE);
   else

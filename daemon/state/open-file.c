@@ -1,22 +1,18 @@
 #include "daemon/state/open-file.h"
 
-#include "daemon/fuse/loop.h"
-
 StokerOpenFile *
 stoker_open_file_new (guint64 node, const StokerCreds *creds, int flags)
 {
   StokerOpenFile *file = g_new (StokerOpenFile, 1);
-  *file = (StokerOpenFile){
-    .refs = 1, .node = node, .request = stoker_loop_number (), .creds = creds, .flags = flags
-  };
+  *file = (StokerOpenFile){ .refs = 1, .node = node, .creds = creds, .flags = flags };
   return file;
 }
 
 /* The kernel does not release a handle while a request on it is unanswered. */
 StokerOpenFile *
-stoker_open_file_find (StokerDaemon *daemon, guint64 node, guint64 handle)
+stoker_open_file_find (StokerHandles *handles, guint64 node, guint64 handle)
 {
-  StokerOpenFile *file = stoker_handles_get (daemon->handles, node, handle);
+  StokerOpenFile *file = stoker_handles_get (handles, node, handle);
   if (file)
     file->refs++;
   return file;
@@ -33,37 +29,37 @@ stoker_open_file_unref (StokerOpenFile *file)
 }
 
 guint64
-stoker_open_file_publish (StokerDaemon *daemon, StokerOpenFile *file)
+stoker_open_file_publish (StokerHandles *handles, StokerOpenFile *file)
 {
   file->refs++;
   guint32 kind = file->is_writer ? STOKER_HANDLE_WRITER + file->layer : STOKER_HANDLE_READER;
   return stoker_handles_open (
-      daemon->handles,
-      &(StokerHandleFacts){ file->node, file->request, file->creds, kind, file->flags, file->key }, file);
+      handles, &(StokerHandleFacts){ file->node, file->request, file->creds, kind, file->flags, file->key },
+      file);
 }
 
 void
-stoker_open_files_inherit (StokerDaemon *daemon)
+stoker_open_files_inherit (StokerHandles *handles)
 {
   StokerHandleFacts facts;
-  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);) {
+  for (guint64 handle = 0; stoker_handles_next (handles, &handle, &facts);) {
     if (facts.kind == STOKER_HANDLE_DIRECTORY)
       continue;
     StokerOpenFile *file = stoker_open_file_new (facts.node, facts.creds, (int)facts.flags);
     file->is_writer = facts.kind >= STOKER_HANDLE_WRITER;
     file->layer = file->is_writer ? facts.kind - STOKER_HANDLE_WRITER : STOKER_LAYER_SOURCE;
     file->key = facts.mark;
-    stoker_handles_attach (daemon->handles, handle, &facts, file);
+    stoker_handles_attach (handles, handle, &facts, file);
   }
 }
 
 GPtrArray *
-stoker_open_files_of_layer (StokerDaemon *daemon, StokerLayer layer)
+stoker_open_files_of_layer (StokerHandles *handles, StokerLayer layer)
 {
   GPtrArray *files = g_ptr_array_new ();
   StokerHandleFacts facts;
-  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);)
+  for (guint64 handle = 0; stoker_handles_next (handles, &handle, &facts);)
     if (facts.kind == STOKER_HANDLE_WRITER + layer)
-      g_ptr_array_add (files, stoker_handles_get (daemon->handles, facts.node, handle));
+      g_ptr_array_add (files, stoker_handles_get (handles, facts.node, handle));
   return files;
 }

@@ -1,12 +1,13 @@
 /* What is attached to the handle of an open file. Any thread. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/state/handles.h"
+#include "daemon/state/nodes.h"
 
 typedef struct {
   atomic_uint refs;
   guint64 node;
-  guint64 request; /* the number of the one that opened it; set if it is made in the handler */
+  guint64 request; /* the number of the one that opened it */
   const StokerCreds *creds;
   int flags;          /* open(2)'s */
   gboolean is_writer; /* it was opened by a change */
@@ -20,14 +21,14 @@ typedef struct {
 
 StokerOpenFile *stoker_open_file_new (guint64 node, const StokerCreds *creds, int flags);
 /* A reference, or NULL. Call it before the request that names @handle can have been answered. */
-StokerOpenFile *stoker_open_file_find (StokerDaemon *daemon, guint64 node, guint64 handle);
+StokerOpenFile *stoker_open_file_find (StokerHandles *handles, guint64 node, guint64 handle);
 void stoker_open_file_unref (StokerOpenFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenFile, stoker_open_file_unref)
 
 /* Gives it a handle, which takes a reference of its own. */
-guint64 stoker_open_file_publish (StokerDaemon *daemon, StokerOpenFile *file);
+guint64 stoker_open_file_publish (StokerHandles *handles, StokerOpenFile *file);
 
 /* Makes the open files of the process before anew, each without its state. */
-void stoker_open_files_inherit (StokerDaemon *daemon);
+void stoker_open_files_inherit (StokerHandles *handles);
 /* Those of them that a layer opened for writing, for it to give them state before requests are served. */
-GPtrArray *stoker_open_files_of_layer (StokerDaemon *daemon, StokerLayer layer);
+GPtrArray *stoker_open_files_of_layer (StokerHandles *handles, StokerLayer layer);

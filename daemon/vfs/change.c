@@ -1,85 +1,49 @@
 #include "daemon/vfs/change.h"
 
-#include "daemon/fuse/ops.h"
+#include "daemon/vfs/locks.h"
 #include "daemon/vfs/resent.h"
 
 int
 stoker_change_offer (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   int result = STOKER_PASS;
   for (int layer = STOKER_LAYER_COUNT - 1; result == STOKER_PASS && layer >= 0; layer--)
-    if (daemon->providers[layer] && daemon->providers[layer]->change)
-      result = daemon->providers[layer]->change (change, call);
+    if (vfs->providers[layer] && vfs->providers[layer]->change)
+      result = vfs->providers[layer]->change (change, call);
   return result;
 }
 
 /* Replies */
 
 void
-stoker_change_abandon_handle (StokerDaemon *daemon, guint64 node, guint64 handle)
+stoker_change_abandon_handle (StokerVfs *vfs, guint64 node, guint64 handle)
 {
-  StokerChangeRequest release = { .request = { .daemon = daemon, .node = node, .arrived_at = stoker_now () },
+  StokerChangeRequest release = { .request = { .vfs = vfs, .node = node, .arrived_at = stoker_now () },
                                   .verb = STOKER_VERB_RELEASE,
-                                  .file = stoker_handles_close (daemon->handles, node, handle) };
+                                  .file = stoker_handles_close (vfs->handles, node, handle) };
   stoker_change_run (&release);
-}
-
-static void
-reply_opened (StokerChangeRequest *change, fuse_req_t req)
-{
-  StokerDaemon *daemon = change->request.daemon;
-  StokerOpenFile *file = change->file;
-  gboolean creates = change->verb == STOKER_VERB_CREATE;
-  file->node = creates ? change->entry : file->node;
-  /* A file that is only written cannot be mapped, and gains nothing from a copy in the page cache. */
-  struct fuse_file_info info = { .fh = stoker_open_file_publish (daemon, file),
-                                 .direct_io = (file->flags & O_ACCMODE) == O_WRONLY,
-                                 .keep_cache = !change->drops_pages };
-  struct fuse_entry_param entry = stoker_entry_param (daemon, change->entry, &change->found);
-  if (req && (creates ? fuse_reply_create (req, &entry, &info) : fuse_reply_open (req, &info)) == 0)
-    return;
-  stoker_change_abandon_handle (daemon, file->node, info.fh);
-  stoker_nodes_forget (daemon->nodes, change->entry, 1);
-}
-
-static void
-reply_bytes (const StokerChangeRequest *change, fuse_req_t req)
-{
-  gsize size = 0;
-  const char *bytes = g_bytes_get_data (change->bytes, &size);
-  if (!change->room)
-    fuse_reply_xattr (req, size);
-  else if (size > change->room)
-    fuse_reply_err (req, ERANGE);
-  else
-    fuse_reply_buf (req, bytes, size);
 }
 
 void
 stoker_change_reply_early (StokerChangeRequest *change)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  fuse_req_t req = stoker_request_claim (&change->request);
+  StokerVfs *vfs = change->request.vfs;
+  StokerReply *reply = stoker_request_claim (&change->request);
+  guint64 handle = 0;
   change->is_replied = TRUE;
+  if (change->verb == STOKER_VERB_CREATE)
+    change->file->node = change->entry;
   if (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE) {
-    reply_opened (change, req);
-  } else if (change->entry) {
-    struct fuse_entry_param entry = stoker_entry_param (daemon, change->entry, &change->found);
-    if (!req || fuse_reply_entry (req, &entry) != 0)
-      stoker_nodes_forget (daemon->nodes, change->entry, 1);
-  } else if (!req) {
-    return;
-  } else if (change->verb == STOKER_VERB_SET_ATTRS) {
-    struct fuse_entry_param entry = stoker_entry_param (daemon, change->request.node, &change->found);
-    fuse_reply_attr (req, &entry.attr, entry.attr_timeout);
-  } else if (change->verb == STOKER_VERB_GET_XATTR) {
-    reply_bytes (change, req);
-  } else if (change->verb == STOKER_VERB_WRITE) {
-    fuse_reply_write (req, change->size);
-  } else {
-    fuse_reply_err (req, 0);
+    change->file->request = change->request.number;
+    handle = stoker_open_file_publish (vfs->handles, change->file);
   }
+  if (reply && vfs->kernel->reply_change (reply, change, handle))
+    return;
+  if (handle)
+    stoker_change_abandon_handle (vfs, change->file->node, handle);
+  if (change->entry)
+    stoker_nodes_forget (vfs->nodes, change->entry, 1);
 }
 
 /* Running */
@@ -145,7 +109,7 @@ run_parked (void *data)
   g_autofree StokerChangeRequest *change = data;
   StokerRequest *request = &change->request;
   attempt (change,
-           &(StokerCall){ request->creds, request->arrived_at + request->daemon->options->source_timeout });
+           &(StokerCall){ request->creds, request->arrived_at + request->vfs->options->source_timeout });
 }
 
 static const void *
@@ -190,7 +154,7 @@ stoker_change_run (StokerChangeRequest *change)
   /* What is done through a descriptor is done with the rights of its opener. */
   if (change->verb > STOKER_VERB_OPEN && change->file)
     request->creds = change->file->creds;
-  else if (request->req)
+  else if (request->reply)
     stoker_request_identify (request);
   if (change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_CREATE)
     change->file->creds = request->creds;
@@ -206,5 +170,6 @@ stoker_change_run (StokerChangeRequest *change)
   copy->new_name = keep (&cursor, change->new_name, text_size (change->new_name));
   stoker_request_park (&copy->request);
   gboolean moves_data = change->verb > STOKER_VERB_OPEN && change->verb != STOKER_VERB_RELEASE;
-  stoker_pool_push (moves_data ? request->daemon->transfers : request->daemon->names, run_parked, copy);
+  stoker_pool_push (moves_data ? stoker_pool (STOKER_POOL_TRANSFER) : stoker_pool (STOKER_POOL_NAMES),
+                    run_parked, copy);
 }

@@ -65,4 +65,4 @@ gboolean stoker_change_is_wanted (StokerChangeRequest *change);
 void stoker_change_reply_early (StokerChangeRequest *change);
 
 /* Ends a handle whose opener has not been told of it. */
-void stoker_change_abandon_handle (StokerDaemon *daemon, guint64 node, guint64 handle);
+void stoker_change_abandon_handle (StokerVfs *vfs, guint64 node, guint64 handle);

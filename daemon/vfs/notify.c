@@ -1,18 +1,17 @@
 #include "daemon/vfs/notify.h"
 
+#include "daemon/vfs/kernel.h"
 #include "lib/base/kernel.h"
 #include "lib/base/path.h"
 
 #include <dirent.h>
 
-#define THREADS 16
 #define INTRODUCTION_LIFE (2 * STOKER_SECOND)
 #define UNDER_WAY GSIZE_TO_POINTER (1)
 #define UNKNOWN_INODE_RETRIES 10
 
 struct StokerNotifier {
-  StokerDaemon *daemon;
-  StokerPool *pages, *names;
+  StokerVfs *vfs;
   gsize store_unit; /* a page where the kernel would not clear the rest of one, or else 1 */
   atomic_uint sending;
   atomic_bool stopped;
@@ -31,14 +30,12 @@ typedef struct {
 } Notice;
 
 StokerNotifier *
-stoker_notifier_new (StokerDaemon *daemon)
+stoker_notifier_new (StokerVfs *vfs)
 {
   StokerNotifier *notifier = g_new0 (StokerNotifier, 1);
-  notifier->daemon = daemon;
+  notifier->vfs = vfs;
   notifier->store_unit = stoker_kernel_zeroes_page_tails () ? 1 : sysconf (_SC_PAGESIZE);
   notifier->introduced = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
-  notifier->pages = stoker_pool_new ("drop-pages", THREADS);
-  notifier->names = stoker_pool_new ("drop-names", THREADS);
   return notifier;
 }
 
@@ -64,18 +61,15 @@ static gboolean
 knows (void *data, const StokerFileInfo *file)
 {
   const StokerNotifier *notifier = data;
-  return stoker_nodes_find (notifier->daemon->nodes, file) != 0;
+  return stoker_nodes_find (notifier->vfs->nodes, file) != 0;
 }
 
 gboolean
 stoker_notify_store (StokerNotifier *notifier, guint64 node, guint64 offset, const guint8 *bytes, gsize size)
 {
   gsize withheld = MIN ((offset + size) % notifier->store_unit, size);
-  struct fuse_bufvec buffer = FUSE_BUFVEC_INIT (size - withheld);
-  buffer.buf[0].mem = (void *)bytes;
   return size > withheld
-         && !SEND (notifier, fuse_lowlevel_notify_store (notifier->daemon->session, node, (off_t)offset,
-                                                         &buffer, FUSE_BUF_NO_SPLICE))
+         && !SEND (notifier, notifier->vfs->kernel->store_pages (node, offset, bytes, size - withheld))
          && !withheld;
 }
 
@@ -83,12 +77,12 @@ static gboolean
 push (void *data, const StokerFileInfo *file, guint64 offset, const guint8 *bytes, gsize size)
 {
   StokerNotifier *notifier = data;
-  StokerDaemon *daemon = notifier->daemon;
-  guint64 node = stoker_nodes_begin_push (daemon->nodes, file);
+  StokerVfs *vfs = notifier->vfs;
+  guint64 node = stoker_nodes_begin_push (vfs->nodes, file);
   if (!node)
     return FALSE;
   gboolean is_stored = stoker_notify_store (notifier, node, offset, bytes, size);
-  stoker_nodes_end_push (daemon->nodes, node);
+  stoker_nodes_end_push (vfs->nodes, node);
   return is_stored;
 }
 
@@ -97,8 +91,7 @@ send_range (void *data)
 {
   g_autofree Notice *notice = data;
   StokerNotifier *notifier = notice->notifier;
-  SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, notice->node,
-                                                    (off_t)notice->offset, (off_t)notice->size));
+  SEND (notifier, notifier->vfs->kernel->drop_pages (notice->node, (gint64)notice->offset, notice->size));
 }
 
 /* The node keeps its version, so the next read of these bytes finds the change and is judged. */
@@ -107,11 +100,11 @@ revoke_range (void *data, const StokerFileInfo *file, guint64 offset, gsize size
 {
   StokerNotifier *notifier = data;
   Notice notice = { .notifier = notifier,
-                    .node = stoker_nodes_find (notifier->daemon->nodes, file),
+                    .node = stoker_nodes_find (notifier->vfs->nodes, file),
                     .offset = offset,
                     .size = size };
   if (notice.node)
-    stoker_pool_push (notifier->pages, send_range, g_memdup2 (&notice, sizeof notice));
+    stoker_pool_push (stoker_pool (STOKER_POOL_DROP_PAGES), send_range, g_memdup2 (&notice, sizeof notice));
 }
 
 static int
@@ -147,7 +140,7 @@ introduce (void *data, const char *path)
   g_autofree char *dir = stoker_path_parent (path);
   if (!begin_introduction (notifier, dir))
     return;
-  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, dir);
+  g_autofree char *on_mount = stoker_path_join (notifier->vfs->places->mountpoint, dir);
   SEND (notifier, list_own_directory (on_mount));
 
   STOKER_LOCK_GUARD (&notifier->lock);
@@ -164,7 +157,7 @@ stoker_notifier_page_cache (StokerNotifier *notifier)
 static int
 invalidate (StokerNotifier *notifier, guint64 node, off_t from)
 {
-  return SEND (notifier, fuse_lowlevel_notify_inval_inode (notifier->daemon->session, node, from, 0));
+  return SEND (notifier, notifier->vfs->kernel->drop_pages (node, from, 0));
 }
 
 void
@@ -182,7 +175,7 @@ stoker_notify_pages (StokerNotifier *notifier, guint64 node)
 void
 stoker_notify_switch (StokerNotifier *notifier, guint64 node)
 {
-  StokerNodes *nodes = notifier->daemon->nodes;
+  StokerNodes *nodes = notifier->vfs->nodes;
   StokerNode state;
   stoker_nodes_await_pushes (nodes, node);
   /* If the kernel does not know the inode, a reply with the old attributes may be about to create it. */
@@ -224,8 +217,7 @@ send_name (void *data)
 {
   Notice *notice = data;
   StokerNotifier *notifier = notice->notifier;
-  SEND (notifier, fuse_lowlevel_notify_inval_entry (notifier->daemon->session, notice->node, notice->name,
-                                                    strlen (notice->name)));
+  SEND (notifier, notifier->vfs->kernel->drop_name (notice->node, notice->name));
   release_waiter (notice);
   unref_notice (notice);
 }
@@ -251,13 +243,13 @@ post (StokerPool *pool, StokerJob send, StokerNotifier *notifier, guint64 node, 
 void
 stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 offset, gint64 deadline)
 {
-  post (notifier->pages, send_switch, notifier, node, offset, "", deadline);
+  post (stoker_pool (STOKER_POOL_DROP_PAGES), send_switch, notifier, node, offset, "", deadline);
 }
 
 void
 stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline)
 {
-  post (notifier->names, send_name, notifier, parent, 0, name, deadline);
+  post (stoker_pool (STOKER_POOL_DROP_NAMES), send_name, notifier, parent, 0, name, deadline);
 }
 
 /* No notice moves a name, but a lookup of the new one does. */
@@ -275,7 +267,7 @@ send_move (void *data)
 void
 stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path)
 {
-  g_autofree char *on_mount = stoker_path_join (notifier->daemon->places->mountpoint, path);
+  g_autofree char *on_mount = stoker_path_join (notifier->vfs->places->mountpoint, path);
   stoker_notify_name (notifier, parent, old_name, 0);
-  post (notifier->names, send_move, notifier, parent, 0, on_mount, 0);
+  post (stoker_pool (STOKER_POOL_DROP_NAMES), send_move, notifier, parent, 0, on_mount, 0);
 }

@@ -1,14 +1,15 @@
 /* What the daemon tells the kernel unasked: pages to keep, and pages, attributes and names to drop.
  *
- * All but the attributes can block on requests that are under way; daemon.h says who may wait for that. */
+ * All but the attributes can block on requests that are under way; lib/base/pools.h says who may wait for
+ * that. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/vfs/vfs.h"
 
 /* A notice can wait for the very request that sends it, so a request does not wait for one long. */
 #define STOKER_NOTICE_TIMEOUT (100 * STOKER_MS)
 
-StokerNotifier *stoker_notifier_new (StokerDaemon *daemon);
+StokerNotifier *stoker_notifier_new (StokerVfs *vfs);
 StokerPageCache stoker_notifier_page_cache (StokerNotifier *notifier);
 /* Sends no more. Returns FALSE if some are still in the kernel at @deadline. */
 gboolean stoker_notifier_stop (StokerNotifier *notifier, gint64 deadline);

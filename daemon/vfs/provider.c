@@ -3,31 +3,32 @@
 #define MAX_HANDOVERS 8
 
 StokerLayer
-stoker_layer_of (StokerDaemon *daemon, guint64 node)
+stoker_layer_of (StokerVfs *vfs, guint64 node)
 {
   StokerNode state = { 0 };
-  stoker_nodes_get (daemon->nodes, node, &state);
-  return daemon->providers[state.layer] ? state.layer : STOKER_LAYER_SOURCE;
+  stoker_nodes_get (vfs->nodes, node, &state);
+  return vfs->providers[state.layer] ? state.layer : STOKER_LAYER_SOURCE;
 }
 
 int
-stoker_lookup_in_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+stoker_lookup_in_overlays (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                            StokerFound *found, guint64 *node)
 {
   int result = STOKER_PASS;
   for (int layer = STOKER_LAYER_COUNT - 1; result == STOKER_PASS && layer > STOKER_LAYER_SOURCE; layer--)
-    if (daemon->providers[layer] && daemon->providers[layer]->lookup)
-      result = daemon->providers[layer]->lookup (daemon, call, parent, name, found, node);
+    if (vfs->providers[layer] && vfs->providers[layer]->lookup)
+      result = vfs->providers[layer]->lookup (vfs, call, parent, name, found, node);
   return result;
 }
 
 int
-stoker_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
-               StokerFound *found, guint64 *node)
+stoker_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name, StokerFound *found,
+               guint64 *node)
 {
-  int result = stoker_lookup_in_overlays (daemon, call, parent, name, found, node);
-  return result == STOKER_PASS ? stoker_source_provider.lookup (daemon, call, parent, name, found, node)
-                               : result;
+  int result = stoker_lookup_in_overlays (vfs, call, parent, name, found, node);
+  return result == STOKER_PASS
+             ? vfs->providers[STOKER_LAYER_SOURCE]->lookup (vfs, call, parent, name, found, node)
+             : result;
 }
 
 static void
@@ -37,14 +38,14 @@ clear_overlay_name (void *name)
 }
 
 int
-stoker_list_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray **names)
+stoker_list_overlays (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray **names)
 {
   g_autoptr (GArray) all = g_array_new (FALSE, FALSE, sizeof (StokerOverlayName));
   g_array_set_clear_func (all, clear_overlay_name);
   int result = 0;
   for (int layer = STOKER_LAYER_COUNT - 1; result == 0 && layer > STOKER_LAYER_SOURCE; layer--)
-    if (daemon->providers[layer] && daemon->providers[layer]->list)
-      result = daemon->providers[layer]->list (daemon, call, dir, all);
+    if (vfs->providers[layer] && vfs->providers[layer]->list)
+      result = vfs->providers[layer]->list (vfs, call, dir, all);
   if (result >= 0)
     *names = g_steal_pointer (&all);
   return result;
@@ -52,13 +53,13 @@ stoker_list_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 dir,
 
 /* A node can change hands while it is asked about, and then the answer is the wrong one's. */
 int
-stoker_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
   int result = -ESTALE;
   for (int tries = 0; tries < MAX_HANDOVERS; tries++) {
-    StokerLayer layer = stoker_layer_of (daemon, node);
-    result = daemon->providers[layer]->describe (daemon, call, node, since, found);
-    if (result != STOKER_PASS && layer == stoker_layer_of (daemon, node))
+    StokerLayer layer = stoker_layer_of (vfs, node);
+    result = vfs->providers[layer]->describe (vfs, call, node, since, found);
+    if (result != STOKER_PASS && layer == stoker_layer_of (vfs, node))
       break;
   }
   return result == STOKER_PASS ? -ESTALE : result;
@@ -68,20 +69,20 @@ void
 stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size)
 {
   enum { TOO_OFTEN = 16 };
-  StokerLayer layer = stoker_layer_of (request->daemon, request->node);
+  StokerLayer layer = stoker_layer_of (request->vfs, request->node);
   if (!stoker_request_unpark (request))
     return;
   request->on_timeout = NULL;
   if (layer == not_here && ++request->handovers >= TOO_OFTEN)
     stoker_request_finish (request, -ESTALE);
   else
-    request->daemon->providers[layer]->read (request, offset, size);
-  request->req = NULL;
+    request->vfs->providers[layer]->read (request, offset, size);
+  request->reply = NULL;
 }
 
 void
 stoker_read_run (const StokerRequest *request, guint64 offset, gsize size, StokerAttempt attempt)
 {
   StokerReadRequest read = { *request, offset, size };
-  stoker_request_run (&read.request, sizeof read, attempt, request->daemon->transfers);
+  stoker_request_run (&read.request, sizeof read, attempt, stoker_pool (STOKER_POOL_TRANSFER));
 }

@@ -13,8 +13,6 @@
 
 enum { STOKER_OPEN_DROPS_PAGES = 1, STOKER_LIST_IS_WHOLE = 1 };
 
-typedef struct StokerChangeRequest StokerChangeRequest;
-
 /* A name that an overlay adds to a directory, or with no @type, hides. */
 typedef struct {
   char *name; /* the array owns it */
@@ -24,14 +22,13 @@ typedef struct {
 
 struct StokerProvider {
   /* Optional. Counts a lookup of the name's node. */
-  int (*lookup) (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
-                 StokerFound *found, guint64 *node);
+  int (*lookup) (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name, StokerFound *found,
+                 guint64 *node);
   /* Optional. Appends to @names, where the first of equal names counts. May return STOKER_LIST_IS_WHOLE, if
    * the source does not have the directory. */
-  int (*list) (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names);
+  int (*list) (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray *names);
   /* The node's attributes, from a check that began at @since or later. Negative on failure. */
-  int (*describe) (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
-                   StokerFound *found);
+  int (*describe) (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
   /* May the request's caller open it for reading now? May return STOKER_OPEN_DROPS_PAGES. */
   int (*open) (StokerRequest *request, const StokerCall *call, StokerNode *node);
   /* Replies to the read, sooner or later, without blocking on anything but the cache disk. */
@@ -40,22 +37,19 @@ struct StokerProvider {
   int (*change) (StokerChangeRequest *change, const StokerCall *call);
 };
 
-extern const StokerProvider stoker_source_provider;
-
 /* The source's also stands for a node that has gone. */
-StokerLayer stoker_layer_of (StokerDaemon *daemon, guint64 node);
+StokerLayer stoker_layer_of (StokerVfs *vfs, guint64 node);
 
 /* These ask whichever provider they have to. */
 
-int stoker_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+int stoker_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                    StokerFound *found, guint64 *node);
 /* The same, but STOKER_PASS where the name is the source's. */
-int stoker_lookup_in_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+int stoker_lookup_in_overlays (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                                StokerFound *found, guint64 *node);
 /* Sets @names to an array of StokerOverlayName, and returns as a provider does. */
-int stoker_list_overlays (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray **names);
-int stoker_describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since,
-                     StokerFound *found);
+int stoker_list_overlays (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray **names);
+int stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
 
 /* For a provider that finds that the node is no longer its own. @request may be parked, and is spent. */
 void stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size);

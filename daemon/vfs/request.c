@@ -1,16 +1,12 @@
 #include "daemon/vfs/request.h"
 
-#include "daemon/fuse/loop.h"
-
 #include <signal.h>
 
 #define WATCH_INTERVAL (50 * STOKER_MS)
-#define USUAL_GROUPS 64
-
-_Thread_local unsigned stoker_current_opcode;
 
 struct StokerWaits {
-  pthread_mutex_t lock; /* guards the rest; taken before the fences' */
+  const StokerKernel *kernel;
+  pthread_mutex_t lock; /* guards the rest; taken before the sticky errors' */
   pthread_cond_t arrival;
   GQueue parked;
   gboolean watching;
@@ -54,18 +50,18 @@ answer_overdue (StokerWaits *waits, const GArray *dying)
       next = link->next;
       for (guint i = 0; i < dying->len; i++)
         gives_up |= g_array_index (dying, pid_t, i) == request->caller;
-      if (!gives_up && fuse_req_interrupted (request->req))
+      if (!gives_up && waits->kernel->is_interrupted (request->reply))
         g_array_append_val (signalled, request->caller);
       if (!gives_up)
         continue;
       if (request->on_timeout)
         request->on_timeout (request);
       unlist_locked (waits, request);
-      g_ptr_array_add (given_up, g_steal_pointer (&request->req));
+      g_ptr_array_add (given_up, g_steal_pointer (&request->reply));
     }
   }
   for (guint i = 0; i < given_up->len; i++)
-    fuse_reply_err (given_up->pdata[i], EIO);
+    waits->kernel->reply_status (given_up->pdata[i], -EIO);
   return signalled;
 }
 
@@ -96,9 +92,10 @@ watch (void *data)
 }
 
 StokerWaits *
-stoker_waits_new (void)
+stoker_waits_new (const StokerKernel *kernel)
 {
   StokerWaits *waits = g_new0 (StokerWaits, 1);
+  waits->kernel = kernel;
   pthread_detach (stoker_thread_start ("watch", watch, waits));
   return waits;
 }
@@ -137,52 +134,26 @@ stoker_waits_count (StokerWaits *waits)
   return waits->parked.length;
 }
 
-StokerRequest
-stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node)
-{
-  return (StokerRequest){ .daemon = daemon,
-                          .req = req,
-                          .node = node,
-                          .opcode = stoker_current_opcode,
-                          .arrived_at = stoker_now (),
-                          .caller = fuse_req_ctx (req)->pid,
-                          .is_resent = stoker_loop_is_resent (),
-                          .number = stoker_loop_number () };
-}
-
 const StokerCreds *
 stoker_request_identify (StokerRequest *request)
 {
-  if (request->creds || request->parked || !request->daemon->options->allow_other)
-    return request->creds;
-  const struct fuse_ctx *caller = fuse_req_ctx (request->req);
-  if (caller->uid == geteuid ())
-    return NULL;
-
-  /* A caller that cannot be looked up, as from another PID namespace, gets no supplementary groups. */
-  int room = 0, count = USUAL_GROUPS;
-  g_autofree gid_t *groups = NULL;
-  while (count > room) {
-    room = count;
-    groups = g_renew (gid_t, groups, room);
-    count = fuse_req_getgroups (request->req, room, groups);
-  }
-  request->creds = stoker_creds_intern (caller->uid, caller->gid, groups, MAX (count, 0));
+  if (!request->creds && !request->parked && request->vfs->options->allow_other)
+    request->creds = request->vfs->kernel->identify (request->reply);
   return request->creds;
 }
 
 void
 stoker_request_park (StokerRequest *request)
 {
-  StokerWaits *waits = request->daemon->waits;
+  StokerWaits *waits = request->vfs->waits;
   gint64 now = stoker_now ();
-  if (request->parked || !request->req)
+  if (request->parked || !request->reply)
     return;
   request->parked = TRUE;
 
   STOKER_LOCK_GUARD (&waits->lock);
   /* A little after the call's own deadline, so that even with no patience one attempt is made. */
-  request->deadline = now + MAX (request->daemon->options->source_timeout, STOKER_SECOND / 2)
+  request->deadline = now + MAX (request->vfs->options->source_timeout, STOKER_SECOND / 2)
                       + request->extra_time + WATCH_INTERVAL;
   request->parked_at = now;
   request->link = (GList){ .data = request };
@@ -198,10 +169,10 @@ gboolean
 stoker_request_unpark (StokerRequest *request)
 {
   if (!request->parked)
-    return request->req != NULL;
-  StokerWaits *waits = request->daemon->waits;
+    return request->reply != NULL;
+  StokerWaits *waits = request->vfs->waits;
   STOKER_LOCK_GUARD (&waits->lock);
-  if (!request->req)
+  if (!request->reply)
     return FALSE;
   unlist_locked (waits, request);
   request->parked = FALSE;
@@ -213,22 +184,30 @@ stoker_request_is_given_up (StokerRequest *request)
 {
   if (!request->parked)
     return FALSE;
-  STOKER_LOCK_GUARD (&request->daemon->waits->lock);
-  return !request->req;
+  STOKER_LOCK_GUARD (&request->vfs->waits->lock);
+  return !request->reply;
 }
 
-fuse_req_t
+StokerReply *
 stoker_request_claim (StokerRequest *request)
 {
-  return stoker_request_unpark (request) ? g_steal_pointer (&request->req) : NULL;
+  return stoker_request_unpark (request) ? g_steal_pointer (&request->reply) : NULL;
+}
+
+void
+stoker_request_reply_data (StokerRequest *request, const void *bytes, gsize size)
+{
+  StokerReply *reply = stoker_request_claim (request);
+  if (reply)
+    request->vfs->kernel->reply_data (reply, bytes, size);
 }
 
 int
 stoker_request_finish (StokerRequest *request, int result)
 {
-  fuse_req_t req = stoker_request_claim (request);
-  if (req)
-    fuse_reply_err (req, -result);
+  StokerReply *reply = stoker_request_claim (request);
+  if (reply)
+    request->vfs->kernel->reply_status (reply, result);
   return 0;
 }
 
@@ -236,13 +215,13 @@ static void
 run_parked (void *data)
 {
   g_autofree StokerRequest *request = data;
-  StokerCall call = { request->creds, request->arrived_at + request->daemon->options->source_timeout };
+  StokerCall call = { request->creds, request->arrived_at + request->vfs->options->source_timeout };
   stoker_request_finish (request, request->attempt (request, &call));
 }
 
 /* A check that the share's client answers from its cache takes less time than to wake another thread. */
 void
-stoker_run_blocking (StokerDaemon *daemon, StokerJob job, void *data)
+stoker_run_blocking (StokerJob job, void *data)
 {
   static atomic_uint blocked;
   gboolean may_block = ++blocked <= STOKER_BLOCKING_WORKERS;
@@ -250,7 +229,7 @@ stoker_run_blocking (StokerDaemon *daemon, StokerJob job, void *data)
     job (data);
   blocked--;
   if (!may_block)
-    stoker_pool_push (daemon->names, job, data);
+    stoker_pool_push (stoker_pool (STOKER_POOL_NAMES), job, data);
 }
 
 void
@@ -265,8 +244,8 @@ stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, S
   StokerRequest *copy = g_memdup2 (request, size);
   copy->attempt = attempt;
   stoker_request_park (copy);
-  if (pool == request->daemon->names)
-    stoker_run_blocking (request->daemon, run_parked, copy);
+  if (pool == stoker_pool (STOKER_POOL_NAMES))
+    stoker_run_blocking (run_parked, copy);
   else
     stoker_pool_push (pool, run_parked, copy);
 }

@@ -5,7 +5,7 @@
  * whose time is up. Whoever finishes the work claims the request, and may find it answered. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/vfs/kernel.h"
 
 typedef struct StokerRequest StokerRequest;
 
@@ -14,12 +14,12 @@ typedef struct StokerRequest StokerRequest;
 typedef int (*StokerAttempt) (StokerRequest *request, const StokerCall *call);
 
 struct StokerRequest {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   guint64 node;
   guint16 opcode;
   guint16 name_offset; /* of the name that it is about, from its own start; or 0 */
   gint64 arrived_at;
-  pid_t caller;
+  pid_t caller; /* the thread, or 0 if it is in another PID namespace */
   const StokerCreds *creds;
   gboolean is_resent; /* a serving process that died may have done some of it */
   guint64 number;     /* the kernel's, which stays the same then */
@@ -31,12 +31,12 @@ struct StokerRequest {
   StokerAttempt attempt;
   gboolean parked;
   /* Guarded by the waits' lock, once it is parked. */
-  fuse_req_t req;
+  StokerReply *reply;
   GList link;
   gint64 parked_at, deadline;
 };
 
-StokerWaits *stoker_waits_new (void);
+StokerWaits *stoker_waits_new (const StokerKernel *kernel);
 /* For how long, in all, at least one request has been parked. */
 gint64 stoker_waits_stalled (StokerWaits *waits);
 /* The waits of all that have been answered, added up. */
@@ -56,9 +56,8 @@ gboolean stoker_waits_longest (StokerWaits *waits, StokerLongestWait *longest);
 /* So many FUSE workers may do what the pool for names does. */
 enum { STOKER_BLOCKING_WORKERS = 32 };
 /* For a FUSE worker: runs @job at once while that is allowed, and otherwise on that pool. */
-void stoker_run_blocking (StokerDaemon *daemon, StokerJob job, void *data);
+void stoker_run_blocking (StokerJob job, void *data);
 
-StokerRequest stoker_request_init (StokerDaemon *daemon, fuse_req_t req, guint64 node);
 /* Finds out who calls, if that can be anybody but the daemon's user. Call it before parking. */
 const StokerCreds *stoker_request_identify (StokerRequest *request);
 
@@ -72,6 +71,8 @@ gboolean stoker_request_unpark (StokerRequest *request);
 /* Has the watcher answered it? */
 gboolean stoker_request_is_given_up (StokerRequest *request);
 /* The right to reply, or NULL if that has been done. */
-fuse_req_t stoker_request_claim (StokerRequest *request);
+StokerReply *stoker_request_claim (StokerRequest *request);
+/* Replies to a read, unless it has been answered. */
+void stoker_request_reply_data (StokerRequest *request, const void *bytes, gsize size);
 /* Replies with the status, unless it has been answered. @result is 0 or a negative errno. Returns 0. */
 int stoker_request_finish (StokerRequest *request, int result);

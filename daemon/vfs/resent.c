@@ -11,11 +11,11 @@ static pthread_mutex_t lock; /* innermost; guards openings */
 static GArray *openings;     /* of the inherited writers */
 
 void
-stoker_resent_start (StokerDaemon *daemon)
+stoker_resent_start (StokerHandles *handles)
 {
   StokerHandleFacts facts;
   openings = g_array_new (FALSE, FALSE, sizeof (Opening));
-  for (guint64 handle = 0; stoker_handles_next (daemon->handles, &handle, &facts);) {
+  for (guint64 handle = 0; stoker_handles_next (handles, &handle, &facts);) {
     Opening opening = { facts.request, facts.node, handle };
     if (facts.kind >= STOKER_HANDLE_WRITER)
       g_array_append_val (openings, opening);
@@ -46,22 +46,21 @@ open_again (StokerChangeRequest *change, const StokerCall *call, gboolean is_sha
     change->file->flags &= ~O_EXCL;
   int result = stoker_change_offer (change, call);
   for (; was_opened; was_opened = take_opening (change->request.number, &first))
-    stoker_change_abandon_handle (change->request.daemon, first.node, first.handle);
+    stoker_change_abandon_handle (change->request.vfs, first.node, first.handle);
   return result == -EEXIST ? -EIO : result;
 }
 
 static int
 find_made (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  int result =
-      stoker_lookup (daemon, call, change->request.node, change->name, &change->found, &change->entry);
+  StokerVfs *vfs = change->request.vfs;
+  int result = stoker_lookup (vfs, call, change->request.node, change->name, &change->found, &change->entry);
   if (result < 0)
     return result;
   if (change->verb == STOKER_VERB_LINK ? change->entry == change->other
                                        : (change->found.attr.mode & S_IFMT) == (change->mode & S_IFMT))
     return 0;
-  stoker_nodes_forget (daemon->nodes, change->entry, 1);
+  stoker_nodes_forget (vfs->nodes, change->entry, 1);
   change->entry = 0;
   return -EEXIST;
 }
@@ -71,17 +70,16 @@ find_made (StokerChangeRequest *change, const StokerCall *call)
 static int
 find_renamed (const StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   StokerFound found;
   guint64 node = 0;
-  int result = stoker_lookup (daemon, call, change->other, change->new_name, &found, &node);
+  int result = stoker_lookup (vfs, call, change->other, change->new_name, &found, &node);
   if (result < 0)
     return result;
   g_autofree char *name = NULL;
-  if (stoker_nodes_parent (daemon->nodes, node, &name) == change->other
-      && g_str_equal (name, change->new_name))
-    stoker_nodes_drop_name (daemon->nodes, node, change->request.node, change->name);
-  stoker_nodes_forget (daemon->nodes, node, 1);
+  if (stoker_nodes_parent (vfs->nodes, node, &name) == change->other && g_str_equal (name, change->new_name))
+    stoker_nodes_drop_name (vfs->nodes, node, change->request.node, change->name);
+  stoker_nodes_forget (vfs->nodes, node, 1);
   return 0;
 }
 
@@ -89,7 +87,7 @@ int
 stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerVerb verb = change->verb;
-  gboolean is_shared = change->request.daemon->options->writes == STOKER_WRITES_THROUGH;
+  gboolean is_shared = change->request.vfs->options->writes == STOKER_WRITES_THROUGH;
   if (verb == STOKER_VERB_WRITE && change->flags & O_APPEND && change->file->layer == STOKER_LAYER_HELD)
     return -EIO; /* it would go to the file's new end */
   if (verb == STOKER_VERB_RENAME && change->flags & RENAME_EXCHANGE)

@@ -4,6 +4,6 @@
 #include "daemon/vfs/change.h"
 
 /* Call before any handle is opened. */
-void stoker_resent_start (StokerDaemon *daemon);
+void stoker_resent_start (StokerHandles *handles);
 /* In place of stoker_change_offer(), for a request that has been resent. */
 int stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call);

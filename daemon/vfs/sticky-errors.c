@@ -31,7 +31,7 @@ stoker_sticky_errors_new (void)
 }
 
 static Fence *
-find_locked (StokerStickyErrors *sticky_errors, const StokerFencedRead *read)
+find_locked (StokerStickyErrors *sticky_errors, const StokerReaderRange *read)
 {
   gint64 now = stoker_now ();
   for (guint i = sticky_errors->all->len; i-- > 0;)
@@ -48,14 +48,14 @@ find_locked (StokerStickyErrors *sticky_errors, const StokerFencedRead *read)
 }
 
 static void
-extend (Fence *fence, const StokerFencedRead *read)
+extend (Fence *fence, const StokerReaderRange *read)
 {
   fence->from = MIN (fence->from, read->offset);
   fence->to = MAX (fence->to, read->offset + read->size);
 }
 
 void
-stoker_sticky_errors_set (StokerStickyErrors *sticky_errors, const StokerFencedRead *read, int errnum)
+stoker_sticky_errors_set (StokerStickyErrors *sticky_errors, const StokerReaderRange *read, int errnum)
 {
   STOKER_LOCK_GUARD (&sticky_errors->lock);
   Fence *fence = find_locked (sticky_errors, read);
@@ -71,7 +71,7 @@ stoker_sticky_errors_set (StokerStickyErrors *sticky_errors, const StokerFencedR
 }
 
 int
-stoker_sticky_errors_check (StokerStickyErrors *sticky_errors, const StokerFencedRead *read)
+stoker_sticky_errors_check (StokerStickyErrors *sticky_errors, const StokerReaderRange *read)
 {
   if (!sticky_errors->count)
     return 0;
@@ -100,7 +100,7 @@ stoker_sticky_errors_clear (StokerStickyErrors *sticky_errors, guint64 node, pid
   if (!sticky_errors->count)
     return;
   STOKER_LOCK_GUARD (&sticky_errors->lock);
-  Fence *fence = find_locked (sticky_errors, &(StokerFencedRead){ .node = node, .reader = reader });
+  Fence *fence = find_locked (sticky_errors, &(StokerReaderRange){ .node = node, .reader = reader });
   if (fence)
     fence->until = 0;
 }

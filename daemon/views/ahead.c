@@ -45,11 +45,11 @@ load (const Range *range)
 {
   StokerViewFile *file = range->file;
   StokerEdition *edition = file->place.edition;
-  StokerDaemon *daemon = edition->io->daemon;
+  StokerVfs *vfs = edition->io->vfs;
   StokerEvictionHint claim = stoker_view_file_claim (file);
   guint64 offset = range->offset, size = range->size;
   g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, daemon, &(StokerCall){ .creds = range->creds }, &claim, FALSE);
+  stoker_errand_begin (&errand, vfs, &(StokerCall){ .creds = range->creds }, &claim, FALSE);
   edition->used_at = stoker_now ();
   Loader loader = { edition->io, errand.ranges, 0 };
   if (!stoker_view_needs (file->view, offset, size, load_need, &loader, NULL) || loader.result < 0)
@@ -61,9 +61,9 @@ load (const Range *range)
     return TRUE;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (size - lead);
   if (!stoker_view_read (file->view, offset + lead, size - lead, buffer, NULL)
-      || !stoker_notify_store (daemon->notifier, file->node, offset + lead, buffer, size - lead))
+      || !stoker_notify_store (vfs->notifier, file->node, offset + lead, buffer, size - lead))
     return FALSE;
-  daemon->cache->stats.pushed += size - lead;
+  vfs->cache->stats.pushed += size - lead;
   return TRUE;
 }
 
@@ -201,7 +201,7 @@ shape_of (StokerCache *cache, const StokerViewFile *file, guint64 pushable)
 void
 stoker_view_look_ahead (StokerViewFile *file, const StokerRequest *request, guint64 offset, gsize size)
 {
-  StokerCache *cache = request->daemon->cache;
+  StokerCache *cache = request->vfs->cache;
   if (!cache->settings.prefetch || file->size <= STOKER_CHUNK_SIZE / 2)
     return;
   /* A push would overwrite what a writer has put in the kernel's pages. */

@@ -18,7 +18,7 @@ typedef struct {
 static StokerCall
 call_for (const StokerViewFile *file)
 {
-  return stoker_cache_call (file->place.root->views->daemon->cache, file->draft->creds);
+  return stoker_cache_call (file->place.root->views->vfs->cache, file->draft->creds);
 }
 
 static void
@@ -114,7 +114,7 @@ gather_values (StokerChangedRows *rows, StokerViewFile *file)
 {
   const gint64 *numbers = (gint64 *)rows->numbers->data;
   guint64 row_bytes = stoker_tensor_row_bytes (rows->tensor), count = rows->numbers->len;
-  stoker_autofd int fd = stoker_scratch_file (file->place.root->views->daemon);
+  stoker_autofd int fd = stoker_scratch_file (file->place.root->views->vfs);
   int result = MIN (fd, 0);
   for (guint64 first = 0, end = 0; result == 0 && first < count; first = end) {
     while (end < count && numbers[end] - numbers[first] == (gint64)(end - first))
@@ -154,12 +154,12 @@ append_pages (GArray *offsets, const StokerPages *pages, guint64 window, int fd)
 }
 
 int
-stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerDaemon *daemon, const StokerPages *pages)
+stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerVfs *vfs, const StokerPages *pages)
 {
   stoker_changed_rows_clear (rows);
   rows->numbers = g_array_new (FALSE, FALSE, sizeof (gint64));
   g_autoptr (GArray) windows = stoker_pages_windows (pages);
-  stoker_autofd int fd = stoker_scratch_file (daemon);
+  stoker_autofd int fd = stoker_scratch_file (vfs);
   int result = MIN (fd, 0);
   for (guint i = 0; result == 0 && i < windows->len; i++)
     result = append_pages (rows->numbers, pages, g_array_index (windows, guint64, i), fd);

@@ -14,6 +14,6 @@ typedef struct {
 int stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file);
 /* Where there is no base to compare with: all the written pages, which must not change meanwhile. Takes no
  * lock, and never waits for the source. */
-int stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerDaemon *daemon, const StokerPages *pages);
+int stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerVfs *vfs, const StokerPages *pages);
 void stoker_changed_rows_clear (StokerChangedRows *rows);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerChangedRows, stoker_changed_rows_clear)

@@ -18,9 +18,9 @@ stoker_view_draft_io (StokerViewFile *file, const char *below)
 {
   StokerEdition *base = file->draft->base;
   g_autofree char *manifests = stoker_cached_io_path (base->io, STOKER_MANIFESTS);
-  StokerCall call = stoker_cache_call (base->io->daemon->cache, file->draft->creds);
+  StokerCall call = stoker_cache_call (base->io->vfs->cache, file->draft->creds);
   StokerFound dir;
-  if (stoker_index_lookup (base->io->daemon->cache->index, &call, manifests, 0, &dir) < 0)
+  if (stoker_index_lookup (base->io->vfs->cache->index, &call, manifests, 0, &dir) < 0)
     dir.attr.mode = S_IRWXU;
   return stoker_commit_io_new (base->io, below, file->draft->creds, stoker_edition_rights (base).mode,
                                dir.attr.mode);
@@ -80,7 +80,7 @@ static StokerEdition *
 find_edition (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_cache_call (root->views->daemon->cache, file->draft->creds);
+  StokerCall call = stoker_cache_call (root->views->vfs->cache, file->draft->creds);
   StokerEdition *edition = NULL;
   stoker_root_edition (root, &call, generation, 0, &edition);
   return edition;
@@ -132,7 +132,7 @@ static gboolean
 follow_compaction (StokerViewFile *file)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_cache_call (root->views->daemon->cache, file->draft->creds);
+  StokerCall call = stoker_cache_call (root->views->vfs->cache, file->draft->creds);
   g_autoptr (StokerEdition) newest = NULL;
   guint64 follows = 0;
   if (stoker_root_edition (root, &call, 0, stoker_now (), &newest) < 0)
@@ -175,7 +175,7 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
 
   /* Whatever it lost to is not in the index. */
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
-  stoker_index_distrust (root->views->daemon->cache->index, manifests);
+  stoker_index_distrust (root->views->vfs->cache->index, manifests);
   if ((*error)->code == STOKER_ERROR_CONFLICT || (*error)->code == STOKER_ERROR_NOT_FOUND)
     return -ESTALE;
   return io->failure ? io->failure : -EIO;
@@ -185,7 +185,7 @@ static void
 keep (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *cause)
 {
   if (!rows->values)
-    stoker_changed_rows_take_pages (rows, file->place.root->views->daemon, file->draft->pages);
+    stoker_changed_rows_take_pages (rows, file->place.root->views->vfs, file->draft->pages);
   stoker_refusals_keep (file, rows, cause);
   STOKER_LOCK_GUARD (&file->place.root->lock);
   file->draft->refusal = refusal;

@@ -159,7 +159,7 @@ expect_writer (const StokerViewPlace *place, const StokerCreds *creds)
 {
   g_autoptr (StokerViewFile) fresh = NULL;
   int result = stoker_view_draft_new (place, (guint64)g_random_int () << 32 | g_random_int (), creds,
-                                      stoker_scratch_file (place->root->views->daemon), &fresh);
+                                      stoker_scratch_file (place->root->views->vfs), &fresh);
   if (result < 0)
     return result;
   STOKER_LOCK_GUARD (&place->root->lock);
@@ -180,7 +180,7 @@ check_rights (StokerViewFile *file, const StokerCall *call, gint64 since)
   StokerCachedIo *io = file->place.edition->io;
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
   int result = stoker_view_file_check_rights (file, call, since);
-  return result < 0 ? result : stoker_source_access (io->daemon->cache->source, call, manifests, W_OK);
+  return result < 0 ? result : stoker_source_access (io->vfs->cache->source, call, manifests, W_OK);
 }
 
 void

@@ -116,22 +116,22 @@ stoker_edition_rights (StokerEdition *edition)
 {
   g_autofree char *path = stoker_cached_io_path (edition->io, edition->key_file);
   StokerFound found;
-  return stoker_index_peek (edition->io->daemon->cache->index, path, &found) && !found.bare ? found.attr
-                                                                                            : edition->attr;
+  return stoker_index_peek (edition->io->vfs->cache->index, path, &found) && !found.bare ? found.attr
+                                                                                         : edition->attr;
 }
 
 static int
-check_file (StokerDaemon *daemon, const StokerCall *call, const char *path, gint64 since)
+check_file (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 since)
 {
-  StokerRequest asker = { .daemon = daemon, .creds = call->creds, .parked = TRUE };
+  StokerRequest asker = { .vfs = vfs, .creds = call->creds, .parked = TRUE };
   StokerFound found;
-  int result = stoker_index_lookup (daemon->cache->index, call, path, since, &found);
+  int result = stoker_index_lookup (vfs->cache->index, call, path, since, &found);
   return result < 0 ? result : stoker_check_rights (&asker, call, path, stoker_attr_content (&found.attr));
 }
 
 int
-stoker_views_check_file (StokerDaemon *daemon, const StokerCall *call, const char *path, gint64 since)
+stoker_views_check_file (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 since)
 {
-  int result = check_file (daemon, call, path, since);
-  return result == -ESTALE || result == -ENOENT ? check_file (daemon, call, path, stoker_now ()) : result;
+  int result = check_file (vfs, call, path, since);
+  return result == -ESTALE || result == -ENOENT ? check_file (vfs, call, path, stoker_now ()) : result;
 }

@@ -30,7 +30,7 @@ add_file (Expansion *expansion, const StokerCall *call, guint64 node)
     return FALSE;
   StokerEvictionHint claim = stoker_view_file_claim (file);
   g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, expansion->views->daemon, call, &claim, FALSE);
+  stoker_errand_begin (&errand, expansion->views->vfs, call, &claim, FALSE);
   expansion->io = file->place.edition->io;
   add_need (file->place.edition->key_file, 0, 0, expansion);
   return stoker_view_needs (file->view, 0, file->size, add_need, expansion, NULL);
@@ -40,25 +40,25 @@ add_file (Expansion *expansion, const StokerCall *call, guint64 node)
 static gboolean
 add_below (Expansion *expansion, guint64 dir, const char *path)
 {
-  StokerDaemon *daemon = expansion->views->daemon;
-  StokerCall call = stoker_cache_call (daemon->cache, expansion->creds);
+  StokerVfs *vfs = expansion->views->vfs;
+  StokerCall call = stoker_cache_call (vfs->cache, expansion->creds);
   gsize length = strcspn (path, "/");
   g_autofree char *name = g_strndup (path, length);
   g_autoptr (GArray) names = NULL;
   StokerFound found;
   guint64 node = 0;
-  if (stoker_lookup (daemon, &call, dir, name, &found, &node) < 0)
+  if (stoker_lookup (vfs, &call, dir, name, &found, &node) < 0)
     return FALSE;
 
   gboolean is_added = FALSE;
   if (path[length])
     is_added = S_ISDIR (found.attr.mode) && add_below (expansion, node, path + length + 1);
-  else if (stoker_layer_of (daemon, node) == STOKER_LAYER_VIEW)
-    is_added = S_ISDIR (found.attr.mode) ? stoker_list_overlays (daemon, &call, node, &names) >= 0
+  else if (stoker_layer_of (vfs, node) == STOKER_LAYER_VIEW)
+    is_added = S_ISDIR (found.attr.mode) ? stoker_list_overlays (vfs, &call, node, &names) >= 0
                                          : add_file (expansion, &call, node);
   for (guint i = 0; is_added && names && i < names->len; i++)
     is_added = add_below (expansion, node, g_array_index (names, StokerOverlayName, i).name);
-  stoker_nodes_forget (daemon->nodes, node, 1);
+  stoker_nodes_forget (vfs->nodes, node, 1);
   return is_added;
 }
 
@@ -73,8 +73,7 @@ may_be_view (const char *path)
 }
 
 GPtrArray *
-stoker_views_expand (StokerDaemon *daemon, const StokerCreds *creds, const GPtrArray *paths,
-                     const GArray *failures)
+stoker_views_expand (StokerVfs *vfs, const StokerCreds *creds, const GPtrArray *paths, const GArray *failures)
 {
   g_autoptr (GHashTable) missing = g_hash_table_new (g_str_hash, g_str_equal);
   for (guint i = 0; i < failures->len; i++) {
@@ -86,7 +85,7 @@ stoker_views_expand (StokerDaemon *daemon, const StokerCreds *creds, const GPtrA
     return NULL;
 
   g_autoptr (GHashTable) added = g_hash_table_new (g_str_hash, g_str_equal);
-  Expansion expansion = { stoker_views_of (daemon), creds, NULL, g_ptr_array_new_with_free_func (g_free),
+  Expansion expansion = { stoker_views_of (vfs), creds, NULL, g_ptr_array_new_with_free_func (g_free),
                           added };
   for (guint i = 0; i < paths->len; i++)
     if (!g_hash_table_contains (missing, paths->pdata[i])

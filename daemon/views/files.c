@@ -54,7 +54,7 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
     .size = stoker_view_size (view),
     .is_model = is_model,
     .is_writable =
-        !views->daemon->options->read_only && !place->generation && stoker_view_tensor (view, &first_row),
+        !views->vfs->options->read_only && !place->generation && stoker_view_tensor (view, &first_row),
   };
   stoker_view_place_parse (&self->place, place->root, place->path);
   self->place.edition = stoker_edition_ref (place->edition);
@@ -93,7 +93,7 @@ void
 stoker_view_files_expire (StokerViews *views)
 {
   STOKER_LOCK_GUARD (&views->lock);
-  g_hash_table_foreach_remove (views->files, is_forgotten, views->daemon->nodes);
+  g_hash_table_foreach_remove (views->files, is_forgotten, views->vfs->nodes);
 }
 
 static gboolean
@@ -155,7 +155,7 @@ guint64
 stoker_view_file_enter (StokerViewFile *file, guint64 parent, const char *name)
 {
   StokerViews *views = file->place.root->views;
-  StokerNodes *nodes = views->daemon->nodes;
+  StokerNodes *nodes = views->vfs->nodes;
   STOKER_LOCK_GUARD (&views->lock);
   guint64 node = stoker_nodes_add (nodes, STOKER_LAYER_VIEW, file->key, S_IFREG);
   stoker_nodes_add_name (nodes, node, parent, name);
@@ -191,7 +191,7 @@ recover_plain (StokerViewPlace *place, const StokerCall *call, guint64 node, gui
 {
   StokerViews *views = place->root->views;
   g_autofree char *name = NULL;
-  guint64 parent = stoker_nodes_parent (views->daemon->nodes, node, &name);
+  guint64 parent = stoker_nodes_parent (views->vfs->nodes, node, &name);
   int result = parent ? recover_in (place, call, parent, name, key) : -ESTALE;
   if (parent && result == -ESTALE && g_str_equal (place->path, STOKER_BLOCK_VIEW)) {
     g_autoptr (StokerRoot) block = stoker_root_get (views, parent, TRUE, TRUE);
@@ -226,7 +226,7 @@ int
 stoker_view_file_of (StokerViews *views, const StokerCall *call, guint64 node, StokerViewFile **file)
 {
   StokerNode state;
-  if (!stoker_nodes_get (views->daemon->nodes, node, &state) || !S_ISREG (state.type))
+  if (!stoker_nodes_get (views->vfs->nodes, node, &state) || !S_ISREG (state.type))
     return -ESTALE;
   *file = find (views, state.ino & KEY_MASK);
   if (*file)
@@ -280,7 +280,7 @@ stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gin
   g_autoptr (GHashTable) paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   StokerEvictionHint claim = stoker_view_file_claim (file);
   g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, edition->io->daemon, call, &claim, FALSE);
+  stoker_errand_begin (&errand, edition->io->vfs, call, &claim, FALSE);
   if (!stoker_view_needs (file->view, 0, file->size, collect_path, paths, NULL))
     return errand.failure == -EACCES ? -EACCES : -EIO;
 
@@ -288,7 +288,7 @@ stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gin
   g_hash_table_iter_init (&each, paths);
   for (void *path = NULL; result == 0 && g_hash_table_iter_next (&each, &path, NULL);) {
     g_autofree char *on_source = stoker_cached_io_path (edition->io, path);
-    result = stoker_views_check_file (edition->io->daemon, call, on_source, since);
+    result = stoker_views_check_file (edition->io->vfs, call, on_source, since);
   }
   return result == -ENOENT ? -EIO : result;
 }

@@ -6,12 +6,12 @@
 static _Thread_local StokerErrand *current;
 
 void
-stoker_errand_begin (StokerErrand *errand, StokerDaemon *daemon, const StokerCall *call,
+stoker_errand_begin (StokerErrand *errand, StokerVfs *vfs, const StokerCall *call,
                      const StokerEvictionHint *claim, gboolean is_waiting)
 {
   g_assert (!current);
   *errand =
-      (StokerErrand){ .call = *call, .ranges = stoker_ranges_new (daemon->cache, call, claim, is_waiting) };
+      (StokerErrand){ .call = *call, .ranges = stoker_ranges_new (vfs->cache, call, claim, is_waiting) };
   current = errand;
 }
 
@@ -30,9 +30,8 @@ begin_own_errand (StokerCachedIo *self, StokerErrand *errand)
 {
   if (!self->commits)
     return;
-  StokerCall call = stoker_cache_call (self->daemon->cache, self->creds);
-  stoker_errand_begin (errand, self->daemon, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL },
-                       FALSE);
+  StokerCall call = stoker_cache_call (self->vfs->cache, self->creds);
+  stoker_errand_begin (errand, self->vfs, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL }, FALSE);
   errand->since = stoker_now ();
 }
 
@@ -50,7 +49,7 @@ char *
 stoker_cached_io_path (StokerCachedIo *io, const char *path)
 {
   STOKER_LOCK_GUARD (&io->lock);
-  char *now = stoker_nodes_path (io->daemon->nodes, io->dir);
+  char *now = stoker_nodes_path (io->vfs->nodes, io->dir);
   if (now) {
     g_free (io->dir_path);
     io->dir_path = now;
@@ -87,7 +86,7 @@ stoker_cached_io_version (StokerCachedIo *io, const char *path, StokerFound *fou
 static int
 look_up (StokerCachedIo *self, const char *path, gint64 since, StokerFound *found)
 {
-  StokerIndex *index = self->daemon->cache->index;
+  StokerIndex *index = self->vfs->cache->index;
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   gint64 began = stoker_now ();
   int result = stoker_index_lookup (index, &current->call, on_source, since, found);
@@ -116,7 +115,7 @@ find_version (StokerCachedIo *self, const char *path, StokerFound *found)
 int
 stoker_cached_io_find (StokerCachedIo *io, const char *path, StokerFile **file)
 {
-  StokerFiles *files = io->daemon->cache->files;
+  StokerFiles *files = io->vfs->cache->files;
   StokerFound found;
   int result = find_version (io, path, &found);
   if (result < 0)
@@ -180,7 +179,7 @@ read_version (StokerCachedIo *self, const char *path, void *buffer, gsize size, 
   size = MIN (size, content->size - MIN (offset, content->size));
   result = stoker_ranges_read (current->ranges, file, offset, size, buffer);
   if (result == -ESTALE)
-    stoker_files_forget (self->daemon->cache->files, content->id);
+    stoker_files_forget (self->vfs->cache->files, content->id);
   return result < 0 ? result : (ssize_t)size;
 }
 
@@ -215,7 +214,7 @@ list_names (StokerIo *io, const char *path, GPtrArray *names)
   begin_own_errand (self, &own);
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_index_list (self->daemon->cache->index, &current->call, on_source, current->since,
+  int result = stoker_index_list (self->vfs->cache->index, &current->call, on_source, current->since,
                                   STOKER_LIST_NAMES, &listing);
   for (guint32 i = 0; result == 0 && i < listing->count; i++)
     g_ptr_array_add (names, g_strdup (stoker_listing_name (listing, i)));
@@ -228,7 +227,7 @@ static int
 reserve (StokerIo *io, gint64 bytes)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
-  if (!stoker_budget_reserve (stoker_views_of (self->daemon), bytes)) {
+  if (!stoker_budget_reserve (stoker_views_of (self->vfs), bytes)) {
     self->was_refused = TRUE;
     return -ENOMEM;
   }
@@ -258,16 +257,16 @@ const StokerIoOps stoker_cached_io_reading = {
 };
 
 StokerCachedIo *
-stoker_cached_io_new (StokerDaemon *daemon, guint64 dir, const char *dir_path, const char *below,
+stoker_cached_io_new (StokerVfs *vfs, guint64 dir, const char *dir_path, const char *below,
                       const StokerIoOps *ops)
 {
   StokerCachedIo *self = g_new (StokerCachedIo, 1);
-  *self = (StokerCachedIo){ .daemon = daemon,
+  *self = (StokerCachedIo){ .vfs = vfs,
                             .dir = dir,
                             .below = g_strdup (below),
                             .dir_path = g_strdup (dir_path),
                             .versions = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free) };
-  g_autofree char *name = g_build_path ("/", daemon->places->mountpoint, dir_path, below, NULL);
+  g_autofree char *name = g_build_path ("/", vfs->places->mountpoint, dir_path, below, NULL);
   stoker_io_init (&self->io, ops ? ops : &stoker_cached_io_reading, name, 1);
   return self;
 }

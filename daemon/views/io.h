@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/ranges.h"
-#include "daemon/daemon.h"
+#include "daemon/vfs/vfs.h"
 #include "lib/store/io.h"
 
 /* The library's calls do not say for whom they are made, so a thread says it for those that it makes, from
@@ -15,14 +15,14 @@ typedef struct {
   int failure;  /* the last negative errno that the library was given */
 } StokerErrand;
 
-void stoker_errand_begin (StokerErrand *errand, StokerDaemon *daemon, const StokerCall *call,
+void stoker_errand_begin (StokerErrand *errand, StokerVfs *vfs, const StokerCall *call,
                           const StokerEvictionHint *claim, gboolean is_waiting);
 void stoker_errand_end (StokerErrand *errand);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerErrand, stoker_errand_end)
 
 typedef struct {
   StokerIo io;
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   guint64 dir;
   char *below; /* where in @dir the store is; "" for @dir itself */
   /* A block's files have no checksums, so each is read in the one version that was pinned. */
@@ -48,8 +48,8 @@ typedef struct {
 } StokerCachedFile;
 
 /* @dir_path is that of the node @dir. With no @ops, it only reads. */
-StokerCachedIo *stoker_cached_io_new (StokerDaemon *daemon, guint64 dir, const char *dir_path,
-                                      const char *below, const StokerIoOps *ops);
+StokerCachedIo *stoker_cached_io_new (StokerVfs *vfs, guint64 dir, const char *dir_path, const char *below,
+                                      const StokerIoOps *ops);
 void stoker_cached_io_unref (StokerCachedIo *io);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerCachedIo, stoker_cached_io_unref)
 extern const StokerIoOps stoker_cached_io_reading;

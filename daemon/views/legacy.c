@@ -52,23 +52,23 @@ stoker_legacy_leave (StokerViewFile *file)
   if (draft->is_left)
     return;
   draft->is_left = TRUE;
-  stoker_nodes_keep (file->place.root->views->daemon->nodes, file->node);
+  stoker_nodes_keep (file->place.root->views->vfs->nodes, file->node);
   stoker_legacy_update (file);
   stoker_fdstore_put (KIND, file->key, stoker_pages_fd (draft->pages), facts, FACT_COUNT);
 }
 
 static void
-withdraw (StokerDaemon *daemon, guint64 key, guint64 node)
+withdraw (StokerVfs *vfs, guint64 key, guint64 node)
 {
   stoker_fdstore_drop (KIND, key);
-  stoker_nodes_forget (daemon->nodes, node, 1);
+  stoker_nodes_forget (vfs->nodes, node, 1);
 }
 
 void
 stoker_legacy_withdraw (StokerViewFile *file)
 {
   if (file->draft->is_left)
-    withdraw (file->place.root->views->daemon, file->key, file->node);
+    withdraw (file->place.root->views->vfs, file->key, file->node);
   file->draft->is_left = FALSE;
 }
 
@@ -91,11 +91,11 @@ reopen (const Legacy *legacy)
 }
 
 static Legacy *
-new_legacy (StokerDaemon *daemon, const StokerStoredFd *deposit)
+new_legacy (StokerVfs *vfs, const StokerStoredFd *deposit)
 {
-  g_autofree char *inside = stoker_nodes_path (daemon->nodes, deposit->facts[FACT_NODE]);
+  g_autofree char *inside = stoker_nodes_path (vfs->nodes, deposit->facts[FACT_NODE]);
   Legacy *legacy = g_new (Legacy, 1);
-  *legacy = (Legacy){ *deposit, .path = g_build_filename (daemon->places->mountpoint, inside, NULL),
+  *legacy = (Legacy){ *deposit, .path = g_build_filename (vfs->places->mountpoint, inside, NULL),
                       .writers = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_open_file_unref) };
   if (stoker_pread_full ((int)deposit->fd, &legacy->record, sizeof (Record), 0) == sizeof (Record)
       && legacy->record.version == RECORD_VERSION)
@@ -126,7 +126,7 @@ rescue (StokerViews *views, const Legacy *legacy, const char *cause)
   if (!has_pages (legacy))
     return NULL;
   if (legacy->pages)
-    stoker_changed_rows_take_pages (&pages, views->daemon, legacy->pages);
+    stoker_changed_rows_take_pages (&pages, views->vfs, legacy->pages);
   return stoker_refusals_keep_pages (views, legacy->path, legacy->record.base.generation, &pages, cause);
 }
 
@@ -145,7 +145,7 @@ give_up (StokerViews *views, guint64 key)
   if (!legacy)
     return;
   g_free (rescue (views, legacy, "the daemon was restarted, and the generation that they changed has gone"));
-  withdraw (views->daemon, key, legacy->deposit.facts[FACT_NODE]);
+  withdraw (views->vfs, key, legacy->deposit.facts[FACT_NODE]);
   forget (views, key);
 }
 
@@ -228,7 +228,7 @@ revive_unasked (void *data)
   g_autofree Revival *revival = data;
   g_autoptr (StokerViewFile) file = NULL;
   for (;;) {
-    StokerCall call = stoker_cache_call (revival->views->daemon->cache, revival->creds);
+    StokerCall call = stoker_cache_call (revival->views->vfs->cache, revival->creds);
     int result = stoker_view_file_of (revival->views, &call, revival->node, &file);
     if (result == 0 || result == -ESTALE)
       break;
@@ -247,13 +247,13 @@ void
 stoker_legacies_inherit (StokerViews *views)
 {
   g_autoptr (GArray) deposits = stoker_fdstore_take (KIND);
-  g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (views->daemon, STOKER_LAYER_VIEW);
+  g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (views->vfs->handles, STOKER_LAYER_VIEW);
   STOKER_LOCK_GUARD (&views->recovery_lock);
   views->legacies = g_new0 (StokerLegacies, 1);
   views->legacies->by_key = g_hash_table_new_full (g_int64_hash, g_int64_equal, NULL, free_legacy);
 
   for (guint i = 0; i < deposits->len; i++) {
-    Legacy *legacy = new_legacy (views->daemon, &g_array_index (deposits, StokerStoredFd, i));
+    Legacy *legacy = new_legacy (views->vfs, &g_array_index (deposits, StokerStoredFd, i));
     Revival revival = { views, legacy->deposit.key, legacy->deposit.facts[FACT_NODE],
                         stoker_creds_table_creds (legacy->deposit.facts[FACT_CREDS]) };
     for (guint j = 0; j < writers->len; j++) {

@@ -13,7 +13,7 @@ static int
 find_view (StokerViews *views, const StokerCall *call, guint64 parent, const char *name,
            StokerViewPlace *place)
 {
-  if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW) {
+  if (stoker_layer_of (views->vfs, parent) == STOKER_LAYER_VIEW) {
     int result = stoker_view_place_of (place, views, parent, name);
     return result < 0 ? result : stoker_view_place_find (place, call, 0);
   }
@@ -32,27 +32,26 @@ find_view (StokerViews *views, const StokerCall *call, guint64 parent, const cha
 static gboolean
 yields_to_real (const StokerViewPlace *place, guint64 parent)
 {
-  StokerDaemon *daemon = place->root->views->daemon;
+  StokerVfs *vfs = place->root->views->vfs;
   if (parent != place->root->node || (!place->root->is_block && place->kind == STOKER_PLACE_VIEWS))
     return FALSE;
   g_autofree char *path = stoker_view_place_on_source (place, place->path);
   StokerFound found;
-  return path && stoker_index_peek (daemon->cache->index, path, &found);
+  return path && stoker_index_peek (vfs->cache->index, path, &found);
 }
 
 static int
 remove_view (const StokerViewPlace *place, const StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   if (!call)
     return -EAGAIN;
-  STOKER_LOCK_TREE (daemon, FALSE);
+  STOKER_LOCK_TREE (vfs, FALSE);
   g_autofree char *path = stoker_view_place_on_source (place, place->path);
   StokerFound found;
-  int result = path ? stoker_index_lookup (daemon->cache->index, call, path, 0, &found) : -ENOENT;
+  int result = path ? stoker_index_lookup (vfs->cache->index, call, path, 0, &found) : -ENOENT;
   if (result == 0)
-    result =
-        stoker_apply_remove (daemon, call->creds, 0, (StokerPlace){ 0, path }, S_ISDIR (found.attr.mode));
+    result = stoker_apply_remove (vfs, call->creds, 0, (StokerPlace){ 0, path }, S_ISDIR (found.attr.mode));
   if (result < 0 && result != -ENOENT && result != -ENOTDIR)
     return result;
   stoker_ghosts_lay (place);
@@ -70,7 +69,7 @@ note_removal (StokerViews *views, guint64 parent, const char *name)
 {
   gboolean is_block = g_str_equal (name, STOKER_BLOCK_HEADER) || stoker_is_block_data_file (name);
   if (is_manifest (name))
-    parent = stoker_nodes_parent (views->daemon->nodes, parent, NULL);
+    parent = stoker_nodes_parent (views->vfs->nodes, parent, NULL);
   else if (!is_block && !g_str_equal (name, STOKER_STORE_MARKER))
     return;
   g_autoptr (StokerRoot) root = stoker_root_get (views, parent, is_block, FALSE);
@@ -85,7 +84,7 @@ note_arrival (StokerViews *views, guint64 parent, const char *name)
   if (g_str_equal (name, STOKER_STORE_MARKER)) {
     stoker_plain_dirs_remove (views->plain_dirs, parent);
   } else if (stoker_is_view_name (name) && !stoker_plain_dirs_has (views->plain_dirs, parent)) {
-    g_autofree char *dir = stoker_nodes_path (views->daemon->nodes, parent);
+    g_autofree char *dir = stoker_nodes_path (views->vfs->nodes, parent);
     if (dir && stoker_plain_dirs_guess (views->plain_dirs, parent, dir) != STOKER_DIR_MARKED)
       stoker_plain_dirs_add (views->plain_dirs, parent);
   }
@@ -93,51 +92,51 @@ note_arrival (StokerViews *views, guint64 parent, const char *name)
 
 /* The store whose views may change when @name arrives in @parent, or 0. */
 static guint64
-store_completed_by (StokerDaemon *daemon, guint64 parent, const char *name)
+store_completed_by (StokerVfs *vfs, guint64 parent, const char *name)
 {
   g_autofree char *dir_name = NULL;
   if (g_str_equal (name, STOKER_STORE_MARKER))
     return parent;
-  guint64 store = is_manifest (name) ? stoker_nodes_parent (daemon->nodes, parent, &dir_name) : 0;
+  guint64 store = is_manifest (name) ? stoker_nodes_parent (vfs->nodes, parent, &dir_name) : 0;
   g_autofree char *dir =
-      store && g_str_equal (dir_name, STOKER_MANIFESTS) ? stoker_nodes_path (daemon->nodes, store) : NULL;
+      store && g_str_equal (dir_name, STOKER_MANIFESTS) ? stoker_nodes_path (vfs->nodes, store) : NULL;
   g_autofree char *marker = dir ? stoker_path_join (dir, STOKER_STORE_MARKER) : NULL;
   StokerFound found;
-  return marker && stoker_index_peek (daemon->cache->index, marker, &found) ? store : 0;
+  return marker && stoker_index_peek (vfs->cache->index, marker, &found) ? store : 0;
 }
 
 /* The kernel may remember real files that views hide from now on. */
 static void
-revoke_hidden (StokerDaemon *daemon, const StokerCall *call, guint64 store, gint64 patience)
+revoke_hidden (StokerVfs *vfs, const StokerCall *call, guint64 store, gint64 patience)
 {
-  g_autofree char *dir = stoker_nodes_path (daemon->nodes, store);
+  g_autofree char *dir = stoker_nodes_path (vfs->nodes, store);
   g_autoptr (GArray) staged = NULL;
   g_autoptr (StokerListing) listing = NULL;
-  stoker_list_overlays (daemon, call, store, &staged);
+  stoker_list_overlays (vfs, call, store, &staged);
   if (dir)
-    stoker_index_list (daemon->cache->index, call, dir, 0, STOKER_LIST_NAMES, &listing);
+    stoker_index_list (vfs->cache->index, call, dir, 0, STOKER_LIST_NAMES, &listing);
   guint listed = listing ? listing->count : 0;
   for (guint i = 0; i < listed + (staged ? staged->len : 0); i++) {
     const char *name = i < listed ? stoker_listing_name (listing, i)
                                   : g_array_index (staged, StokerOverlayName, i - listed).name;
     if (stoker_is_view_name (name))
-      stoker_notify_name (daemon->notifier, store, name, stoker_now () + patience);
+      stoker_notify_name (vfs->notifier, store, name, stoker_now () + patience);
   }
 }
 
 static int
 complete_store (StokerChangeRequest *change, const StokerCall *call, guint64 store)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   int result = call ? STOKER_PASS : -EAGAIN;
   for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
-    if (daemon->providers[layer] && daemon->providers[layer]->change)
-      result = daemon->providers[layer]->change (change, call);
+    if (vfs->providers[layer] && vfs->providers[layer]->change)
+      result = vfs->providers[layer]->change (change, call);
   /* A notice needs the store's directory, which the kernel may hold for this very request. */
   gboolean is_held =
       change->request.node == store || (change->verb == STOKER_VERB_RENAME && change->other == store);
   if (result == 0)
-    revoke_hidden (daemon, call, store, is_held ? 0 : STOKER_NOTICE_TIMEOUT);
+    revoke_hidden (vfs, call, store, is_held ? 0 : STOKER_NOTICE_TIMEOUT);
   return result;
 }
 
@@ -145,7 +144,7 @@ static int
 refuse_if_view (StokerViews *views, const StokerCall *call, guint64 parent, const char *name)
 {
   g_auto (StokerViewPlace) place = { 0 };
-  if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW)
+  if (stoker_layer_of (views->vfs, parent) == STOKER_LAYER_VIEW)
     return -EPERM;
   int result = find_view (views, call, parent, name, &place);
   if (result == 0)
@@ -161,7 +160,7 @@ remove_name (StokerViews *views, const StokerChangeRequest *change, const Stoker
   int result = find_view (views, call, parent, change->name, &place);
   if (result == 0 && !yields_to_real (&place, parent))
     return remove_view (&place, change, call);
-  if (result == -EAGAIN || stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW)
+  if (result == -EAGAIN || stoker_layer_of (views->vfs, parent) == STOKER_LAYER_VIEW)
     return result;
   note_removal (views, parent, change->name);
   return STOKER_PASS;
@@ -182,14 +181,14 @@ stoker_views_change_name (StokerViews *views, StokerChangeRequest *change, const
     name = change->new_name;
     if (result == STOKER_PASS)
       result = refuse_if_view (views, call, parent, name);
-  } else if (stoker_layer_of (views->daemon, parent) == STOKER_LAYER_VIEW
+  } else if (stoker_layer_of (views->vfs, parent) == STOKER_LAYER_VIEW
              || (change->verb == STOKER_VERB_LINK
-                 && stoker_layer_of (views->daemon, change->other) == STOKER_LAYER_VIEW)) {
+                 && stoker_layer_of (views->vfs, change->other) == STOKER_LAYER_VIEW)) {
     result = -EPERM;
   }
   if (result != STOKER_PASS)
     return result;
   note_arrival (views, parent, name);
-  guint64 store = store_completed_by (views->daemon, parent, name);
+  guint64 store = store_completed_by (views->vfs, parent, name);
   return store ? complete_store (change, call, store) : STOKER_PASS;
 }

@@ -12,9 +12,9 @@
 int
 stoker_views_describe_dir (StokerViews *views, const StokerCall *call, guint64 dir, StokerFound *found)
 {
-  while (dir && stoker_layer_of (views->daemon, dir) == STOKER_LAYER_VIEW)
-    dir = stoker_nodes_parent (views->daemon->nodes, dir, NULL);
-  int result = dir ? stoker_describe (views->daemon, call, dir, 0, found) : -ESTALE;
+  while (dir && stoker_layer_of (views->vfs, dir) == STOKER_LAYER_VIEW)
+    dir = stoker_nodes_parent (views->vfs->nodes, dir, NULL);
+  int result = dir ? stoker_describe (views->vfs, call, dir, 0, found) : -ESTALE;
   found->attr.nlink = 1; /* which tells find that it says nothing of subdirectories */
   found->name_left = 0;
   return MIN (result, 0);
@@ -34,7 +34,7 @@ typedef struct {
 static int
 enter_dir (const Lookup *lookup)
 {
-  StokerNodes *nodes = lookup->views->daemon->nodes;
+  StokerNodes *nodes = lookup->views->vfs->nodes;
   int result = stoker_views_describe_dir (lookup->views, lookup->call, lookup->parent, lookup->found);
   if (result < 0)
     return result;
@@ -78,9 +78,8 @@ probe (const Lookup *lookup, const char *dir, const char *name)
 {
   g_autofree char *path = stoker_path_join (dir, name);
   StokerFound found;
-  gint64 since =
-      stoker_freshness_is_strict (&lookup->views->daemon->cache->freshness, dir) ? stoker_now () : 0;
-  int result = stoker_index_lookup (lookup->views->daemon->cache->index, lookup->call, path, since, &found);
+  gint64 since = stoker_freshness_is_strict (&lookup->views->vfs->cache->freshness, dir) ? stoker_now () : 0;
+  int result = stoker_index_lookup (lookup->views->vfs->cache->index, lookup->call, path, since, &found);
   return result == -EAGAIN ? result : result == 0 && S_ISREG (found.attr.mode);
 }
 
@@ -89,18 +88,18 @@ was_seen (const Lookup *lookup, const char *dir, const char *name)
 {
   g_autofree char *path = stoker_path_join (dir, name);
   StokerFound found;
-  return stoker_index_peek (lookup->views->daemon->cache->index, path, &found);
+  return stoker_index_peek (lookup->views->vfs->cache->index, path, &found);
 }
 
 static int
 look_below (const Lookup *lookup)
 {
-  StokerDaemon *daemon = lookup->views->daemon;
+  StokerVfs *vfs = lookup->views->vfs;
   int result = STOKER_PASS;
   for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
-    if (daemon->providers[layer] && daemon->providers[layer]->lookup)
-      result = daemon->providers[layer]->lookup (daemon, lookup->call, lookup->parent, lookup->name,
-                                                 lookup->found, lookup->node);
+    if (vfs->providers[layer] && vfs->providers[layer]->lookup)
+      result = vfs->providers[layer]->lookup (vfs, lookup->call, lookup->parent, lookup->name, lookup->found,
+                                              lookup->node);
   return result;
 }
 
@@ -123,7 +122,7 @@ look_below_first (const Lookup *lookup, const char *dir, StokerDirGuess guess)
   else if (was_seen (lookup, dir, lookup->name))
     result = STOKER_PASS;
   /* A store can be copied among its own files, so where that has to show, only a probe renews the verdict. */
-  gboolean needs_probe = stoker_freshness_is_strict (&lookup->views->daemon->cache->freshness, dir)
+  gboolean needs_probe = stoker_freshness_is_strict (&lookup->views->vfs->cache->freshness, dir)
                          && stoker_plain_dirs_had (plain_dirs, lookup->parent);
   if ((result == 0 || result == STOKER_PASS) && guess != STOKER_DIR_MARKED && guess != STOKER_DIR_PLAIN
       && !needs_probe)
@@ -150,7 +149,7 @@ look_in_source_dir (const Lookup *lookup)
   if (!may_be_block && stoker_plain_dirs_has (views->plain_dirs, lookup->parent)
       && !stoker_ghosts_may_be_about (views))
     return STOKER_PASS;
-  g_autofree char *dir = stoker_nodes_path (views->daemon->nodes, lookup->parent);
+  g_autofree char *dir = stoker_nodes_path (views->vfs->nodes, lookup->parent);
   if (!dir)
     return STOKER_PASS;
 
@@ -170,11 +169,11 @@ look_in_source_dir (const Lookup *lookup)
 }
 
 int
-stoker_views_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name,
+stoker_views_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                      StokerFound *found, guint64 *node)
 {
-  Lookup lookup = { stoker_views_of (daemon), call, parent, name, found, node };
-  if (stoker_layer_of (daemon, parent) != STOKER_LAYER_VIEW)
+  Lookup lookup = { stoker_views_of (vfs), call, parent, name, found, node };
+  if (stoker_layer_of (vfs, parent) != STOKER_LAYER_VIEW)
     return stoker_is_view_name (name) ? look_in_source_dir (&lookup) : STOKER_PASS;
   g_auto (StokerViewPlace) place = { 0 };
   int result = stoker_view_place_of (&place, lookup.views, parent, name);
@@ -186,7 +185,7 @@ stoker_views_lookup (StokerDaemon *daemon, const StokerCall *call, guint64 paren
 static int
 list_place (StokerViewPlace *place, const StokerCall *call, GArray *names)
 {
-  gint64 since = place->root->views->daemon->options->read_only ? 0 : stoker_now ();
+  gint64 since = place->root->views->vfs->options->read_only ? 0 : stoker_now ();
   int result = stoker_view_place_find (place, call, since);
   if (result == 0)
     result = stoker_view_place_check_rights (place, call, 0);
@@ -194,12 +193,12 @@ list_place (StokerViewPlace *place, const StokerCall *call, GArray *names)
 }
 
 int
-stoker_views_list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names)
+stoker_views_list (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray *names)
 {
-  if (stoker_layer_of (daemon, dir) != STOKER_LAYER_VIEW)
+  if (stoker_layer_of (vfs, dir) != STOKER_LAYER_VIEW)
     return 0;
   g_auto (StokerViewPlace) place = { 0 };
-  int result = stoker_view_place_of (&place, stoker_views_of (daemon), dir, NULL);
+  int result = stoker_view_place_of (&place, stoker_views_of (vfs), dir, NULL);
   if (result == 0)
     result = list_place (&place, call, names);
   return result < 0 ? result : STOKER_LIST_IS_WHOLE;
@@ -207,15 +206,14 @@ stoker_views_list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GA
 
 /* A store's own blocks would show its data a second time, and unchecked. */
 static gboolean
-lies_in_store (StokerDaemon *daemon, guint64 block)
+lies_in_store (StokerVfs *vfs, guint64 block)
 {
   g_autofree char *name = NULL;
-  guint64 blocks = stoker_nodes_parent (daemon->nodes, block, NULL);
-  g_autofree char *store =
-      stoker_nodes_path (daemon->nodes, stoker_nodes_parent (daemon->nodes, blocks, &name));
+  guint64 blocks = stoker_nodes_parent (vfs->nodes, block, NULL);
+  g_autofree char *store = stoker_nodes_path (vfs->nodes, stoker_nodes_parent (vfs->nodes, blocks, &name));
   g_autofree char *marker = store ? stoker_path_join (store, STOKER_STORE_MARKER) : NULL;
   StokerFound found;
-  return marker && g_str_equal (name, "blocks") && stoker_index_peek (daemon->cache->index, marker, &found);
+  return marker && g_str_equal (name, "blocks") && stoker_index_peek (vfs->cache->index, marker, &found);
 }
 
 /* A copy within the mount must get the views as real files before it has views of its own. So what makes
@@ -231,14 +229,14 @@ list_last (const StokerListing *listing, const char *name, GArray *names)
 
 /* The real files are listed even if the views cannot be had. */
 int
-stoker_views_add_names (StokerDaemon *daemon, const StokerCall *call, guint64 dir,
-                        const StokerListing *listing, GArray *names)
+stoker_views_add_names (StokerVfs *vfs, const StokerCall *call, guint64 dir, const StokerListing *listing,
+                        GArray *names)
 {
-  StokerViews *views = stoker_views_of (daemon);
+  StokerViews *views = stoker_views_of (vfs);
   gboolean is_store = stoker_plain_dirs_note_listing (views->plain_dirs, dir, listing);
   gboolean is_block = !is_store && stoker_listing_find (listing, STOKER_BLOCK_HEADER)
                       && stoker_listing_find (listing, FIRST_DATA_FILE)
-                      && !stoker_listing_find (listing, STOKER_BLOCK_VIEW) && !lies_in_store (daemon, dir);
+                      && !stoker_listing_find (listing, STOKER_BLOCK_VIEW) && !lies_in_store (vfs, dir);
   if (!views->are_listed || !(is_store || is_block))
     return 0;
 

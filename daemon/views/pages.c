@@ -17,9 +17,9 @@ struct StokerPages {
 };
 
 int
-stoker_scratch_file (StokerDaemon *daemon)
+stoker_scratch_file (StokerVfs *vfs)
 {
-  StokerCacheDir *dir = daemon->cache->settings.dir;
+  StokerCacheDir *dir = vfs->cache->settings.dir;
   int fd = dir ? open (stoker_cache_dir_path (dir), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR) : -1;
   return fd >= 0 ? fd : stoker_result (memfd_create ("view", MFD_CLOEXEC));
 }

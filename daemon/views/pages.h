@@ -3,7 +3,7 @@
  * view's header is never written, so the file's first page is the caller's. The caller locks. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/vfs/vfs.h"
 
 #define STOKER_PAGE (4 * STOKER_KIB)
 /* Pages are tracked, and compared, this much of the view at a time. */
@@ -12,7 +12,7 @@
 typedef struct StokerPages StokerPages;
 
 /* Returns a descriptor or a negative errno. */
-int stoker_scratch_file (StokerDaemon *daemon);
+int stoker_scratch_file (StokerVfs *vfs);
 
 /* Takes over @fd: a scratch file that is new, or that held the pages of this view before. NULL if it cannot
  * be read. */

@@ -92,9 +92,9 @@ int
 stoker_view_place_of (StokerViewPlace *place, StokerViews *views, guint64 node, const char *name)
 {
   g_autoptr (GString) path = g_string_new (name);
-  while (node && stoker_layer_of (views->daemon, node) == STOKER_LAYER_VIEW) {
+  while (node && stoker_layer_of (views->vfs, node) == STOKER_LAYER_VIEW) {
     g_autofree char *step = NULL;
-    node = stoker_nodes_parent (views->daemon->nodes, node, &step);
+    node = stoker_nodes_parent (views->vfs->nodes, node, &step);
     if (step && path->len)
       g_string_prepend_c (path, '/');
     if (step)
@@ -200,7 +200,7 @@ stoker_view_place_find (StokerViewPlace *place, const StokerCall *call, gint64 s
   if (result != 0 && result != -EAGAIN && find_ghost (place))
     return 0;
   /* On a writable mount, a name that has been added shows at the next lookup. */
-  if (result == -ENOENT && !since && !place->root->views->daemon->options->read_only)
+  if (result == -ENOENT && !since && !place->root->views->vfs->options->read_only)
     result = find_once (place, call, began);
   return result;
 }
@@ -208,7 +208,7 @@ stoker_view_place_find (StokerViewPlace *place, const StokerCall *call, gint64 s
 char *
 stoker_view_place_on_source (const StokerViewPlace *place, const char *path)
 {
-  g_autofree char *dir = stoker_nodes_path (place->root->views->daemon->nodes, place->root->node);
+  g_autofree char *dir = stoker_nodes_path (place->root->views->vfs->nodes, place->root->node);
   return dir ? stoker_path_join (dir, path) : NULL;
 }
 
@@ -216,14 +216,14 @@ stoker_view_place_on_source (const StokerViewPlace *place, const char *path)
 int
 stoker_view_place_check_rights (const StokerViewPlace *place, const StokerCall *call, gint64 since)
 {
-  StokerDaemon *daemon = place->root->views->daemon;
+  StokerVfs *vfs = place->root->views->vfs;
   if (!call)
-    return daemon->options->allow_other ? -EAGAIN : 0;
+    return vfs->options->allow_other ? -EAGAIN : 0;
   if (!call->creds || place->is_ghost)
     return 0;
   g_autofree char *path =
       stoker_view_place_on_source (place, place->edition ? place->edition->key_file : STOKER_MANIFESTS);
-  return path ? stoker_views_check_file (daemon, call, path, since) : -ENOENT;
+  return path ? stoker_views_check_file (vfs, call, path, since) : -ENOENT;
 }
 
 /* Listing */

@@ -13,16 +13,16 @@ typedef struct {
 } Slot;
 
 struct StokerPlainDirs {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   pthread_mutex_t lock; /* innermost; guards slots */
   Slot slots[SLOTS];
 };
 
 StokerPlainDirs *
-stoker_plain_dirs_new (StokerDaemon *daemon)
+stoker_plain_dirs_new (StokerVfs *vfs)
 {
   StokerPlainDirs *dirs = g_new0 (StokerPlainDirs, 1);
-  dirs->daemon = daemon;
+  dirs->vfs = vfs;
   return dirs;
 }
 
@@ -101,22 +101,22 @@ is_leaf (StokerIndex *index, const char *path)
 }
 
 static StokerDirGuess
-guess (StokerDaemon *daemon, guint64 dir, const char *path, gint64 learnt_at)
+guess (StokerVfs *vfs, guint64 dir, const char *path, gint64 learnt_at)
 {
-  StokerCache *cache = daemon->cache;
+  StokerCache *cache = vfs->cache;
   g_autofree char *marker = stoker_path_join (path, STOKER_STORE_MARKER);
   g_autoptr (StokerListing) listing = NULL;
   StokerFound found;
   if (stoker_index_peek (cache->index, marker, &found))
     return STOKER_DIR_MARKED;
   /* There the index remembers what is absent, and a new name may take --ttl to show. */
-  if (daemon->options->read_only && daemon->options->ttl)
+  if (vfs->options->read_only && vfs->options->ttl)
     return is_leaf (cache->index, path)
                    || stoker_index_lookup (cache->index, NULL, marker, 0, &found) == -ENOENT
                ? STOKER_DIR_PLAIN
                : STOKER_DIR_UNKNOWN;
 
-  if (stoker_layer_of (daemon, dir) == STOKER_LAYER_STAGED && !stoker_index_peek (cache->index, path, &found))
+  if (stoker_layer_of (vfs, dir) == STOKER_LAYER_STAGED && !stoker_index_peek (cache->index, path, &found))
     return STOKER_DIR_PLAIN;
   gboolean is_strict = stoker_freshness_is_strict (&cache->freshness, path);
   if (learnt_at
@@ -134,7 +134,7 @@ StokerDirGuess
 stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, const char *path)
 {
   gint64 learnt_at = get (dirs, dir).learnt_at;
-  StokerDirGuess result = guess (dirs->daemon, dir, path, learnt_at);
+  StokerDirGuess result = guess (dirs->vfs, dir, path, learnt_at);
   if (result == STOKER_DIR_PLAIN)
     put (dirs, dir, (Slot){ dir, learnt_at, stoker_now () });
   return result;

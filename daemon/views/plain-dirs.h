@@ -11,7 +11,7 @@ typedef enum {
   STOKER_DIR_MARKED,
 } StokerDirGuess;
 
-StokerPlainDirs *stoker_plain_dirs_new (StokerDaemon *daemon);
+StokerPlainDirs *stoker_plain_dirs_new (StokerVfs *vfs);
 
 /* Was it found plain a moment ago? This is all that most lookups cost. */
 gboolean stoker_plain_dirs_has (StokerPlainDirs *dirs, guint64 dir);

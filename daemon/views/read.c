@@ -24,8 +24,7 @@ has_left_source (StokerEdition *edition, const StokerCall *call)
 {
   g_autofree char *path = stoker_cached_io_path (edition->io, edition->key_file);
   StokerFound found;
-  return stoker_index_lookup (edition->io->daemon->cache->index, call, path, stoker_now (), &found)
-         == -ENOENT;
+  return stoker_index_lookup (edition->io->vfs->cache->index, call, path, stoker_now (), &found) == -ENOENT;
 }
 
 int
@@ -36,7 +35,7 @@ stoker_view_fetch (StokerViewFile *file, StokerEdition *edition, StokerView *vie
   StokerEvictionHint claim = stoker_view_file_claim (file);
   g_autoptr (GError) error = NULL;
   g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, views->daemon, call, &claim, TRUE);
+  stoker_errand_begin (&errand, views->vfs, call, &claim, TRUE);
   edition->used_at = stoker_now ();
   if (stoker_view_needs (view, offset, size, announce, &(Announcer){ edition->io, errand.ranges }, NULL)
       && stoker_view_read (view, offset, size, buffer, NULL))
@@ -57,22 +56,22 @@ stoker_view_fetch (StokerViewFile *file, StokerEdition *edition, StokerView *vie
 
 typedef struct {
   StokerRequest request;
-  StokerFencedRead asked;
+  StokerReaderRange asked;
 } Read;
 
 /* Or the kernel's second try, for the one page, would wait as long again. */
 static void
 on_timeout (StokerRequest *request)
 {
-  stoker_sticky_errors_set (request->daemon->sticky_errors, &((Read *)request)->asked, EIO);
+  stoker_sticky_errors_set (request->vfs->sticky_errors, &((Read *)request)->asked, EIO);
 }
 
 static int
 attempt_read (StokerRequest *request, const StokerCall *call)
 {
-  const StokerFencedRead *asked = &((Read *)request)->asked;
+  const StokerReaderRange *asked = &((Read *)request)->asked;
   g_autoptr (StokerViewFile) file = NULL;
-  int result = stoker_view_file_of (stoker_views_of (request->daemon), call, request->node, &file);
+  int result = stoker_view_file_of (stoker_views_of (request->vfs), call, request->node, &file);
   if (result < 0)
     return result;
   gsize size = MIN (asked->size, file->size - MIN (asked->offset, file->size));
@@ -89,9 +88,8 @@ attempt_read (StokerRequest *request, const StokerCall *call)
                                               size, buffer);
   if (result == -EIO && stoker_now () >= call->deadline)
     on_timeout (request);
-  fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
-  if (req)
-    fuse_reply_buf (req, (const char *)buffer, size);
+  if (result == 0)
+    stoker_request_reply_data (request, buffer, size);
   return result;
 }
 
@@ -100,9 +98,9 @@ stoker_views_read (const StokerRequest *request, guint64 offset, gsize size)
 {
   Read read = { *request, { request->node, request->caller, offset, size } };
   read.request.on_timeout = on_timeout;
-  int errnum = stoker_sticky_errors_check (request->daemon->sticky_errors, &read.asked);
+  int errnum = stoker_sticky_errors_check (request->vfs->sticky_errors, &read.asked);
   if (errnum)
     stoker_request_finish (&read.request, -errnum);
   else
-    stoker_request_run (&read.request, sizeof read, attempt_read, stoker_views_of (request->daemon)->readers);
+    stoker_request_run (&read.request, sizeof read, attempt_read, stoker_views_of (request->vfs)->readers);
 }

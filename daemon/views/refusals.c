@@ -88,9 +88,9 @@ keep_on_share (StokerViewFile *file, const Lot *lot, char **where)
     return NULL;
 
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
-  StokerCall call = stoker_cache_call (io->daemon->cache, io->creds);
+  StokerCall call = stoker_cache_call (io->vfs->cache, io->creds);
   StokerFound found;
-  stoker_index_lookup (io->daemon->cache->index, &call, marker, 0, &found);
+  stoker_index_lookup (io->vfs->cache->index, &call, marker, 0, &found);
   *where = g_strdup (io->io.name);
   return marker;
 }
@@ -98,7 +98,7 @@ keep_on_share (StokerViewFile *file, const Lot *lot, char **where)
 static char *
 path_on_node (const StokerViews *views, const char *name)
 {
-  StokerCacheDir *cache_dir = views->daemon->cache->settings.dir;
+  StokerCacheDir *cache_dir = views->vfs->cache->settings.dir;
   g_autofree char *whole_name = g_strconcat (ON_NODE, name, NULL);
   return stoker_path_join (cache_dir ? stoker_cache_dir_path (cache_dir) : g_get_tmp_dir (), whole_name);
 }
@@ -191,7 +191,7 @@ stoker_refusals_report (StokerViews *views)
   for (const GList *name = names; name; name = name->next) {
     const Refusal *refusal = g_hash_table_lookup (views->refusals->lots, name->data);
     StokerFound found;
-    if (!refusal->marker || stoker_index_peek (views->daemon->cache->index, refusal->marker, &found))
+    if (!refusal->marker || stoker_index_peek (views->vfs->cache->index, refusal->marker, &found))
       json_array_append_new (list, json_deep_copy (refusal->report));
   }
   return list;

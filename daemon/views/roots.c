@@ -162,7 +162,7 @@ explain (StokerRoot *root, const StokerErrand *errand, const GError *error)
 static void
 begin_loading (StokerErrand *errand, StokerRoot *root, const StokerCall *call)
 {
-  stoker_errand_begin (errand, root->views->daemon, call, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED },
+  stoker_errand_begin (errand, root->views->vfs, call, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED },
                        FALSE);
 }
 
@@ -200,7 +200,7 @@ recall_survey (StokerRoot *root, const StokerListing *manifests, GArray **genera
 static int
 take_survey (StokerRoot *root, const StokerCall *call, const char *dir, StokerListing *manifests)
 {
-  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->daemon, root->node, dir, "", NULL);
+  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->vfs, root->node, dir, "", NULL);
   g_autoptr (GError) error = NULL;
   g_autofree guint64 *numbers = NULL;
   gsize count = 0;
@@ -223,7 +223,7 @@ static int
 survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since, GArray **generations,
               guint64 *survey)
 {
-  StokerCache *cache = root->views->daemon->cache;
+  StokerCache *cache = root->views->vfs->cache;
   g_autofree char *path = stoker_path_join (dir, STOKER_MANIFESTS);
   g_autoptr (StokerListing) manifests = NULL;
   g_autofree char *marker = stoker_path_join (dir, STOKER_STORE_MARKER);
@@ -283,16 +283,16 @@ static int
 load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guint64 generation,
                  guint64 survey, gint64 since, StokerEdition **edition)
 {
-  StokerDaemon *daemon = root->views->daemon;
+  StokerVfs *vfs = root->views->vfs;
   g_autofree char *manifest = stoker_edition_manifest (generation);
   g_autofree char *path = stoker_path_join (dir, manifest);
   StokerFound found;
-  int result = stoker_index_lookup (daemon->cache->index, call, path, since, &found);
+  int result = stoker_index_lookup (vfs->cache->index, call, path, since, &found);
   STOKER_LOCK_GUARD (&root->load_lock);
   if (result < 0 || (*edition = recall_generation (root, generation, survey, &found.attr)))
     return result;
 
-  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (daemon, root->node, dir, "", NULL);
+  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (vfs, root->node, dir, "", NULL);
   g_autoptr (GError) error = NULL;
   g_auto (StokerErrand) errand = { 0 };
   begin_loading (&errand, root, call);
@@ -323,7 +323,7 @@ find_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
 int
 stoker_root_generations (StokerRoot *root, const StokerCall *call, gint64 since, GArray **generations)
 {
-  g_autofree char *dir = stoker_nodes_path (root->views->daemon->nodes, root->node);
+  g_autofree char *dir = stoker_nodes_path (root->views->vfs->nodes, root->node);
   guint64 survey = 0;
   return dir ? survey_store (root, call, dir, since, generations, &survey) : -ENOENT;
 }
@@ -343,7 +343,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
            StokerAttr *attr)
 {
   static const char *const texts[] = { STOKER_BLOCK_HEADER, "attr-v2", "attr", NULL };
-  StokerCache *cache = io->daemon->cache;
+  StokerCache *cache = io->vfs->cache;
   g_autoptr (StokerListing) known = stoker_index_peek_listing (cache->index, dir);
   g_autoptr (StokerListing) listing = NULL;
   StokerListMode mode = known && known->count > FILES_WORTH_A_LISTING ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
@@ -383,7 +383,7 @@ recall_block (StokerRoot *root, guint64 id)
 static int
 find_block (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since, StokerEdition **edition)
 {
-  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->daemon, root->node, dir, "", NULL);
+  g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->vfs, root->node, dir, "", NULL);
   guint64 id = 0;
   StokerAttr attr = { 0 };
   io->is_pinned = TRUE;
@@ -409,7 +409,7 @@ int
 stoker_root_edition (StokerRoot *root, const StokerCall *call, guint64 generation, gint64 since,
                      StokerEdition **edition)
 {
-  g_autofree char *dir = stoker_nodes_path (root->views->daemon->nodes, root->node);
+  g_autofree char *dir = stoker_nodes_path (root->views->vfs->nodes, root->node);
   if (!dir)
     return -ENOENT;
   if (!root->is_block)

@@ -36,7 +36,7 @@ StokerView *stoker_edition_open (StokerEdition *edition, const char *path, Stoke
 /* The key file's attributes, as last seen. */
 StokerAttr stoker_edition_rights (StokerEdition *edition);
 /* May the caller read @path in the source? */
-int stoker_views_check_file (StokerDaemon *daemon, const StokerCall *call, const char *path, gint64 since);
+int stoker_views_check_file (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 since);
 
 /* A generation, and the id of its edition if that is known. */
 typedef struct {

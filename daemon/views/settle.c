@@ -70,7 +70,7 @@ rescue (StokerViewFile *file)
     STOKER_LOCK_GUARD (&file->draft->lock);
     if (!file->draft->page_count || file->draft->refusal)
       return NULL;
-    stoker_changed_rows_take_pages (&pages, views->daemon, file->draft->pages);
+    stoker_changed_rows_take_pages (&pages, views->vfs, file->draft->pages);
     base_generation = file->draft->base->generation;
   }
   g_autofree char *path = stoker_view_file_path (file);
@@ -116,17 +116,17 @@ end_commits (StokerViews *views, gint64 deadline)
 }
 
 gboolean
-stoker_views_await_commits (StokerDaemon *daemon, gint64 patience)
+stoker_views_await_commits (StokerVfs *vfs, gint64 patience)
 {
-  return commit_all (stoker_views_of (daemon), FALSE, stoker_now () + patience, FALSE);
+  return commit_all (stoker_views_of (vfs), FALSE, stoker_now () + patience, FALSE);
 }
 
 gboolean
-stoker_views_settle (StokerDaemon *daemon, gboolean is_ending)
+stoker_views_settle (StokerVfs *vfs, gboolean is_ending)
 {
-  StokerViews *views = stoker_views_of (daemon);
-  gint64 deadline = stoker_now () + MIN (daemon->options->drain_timeout, 2 * daemon->options->source_timeout)
-                    + STOKER_SECOND;
+  StokerViews *views = stoker_views_of (vfs);
+  gint64 deadline =
+      stoker_now () + MIN (vfs->options->drain_timeout, 2 * vfs->options->source_timeout) + STOKER_SECOND;
   if (is_ending) {
     end_commits (views, deadline);
     return are_all_committed (views);

@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct {
   StokerProvider provider;
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   gboolean are_listed;
   StokerPool *readers;
   StokerPlainDirs *plain_dirs;
@@ -50,9 +50,9 @@ typedef struct {
 } StokerViews;
 
 static inline StokerViews *
-stoker_views_of (const StokerDaemon *daemon)
+stoker_views_of (const StokerVfs *vfs)
 {
-  return (StokerViews *)daemon->providers[STOKER_LAYER_VIEW];
+  return (StokerViews *)vfs->providers[STOKER_LAYER_VIEW];
 }
 
 /* An errno cannot name the tensor or the rows, so the message goes to the log and to status. */

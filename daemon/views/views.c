@@ -9,7 +9,6 @@
 #include "daemon/views/refusals.h"
 #include "lib/base/hash.h"
 
-#define READERS 256
 #define RETRY_LIFE (2 * STOKER_SECOND)
 
 void
@@ -26,18 +25,18 @@ stoker_views_complain (StokerViews *views, const char *message)
 }
 
 static gboolean
-is_dir (StokerDaemon *daemon, guint64 node)
+is_dir (StokerVfs *vfs, guint64 node)
 {
   StokerNode state;
-  return stoker_nodes_get (daemon->nodes, node, &state) && S_ISDIR (state.type);
+  return stoker_nodes_get (vfs->nodes, node, &state) && S_ISDIR (state.type);
 }
 
 static int
-describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
-  StokerViews *views = stoker_views_of (daemon);
+  StokerViews *views = stoker_views_of (vfs);
   g_autoptr (StokerViewFile) file = NULL;
-  if (is_dir (daemon, node))
+  if (is_dir (vfs, node))
     return stoker_views_describe_dir (views, call, node, found);
   int result = stoker_view_file_of (views, call, node, &file);
   if (result == 0)
@@ -85,19 +84,19 @@ check_current (StokerViewFile *file, const StokerRequest *request, const StokerC
 static int
 open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, request->node);
-  gboolean checks = stoker_freshness_is_strict (&daemon->cache->freshness, path ? path : "");
+  StokerVfs *vfs = request->vfs;
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
+  gboolean checks = stoker_freshness_is_strict (&vfs->cache->freshness, path ? path : "");
   g_autoptr (StokerViewFile) file = NULL;
-  if (!call && (checks || daemon->options->allow_other))
+  if (!call && (checks || vfs->options->allow_other))
     return -EAGAIN;
-  int result = stoker_view_file_of (stoker_views_of (daemon), call, request->node, &file);
+  int result = stoker_view_file_of (stoker_views_of (vfs), call, request->node, &file);
   if (result == 0 && checks)
     result = check_current (file, request, call, request->arrived_at);
   if (result == 0)
     result = stoker_view_file_check_rights (file, call, checks ? request->arrived_at : 0);
   if (result == 0)
-    stoker_sticky_errors_clear (daemon->sticky_errors, request->node, request->caller);
+    stoker_sticky_errors_clear (vfs->sticky_errors, request->node, request->caller);
   return result;
 }
 
@@ -107,7 +106,7 @@ static int
 check_access (const StokerChangeRequest *change, const StokerCall *call)
 {
   StokerFound found = { 0 };
-  int result = describe (change->request.daemon, call, change->request.node, 0, &found);
+  int result = describe (change->request.vfs, call, change->request.node, 0, &found);
   if (result < 0)
     return result;
   mode_t anybody = found.attr.mode >> 6 | found.attr.mode >> 3 | found.attr.mode;
@@ -119,7 +118,7 @@ check_access (const StokerChangeRequest *change, const StokerCall *call)
 static int
 set_attrs (StokerChangeRequest *change, const StokerCall *call)
 {
-  int result = describe (change->request.daemon, call, change->request.node, 0, &change->found);
+  int result = describe (change->request.vfs, call, change->request.node, 0, &change->found);
   if (result == 0 && change->attrs.which & STOKER_SET_SIZE
       && change->attrs.to.size != change->found.attr.size)
     return -EPERM;
@@ -131,7 +130,7 @@ change_data (StokerViews *views, StokerChangeRequest *change, const StokerCall *
 {
   g_autoptr (StokerViewFile) file = NULL;
   gboolean is_writer = change->file && change->file->is_writer;
-  if (is_dir (views->daemon, change->request.node) || (!is_writer && change->verb != STOKER_VERB_SYNC))
+  if (is_dir (views->vfs, change->request.node) || (!is_writer && change->verb != STOKER_VERB_SYNC))
     return 0;
   int result = stoker_view_file_of (views, call, change->request.node, &file);
   if (result == 0)
@@ -146,13 +145,13 @@ change_data (StokerViews *views, StokerChangeRequest *change, const StokerCall *
 static int
 offer_change (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  StokerViews *views = stoker_views_of (daemon);
-  if (daemon->options->read_only && change->verb != STOKER_VERB_ACCESS)
+  StokerVfs *vfs = change->request.vfs;
+  StokerViews *views = stoker_views_of (vfs);
+  if (vfs->options->read_only && change->verb != STOKER_VERB_ACCESS)
     return STOKER_PASS;
   if (change->verb <= STOKER_VERB_RENAME)
     return stoker_views_change_name (views, change, call);
-  if (stoker_layer_of (daemon, change->request.node) != STOKER_LAYER_VIEW)
+  if (stoker_layer_of (vfs, change->request.node) != STOKER_LAYER_VIEW)
     return STOKER_PASS;
 
   switch (change->verb) {
@@ -188,7 +187,7 @@ keep_house (void *data)
 }
 
 void
-stoker_views_start (StokerDaemon *daemon, gboolean are_listed)
+stoker_views_start (StokerVfs *vfs, gboolean are_listed)
 {
   StokerViews *views = g_new (StokerViews, 1);
   *views = (StokerViews){ .provider = { .lookup = stoker_views_lookup,
@@ -197,22 +196,22 @@ stoker_views_start (StokerDaemon *daemon, gboolean are_listed)
                                         .open = open_to_read,
                                         .read = stoker_views_read,
                                         .change = offer_change },
-                          .daemon = daemon,
+                          .vfs = vfs,
                           .are_listed = are_listed,
-                          .readers = stoker_pool_new ("views", READERS),
-                          .plain_dirs = stoker_plain_dirs_new (daemon),
+                          .readers = stoker_pool (STOKER_POOL_READ),
+                          .plain_dirs = stoker_plain_dirs_new (vfs),
                           .refusals = stoker_refusals_new (),
                           .roots = stoker_roots_new (),
                           .files = stoker_view_files_new () };
-  daemon->providers[STOKER_LAYER_VIEW] = &views->provider;
+  vfs->providers[STOKER_LAYER_VIEW] = &views->provider;
   stoker_legacies_inherit (views);
   pthread_detach (stoker_thread_start ("views", keep_house, views));
 }
 
 json_t *
-stoker_views_report (StokerDaemon *daemon)
+stoker_views_report (StokerVfs *vfs)
 {
-  StokerViews *views = stoker_views_of (daemon);
+  StokerViews *views = stoker_views_of (vfs);
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
   guint64 bytes = 0;
   for (guint i = 0; i < files->len; i++)

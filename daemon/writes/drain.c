@@ -101,7 +101,7 @@ describe_step (StokerStage *stage, const StokerStep *step)
 {
   static const char *const actions[] = { "",       "write",  "edit",           "make",     "link",
                                          "remove", "rename", "set attributes", "set xattr" };
-  g_autofree char *path = stoker_path_join (stage->daemon->places->mountpoint, stoker_step_target (step));
+  g_autofree char *path = stoker_path_join (stage->vfs->places->mountpoint, stoker_step_target (step));
   const char *cause = step->error                     ? stoker_step_error_text (step->error)
                       : !stoker_step_is_sealed (step) ? "it is still open"
                                                       : NULL;
@@ -158,19 +158,19 @@ nothing_to_report (void)
 }
 
 void
-stoker_writes_add_notes (StokerDaemon *daemon, json_t *report)
+stoker_writes_add_notes (StokerVfs *vfs, json_t *report)
 {
-  STOKER_LOCK_GUARD (&daemon->stage->lock);
-  stoker_notes_report_locked (daemon->stage, NULL, report);
+  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
+  stoker_notes_report_locked (stoker_stage_of (vfs), NULL, report);
 }
 
 void
-stoker_writes_confirm (StokerDaemon *daemon, const StokerCreds *guest, const json_t *report)
+stoker_writes_confirm (StokerVfs *vfs, const StokerCreds *guest, const json_t *report)
 {
-  if (!daemon->stage)
+  if (!stoker_stage_of (vfs))
     return;
-  STOKER_LOCK_GUARD (&daemon->stage->lock);
-  stoker_notes_confirm_locked (daemon->stage, guest,
+  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
+  stoker_notes_confirm_locked (stoker_stage_of (vfs), guest,
                                json_integer_value (json_object_get (report, "last_note")));
 }
 
@@ -326,9 +326,9 @@ stoker_stage_flush_alone_locked (StokerStage *stage, gboolean forces)
 }
 
 static gint64
-drain_patience (const StokerDaemon *daemon)
+drain_patience (const StokerVfs *vfs)
 {
-  return MAX (MIN (daemon->options->drain_timeout, daemon->options->source_timeout), TICK);
+  return MAX (MIN (vfs->options->drain_timeout, vfs->options->source_timeout), TICK);
 }
 
 static gboolean
@@ -340,9 +340,9 @@ tell_client (guint64 done, guint64 total, void *client)
 }
 
 static json_t *
-refuse (const StokerDaemon *daemon, const char *path, const char *why)
+refuse (const StokerVfs *vfs, const char *path, const char *why)
 {
-  g_autofree char *whole = stoker_path_join (daemon->places->mountpoint, path);
+  g_autofree char *whole = stoker_path_join (vfs->places->mountpoint, path);
   g_autofree char *text = g_strdup_printf ("cannot set aside %s: %s", whole, why);
   return json_pack ("{s:o}", "error", stoker_json_text (text));
 }
@@ -350,17 +350,16 @@ refuse (const StokerDaemon *daemon, const char *path, const char *why)
 static json_t *
 sync_stage (const StokerCommand *command, gint64 patience)
 {
-  StokerDaemon *daemon = command->daemon;
-  StokerStage *stage = daemon->stage;
+  StokerVfs *vfs = command->vfs;
+  StokerStage *stage = stoker_stage_of (vfs);
   const json_t *request = command->request, *timeout = json_object_get (request, "timeout");
   gboolean leaves = json_is_true (json_object_get (request, "leaves")),
            forces = json_is_true (json_object_get (request, "force"));
   gboolean is_alone = forces || json_is_true (json_object_get (request, "alone"));
   int client = command->client;
   if (!stage)
-    return command->paths->len
-               ? refuse (daemon, command->paths->pdata[0], "nothing of it is waiting to be sent")
-               : nothing_to_report ();
+    return command->paths->len ? refuse (vfs, command->paths->pdata[0], "nothing of it is waiting to be sent")
+                               : nothing_to_report ();
   gboolean is_ready = stoker_stage_await (stage, &(StokerCall){ .deadline = stoker_now () + patience }) == 0;
 
   STOKER_LOCK_GUARD (&stage->lock);
@@ -371,7 +370,7 @@ sync_stage (const StokerCommand *command, gint64 patience)
                      ? set_aside_locked (stage, command->paths->pdata[i], forces, stoker_now () + patience)
                      : -EBUSY;
     if (result < 0)
-      return refuse (daemon, command->paths->pdata[i],
+      return refuse (vfs, command->paths->pdata[i],
                      result == -ENOENT  ? "nothing of it is waiting to be sent"
                      : result == -EBUSY ? "the share has not answered a call about it"
                                         : g_strerror (-result));
@@ -386,7 +385,7 @@ sync_stage (const StokerCommand *command, gint64 patience)
   Wait wait = { stage->last_rank,
                 patience,
                 timeout || leaves ? patience : MIN (patience, SYNC_TIMEOUT_WITH_ERRORS),
-                !is_alone && daemon->options->writes == STOKER_WRITES_COLLECTIVE,
+                !is_alone && vfs->options->writes == STOKER_WRITES_COLLECTIVE,
                 tell_client,
                 &client };
   if (!await_locked (stage, &wait) && leaves)
@@ -397,13 +396,13 @@ sync_stage (const StokerCommand *command, gint64 patience)
 json_t *
 stoker_command_sync (const StokerCommand *command)
 {
-  StokerDaemon *daemon = command->daemon;
+  StokerVfs *vfs = command->vfs;
   const json_t *timeout = json_object_get (command->request, "timeout");
   gboolean leaves = json_is_true (json_object_get (command->request, "leaves"));
   gint64 patience =
-      timeout ? CLAMP (json_integer_value (timeout), 0, STOKER_FOREVER / 2) : drain_patience (daemon);
-  gboolean have_committed = timeout && !leaves ? stoker_views_await_commits (daemon, patience)
-                                               : stoker_views_settle (daemon, FALSE);
+      timeout ? CLAMP (json_integer_value (timeout), 0, STOKER_FOREVER / 2) : drain_patience (vfs);
+  gboolean have_committed =
+      timeout && !leaves ? stoker_views_await_commits (vfs, patience) : stoker_views_settle (vfs, FALSE);
   json_t *report = sync_stage (command, patience);
   /* A mount that ends keeps such rows on the node. */
   if (!have_committed && !leaves && !json_object_get (report, "error"))
@@ -413,19 +412,18 @@ stoker_command_sync (const StokerCommand *command)
 }
 
 json_t *
-stoker_writes_drain (StokerDaemon *daemon, StokerDrainProgress progress, StokerDrainHeard is_heard,
-                     void *data)
+stoker_writes_drain (StokerVfs *vfs, StokerDrainProgress progress, StokerDrainHeard is_heard, void *data)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   if (!stage)
     return nothing_to_report ();
   STOKER_LOCK_GUARD (&stage->lock);
   /* An unmount has just waited, while the mount was still there. */
   gboolean has_waited = stage->given_up_at && stoker_now () - stage->given_up_at < 2 * STOKER_SECOND;
   Wait wait = { G_MAXUINT64,
-                has_waited ? 0 : drain_patience (daemon),
-                has_waited ? 0 : drain_patience (daemon),
-                daemon->options->writes == STOKER_WRITES_COLLECTIVE,
+                has_waited ? 0 : drain_patience (vfs),
+                has_waited ? 0 : drain_patience (vfs),
+                vfs->options->writes == STOKER_WRITES_COLLECTIVE,
                 progress,
                 data };
   if (stage->is_ready) {

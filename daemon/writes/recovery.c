@@ -60,7 +60,7 @@ judge_locked (const Recovery *recovery, StokerStep *layer)
   gboolean is_described = is_sealed || flags & STOKER_STEP_AT_REST;
   gboolean is_open = !is_sealed && g_hash_table_contains (recovery->written, GSIZE_TO_POINTER (node));
   if (is_nameless)
-    is_open = stoker_is_successor () && stoker_handles_count (stage->daemon->handles, node);
+    is_open = stoker_is_successor () && stoker_handles_count (stage->vfs->handles, node);
   if (!is_described && !stoker_step_is_direct (layer))
     take_as_it_stands (layer, &st);
   if (is_open || is_nameless)
@@ -243,7 +243,7 @@ static int
 recover_locked (StokerStage *stage, const StokerJournalContent *content)
 {
   g_autoptr (GHashTable) ended = g_hash_table_new (NULL, NULL), written = g_hash_table_new (NULL, NULL);
-  g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (stage->daemon, STOKER_LAYER_STAGED);
+  g_autoptr (GPtrArray) writers = stoker_open_files_of_layer (stage->vfs->handles, STOKER_LAYER_STAGED);
   for (guint i = 0; i < writers->len; i++)
     g_hash_table_add (written, GSIZE_TO_POINTER (((StokerOpenFile *)writers->pdata[i])->node));
   Recovery recovery = { stage, !g_strcmp0 (content->header.boot_id, stoker_boot_id ()), written };
@@ -268,7 +268,7 @@ recover_locked (StokerStage *stage, const StokerJournalContent *content)
   stage->kept = stoker_staging_kept_bytes (stage);
   if (content->has_header || content->is_damaged)
     stoker_stage_rewrite_locked (stage);
-  if (stage->daemon->options->writes != STOKER_WRITES_COLLECTIVE)
+  if (stage->vfs->options->writes != STOKER_WRITES_COLLECTIVE)
     stoker_stage_flush_alone_locked (stage, FALSE);
   return 0;
 }

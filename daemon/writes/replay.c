@@ -29,7 +29,7 @@ attach_locked (StokerStage *stage, StokerItem *item, guint64 node)
   item->covers = FALSE;
   stoker_item_attach_locked (stage, item, node);
   if (covers) {
-    stoker_nodes_bar_pushes (stage->daemon->nodes, node, TRUE);
+    stoker_nodes_bar_pushes (stage->vfs->nodes, node, TRUE);
     stoker_item_cover_locked (stage, item);
   }
 }
@@ -42,7 +42,7 @@ find_recovered_locked (const Relay *relay, guint64 node, const StokerAttr *seen)
     StokerItem *item = g_hash_table_lookup (relay->by_ino, GSIZE_TO_POINTER (seen->ino));
     return item && !item->node && stoker_may_be_same_file (seen, &item->on_share) ? item : NULL;
   }
-  g_autofree char *path = stoker_nodes_path (relay->stage->daemon->nodes, node);
+  g_autofree char *path = stoker_nodes_path (relay->stage->vfs->nodes, node);
   const GPtrArray *items = path ? g_hash_table_lookup (relay->by_path, path) : NULL;
   for (guint i = 0; items && i < items->len; i++) {
     StokerItem *item = items->pdata[i];
@@ -64,7 +64,7 @@ static void
 find_child (Relay *relay, const StokerCreds *creds, guint64 dir, const char *name, StokerItem **item)
 {
   StokerStage *stage = relay->stage;
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   StokerFound found;
   StokerNode node = { 0 };
   int result = 0;
@@ -72,19 +72,19 @@ find_child (Relay *relay, const StokerCreds *creds, guint64 dir, const char *nam
     StokerCall call = { creds, stoker_now () + STOKER_SECOND };
     result = stoker_stage_lookup (stage, &call, dir, name, &found, &node.id);
     if (result == STOKER_PASS)
-      result = stoker_recheck_enter_bare (daemon, &call, dir, name, &found, &node.id);
+      result = stoker_recheck_enter_bare (vfs, &call, dir, name, &found, &node.id);
     if (result == -EIO)
       g_usleep (RETRY_PAUSE);
   } while (result == -EIO);
   *item = NULL;
-  if (result < 0 || !stoker_nodes_get (daemon->nodes, node.id, &node))
+  if (result < 0 || !stoker_nodes_get (vfs->nodes, node.id, &node))
     return;
 
   STOKER_LOCK_GUARD (&stage->lock);
   *item = stoker_item_ref_locked (stoker_item_find_locked (stage, node.id));
   StokerItem *recovered = *item ? NULL : find_recovered_locked (relay, node.id, &found.attr);
   if (*item) {
-    stoker_nodes_forget (daemon->nodes, node.id, 1);
+    stoker_nodes_forget (vfs->nodes, node.id, 1);
   } else if (recovered) {
     attach_locked (stage, *item = stoker_item_ref_locked (recovered), node.id);
   } else {
@@ -132,23 +132,22 @@ seek_item (Relay *relay, const StokerStep *step, const StokerItem *item, const S
 static void
 catch_up_with_rename (Relay *relay, const StokerStep *step, const StokerItem *new_dir)
 {
-  StokerDaemon *daemon = relay->stage->daemon;
+  StokerVfs *vfs = relay->stage->vfs;
   if (!stoker_is_successor () || !new_dir || !step->item->node || !stoker_item_is_on_share (step->item)
       || ++relay->renames > RENAMES_IN_DOUBT)
     return;
   const char *name = stoker_path_name (step->new_path);
-  g_autofree char *dir = stoker_nodes_path (daemon->nodes, new_dir->node);
+  g_autofree char *dir = stoker_nodes_path (vfs->nodes, new_dir->node);
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
   StokerAttr seen;
-  if (!path || stoker_source_look_at (daemon->cache->source, step->creds, path, FALSE, &seen) < 0
+  if (!path || stoker_source_look_at (vfs->cache->source, step->creds, path, FALSE, &seen) < 0
       || !stoker_may_be_same_file (&seen, &step->item->on_share))
     return;
-  g_autofree char *old = stoker_nodes_path (daemon->nodes, step->item->node);
+  g_autofree char *old = stoker_nodes_path (vfs->nodes, step->item->node);
   if (stoker_number_counts (&seen)
       || (stoker_is_unchanged (&seen, &step->item->on_share)
-          && (!old
-              || stoker_source_look_at (daemon->cache->source, step->creds, old, FALSE, &seen) == -ENOENT)))
-    stoker_nodes_add_name (daemon->nodes, step->item->node, new_dir->node, name);
+          && (!old || stoker_source_look_at (vfs->cache->source, step->creds, old, FALSE, &seen) == -ENOENT)))
+    stoker_nodes_add_name (vfs->nodes, step->item->node, new_dir->node, name);
 }
 
 static void
@@ -189,7 +188,7 @@ lay_step (Relay *relay, StokerStep *step)
   if (!item->node && dir && (step->kind == STOKER_STEP_PUT || step->kind == STOKER_STEP_MAKE)) {
     item->covers = TRUE;
     attach_locked (stage, item,
-                   stoker_nodes_add (stage->daemon->nodes, STOKER_LAYER_STAGED, item->id, item->attr.mode));
+                   stoker_nodes_add (stage->vfs->nodes, STOKER_LAYER_STAGED, item->id, item->attr.mode));
   }
   lay_data_locked (item, step);
   if (step->kind == STOKER_STEP_PUT && item->node)
@@ -233,7 +232,7 @@ offer_item_locked (Relay *relay, StokerItem *item, const char *path)
   if (!item || item->node)
     return;
   if (stoker_is_successor () && !stoker_item_find_locked (stage, item->former_node)
-      && stoker_nodes_keep (stage->daemon->nodes, item->former_node)) {
+      && stoker_nodes_keep (stage->vfs->nodes, item->former_node)) {
     attach_locked (stage, item, item->former_node);
   } else if (stoker_item_is_on_share (item)) {
     g_hash_table_insert (relay->by_ino, GSIZE_TO_POINTER (item->on_share.ino), item);
@@ -258,7 +257,7 @@ offer_step_locked (Relay *relay, StokerStep *step)
 static void
 uncover_the_rest_locked (StokerStage *stage)
 {
-  StokerNodes *nodes = stage->daemon->nodes;
+  StokerNodes *nodes = stage->vfs->nodes;
   StokerNode node;
   for (guint32 cursor = 0; stoker_nodes_next (nodes, &cursor, &node);) {
     const StokerItem *item =
@@ -274,7 +273,7 @@ inherit_writers (StokerStage *stage, const GPtrArray *writers)
   for (guint i = 0; i < writers->len; i++) {
     StokerOpenFile *file = writers->pdata[i];
     g_auto (StokerCast) cast = { .stage = stage };
-    StokerCall call = stoker_cache_call (stage->daemon->cache, file->creds);
+    StokerCall call = stoker_cache_call (stage->vfs->cache, file->creds);
     if (stoker_item_get (stage, &call, file->node, 0, &cast.item) == 0) {
       STOKER_LOCK_GUARD (&stage->lock);
       g_autofree char *path = stoker_mount_path_locked (stage, file->node);
@@ -330,9 +329,9 @@ lay_all (StokerStage *stage)
 }
 
 int
-stoker_writes_await_names (StokerDaemon *daemon, const StokerCall *call)
+stoker_writes_await_names (StokerVfs *vfs, const StokerCall *call)
 {
-  return daemon->stage && !is_laying ? stoker_stage_await (daemon->stage, call) : 0;
+  return stoker_stage_of (vfs) && !is_laying ? stoker_stage_await (stoker_stage_of (vfs), call) : 0;
 }
 
 void

@@ -22,10 +22,10 @@ struct StokerRound {
 };
 
 void
-stoker_round_count_flushers (StokerDaemon *daemon, int change)
+stoker_round_count_flushers (StokerVfs *vfs, int change)
 {
-  STOKER_LOCK_GUARD (&daemon->stage->lock);
-  *stoker_flusher_companions_locked (daemon->stage) += change;
+  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
+  *stoker_flusher_companions_locked (stoker_stage_of (vfs)) += change;
 }
 
 /* Appends to logs land without a round. */
@@ -36,10 +36,10 @@ is_due (const StokerStep *step)
 }
 
 gboolean
-stoker_round_has_work (StokerDaemon *daemon)
+stoker_round_has_work (StokerVfs *vfs)
 {
-  STOKER_LOCK_GUARD (&daemon->stage->lock);
-  const GList *link = daemon->stage->queue.head;
+  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
+  const GList *link = stoker_stage_of (vfs)->queue.head;
   while (link && !is_due (link->data))
     link = link->next;
   return link != NULL;
@@ -48,9 +48,9 @@ stoker_round_has_work (StokerDaemon *daemon)
 /* The hold */
 
 StokerRound *
-stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel)
+stoker_round_hold (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   STOKER_LOCK_GUARD (&stage->lock);
   if (stage->rounds_under_way || !stage->is_ready)
     return NULL;
@@ -99,7 +99,7 @@ is_in_round (const StokerRound *round, const GList *link)
 static gboolean
 fail_at (const StokerRound *round, const char *path, const char *why, GError **error)
 {
-  g_autofree char *shown = stoker_path_join (round->stage->daemon->places->mountpoint, path);
+  g_autofree char *shown = stoker_path_join (round->stage->vfs->places->mountpoint, path);
   return stoker_fail (error, STOKER_ERROR_FAILED, shown, "%s", why);
 }
 
@@ -133,7 +133,7 @@ static gboolean
 watch_locked (const StokerRound *round, Watch *watch, GError **error)
 {
   guint64 rate = stoker_flusher_gate_locked (round->stage)->rate;
-  const StokerOptions *options = round->stage->daemon->options;
+  const StokerOptions *options = round->stage->vfs->options;
   gint64 patience = MAX (MIN (options->source_timeout, options->drain_timeout), STOKER_SECOND)
                     + (rate ? (gint64)(STOKER_CHUNK_SIZE * STOKER_SECOND / rate) : 0);
   if (watch->progress != stoker_flusher_progress (round->stage))

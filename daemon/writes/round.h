@@ -4,18 +4,18 @@
  */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/vfs/vfs.h"
 
 /* +1 or -1: while a `stoker-mpi flush` is connected, writers may wait for it to make room. */
-void stoker_round_count_flushers (StokerDaemon *daemon, int change);
+void stoker_round_count_flushers (StokerVfs *vfs, int change);
 /* Would a round have anything to do? */
-gboolean stoker_round_has_work (StokerDaemon *daemon);
+gboolean stoker_round_has_work (StokerVfs *vfs);
 
 typedef struct StokerRound StokerRound;
 
 /* Holds back closes and changes of names, for at most @limit. Returns NULL while another round is under way,
  * or a recovery has not read its journal yet. The round's waits end early once *@cancel is set. */
-StokerRound *stoker_round_hold (StokerDaemon *daemon, gint64 limit, const atomic_bool *cancel);
+StokerRound *stoker_round_hold (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel);
 /* At any step. What has not landed stays in the journal. */
 void stoker_round_free (StokerRound *round);
 

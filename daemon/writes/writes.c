@@ -19,7 +19,6 @@
 
 #include <sys/file.h>
 
-#define TRANSFER_THREADS 256
 #define NAMES_LIFE (30 * STOKER_SECOND) /* in the record of a filesystem, while changes land */
 #define STREAM_TIMEOUT (STOKER_SECOND / 2)
 #define SYNC_AFTER (5 * STOKER_SECOND) /* what is still unsent then is made safe from a power cut */
@@ -87,7 +86,7 @@ stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gbo
 static void
 record_filesystem (StokerStage *stage)
 {
-  g_autoptr (json_t) description = stoker_filesystem_describe (stage->daemon->cache->source);
+  g_autoptr (json_t) description = stoker_filesystem_describe (stage->vfs->cache->source);
   STOKER_LOCK_GUARD (&stage->lock);
   stage->described_at = stoker_now ();
   if (stage->is_closed || json_equal (description, stage->filesystem))
@@ -108,25 +107,25 @@ stoker_stage_renew_filesystem_locked (StokerStage *stage)
 }
 
 static gboolean
-start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
+start_stage (StokerVfs *vfs, const char *cache_dir, GError **error)
 {
   g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
-  if (daemon->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
+  if (vfs->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
     return TRUE;
   /* The threads of the process before hold it, for as long as the source holds those. */
   int dir = stoker_staging_take_dir (cache_dir, stoker_is_successor (), error);
   if (dir < 0)
     return FALSE;
 
-  StokerStage *stage = daemon->stage = g_new (StokerStage, 1);
-  *stage = (StokerStage){ .daemon = daemon,
+  StokerStage *stage = vfs->layer_state[STOKER_LAYER_STAGED] = g_new (StokerStage, 1);
+  *stage = (StokerStage){ .vfs = vfs,
                           .cache_dir = g_strdup (cache_dir),
                           .dir = dir,
-                          .files = stoker_data_files_new (daemon->transfers),
+                          .files = stoker_data_files_new (stoker_pool (STOKER_POOL_TRANSFER)),
                           .checks_all_files = TRUE,
                           .dirs = stoker_dirs_new (),
                           .rights = stoker_rights_new (),
-                          .heirs = stoker_open_files_of_layer (daemon, STOKER_LAYER_STAGED),
+                          .heirs = stoker_open_files_of_layer (vfs->handles, STOKER_LAYER_STAGED),
                           .litter = g_ptr_array_new (),
                           .items = g_hash_table_new (NULL, NULL),
                           .journal.dir = dir,
@@ -145,22 +144,20 @@ start_stage (StokerDaemon *daemon, const char *cache_dir, GError **error)
   if (!stoker_stage_recover (stage, error))
     return FALSE;
   stoker_direct_inherit (stage);
-  daemon->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
+  vfs->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
   stoker_flusher_start (stage);
-  stoker_writes_keep_house (daemon);
+  stoker_writes_keep_house (vfs);
   return TRUE;
 }
 
 gboolean
-stoker_writes_start (StokerDaemon *daemon, GError **error)
+stoker_writes_start (StokerVfs *vfs, GError **error)
 {
   umask (0); /* the kernel has applied the caller's */
-  daemon->moves = stoker_moves_new ();
-  daemon->holds = stoker_holds_new ();
-  daemon->transfers = stoker_pool_new ("transfer", TRANSFER_THREADS);
-  daemon->providers[STOKER_LAYER_HELD] = &stoker_open_inode_provider;
-  const StokerCacheDir *dir = daemon->cache->settings.dir;
-  return !dir || start_stage (daemon, stoker_cache_dir_path (dir), error);
+  vfs->layer_state[STOKER_LAYER_HELD] = stoker_holds_new ();
+  vfs->providers[STOKER_LAYER_HELD] = &stoker_open_inode_provider;
+  const StokerCacheDir *dir = vfs->cache->settings.dir;
+  return !dir || start_stage (vfs, stoker_cache_dir_path (dir), error);
 }
 
 /* Upkeep */
@@ -223,10 +220,10 @@ tend_disk (void *data)
 }
 
 void
-stoker_writes_keep_house (StokerDaemon *daemon)
+stoker_writes_keep_house (StokerVfs *vfs)
 {
-  StokerStage *stage = daemon->stage;
-  stoker_chunks_save_aliases (daemon->cache->chunks);
+  StokerStage *stage = stoker_stage_of (vfs);
+  stoker_chunks_save_aliases (vfs->cache->chunks);
   if (!stage)
     return;
   stoker_dirs_expire (stage->dirs);
@@ -265,10 +262,10 @@ stoker_stage_close_locked (StokerStage *stage)
 /* Status */
 
 void
-stoker_writes_report (StokerDaemon *daemon, json_t *status)
+stoker_writes_report (StokerVfs *vfs, json_t *status)
 {
   static const char *const modes[] = { "through", "back", "collective" };
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   guint64 bytes = 0, count = 0, conflicts = 0, kept = 0;
   gint64 now = g_get_real_time (), oldest = now;
   if (stage) {
@@ -294,11 +291,11 @@ stoker_writes_report (StokerDaemon *daemon, json_t *status)
       json_object_set_new (status, "last_error", json_string (stage->last_error));
   }
   json_object_update_new (
-      status, json_pack ("{s:s?, s:I, s:I, s:f, s:I, s:I}",                                            //
-                         "writes", daemon->options->read_only ? NULL : modes[daemon->options->writes], //
-                         "dirty_bytes", (json_int_t)bytes,                                             //
-                         "dirty_changes", (json_int_t)count,                                           //
-                         "oldest_dirty_seconds", (double)(now - oldest) / STOKER_SECOND,               //
-                         "conflicts", (json_int_t)conflicts,                                           //
+      status, json_pack ("{s:s?, s:I, s:I, s:f, s:I, s:I}",                                      //
+                         "writes", vfs->options->read_only ? NULL : modes[vfs->options->writes], //
+                         "dirty_bytes", (json_int_t)bytes,                                       //
+                         "dirty_changes", (json_int_t)count,                                     //
+                         "oldest_dirty_seconds", (double)(now - oldest) / STOKER_SECOND,         //
+                         "conflicts", (json_int_t)conflicts,                                     //
                          "set_aside_bytes", (json_int_t)kept));
 }

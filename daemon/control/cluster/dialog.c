@@ -67,12 +67,12 @@ identity (void)
 void
 stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *job)
 {
-  const StokerDaemon *daemon = dialog->command->daemon;
+  const StokerVfs *vfs = dialog->command->vfs;
   int client = dialog->command->client;
   stoker_wire_set_timeout (client, 0); /* the rank may wait hours for its turn */
   end_step (dialog, json_pack ("{s:I, s:o, s:I}", "identity", identity (), //
-                               "source", stoker_json_text (daemon->places->source), "fingerprint",
-                               (json_int_t)(stoker_source_fingerprint (daemon->cache->source) >> 1)));
+                               "source", stoker_json_text (vfs->places->source), "fingerprint",
+                               (json_int_t)(stoker_source_fingerprint (vfs->cache->source) >> 1)));
 
   pthread_t pulses = stoker_thread_start ("pulse", send_pulses, dialog);
   while (!dialog->is_cut_off) {

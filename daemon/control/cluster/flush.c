@@ -7,7 +7,7 @@
 
 typedef struct {
   StokerDialog *dialog;
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   StokerRound *round;
   const StokerCut *cut; /* the round's, once it has one */
 } Flush;
@@ -16,7 +16,7 @@ static gboolean
 check_cut (const Flush *flush, GError **error)
 {
   if (!flush->cut)
-    stoker_fail (error, STOKER_ERROR_FAILED, flush->daemon->places->mountpoint, "no round is under way");
+    stoker_fail (error, STOKER_ERROR_FAILED, flush->vfs->places->mountpoint, "no round is under way");
   return flush->cut != NULL;
 }
 
@@ -30,7 +30,7 @@ drop_round (Flush *flush)
 static json_t *
 poll_work (void *job, const json_t *request, GError **error)
 {
-  return json_pack ("{s:i}", "work", stoker_round_has_work (((Flush *)job)->daemon));
+  return json_pack ("{s:i}", "work", stoker_round_has_work (((Flush *)job)->vfs));
 }
 
 static json_t *
@@ -39,7 +39,7 @@ hold (void *job, const json_t *request, GError **error)
   Flush *flush = job;
   gint64 limit = (gint64)stoker_json_count (request, "limit");
   drop_round (flush);
-  flush->round = stoker_round_hold (flush->daemon, MIN (limit, LONGEST_HOLD), &flush->dialog->is_cut_off);
+  flush->round = stoker_round_hold (flush->vfs, MIN (limit, LONGEST_HOLD), &flush->dialog->is_cut_off);
   return json_object ();
 }
 
@@ -172,14 +172,14 @@ end_round (void *job, const json_t *request, GError **error)
   drop_round (flush);
   json_t *answer = json_pack ("{s:I}", "conflicts", (json_int_t)conflicts);
   if (json_is_true (json_object_get (request, "is_last")))
-    stoker_writes_add_notes (flush->daemon, answer);
+    stoker_writes_add_notes (flush->vfs, answer);
   return answer;
 }
 
 static json_t *
 confirm (void *job, const json_t *request, GError **error)
 {
-  stoker_writes_confirm (((Flush *)job)->daemon, NULL, request);
+  stoker_writes_confirm (((Flush *)job)->vfs, NULL, request);
   return json_object ();
 }
 
@@ -199,13 +199,13 @@ stoker_cluster_flush (StokerDialog *dialog, GError **error)
                                             { "end", end_round },
                                             { "confirm", confirm },
                                             { 0 } };
-  Flush flush = { .dialog = dialog, .daemon = dialog->command->daemon };
-  if (flush.daemon->options->writes != STOKER_WRITES_COLLECTIVE || !flush.daemon->stage) {
+  Flush flush = { .dialog = dialog, .vfs = dialog->command->vfs };
+  if (flush.vfs->options->writes != STOKER_WRITES_COLLECTIVE || !stoker_stage_of (flush.vfs)) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED, "it was not mounted with --writes collective");
     return;
   }
-  stoker_round_count_flushers (flush.daemon, 1);
+  stoker_round_count_flushers (flush.vfs, 1);
   stoker_dialog_run (dialog, steps, &flush);
   drop_round (&flush);
-  stoker_round_count_flushers (flush.daemon, -1);
+  stoker_round_count_flushers (flush.vfs, -1);
 }

@@ -32,7 +32,7 @@ typedef struct {
 static void *
 fail_at (const Warm *warm, const char *path, int errnum, GError **error)
 {
-  g_autofree char *shown = stoker_path_join (warm->dialog->command->daemon->places->mountpoint, path);
+  g_autofree char *shown = stoker_path_join (warm->dialog->command->vfs->places->mountpoint, path);
   stoker_fail (error, STOKER_ERROR_FAILED, shown, "%s",
                errnum == EXDEV    ? "a link that leaves the source; mount with --follow-symlinks to cache it"
                : errnum == ESTALE ? "it changed while it was read"
@@ -43,7 +43,7 @@ fail_at (const Warm *warm, const char *path, int errnum, GError **error)
 static void *
 refuse (const Warm *warm, const char *why, GError **error)
 {
-  stoker_fail (error, STOKER_ERROR_FAILED, warm->dialog->command->daemon->places->mountpoint, "%s", why);
+  stoker_fail (error, STOKER_ERROR_FAILED, warm->dialog->command->vfs->places->mountpoint, "%s", why);
   return NULL;
 }
 
@@ -105,7 +105,7 @@ check_room (const Warm *warm, GError **error)
     return TRUE;
   g_autofree char *needed_text = stoker_size_format (needed);
   g_autofree char *available_text = stoker_size_format (available);
-  return stoker_fail (error, STOKER_ERROR_FAILED, warm->dialog->command->daemon->places->mountpoint,
+  return stoker_fail (error, STOKER_ERROR_FAILED, warm->dialog->command->vfs->places->mountpoint,
                       "%s does not fit in the cache, which has room for %s; nothing was fetched. Raise "
                       "--cache-size, or give each node a part with --shard",
                       needed_text, available_text);
@@ -325,7 +325,7 @@ stoker_cluster_warm (StokerDialog *dialog, GError **error)
                  "only the daemon's own user, or root, may pass data into its cache; use `stoker warm`");
     return;
   }
-  StokerCache *cache = dialog->command->daemon->cache;
+  StokerCache *cache = dialog->command->vfs->cache;
   Warm warm = { .dialog = dialog,
                 .cache = cache,
                 .pin = json_is_true (json_object_get (dialog->command->request, "pin")),

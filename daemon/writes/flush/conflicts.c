@@ -44,7 +44,7 @@ void
 stoker_renew_name (StokerStage *stage, const StokerStep *step, const char *path)
 {
   if (*path)
-    stoker_source_link (stage->daemon->cache->source, step->creds, ".", path);
+    stoker_source_link (stage->vfs->cache->source, step->creds, ".", path);
 }
 
 /* These clients have a cache of their own behind the kernel's. An open renews it, and with rclone a read. */
@@ -76,7 +76,7 @@ renew_attributes (StokerSource *source, const StokerStep *step, const char *path
 int
 stoker_look_on_server (StokerStage *stage, const StokerStep *step, const char *path, StokerAttr *seen)
 {
-  StokerSource *source = stage->daemon->cache->source;
+  StokerSource *source = stage->vfs->cache->source;
   stoker_renew_name (stage, step, path);
   int result = stoker_source_look_at (source, step->creds, path, TRUE, seen);
   if (result != -ENOENT || stoker_filesystem_is_fuse (source))
@@ -110,8 +110,7 @@ compare (StokerStage *stage, int ours, int theirs, guint64 size)
 static int
 open_to_read (StokerStage *stage, const StokerStep *step, const char *path)
 {
-  return stoker_source_open_as (stage->daemon->cache->source, step->creds, path, O_RDONLY | O_NONBLOCK, 0,
-                                NULL);
+  return stoker_source_open_as (stage->vfs->cache->source, step->creds, path, O_RDONLY | O_NONBLOCK, 0, NULL);
 }
 
 int
@@ -129,7 +128,7 @@ stoker_has_bytes_of_put (StokerStage *stage, const StokerStep *put, const char *
 static int
 have_same_target (StokerStage *stage, const StokerStep *step, const char *path, const char *ours)
 {
-  StokerSource *source = stage->daemon->cache->source;
+  StokerSource *source = stage->vfs->cache->source;
   const StokerCall call = { .creds = step->creds };
   g_autofree char *a = NULL;
   g_autofree char *b = NULL;

@@ -145,7 +145,7 @@ int
 stoker_flusher_send (StokerStage *stage, const StokerStep *step, int fd, const guint8 *data, gsize size,
                      guint64 offset)
 {
-  StokerCache *cache = stage->daemon->cache;
+  StokerCache *cache = stage->vfs->cache;
   if (!await_rate (stage, step, size))
     return -ECANCELED;
   stoker_throttle_enter_upload (cache->throttle, size, step->flags & STOKER_STEP_LOG ? 0 : step->rank);
@@ -217,9 +217,9 @@ find_upload_locked (StokerStage *stage, gint64 *ripe_at)
   for (StokerStep *step; seen < STEPS_AHEAD && (step = stoker_queue_walk_next (&walk));) {
     gboolean waits_for_round =
         step->flags & STOKER_STEP_COLLECTIVE && step->rank > MAX (flusher->gate.uploads, flusher->gate.plain);
-    if (waits_for_round && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
+    if (waits_for_round && stage->vfs->options->writes == STOKER_WRITES_COLLECTIVE)
       break;
-    if (walk.held && !stage->daemon->options->allow_other)
+    if (walk.held && !stage->vfs->options->allow_other)
       break;
     seen += !waits_for_round && !(step->flags & STOKER_STEP_COLLECTIVE);
     /* A replacement takes over the old file's xattrs, so the steps before it must have landed. */
@@ -299,7 +299,7 @@ upload_locked (StokerStage *stage, StokerStep *step)
   pthread_mutex_unlock (&stage->lock);
   stoker_uploads_claim (stage);
   if (sweeps)
-    stoker_uploads_remove_stale (stage->daemon, step->creds, dir);
+    stoker_uploads_remove_stale (stage->vfs, step->creds, dir);
   int result = stoker_upload (stage, step);
   pthread_mutex_lock (&stage->lock);
   flusher->progress += result == 0;
@@ -368,7 +368,7 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
   for (StokerStep *step; (step = stoker_queue_walk_next (&walk));) {
     gboolean is_stopped = stoker_gate_stops (gate, step);
     if (is_stopped && !step->is_late && step->rank > gate->early
-        && stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE)
+        && stage->vfs->options->writes == STOKER_WRITES_COLLECTIVE)
       return;
     if (!is_stopped && is_free (step, now) && !needs_upload (step) && !stoker_footprint_meets (&passed, step)
         && !stoker_queue_walk_is_blocked (&walk, step)) {
@@ -380,7 +380,7 @@ choose_batch_locked (StokerStage *stage, GPtrArray *batch, gint64 *retry_at)
     }
     if (step->retry_at > now)
       *retry_at = MIN (*retry_at, step->retry_at);
-    if (!is_stopped && (batch->len || !stage->daemon->options->allow_other))
+    if (!is_stopped && (batch->len || !stage->vfs->options->allow_other))
       return;
     if (is_stopped)
       stoker_footprint_add (&passed, step);
@@ -528,9 +528,9 @@ stoker_flusher_init (StokerStage *stage)
 {
   stage->flusher = g_new0 (StokerFlusher, 1);
   stage->flusher->swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
-  stage->flusher->pool = stoker_pool_new ("upload", UPLOADERS);
-  stage->crew = stoker_pool_new ("flush", 4 * UPLOADERS);
-  stage->followers = stoker_pool_new ("writeback", 8);
+  stage->flusher->pool = stoker_pool (STOKER_POOL_UPLOAD);
+  stage->crew = stoker_pool (STOKER_POOL_DISK);
+  stage->followers = stoker_pool (STOKER_POOL_DISK);
 }
 
 static void *

@@ -106,7 +106,7 @@ record_copy (const StokerLanding *landings, const char *path)
   int result = stoker_source_sync_dir (landings->source, landings->step->creds, dir);
   if (result == 0)
     result = stoker_source_look_at (landings->source, landings->step->creds, path, FALSE, &attr);
-  stoker_index_forget (landings->daemon->cache->index, path, TRUE);
+  stoker_index_forget (landings->vfs->cache->index, path, TRUE);
   if (result == 0)
     stoker_landing_record (landings, path, &attr);
   return result;
@@ -172,14 +172,14 @@ land_by_copy (const StokerLanding *landings, guint count, const char *path, int 
     result = -ESTALE; /* the next try finds the conflict */
   if (result == 0) {
     mark_begun (landings, TRUE);
-    result = stoker_apply_rename (landings->daemon, step->creds, 0, (StokerPlace){ 0, temporary }, 0,
+    result = stoker_apply_rename (landings->vfs, step->creds, 0, (StokerPlace){ 0, temporary }, 0,
                                   (StokerPlace){ landings->to.parent, path }, 0);
   }
   if (result < 0) {
     stoker_source_remove (landings->source, step->creds, temporary, FALSE);
     return result;
   }
-  stoker_cache_forget (landings->daemon->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
+  stoker_cache_forget (landings->vfs->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
   return record_copy (landings, path);
 }
 
@@ -199,11 +199,11 @@ land_in_place (const StokerLanding *landings, guint count, const char *path)
   mark_begun (landings, TRUE);
   StokerContent base = { stoker_attr_content (&seen), seen.size };
   result = stoker_edits_write_in_place (landings, count, fd);
-  stoker_index_forget (landings->daemon->cache->index, path, FALSE);
+  stoker_index_forget (landings->vfs->cache->index, path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (landings->source, fd, result < 0, &seen);
   /* No cached byte outlasts an edit: another node's, made meanwhile, would hide behind the new version. */
-  stoker_cache_forget (landings->daemon->cache, &base);
+  stoker_cache_forget (landings->vfs->cache, &base);
   if (looked == 0)
     stoker_landing_record (landings, path, &seen);
   if (looked == 0 && result < 0)

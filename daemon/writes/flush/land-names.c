@@ -34,10 +34,10 @@ make_at (const StokerLanding *landing, const char *path)
   const StokerAttr *wanted = &step->attrs.to;
   const char *target = S_ISLNK (wanted->mode) ? g_bytes_get_data (step->bytes, NULL) : NULL;
   StokerAttr attr;
-  int result = stoker_apply_make (landing->daemon, step->creds, (StokerPlace){ 0, path }, wanted->mode,
+  int result = stoker_apply_make (landing->vfs, step->creds, (StokerPlace){ 0, path }, wanted->mode,
                                   wanted->size, target, &attr);
   if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
-    result = stoker_apply_make (landing->daemon, step->creds, (StokerPlace){ 0, path }, wanted->mode,
+    result = stoker_apply_make (landing->vfs, step->creds, (StokerPlace){ 0, path }, wanted->mode,
                                 wanted->size, target, &attr);
   if (result == -EEXIST)
     result = adopt_existing (landing, path, &attr);
@@ -81,9 +81,9 @@ link_to (const StokerLanding *landing, const char *path)
   const StokerStep *step = landing->step;
   StokerPlace to = { landing->to.parent, path };
   StokerAttr seen;
-  int result = stoker_apply_link (landing->daemon, step->creds, landing->item.node, step->path, to);
+  int result = stoker_apply_link (landing->vfs, step->creds, landing->item.node, step->path, to);
   if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
-    result = stoker_apply_link (landing->daemon, step->creds, landing->item.node, step->path, to);
+    result = stoker_apply_link (landing->vfs, step->creds, landing->item.node, step->path, to);
   if (result != -EEXIST)
     return result;
   result = stoker_landing_look (landing, path, &seen);
@@ -111,11 +111,11 @@ rename_to (const StokerLanding *landing, const char *path, guint64 victim, unsig
 {
   const StokerStep *step = landing->step;
   StokerPlace to = { landing->to.parent, path };
-  int result = stoker_apply_rename (landing->daemon, step->creds, landing->item.node, landing->from, victim,
-                                    to, flags);
+  int result =
+      stoker_apply_rename (landing->vfs, step->creds, landing->item.node, landing->from, victim, to, flags);
   if (result == -ENOENT && (result = stoker_make_parents (landing->stage, step, path)) == 0)
-    result = stoker_apply_rename (landing->daemon, step->creds, landing->item.node, landing->from, victim, to,
-                                  flags);
+    result =
+        stoker_apply_rename (landing->vfs, step->creds, landing->item.node, landing->from, victim, to, flags);
   return result;
 }
 
@@ -131,7 +131,7 @@ rename_to_free_name (const StokerLanding *landing, const char *path)
   if (stoker_is_unsupported (result))
     return rename_to (landing, path, 0, 0);
   return result < 0 ? result
-                    : stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node,
+                    : stoker_apply_remove (landing->vfs, landing->step->creds, landing->item.node,
                                            landing->from, FALSE);
 }
 
@@ -140,13 +140,13 @@ rename_to_free_name (const StokerLanding *landing, const char *path)
 static int
 yield_to_twin (const StokerLanding *landing, const char *path, const StokerAttr *twin)
 {
-  StokerDaemon *daemon = landing->daemon;
+  StokerVfs *vfs = landing->vfs;
   stoker_landing_rescue (landing, landing->step->victim);
-  int result = stoker_apply_remove (daemon, landing->step->creds, landing->item.node, landing->from, FALSE);
+  int result = stoker_apply_remove (vfs, landing->step->creds, landing->item.node, landing->from, FALSE);
   if (result < 0)
     return result;
-  stoker_index_forget (daemon->cache->index, path, TRUE);
-  stoker_nodes_drop_name (daemon->nodes, landing->victim.node, landing->to.parent, stoker_path_name (path));
+  stoker_index_forget (vfs->cache->index, path, TRUE);
+  stoker_nodes_drop_name (vfs->nodes, landing->victim.node, landing->to.parent, stoker_path_name (path));
   stoker_landing_record (landing, path, twin);
   return 0;
 }
@@ -182,9 +182,9 @@ find_renamed (const StokerLanding *landing, const char *aside)
     result = leads_to_item (landing, path = aside, &seen);
   if (result <= 0)
     return result < 0 ? result : skip (landing, landing->from.path);
-  StokerNodes *nodes = landing->daemon->nodes;
-  stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
-  stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+  StokerNodes *nodes = landing->vfs->nodes;
+  stoker_index_forget (landing->vfs->cache->index, landing->from.path, TRUE);
+  stoker_index_forget (landing->vfs->cache->index, path, TRUE);
   stoker_nodes_drop_name (nodes, landing->victim.node, landing->to.parent, stoker_path_name (path));
   stoker_landing_record (landing, path, &seen);
   stoker_nodes_drop_name (nodes, landing->item.node, landing->from.parent,
@@ -270,7 +270,7 @@ is_refilled_in_round (const StokerLanding *landing)
         || (!S_ISDIR (seen.mode) && !is_replaced_in_round (landing, &seen)))
       return FALSE;
   }
-  stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
+  stoker_index_forget (landing->vfs->cache->index, landing->from.path, TRUE);
   STOKER_LOCK_GUARD (&landing->stage->lock);
   landing->step->has_clashed = TRUE;
   landing->stage->conflicts++;
@@ -289,19 +289,19 @@ land_remove (const StokerLanding *landing)
   int result = stoker_landing_look (landing, path, &seen);
   if (result == 0 && !stoker_is_unchanged (&seen, &landing->item.on_share)
       && is_replaced_in_round (landing, &seen)) {
-    stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+    stoker_index_forget (landing->vfs->cache->index, path, TRUE);
     return 0;
   }
   if (result == 0 && (landing->is_cautious || !stoker_is_unchanged (&seen, &landing->item.on_share)))
     return skip (landing, path);
   if (result == 0) {
     stoker_landing_rescue (landing, landing->step->item);
-    result = stoker_apply_remove (landing->daemon, landing->step->creds, landing->item.node, landing->from,
+    result = stoker_apply_remove (landing->vfs, landing->step->creds, landing->item.node, landing->from,
                                   S_ISDIR (seen.mode));
   }
   if (result == -ENOENT) {
-    stoker_index_forget (landing->daemon->cache->index, path, TRUE);
-    stoker_nodes_drop_name (landing->daemon->nodes, landing->item.node, landing->from.parent,
+    stoker_index_forget (landing->vfs->cache->index, path, TRUE);
+    stoker_nodes_drop_name (landing->vfs->nodes, landing->item.node, landing->from.parent,
                             stoker_path_name (path));
     return 0;
   }
@@ -399,7 +399,7 @@ stoker_land_attrs (const StokerLanding *landing)
     return fd;
 
   result = change_inode (step, fd);
-  stoker_index_forget (landing->daemon->cache->index, path, FALSE);
+  stoker_index_forget (landing->vfs->cache->index, path, FALSE);
   if (stoker_is_unsupported (result) || result == -E2BIG || result == -ERANGE
       || (result == -EACCES && !(before.mode & S_IWUSR))) {
     STOKER_LOCK_GUARD (&landing->stage->lock);

@@ -32,7 +32,7 @@ static void
 close_former_self (const StokerLanding *landing)
 {
   g_autoptr (StokerDescriptor) base = NULL;
-  stoker_backing_close_idle (landing->daemon, landing->item.node);
+  stoker_backing_close_idle (landing->vfs, landing->item.node);
   STOKER_LOCK_GUARD (&landing->stage->lock);
   base = stoker_item_steal_base_locked (landing->step->item);
 }
@@ -55,7 +55,7 @@ take_name (StokerLanding *landing, const char *temporary)
     stoker_landing_rescue (landing, step->victim);
   else
     close_former_self (landing);
-  result = stoker_apply_rename (landing->daemon, step->creds, 0, (StokerPlace){ 0, temporary },
+  result = stoker_apply_rename (landing->vfs, step->creds, 0, (StokerPlace){ 0, temporary },
                                 landing->victim.node, landing->to, 0);
   landing->has_renamed = result == 0;
   return result;
@@ -117,14 +117,14 @@ stoker_land_tidy_put (const StokerLanding *landing)
       landing->has_renamed ? 0 : stoker_source_remove (landing->source, step->creds, temporary, FALSE);
   if (result == 0 || result == -ENOENT)
     result = stoker_source_look_at (landing->source, step->creds, path, FALSE, &seen);
-  stoker_index_forget (landing->daemon->cache->index, path, TRUE);
+  stoker_index_forget (landing->vfs->cache->index, path, TRUE);
   if (result < 0 && result != -ENOENT)
     return result;
 
   /* If another node has been at it already, later steps must see that. */
   gboolean is_ours = result == 0 && is_as_landed (landing, path, &seen);
   if (is_ours && !stoker_number_counts (&seen)) /* the save before may have had the very same version */
-    stoker_cache_forget (landing->daemon->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
+    stoker_cache_forget (landing->vfs->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
   if (is_ours && step->written)
     stoker_written_adopt (step->written, &seen);
   stoker_landing_record (landing, path, is_ours ? &seen : &step->uploaded);

@@ -42,7 +42,7 @@ stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
   g_autoptr (StokerDescriptor) base = NULL;
   if (!item || !copy->covers || !S_ISREG (copy->attr.mode))
     return;
-  gboolean is_open = stoker_handles_count (landing->daemon->handles, copy->node) > 0;
+  gboolean is_open = stoker_handles_count (landing->vfs->handles, copy->node) > 0;
   if (is_open)
     stoker_item_open_base (landing->stage, &(StokerCall){ .creds = landing->step->creds }, item, &base);
   STOKER_LOCK_GUARD (&landing->stage->lock);
@@ -55,12 +55,12 @@ stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
 void
 stoker_landing_record (const StokerLanding *landing, const char *path, const StokerAttr *version)
 {
-  StokerDaemon *daemon = landing->daemon;
+  StokerVfs *vfs = landing->vfs;
   StokerItem *item = landing->step->item;
   StokerNode before = { 0 };
   g_autoptr (StokerDescriptor) old_base = NULL;
   gboolean is_aside = !g_str_equal (path, landing->to.path);
-  stoker_nodes_get (daemon->nodes, landing->item.node, &before);
+  stoker_nodes_get (vfs->nodes, landing->item.node, &before);
   {
     STOKER_LOCK_GUARD (&landing->stage->lock);
     if (item->on_share.ino != version->ino
@@ -71,17 +71,17 @@ stoker_landing_record (const StokerLanding *landing, const char *path, const Sto
     item->aside = is_aside ? g_strdup (path) : NULL;
     stoker_touch_item_locked (landing->stage, item);
     if (item->covers)
-      stoker_nodes_rebind (daemon->nodes, item->node,
+      stoker_nodes_rebind (vfs->nodes, item->node,
                            &(StokerFound){ .attr = *version, .checked_at = stoker_now () },
                            STOKER_LAYER_STAGED);
-    stoker_nodes_add_name (daemon->nodes, item->node, landing->to.parent, stoker_path_name (path));
+    stoker_nodes_add_name (vfs->nodes, item->node, landing->to.parent, stoker_path_name (path));
     if (is_aside)
-      stoker_nodes_drop_name (daemon->nodes, item->node, landing->to.parent,
+      stoker_nodes_drop_name (vfs->nodes, item->node, landing->to.parent,
                               stoker_path_name (landing->to.path));
   }
   if (landing->item.covers && !is_aside && S_ISREG (before.type)
       && !stoker_content_equal (before.content.id, stoker_attr_content (version)))
-    stoker_cache_forget (daemon->cache, &before.content);
+    stoker_cache_forget (vfs->cache, &before.content);
 }
 
 int
@@ -109,8 +109,8 @@ stoker_landing_clash (const StokerLanding *landing, const char *path, const char
   StokerStep *step = landing->step;
   const char *why =
       landing->is_cautious ? "is left alone after a crash or a loss" : "has changed on the share";
-  stoker_index_forget (landing->daemon->cache->index, landing->from.path, TRUE);
-  stoker_index_forget (landing->daemon->cache->index, landing->to.path, TRUE);
+  stoker_index_forget (landing->vfs->cache->index, landing->from.path, TRUE);
+  stoker_index_forget (landing->vfs->cache->index, landing->to.path, TRUE);
 
   STOKER_LOCK_GUARD (&stage->lock);
   stage->conflicts++;
@@ -134,8 +134,8 @@ describe_locked (StokerStage *stage, StokerStep *step)
   StokerPlace from = { step->names[0] ? step->names[0]->dir->node : 0, step->path };
   StokerPlace to = { step->names[1] ? step->names[1]->dir->node : 0, step->new_path };
   return (StokerLanding){ .stage = stage,
-                          .daemon = stage->daemon,
-                          .source = stage->daemon->cache->source,
+                          .vfs = stage->vfs,
+                          .source = stage->vfs->cache->source,
                           .step = step,
                           .from = from,
                           .to = stoker_step_target (step) == step->path ? from : to,
@@ -164,7 +164,7 @@ static int
 land_one (StokerLanding *landing)
 {
   StokerStepKind kind = landing->step->kind;
-  STOKER_LOCK_TREE (landing->daemon, kind == STOKER_STEP_RENAME && S_ISDIR (landing->item.attr.mode));
+  STOKER_LOCK_TREE (landing->vfs, kind == STOKER_STEP_RENAME && S_ISDIR (landing->item.attr.mode));
   if (kind == STOKER_STEP_PUT)
     return stoker_land_put (landing);
   return kind == STOKER_STEP_ATTRS || kind == STOKER_STEP_XATTR ? stoker_land_attrs (landing)

@@ -11,7 +11,7 @@
 /* A step, and what the lock guards of its items, as it was when the landing began. */
 typedef struct {
   StokerStage *stage;
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   StokerSource *source;
   StokerStep *step;
   StokerPlace from, to;    /* the same, unless the step has two paths */

@@ -108,14 +108,14 @@ remove_temp_dir (StokerSource *source, const StokerCreds *creds, const char *dir
 }
 
 gboolean
-stoker_uploads_remove_stale (StokerDaemon *daemon, const StokerCreds *creds, const char *dir)
+stoker_uploads_remove_stale (StokerVfs *vfs, const StokerCreds *creds, const char *dir)
 {
-  StokerSource *source = daemon->cache->source;
+  StokerSource *source = vfs->cache->source;
   g_autoptr (GPtrArray) names = list_uploads (source, creds, dir);
   gboolean has_removed = FALSE;
   for (guint i = 0; i < names->len; i++) {
     const char *name = names->pdata[i];
-    if (!is_stale (daemon->stage, name))
+    if (!is_stale (stoker_stage_of (vfs), name))
       continue;
     g_autofree char *path = stoker_path_join (dir, name);
     int result = strchr (name + strlen (STOKER_UPLOAD_PREFIX), '-')

@@ -15,4 +15,4 @@ char *stoker_upload_name (const char *what);
 /* Tells this node's other daemons that the stage's uploads are in use. */
 void stoker_uploads_claim (StokerStage *stage);
 /* Removes this node's stale uploads from a directory of the source. Blocks. TRUE if there were any. */
-gboolean stoker_uploads_remove_stale (StokerDaemon *daemon, const StokerCreds *creds, const char *dir);
+gboolean stoker_uploads_remove_stale (StokerVfs *vfs, const StokerCreds *creds, const char *dir);

@@ -53,7 +53,7 @@ stoker_upload_remove_bays (StokerStage *stage, const StokerStep *step)
 {
   for (guint bay = 0; bay < BAYS; bay++) {
     g_autofree char *path = bay_path (step, bay);
-    stoker_source_remove (stage->daemon->cache->source, step->creds, path, TRUE);
+    stoker_source_remove (stage->vfs->cache->source, step->creds, path, TRUE);
   }
 }
 
@@ -62,7 +62,7 @@ stoker_upload_discard (StokerStage *stage, const StokerStep *step)
 {
   g_autofree char *path = stoker_upload_path (step);
   if (!stoker_step_is_direct (step)) /* whose only copy that is */
-    stoker_source_remove (stage->daemon->cache->source, step->creds, path, FALSE);
+    stoker_source_remove (stage->vfs->cache->source, step->creds, path, FALSE);
   if (step->flags & STOKER_STEP_IN_BAY)
     stoker_upload_remove_bays (stage, step);
 }
@@ -70,7 +70,7 @@ stoker_upload_discard (StokerStage *stage, const StokerStep *step)
 int
 stoker_make_parents (StokerStage *stage, const StokerStep *step, const char *path)
 {
-  StokerCache *cache = stage->daemon->cache;
+  StokerCache *cache = stage->vfs->cache;
   for (const char *slash = path; (slash = strchr (slash + 1, '/'));) {
     g_autofree char *dir = g_strndup (path, slash - path);
     gboolean is_bay = g_str_has_prefix (stoker_path_name (dir), STOKER_UPLOAD_PREFIX);
@@ -189,7 +189,7 @@ give_way (const Copy *copy, gint64 piece_time)
 {
   gint64 deadline = stoker_now () + MIN (GIVING_WAY * piece_time, STOKER_SECOND / 4);
   for (int quiet = 0; quiet < 2 && stoker_now () < deadline; g_usleep (STOKER_MS))
-    quiet = stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks) ? 0 : quiet + 1;
+    quiet = stoker_chunks_disk_is_busy (copy->stage->vfs->cache->chunks) ? 0 : quiet + 1;
 }
 
 static void
@@ -200,7 +200,7 @@ send_pieces (guint index, void *data)
   for (guint64 offset = 0, number = 0; claim_piece (copy, &offset, &number);) {
     gint64 began = stoker_now ();
     int result = send_piece (copy, number, offset, buffer);
-    if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->stage->daemon->cache->chunks))
+    if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->stage->vfs->cache->chunks))
       give_way (copy, stoker_now () - began);
     STOKER_LOCK_GUARD (&copy->lock);
     copy->error = copy->error ? copy->error : result;
@@ -235,11 +235,11 @@ copy_data (StokerStage *stage, StokerStep *step, int fd, gboolean is_sequential)
                 .from_disk = from_disk,
                 .size = step->attrs.to.size,
                 .is_dense = is_sequential || step->flags & STOKER_STEP_HAS_DIGEST,
-                .is_in_order = is_sequential || stoker_filesystem_is_fuse (stage->daemon->cache->source) };
+                .is_in_order = is_sequential || stoker_filesystem_is_fuse (stage->vfs->cache->source) };
   if ((guint64)st.st_size < copy.size)
     return -EBADMSG;
   g_clear_pointer (&step->written, stoker_written_free);
-  step->written = stoker_written_new (stage->daemon->cache, step->path);
+  step->written = stoker_written_new (stage->vfs->cache, step->path);
   step->sent = 0;
 
   /* The share's client would hold a third copy, and send each piece only when it has made that. But it sends
@@ -294,7 +294,7 @@ set_attrs (StokerStage *stage, const StokerStep *step, int fd, const StokerAttr 
 static int
 take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
 {
-  stoker_autofd int old = stoker_source_open_as (stage->daemon->cache->source, step->creds, step->path,
+  stoker_autofd int old = stoker_source_open_as (stage->vfs->cache->source, step->creds, step->path,
                                                  O_PATH | O_NOFOLLOW, 0, NULL);
   g_autofree char *names = g_malloc0 (XATTR_LIST_MAX + 1);
   g_autofree char *value = g_malloc (XATTR_SIZE_MAX);
@@ -320,7 +320,7 @@ take_over_xattrs (StokerStage *stage, const StokerStep *step, int fd)
 static int
 create (StokerStage *stage, StokerStep *step, const char *path, StokerAttr *made)
 {
-  StokerSource *source = stage->daemon->cache->source;
+  StokerSource *source = stage->vfs->cache->source;
   g_autofree char *bay = stoker_path_parent (path);
   int fd = -ENOENT;
   for (int tries = 0; tries < 4; tries++) {
@@ -391,7 +391,7 @@ write_temporary (StokerStage *stage, StokerStep *step, const char *path, gboolea
   if (result == 0)
     result = stoker_close_written (&fd);
   if (result == 0)
-    result = stoker_source_look_at (stage->daemon->cache->source, step->creds, path, FALSE, attr);
+    result = stoker_source_look_at (stage->vfs->cache->source, step->creds, path, FALSE, attr);
   return result == 0 && attr->size != step->attrs.to.size ? -EIO : result;
 }
 

@@ -35,7 +35,7 @@ judge_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *cal
 {
   const StokerCreds *creds = stoker_rights_creds (stage, caller, item);
   const StokerAttr *attr = &item->attr;
-  if (stage->daemon->options->allow_other && creds == caller)
+  if (stage->vfs->options->allow_other && creds == caller)
     return 0;
   guint32 which = change->which, now = STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW;
   gboolean gives_away = (which & STOKER_SET_UID && change->to.uid != attr->uid)
@@ -116,7 +116,7 @@ stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cre
 int
 stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   const StokerCreds *creds = change->file ? change->file->creds : change->request.creds;
   gboolean resizes = (change->attrs.which & STOKER_SET_SIZE) != 0;
   g_auto (StokerCast) cast = { .stage = stage };
@@ -184,7 +184,7 @@ merge_names_locked (const StokerItem *item, GBytes *on_share)
 int
 stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   g_auto (StokerCast) cast = { .stage = stage };
   gboolean asks_source = FALSE;
   {
@@ -224,7 +224,7 @@ check_support (StokerStage *stage, const StokerCall *call)
 {
   if (stage->has_xattrs || !call)
     return stage->has_xattrs ? 0 : -EAGAIN;
-  stoker_autofd int root = stoker_source_open_as (stage->daemon->cache->source, NULL, "", O_PATH, 0, NULL);
+  stoker_autofd int root = stoker_source_open_as (stage->vfs->cache->source, NULL, "", O_PATH, 0, NULL);
   gssize result = root < 0 ? root : stoker_source_get_xattr (NULL, root, "user.stoker", NULL, 0);
   stage->has_xattrs = result >= 0 || result == -ENODATA;
   return result == -EOPNOTSUPP ? -EOPNOTSUPP : 0;
@@ -233,7 +233,7 @@ check_support (StokerStage *stage, const StokerCall *call)
 int
 stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   const StokerCreds *creds = change->request.creds;
   g_auto (StokerCast) cast = { .stage = stage };
   int result = check_support (stage, call);

@@ -15,15 +15,16 @@
 static int
 ask_source (StokerStage *stage, const StokerCreds *creds, guint64 node, int flags, gboolean by_mode)
 {
-  StokerDaemon *daemon = stage->daemon;
-  STOKER_LOCK_TREE (daemon, FALSE);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  StokerVfs *vfs = stage->vfs;
+  STOKER_LOCK_TREE (vfs, FALSE);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   int mode = (flags & O_ACCMODE) == O_WRONLY ? O_WRONLY : O_RDWR;
-  int fd = path ? stoker_source_open_as (daemon->cache->source, creds, path,
+  int fd = path ? stoker_source_open_as (vfs->cache->source, creds, path,
                                          mode | O_NONBLOCK | (flags & O_APPEND), 0, NULL)
                 : -ENOENT;
   if (fd >= 0)
-    stoker_pool_push (daemon->transfers, (StokerJob)stoker_descriptor_unref, stoker_descriptor_new (fd));
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref,
+                      stoker_descriptor_new (fd));
   if (fd >= 0 || fd == -EACCES || fd == -EPERM || fd == -EROFS || fd == -ETXTBSY)
     return MIN (fd, 0);
   return by_mode ? 0 : -EACCES;
@@ -57,13 +58,13 @@ int
 stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerCreds *creds, StokerItem *item,
                        int flags)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   gboolean by_mode = FALSE, asks_source = FALSE;
   {
     STOKER_LOCK_GUARD (&stage->lock);
     const StokerStep *last = g_queue_peek_tail (&item->steps);
     gboolean has_just_written = last && stoker_step_is_layer (last) && last->creds == creds;
-    if (item->is_lost || (!item->attr.nlink && !stoker_handles_count (daemon->handles, item->node)))
+    if (item->is_lost || (!item->attr.nlink && !stoker_handles_count (vfs->handles, item->node)))
       return -ESTALE;
     by_mode =
         stoker_item_permits_locked (stage, item, creds, (flags & O_ACCMODE) == O_WRONLY ? W_OK : R_OK | W_OK);
@@ -76,8 +77,8 @@ stoker_back_may_write (StokerStage *stage, const StokerCall *call, const StokerC
   int result = asks_source ? ask_source (stage, creds, item->node, flags, by_mode) : 0;
   if (result < 0)
     return result;
-  stoker_nodes_bar_pushes (daemon->nodes, item->node, TRUE);
-  stoker_nodes_await_pushes (daemon->nodes, item->node);
+  stoker_nodes_bar_pushes (vfs->nodes, item->node, TRUE);
+  stoker_nodes_await_pushes (vfs->nodes, item->node);
   return flags & O_APPEND && !(flags & O_TRUNC) ? 0 : find_if_replaceable (stage, call, creds, item);
 }
 
@@ -92,7 +93,7 @@ stoker_back_become_writer_locked (StokerStage *stage, StokerItem *item, const St
 int
 stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   StokerOpenFile *file = change->file;
   g_auto (StokerCast) cast = { .stage = stage };
   int result = stoker_item_get (stage, call, change->request.node, change->request.arrived_at, &cast.item);
@@ -105,7 +106,7 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
   g_autofree char *path = stoker_mount_path_locked (stage, cast.item->node);
   /* A check has just taken its name, so nothing written to it could land. The kernel looks the name up anew.
    */
-  if (!path && !stoker_handles_count (stage->daemon->handles, cast.item->node))
+  if (!path && !stoker_handles_count (stage->vfs->handles, cast.item->node))
     return -ESTALE;
   stoker_item_classify_locked (stage, cast.item, path ? path : "", file->flags);
   if (file->flags & O_TRUNC)
@@ -252,7 +253,7 @@ static int
 sync_unwritten (StokerStage *stage, StokerChangeRequest *change, const StokerCall *call, StokerItem *item)
 {
   guint64 node = change->request.node;
-  if (stage->daemon->options->writes == STOKER_WRITES_THROUGH || (change->file && change->file->is_writer))
+  if (stage->vfs->options->writes == STOKER_WRITES_THROUGH || (change->file && change->file->is_writer))
     return STOKER_PASS;
   if (!call) {
     change->request.extra_time = STOKER_FOREVER;
@@ -260,8 +261,8 @@ sync_unwritten (StokerStage *stage, StokerChangeRequest *change, const StokerCal
   }
   int in_store =
       item ? 0
-           : stoker_dirs_in_store (
-               stage, call, change->file ? stoker_nodes_parent (stage->daemon->nodes, node, NULL) : node);
+           : stoker_dirs_in_store (stage, call,
+                                   change->file ? stoker_nodes_parent (stage->vfs->nodes, node, NULL) : node);
   STOKER_LOCK_GUARD (&stage->lock);
   if (in_store)
     return STOKER_PASS;
@@ -273,7 +274,7 @@ sync_unwritten (StokerStage *stage, StokerChangeRequest *change, const StokerCal
 int
 stoker_back_transfer (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   StokerVerb verb = change->verb;
   gboolean is_writer = change->file && change->file->layer == STOKER_LAYER_STAGED;
   gboolean syncs = verb == STOKER_VERB_SYNC || (verb == STOKER_VERB_WRITE && change->flags & O_DSYNC);

@@ -2,6 +2,7 @@
  *
  * Each first gathers its items and asks the source what it must, and then makes the change under the lock.
  * The kernel's locks on the directories keep other changes of these names away in between. */
+#include "daemon/reads/reads.h"
 #include "daemon/writes/overlay/dirs.h"
 #include "daemon/writes/overlay/rights.h"
 #include "daemon/writes/overlay/shown.h"
@@ -31,7 +32,7 @@ stoker_dir_changed_locked (StokerStage *stage, StokerItem *dir, int subdirs)
 static int
 get_dir (StokerChangeRequest *change, const StokerCall *call, guint64 node, StokerItem **dir)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   int result = stoker_item_get (stage, call, node, 0, dir);
   return result < 0 ? result : stoker_dirs_may_change (stage, call, change->request.creds, *dir);
 }
@@ -40,18 +41,19 @@ static int
 get_child (StokerChangeRequest *change, const StokerCall *call, guint64 dir, const char *name,
            StokerItem **item)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   StokerFound found;
   guint64 node = 0;
-  int result = stoker_stage_lookup (daemon->stage, call, dir, name, &found, &node);
+  int result = stoker_stage_lookup (stoker_stage_of (vfs), call, dir, name, &found, &node);
   if (result == STOKER_PASS && name == change->new_name)
-    result = stoker_dirs_guess_absent (daemon->stage, call, dir, name);
+    result = stoker_dirs_guess_absent (stoker_stage_of (vfs), call, dir, name);
   if (result == STOKER_PASS)
-    result = stoker_source_provider.lookup (daemon, call, dir, name, &found, &node);
+    result = stoker_source_provider.lookup (vfs, call, dir, name, &found, &node);
   if (result < 0)
     return result;
-  result = stoker_item_get (daemon->stage, call, node, change->request.arrived_at - FRESH_ENOUGH, item);
-  stoker_nodes_forget (daemon->nodes, node, 1);
+  result =
+      stoker_item_get (stoker_stage_of (vfs), call, node, change->request.arrived_at - FRESH_ENOUGH, item);
+  stoker_nodes_forget (vfs->nodes, node, 1);
   return result == -ESTALE ? -ENOENT : result;
 }
 
@@ -59,7 +61,7 @@ get_child (StokerChangeRequest *change, const StokerCall *call, guint64 dir, con
 static gboolean
 sticks (const StokerChangeRequest *change, const StokerItem *dir, const StokerItem *item)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   STOKER_LOCK_GUARD (&stage->lock);
   uid_t uid = stoker_uid_of (stoker_rights_creds (stage, change->request.creds, dir));
   return item && dir->attr.mode & S_ISVTX && uid != 0 && uid != dir->attr.uid && uid != item->attr.uid;
@@ -69,10 +71,10 @@ sticks (const StokerChangeRequest *change, const StokerItem *dir, const StokerIt
 static int
 check_empty (StokerChangeRequest *change, const StokerCall *call, const StokerItem *dir)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   g_autoptr (GArray) staged = NULL;
   g_autoptr (GHashTable) removed = g_hash_table_new (g_str_hash, g_str_equal);
-  int result = stoker_list_overlays (daemon, call, dir->node, &staged);
+  int result = stoker_list_overlays (vfs, call, dir->node, &staged);
   for (guint i = 0; result >= 0 && i < staged->len; i++) {
     if (g_array_index (staged, StokerOverlayName, i).type)
       return -ENOTEMPTY;
@@ -81,10 +83,10 @@ check_empty (StokerChangeRequest *change, const StokerCall *call, const StokerIt
   if (result != 0 || !call)
     return result ? MIN (result, 0) : -EAGAIN;
 
-  STOKER_LOCK_TREE (daemon, FALSE);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
+  STOKER_LOCK_TREE (vfs, FALSE);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, dir->node);
   g_autoptr (StokerListing) listing = NULL;
-  result = path ? stoker_source_list (daemon->cache->source, call, path, &listing) : -ENOENT;
+  result = path ? stoker_source_list (vfs->cache->source, call, path, &listing) : -ENOENT;
   for (guint32 i = 0; result == 0 && i < listing->count; i++) {
     const char *name = stoker_listing_name (listing, i);
     if (!g_hash_table_contains (removed, name) && !g_str_has_prefix (name, STOKER_UPLOAD_PREFIX))
@@ -106,7 +108,7 @@ answer_with_locked (StokerStage *stage, StokerChangeRequest *change, StokerItem 
   int result = stoker_stage_commit_locked (stage);
   if (result < 0)
     return result;
-  stoker_nodes_keep (stage->daemon->nodes, item->node);
+  stoker_nodes_keep (stage->vfs->nodes, item->node);
   stoker_item_describe_locked (stage, item, &change->found);
   change->entry = item->node;
   return 0;
@@ -139,8 +141,8 @@ new_item_locked (StokerStage *stage, const StokerChangeRequest *change, const St
   item->covers = item->is_replaceable = TRUE;
   item->acl = rights->acl ? g_bytes_ref (rights->acl) : NULL;
   item->is_for_owner_alone = rights->is_unsure;
-  stoker_item_attach_locked (
-      stage, item, stoker_nodes_add (stage->daemon->nodes, STOKER_LAYER_STAGED, item->id, attr.mode));
+  stoker_item_attach_locked (stage, item,
+                             stoker_nodes_add (stage->vfs->nodes, STOKER_LAYER_STAGED, item->id, attr.mode));
   return item;
 }
 
@@ -185,7 +187,7 @@ make_locked (StokerStage *stage, StokerChangeRequest *change, StokerCast *cast, 
 static int
 open_existing (StokerChangeRequest *change, const StokerCall *call, StokerItem *item)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   if (!change->file || change->file->flags & O_EXCL || !S_ISREG (item->attr.mode))
     return -EEXIST;
   STOKER_LOCK_GUARD (&stage->lock);
@@ -198,7 +200,7 @@ open_existing (StokerChangeRequest *change, const StokerCall *call, StokerItem *
 int
 stoker_back_make (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   g_auto (StokerCast) cast = { .stage = stage };
   g_auto (StokerNewRights) rights = { 0 };
   int result = get_dir (change, call, change->request.node, &cast.dir);
@@ -223,7 +225,7 @@ stoker_back_make (StokerChangeRequest *change, const StokerCall *call)
 int
 stoker_back_link (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   g_auto (StokerCast) cast = { .stage = stage };
   int result = get_dir (change, call, change->request.node, &cast.dir);
   if (result == 0)
@@ -277,7 +279,7 @@ can_skip (StokerStage *stage, const StokerStep *step)
 static gboolean
 can_skip_all_locked (StokerStage *stage, const StokerItem *item)
 {
-  gboolean is_open = item->writers || stoker_handles_count (stage->daemon->handles, item->node);
+  gboolean is_open = item->writers || stoker_handles_count (stage->vfs->handles, item->node);
   if (stoker_item_is_on_share (item) || (item->children && g_hash_table_size (item->children)))
     return FALSE;
   for (const GList *link = item->steps.head; link; link = link->next) {
@@ -293,7 +295,7 @@ static gboolean
 lose_name_locked (StokerStage *stage, StokerItem *item, StokerItem *dir, const char *text)
 {
   gboolean is_dir = S_ISDIR (item->attr.mode);
-  if (is_dir || item->attr.nlink > 1 || stoker_handles_count (stage->daemon->handles, item->node))
+  if (is_dir || item->attr.nlink > 1 || stoker_handles_count (stage->vfs->handles, item->node))
     stoker_item_cover_locked (stage, item);
   item->attr.nlink = is_dir ? 0 : MAX (item->attr.nlink, 1) - 1;
   item->attr.ctime = stoker_time_now ();
@@ -321,7 +323,7 @@ lose_name_locked (StokerStage *stage, StokerItem *item, StokerItem *dir, const c
 int
 stoker_back_remove (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   g_auto (StokerCast) cast = { .stage = stage };
   int result = get_dir (change, call, change->request.node, &cast.dir);
   if (result == 0)
@@ -435,7 +437,7 @@ rename_locked (StokerStage *stage, StokerChangeRequest *change, const StokerCast
 int
 stoker_back_rename (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   gboolean stays = change->other == change->request.node;
   g_auto (StokerCast) cast = { .stage = stage };
   if (change->flags & RENAME_EXCHANGE)

@@ -27,7 +27,7 @@ read_link (StokerStage *stage, StokerChangeRequest *change)
     return STOKER_PASS;
   gboolean leaves = FALSE;
   g_autofree char *path = stoker_mount_path_locked (stage, item->node);
-  char *target = stoker_link_translate (stage->daemon->places, path ? path : "",
+  char *target = stoker_link_translate (stage->vfs->places, path ? path : "",
                                         g_bytes_get_data (item->target, NULL), &leaves);
   change->bytes = g_bytes_new_take (target, strlen (target) + 1);
   return 0;
@@ -49,8 +49,8 @@ check_access (StokerStage *stage, const StokerChangeRequest *change)
 int
 stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node)
 {
-  StokerDaemon *daemon = stage->daemon;
-  STOKER_LOCK_TREE (daemon, FALSE);
+  StokerVfs *vfs = stage->vfs;
+  STOKER_LOCK_TREE (vfs, FALSE);
   g_autofree char *path = NULL;
   int mask = R_OK;
   {
@@ -62,11 +62,11 @@ stoker_back_may_read (StokerStage *stage, const StokerCall *call, guint64 node)
       item = ((const StokerStagedName *)item->names->data)->dir;
     if (mask == X_OK && !by_mode)
       return -EACCES;
-    path = stoker_nodes_path (daemon->nodes, item ? item->node : node);
+    path = stoker_nodes_path (vfs->nodes, item ? item->node : node);
   }
   if (!path || (call->creds && !stoker_creds_can_assume ()))
     return call->creds ? -EACCES : 0;
-  int result = stoker_source_access (daemon->cache->source, call, path, mask);
+  int result = stoker_source_access (vfs->cache->source, call, path, mask);
   return result == -ENOENT ? -ESTALE : result;
 }
 
@@ -89,7 +89,7 @@ gboolean
 stoker_back_may_bypass_locked (StokerStage *stage, const StokerChangeRequest *change)
 {
   gboolean takes_name = change->verb == STOKER_VERB_REMOVE || change->verb == STOKER_VERB_RENAME;
-  return stage->daemon->options->writes == STOKER_WRITES_BACK && change->verb <= STOKER_VERB_OPEN
+  return stage->vfs->options->writes == STOKER_WRITES_BACK && change->verb <= STOKER_VERB_OPEN
          && !(takes_name && (stage->queue.length || stage->open_layers.length))
          && !is_about_staged_locked (stage, change);
 }
@@ -112,7 +112,7 @@ await_replay (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
     moved_at = progress == stoker_flusher_progress (stage) ? moved_at : stoker_now ();
     progress = stoker_flusher_progress (stage);
     if (stoker_flusher_outlook_locked (stage) != STOKER_OUTLOOK_MOVING
-        || stoker_now () - moved_at > stage->daemon->options->source_timeout)
+        || stoker_now () - moved_at > stage->vfs->options->source_timeout)
       return clashes ? -EIO : STOKER_PASS;
     stoker_wait_until (&stage->changed, &stage->lock, stoker_now () + 100 * STOKER_MS);
   }
@@ -123,12 +123,12 @@ await_replay (StokerStage *stage, StokerChangeRequest *change, const StokerCall 
 static int
 goes_through (StokerStage *stage, const StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   guint64 node = change->request.node;
   gboolean is_attribute =
       change->verb == STOKER_VERB_SET_XATTR
       || (change->verb == STOKER_VERB_SET_ATTRS && !(change->attrs.which & STOKER_SET_SIZE));
-  if (!has_name (change) && stoker_layer_of (daemon, node) == STOKER_LAYER_HELD)
+  if (!has_name (change) && stoker_layer_of (vfs, node) == STOKER_LAYER_HELD)
     return 1;
   {
     STOKER_LOCK_GUARD (&stage->lock);
@@ -139,7 +139,7 @@ goes_through (StokerStage *stage, const StokerChangeRequest *change, const Stoke
       return 1;
     /* Only the source knows of the quotas that would refuse this one, and make its caller copy. */
     if (change->verb == STOKER_VERB_RENAME && change->other != node && !stage->item_count
-        && daemon->options->writes == STOKER_WRITES_BACK)
+        && vfs->options->writes == STOKER_WRITES_BACK)
       return 1;
   }
   const char *new_name = change->verb == STOKER_VERB_RENAME ? change->new_name : change->name;
@@ -147,8 +147,8 @@ goes_through (StokerStage *stage, const StokerChangeRequest *change, const Stoke
     return 1;
   if (change->verb <= STOKER_VERB_CREATE && g_str_equal (new_name, STOKER_STORE_MARKER))
     return 1;
-  int result = stoker_dirs_in_store (
-      stage, call, has_name (change) ? node : stoker_nodes_parent (daemon->nodes, node, NULL));
+  int result = stoker_dirs_in_store (stage, call,
+                                     has_name (change) ? node : stoker_nodes_parent (vfs->nodes, node, NULL));
   return result == 1 && change->verb == STOKER_VERB_RENAME ? stoker_dirs_in_store (stage, call, change->other)
                                                            : result;
 }
@@ -165,11 +165,11 @@ hold_if_shown (StokerStage *stage, const StokerChangeRequest *change, const Stok
   if (change->verb == STOKER_VERB_SET_ATTRS && change->attrs.which & (STOKER_SET_ATIME | STOKER_SET_MTIME))
     stoker_item_get (stage, call, change->request.node, 0, item);
   if (change->verb != STOKER_VERB_RENAME
-      || stoker_lookup (stage->daemon, call, change->request.node, change->name, &found, &node) < 0)
+      || stoker_lookup (stage->vfs, call, change->request.node, change->name, &found, &node) < 0)
     return;
   if (found.attr.place)
     stoker_item_get (stage, call, node, 0, item);
-  stoker_nodes_forget (stage->daemon->nodes, node, 1);
+  stoker_nodes_forget (stage->vfs->nodes, node, 1);
 }
 
 static int
@@ -231,8 +231,8 @@ stage_change (StokerChangeRequest *change, const StokerCall *call)
 int
 stoker_back_change (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  StokerStage *stage = daemon->stage;
+  StokerVfs *vfs = change->request.vfs;
+  StokerStage *stage = stoker_stage_of (vfs);
   StokerVerb verb = change->verb;
   int result = stoker_stage_await (stage, call);
   if (result < 0)
@@ -242,8 +242,8 @@ stoker_back_change (StokerChangeRequest *change, const StokerCall *call)
   if (verb == STOKER_VERB_READLINK || verb == STOKER_VERB_ACCESS)
     return verb == STOKER_VERB_READLINK ? read_link (stage, change) : check_access (stage, change);
   if (verb == STOKER_VERB_GET_XATTR)
-    return daemon->options->read_only ? STOKER_PASS : stoker_back_get_xattr (change, call);
-  if (daemon->options->writes == STOKER_WRITES_THROUGH)
+    return vfs->options->read_only ? STOKER_PASS : stoker_back_get_xattr (change, call);
+  if (vfs->options->writes == STOKER_WRITES_THROUGH)
     return await_replay (stage, change, call);
   if (change->request.creds && !stoker_creds_can_assume ())
     return -EACCES;

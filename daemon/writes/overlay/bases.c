@@ -16,7 +16,7 @@ is_its_file (const StokerItem *item, const StokerAttr *seen)
 int
 stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item, StokerDescriptor **base)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   for (int tries = 0; tries < 4; tries++) {
     {
       STOKER_LOCK_GUARD (&stage->lock);
@@ -26,14 +26,14 @@ stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *i
         return 0;
       }
     }
-    g_autofree char *path = stoker_nodes_path (daemon->nodes, item->node);
+    g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
     StokerAttr attr = { 0 };
-    g_autoptr (StokerDescriptor) opened = stoker_descriptor_new (
-        path ? stoker_source_open (daemon->cache->source, call, path, &attr) : -ESTALE);
+    g_autoptr (StokerDescriptor) opened =
+        stoker_descriptor_new (path ? stoker_source_open (vfs->cache->source, call, path, &attr) : -ESTALE);
     if (opened->fd < 0 && opened->fd != -ENOENT && opened->fd != -ESTALE)
       return opened->fd;
     if (path && opened->fd < 0)
-      stoker_moves_await (daemon->moves, call, path);
+      stoker_moves_await (vfs->moves, call, path);
     STOKER_LOCK_GUARD (&stage->lock);
     if (!item->base && opened->fd >= 0 && is_its_file (item, &attr))
       item->base = g_steal_pointer (&opened);
@@ -63,7 +63,7 @@ stoker_item_steal_base_locked (StokerItem *item)
 static StokerItem *
 revive_locked (StokerStage *stage, guint64 node, StokerAttr attr)
 {
-  StokerNodes *nodes = stage->daemon->nodes;
+  StokerNodes *nodes = stage->vfs->nodes;
   if (stoker_nodes_parent (nodes, node, NULL) || !stoker_nodes_keep (nodes, node))
     return NULL;
   attr.nlink = 0;
@@ -80,7 +80,7 @@ stoker_stage_inherit_bases (StokerStage *stage)
     const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) base = stoker_descriptor_new ((int)kept->fd);
     StokerAttr attr = { 0 };
-    gboolean is_there = stoker_source_look (stage->daemon->cache->source, base->fd, FALSE, &attr) == 0;
+    gboolean is_there = stoker_source_look (stage->vfs->cache->source, base->fd, FALSE, &attr) == 0;
 
     STOKER_LOCK_GUARD (&stage->lock);
     StokerItem *item = stoker_item_ref_locked (stoker_item_find_locked (stage, kept->facts[0]));

@@ -138,7 +138,7 @@ swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_
   }
   if (old && old->is_direct) {
     stoker_fdstore_drop (STOKER_STORED_DIRECT, id);
-    stoker_pool_push (stage->daemon->transfers, (StokerJob)stoker_descriptor_unref, old->file);
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref, old->file);
   } else if (old) {
     stoker_descriptor_unref (old->file);
   }

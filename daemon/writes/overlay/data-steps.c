@@ -85,7 +85,7 @@ prepare_data_locked (StokerStage *stage, StokerChangeRequest *change, const Stok
 void
 stoker_item_classify_locked (StokerStage *stage, StokerItem *item, const char *path, int flags)
 {
-  const GArray *rules = stage->daemon->options->class_rules;
+  const GArray *rules = stage->vfs->options->class_rules;
   gboolean is_log = stoker_classify (rules, &(StokerFileFacts){ .path = path }) == STOKER_CLASS_LOG;
   item->is_appended =
       is_log || (flags & O_APPEND && (flags & O_ACCMODE) == O_WRONLY) || (item->writers && item->is_appended);
@@ -358,7 +358,7 @@ write_out (StokerStage *stage, const StokerStep *layer, const guint8 *data, gsiz
     return file->fd == -ENOENT ? -EIO : file->fd;
   if (stoker_step_is_direct (layer)) {
     st->st_blocks = MAX (st->st_blocks, (blkcnt_t)stoker_div_up (offset + size, 512));
-    stage->daemon->cache->stats.source_written += data ? size : 0;
+    stage->vfs->cache->stats.source_written += data ? size : 0;
     return write_direct (layer, file->fd, data, size, offset);
   }
   gssize result = data ? stoker_pwrite_full (file->fd, data, size, offset) : punch (file->fd, offset, size);
@@ -391,7 +391,7 @@ drop_set_ids_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cr
   if (!dropped || stoker_uid_of (creds) == 0)
     return;
   item->attr.mode &= ~dropped;
-  stoker_notify_attributes (stage->daemon->notifier, item->node);
+  stoker_notify_attributes (stage->vfs->notifier, item->node);
 }
 
 /* A layer that has been sealed during a write waits for it, and takes it in. Only the journal can tell a
@@ -413,7 +413,7 @@ end_to_append_at (StokerStage *stage, const StokerChangeRequest *change, const S
   if (change->request.is_resent && change->offset + change->size == item->attr.size)
     return change->offset;
   if (change->offset != item->attr.size)
-    stoker_notify_attributes (stage->daemon->notifier, item->node);
+    stoker_notify_attributes (stage->vfs->notifier, item->node);
   return item->attr.size;
 }
 

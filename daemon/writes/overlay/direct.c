@@ -87,7 +87,7 @@ switch_locked (StokerStage *stage, StokerStep *layer, StokerDescriptor *file)
 static int
 move_locked (StokerStage *stage, StokerStep *layer)
 {
-  StokerSource *source = stage->daemon->cache->source;
+  StokerSource *source = stage->vfs->cache->source;
   g_autofree char *path = stoker_direct_path (layer);
   mode_t mode = layer->item->attr.mode;
   guint64 size = layer->item->attr.size;
@@ -104,12 +104,12 @@ move_locked (StokerStage *stage, StokerStep *layer)
   if (result == 0 && (stoker_step_has_ended (layer) || stoker_layer_is_unstored (layer)))
     result = -EIO;
   if (result == 0) {
-    stage->daemon->cache->stats.source_written += size;
+    stage->vfs->cache->stats.source_written += size;
     result = switch_locked (stage, layer, to);
   } else if (to->fd >= 0) {
     stoker_direct_discard_locked (stage, layer);
   }
-  stoker_pool_push (stage->daemon->transfers, (StokerJob)stoker_descriptor_unref, to);
+  stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref, to);
   return result;
 }
 
@@ -143,7 +143,7 @@ stoker_direct_inherit (StokerStage *stage)
       stoker_data_file_replace (stage, kept->key, file, TRUE);
     else
       stoker_fdstore_drop (STOKER_STORED_DIRECT, kept->key);
-    stoker_pool_push (stage->daemon->transfers, (StokerJob)stoker_descriptor_unref, file);
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref, file);
   }
 }
 
@@ -152,7 +152,7 @@ stoker_direct_inherit (StokerStage *stage)
 static int
 open_by_path (StokerStage *stage, StokerStep *layer, int flags)
 {
-  StokerSource *source = stage->daemon->cache->source;
+  StokerSource *source = stage->vfs->cache->source;
   g_autofree char *path = stoker_direct_path (layer);
   StokerAttr seen;
   int fd = stoker_source_open_as (source, layer->creds, path, flags, 0, NULL);
@@ -191,7 +191,7 @@ stoker_direct_finish (StokerStage *stage, StokerStep *layer, StokerAttr *made)
       return file->fd;
     stoker_data_file_replace (stage, layer->id, file, TRUE);
   }
-  int result = stoker_source_look (stage->daemon->cache->source, file->fd, TRUE, made);
+  int result = stoker_source_look (stage->vfs->cache->source, file->fd, TRUE, made);
   STOKER_LOCK_GUARD (&stage->lock);
   if (result == 0 && !(layer->flags & STOKER_STEP_DURABLE))
     result = stoker_layer_sync_locked (stage, layer);
@@ -219,7 +219,7 @@ dispose (void *data)
   g_autofree Disposal *disposal = data;
   g_autofree char *path = disposal->path, *new_path = disposal->new_path;
   StokerStage *stage = disposal->stage;
-  StokerCache *cache = stage->daemon->cache;
+  StokerCache *cache = stage->vfs->cache;
   int result = new_path ? stoker_source_rename (cache->source, disposal->creds, path, new_path, 0)
                         : stoker_source_remove (cache->source, disposal->creds, path, FALSE);
   if (new_path)
@@ -237,7 +237,7 @@ dispose_soon_locked (StokerStage *stage, const StokerStep *layer, const char *ne
 {
   Disposal disposal = { stage, layer->creds, stoker_direct_path (layer), g_strdup (new_path) };
   stage->disposals++;
-  stoker_pool_push (stage->daemon->transfers, dispose, g_memdup2 (&disposal, sizeof disposal));
+  stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), dispose, g_memdup2 (&disposal, sizeof disposal));
 }
 
 void
@@ -251,5 +251,5 @@ stoker_direct_keep_locked (StokerStage *stage, StokerStep *layer)
 {
   g_autofree char *aside = stoker_conflict_path (layer, layer->path);
   dispose_soon_locked (stage, layer, aside);
-  return stoker_path_join (stage->daemon->places->source, aside);
+  return stoker_path_join (stage->vfs->places->source, aside);
 }

@@ -124,7 +124,7 @@ take_rights (StokerStage *stage, StokerItem *dir, const StokerAttr *seen)
 int
 stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const StokerCreds *creds, StokerItem *dir)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   gboolean by_mode = FALSE;
   {
     STOKER_LOCK_GUARD (&stage->lock);
@@ -137,14 +137,14 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   if (!call)
     return -EAGAIN;
 
-  STOKER_LOCK_TREE (daemon, FALSE);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir->node);
+  STOKER_LOCK_TREE (vfs, FALSE);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, dir->node);
   StokerAttr attr = { 0 };
   /* Without this, the share's client would answer from what it remembers. */
-  if (path && stoker_source_look_at (daemon->cache->source, creds, path, TRUE, &attr) == 0)
+  if (path && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &attr) == 0)
     take_rights (stage, dir, &attr);
   int result =
-      path ? stoker_source_access (daemon->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
+      path ? stoker_source_access (vfs->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
            : -ENOENT;
   if (result == -EIO) /* a source that fails must not stop a save */
     return by_mode ? 0 : -EACCES;
@@ -160,14 +160,13 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
 }
 
 static int
-read_default_acl (StokerDaemon *daemon, const StokerCreds *creds, guint64 dir, GBytes **acl,
-                  guint32 *nfs4_hash)
+read_default_acl (StokerVfs *vfs, const StokerCreds *creds, guint64 dir, GBytes **acl, guint32 *nfs4_hash)
 {
-  STOKER_LOCK_TREE (daemon, FALSE);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir);
+  STOKER_LOCK_TREE (vfs, FALSE);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   stoker_autofd int fd =
-      path ? stoker_source_open_as (daemon->cache->source, creds, path, O_PATH, 0, NULL) : -ENOENT;
+      path ? stoker_source_open_as (vfs->cache->source, creds, path, O_PATH, 0, NULL) : -ENOENT;
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (creds, fd, STOKER_DEFAULT_ACL, bytes, XATTR_SIZE_MAX);
   if (size > 0)
     *acl = g_bytes_new (bytes, size);
@@ -195,7 +194,7 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
   }
   g_autoptr (GBytes) read = NULL;
   for (int result = -EAGAIN;;
-       result = read_default_acl (stage->daemon, call->creds, dir->node, &read, nfs4_hash)) {
+       result = read_default_acl (stage->vfs, call->creds, dir->node, &read, nfs4_hash)) {
     STOKER_LOCK_GUARD (&stage->dirs->lock);
     Facts *facts = facts_locked (stage->dirs, dir->node);
     if (result == 0) {
@@ -220,19 +219,19 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
 static int
 is_store (StokerStage *stage, const StokerCall *call, guint64 dir)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   {
     STOKER_LOCK_GUARD (&stage->dirs->lock);
     const Facts *facts = facts_locked (stage->dirs, dir);
     if (facts->searched_at && facts->used_at - facts->searched_at < FACTS_LIFE)
       return facts->is_store;
   }
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
   g_autofree char *marker = path ? stoker_path_join (path, STOKER_STORE_MARKER) : NULL;
   StokerAttr attr;
   if (!call || !marker)
     return marker ? -EAGAIN : 0;
-  gboolean has_marker = stoker_source_look_at (daemon->cache->source, call->creds, marker, FALSE, &attr) == 0;
+  gboolean has_marker = stoker_source_look_at (vfs->cache->source, call->creds, marker, FALSE, &attr) == 0;
 
   STOKER_LOCK_GUARD (&stage->dirs->lock);
   Facts *facts = facts_locked (stage->dirs, dir);
@@ -245,7 +244,7 @@ int
 stoker_dirs_in_store (StokerStage *stage, const StokerCall *call, guint64 dir)
 {
   int result = 0;
-  for (; dir && result == 0; dir = stoker_nodes_parent (stage->daemon->nodes, dir, NULL))
+  for (; dir && result == 0; dir = stoker_nodes_parent (stage->vfs->nodes, dir, NULL))
     result = is_store (stage, call, dir);
   return result;
 }
@@ -291,15 +290,14 @@ stoker_dirs_note_new (StokerDirs *dirs, guint64 dir)
 static void
 learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   g_autoptr (GArray) staged = NULL;
   g_autoptr (StokerListing) listing = NULL;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, dir);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
   gint64 began = stoker_now ();
   gboolean is_listed =
-      path && stoker_list_overlays (daemon, call, dir, &staged) == 0
-      && stoker_source_list (daemon->cache->source, &(StokerCall){ .creds = call->creds }, path, &listing)
-             == 0;
+      path && stoker_list_overlays (vfs, call, dir, &staged) == 0
+      && stoker_source_list (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &listing) == 0;
 
   STOKER_LOCK_GUARD (&stage->dirs->lock);
   Facts *facts = facts_locked (stage->dirs, dir);

@@ -125,8 +125,8 @@ move_names (Fold *fold, StokerItem *old, StokerItem *new)
       if (!name || name->dir != old)
         continue;
       const StokerStagedName *taken = stoker_name_find_locked (stage, new->node, name->text);
-      move_source_name (stage->daemon->nodes, step->item, name, new->node);
-      move_source_name (stage->daemon->nodes, step->victim, name, new->node);
+      move_source_name (stage->vfs->nodes, step->item, name, new->node);
+      move_source_name (stage->vfs->nodes, step->victim, name, new->node);
       stoker_name_bind_locked (stage, step, which, new, name->text, taken ? taken->item : NULL);
       note_name (fold, step, new);
     }
@@ -139,7 +139,7 @@ static void
 keep_directory (Fold *fold, StokerStep *removal, StokerStep *step)
 {
   StokerStage *stage = fold->stage;
-  StokerNodes *nodes = stage->daemon->nodes;
+  StokerNodes *nodes = stage->vfs->nodes;
   StokerItem *old = removal->item, *new = step->item;
   if (step->kind != STOKER_STEP_MAKE || !is_dir_step (step) || old->steps.length > 1 || old->aside
       || stoker_item_is_on_share (new) || old->on_share.mode != step->attrs.to.mode
@@ -166,7 +166,7 @@ static gboolean
 can_forget (const Fold *fold, const StokerItem *item)
 {
   if (stoker_item_is_on_share (item) || item->attr.nlink || item->writers
-      || stoker_handles_count (fold->stage->daemon->handles, item->node))
+      || stoker_handles_count (fold->stage->vfs->handles, item->node))
     return FALSE;
   for (const GList *link = item->steps.head; link; link = link->next) {
     const StokerStep *step = link->data;

@@ -187,7 +187,7 @@ rewrite_locked (StokerStage *stage, gboolean lets_go)
     if (!((StokerStep *)link->data)->rank)
       add_whole_step (frames, link->data);
 
-  const StokerSource *source = stage->daemon->cache->source;
+  const StokerSource *source = stage->vfs->cache->source;
   StokerJournalHeader header = { stoker_source_fingerprint (source), stage->next_id,
                                  stoker_source_places (source)->source, (char *)stoker_boot_id () };
   untouch_all_locked (stage);
@@ -247,7 +247,7 @@ int
 stoker_stage_prepare_locked (StokerStage *stage)
 {
   int result = stage->is_behind || !stage->journal.file ? stoker_stage_rewrite_locked (stage) : 0;
-  guint64 headroom = CLAMP (stage->daemon->cache->settings.disk_limit / 128, 16 * STOKER_KIB, STOKER_MIB);
+  guint64 headroom = CLAMP (stage->vfs->cache->settings.disk_limit / 128, 16 * STOKER_KIB, STOKER_MIB);
   return result < 0 ? result : note_result_locked (stage, stoker_journal_reserve (&stage->journal, headroom));
 }
 

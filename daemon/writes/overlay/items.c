@@ -49,7 +49,7 @@ stoker_item_ref_locked (StokerItem *item)
 int
 stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint64 since, StokerItem **item)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   StokerFound found;
   for (gboolean is_described = FALSE;;) {
     {
@@ -58,19 +58,18 @@ stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint6
       if (*item)
         return 0;
       /* An item may have come and gone meanwhile, and left another version. */
-      if (is_described && stoker_nodes_match (daemon->nodes, node, &found) != STOKER_NODE_AHEAD) {
-        if (!stoker_nodes_keep (daemon->nodes, node))
+      if (is_described && stoker_nodes_match (vfs->nodes, node, &found) != STOKER_NODE_AHEAD) {
+        if (!stoker_nodes_keep (vfs->nodes, node))
           return -ESTALE;
         *item = stoker_item_adopt_locked (stage, node, &found.attr);
         return 0;
       }
     }
-    StokerLayer layer = stoker_layer_of (daemon, node);
+    StokerLayer layer = stoker_layer_of (vfs, node);
     if (layer == STOKER_LAYER_VIEW)
       return -EPERM;
-    const StokerProvider *provider =
-        daemon->providers[layer == STOKER_LAYER_HELD ? layer : STOKER_LAYER_SOURCE];
-    int result = provider->describe (daemon, call, node, is_described ? stoker_now () : since, &found);
+    const StokerProvider *provider = vfs->providers[layer == STOKER_LAYER_HELD ? layer : STOKER_LAYER_SOURCE];
+    int result = provider->describe (vfs, call, node, is_described ? stoker_now () : since, &found);
     if (result < 0 && result != STOKER_PASS)
       return result;
     is_described = result >= 0;
@@ -80,16 +79,16 @@ stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint6
 void
 stoker_item_cover_locked (StokerStage *stage, StokerItem *item)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   StokerNode node;
-  if (item->covers || !stoker_nodes_get (daemon->nodes, item->node, &node) || node.layer == STOKER_LAYER_HELD)
+  if (item->covers || !stoker_nodes_get (vfs->nodes, item->node, &node) || node.layer == STOKER_LAYER_HELD)
     return;
 
   /* While it was only open, a lock may have brought the node to a later version. */
   StokerFound seen;
   g_autofree char *path =
-      item->steps.length || !item->writers ? NULL : stoker_nodes_path (daemon->nodes, node.id);
-  if (path && stoker_index_peek (daemon->cache->index, path, &seen) && !seen.bare
+      item->steps.length || !item->writers ? NULL : stoker_nodes_path (vfs->nodes, node.id);
+  if (path && stoker_index_peek (vfs->cache->index, path, &seen) && !seen.bare
       && stoker_content_equal (stoker_attr_content (&seen.attr), node.content.id)
       && !stoker_content_equal (stoker_attr_content (&item->on_share), node.content.id)) {
     item->attr = item->on_share = seen.attr;
@@ -97,13 +96,13 @@ stoker_item_cover_locked (StokerStage *stage, StokerItem *item)
     stoker_shown_recall_locked (stage, item);
   }
   item->covers = TRUE;
-  stoker_nodes_cover (daemon->nodes, item->node, STOKER_LAYER_STAGED);
+  stoker_nodes_cover (vfs->nodes, item->node, STOKER_LAYER_STAGED);
 }
 
 void
 stoker_item_describe_locked (StokerStage *stage, const StokerItem *item, StokerFound *found)
 {
-  gint64 lasts = MIN (stage->daemon->options->ttl, STOKER_SECOND) / 2;
+  gint64 lasts = MIN (stage->vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){
     .attr = item->attr, .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts
   };
@@ -113,17 +112,17 @@ stoker_item_describe_locked (StokerStage *stage, const StokerItem *item, StokerF
 static void
 uncover_locked (StokerStage *stage, const StokerItem *item)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   StokerFound found;
   StokerAttr version = item->on_share;
   if (item->is_lost || item->aside)
     version.ctime = 0;
-  stoker_record_node (daemon, item->node, &version, &found);
+  stoker_record_node (vfs, item->node, &version, &found);
   if (stoker_item_is_on_share (item))
-    stoker_nodes_rebind (daemon->nodes, item->node, &found, STOKER_LAYER_SOURCE);
+    stoker_nodes_rebind (vfs->nodes, item->node, &found, STOKER_LAYER_SOURCE);
   else
-    stoker_nodes_cover (daemon->nodes, item->node, STOKER_LAYER_SOURCE);
-  stoker_notify_attributes (daemon->notifier, item->node);
+    stoker_nodes_cover (vfs->nodes, item->node, STOKER_LAYER_SOURCE);
+  stoker_notify_attributes (vfs->notifier, item->node);
 }
 
 static void
@@ -136,7 +135,7 @@ static gboolean
 is_kept_open_locked (StokerStage *stage, const StokerItem *item)
 {
   return S_ISREG (item->attr.mode)
-         && (item->writers || stoker_handles_count (stage->daemon->handles, item->node));
+         && (item->writers || stoker_handles_count (stage->vfs->handles, item->node));
 }
 
 void
@@ -145,7 +144,7 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
   /* One that has no name has nowhere to go back to, and stays for its readers. */
   if (!item || --item->refs > 0 || (item->covers && !item->attr.nlink && is_kept_open_locked (stage, item)))
     return;
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   g_assert (!item->steps.length && !item->open_layer && !item->whole && !item->writers);
   g_assert (!item->names && !(item->children && g_hash_table_size (item->children)));
   if (item->covers && item->node) {
@@ -153,13 +152,13 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
     uncover_locked (stage, item);
   }
   if (item->node) {
-    if (stoker_layer_of (daemon, item->node) != STOKER_LAYER_HELD)
-      stoker_nodes_bar_pushes (daemon->nodes, item->node, FALSE);
+    if (stoker_layer_of (vfs, item->node) != STOKER_LAYER_HELD)
+      stoker_nodes_bar_pushes (vfs->nodes, item->node, FALSE);
     g_hash_table_remove (stage->items, GSIZE_TO_POINTER (item->node));
-    stoker_nodes_forget (daemon->nodes, item->node, 1);
+    stoker_nodes_forget (vfs->nodes, item->node, 1);
   }
   if (item->base)
-    stoker_pool_push (daemon->transfers, close_later, stoker_item_steal_base_locked (item));
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), close_later, stoker_item_steal_base_locked (item));
   g_clear_pointer (&item->children, g_hash_table_unref);
   g_clear_pointer (&item->xattrs, g_hash_table_unref);
   g_clear_pointer (&item->target, g_bytes_unref);

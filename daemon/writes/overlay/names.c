@@ -66,15 +66,14 @@ stoker_name_hide_locked (StokerStage *stage, StokerItem *dir, const char *text)
 void
 stoker_name_hold_locked (StokerStage *stage, StokerStep *step)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   g_autofree char *text = NULL;
   guint64 parent =
       step->state == STOKER_STEP_NAMELESS ? 0 : stoker_mount_parent_locked (stage, step->item->node, &text);
   StokerItem *dir = stoker_item_ref_locked (stoker_item_find_locked (stage, parent));
-  g_autofree char *path = parent && !dir ? stoker_nodes_path (daemon->nodes, parent) : NULL;
+  g_autofree char *path = parent && !dir ? stoker_nodes_path (vfs->nodes, parent) : NULL;
   StokerFound found;
-  if (path && stoker_index_peek (daemon->cache->index, path, &found)
-      && stoker_nodes_keep (daemon->nodes, parent))
+  if (path && stoker_index_peek (vfs->cache->index, path, &found) && stoker_nodes_keep (vfs->nodes, parent))
     dir = stoker_item_adopt_locked (stage, parent, &found.attr);
   if (dir && text) {
     stoker_name_bind_locked (stage, step, 0, dir, text, step->item);
@@ -101,13 +100,13 @@ step_up_locked (StokerStage *stage, guint64 node, char **text, gboolean *is_stag
     *is_staged = TRUE;
     return name->dir->node;
   }
-  guint64 parent = stoker_nodes_parent (stage->daemon->nodes, node, text);
+  guint64 parent = stoker_nodes_parent (stage->vfs->nodes, node, text);
   if (!parent || !stoker_name_find_locked (stage, parent, *text))
     return parent;
 
   /* That name has been taken from it, but a file may have others. */
   g_clear_pointer (text, g_free);
-  g_autoptr (GArray) names = stoker_nodes_names (stage->daemon->nodes, node);
+  g_autoptr (GArray) names = stoker_nodes_names (stage->vfs->nodes, node);
   for (guint i = 0; i < names->len; i++) {
     const StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
     if (!stoker_name_find_locked (stage, name->parent, stoker_path_name (name->path))) {

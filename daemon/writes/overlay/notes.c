@@ -48,8 +48,8 @@ stoker_notes_save_locked (StokerStage *stage)
   }
   gboolean is_empty = !json_array_size (incidents) && !notes->loss.until;
   g_autoptr (json_t) record =
-      json_pack ("{s:o, s:o, s:[I, I]}", "source", stoker_json_text (stage->daemon->places->source),
-                 "incidents", incidents, "loss", (json_int_t)notes->loss.from, (json_int_t)notes->loss.until);
+      json_pack ("{s:o, s:o, s:[I, I]}", "source", stoker_json_text (stage->vfs->places->source), "incidents",
+                 incidents, "loss", (json_int_t)notes->loss.from, (json_int_t)notes->loss.until);
   notes->is_unsaved = stoker_record_save (stage->dir, RECORD, is_empty ? NULL : record) < 0;
 }
 
@@ -58,7 +58,7 @@ stoker_notes_load_locked (StokerStage *stage)
 {
   StokerNotes *notes = stage->notes = g_new0 (StokerNotes, 1);
   g_autoptr (json_t) record = stoker_record_load (stage->dir, RECORD);
-  g_autoptr (json_t) source = stoker_json_text (stage->daemon->places->source);
+  g_autoptr (json_t) source = stoker_json_text (stage->vfs->places->source);
   gboolean is_ours = json_equal (json_object_get (record, "source"), source);
   const json_t *incidents = json_object_get (record, "incidents"), *loss = json_object_get (record, "loss");
   /* A client may confirm what the process before has told it, which must not cover what this one adds. */
@@ -104,7 +104,7 @@ static char *
 printable_line (StokerStage *stage, const char *path, const char *text)
 {
   g_autofree char *whole =
-      *path == '/' ? g_strdup (path) : stoker_path_join (stage->daemon->places->source, path);
+      *path == '/' ? g_strdup (path) : stoker_path_join (stage->vfs->places->source, path);
   g_autofree char *line = g_strdup_printf ("%s: %s", whole, text);
   return stoker_text_printable (line);
 }

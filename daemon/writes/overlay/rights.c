@@ -95,7 +95,7 @@ read_nfs4_acl (const StokerCreds *creds, int fd, mode_t mode)
 static int
 make_sample (const ProbeJob *job, Probe *found)
 {
-  StokerSource *source = job->stage->daemon->cache->source;
+  StokerSource *source = job->stage->vfs->cache->source;
   const StokerCreds *creds = found->setting.creds;
   StokerAttr made = { 0 }, changed = { 0 };
   stoker_source_act_for (&(StokerRequester){ found->setting.umask, always, NULL });
@@ -130,7 +130,7 @@ run_probe (void *data)
   Setting setting = job->probe->setting; /* never changes */
   Probe found = { .setting = setting, .acts_as = setting.creds, .allowed = ACCESSPERMS };
   found.is_known =
-      is_local (job->stage->daemon->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
+      is_local (job->stage->vfs->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
   found.begun_at = stoker_now ();
   STOKER_LOCK_GUARD (&rights->lock);
   *job->probe = found;
@@ -166,7 +166,7 @@ sample_path (StokerStage *stage, const StokerItem *dir, gid_t *dirs_group)
   while (!stoker_item_is_on_share (dir) && dir->names)
     dir = ((const StokerStagedName *)dir->names->data)->dir;
   *dirs_group = dir->on_share.gid;
-  g_autofree char *path = stoker_nodes_path (stage->daemon->nodes, dir->node);
+  g_autofree char *path = stoker_nodes_path (stage->vfs->nodes, dir->node);
   g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x", stage->next_id++);
   g_autofree char *name = stoker_upload_name (what);
   return path ? stoker_path_join (path, name) : NULL;
@@ -193,9 +193,9 @@ probe (StokerStage *stage, const StokerCall *call, const StokerItem *dir, const 
     pthread_mutex_lock (&rights->lock);
     known->is_running = job.path != NULL;
     if (job.path)
-      stoker_pool_push (stage->daemon->transfers, run_probe, g_memdup2 (&job, sizeof job));
+      stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), run_probe, g_memdup2 (&job, sizeof job));
   }
-  gint64 deadline = known->begun_at + MIN (PROBE_TIMEOUT, stage->daemon->options->source_timeout / 2);
+  gint64 deadline = known->begun_at + MIN (PROBE_TIMEOUT, stage->vfs->options->source_timeout / 2);
   while (call && known->is_running && stoker_wait_until (&rights->ended, &rights->lock, deadline))
     continue;
   *found = known->is_known ? *known : *found;
@@ -221,7 +221,7 @@ int
 stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call, StokerItem *dir,
                        StokerNewRights *rights)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   const StokerCreds *creds = change->request.creds;
   g_autoptr (GBytes) acl = NULL;
   Setting setting = { .creds = creds };
@@ -258,21 +258,20 @@ stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call
 int
 stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *item)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   StokerAttr on_share;
   {
     STOKER_LOCK_GUARD (&stage->lock);
     on_share = item->on_share;
-    if (!daemon->options->allow_other || !stoker_item_is_on_share (item) || item->has_own_mode)
+    if (!vfs->options->allow_other || !stoker_item_is_on_share (item) || item->has_own_mode)
       return 0;
   }
   if (!call)
     return -EAGAIN;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, item->node);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
   g_autoptr (GBytes) acl = NULL;
   if (path)
-    stoker_source_read_acl (daemon->cache->source, &(StokerCall){ .creds = call->creds }, path, &on_share,
-                            &acl);
+    stoker_source_read_acl (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &on_share, &acl);
   STOKER_LOCK_GUARD (&stage->lock);
   g_clear_pointer (&item->acl, g_bytes_unref);
   item->acl = g_steal_pointer (&acl);

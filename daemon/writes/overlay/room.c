@@ -42,7 +42,7 @@ regrant_locked (StokerStage *stage, guint64 more)
 {
   while (stage->is_granting)
     pthread_cond_wait (&stage->changed, &stage->lock);
-  stage->most_to_use = stoker_chunks_most_to_yield (stage->daemon->cache->chunks);
+  stage->most_to_use = stoker_chunks_most_to_yield (stage->vfs->cache->chunks);
   guint64 most = most_locked (stage), needed = needed_locked (stage, more), shortfall = stage->shortfall;
   guint64 spare = stage->used + more ? MIN (most / 32, LARGEST_GRANT) : 0, grant = MIN (needed + spare, most);
   if (stage->granted >= MIN (needed, most) && stage->granted <= grant + spare
@@ -52,7 +52,7 @@ regrant_locked (StokerStage *stage, guint64 more)
   stage->granted = MIN (stage->granted, grant);
   stage->is_granting = TRUE;
   pthread_mutex_unlock (&stage->lock);
-  stoker_chunks_yield_disk (stage->daemon->cache->chunks, grant + shortfall);
+  stoker_chunks_yield_disk (stage->vfs->cache->chunks, grant + shortfall);
   pthread_mutex_lock (&stage->lock);
   stage->is_granting = FALSE;
   stage->granted = grant;
@@ -74,7 +74,7 @@ is_over_share_locked (const StokerStage *stage, const StokerUser *user, guint64 
 {
   guint64 most = most_locked (stage), free = most - MIN (most, needed_locked (stage, bytes));
   guint64 times = (guint64)(is_stuck (user) ? 1 : 4) * (bytes > STOKER_BLOCK ? 1 : 2);
-  return stage->daemon->options->allow_other
+  return stage->vfs->options->allow_other
          && (user->bytes + (guint64)user->queue.length * STEP_BYTES) / times > free;
 }
 
@@ -110,7 +110,7 @@ measure_shortfall_locked (StokerStage *stage, gboolean counts_free_space)
     pthread_cond_wait (&stage->changed, &stage->lock);
   stage->is_granting = TRUE;
   pthread_mutex_unlock (&stage->lock);
-  StokerChunksUsage usage = stoker_chunks_usage (stage->daemon->cache->chunks);
+  StokerChunksUsage usage = stoker_chunks_usage (stage->vfs->cache->chunks);
   guint64 free = counts_free_space && fstatvfs (stage->dir, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
   pthread_mutex_lock (&stage->lock);
   stage->is_granting = FALSE;
@@ -127,7 +127,7 @@ note_full_disk_locked (StokerStage *stage, guint tries)
 {
   guint64 measured = measure_shortfall_locked (stage, tries == 0);
   guint64 more = tries ? (64 * STOKER_KIB) << MIN (tries, 40) : 0;
-  stage->shortfall = MIN (MAX (measured, stage->shortfall) + more, stage->daemon->cache->settings.disk_limit);
+  stage->shortfall = MIN (MAX (measured, stage->shortfall) + more, stage->vfs->cache->settings.disk_limit);
   stage->disk_full_at = stoker_now ();
   regrant_locked (stage, 0);
 }
@@ -190,7 +190,7 @@ has_timed_out_locked (StokerStage *stage, Watch *watch, StokerOutlook outlook)
     return now - watch->freed_at > TIMEOUT_WITH_ERRORS;
   return now - watch->moved_at > (outlook == STOKER_OUTLOOK_IDLE
                                       ? STOKER_SECOND / 4
-                                      : MAX (stage->daemon->options->source_timeout, STOKER_SECOND));
+                                      : MAX (stage->vfs->options->source_timeout, STOKER_SECOND));
 }
 
 /* Returns 0 to try the change again. */
@@ -228,7 +228,7 @@ await_room_locked (StokerStage *stage, StokerChangeRequest *change, Watch *watch
 int
 stoker_room_run (StokerChangeRequest *change, const StokerCall *call, StokerStageChange attempt)
 {
-  StokerStage *stage = change->request.daemon->stage;
+  StokerStage *stage = stoker_stage_of (change->request.vfs);
   Watch watch = { 0 };
   for (guint disk_tries = 0;;) {
     int result = attempt (change, call);

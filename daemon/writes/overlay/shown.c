@@ -34,7 +34,7 @@ G_STATIC_ASSERT (sizeof (Entry) == sizeof (StokerDiskRecord));
 static guint64
 most_bytes (const StokerStage *stage)
 {
-  return stage->daemon->cache->settings.disk_limit / 8;
+  return stage->vfs->cache->settings.disk_limit / 8;
 }
 
 void
@@ -110,7 +110,7 @@ lineage_locked (StokerStage *stage, guint64 dir)
       lineage = item->lineage;
       break;
     }
-    dir = stoker_nodes_parent (stage->daemon->nodes, dir, &name);
+    dir = stoker_nodes_parent (stage->vfs->nodes, dir, &name);
     if (dir)
       g_ptr_array_add (names, name);
   }
@@ -128,7 +128,7 @@ key_of_node_locked (StokerStage *stage, guint64 node, const StokerAttr *attr)
   if (!attr->place)
     return key_of_number (source_number (attr));
   g_autofree char *name = NULL;
-  guint64 parent = stoker_nodes_parent (stage->daemon->nodes, node, &name);
+  guint64 parent = stoker_nodes_parent (stage->vfs->nodes, node, &name);
   return parent ? key_of_name (lineage_locked (stage, parent), name) : 0;
 }
 
@@ -172,11 +172,11 @@ show_as (const StokerAttr *attr, guint64 number, struct stat *st)
 }
 
 void
-stoker_writes_show (StokerDaemon *daemon, guint64 node, const StokerAttr *found, struct stat *st)
+stoker_writes_show (StokerVfs *vfs, guint64 node, const StokerAttr *found, struct stat *st)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   StokerNode state;
-  if (!stage || !(stage->has_shown || stage->item_count) || !stoker_nodes_get (daemon->nodes, node, &state)
+  if (!stage || !(stage->has_shown || stage->item_count) || !stoker_nodes_get (vfs->nodes, node, &state)
       || state.layer == STOKER_LAYER_VIEW)
     return;
   STOKER_LOCK_GUARD (&stage->lock);
@@ -187,7 +187,7 @@ stoker_writes_show (StokerDaemon *daemon, guint64 node, const StokerAttr *found,
   }
   /* @found may be from an item that has gone since, and have the inode that was replaced. */
   StokerAttr attr = *found;
-  if (!attr.place && stoker_nodes_get (daemon->nodes, node, &state) && node != STOKER_ROOT_NODE) {
+  if (!attr.place && stoker_nodes_get (vfs->nodes, node, &state) && node != STOKER_ROOT_NODE) {
     attr.ino = state.ino;
     attr.device = state.device;
   }
@@ -196,10 +196,10 @@ stoker_writes_show (StokerDaemon *daemon, guint64 node, const StokerAttr *found,
 }
 
 void
-stoker_writes_show_name (StokerDaemon *daemon, guint64 dir, const char *name, const StokerAttr *found,
+stoker_writes_show_name (StokerVfs *vfs, guint64 dir, const char *name, const StokerAttr *found,
                          struct stat *st)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   if (!stage || !stage->has_shown)
     return;
   STOKER_LOCK_GUARD (&stage->lock);
@@ -229,7 +229,7 @@ stoker_shown_recall_locked (StokerStage *stage, StokerItem *item)
       item->lineage = lineage_at_locked (stage, item->key);
     number = recall_locked (stage, item->key, &attr);
   }
-  number = number ? number : stoker_nodes_number (stage->daemon->nodes, item->node);
+  number = number ? number : stoker_nodes_number (stage->vfs->nodes, item->node);
   item->number = item->number ? item->number : number ? number : source_number (&attr);
   if (item->steps.length || !stoker_item_is_on_share (item)) /* the journal has its times */
     return;
@@ -327,7 +327,7 @@ stoker_shown_record_locked (StokerStage *stage, StokerItem *item)
     record_under_locked (stage, item, key);
   if (!item->on_share.place || item->attr.nlink < 2 || S_ISDIR (item->attr.mode))
     return;
-  g_autoptr (GArray) names = stoker_nodes_names (stage->daemon->nodes, item->node);
+  g_autoptr (GArray) names = stoker_nodes_names (stage->vfs->nodes, item->node);
   for (guint i = 1; i < names->len; i++) {
     const StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
     record_under_locked (stage, item,
@@ -371,10 +371,9 @@ hash_names (const StokerListing *listing, const GArray *overlay)
 }
 
 void
-stoker_writes_note_listing (StokerDaemon *daemon, guint64 dir, const StokerListing *listing,
-                            const GArray *overlay)
+stoker_writes_note_listing (StokerVfs *vfs, guint64 dir, const StokerListing *listing, const GArray *overlay)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   if (!stage || !overlay->len)
     return;
   guint64 names = hash_names (listing, overlay);
@@ -394,12 +393,12 @@ typedef struct {
 static gboolean
 has_other_names (const Look *look, const char *path)
 {
-  StokerDaemon *daemon = look->stage->daemon;
+  StokerVfs *vfs = look->stage->vfs;
   StokerCall call = { .creds = look->creds };
   g_autoptr (GArray) overlay = NULL;
   g_autoptr (StokerListing) listing = NULL;
-  return stoker_list_overlays (daemon, &call, look->item->node, &overlay) != 0
-         || stoker_source_list (daemon->cache->source, &call, path, &listing) < 0
+  return stoker_list_overlays (vfs, &call, look->item->node, &overlay) != 0
+         || stoker_source_list (vfs->cache->source, &call, path, &listing) < 0
          || hash_names (listing, overlay) != look->listed_names;
 }
 
@@ -407,15 +406,15 @@ static void
 look_again (guint index, void *data)
 {
   const Look *look = (Look *)data + index;
-  StokerDaemon *daemon = look->stage->daemon;
+  StokerVfs *vfs = look->stage->vfs;
   StokerItem *item = look->item;
   StokerAttr seen;
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, item->node);
-  if (!path || stoker_source_look_at (daemon->cache->source, look->creds, path, FALSE, &seen) < 0)
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
+  if (!path || stoker_source_look_at (vfs->cache->source, look->creds, path, FALSE, &seen) < 0)
     return;
   gboolean has_changed = look->listed_names && has_other_names (look, path);
   if (S_ISDIR (seen.mode))
-    stoker_index_forget (daemon->cache->index, path, FALSE);
+    stoker_index_forget (vfs->cache->index, path, FALSE);
   STOKER_LOCK_GUARD (&look->stage->lock);
   if (S_ISDIR (seen.mode) ? !stoker_attr_same_file (&seen, &item->on_share)
                           : !stoker_attr_same_bytes (&seen, &item->on_share))

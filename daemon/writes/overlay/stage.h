@@ -29,6 +29,7 @@
 #include "daemon/writes/journal/spans.h"
 #include "daemon/writes/journal/state.h"
 #include "daemon/writes/overlay/disk-table.h"
+#include "daemon/writes/writes.h"
 
 #define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_STORED_DIR "stoker-kept"
@@ -189,7 +190,7 @@ struct StokerStep {
 };
 
 struct StokerStage {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   char *cache_dir;
   int dir; /* the number never changes: a repair uses dup3() */
   StokerDataFiles *files;

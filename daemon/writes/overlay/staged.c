@@ -23,7 +23,7 @@ int
 stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent, const char *name,
                      StokerFound *found, guint64 *node)
 {
-  StokerDaemon *daemon = stage->daemon;
+  StokerVfs *vfs = stage->vfs;
   if (!stage->item_count)
     return STOKER_PASS;
   {
@@ -32,7 +32,7 @@ stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent,
     const StokerStagedName *staged = stoker_name_find_locked (stage, parent, name);
     if (!staged)
       return dir && !stoker_item_is_on_share (dir) ? -ENOENT : STOKER_PASS;
-    if (!staged->item || !stoker_nodes_keep (daemon->nodes, staged->item->node))
+    if (!staged->item || !stoker_nodes_keep (vfs->nodes, staged->item->node))
       return -ENOENT;
     *node = staged->item->node;
     stoker_item_describe_locked (stage, staged->item, found);
@@ -40,27 +40,28 @@ stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 parent,
       return 0;
   }
   gint64 name_left = found->name_left;
-  int result = stoker_describe (daemon, call, *node, 0, found);
+  int result = stoker_describe (vfs, call, *node, 0, found);
   found->name_left = MIN (found->name_left, name_left);
   if (result < 0)
-    stoker_nodes_forget (daemon->nodes, *node, 1);
+    stoker_nodes_forget (vfs->nodes, *node, 1);
   return result == -ESTALE ? -ENOENT : MIN (result, 0);
 }
 
 static int
-lookup (StokerDaemon *daemon, const StokerCall *call, guint64 parent, const char *name, StokerFound *found,
+lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name, StokerFound *found,
         guint64 *node)
 {
-  int result = stoker_stage_await (daemon->stage, call);
+  int result = stoker_stage_await (stoker_stage_of (vfs), call);
   if (result == 0)
-    result = stoker_stage_lookup (daemon->stage, call, parent, name, found, node);
-  return result == STOKER_PASS ? stoker_dirs_guess_absent (daemon->stage, call, parent, name) : result;
+    result = stoker_stage_lookup (stoker_stage_of (vfs), call, parent, name, found, node);
+  return result == STOKER_PASS ? stoker_dirs_guess_absent (stoker_stage_of (vfs), call, parent, name)
+                               : result;
 }
 
 static int
-list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names)
+list (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray *names)
 {
-  StokerStage *stage = daemon->stage;
+  StokerStage *stage = stoker_stage_of (vfs);
   int result = stoker_stage_await (stage, call);
   if (result < 0 || !stage->item_count)
     return result;
@@ -79,14 +80,14 @@ list (StokerDaemon *daemon, const StokerCall *call, guint64 dir, GArray *names)
 /* Nodes */
 
 static int
-describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
-  int result = stoker_stage_await (daemon->stage, call);
-  STOKER_LOCK_GUARD (&daemon->stage->lock);
-  const StokerItem *item = stoker_item_find_locked (daemon->stage, node);
+  int result = stoker_stage_await (stoker_stage_of (vfs), call);
+  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
+  const StokerItem *item = stoker_item_find_locked (stoker_stage_of (vfs), node);
   if (result < 0 || !item)
     return result < 0 ? result : STOKER_PASS;
-  stoker_item_describe_locked (daemon->stage, item, found);
+  stoker_item_describe_locked (stoker_stage_of (vfs), item, found);
   return 0;
 }
 
@@ -95,16 +96,16 @@ describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 sin
 static int
 open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
-  StokerDaemon *daemon = request->daemon;
-  StokerStage *stage = daemon->stage;
+  StokerVfs *vfs = request->vfs;
+  StokerStage *stage = stoker_stage_of (vfs);
   const StokerCreds *creds = request->creds;
   int result = stoker_stage_await (stage, call);
   {
     STOKER_LOCK_GUARD (&stage->lock);
     const StokerItem *item = stoker_item_find_locked (stage, request->node);
-    if (result < 0 || !item || !stoker_nodes_get (daemon->nodes, request->node, node))
+    if (result < 0 || !item || !stoker_nodes_get (vfs->nodes, request->node, node))
       return result < 0 ? result : STOKER_PASS;
-    if (item->is_lost || (!item->attr.nlink && stoker_handles_count (daemon->handles, item->node) <= 1))
+    if (item->is_lost || (!item->attr.nlink && stoker_handles_count (vfs->handles, item->node) <= 1))
       return -ESTALE;
     gboolean is_owner = item->attr.uid == stoker_uid_of (stoker_rights_creds (stage, creds, item));
     gboolean by_mode = stoker_item_permits_locked (stage, item, creds, R_OK);
@@ -164,7 +165,7 @@ read_cached (StokerCache *cache, const StokerAttr *version, const Piece *piece, 
 static int
 read_base (StokerStage *stage, const StokerCall *call, StokerItem *item, const Piece *piece, guint8 *data)
 {
-  StokerCache *cache = stage->daemon->cache;
+  StokerCache *cache = stage->vfs->cache;
   g_autoptr (StokerDescriptor) base = NULL;
   int result = call ? stoker_item_open_base (stage, call, item, &base) : -EAGAIN;
   if (result < 0)
@@ -199,7 +200,7 @@ read_layer (StokerStage *stage, const StokerCall *call, const Piece *piece, guin
 static int
 attempt_read (StokerRequest *request, const StokerCall *call)
 {
-  StokerStage *stage = request->daemon->stage;
+  StokerStage *stage = stoker_stage_of (request->vfs);
   const StokerReadRequest *read = (StokerReadRequest *)request;
   int result = stoker_stage_await (stage, call);
   if (result < 0)
@@ -231,13 +232,12 @@ attempt_read (StokerRequest *request, const StokerCall *call)
     guint8 *place = data + (piece->from - read->offset);
     if (piece->layer)
       result = read_layer (stage, call, piece, place);
-    else if (!read_cached (request->daemon->cache, &base, piece, place))
+    else if (!read_cached (request->vfs->cache, &base, piece, place))
       result = read_base (stage, call, cast.item, piece, place);
   }
-  fuse_req_t req = result == 0 ? stoker_request_claim (request) : NULL;
-  if (req) {
-    *(call ? &request->daemon->cache->stats.miss : &request->daemon->cache->stats.hit) += size;
-    fuse_reply_buf (req, (const char *)data, size);
+  if (result == 0 && stoker_request_unpark (request)) {
+    *(call ? &request->vfs->cache->stats.miss : &request->vfs->cache->stats.hit) += size;
+    stoker_request_reply_data (request, data, size);
   }
   STOKER_LOCK_GUARD (&stage->lock);
   for (const Piece *piece = first; piece < end; piece++)

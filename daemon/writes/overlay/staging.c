@@ -76,7 +76,7 @@ is_journal_spare_locked (const StokerStage *stage)
 static void
 trim_journal_locked (StokerStage *stage, gboolean is_idle)
 {
-  guint64 least = MIN (stage->daemon->cache->settings.disk_limit / 64, STOKER_MIB);
+  guint64 least = MIN (stage->vfs->cache->settings.disk_limit / 64, STOKER_MIB);
   guint64 files_made = stage->files_made;
   if (is_idle && is_journal_spare_locked (stage)) {
     /* A data file that came back after a power cut would look like one that the journal has lost. */

@@ -9,23 +9,23 @@ stoker_step_new_locked (StokerStage *stage, guint64 id, StokerStepKind kind, Sto
                         const StokerCreds *creds, char *path)
 {
   StokerStep *step = g_new (StokerStep, 1);
-  *step = (StokerStep){ .refs = 1,
-                        .id = id,
-                        .kind = kind,
-                        .flags = stage->daemon->options->writes == STOKER_WRITES_COLLECTIVE
-                                     ? STOKER_STEP_COLLECTIVE
-                                     : 0,
-                        .made_at = g_get_real_time (),
-                        .creds = creds,
-                        .user = stoker_user_get_locked (stage, creds),
-                        .item = stoker_item_ref_locked (item),
-                        .in_queue.data = step,
-                        .in_user.data = step,
-                        .in_item.data = step,
-                        .in_open.data = step,
-                        .in_layers.data = step,
-                        .cut = STOKER_NO_CUT,
-                        .spans = kind == STOKER_STEP_EDIT ? stoker_spans_new () : NULL };
+  *step =
+      (StokerStep){ .refs = 1,
+                    .id = id,
+                    .kind = kind,
+                    .flags =
+                        stage->vfs->options->writes == STOKER_WRITES_COLLECTIVE ? STOKER_STEP_COLLECTIVE : 0,
+                    .made_at = g_get_real_time (),
+                    .creds = creds,
+                    .user = stoker_user_get_locked (stage, creds),
+                    .item = stoker_item_ref_locked (item),
+                    .in_queue.data = step,
+                    .in_user.data = step,
+                    .in_item.data = step,
+                    .in_open.data = step,
+                    .in_layers.data = step,
+                    .cut = STOKER_NO_CUT,
+                    .spans = kind == STOKER_STEP_EDIT ? stoker_spans_new () : NULL };
   step->path = path;
   g_queue_push_tail_link (&item->steps, &step->in_item);
   g_queue_push_tail_link (&stage->open_layers, &step->in_open);
@@ -61,7 +61,7 @@ stoker_step_unref_locked (StokerStage *stage, StokerStep *step)
     step->user->bytes -= step->charge;
   }
   if (step->written)
-    stoker_pool_push (stage->daemon->transfers, drop_written, step->written);
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), drop_written, step->written);
   g_clear_pointer (&step->spans, g_array_unref);
   g_clear_pointer (&step->bytes, g_bytes_unref);
   g_free (step->running_digest);
@@ -283,7 +283,7 @@ stoker_step_end_locked (StokerStage *stage, StokerStep *step)
   for (guint which = 0; which < G_N_ELEMENTS (step->names); which++) {
     const StokerStagedName *name = step->names[which];
     if (name && step->has_clashed) /* the kernel's next lookup waits for the lock */
-      stoker_notify_name (stage->daemon->notifier, name->dir->node, name->text, 0);
+      stoker_notify_name (stage->vfs->notifier, name->dir->node, name->text, 0);
     stoker_name_unbind_locked (stage, step, which);
   }
   stoker_item_unref_locked (stage, g_steal_pointer (&step->victim));

@@ -10,9 +10,9 @@
 #include <stdio.h>
 
 guint64
-stoker_place_node (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace place)
+stoker_place_node (StokerVfs *vfs, const StokerCreds *creds, StokerPlace place)
 {
-  StokerCache *cache = daemon->cache;
+  StokerCache *cache = vfs->cache;
   StokerFound found;
   /* Below a renamed directory, and after a restart, the kernel has names that the index has not. */
   gboolean is_there =
@@ -20,7 +20,7 @@ stoker_place_node (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace p
       || (!stoker_index_was_absent (cache->index, place.path)
           && stoker_source_look_at (cache->source, creds, place.path, FALSE, &found.attr) == 0);
   return is_there && place.parent
-             ? stoker_nodes_named (daemon->nodes, place.parent, stoker_path_name (place.path), &found.attr)
+             ? stoker_nodes_named (vfs->nodes, place.parent, stoker_path_name (place.path), &found.attr)
              : 0;
 }
 
@@ -33,13 +33,13 @@ typedef struct {
 
 /* Is it the source's file, with something in the kernel or the cache? */
 static Bytes
-weigh_bytes (StokerDaemon *daemon, guint64 node)
+weigh_bytes (StokerVfs *vfs, guint64 node)
 {
   Bytes bytes = { 0 };
   bytes.is_worth_it =
-      stoker_nodes_get (daemon->nodes, node, &bytes.node) && S_ISREG (bytes.node.type)
+      stoker_nodes_get (vfs->nodes, node, &bytes.node) && S_ISREG (bytes.node.type)
       && bytes.node.layer == STOKER_LAYER_SOURCE && bytes.node.content.size
-      && (bytes.node.has_pages || stoker_chunks_present (daemon->cache->chunks, &bytes.node.content, 0, 1));
+      && (bytes.node.has_pages || stoker_chunks_present (vfs->cache->chunks, &bytes.node.content, 0, 1));
   return bytes;
 }
 
@@ -51,56 +51,54 @@ is_cached_version (const Bytes *bytes, const StokerAttr *attr)
 
 /* An edit that puts the mtime back shows in the ctime alone, so that is checked before it is lost. */
 static Bytes
-vouch_for_bytes (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path)
+vouch_for_bytes (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path)
 {
   StokerAttr before;
-  Bytes bytes = weigh_bytes (daemon, node);
+  Bytes bytes = weigh_bytes (vfs, node);
   bytes.is_worth_it = bytes.is_worth_it
-                      && stoker_source_look_at (daemon->cache->source, creds, path, TRUE, &before) == 0
+                      && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &before) == 0
                       && is_cached_version (&bytes, &before);
   return bytes;
 }
 
 /* Where bytes belong to a path, an earlier file there may have had the very version that this one has. */
 static void
-forget_namesake (StokerDaemon *daemon, const Bytes *bytes, const StokerAttr *attr)
+forget_namesake (StokerVfs *vfs, const Bytes *bytes, const StokerAttr *attr)
 {
   if (!is_cached_version (bytes, attr))
-    stoker_cache_forget (daemon->cache, &(StokerContent){ stoker_attr_content (attr), attr->size });
+    stoker_cache_forget (vfs->cache, &(StokerContent){ stoker_attr_content (attr), attr->size });
 }
 
 /* The node has just got the name @path. */
 static void
-record_name (StokerDaemon *daemon, const StokerCreds *creds, const Bytes *bytes, const char *path)
+record_name (StokerVfs *vfs, const StokerCreds *creds, const Bytes *bytes, const char *path)
 {
   StokerAttr attr;
   StokerFound found;
-  gboolean is_known =
-      stoker_source_look_at (daemon->cache->source, creds, path, bytes->is_worth_it, &attr) == 0;
+  gboolean is_known = stoker_source_look_at (vfs->cache->source, creds, path, bytes->is_worth_it, &attr) == 0;
   if (is_known)
-    stoker_nodes_follow_rename (daemon->nodes, bytes->node.id, &attr);
+    stoker_nodes_follow_rename (vfs->nodes, bytes->node.id, &attr);
   if (is_known && attr.place && S_ISREG (attr.mode))
-    forget_namesake (daemon, bytes, &attr);
+    forget_namesake (vfs, bytes, &attr);
   if (is_known && bytes->is_worth_it && (attr.place || attr.ino == bytes->node.ino)
       && attr.size == bytes->node.content.size && stoker_mtime_hash (&attr) == bytes->node.mtime_hash) {
     stoker_alias_add (&attr, bytes->node.content.id);
-    stoker_files_forget (daemon->cache->files, bytes->node.content.id); /* it has the old path */
+    stoker_files_forget (vfs->cache->files, bytes->node.content.id); /* it has the old path */
   }
-  stoker_record_node (daemon, bytes->node.id, &attr, &found);
+  stoker_record_node (vfs, bytes->node.id, &attr, &found);
   if (is_known)
-    stoker_index_record (daemon->cache->index, path, &attr, TRUE, NULL);
+    stoker_index_record (vfs->cache->index, path, &attr, TRUE, NULL);
   else
-    stoker_index_forget (daemon->cache->index, path, TRUE);
+    stoker_index_forget (vfs->cache->index, path, TRUE);
 }
 
 int
-stoker_apply_to_inode (StokerDaemon *daemon, guint64 node, int fd, int (*change) (int fd, void *data),
-                       void *data)
+stoker_apply_to_inode (StokerVfs *vfs, guint64 node, int fd, int (*change) (int fd, void *data), void *data)
 {
-  StokerSource *source = daemon->cache->source;
+  StokerSource *source = vfs->cache->source;
   StokerAttr before, after = { 0 };
   StokerFound found;
-  Bytes bytes = weigh_bytes (daemon, node);
+  Bytes bytes = weigh_bytes (vfs, node);
   gboolean keeps = bytes.is_worth_it && stoker_source_look (source, fd, TRUE, &before) == 0
                    && is_cached_version (&bytes, &before);
 
@@ -108,174 +106,172 @@ stoker_apply_to_inode (StokerDaemon *daemon, guint64 node, int fd, int (*change)
   if (result == 0 && keeps && stoker_source_look (source, fd, FALSE, &after) == 0
       && after.size == before.size)
     stoker_alias_add (&after, bytes.node.content.id);
-  stoker_record_node (daemon, node, &after, &found);
+  stoker_record_node (vfs, node, &after, &found);
   return result;
 }
 
 int
-stoker_open_inode (StokerDaemon *daemon, const StokerCreds *creds, guint64 node)
+stoker_open_inode (StokerVfs *vfs, const StokerCreds *creds, guint64 node)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
   if (held)
     return stoker_source_reopen (NULL, held->descriptor->fd, O_PATH);
 
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   StokerNode state = { 0 };
-  stoker_nodes_get (daemon->nodes, node, &state);
+  stoker_nodes_get (vfs->nodes, node, &state);
   for (guint i = 0; i < names->len; i++) {
     StokerAttr attr;
     const char *path = g_array_index (names, StokerNodeName, i).path;
     int flags = O_PATH | (S_ISLNK (state.type) ? O_NOFOLLOW : 0);
-    int fd = stoker_source_open_as (daemon->cache->source, creds, path, flags, 0, &attr);
-    if (fd >= 0 ? stoker_nodes_is (daemon->nodes, node, &attr)
-                : fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR)
+    int fd = stoker_source_open_as (vfs->cache->source, creds, path, flags, 0, &attr);
+    if (fd >= 0 ? stoker_nodes_is (vfs->nodes, node, &attr) : fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR)
       return fd;
     stoker_close (&fd);
-    stoker_index_forget (daemon->cache->index, path, FALSE);
+    stoker_index_forget (vfs->cache->index, path, FALSE);
   }
-  g_autoptr (StokerDescriptor) backing = stoker_backing_find (daemon, node);
+  g_autoptr (StokerDescriptor) backing = stoker_backing_find (vfs, node);
   return backing ? stoker_source_reopen (NULL, backing->fd, O_PATH) : -ESTALE;
 }
 
 /* Names. After a failure the index cannot be trusted either: the cause is often a change by another node. */
 
 int
-stoker_apply_make (StokerDaemon *daemon, const StokerCreds *creds, StokerPlace place, mode_t mode,
-                   dev_t device, const char *target, StokerAttr *attr)
+stoker_apply_make (StokerVfs *vfs, const StokerCreds *creds, StokerPlace place, mode_t mode, dev_t device,
+                   const char *target, StokerAttr *attr)
 {
-  int result = stoker_source_make (daemon->cache->source, creds, place.path, mode, device, target);
+  int result = stoker_source_make (vfs->cache->source, creds, place.path, mode, device, target);
   if (result == 0)
-    result = stoker_source_look_at (daemon->cache->source, creds, place.path, FALSE, attr);
+    result = stoker_source_look_at (vfs->cache->source, creds, place.path, FALSE, attr);
   if (result == 0)
-    stoker_index_record (daemon->cache->index, place.path, attr, TRUE, NULL);
+    stoker_index_record (vfs->cache->index, place.path, attr, TRUE, NULL);
   else
-    stoker_index_forget (daemon->cache->index, place.path, TRUE);
+    stoker_index_forget (vfs->cache->index, place.path, TRUE);
   return result;
 }
 
 int
-stoker_apply_link (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *from,
-                   StokerPlace to)
+stoker_apply_link (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *from, StokerPlace to)
 {
-  STOKER_LOCK_NODES (daemon, node, 0);
-  Bytes bytes = vouch_for_bytes (daemon, creds, node, from);
-  int result = stoker_source_link (daemon->cache->source, creds, from, to.path);
-  stoker_index_forget (daemon->cache->index, from, FALSE);
+  STOKER_LOCK_NODES (vfs, node, 0);
+  Bytes bytes = vouch_for_bytes (vfs, creds, node, from);
+  int result = stoker_source_link (vfs->cache->source, creds, from, to.path);
+  stoker_index_forget (vfs->cache->index, from, FALSE);
   if (result < 0) {
-    stoker_index_forget (daemon->cache->index, to.path, TRUE);
+    stoker_index_forget (vfs->cache->index, to.path, TRUE);
     return result;
   }
-  stoker_nodes_add_name (daemon->nodes, node, to.parent, stoker_path_name (to.path));
-  record_name (daemon, creds, &bytes, to.path);
+  stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
+  record_name (vfs, creds, &bytes, to.path);
   return 0;
 }
 
 static void
-lose_name (StokerDaemon *daemon, const StokerCreds *creds, const Bytes *bytes, StokerPlace place,
+lose_name (StokerVfs *vfs, const StokerCreds *creds, const Bytes *bytes, StokerPlace place,
            gboolean was_only_name)
 {
   const StokerNode *node = &bytes->node;
-  stoker_nodes_drop_name (daemon->nodes, node->id, place.parent, stoker_path_name (place.path));
-  g_autofree char *other = node->id ? stoker_nodes_path (daemon->nodes, node->id) : NULL;
+  stoker_nodes_drop_name (vfs->nodes, node->id, place.parent, stoker_path_name (place.path));
+  g_autofree char *other = node->id ? stoker_nodes_path (vfs->nodes, node->id) : NULL;
   if (other)
-    record_name (daemon, creds, bytes, other);
+    record_name (vfs, creds, bytes, other);
   else if (was_only_name && S_ISREG (node->type))
-    stoker_cache_forget (daemon->cache, &node->content);
+    stoker_cache_forget (vfs->cache, &node->content);
 }
 
 static Bytes
-prepare_victim (StokerDaemon *daemon, const StokerCreds *creds, guint64 victim, const char *path,
+prepare_victim (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, const char *path,
                 gboolean *is_only_name)
 {
   StokerFound found;
-  *is_only_name = !stoker_index_peek (daemon->cache->index, path, &found) || found.attr.nlink <= 1;
-  Bytes bytes = *is_only_name ? weigh_bytes (daemon, victim) : vouch_for_bytes (daemon, creds, victim, path);
+  *is_only_name = !stoker_index_peek (vfs->cache->index, path, &found) || found.attr.nlink <= 1;
+  Bytes bytes = *is_only_name ? weigh_bytes (vfs, victim) : vouch_for_bytes (vfs, creds, victim, path);
   bytes.is_worth_it &= !*is_only_name;
   if (S_ISREG (bytes.node.type))
-    stoker_backing_close_idle (daemon, victim);
-  stoker_open_inode_rescue (daemon, creds, victim, path);
+    stoker_backing_close_idle (vfs, victim);
+  stoker_open_inode_rescue (vfs, creds, victim, path);
   return bytes;
 }
 
 int
-stoker_apply_remove (StokerDaemon *daemon, const StokerCreds *creds, guint64 victim, StokerPlace place,
+stoker_apply_remove (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, StokerPlace place,
                      gboolean is_dir)
 {
-  STOKER_LOCK_NODES (daemon, victim, 0);
+  STOKER_LOCK_NODES (vfs, victim, 0);
   int result = 0;
   {
-    STOKER_MOVE (daemon->moves, place.path, NULL);
+    STOKER_MOVE (vfs->moves, place.path, NULL);
     gboolean is_only_name = FALSE;
-    Bytes bytes = prepare_victim (daemon, creds, victim, place.path, &is_only_name);
-    result = stoker_source_remove (daemon->cache->source, creds, place.path, is_dir);
-    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (daemon, creds, place.path))
-      result = stoker_source_remove (daemon->cache->source, creds, place.path, is_dir);
+    Bytes bytes = prepare_victim (vfs, creds, victim, place.path, &is_only_name);
+    result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
+    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (vfs, creds, place.path))
+      result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
     if (result == 0 || result == -ENOENT) {
-      stoker_index_record (daemon->cache->index, place.path, NULL, TRUE, NULL);
-      lose_name (daemon, creds, &bytes, place, is_only_name);
+      stoker_index_record (vfs->cache->index, place.path, NULL, TRUE, NULL);
+      lose_name (vfs, creds, &bytes, place, is_only_name);
     } else {
-      stoker_index_forget (daemon->cache->index, place.path, TRUE);
+      stoker_index_forget (vfs->cache->index, place.path, TRUE);
     }
   }
-  stoker_open_inode_settle (daemon, victim);
+  stoker_open_inode_settle (vfs, victim);
   return result;
 }
 
 static int
-rename_and_record (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from,
-                   guint64 victim, StokerPlace to, unsigned flags)
+rename_and_record (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 victim,
+                   StokerPlace to, unsigned flags)
 {
-  STOKER_MOVE (daemon->moves, from.path, to.path);
+  STOKER_MOVE (vfs->moves, from.path, to.path);
   gboolean was_only_name = FALSE;
-  Bytes moved = vouch_for_bytes (daemon, creds, node, from.path);
-  Bytes replaced = prepare_victim (daemon, creds, victim, to.path, &was_only_name);
-  int result = stoker_source_rename (daemon->cache->source, creds, from.path, to.path, flags);
+  Bytes moved = vouch_for_bytes (vfs, creds, node, from.path);
+  Bytes replaced = prepare_victim (vfs, creds, victim, to.path, &was_only_name);
+  int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, flags);
   if (result < 0 || (node && node == victim)) {
-    stoker_index_forget (daemon->cache->index, from.path, TRUE);
-    stoker_index_forget (daemon->cache->index, to.path, TRUE);
+    stoker_index_forget (vfs->cache->index, from.path, TRUE);
+    stoker_index_forget (vfs->cache->index, to.path, TRUE);
     return result;
   }
 
-  stoker_index_record (daemon->cache->index, from.path, NULL, TRUE, NULL);
-  lose_name (daemon, creds, &replaced, to, was_only_name);
-  stoker_nodes_add_name (daemon->nodes, node, to.parent, stoker_path_name (to.path));
-  stoker_nodes_drop_name (daemon->nodes, node, from.parent, stoker_path_name (from.path));
-  record_name (daemon, creds, &moved, to.path);
+  stoker_index_record (vfs->cache->index, from.path, NULL, TRUE, NULL);
+  lose_name (vfs, creds, &replaced, to, was_only_name);
+  stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
+  stoker_nodes_drop_name (vfs->nodes, node, from.parent, stoker_path_name (from.path));
+  record_name (vfs, creds, &moved, to.path);
   /* Bytes that stay under the old path could be taken for those of the next file there. */
   StokerFound now;
-  if (S_ISREG (moved.node.type) && stoker_index_peek (daemon->cache->index, to.path, &now) && now.attr.place
+  if (S_ISREG (moved.node.type) && stoker_index_peek (vfs->cache->index, to.path, &now) && now.attr.place
       && !is_cached_version (&moved, &now.attr))
-    stoker_cache_forget (daemon->cache, &moved.node.content);
+    stoker_cache_forget (vfs->cache, &moved.node.content);
   return 0;
 }
 
 static int
-exchange (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 other,
+exchange (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 other,
           StokerPlace to)
 {
-  STOKER_MOVE (daemon->moves, from.path, to.path);
-  Bytes first = vouch_for_bytes (daemon, creds, node, from.path),
-        second = vouch_for_bytes (daemon, creds, other, to.path);
-  int result = stoker_source_rename (daemon->cache->source, creds, from.path, to.path, RENAME_EXCHANGE);
+  STOKER_MOVE (vfs->moves, from.path, to.path);
+  Bytes first = vouch_for_bytes (vfs, creds, node, from.path),
+        second = vouch_for_bytes (vfs, creds, other, to.path);
+  int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, RENAME_EXCHANGE);
   if (result < 0)
     return result;
-  stoker_nodes_add_name (daemon->nodes, node, to.parent, stoker_path_name (to.path));
-  stoker_nodes_add_name (daemon->nodes, other, from.parent, stoker_path_name (from.path));
-  stoker_nodes_drop_name (daemon->nodes, node, from.parent, stoker_path_name (from.path));
-  stoker_nodes_drop_name (daemon->nodes, other, to.parent, stoker_path_name (to.path));
-  record_name (daemon, creds, &first, to.path);
-  record_name (daemon, creds, &second, from.path);
+  stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
+  stoker_nodes_add_name (vfs->nodes, other, from.parent, stoker_path_name (from.path));
+  stoker_nodes_drop_name (vfs->nodes, node, from.parent, stoker_path_name (from.path));
+  stoker_nodes_drop_name (vfs->nodes, other, to.parent, stoker_path_name (to.path));
+  record_name (vfs, creds, &first, to.path);
+  record_name (vfs, creds, &second, from.path);
   return 0;
 }
 
 int
-stoker_apply_rename (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, StokerPlace from,
-                     guint64 victim, StokerPlace to, unsigned flags)
+stoker_apply_rename (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 victim,
+                     StokerPlace to, unsigned flags)
 {
-  STOKER_LOCK_NODES (daemon, node, victim);
+  STOKER_LOCK_NODES (vfs, node, victim);
   if (flags & RENAME_EXCHANGE)
-    return exchange (daemon, creds, node, from, victim, to);
-  int result = rename_and_record (daemon, creds, node, from, victim, to, flags);
-  stoker_open_inode_settle (daemon, victim);
+    return exchange (vfs, creds, node, from, victim, to);
+  int result = rename_and_record (vfs, creds, node, from, victim, to, flags);
+  stoker_open_inode_settle (vfs, victim);
   return result;
 }

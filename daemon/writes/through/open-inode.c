@@ -30,10 +30,10 @@ stoker_holds_new (void)
 /* Locks */
 
 pthread_rwlock_t *
-stoker_tree_lock (StokerDaemon *daemon, gboolean alone)
+stoker_tree_lock (StokerVfs *vfs, gboolean alone)
 {
-  (alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&daemon->holds->tree);
-  return &daemon->holds->tree;
+  (alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&stoker_holds_of (vfs)->tree);
+  return &stoker_holds_of (vfs)->tree;
 }
 
 void
@@ -44,9 +44,9 @@ stoker_tree_unlock (pthread_rwlock_t **tree)
 
 /* Both at once or neither, so they need no order. */
 StokerNodeLocks
-stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other)
+stoker_nodes_lock (StokerVfs *vfs, guint64 node, guint64 other)
 {
-  StokerNodeLocks locks = { daemon->holds, { node, other } };
+  StokerNodeLocks locks = { stoker_holds_of (vfs), { node, other } };
   STOKER_LOCK_GUARD (&locks.holds->lock);
   while (g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (node))
          || g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (other)))
@@ -69,10 +69,10 @@ stoker_nodes_unlock (StokerNodeLocks *locks)
 /* Holding */
 
 StokerOpenInode *
-stoker_open_inode_find (StokerDaemon *daemon, guint64 node)
+stoker_open_inode_find (StokerVfs *vfs, guint64 node)
 {
-  STOKER_LOCK_GUARD (&daemon->holds->lock);
-  StokerOpenInode *held = g_hash_table_lookup (daemon->holds->held, GSIZE_TO_POINTER (node));
+  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
+  StokerOpenInode *held = g_hash_table_lookup (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node));
   if (held)
     held->refs++;
   return held;
@@ -92,7 +92,7 @@ void
 stoker_open_inode_unref (StokerOpenInode *held)
 {
   if (--held->refs == 0)
-    stoker_pool_push (held->daemon->transfers, free_held, held);
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), free_held, held);
 }
 
 static void
@@ -107,45 +107,45 @@ offer_reader (StokerOpenInode *held, StokerDescriptor *descriptor)
 }
 
 static StokerOpenInode *
-add_held (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+add_held (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
   StokerOpenInode *held = g_new (StokerOpenInode, 1);
   *held = (StokerOpenInode){ .refs = 2,
-                             .daemon = daemon,
+                             .vfs = vfs,
                              .node = node,
                              .descriptor = descriptor,
-                             .capture = stoker_capture_new (daemon->cache, node) };
+                             .capture = stoker_capture_new (vfs->cache, node) };
   descriptor->refs++;
-  STOKER_LOCK_GUARD (&daemon->holds->lock);
-  g_hash_table_insert (daemon->holds->held, GSIZE_TO_POINTER (node), held);
+  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
+  g_hash_table_insert (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node), held);
   return held;
 }
 
 StokerOpenInode *
-stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor)
+stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerOpenInode *held = stoker_open_inode_find (daemon, node);
+  StokerOpenInode *held = stoker_open_inode_find (vfs, node);
   if (!held) {
-    stoker_nodes_keep (daemon->nodes, node);
+    stoker_nodes_keep (vfs->nodes, node);
     stoker_fdstore_put (KEPT, node, descriptor->fd, NULL, 0);
-    stoker_nodes_bar_pushes (daemon->nodes, node, TRUE);
-    stoker_nodes_await_pushes (daemon->nodes, node);
-    held = add_held (daemon, node, descriptor);
+    stoker_nodes_bar_pushes (vfs->nodes, node, TRUE);
+    stoker_nodes_await_pushes (vfs->nodes, node);
+    held = add_held (vfs, node, descriptor);
   }
   offer_reader (held, descriptor);
   return held;
 }
 
 GArray *
-stoker_open_inode_inherit (StokerDaemon *daemon)
+stoker_open_inode_inherit (StokerVfs *vfs)
 {
   GArray *nodes = g_array_new (FALSE, FALSE, sizeof (guint64));
   g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
   for (guint i = 0; i < inherited->len; i++) {
     const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    g_autoptr (StokerOpenInode) held = add_held (daemon, kept->key, descriptor);
-    held->is_covered = stoker_layer_of (daemon, held->node) == STOKER_LAYER_HELD;
+    g_autoptr (StokerOpenInode) held = add_held (vfs, kept->key, descriptor);
+    held->is_covered = stoker_layer_of (vfs, held->node) == STOKER_LAYER_HELD;
     offer_reader (held, descriptor);
     g_array_append_val (nodes, held->node);
   }
@@ -157,7 +157,7 @@ stoker_open_inode_cover (StokerOpenInode *held)
 {
   STOKER_LOCK_GUARD (&held->lock);
   if (!held->is_covered)
-    stoker_nodes_cover (held->daemon->nodes, held->node, STOKER_LAYER_HELD);
+    stoker_nodes_cover (held->vfs->nodes, held->node, STOKER_LAYER_HELD);
   held->is_covered = TRUE;
 }
 
@@ -169,103 +169,103 @@ is_covered (StokerOpenInode *held)
 }
 
 void
-stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node, const char *path)
+stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path)
 {
   StokerNode state;
   StokerAttr attr;
-  if (!stoker_nodes_get (daemon->nodes, node, &state) || !S_ISREG (state.type)
+  if (!stoker_nodes_get (vfs->nodes, node, &state) || !S_ISREG (state.type)
       || state.layer > STOKER_LAYER_HELD)
     return;
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
-  if (!held && !stoker_handles_count (daemon->handles, node))
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
+  if (!held && !stoker_handles_count (vfs->handles, node))
     return;
 
-  int fd = stoker_source_open_as (daemon->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
+  int fd = stoker_source_open_as (vfs->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
-  g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (daemon->nodes, node, &attr)
-                                          ? stoker_open_inode_take (daemon, node, descriptor)
+  g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (vfs->nodes, node, &attr)
+                                          ? stoker_open_inode_take (vfs, node, descriptor)
                                           : NULL;
   if (held || taken)
     stoker_open_inode_cover (held ? held : taken);
 }
 
 void
-stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, StokerFound *found)
+stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, StokerFound *found)
 {
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, node);
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   *found = (StokerFound){ .attr = *attr, .checked_at = stoker_now () };
   /* Another node may have given one of the names to another file, so only a check can vouch for it. */
   for (guint i = 0; i < names->len; i++) {
     StokerFound known;
     const char *path = g_array_index (names, StokerNodeName, i).path;
-    if (stoker_index_peek (daemon->cache->index, path, &known))
+    if (stoker_index_peek (vfs->cache->index, path, &known))
       found->klass = known.klass;
-    stoker_index_forget (daemon->cache->index, path, FALSE);
+    stoker_index_forget (vfs->cache->index, path, FALSE);
   }
 }
 
 static void
 give_back (StokerOpenInode *held)
 {
-  StokerDaemon *daemon = held->daemon;
+  StokerVfs *vfs = held->vfs;
   StokerNode before = { 0 };
   StokerAttr attr = { 0 };
   StokerFound found;
-  stoker_nodes_get (daemon->nodes, held->node, &before);
-  gboolean is_known = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
+  stoker_nodes_get (vfs->nodes, held->node, &before);
+  gboolean is_known = stoker_source_look (vfs->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
   gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (held->capture, &attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
   gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
                      && (is_ours || !stoker_capture_saw_change (held->capture));
   if (!is_same)
-    stoker_cache_forget (daemon->cache, &before.content);
+    stoker_cache_forget (vfs->cache, &before.content);
 
-  stoker_record_node (daemon, held->node, &attr, &found);
+  stoker_record_node (vfs, held->node, &attr, &found);
   if (is_known)
-    stoker_nodes_rebind (daemon->nodes, held->node, &found, STOKER_LAYER_SOURCE);
+    stoker_nodes_rebind (vfs->nodes, held->node, &found, STOKER_LAYER_SOURCE);
   else
-    stoker_nodes_cover (daemon->nodes, held->node, STOKER_LAYER_SOURCE);
+    stoker_nodes_cover (vfs->nodes, held->node, STOKER_LAYER_SOURCE);
   if (is_same)
     return;
   if (is_ours)
-    stoker_notify_attributes (daemon->notifier, held->node);
+    stoker_notify_attributes (vfs->notifier, held->node);
   else
-    stoker_notify_pages (daemon->notifier, held->node);
+    stoker_notify_pages (vfs->notifier, held->node);
 }
 
 void
-stoker_open_inode_settle (StokerDaemon *daemon, guint64 node)
+stoker_open_inode_settle (StokerVfs *vfs, guint64 node)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
   if (!held || held->writers
-      || (!stoker_nodes_parent (daemon->nodes, node, NULL) && stoker_handles_count (daemon->handles, node)))
+      || (!stoker_nodes_parent (vfs->nodes, node, NULL) && stoker_handles_count (vfs->handles, node)))
     return;
   if (is_covered (held))
     give_back (held);
-  stoker_nodes_bar_pushes (daemon->nodes, node, FALSE);
+  stoker_nodes_bar_pushes (vfs->nodes, node, FALSE);
   stoker_fdstore_drop (KEPT, node);
-  stoker_nodes_forget (daemon->nodes, node, 1);
+  stoker_nodes_forget (vfs->nodes, node, 1);
 
-  STOKER_LOCK_GUARD (&daemon->holds->lock);
-  g_hash_table_remove (daemon->holds->held, GSIZE_TO_POINTER (node));
+  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
+  g_hash_table_remove (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node));
   held->refs--;
 }
 
 /* The provider */
 
 static int
-describe (StokerDaemon *daemon, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
+describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
   if (!held || !call)
     return held ? -EAGAIN : STOKER_PASS;
   stoker_behind_await (node, 0);
-  gint64 lasts = MIN (daemon->options->ttl, STOKER_SECOND) / 2;
+  gint64 lasts = MIN (vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
-  int result = stoker_source_look (daemon->cache->source, held->descriptor->fd, TRUE, &found->attr);
+  int result = stoker_source_look (vfs->cache->source, held->descriptor->fd, TRUE, &found->attr);
   if (since) /* there is no telling another node's changes from this one's */
-    stoker_notify_pages (daemon->notifier, node);
+    stoker_notify_pages (vfs->notifier, node);
   return result;
 }
 
@@ -292,10 +292,10 @@ take_reader (StokerOpenInode *held, const StokerCreds *creds, gboolean checks, S
 
 /* The kernel tells of a last close after the fact. A reader that comes at once should find the cache. */
 static void
-await_release (StokerDaemon *daemon, guint64 node)
+await_release (StokerVfs *vfs, guint64 node)
 {
   for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
-    g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+    g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
     if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_TIMEOUT)
       return;
   }
@@ -305,15 +305,15 @@ static int
 open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   if (call)
-    await_release (request->daemon, request->node);
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
+    await_release (request->vfs, request->node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->vfs, request->node);
   g_autoptr (StokerDescriptor) reader = NULL;
-  if (!held || !stoker_nodes_get (request->daemon->nodes, request->node, node))
+  if (!held || !stoker_nodes_get (request->vfs->nodes, request->node, node))
     return STOKER_PASS;
   int result = call ? take_reader (held, call->creds, TRUE, &reader) : -EAGAIN;
   if (result == 0) {
-    stoker_backing_offer (request->daemon, request->node, reader); /* for when its writers have gone */
-    stoker_notify_attributes (request->daemon->notifier, request->node);
+    stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
+    stoker_notify_attributes (request->vfs->notifier, request->node);
   }
   return result < 0 ? result : STOKER_OPEN_DROPS_PAGES;
 }
@@ -324,7 +324,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   const StokerReadRequest *read = (StokerReadRequest *)request;
   if (!call)
     return -EAGAIN;
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->daemon, request->node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->vfs, request->node);
   if (!held) {
     stoker_read_elsewhere (request, STOKER_LAYER_HELD, read->offset, read->size);
     return 0;
@@ -335,13 +335,12 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
   gssize got = take_reader (held, call->creds, FALSE, &reader);
   if (got == 0)
-    got = stoker_source_read (request->daemon->cache->source, call, "", reader->fd, buffer, read->size,
+    got = stoker_source_read (request->vfs->cache->source, call, "", reader->fd, buffer, read->size,
                               read->size, read->offset);
-  fuse_req_t req = got >= 0 ? stoker_request_claim (request) : NULL;
-  if (req) {
-    request->daemon->cache->stats.source_read += got;
-    request->daemon->cache->stats.miss += got;
-    fuse_reply_buf (req, (const char *)buffer, MIN ((gsize)got, read->size));
+  if (got >= 0 && stoker_request_unpark (request)) {
+    request->vfs->cache->stats.source_read += got;
+    request->vfs->cache->stats.miss += got;
+    stoker_request_reply_data (request, buffer, MIN ((gsize)got, read->size));
   }
   return (int)MIN (got, 0);
 }

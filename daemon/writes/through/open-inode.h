@@ -13,7 +13,7 @@
 
 typedef struct {
   atomic_uint refs;
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   guint64 node;
   StokerDescriptor *descriptor; /* never changes */
   StokerWriteCapture *capture;
@@ -25,16 +25,24 @@ typedef struct {
   gboolean is_covered;
 } StokerOpenInode;
 
+typedef struct StokerHolds StokerHolds;
+
+static inline StokerHolds *
+stoker_holds_of (const StokerVfs *vfs)
+{
+  return vfs->layer_state[STOKER_LAYER_HELD];
+}
+
 extern const StokerProvider stoker_open_inode_provider;
 
 StokerHolds *stoker_holds_new (void);
 
 /* A directory's rename takes the tree alone, so that the paths of all other changes stay right. */
-pthread_rwlock_t *stoker_tree_lock (StokerDaemon *daemon, gboolean alone);
+pthread_rwlock_t *stoker_tree_lock (StokerVfs *vfs, gboolean alone);
 void stoker_tree_unlock (pthread_rwlock_t **tree);
-#define STOKER_LOCK_TREE(daemon, alone)                                                                      \
+#define STOKER_LOCK_TREE(vfs, alone)                                                                         \
   __attribute__ ((cleanup (stoker_tree_unlock), unused)) pthread_rwlock_t *held_tree =                       \
-      stoker_tree_lock (daemon, alone)
+      stoker_tree_lock (vfs, alone)
 
 /* Orders the changes of a node's names, attributes and writers. Either ID may be 0. */
 typedef struct {
@@ -42,14 +50,14 @@ typedef struct {
   guint64 ids[2];
 } StokerNodeLocks;
 
-StokerNodeLocks stoker_nodes_lock (StokerDaemon *daemon, guint64 node, guint64 other);
+StokerNodeLocks stoker_nodes_lock (StokerVfs *vfs, guint64 node, guint64 other);
 void stoker_nodes_unlock (StokerNodeLocks *locks);
-#define STOKER_LOCK_NODES(daemon, node, other)                                                               \
+#define STOKER_LOCK_NODES(vfs, node, other)                                                                  \
   __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks held_nodes =                       \
-      stoker_nodes_lock (daemon, node, other)
+      stoker_nodes_lock (vfs, node, other)
 
 /* A reference, or NULL. */
-StokerOpenInode *stoker_open_inode_find (StokerDaemon *daemon, guint64 node);
+StokerOpenInode *stoker_open_inode_find (StokerVfs *vfs, guint64 node);
 /* Never blocks: descriptors are closed on another thread. */
 void stoker_open_inode_unref (StokerOpenInode *held);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
@@ -58,17 +66,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
 void stoker_open_inode_cover (StokerOpenInode *held);
 
 /* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
-GArray *stoker_open_inode_inherit (StokerDaemon *daemon);
+GArray *stoker_open_inode_inherit (StokerVfs *vfs);
 
 /* The next three need the node's lock. */
 
 /* Holds the node by @descriptor, unless it is held already, and returns a reference. Waits for the kernel. */
-StokerOpenInode *stoker_open_inode_take (StokerDaemon *daemon, guint64 node, StokerDescriptor *descriptor);
+StokerOpenInode *stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor);
 /* @path, a name of @node, is about to go. If the file is open, it stays readable. */
-void stoker_open_inode_rescue (StokerDaemon *daemon, const StokerCreds *creds, guint64 node,
-                               const char *path);
+void stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path);
 /* Gives the node back to the source's layer, if nobody needs it held any longer. Waits for the kernel. */
-void stoker_open_inode_settle (StokerDaemon *daemon, guint64 node);
+void stoker_open_inode_settle (StokerVfs *vfs, guint64 node);
 
 /* The node has just come to have @attr. Makes the index check its names again, and describes it in @found. */
-void stoker_record_node (StokerDaemon *daemon, guint64 node, const StokerAttr *attr, StokerFound *found);
+void stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, StokerFound *found);

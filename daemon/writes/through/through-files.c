@@ -2,10 +2,11 @@
  */
 #include "daemon/writes/through/through.h"
 
-#include "daemon/fuse/ops.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/state/fdstore.h"
+#include "daemon/vfs/locks.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/writes/through/open-inode.h"
 #include "daemon/writes/through/write-behind.h"
@@ -37,7 +38,7 @@ close_writer (void *data)
 static void
 free_writer (void *data)
 {
-  stoker_pool_push (((Writer *)data)->held->daemon->transfers, close_writer, data);
+  stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), close_writer, data);
 }
 
 /* The pages of a mapping go through any descriptor that can be read, and must not land at the end. */
@@ -50,10 +51,10 @@ source_flags (int flags)
 
 /* The caller holds the node's lock. */
 static Writer *
-add_writer (StokerDaemon *daemon, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
+add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
 {
   Writer *writer = g_new0 (Writer, 1);
-  writer->held = stoker_open_inode_take (daemon, node, descriptor);
+  writer->held = stoker_open_inode_take (vfs, node, descriptor);
   writer->held->writers++;
   writer->descriptor = descriptor;
   writer->key = file->key;
@@ -73,7 +74,7 @@ become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *desc
 {
   change->file->key = stoker_fdstore_new_key ();
   stoker_fdstore_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
-  Writer *writer = add_writer (change->request.daemon, change->file, node, descriptor);
+  Writer *writer = add_writer (change->request.vfs, change->file, node, descriptor);
   if (emptied_path) {
     stoker_open_inode_cover (writer->held);
     stoker_capture_start (writer->held->capture, descriptor->fd, emptied_path);
@@ -81,7 +82,7 @@ become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *desc
 }
 
 typedef struct {
-  StokerDaemon *daemon;
+  StokerVfs *vfs;
   guint64 node;
 } Settling;
 
@@ -89,8 +90,8 @@ static void
 settle (void *data)
 {
   g_autofree Settling *settling = data;
-  STOKER_LOCK_NODES (settling->daemon, settling->node, 0);
-  stoker_open_inode_settle (settling->daemon, settling->node);
+  STOKER_LOCK_NODES (settling->vfs, settling->node, 0);
+  stoker_open_inode_settle (settling->vfs, settling->node);
 }
 
 static StokerStreamWriter
@@ -101,10 +102,10 @@ stream_writer (const StokerOpenFile *file)
 }
 
 void
-stoker_through_inherit (StokerDaemon *daemon)
+stoker_through_inherit (StokerVfs *vfs)
 {
-  g_autoptr (GArray) nodes = stoker_open_inode_inherit (daemon);
-  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (daemon, STOKER_LAYER_HELD);
+  g_autoptr (GArray) nodes = stoker_open_inode_inherit (vfs);
+  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (vfs->handles, STOKER_LAYER_HELD);
   g_autoptr (GHashTable) by_key = g_hash_table_new (NULL, NULL);
   for (guint i = 0; i < files->len; i++)
     g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
@@ -118,42 +119,41 @@ stoker_through_inherit (StokerDaemon *daemon)
     StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
     if (!file) { /* it had not got its handle yet, or had just lost it */
       stoker_fdstore_drop (KEPT, kept->key);
-      stoker_pool_push (daemon->transfers, (StokerJob)stoker_descriptor_unref,
+      stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref,
                         stoker_descriptor_new ((int)kept->fd));
       continue;
     }
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    add_writer (daemon, file, file->node, descriptor);
+    add_writer (vfs, file, file->node, descriptor);
     writers[writer_count++] = stream_writer (file);
   }
   stoker_behind_inherit (writers, writer_count);
   for (guint i = 0; i < nodes->len; i++)
-    stoker_pool_push (
-        daemon->transfers, settle,
-        g_memdup2 (&(Settling){ daemon, g_array_index (nodes, guint64, i) }, sizeof (Settling)));
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), settle,
+                      g_memdup2 (&(Settling){ vfs, g_array_index (nodes, guint64, i) }, sizeof (Settling)));
 }
 
 int
 stoker_through_create (StokerChangeRequest *change, const StokerCall *call, const char *path)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   int flags = source_flags (change->file->flags) | O_CREAT | (change->file->flags & O_EXCL);
   StokerAttr attr;
-  int fd = stoker_source_open_as (daemon->cache->source, call->creds, path, flags,
+  int fd = stoker_source_open_as (vfs->cache->source, call->creds, path, flags,
                                   change->unmasked_mode & ALLPERMS, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (fd < 0 || !S_ISREG (attr.mode)) {
-    stoker_index_forget (daemon->cache->index, path, TRUE);
+    stoker_index_forget (vfs->cache->index, path, TRUE);
     return fd >= 0 || fd == -ELOOP ? -ESTALE
                                    : fd; /* another node has just made it, and the kernel looks again */
   }
 
-  stoker_index_record (daemon->cache->index, path, &attr, TRUE, &change->found);
-  int result = stoker_recheck_enter_open (daemon, call, change->request.node, path, fd, &change->found,
-                                          &change->entry);
+  stoker_index_record (vfs->cache->index, path, &attr, TRUE, &change->found);
+  int result =
+      stoker_recheck_enter_open (vfs, call, change->request.node, path, fd, &change->found, &change->entry);
   if (result < 0)
     return result;
-  STOKER_LOCK_NODES (daemon, change->entry, 0);
+  STOKER_LOCK_NODES (vfs, change->entry, 0);
   become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
   return 0;
 }
@@ -163,36 +163,36 @@ static int
 open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDescriptor *early,
            StokerFound *found)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   guint64 node = change->request.node;
-  STOKER_LOCK_TREE (daemon, FALSE);
-  STOKER_LOCK_NODES (daemon, node, 0);
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  STOKER_LOCK_TREE (vfs, FALSE);
+  STOKER_LOCK_NODES (vfs, node, 0);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   const StokerDescriptor *same = early ? early : held && !path ? held->descriptor : NULL;
   if (!path && !same)
     return -ESTALE;
 
   const char *moving = path ? path : "/";
-  STOKER_MOVE (daemon->moves, moving, NULL);
+  STOKER_MOVE (vfs->moves, moving, NULL);
   int flags = source_flags (change->file->flags);
   gint64 began = stoker_now ();
   StokerAttr attr;
   int fd = same ? stoker_source_reopen (call->creds, same->fd, flags)
-                : stoker_source_open_as (daemon->cache->source, call->creds, path, flags, 0, &attr);
+                : stoker_source_open_as (vfs->cache->source, call->creds, path, flags, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (!same
-      && (fd >= 0 ? !stoker_nodes_is (daemon->nodes, node, &attr)
+      && (fd >= 0 ? !stoker_nodes_is (vfs->nodes, node, &attr)
                   : fd == -ENOENT || fd == -ELOOP || fd == -EISDIR || fd == -ENOTDIR)) {
-    stoker_index_forget (daemon->cache->index, path, TRUE);
+    stoker_index_forget (vfs->cache->index, path, TRUE);
     return -ESTALE;
   }
   if (fd < 0)
     return fd;
   int result = 0;
   if (!same && !(flags & O_TRUNC)) {
-    stoker_index_note_open (daemon->cache->index, path, &attr, began, found);
-    result = stoker_recheck_settle (daemon, call, node, fd, found);
+    stoker_index_note_open (vfs->cache->index, path, &attr, began, found);
+    result = stoker_recheck_settle (vfs, call, node, fd, found);
   }
   if (result == 0)
     become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
@@ -204,20 +204,20 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerRequest *request = &change->request;
   stoker_behind_await (request->node, 0);
-  StokerDaemon *daemon = request->daemon;
-  g_autoptr (GArray) names = stoker_nodes_names (daemon->nodes, request->node);
+  StokerVfs *vfs = request->vfs;
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   g_autoptr (StokerDescriptor) early =
-      stoker_openers_note_open (daemon->openers, request->caller, request->node, NULL);
+      stoker_openers_note_open (stoker_reads_of (vfs)->openers, request->caller, request->node, NULL);
   /* The open itself checks the one name of a file that nobody here writes. */
-  gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (daemon, request->node));
+  gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (vfs, request->node));
   int result =
-      needs_check ? stoker_describe (daemon, call, request->node, request->arrived_at, &change->found) : 0;
+      needs_check ? stoker_describe (vfs, call, request->node, request->arrived_at, &change->found) : 0;
   if (result == STOKER_LOST_A_NAME) /* perhaps the one that is being opened */
     result = -ESTALE;
   if (result == 0)
     result = open_node (change, call, early, &change->found);
   if (result == -ESTALE)
-    stoker_openers_note_stale (daemon->openers, request->caller, request->node);
+    stoker_openers_note_stale (stoker_reads_of (vfs)->openers, request->caller, request->node);
   return result;
 }
 
@@ -231,7 +231,7 @@ begin_change (StokerOpenInode *held, int fd, guint64 from, guint64 to)
 int
 stoker_through_truncate (StokerChangeRequest *change, int inode)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   guint64 node = change->request.node;
   const Writer *writer =
       change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
@@ -240,7 +240,7 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
   if (descriptor->fd < 0)
     return descriptor->fd;
 
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_take (daemon, node, descriptor);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_take (vfs, node, descriptor);
   begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
                                         &change->attrs);
@@ -249,10 +249,10 @@ stoker_through_truncate (StokerChangeRequest *change, int inode)
       &(StokerCaptured){ .kind = result < 0 ? STOKER_CAPTURED_UNKNOWN : STOKER_CAPTURED_RESIZE,
                          .offset = change->attrs.to.size });
 
-  g_autofree char *path = stoker_nodes_path (daemon->nodes, node);
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   if (result == 0 && change->attrs.to.size == 0 && path)
     stoker_capture_start (held->capture, inode, path);
-  stoker_open_inode_settle (daemon, node);
+  stoker_open_inode_settle (vfs, node);
   return result;
 }
 
@@ -273,7 +273,7 @@ may_write_behind (const StokerChangeRequest *change, Writer *writer)
   writer->stream_to = change->offset + change->size;
   return change->offset - writer->stream_from >= LONG_STREAM && change->size >= STOKER_UNIT_SIZE
          && (change->flags & O_ACCMODE) != O_RDONLY && !(change->flags & (O_APPEND | O_SYNC | O_DIRECT))
-         && !stoker_locks_were_used (writer->held->daemon->locks)
+         && !stoker_locks_were_used (writer->held->vfs->locks)
          && !stoker_source_is_coherent (writer->descriptor->fd);
 }
 
@@ -312,9 +312,9 @@ write_data (StokerChangeRequest *change, Writer *writer)
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += MAX (change->size, 1);
-  held->daemon->cache->stats.source_written += change->size;
+  held->vfs->cache->stats.source_written += change->size;
   /* Range locks promise that each of several writers sees the others' bytes. */
-  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->daemon->locks, held->node)
+  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->vfs->locks, held->node)
                                 ? STOKER_CAPTURED_UNKNOWN
                             : appends ? STOKER_CAPTURED_APPEND
                                       : STOKER_CAPTURED_WRITE;
@@ -381,9 +381,9 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
 int
 stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   Writer *writer = change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
-  if (!writer && stoker_layer_of (daemon, change->request.node) != STOKER_LAYER_HELD)
+  if (!writer && stoker_layer_of (vfs, change->request.node) != STOKER_LAYER_HELD)
     return 0;
   if (!call)
     return -EAGAIN;
@@ -395,9 +395,9 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
   stoker_locks_drop (g_steal_pointer (&change->locks));
   if (writer && writer->unsynced_bytes) /* those of a mapping */
     settle_writes (writer, FALSE, FALSE);
-  STOKER_LOCK_NODES (daemon, change->request.node, 0);
+  STOKER_LOCK_NODES (vfs, change->request.node, 0);
   if (writer)
     writer->held->writers--;
-  stoker_open_inode_settle (daemon, change->request.node);
+  stoker_open_inode_settle (vfs, change->request.node);
   return 0;
 }

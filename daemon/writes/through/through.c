@@ -14,27 +14,27 @@
 /* Names */
 
 static char *
-path_in (StokerDaemon *daemon, guint64 parent, const char *name)
+path_in (StokerVfs *vfs, guint64 parent, const char *name)
 {
-  g_autofree char *dir = stoker_nodes_path (daemon->nodes, parent);
+  g_autofree char *dir = stoker_nodes_path (vfs->nodes, parent);
   return dir ? stoker_path_join (dir, name) : NULL;
 }
 
 static int
 link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  g_autofree char *from = stoker_nodes_path (daemon->nodes, change->other);
+  StokerVfs *vfs = change->request.vfs;
+  g_autofree char *from = stoker_nodes_path (vfs->nodes, change->other);
   stoker_behind_await (change->other, 0);
-  return from ? stoker_apply_link (daemon, call->creds, change->other, from, to) : -ENOENT;
+  return from ? stoker_apply_link (vfs, call->creds, change->other, from, to) : -ENOENT;
 }
 
 static int
 change_name (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  STOKER_LOCK_TREE (daemon, FALSE);
-  g_autofree char *path = path_in (daemon, change->request.node, change->name);
+  StokerVfs *vfs = change->request.vfs;
+  STOKER_LOCK_TREE (vfs, FALSE);
+  g_autofree char *path = path_in (vfs, change->request.node, change->name);
   StokerPlace place = { change->request.node, path };
   StokerAttr attr;
   if (!path)
@@ -42,36 +42,36 @@ change_name (StokerChangeRequest *change, const StokerCall *call)
   if (change->verb == STOKER_VERB_CREATE)
     return stoker_through_create (change, call, path);
   if (change->verb == STOKER_VERB_REMOVE)
-    return stoker_apply_remove (daemon, call->creds, stoker_place_node (daemon, call->creds, place), place,
+    return stoker_apply_remove (vfs, call->creds, stoker_place_node (vfs, call->creds, place), place,
                                 S_ISDIR (change->mode));
 
   int result = change->verb == STOKER_VERB_LINK
                    ? link_node (change, call, place)
-                   : stoker_apply_make (daemon, call->creds, place, change->unmasked_mode, change->device,
+                   : stoker_apply_make (vfs, call->creds, place, change->unmasked_mode, change->device,
                                         change->data, &attr);
-  return result < 0 ? result
-                    : stoker_recheck_enter (daemon, call, place.parent, change->name, &change->found,
-                                            &change->entry);
+  return result < 0
+             ? result
+             : stoker_recheck_enter (vfs, call, place.parent, change->name, &change->found, &change->entry);
 }
 
 /* Passes if it needs the tree @alone, and has not got it. */
 static int
 rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  STOKER_LOCK_TREE (daemon, alone);
-  g_autofree char *from_path = path_in (daemon, change->request.node, change->name);
-  g_autofree char *to_path = path_in (daemon, change->other, change->new_name);
+  StokerVfs *vfs = change->request.vfs;
+  STOKER_LOCK_TREE (vfs, alone);
+  g_autofree char *from_path = path_in (vfs, change->request.node, change->name);
+  g_autofree char *to_path = path_in (vfs, change->other, change->new_name);
   if (!from_path || !to_path)
     return -ENOENT;
   StokerPlace from = { change->request.node, from_path }, to = { change->other, to_path };
   StokerNode node = { 0 };
-  if (stoker_nodes_get (daemon->nodes, stoker_place_node (daemon, call->creds, from), &node)
-      && S_ISDIR (node.type) && !alone)
+  if (stoker_nodes_get (vfs->nodes, stoker_place_node (vfs, call->creds, from), &node) && S_ISDIR (node.type)
+      && !alone)
     return STOKER_PASS;
   stoker_behind_await (node.id, 0);
-  return stoker_apply_rename (daemon, call->creds, node.id, from, stoker_place_node (daemon, call->creds, to),
-                              to, change->flags);
+  return stoker_apply_rename (vfs, call->creds, node.id, from, stoker_place_node (vfs, call->creds, to), to,
+                              change->flags);
 }
 
 /* Attributes */
@@ -80,10 +80,10 @@ rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone
 static gboolean
 only_drops_set_ids (const StokerChangeRequest *change, int fd)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   StokerAttr now;
-  return daemon->options->allow_other && change->attrs.which & STOKER_SET_MODE
-         && stoker_source_look (daemon->cache->source, fd, FALSE, &now) == 0 && change->request.creds
+  return vfs->options->allow_other && change->attrs.which & STOKER_SET_MODE
+         && stoker_source_look (vfs->cache->source, fd, FALSE, &now) == 0 && change->request.creds
          && now.uid != change->request.creds->uid && now.mode & (S_ISUID | S_ISGID)
          && !((now.mode ^ change->attrs.to.mode) & ALLPERMS & ~(S_ISUID | S_ISGID));
 }
@@ -101,12 +101,12 @@ set_attrs (int fd, void *data)
 static int
 change_inode (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   guint64 node = change->request.node;
   stoker_behind_await (node, 0);
-  STOKER_LOCK_TREE (daemon, FALSE);
-  STOKER_LOCK_NODES (daemon, node, 0);
-  stoker_autofd int fd = stoker_open_inode (daemon, call->creds, node);
+  STOKER_LOCK_TREE (vfs, FALSE);
+  STOKER_LOCK_NODES (vfs, node, 0);
+  stoker_autofd int fd = stoker_open_inode (vfs, call->creds, node);
   if (fd < 0)
     return fd;
   if (only_drops_set_ids (change, fd))
@@ -114,10 +114,10 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   if (change->attrs.which & STOKER_SET_SIZE)
     return stoker_through_truncate (change, fd);
 
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (daemon, node);
+  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
   if (held)
     stoker_capture_begin (held->capture, fd, G_MAXUINT64, 0);
-  int result = stoker_apply_to_inode (daemon, node, fd, set_attrs, change);
+  int result = stoker_apply_to_inode (vfs, node, fd, set_attrs, change);
   if (held)
     stoker_capture_end (held->capture, fd, &(StokerCaptured){ 0 });
   return result;
@@ -141,29 +141,28 @@ keep_shown_names (char *names, gsize size, gboolean shows_acls)
 static int
 get_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
-  STOKER_LOCK_TREE (daemon, FALSE);
-  STOKER_LOCK_NODES (daemon, change->request.node, 0);
-  stoker_autofd int fd = stoker_open_inode (daemon, call->creds, change->request.node);
+  StokerVfs *vfs = change->request.vfs;
+  STOKER_LOCK_TREE (vfs, FALSE);
+  STOKER_LOCK_NODES (vfs, change->request.node, 0);
+  stoker_autofd int fd = stoker_open_inode (vfs, call->creds, change->request.node);
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (call->creds, fd, change->name, bytes, XATTR_SIZE_MAX);
   if (size >= 0)
     change->bytes = g_bytes_new (
-        bytes, change->name
-                   ? (gsize)size
-                   : keep_shown_names (bytes, size, daemon->options->writes == STOKER_WRITES_THROUGH));
+        bytes, change->name ? (gsize)size
+                            : keep_shown_names (bytes, size, vfs->options->writes == STOKER_WRITES_THROUGH));
   return (int)MIN (size, 0);
 }
 
 static int
 sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   stoker_autofd int inode = -1;
   stoker_behind_await (change->request.node, 0);
   {
-    STOKER_LOCK_TREE (daemon, FALSE);
-    inode = stoker_open_inode (daemon, call->creds, change->request.node);
+    STOKER_LOCK_TREE (vfs, FALSE);
+    inode = stoker_open_inode (vfs, call->creds, change->request.node);
   }
   stoker_autofd int fd = inode < 0 ? inode : stoker_source_reopen (call->creds, inode, O_RDONLY | O_NONBLOCK);
   if (inode == -ESTALE) /* it has been removed, and nothing of it is left to sync */
@@ -174,10 +173,9 @@ sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
 int
 stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerDaemon *daemon = change->request.daemon;
+  StokerVfs *vfs = change->request.vfs;
   int result = 0;
-  if (daemon->options->read_only || change->verb == STOKER_VERB_READLINK
-      || change->verb == STOKER_VERB_ACCESS)
+  if (vfs->options->read_only || change->verb == STOKER_VERB_READLINK || change->verb == STOKER_VERB_ACCESS)
     return STOKER_PASS;
   if (change->verb == STOKER_VERB_RELEASE)
     return stoker_through_release (change, call);
@@ -193,11 +191,11 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
   case STOKER_VERB_SET_ATTRS:
     result = change_inode (change, call);
     return result < 0 ? result
-                      : MIN (stoker_describe (daemon, call, change->request.node, 0, &change->found), 0);
+                      : MIN (stoker_describe (vfs, call, change->request.node, 0, &change->found), 0);
   case STOKER_VERB_SET_XATTR:
     result = change_inode (change, call);
     if (stoker_is_acl_xattr (change->name)) /* the mode has changed with it */
-      stoker_notify_attributes (daemon->notifier, change->request.node);
+      stoker_notify_attributes (vfs->notifier, change->request.node);
     return result;
   case STOKER_VERB_GET_XATTR:
     return get_xattr (change, call);

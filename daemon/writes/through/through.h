@@ -15,4 +15,4 @@ int stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call
 int stoker_through_release (StokerChangeRequest *change, const StokerCall *call);
 
 /* Takes over the writers and held files of the process before. Call it before requests are served. */
-void stoker_through_inherit (StokerDaemon *daemon);
+void stoker_through_inherit (StokerVfs *vfs);

@@ -4,6 +4,7 @@
 #include "lib/base/path.h"
 #include "tools/cli/node/node.h"
 
+#include <fuse_lowlevel.h>
 #include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
