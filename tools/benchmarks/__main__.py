@@ -6,6 +6,7 @@ are seconds; traffic is the bytes that crossed the link for each byte wanted.
 """
 
 import argparse
+import fnmatch
 import json
 import os
 import shlex
@@ -35,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
         "loads",
         nargs="*",
         metavar="LOAD",
-        help=f"or 'all' (all but scale); default: {' '.join(DEFAULT_LOADS)}",
+        help=f"or 'paced-*', or 'all' (all but scale-million); default: {' '.join(DEFAULT_LOADS)}",
     )
     add("--ways", default=",".join(WAYS), metavar="WAY,...", help="default: all that suit the load")
     add("--runs", type=int, default=1, metavar="N", help="report the median of N runs")
@@ -51,7 +52,8 @@ def parse_arguments() -> argparse.Namespace:
     options.ways = options.ways.split(",")
     names: list[str] = []
     for name in options.loads or DEFAULT_LOADS:
-        names += [other for other in LOADS if other != "scale"] if name == "all" else [name]
+        matches = [other for other in LOADS if other != "scale-million"] if name == "all" else []
+        names += matches or fnmatch.filter(LOADS, name) or [name]
     for kind, chosen, known in ("load", names, list(LOADS)), ("way", options.ways, list(WAYS)):
         for name in chosen:
             if name not in known:

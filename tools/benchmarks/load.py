@@ -31,3 +31,4 @@ class Load:
     prepare: Callable[[Share], Workload]
     baselines: Mapping[str, str] = field(default_factory=dict)  # by figure: LINK, or a way
     ways: tuple[str, ...] = WAYS
+    worst_of: tuple[str, ...] = ()  # figures whose highest ratio is reported too

@@ -32,6 +32,8 @@ class Report:
                 if bases and figure in runs[0]:
                     pairs = zip(runs, bases, strict=False)  # a way that failed has fewer runs
                     ratios[way][figure] = statistics.median(run[figure] / base for run, base in pairs)
+            if candidates := [ratio for figure, ratio in ratios[way].items() if figure in self.load.worst_of]:
+                ratios[way]["worst"] = max(candidates)
         return ratios
 
     def as_json(self) -> dict[str, object]:
@@ -61,10 +63,13 @@ class Report:
             has_ratio = any(figure in figures for figures in ratios.values())
             baseline = self.load.baselines[figure] if has_ratio else ""
             rows.append([figure, *(cell(way, figure) for way in medians), baseline])
+        if all("worst" in figures for figures in ratios.values()):
+            rows.append(["worst", *(f"{ratios[way]['worst']:.2f}x" for way in medians), ""])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
         lines = [f"{self.load.name}: {self.load.summary}"]
-        lines.append(f"{self.size / 1e6:.0f} MB, which take {self.link_s:.2f} s on the link")
+        if self.size:
+            lines.append(f"{self.size / 1e6:.0f} MB, which take {self.link_s:.2f} s on the link")
         lines += ["  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows if medians]
         lines += [f"  {way} failed: {error}" for way, error in self.errors.items()]
         return "\n".join(lines) + "\n"

@@ -41,6 +41,10 @@ class Job:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    def serving_pid(self) -> int:
+        assert self.stoker is not None
+        return int(self.stoker.status()["pid"])
+
     def bytes_fetched(self) -> int:
         """Bytes over the link since the share's last reset, once any prefetching has died down."""
         previous = -1
@@ -76,12 +80,13 @@ class Way:
     def job(
         self,
         *,
+        source: Path | None = None,
         cache_size: int | None = None,
         memory: int | None = None,
         prefix: Sequence[str] = (),
         writes: str | None = None,
     ) -> Iterator[Job]:
-        """Starts a job with a cold page cache. `memory` and `prefix` apply to Stoker's daemon alone.
+        """Starts a job with a cold page cache. `source`, `memory` and `prefix` apply to Stoker alone.
 
         With `writes`, which names Stoker's mode, the mounts are writable.
         """
@@ -91,7 +96,9 @@ class Way:
         with ExitStack() as mounts:
             stoker = None
             if self.name == "stoker":
-                stoker = mounts.enter_context(self._stoker(cache_size, memory, prefix, writes))
+                stoker = mounts.enter_context(
+                    self._stoker(source or self.share.path, cache_size, memory, prefix, writes)
+                )
                 root = stoker.path
             elif self.name == "rclone":
                 root = mounts.enter_context(self._rclone(cache_size, writes is not None)).path
@@ -104,7 +111,12 @@ class Way:
             yield Job(root, self.share, stoker, started)
 
     def _stoker(
-        self, cache_size: int | None, memory: int | None, prefix: Sequence[str], writes: str | None
+        self,
+        source: Path,
+        cache_size: int | None,
+        memory: int | None,
+        prefix: Sequence[str],
+        writes: str | None,
     ) -> StokerMount:
         flags: list[object] = []
         if cache_size is not None:
@@ -114,7 +126,7 @@ class Way:
         if writes is not None:
             flags += ["--writes", writes]
         flags += [flag for flag in self.stoker_flags if writes is None or flag != "--read-only"]
-        return StokerMount(self.share.path, self.directory / "mount", *flags, cache=self.cache, prefix=prefix)
+        return StokerMount(source, self.directory / "mount", *flags, cache=self.cache, prefix=prefix)
 
     def _rclone(self, cache_size: int | None, is_writable: bool) -> Daemon:
         path = self.directory / "mount"
