@@ -38,7 +38,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->freshness = (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
                                         (const char *const *)settings->stable };
   cache->source = source;
-  stoker_source_set_freshness (source, &cache->freshness);
+  stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
   cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules);
@@ -59,7 +59,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 StokerCall
 stoker_cache_call (const StokerCache *cache, const StokerCreds *creds)
 {
-  return (StokerCall){ creds, stoker_now () + cache->settings.source_timeout };
+  return stoker_source_call (cache->source, creds);
 }
 
 void
@@ -109,22 +109,22 @@ stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guin
 
 gssize
 stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
-                           const StokerDescriptor *backing, const StokerAttr *attr, guint64 offset,
-                           gsize size, guint8 **buffer)
+                           StokerSourceFile *backing, const StokerAttr *attr, guint64 offset, gsize size,
+                           guint8 **buffer)
 {
-  StokerAttr now = *attr;
-  stoker_autofd int opened = backing ? -1 : stoker_source_open (cache->source, call, path, &now);
-  int fd = backing ? backing->fd : opened;
-  if (fd < 0)
-    return fd == -ENOENT ? -ESTALE : fd;
+  g_autoptr (StokerSourceFile) opened = NULL;
+  int result = backing ? 0 : stoker_source_open (cache->source, call, path, &opened);
+  if (result < 0)
+    return result == -ENOENT ? -ESTALE : result;
+  StokerAttr now = backing ? *attr : stoker_source_file_version (opened)->attr;
   if (!stoker_attr_same_file (&now, attr) || now.size < attr->size)
     return -ESTALE;
 
   gsize lead = offset % STOKER_BLOCK;
   size = MIN (size, now.size - MIN (offset, now.size));
   *buffer = stoker_buffer_new (lead + size);
-  gssize got = size ? stoker_source_read (cache->source, call, path, fd, *buffer, lead + size, lead + size,
-                                          offset - lead)
+  gssize got = size ? stoker_source_file_read (backing ? backing : opened, call, *buffer, lead + size,
+                                               lead + size, offset - lead)
                     : 0;
   if (got < 0)
     return got;

@@ -69,7 +69,7 @@ StokerClass stoker_cache_class_by_head (const StokerCache *cache, const StokerFi
  * Goes by @backing if there is one. Returns the bytes read, in a buffer that starts at the block of @offset,
  * or a negative errno. Blocks. */
 gssize stoker_cache_read_through (StokerCache *cache, const StokerCall *call, const char *path,
-                                  const StokerDescriptor *backing, const StokerAttr *attr, guint64 offset,
+                                  StokerSourceFile *backing, const StokerAttr *attr, guint64 offset,
                                   gsize size, guint8 **buffer);
 
 /* This version has gone from the source. */

@@ -1,6 +1,7 @@
 #include "daemon/serve.h"
 
 #include "cache/prefetch/plans.h"
+#include "cache/source/posix/posix.h"
 #include "daemon/cache-lock.h"
 #include "daemon/control/control.h"
 #include "daemon/control/metrics.h"
@@ -67,7 +68,7 @@ add_source_layer (StokerVfs *vfs)
   static StokerReads reads;
   provider = stoker_source_provider;
   provider.change = stoker_through_change;
-  reads = (StokerReads){ stoker_backings_new (), stoker_openers_new (), stoker_check_costs_new () };
+  reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
   vfs->providers[STOKER_LAYER_SOURCE] = &provider;
   vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
   vfs->await_names = stoker_writes_await_names;
@@ -174,8 +175,8 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
   stoker_shared_status ()->last_life = options->no_restart;
 
   StokerSource *source =
-      stoker_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
-                           setup->source_fingerprint, options->follow_symlinks);
+      stoker_posix_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
+                                 setup->source_fingerprint, options->follow_symlinks);
   vfs->places = stoker_source_places (source);
   stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)

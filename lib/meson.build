@@ -16,6 +16,7 @@ base = declare_dependency(
       'base/base.c',
       'base/box.c',
       'base/buffer.c',
+      'base/descriptor.c',
       'base/hash.c',
       'base/kernel.c',
       'base/parallel.c',

@@ -14,12 +14,6 @@ typedef struct StokerChunks StokerChunks;
 /* Smaller disk tiers would be all bookkeeping. */
 #define STOKER_SMALLEST_DISK_TIER (256 * STOKER_KIB)
 
-/* One version of one file. */
-typedef struct {
-  StokerContentId id;
-  guint64 size;
-} StokerContent;
-
 typedef struct {
   StokerEvictionHint hint;
   gboolean compress;

@@ -67,7 +67,7 @@ unit_count (const StokerRead *read)
 
 /* The check after bytes have been given to a reader. Returns TRUE if they may be kept. */
 static gboolean
-confirm (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, const StokerDescriptor *descriptor,
+confirm (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, StokerSourceFile *descriptor,
          guint64 offset, gsize size)
 {
   int result = stoker_validate_after (&fetcher->voucher, file, call, descriptor, size);
@@ -236,7 +236,7 @@ fly_on_demand (void *data)
 {
   Flight *flight = data;
   gsize size = span_size (flight->file, flight->first, flight->count);
-  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
   flight->buffer = stoker_buffer_new (stoker_validate_room (flight->file, size));
 
   int result = stoker_validate_read (&flight->fetcher->voucher, flight->file, &flight->call, flight->buffer,
@@ -303,7 +303,7 @@ fetch_exactly (void *data)
   StokerRead *read = data;
   StokerFetcher *fetcher = read->fetcher;
   g_autoptr (StokerFile) file = stoker_file_ref (read->file);
-  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
   StokerCall call = read->call;
   StokerAdmission keep = read->keep;
   guint64 base = first_unit (read) * STOKER_UNIT_SIZE;
@@ -388,7 +388,7 @@ fly_ahead (Flight *flight, guint64 entered, gint64 *racy_for)
 {
   StokerFetcher *fetcher = flight->fetcher;
   gsize size = span_size (flight->file, flight->first, flight->count);
-  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
   gboolean just_checked = FALSE;
   gint64 began = stoker_now ();
   flight->buffer = stoker_buffer_new (stoker_validate_room (flight->file, size));

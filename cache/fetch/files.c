@@ -17,16 +17,6 @@ struct StokerFiles {
   GQueue order;         /* the least recently used first */
 };
 
-StokerFileInfo
-stoker_file_info (const char *path, const StokerFound *found)
-{
-  return (StokerFileInfo){ path,
-                           { stoker_attr_content (&found->attr), found->attr.size },
-                           found->attr.ino,
-                           found->attr.device,
-                           found->klass };
-}
-
 StokerFile *
 stoker_file_new (const StokerFileInfo *info)
 {
@@ -49,91 +39,40 @@ stoker_file_unref (StokerFile *file)
 {
   if (--file->refs > 0)
     return;
-  g_clear_pointer (&file->descriptor, stoker_descriptor_unref);
-  g_clear_pointer (&file->backing, stoker_descriptor_unref);
+  g_clear_pointer (&file->descriptor, stoker_source_file_unref);
+  g_clear_pointer (&file->backing, stoker_source_file_unref);
   pthread_mutex_destroy (&file->open_lock);
   pthread_mutex_destroy (&file->lock);
   g_free (file);
 }
 
-StokerDescriptor *
-stoker_descriptor_new (int fd)
-{
-  StokerDescriptor *descriptor = g_new0 (StokerDescriptor, 1);
-  descriptor->refs = 1;
-  descriptor->fd = fd;
-  return descriptor;
-}
-
-StokerDescriptor *
-stoker_descriptor_ref (StokerDescriptor *descriptor)
-{
-  descriptor->refs++;
-  return descriptor;
-}
-
-void
-stoker_descriptor_unref (StokerDescriptor *descriptor)
-{
-  while (descriptor && --descriptor->refs == 0) {
-    g_autofree StokerDescriptor *last = descriptor;
-    if (!last->owner)
-      stoker_close (&last->fd);
-    descriptor = last->owner;
-  }
-}
-
-static gboolean
-is_provisional (const StokerDescriptor *descriptor)
-{
-  return descriptor->attr.place
-         && stoker_racy_for_at (&descriptor->attr, descriptor->checked_at, g_get_real_time ())
-                > STOKER_SHORT_TICK;
-}
-
 /* A new open would settle which file has its version. */
 static gboolean
-is_due_to_reopen (const StokerDescriptor *descriptor)
+is_due_to_reopen (StokerSourceFile *descriptor)
 {
-  return descriptor->is_provisional && stoker_racy_for (&descriptor->attr) <= STOKER_SHORT_TICK;
-}
-
-int
-stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
-                        StokerDescriptor **descriptor)
-{
-  g_autoptr (StokerDescriptor) opened = stoker_descriptor_new (-1);
-  opened->checked_at = stoker_now ();
-  opened->fd = stoker_source_open (source, call, path, &opened->attr);
-  if (opened->fd < 0)
-    return opened->fd;
-  opened->is_provisional = is_provisional (opened);
-  *descriptor = g_steal_pointer (&opened);
-  return 0;
+  return stoker_source_file_version (descriptor)->is_provisional
+         && stoker_racy_for (&stoker_source_file_version (descriptor)->attr) <= STOKER_SHORT_TICK;
 }
 
 static gboolean
-has_version (const StokerDescriptor *descriptor, const StokerFile *file)
+has_version (StokerSourceFile *descriptor, const StokerFile *file)
 {
-  return stoker_content_equal (stoker_attr_content (&descriptor->attr), file->info.content.id);
+  return stoker_content_equal (stoker_attr_content (&stoker_source_file_version (descriptor)->attr),
+                               file->info.content.id);
 }
 
 static int
-open_version (StokerFile *file, StokerSource *source, const StokerCall *call, StokerDescriptor *backing,
-              StokerDescriptor **descriptor)
+open_version (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile *backing,
+              StokerSourceFile **descriptor)
 {
-  g_autoptr (StokerDescriptor) opened = NULL;
+  g_autoptr (StokerSourceFile) opened = NULL;
   int result = 0;
   if (!backing) {
-    result = stoker_descriptor_open (source, call, file->info.path, &opened);
+    result = stoker_source_open (source, call, file->info.path, &opened);
   } else if (has_version (backing, file)) {
-    opened = stoker_descriptor_ref (backing);
+    opened = stoker_source_file_ref (backing);
   } else {
-    opened = stoker_descriptor_new (backing->fd);
-    opened->owner = stoker_descriptor_ref (backing);
-    opened->checked_at = stoker_now ();
-    result = stoker_source_recheck (source, call, file->info.path, opened->fd, TRUE, &opened->attr);
-    opened->is_provisional = result == 0 && is_provisional (opened);
+    result = stoker_source_file_renew (backing, call, &opened);
   }
   if (result < 0 || !has_version (opened, file))
     return result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
@@ -143,67 +82,67 @@ open_version (StokerFile *file, StokerSource *source, const StokerCall *call, St
 
 /* If the name has lost the version by then, no other file can come by it any more. */
 static void
-reopen (StokerFile *file, StokerSource *source, const StokerCall *call, StokerDescriptor **descriptor)
+reopen (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile **descriptor)
 {
-  g_autoptr (StokerDescriptor) provisional = g_steal_pointer (descriptor);
+  g_autoptr (StokerSourceFile) provisional = g_steal_pointer (descriptor);
   if (open_version (file, source, call, NULL, descriptor) == 0)
     return;
-  *descriptor = stoker_descriptor_new (provisional->fd);
-  (*descriptor)->attr = provisional->attr;
-  (*descriptor)->owner = g_steal_pointer (&provisional);
+  *descriptor = stoker_source_file_confirm (provisional);
 }
 
 int
 stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
-                  StokerDescriptor **descriptor, gboolean *just_checked)
+                  StokerSourceFile **descriptor, gboolean *just_checked)
 {
-  g_autoptr (StokerDescriptor) backing = NULL;
-  g_autoptr (StokerDescriptor) former = NULL;
+  g_autoptr (StokerSourceFile) backing = NULL;
+  g_autoptr (StokerSourceFile) former = NULL;
   STOKER_LOCK_GUARD (&file->open_lock);
   *just_checked = FALSE;
   {
     STOKER_LOCK_GUARD (&file->lock);
     file->fetched_at = stoker_now ();
     if (file->descriptor && !is_due_to_reopen (file->descriptor)) {
-      *descriptor = stoker_descriptor_ref (file->descriptor);
+      *descriptor = stoker_source_file_ref (file->descriptor);
       return 0;
     }
     former = g_steal_pointer (&file->descriptor);
-    backing = file->backing ? stoker_descriptor_ref (file->backing) : NULL;
+    backing = file->backing ? stoker_source_file_ref (file->backing) : NULL;
   }
   int result = open_version (file, source, call, backing, descriptor);
   if (result < 0)
     return result;
   gboolean reopens = is_due_to_reopen (*descriptor);
-  *just_checked = !reopens && (*descriptor != backing || stoker_now () - backing->checked_at < JUST_OPENED);
+  *just_checked = !reopens
+                  && (*descriptor != backing
+                      || stoker_now () - stoker_source_file_version (backing)->checked_at < JUST_OPENED);
   if (reopens)
     reopen (file, source, call, descriptor);
   STOKER_LOCK_GUARD (&file->lock);
-  file->descriptor = stoker_descriptor_ref (*descriptor);
+  file->descriptor = stoker_source_file_ref (*descriptor);
   return 0;
 }
 
 void
-stoker_file_set_backing (StokerFile *file, StokerDescriptor *backing)
+stoker_file_set_backing (StokerFile *file, StokerSourceFile *backing)
 {
   STOKER_LOCK_GUARD (&file->lock);
   if (!file->backing)
-    file->backing = stoker_descriptor_ref (backing);
+    file->backing = stoker_source_file_ref (backing);
   file->has_backing = TRUE;
 }
 
-StokerDescriptor *
+StokerSourceFile *
 stoker_file_peek_descriptor (StokerFile *file)
 {
   STOKER_LOCK_GUARD (&file->lock);
-  StokerDescriptor *descriptor = file->backing ? file->backing : file->descriptor;
-  return descriptor ? stoker_descriptor_ref (descriptor) : NULL;
+  StokerSourceFile *descriptor = file->backing ? file->backing : file->descriptor;
+  return descriptor ? stoker_source_file_ref (descriptor) : NULL;
 }
 
 void
 stoker_file_discard_descriptor (StokerFile *file)
 {
-  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
   STOKER_LOCK_GUARD (&file->lock);
   descriptor = g_steal_pointer (&file->descriptor);
 }
@@ -211,8 +150,8 @@ stoker_file_discard_descriptor (StokerFile *file)
 void
 stoker_file_close (StokerFile *file)
 {
-  g_autoptr (StokerDescriptor) descriptor = NULL;
-  g_autoptr (StokerDescriptor) backing = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
+  g_autoptr (StokerSourceFile) backing = NULL;
   STOKER_LOCK_GUARD (&file->lock);
   descriptor = g_steal_pointer (&file->descriptor);
   backing = g_steal_pointer (&file->backing);
@@ -317,7 +256,7 @@ close_if_idle_locked (StokerFiles *files, StokerFile *file, gint64 now)
 {
   STOKER_LOCK_GUARD (&file->lock);
   if (file->descriptor && now - file->fetched_at >= IDLE_DESCRIPTOR_LIFE)
-    stoker_pool_push (files->closers, (StokerJob)stoker_descriptor_unref,
+    stoker_pool_push (files->closers, (StokerJob)stoker_source_file_unref,
                       g_steal_pointer (&file->descriptor));
 }
 

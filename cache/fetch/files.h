@@ -3,40 +3,10 @@
  * Any thread; every operation is O(1). A file stays for as long as somebody holds a reference. */
 #pragma once
 
+#include "cache/chunks/chunks.h"
 #include "cache/index/index.h"
 #include "cache/predict/file-pattern.h"
 #include "lib/base/pool.h"
-
-/* One version of a file, and a path at which it was seen. */
-typedef struct {
-  const char *path;
-  StokerContent content;
-  guint64 ino;
-  guint16 device;
-  StokerClass klass;
-} StokerFileInfo;
-
-StokerFileInfo stoker_file_info (const char *path, const StokerFound *found);
-
-typedef struct StokerDescriptor {
-  atomic_uint refs;
-  int fd;
-  StokerAttr attr;
-  gint64 checked_at; /* when the source gave @attr */
-  /* Where numbers do not last, another file can take its name and version until the tick is over. */
-  gboolean is_provisional;
-  struct StokerDescriptor *owner; /* of @fd, if this stands for a later version of that one's file */
-} StokerDescriptor;
-
-/* Opens @path for reading, and gives a reference. */
-int stoker_descriptor_open (StokerSource *source, const StokerCall *call, const char *path,
-                            StokerDescriptor **descriptor);
-/* Takes @fd. */
-StokerDescriptor *stoker_descriptor_new (int fd);
-StokerDescriptor *stoker_descriptor_ref (StokerDescriptor *descriptor);
-/* The last one closes it, which may block. */
-void stoker_descriptor_unref (StokerDescriptor *descriptor);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerDescriptor, stoker_descriptor_unref)
 
 /* Bytes that were given to the kernel, by which to tell an append or a chmod from an edit. */
 typedef struct {
@@ -55,8 +25,8 @@ typedef struct {
   atomic_bool has_backing;
 
   pthread_mutex_t lock; /* guards the rest; taken before the prefetcher's */
-  StokerDescriptor *descriptor;
-  StokerDescriptor *backing; /* of a reader that has it open, and used in place of its path */
+  StokerSourceFile *descriptor;
+  StokerSourceFile *backing; /* of a reader that has it open, and used in place of its path */
   gint64 fetched_at;
   StokerClass klass; /* as its first bytes have refined it */
   gboolean is_columnar;
@@ -80,11 +50,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerFile, stoker_file_unref)
 /* Returns a reference to its descriptor, or -ESTALE if its path no longer leads to this version. Sets
  * @just_checked if the source has shown the version to this call, or to the open of a moment before. */
 int stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
-                      StokerDescriptor **descriptor, gboolean *just_checked);
+                      StokerSourceFile **descriptor, gboolean *just_checked);
 /* Takes a reference to @backing, unless it has one. */
-void stoker_file_set_backing (StokerFile *file, StokerDescriptor *backing);
+void stoker_file_set_backing (StokerFile *file, StokerSourceFile *backing);
 /* A reference to whichever descriptor it has, or NULL. */
-StokerDescriptor *stoker_file_peek_descriptor (StokerFile *file);
+StokerSourceFile *stoker_file_peek_descriptor (StokerFile *file);
 /* The next open starts anew. These may block. */
 void stoker_file_discard_descriptor (StokerFile *file);
 void stoker_file_close (StokerFile *file); /* the backing too */

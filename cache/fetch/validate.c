@@ -6,23 +6,24 @@
 
 int
 stoker_validate_check (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                       const StokerDescriptor *descriptor)
+                       StokerSourceFile *descriptor)
 {
   StokerAttr attr;
-  int result = stoker_source_recheck (voucher->source, call, file->info.path, descriptor->fd, TRUE, &attr);
+  int result = stoker_source_file_stat (descriptor, call, TRUE, &attr);
   if (result < 0)
     return result == -ENOENT ? -ESTALE : result;
   /* To lose its last name changes a file's ctime, and none of its bytes. */
-  gboolean is_same = attr.nlink ? stoker_attr_same_version (&attr, &descriptor->attr)
-                                : stoker_attr_same_bytes (&attr, &descriptor->attr);
+  gboolean is_same = attr.nlink
+                         ? stoker_attr_same_version (&attr, &stoker_source_file_version (descriptor)->attr)
+                         : stoker_attr_same_bytes (&attr, &stoker_source_file_version (descriptor)->attr);
   return is_same ? 0 : -ESTALE;
 }
 
 gint64
-stoker_validate_await_tick (const StokerDescriptor *descriptor)
+stoker_validate_await_tick (StokerSourceFile *descriptor)
 {
-  gint64 left = stoker_racy_for (&descriptor->attr);
-  if (left > STOKER_SHORT_TICK || descriptor->is_provisional)
+  gint64 left = stoker_racy_for (&stoker_source_file_version (descriptor)->attr);
+  if (left > STOKER_SHORT_TICK || stoker_source_file_version (descriptor)->is_provisional)
     return MAX (left, 1);
   if (left)
     g_usleep (left);
@@ -45,11 +46,10 @@ stoker_validate_room (const StokerFile *file, gsize size)
 
 int
 stoker_validate_read_unchecked (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                                const StokerDescriptor *descriptor, guint8 *buffer, gsize size,
-                                guint64 offset)
+                                StokerSourceFile *descriptor, guint8 *buffer, gsize size, guint64 offset)
 {
-  ssize_t got = stoker_source_read (voucher->source, call, file->info.path, descriptor->fd, buffer, size,
-                                    stoker_validate_room (file, size), offset);
+  ssize_t got =
+      stoker_source_file_read (descriptor, call, buffer, size, stoker_validate_room (file, size), offset);
   if (got < 0)
     return (int)got;
   voucher->stats->source_read += got;
@@ -60,7 +60,7 @@ typedef struct {
   const StokerValidator *voucher;
   StokerFile *file;
   const StokerCall *call;
-  const StokerDescriptor *descriptor;
+  StokerSourceFile *descriptor;
   pthread_mutex_t lock;
   pthread_cond_t finished;
   int result; /* 1 until then */
@@ -91,7 +91,7 @@ await_check (Check *check)
 
 int
 stoker_validate_read (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                      guint8 *buffer, gsize size, guint64 offset, StokerDescriptor **descriptor,
+                      guint8 *buffer, gsize size, guint64 offset, StokerSourceFile **descriptor,
                       gboolean *is_racy)
 {
   gboolean just_checked = FALSE;
@@ -101,9 +101,10 @@ stoker_validate_read (const StokerValidator *voucher, StokerFile *file, const St
 
   /* A reader does not wait for a file that is being written all the time. */
   gboolean waits = file->info.klass != STOKER_CLASS_LOG;
-  *is_racy =
-      (*descriptor)->is_provisional
-      || (waits ? stoker_validate_await_tick (*descriptor) : stoker_racy_for (&(*descriptor)->attr)) > 0;
+  *is_racy = stoker_source_file_version (*descriptor)->is_provisional
+             || (waits ? stoker_validate_await_tick (*descriptor)
+                       : stoker_racy_for (&stoker_source_file_version (*descriptor)->attr))
+                    > 0;
   gint64 began = stoker_now ();
   Check check = {
     .voucher = voucher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
@@ -121,7 +122,7 @@ stoker_validate_read (const StokerValidator *voucher, StokerFile *file, const St
 
 int
 stoker_validate_after (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                       const StokerDescriptor *descriptor, gsize size)
+                       StokerSourceFile *descriptor, gsize size)
 {
   return is_read_at_once (file, size) ? 0 : stoker_validate_check (voucher, file, call, descriptor);
 }

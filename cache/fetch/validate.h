@@ -21,17 +21,16 @@ gsize stoker_validate_room (const StokerFile *file, gsize size);
 /* For a reader that waits. Leaves the descriptor with the caller, for stoker_validate_after(), which must
  * pass before the bytes are cached. They never may be if it sets @is_racy. */
 int stoker_validate_read (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                          guint8 *buffer, gsize size, guint64 offset, StokerDescriptor **descriptor,
+                          guint8 *buffer, gsize size, guint64 offset, StokerSourceFile **descriptor,
                           gboolean *is_racy);
 int stoker_validate_after (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                           const StokerDescriptor *descriptor, gsize size);
+                           StokerSourceFile *descriptor, gsize size);
 
 /* For prefetch, which checks afterwards, unless the open will do. */
 int stoker_validate_read_unchecked (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                                    const StokerDescriptor *descriptor, guint8 *buffer, gsize size,
-                                    guint64 offset);
+                                    StokerSourceFile *descriptor, guint8 *buffer, gsize size, guint64 offset);
 /* Waits out a short tick. Returns how long the version stays racy otherwise. */
-gint64 stoker_validate_await_tick (const StokerDescriptor *descriptor);
+gint64 stoker_validate_await_tick (StokerSourceFile *descriptor);
 gboolean stoker_validate_open_will_do (const StokerFile *file, gsize size);
 int stoker_validate_check (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                           const StokerDescriptor *descriptor);
+                           StokerSourceFile *descriptor);

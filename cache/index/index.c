@@ -12,6 +12,16 @@
 #define CLIENT_CACHE_TIME (60 * STOKER_SECOND) /* the longest that NFS keeps attributes */
 #define BYTES_A_NAME 32                        /* in a directory's own size, roughly */
 
+StokerFileInfo
+stoker_file_info (const char *path, const StokerFound *found)
+{
+  return (StokerFileInfo){ path,
+                           { stoker_attr_content (&found->attr), found->attr.size },
+                           found->attr.ino,
+                           found->attr.device,
+                           found->klass };
+}
+
 StokerIndex *
 stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const GArray *class_rules)
 {

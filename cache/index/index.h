@@ -5,8 +5,7 @@
  * the freshness rules do of a stable path. */
 #pragma once
 
-#include "cache/chunks/chunks.h"
-#include "cache/model/classify.h"
+#include "cache/model/file-info.h"
 #include "cache/model/freshness.h"
 #include "cache/source/source.h"
 
@@ -22,6 +21,8 @@ typedef struct {
   gint64 name_left; /* for how much longer the name may be trusted, */
   gint64 attr_left; /* and the attributes */
 } StokerFound;
+
+StokerFileInfo stoker_file_info (const char *path, const StokerFound *found);
 
 /* Borrows its arguments, and lasts as long as the process. */
 StokerIndex *stoker_index_new (StokerSource *source, const StokerFreshness *freshness,

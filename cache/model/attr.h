@@ -27,6 +27,12 @@ typedef struct {
   guint64 seed;
 } StokerContentId;
 
+/* One version of one file. */
+typedef struct {
+  StokerContentId id;
+  guint64 size;
+} StokerContent;
+
 StokerTime stoker_time_pack (gint64 seconds, guint32 nanoseconds);
 struct timespec stoker_time_unpack (StokerTime time);
 StokerTime stoker_time_now (void);

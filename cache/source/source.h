@@ -1,7 +1,10 @@
-/* Every call to the source is here or in source-change.h. All work from a descriptor of its root, so the
- * mount may cover it, and none follows a link unless --follow-symlinks says so.
+/* The source: the slow storage behind the mount, whatever its kind. source-ops.h is what a kind implements.
  *
- * Any thread; every call may block for as long as the source does. Failures are negative errno. */
+ * - Paths are relative to the source's root, which is "". No call follows a link, unless --follow-symlinks
+ *   says so.
+ * - Any thread may call. Whatever takes a StokerCall may block for as long as the source does, and fails with
+ *   a negative errno.
+ * - A source lasts as long as the process, because a thread may be stuck in a call to a dead server. */
 #pragma once
 
 #include "cache/model/creds.h"
@@ -21,27 +24,23 @@ typedef struct {
   gint64 deadline;
 } StokerCall;
 
-/* @mountpoint is absolute. The source lasts as long as the process. */
-StokerSource *stoker_source_new (const char *path, const char *mountpoint, gboolean follow_symlinks,
-                                 GError **error);
-/* The same source again, from what stoker_source_root() and the next two gave in another process. Takes
- * @root and the strings of @places, and makes no call that could block. */
-StokerSource *stoker_source_adopt (int root, const StokerPlaces *places, guint64 fingerprint,
-                                   gboolean follow_symlinks);
-/* Says which paths will be opened again and again. Call it before the source is shared between threads. */
-void stoker_source_set_freshness (StokerSource *source, const StokerFreshness *freshness);
-int stoker_source_root (const StokerSource *source);
-/* Goes up when the root has become another directory, or the same on a new mount of the share. */
-guint stoker_source_epoch (const StokerSource *source);
+/* @freshness, which is borrowed, says which paths will be opened again and again. Call this before the source
+ * is shared between threads. */
+void stoker_source_configure (StokerSource *source, const StokerFreshness *freshness, gint64 timeout);
+/* A call that gives up after that timeout. */
+StokerCall stoker_source_call (const StokerSource *source, const StokerCreds *creds);
+
 const StokerPlaces *stoker_source_places (const StokerSource *source);
 /* Differs between sources, and stays the same when the share is mounted again. */
 guint64 stoker_source_fingerprint (const StokerSource *source);
-/* Names this very mount of the share, if a probe has found that its opens validate; otherwise NULL. */
-char *stoker_source_probed_mount (StokerSource *source);
-/* Spares the probe, if @mount is what that gave in an earlier process and the share has stayed mounted. */
-void stoker_source_skip_probe (StokerSource *source, const char *mount);
+/* Goes up when the root has become another directory, or the same on a new mount of the share. */
+guint stoker_source_epoch (const StokerSource *source);
+/* Shorter reads waste the link. */
+gsize stoker_source_best_read_size (const StokerSource *source);
 /* The last error that was not a plain answer such as ENOENT, or NULL. */
 char *stoker_source_last_error (StokerSource *source);
+
+/* Names */
 
 /* What a check asks the server itself, past the caches of the share's client. With none it is a stat(). */
 typedef enum {
@@ -57,9 +56,45 @@ int stoker_source_stat (StokerSource *source, const StokerCall *call, const char
 /* Entries are bare where the source charges a round trip for each one's attributes. */
 int stoker_source_list (StokerSource *source, const StokerCall *call, const char *path,
                         StokerListing **listing);
-/* The same, past the client's cache of the directory, though that may still supply the attributes. */
+/* Lists past the client's cache of the directory, though that may still supply the attributes. */
 int stoker_source_list_anew (StokerSource *source, const StokerCall *call, const char *path,
                              StokerListing **listing);
+
+/* Files */
+
+/* A file that is open for reading, and the version that it had then. It is counted, and never changes. */
+typedef struct StokerSourceFile StokerSourceFile;
+
+/* The version is the one that a reader of the share would get by the same open. */
+int stoker_source_open (StokerSource *source, const StokerCall *call, const char *path,
+                        StokerSourceFile **file);
+StokerSourceFile *stoker_source_file_ref (StokerSourceFile *file);
+/* The last one closes it, which may block. @file may be NULL. */
+void stoker_source_file_unref (StokerSourceFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerSourceFile, stoker_source_file_unref)
+
+typedef struct {
+  StokerAttr attr;
+  gint64 checked_at; /* when the call that gave @attr began */
+  /* Where inode numbers do not last, another file can take the name and version until the tick is over. */
+  gboolean is_provisional;
+} StokerOpenVersion;
+
+const StokerOpenVersion *stoker_source_file_version (const StokerSourceFile *file);
+/* Reads at least @size bytes, unless the file ends, into a buffer from stoker_buffer_new (@room). @offset is
+ * a whole number of blocks. */
+gssize stoker_source_file_read (StokerSourceFile *file, const StokerCall *call, guint8 *buffer, gsize size,
+                                gsize room, guint64 offset);
+/* Gives the version that a read would get now. */
+int stoker_source_file_stat (StokerSourceFile *file, const StokerCall *call, gboolean asks_server,
+                             StokerAttr *attr);
+/* Asks the server for that version, and gives another reference to the same open file that carries it. */
+int stoker_source_file_renew (StokerSourceFile *file, const StokerCall *call, StokerSourceFile **renewed);
+/* Returns another reference to the same open file, whose version is not provisional. */
+StokerSourceFile *stoker_source_file_confirm (StokerSourceFile *file);
+
+/* What only a filesystem has. Any other source has no links and no ACLs, and lets everybody read. */
+
 int stoker_source_readlink (StokerSource *source, const StokerCall *call, const char *path, char **target);
 /* Opens this version of a file or directory as the caller, and closes it; -ESTALE for another version. */
 int stoker_source_may_read (StokerSource *source, const StokerCall *call, const char *path,
@@ -70,19 +105,10 @@ int stoker_source_read_acl (StokerSource *source, const StokerCall *call, const 
                             const StokerAttr *attr, GBytes **acl);
 /* @mode is access(2)'s. */
 int stoker_source_access (StokerSource *source, const StokerCall *call, const char *path, int mode);
+/* May all users list the way from the root to @path, and read that? May block. */
+gboolean stoker_source_is_public (StokerSource *source, const char *path);
 int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result);
-
-/* Returns a descriptor for reading, which the caller closes, and the version that a reader of the share would
- * get by the same open. */
-int stoker_source_open (StokerSource *source, const StokerCall *call, const char *path, StokerAttr *attr);
-/* Reads at least @size bytes, unless the file ends, into a buffer from stoker_buffer_new (@room). @offset is
- * a whole number of blocks. @path is for messages. */
-ssize_t stoker_source_read (StokerSource *source, const StokerCall *call, const char *path, int fd,
-                            guint8 *buffer, gsize size, gsize room, guint64 offset);
-/* The version behind @fd, which was opened as @path. */
-int stoker_source_recheck (StokerSource *source, const StokerCall *call, const char *path, int fd,
-                           gboolean asks_server, StokerAttr *attr);
-
-/* These never wait for a lock. The lock belongs to @fd. @command is F_OFD_SETLK or F_OFD_GETLK. */
-int stoker_source_flock (int fd, int operation);
-int stoker_source_range_lock (int fd, int command, struct flock *range);
+/* Names this very mount of the share, if a probe has found that its opens validate; otherwise NULL. */
+char *stoker_source_probed_mount (StokerSource *source);
+/* Spares the probe, if @mount is what an earlier process was given and the share has stayed mounted. */
+void stoker_source_skip_probe (StokerSource *source, const char *mount);

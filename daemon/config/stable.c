@@ -1,5 +1,6 @@
 #include "daemon/config/stable.h"
 
+#include "cache/source/posix/posix.h"
 #include "lib/base/base.h"
 #include "lib/base/path.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/control/public.h"
 
 #include "cache/prefetch/prefetch.h"
-#include "cache/source/source-rights.h"
+#include "cache/source/posix/posix.h"
 #include "daemon/protocol/wire.h"
 #include "lib/base/path.h"
 

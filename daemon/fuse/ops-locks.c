@@ -2,6 +2,7 @@
  * them.
  *
  * Waiting is done by trying again, so that a signal can end it. */
+#include "cache/source/posix/posix.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/recheck.h"
@@ -29,9 +30,9 @@ open_on_source (StokerVfs *vfs, const StokerCall *call, guint64 node)
 {
   STOKER_LOCK_TREE (vfs, FALSE);
   STOKER_LOCK_NODES (vfs, node, 0);
-  g_autoptr (StokerDescriptor) backing = stoker_backing_find (vfs, node);
-  stoker_autofd int inode =
-      backing ? stoker_source_reopen (NULL, backing->fd, O_PATH) : stoker_open_inode (vfs, call->creds, node);
+  g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
+  stoker_autofd int inode = backing ? stoker_source_reopen (NULL, stoker_posix_file_fd (backing), O_PATH)
+                                    : stoker_open_inode (vfs, call->creds, node);
   if (inode < 0)
     return inode;
   const StokerCreds *creds = stoker_creds_can_assume () ? call->creds : NULL;

@@ -1,5 +1,6 @@
 #include "daemon/reads/backing.h"
 
+#include "cache/source/posix/posix.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/state/fdstore.h"
@@ -13,7 +14,7 @@
 #define CLOSE_TIMEOUT STOKER_SECOND
 
 typedef struct {
-  StokerDescriptor *descriptor;
+  StokerSourceFile *descriptor;
   gboolean is_stored; /* with the supervisor */
 } Backing;
 
@@ -30,20 +31,20 @@ struct StokerBackings {
 typedef struct {
   StokerBackings *backings;
   guint64 node;
-  StokerDescriptor *descriptor;
+  StokerSourceFile *descriptor;
   StokerFile *file;
   GList link;
 } Closing;
 
 static void
-add_locked (StokerBackings *backings, guint64 node, StokerDescriptor *descriptor, gboolean is_stored)
+add_locked (StokerBackings *backings, guint64 node, StokerSourceFile *descriptor, gboolean is_stored)
 {
   g_hash_table_insert (backings->by_node, GSIZE_TO_POINTER (node),
                        g_memdup2 (&(Backing){ descriptor, is_stored }, sizeof (Backing)));
 }
 
 StokerBackings *
-stoker_backings_new (void)
+stoker_backings_new (StokerSource *source)
 {
   StokerBackings *backings = g_new0 (StokerBackings, 1);
   struct rlimit descriptors = { 1024, 1024 };
@@ -55,7 +56,8 @@ stoker_backings_new (void)
   g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
   for (guint i = 0; i < inherited->len; i++) {
     const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
-    add_locked (backings, kept->key, stoker_descriptor_new ((int)kept->fd), TRUE);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    add_locked (backings, kept->key, stoker_posix_file_new (source, descriptor), TRUE);
   }
   return backings;
 }
@@ -67,13 +69,13 @@ find_locked (StokerBackings *backings, guint64 node)
 }
 
 void
-stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
+stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerSourceFile *descriptor)
 {
   StokerBackings *backings = stoker_reads_of (vfs)->backings;
   STOKER_LOCK_GUARD (&backings->lock);
   if (!find_locked (backings, node) && g_hash_table_size (backings->by_node) < backings->limit
       && stoker_handles_count (vfs->handles, node))
-    add_locked (backings, node, stoker_descriptor_ref (descriptor), FALSE);
+    add_locked (backings, node, stoker_source_file_ref (descriptor), FALSE);
 }
 
 static StokerFile *
@@ -85,14 +87,14 @@ find_file (StokerVfs *vfs, guint64 node)
              : NULL;
 }
 
-StokerDescriptor *
+StokerSourceFile *
 stoker_backing_find (StokerVfs *vfs, guint64 node)
 {
   {
     STOKER_LOCK_GUARD (&stoker_reads_of (vfs)->backings->lock);
     const Backing *backing = find_locked (stoker_reads_of (vfs)->backings, node);
     if (backing)
-      return stoker_descriptor_ref (backing->descriptor);
+      return stoker_source_file_ref (backing->descriptor);
   }
   if (!vfs->skips_opens && !stoker_handles_count (vfs->handles, node))
     return NULL;
@@ -120,7 +122,7 @@ finish_closing (void *data)
   if (closing->file)
     stoker_file_close (closing->file);
   g_clear_pointer (&closing->file, stoker_file_unref);
-  g_clear_pointer (&closing->descriptor, stoker_descriptor_unref);
+  g_clear_pointer (&closing->descriptor, stoker_source_file_unref);
 
   STOKER_LOCK_GUARD (&closing->backings->lock);
   g_queue_unlink (&closing->backings->closing, &closing->link);
@@ -137,7 +139,7 @@ begin_closing (StokerVfs *vfs, guint64 node)
   if (stoker_handles_count (vfs->handles, node))
     return NULL;
   g_autofree Backing *backing = find_locked (backings, node);
-  StokerDescriptor *descriptor = backing ? backing->descriptor
+  StokerSourceFile *descriptor = backing ? backing->descriptor
                                  : file  ? stoker_file_peek_descriptor (file)
                                          : NULL;
   if (!descriptor)
@@ -201,10 +203,10 @@ open_late (void *data)
   g_autofree LateOpen *late = data;
   StokerVfs *vfs = late->vfs;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, late->node);
-  g_autoptr (StokerDescriptor) descriptor = stoker_backing_find (vfs, late->node);
+  g_autoptr (StokerSourceFile) descriptor = stoker_backing_find (vfs, late->node);
   if (!descriptor && path)
-    stoker_descriptor_open (vfs->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
-  if (descriptor && stoker_nodes_is (vfs->nodes, late->node, &descriptor->attr))
+    stoker_source_open (vfs->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
+  if (descriptor && stoker_nodes_is (vfs->nodes, late->node, &stoker_source_file_version (descriptor)->attr))
     stoker_backing_offer (vfs, late->node, descriptor);
 }
 
@@ -214,8 +216,9 @@ store (StokerBackings *backings, guint64 node)
 {
   STOKER_LOCK_GUARD (&backings->lock);
   Backing *backing = find_locked (backings, node);
-  if (backing && !backing->is_stored)
-    backing->is_stored = stoker_fdstore_put (KEPT, node, backing->descriptor->fd, NULL, 0);
+  int fd = backing && !backing->is_stored ? stoker_posix_file_fd (backing->descriptor) : -1;
+  if (fd >= 0)
+    backing->is_stored = stoker_fdstore_put (KEPT, node, fd, NULL, 0);
   return backing != NULL;
 }
 

@@ -7,12 +7,12 @@
 #include "daemon/reads/reads.h"
 
 /* Takes over those of the process before. */
-StokerBackings *stoker_backings_new (void);
+StokerBackings *stoker_backings_new (StokerSource *source);
 
 /* The caller has a handle of @node. Takes a reference, unless it has a backing or descriptors are short. */
-void stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor);
+void stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerSourceFile *descriptor);
 /* A reference, or NULL. Where opens are not seen, one that is being read from will do. */
-StokerDescriptor *stoker_backing_find (StokerVfs *vfs, guint64 node);
+StokerSourceFile *stoker_backing_find (StokerVfs *vfs, guint64 node);
 /* Makes @file, which is the node's, read through its backing. Does not block. */
 void stoker_backing_lend (StokerVfs *vfs, guint64 node, StokerFile *file);
 

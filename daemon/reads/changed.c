@@ -98,7 +98,7 @@ stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const Stoke
     change.path = g_strdup (read->file->info.path);
     stoker_nodes_match (vfs->nodes, asked->node, &change.found); /* knows its bytes under a new path */
   } else if (result == -ESTALE) {
-    g_clear_pointer (&change.backing, stoker_descriptor_unref);
+    g_clear_pointer (&change.backing, stoker_source_file_unref);
     result = stoker_recheck_locate (vfs, &read->call, asked->node, now, FALSE, now + STOKER_NOTICE_TIMEOUT,
                                     &change.found, &change.path);
   }

@@ -19,7 +19,7 @@ typedef struct {
   int error; /* for the last two */
   StokerFound found;
   char *path;                /* the caller frees it, */
-  StokerDescriptor *backing; /* and drops this, which may be NULL */
+  StokerSourceFile *backing; /* and drops this, which may be NULL */
 } StokerChange;
 
 /* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */

@@ -10,7 +10,7 @@ typedef struct {
   guint credit;
   gint64 retries_until;
   guint64 stale_node; /* until its next lookup */
-  StokerDescriptor *early;
+  StokerSourceFile *early;
   guint64 early_node;
   gint64 early_until;
 } Opener;
@@ -27,7 +27,7 @@ stoker_openers_new (void)
   return g_new0 (StokerOpeners, 1);
 }
 
-static StokerDescriptor *
+static StokerSourceFile *
 take_early_locked (StokerOpeners *openers, Opener *opener)
 {
   if (opener->early)
@@ -37,7 +37,7 @@ take_early_locked (StokerOpeners *openers, Opener *opener)
 
 /* Sets @early to what the slot held, for the caller to drop once it has let go of the lock. */
 static Opener *
-claim_locked (StokerOpeners *openers, pid_t thread, StokerDescriptor **early)
+claim_locked (StokerOpeners *openers, pid_t thread, StokerSourceFile **early)
 {
   Opener *opener = &openers->threads[thread % SLOTS];
   *early = take_early_locked (openers, opener);
@@ -49,7 +49,7 @@ claim_locked (StokerOpeners *openers, pid_t thread, StokerDescriptor **early)
 StokerOpenerGuess
 stoker_openers_note_lookup (StokerOpeners *openers, pid_t thread)
 {
-  g_autoptr (StokerDescriptor) unused = NULL;
+  g_autoptr (StokerSourceFile) unused = NULL;
   if (!thread) /* callers in other PID namespaces cannot be told apart */
     return STOKER_OPENER_UNLIKELY;
   STOKER_LOCK_GUARD (&openers->lock);
@@ -63,21 +63,21 @@ stoker_openers_note_lookup (StokerOpeners *openers, pid_t thread)
 }
 
 void
-stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 node, StokerDescriptor *descriptor)
+stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 node, StokerSourceFile *descriptor)
 {
-  g_autoptr (StokerDescriptor) unused = NULL;
+  g_autoptr (StokerSourceFile) unused = NULL;
   STOKER_LOCK_GUARD (&openers->lock);
   Opener *opener = claim_locked (openers, thread, &unused);
-  opener->early = stoker_descriptor_ref (descriptor);
+  opener->early = stoker_source_file_ref (descriptor);
   opener->early_node = node;
   opener->early_until = stoker_now () + EARLY_LIFE;
   openers->early_counts[node % SLOTS]++;
 }
 
-StokerDescriptor *
+StokerSourceFile *
 stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node, gboolean *is_pathless)
 {
-  g_autoptr (StokerDescriptor) early = NULL;
+  g_autoptr (StokerSourceFile) early = NULL;
   STOKER_LOCK_GUARD (&openers->lock);
   Opener *opener = claim_locked (openers, thread, &early);
   if (is_pathless)
@@ -91,7 +91,7 @@ stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node, gb
 void
 stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node)
 {
-  g_autoptr (StokerDescriptor) unused = NULL;
+  g_autoptr (StokerSourceFile) unused = NULL;
   STOKER_LOCK_GUARD (&openers->lock);
   Opener *opener = claim_locked (openers, thread, &unused);
   opener->retries_until = stoker_now () + EARLY_LIFE;
@@ -132,7 +132,7 @@ void
 stoker_openers_close_early (StokerOpeners *openers, guint64 node)
 {
   if (node && stoker_openers_may_have_early (openers, node))
-    g_slist_free_full (take_many (openers, node), (GDestroyNotify)stoker_descriptor_unref);
+    g_slist_free_full (take_many (openers, node), (GDestroyNotify)stoker_source_file_unref);
 }
 
 void
@@ -140,5 +140,5 @@ stoker_openers_expire (StokerOpeners *openers, StokerPool *pool)
 {
   g_autoptr (GSList) old = take_many (openers, 0);
   for (const GSList *each = old; each; each = each->next)
-    stoker_pool_push (pool, (StokerJob)stoker_descriptor_unref, each->data);
+    stoker_pool_push (pool, (StokerJob)stoker_source_file_unref, each->data);
 }

@@ -22,10 +22,10 @@ typedef enum {
 StokerOpenerGuess stoker_openers_note_lookup (StokerOpeners *openers, pid_t thread);
 /* Takes a reference. */
 void stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 node,
-                                 StokerDescriptor *descriptor);
+                                 StokerSourceFile *descriptor);
 /* @thread opens @node. Returns its early open of that, or NULL. Sets @is_pathless, which may be NULL, if this
  * is a retry that came without a lookup, as one through /proc/self/fd does. */
-StokerDescriptor *stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node,
+StokerSourceFile *stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node,
                                             gboolean *is_pathless);
 void stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node);
 /* @thread looks up anything at all, so it is past its last early open. Never blocks. */

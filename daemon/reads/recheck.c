@@ -45,13 +45,12 @@ check_path (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 sin
 
 /* Updates @found from an open file, which may have no name any longer. */
 static int
-check_descriptor (StokerVfs *vfs, const StokerCall *call, guint64 node, int fd, gboolean asks_server,
-                  StokerFound *found)
+check_descriptor (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
+                  gboolean asks_server, StokerFound *found)
 {
   StokerNode state;
   found->checked_at = stoker_now ();
-  int result =
-      call ? stoker_source_recheck (vfs->cache->source, call, "", fd, asks_server, &found->attr) : -EAGAIN;
+  int result = call ? stoker_source_file_stat (file, call, asks_server, &found->attr) : -EAGAIN;
   if (result < 0 || !stoker_nodes_get (vfs->nodes, node, &state))
     return result < 0 && result != -ENOENT ? result : -ESTALE;
   /* To lose its last name changes a file's ctime, and none of its bytes. */
@@ -100,9 +99,9 @@ describe_covered (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerFo
   return MIN (result, 0);
 }
 
-/* @found is of the file that is open as @fd, or with -1 of whatever has the name @path. */
+/* @found is of the file that is open as @file, or with NULL of whatever has the name @path. */
 static int
-enter_found (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *path, int fd,
+enter_found (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *path, StokerSourceFile *file,
              StokerFound *found, guint64 *node)
 {
   int result = 0;
@@ -115,19 +114,19 @@ enter_found (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char 
       return COVERED;
     result = catch_up (vfs, call, *node, match, found, &since);
     if (result == 0 && since)
-      result = fd >= 0 ? check_descriptor (vfs, call, *node, fd, FALSE, found)
-                       : check_path (vfs, call, path, since, STOKER_ASK_NOTHING, found);
+      result = file ? check_descriptor (vfs, call, *node, file, FALSE, found)
+                    : check_path (vfs, call, path, since, STOKER_ASK_NOTHING, found);
   }
   return result < 0 ? result : -ESTALE;
 }
 
 int
-stoker_recheck_enter_open (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *path, int fd,
-                           StokerFound *found, guint64 *node)
+stoker_recheck_enter_open (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *path,
+                           StokerSourceFile *file, StokerFound *found, guint64 *node)
 {
   if (stoker_recheck_is_strict (vfs, path))
     stoker_recheck_limit_ages (vfs, found);
-  int result = enter_found (vfs, call, parent, path, fd, found, node);
+  int result = enter_found (vfs, call, parent, path, file, found, node);
   return result == COVERED ? describe_covered (vfs, call, *node, found) : result;
 }
 
@@ -158,7 +157,7 @@ enter (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
     g_autofree char *path = stoker_path_join (dir, name);
     int result = check_path (vfs, call, path, 0, ask, found);
     if (result == 0)
-      result = enter_found (vfs, call, parent, path, -1, found, node);
+      result = enter_found (vfs, call, parent, path, NULL, found, node);
     int moved = result == -ENOENT ? was_moved (vfs, call, parent, dir) : 0;
     if (moved <= 0)
       return moved < 0 ? moved : result;
@@ -289,7 +288,8 @@ stoker_recheck_locate (StokerVfs *vfs, const StokerCall *call, guint64 node, gin
 }
 
 int
-stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, int fd, StokerFound *found)
+stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
+                       StokerFound *found)
 {
   int result = 0;
   for (int round = 0; result == 0 && round < MAX_ROUNDS; round++) {
@@ -299,18 +299,18 @@ stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, int
       return 0;
     result = catch_up (vfs, call, node, match, found, &since);
     if (result == 0 && since)
-      result = fd >= 0 ? check_descriptor (vfs, call, node, fd, FALSE, found)
-                       : stoker_recheck_locate (vfs, call, node, since, FALSE, 0, found, NULL);
+      result = file ? check_descriptor (vfs, call, node, file, FALSE, found)
+                    : stoker_recheck_locate (vfs, call, node, since, FALSE, 0, found, NULL);
   }
   return result < 0 ? result : -ESTALE;
 }
 
 int
-stoker_recheck_backing (StokerVfs *vfs, const StokerCall *call, guint64 node, const StokerDescriptor *backing,
+stoker_recheck_backing (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *backing,
                         gboolean asks_server, StokerFound *found)
 {
   *found = (StokerFound){ 0 };
-  int result = check_descriptor (vfs, call, node, backing->fd, asks_server, found);
+  int result = check_descriptor (vfs, call, node, backing, asks_server, found);
   return result == 0 && !stoker_nodes_is (vfs->nodes, node, &found->attr) ? -ESTALE : result;
 }
 
@@ -328,16 +328,16 @@ stoker_recheck_node (StokerVfs *vfs, const StokerCall *call, guint64 node, gint6
   gint64 notice_deadline = names > 1 && call ? stoker_now () + STOKER_NOTICE_TIMEOUT : 0;
   int result = stoker_recheck_locate (vfs, call, node, since, names > 1, notice_deadline, found, NULL);
   if (result == 0)
-    result = stoker_recheck_settle (vfs, call, node, -1, found);
+    result = stoker_recheck_settle (vfs, call, node, NULL, found);
   return result == 0 && names > 1 && count_names (vfs, node) < names ? STOKER_LOST_A_NAME : result;
 }
 
 static int
-recheck_open_file (StokerVfs *vfs, const StokerCall *call, guint64 node, const StokerDescriptor *backing,
+recheck_open_file (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *backing,
                    gboolean asks_server, StokerFound *found)
 {
   int result = stoker_recheck_backing (vfs, call, node, backing, asks_server, found);
-  return result < 0 ? result : stoker_recheck_settle (vfs, call, node, backing->fd, found);
+  return result < 0 ? result : stoker_recheck_settle (vfs, call, node, backing, found);
 }
 
 int
@@ -352,7 +352,7 @@ stoker_recheck_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, g
   if (result != -ESTALE || !call)
     return result == -ESTALE ? -EAGAIN : result;
 
-  g_autoptr (StokerDescriptor) backing = stoker_backing_find (vfs, node);
+  g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
   if (backing)
     result = recheck_open_file (vfs, call, node, backing, FALSE, found);
   return result == -ESTALE && is_strict ? stoker_recheck_node (vfs, call, node, 0, found) : result;
@@ -368,11 +368,11 @@ stoker_recheck_anyhow (StokerVfs *vfs, const StokerCall *call, guint64 node, gin
     return 0;
   int result = stoker_recheck_locate (vfs, call, node, since, TRUE, notice_deadline, &found, NULL);
   if (result == 0)
-    result = stoker_recheck_settle (vfs, call, node, -1, &found);
+    result = stoker_recheck_settle (vfs, call, node, NULL, &found);
   if (result == 0 && !S_ISREG (before.type)
       && !stoker_content_equal (before.content.id, stoker_attr_content (&found.attr)))
     stoker_notify_attributes (vfs->notifier, node);
-  g_autoptr (StokerDescriptor) backing =
+  g_autoptr (StokerSourceFile) backing =
       result == -ESTALE || result == -EACCES ? stoker_backing_find (vfs, node) : NULL;
   if (backing)
     result = recheck_open_file (vfs, call, node, backing, TRUE, &found);

@@ -20,7 +20,7 @@ int stoker_recheck_enter_asking (StokerVfs *vfs, const StokerCall *call, guint64
 /* The same for the file that has just been opened as @path, whatever has that name by now. The caller has
  * filled in @found. */
 int stoker_recheck_enter_open (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *path,
-                               int fd, StokerFound *found, guint64 *node);
+                               StokerSourceFile *file, StokerFound *found, guint64 *node);
 /* The same, but @found is the source's word even where another layer has the node, and then the result is 1.
  */
 int stoker_recheck_enter_bare (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
@@ -40,10 +40,11 @@ int stoker_recheck_locate (StokerVfs *vfs, const StokerCall *call, guint64 node,
                            gboolean all_names, gint64 notice_deadline, StokerFound *found, char **path);
 
 /* The same for a file that is open as @backing. */
-int stoker_recheck_backing (StokerVfs *vfs, const StokerCall *call, guint64 node,
-                            const StokerDescriptor *backing, gboolean asks_server, StokerFound *found);
-/* Brings the node to the version that was found, or to a later one. @fd is its file's, or -1. */
-int stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, int fd, StokerFound *found);
+int stoker_recheck_backing (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *backing,
+                            gboolean asks_server, StokerFound *found);
+/* Brings the node to the version that was found, or to a later one. @file may be NULL. */
+int stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
+                           StokerFound *found);
 
 /* As stoker_recheck_node(), but without @since an open file outlasts its names. */
 int stoker_recheck_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since,

@@ -15,5 +15,5 @@ int stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, co
 
 int stoker_source_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                           StokerFound *found, guint64 *node);
-int stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
-void stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size);
+int stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
+void stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size);

@@ -51,14 +51,15 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   if (result < 0 || !S_ISREG (found->attr.mode))
     return result < 0 ? result : STOKER_PASS;
 
-  g_autoptr (StokerDescriptor) descriptor = NULL;
-  result = stoker_descriptor_open (vfs->cache->source, call, path, &descriptor);
-  if (result < 0 || !S_ISREG (descriptor->attr.mode))
+  g_autoptr (StokerSourceFile) descriptor = NULL;
+  result = stoker_source_open (vfs->cache->source, call, path, &descriptor);
+  if (result < 0 || !S_ISREG (stoker_source_file_version (descriptor)->attr.mode))
     return result == -ENOENT && is_retry ? result : STOKER_PASS;
-  if (!stoker_index_note_open (vfs->cache->index, path, &descriptor->attr, descriptor->checked_at, found)
+  if (!stoker_index_note_open (vfs->cache->index, path, &stoker_source_file_version (descriptor)->attr,
+                               stoker_source_file_version (descriptor)->checked_at, found)
       && !is_retry)
     return STOKER_PASS;
-  result = stoker_recheck_enter_open (vfs, call, request->node, path, descriptor->fd, found, node);
+  result = stoker_recheck_enter_open (vfs, call, request->node, path, descriptor, found, node);
   if (result == 0)
     stoker_openers_leave_early (stoker_reads_of (vfs)->openers, request->caller, *node, descriptor);
   return result;

@@ -18,8 +18,8 @@
 const StokerProvider stoker_source_provider = {
   .lookup = stoker_source_lookup,
   .describe = stoker_recheck_describe,
-  .open = stoker_source_file_open,
-  .read = stoker_source_file_read,
+  .open = stoker_reads_open,
+  .read = stoker_reads_read,
 };
 
 int
@@ -64,7 +64,7 @@ static int
 open_on_source (StokerVfs *vfs, const StokerCall *call, const StokerNode *node)
 {
   g_autoptr (StokerFile) file = stoker_file_of (vfs, node);
-  g_autoptr (StokerDescriptor) descriptor = NULL;
+  g_autoptr (StokerSourceFile) descriptor = NULL;
   gboolean just_checked = FALSE;
   int result = stoker_file_open (file, vfs->cache->source, call, &descriptor, &just_checked);
   if (result == 0)
@@ -125,11 +125,11 @@ open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_ver
 
 /* Opens the node's file as the caller, and brings the node to its version. */
 static int
-open_by_names (StokerRequest *request, const StokerCall *call, StokerDescriptor **descriptor)
+open_by_names (StokerRequest *request, const StokerCall *call, StokerSourceFile **descriptor)
 {
   StokerVfs *vfs = request->vfs;
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
-  g_autoptr (StokerDescriptor) opened = NULL;
+  g_autoptr (StokerSourceFile) opened = NULL;
   const char *path = NULL;
   StokerFound found;
   /* Any of several may be the one that is being opened, and no longer lead here. */
@@ -141,19 +141,20 @@ open_by_names (StokerRequest *request, const StokerCall *call, StokerDescriptor 
   result = names->len ? -EACCES : -ESTALE;
   for (guint i = 0; result == -EACCES && i < names->len; i++) {
     path = g_array_index (names, StokerNodeName, i).path;
-    result = stoker_descriptor_open (vfs->cache->source, call, path, &opened);
+    result = stoker_source_open (vfs->cache->source, call, path, &opened);
   }
   if (result < 0)
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -ENXIO ? -ESTALE : result;
-  stoker_index_note_open (vfs->cache->index, path, &opened->attr, opened->checked_at, &found);
-  result = stoker_recheck_settle (vfs, call, request->node, opened->fd, &found);
+  stoker_index_note_open (vfs->cache->index, path, &stoker_source_file_version (opened)->attr,
+                          stoker_source_file_version (opened)->checked_at, &found);
+  result = stoker_recheck_settle (vfs, call, request->node, opened, &found);
   if (result == 0)
     *descriptor = g_steal_pointer (&opened);
   return result;
 }
 
 static int
-open_wherever_it_is (StokerRequest *request, const StokerCall *call, StokerDescriptor **descriptor)
+open_wherever_it_is (StokerRequest *request, const StokerCall *call, StokerSourceFile **descriptor)
 {
   StokerFound found;
   int result = open_by_names (request, call, descriptor);
@@ -173,7 +174,7 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
   gboolean is_pathless = FALSE;
   if (!call)
     return -EAGAIN;
-  g_autoptr (StokerDescriptor) descriptor =
+  g_autoptr (StokerSourceFile) descriptor =
       stoker_openers_note_open (stoker_reads_of (vfs)->openers, request->caller, request->node, &is_pathless);
   if (!descriptor && is_pathless && !request->creds)
     descriptor = stoker_backing_find (vfs, request->node);
@@ -193,12 +194,12 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
   note_open (vfs, node, path);
   if (!is_pathless && node->content.size && !is_cold (vfs->cache, node))
     stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path,
-                             stoker_now () - descriptor->checked_at);
+                             stoker_now () - stoker_source_file_version (descriptor)->checked_at);
   return 0;
 }
 
 int
-stoker_source_file_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
+stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   StokerVfs *vfs = request->vfs;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);

@@ -176,12 +176,12 @@ judge_change (void *data)
     start (self);
   else if (change.verdict != STOKER_CHANGE_READ_THROUGH && !hand_over (self))
     fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
-  g_clear_pointer (&change.backing, stoker_descriptor_unref);
+  g_clear_pointer (&change.backing, stoker_source_file_unref);
   g_free (change.path);
 }
 
 void
-stoker_source_file_read (const StokerRequest *request, guint64 offset, gsize size)
+stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size)
 {
   StokerVfs *vfs = request->vfs;
   Read *self = g_new (Read, 1);

@@ -1,5 +1,6 @@
 #include "daemon/supervisor/start.h"
 
+#include "cache/source/posix/posix.h"
 #include "daemon/config/setup.h"
 #include "daemon/config/source-wait.h"
 #include "daemon/config/stable.h"
@@ -112,7 +113,7 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
   static StokerSource *source;
   static StokerCacheSettings settings;
   const StokerOptions *options = start->options;
-  source = stoker_source_new (start->source, start->mountpoint, options->follow_symlinks, error);
+  source = stoker_posix_source_new (start->source, start->mountpoint, options->follow_symlinks, error);
   if (!source)
     return FALSE;
   const StokerPlaces *places = stoker_source_places (source);

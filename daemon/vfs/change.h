@@ -4,7 +4,7 @@
  * the outcome and returns 0 or a negative errno; the reply is made for it. */
 #pragma once
 
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/state/open-file.h"
 #include "daemon/vfs/provider.h"
 

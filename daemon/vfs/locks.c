@@ -1,6 +1,6 @@
 #include "daemon/vfs/locks.h"
 
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/state/fdstore.h"
 #include "lib/base/box.h"
 

@@ -1,5 +1,5 @@
 /* The half of a StokerIo that writes. Nothing here is staged, whatever --writes says. */
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/views/io.h"
 
 #define THREADS 4

@@ -1,6 +1,6 @@
 #include "daemon/writes/filesystem.h"
 
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
 

@@ -14,8 +14,12 @@ unit_tests = [
   'units',
 ]
 
+memory_source = declare_dependency(
+  link_with: static_library('memory-source', 'memory-source.c', dependencies: cache_dependencies),
+)
+
 foreach name : unit_tests
-  test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: cache))
+  test(name, executable('test-' + name, 'test-' + name + '.c', dependencies: [memory_source, cache]))
 endforeach
 test('disk-table', executable('test-disk-table', 'test-disk-table.c', dependencies: daemon))
 test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))

@@ -31,7 +31,7 @@ name_anew (StokerLanding *landing, const char *temporary, const char *path)
 static void
 close_former_self (const StokerLanding *landing)
 {
-  g_autoptr (StokerDescriptor) base = NULL;
+  g_autoptr (StokerSourceFile) base = NULL;
   stoker_backing_close_idle (landing->vfs, landing->item.node);
   STOKER_LOCK_GUARD (&landing->stage->lock);
   base = stoker_item_steal_base_locked (landing->step->item);

@@ -39,7 +39,7 @@ void
 stoker_landing_rescue (const StokerLanding *landing, StokerItem *item)
 {
   const StokerItem *copy = item == landing->step->item ? &landing->item : &landing->victim;
-  g_autoptr (StokerDescriptor) base = NULL;
+  g_autoptr (StokerSourceFile) base = NULL;
   if (!item || !copy->covers || !S_ISREG (copy->attr.mode))
     return;
   gboolean is_open = stoker_handles_count (landing->vfs->handles, copy->node) > 0;
@@ -58,7 +58,7 @@ stoker_landing_record (const StokerLanding *landing, const char *path, const Sto
   StokerVfs *vfs = landing->vfs;
   StokerItem *item = landing->step->item;
   StokerNode before = { 0 };
-  g_autoptr (StokerDescriptor) old_base = NULL;
+  g_autoptr (StokerSourceFile) old_base = NULL;
   gboolean is_aside = !g_str_equal (path, landing->to.path);
   stoker_nodes_get (vfs->nodes, landing->item.node, &before);
   {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cache/fetch/files.h"
+#include "lib/base/descriptor.h"
 
 #define STOKER_JOURNAL_FORMAT 1
 #define STOKER_JOURNAL_NAME "journal"

@@ -14,28 +14,26 @@ is_its_file (const StokerItem *item, const StokerAttr *seen)
 }
 
 int
-stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item, StokerDescriptor **base)
+stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item, StokerSourceFile **base)
 {
   StokerVfs *vfs = stage->vfs;
   for (int tries = 0; tries < 4; tries++) {
     {
       STOKER_LOCK_GUARD (&stage->lock);
       if (item->base) {
-        item->base->refs++;
-        *base = item->base;
+        *base = stoker_source_file_ref (item->base);
         return 0;
       }
     }
     g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
-    StokerAttr attr = { 0 };
-    g_autoptr (StokerDescriptor) opened =
-        stoker_descriptor_new (path ? stoker_source_open (vfs->cache->source, call, path, &attr) : -ESTALE);
-    if (opened->fd < 0 && opened->fd != -ENOENT && opened->fd != -ESTALE)
-      return opened->fd;
-    if (path && opened->fd < 0)
+    g_autoptr (StokerSourceFile) opened = NULL;
+    int result = path ? stoker_source_open (vfs->cache->source, call, path, &opened) : -ESTALE;
+    if (result < 0 && result != -ENOENT && result != -ESTALE)
+      return result;
+    if (path && result < 0)
       stoker_moves_await (vfs->moves, call, path);
     STOKER_LOCK_GUARD (&stage->lock);
-    if (!item->base && opened->fd >= 0 && is_its_file (item, &attr))
+    if (!item->base && opened && is_its_file (item, &stoker_source_file_version (opened)->attr))
       item->base = g_steal_pointer (&opened);
   }
   return -ESTALE;
@@ -47,10 +45,10 @@ stoker_item_keep_base_locked (StokerItem *item)
   if (!item->base || item->base_key)
     return;
   item->base_key = stoker_fdstore_new_key ();
-  stoker_fdstore_put (KEPT, item->base_key, item->base->fd, &item->node, 1);
+  stoker_fdstore_put (KEPT, item->base_key, stoker_posix_file_fd (item->base), &item->node, 1);
 }
 
-StokerDescriptor *
+StokerSourceFile *
 stoker_item_steal_base_locked (StokerItem *item)
 {
   if (item->base_key)
@@ -86,7 +84,7 @@ stoker_stage_inherit_bases (StokerStage *stage)
     StokerItem *item = stoker_item_ref_locked (stoker_item_find_locked (stage, kept->facts[0]));
     item = item || !is_there ? item : revive_locked (stage, kept->facts[0], attr);
     if (item && !item->base && is_there && item->on_share.ino == attr.ino) {
-      item->base = g_steal_pointer (&base);
+      item->base = stoker_posix_file_new (stage->vfs->cache->source, base);
       item->base_key = kept->key;
     } else {
       stoker_fdstore_drop (KEPT, kept->key);

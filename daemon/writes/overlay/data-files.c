@@ -110,7 +110,7 @@ find (StokerDataFiles *files, guint64 id)
   STOKER_LOCK_GUARD (&files->lock);
   const OpenFile *found = g_hash_table_lookup (files->open, GSIZE_TO_POINTER (id));
   if (found)
-    found->file->refs++;
+    stoker_descriptor_ref (found->file);
   return found ? *found : (OpenFile){ 0 };
 }
 
@@ -131,7 +131,7 @@ swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_
     STOKER_LOCK_GUARD (&files->lock);
     g_hash_table_steal_extended (files->open, GSIZE_TO_POINTER (id), NULL, (void **)&old);
     if (file) {
-      file->refs++;
+      stoker_descriptor_ref (file);
       g_hash_table_insert (files->open, GSIZE_TO_POINTER (id),
                            g_memdup2 (&(OpenFile){ file, is_direct }, sizeof (OpenFile)));
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/writes/overlay/stage.h"
+#include "lib/base/descriptor.h"
 
 StokerDataFiles *stoker_data_files_new (StokerPool *pool);
 

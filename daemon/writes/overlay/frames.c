@@ -282,7 +282,7 @@ stoker_stage_sync_journal_locked (StokerStage *stage)
   g_autoptr (StokerDescriptor) file = stage->journal.file;
   if (!file)
     return 0;
-  file->refs++;
+  stoker_descriptor_ref (file);
   if (note_result_locked (stage, stoker_journal_mark (&stage->journal)) < 0)
     return stoker_stage_rewrite_locked (stage);
   pthread_mutex_unlock (&stage->lock);

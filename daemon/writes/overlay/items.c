@@ -125,12 +125,6 @@ uncover_locked (StokerStage *stage, const StokerItem *item)
   stoker_notify_attributes (vfs->notifier, item->node);
 }
 
-static void
-close_later (void *descriptor)
-{
-  stoker_descriptor_unref (descriptor);
-}
-
 static gboolean
 is_kept_open_locked (StokerStage *stage, const StokerItem *item)
 {
@@ -158,7 +152,8 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
     stoker_nodes_forget (vfs->nodes, item->node, 1);
   }
   if (item->base)
-    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), close_later, stoker_item_steal_base_locked (item));
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_source_file_unref,
+                      stoker_item_steal_base_locked (item));
   g_clear_pointer (&item->children, g_hash_table_unref);
   g_clear_pointer (&item->xattrs, g_hash_table_unref);
   g_clear_pointer (&item->target, g_bytes_unref);

@@ -22,7 +22,7 @@
 #pragma once
 
 #include "cache/fetch/written.h"
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/vfs/change.h"
 #include "daemon/writes/journal/digest.h"
 #include "daemon/writes/journal/journal.h"
@@ -89,7 +89,7 @@ struct StokerItem {
   GArray *spans;          /* of its EDITs, over */
   StokerStep *whole;      /* this, or else the source's file, */
   guint64 base_size;      /* of which so much counts */
-  StokerDescriptor *base; /* the source's file, once it has been read */
+  StokerSourceFile *base; /* the source's file, once it has been read */
   guint64 base_key;       /* under which the supervisor keeps that, if it does */
 };
 
@@ -501,11 +501,11 @@ int stoker_stage_lookup (StokerStage *stage, const StokerCall *call, guint64 par
 
 /* A reference to a descriptor of the item's file on the source. Blocks. */
 int stoker_item_open_base (StokerStage *stage, const StokerCall *call, StokerItem *item,
-                           StokerDescriptor **base);
+                           StokerSourceFile **base);
 /* It may soon be the only way to the file, so the next process gets it too. */
 void stoker_item_keep_base_locked (StokerItem *item);
 /* May be NULL. The caller lets go of it without the lock. */
-StokerDescriptor *stoker_item_steal_base_locked (StokerItem *item);
+StokerSourceFile *stoker_item_steal_base_locked (StokerItem *item);
 /* Call once the recovered items have their nodes. Blocks. */
 void stoker_stage_inherit_bases (StokerStage *stage);
 

@@ -166,13 +166,13 @@ static int
 read_base (StokerStage *stage, const StokerCall *call, StokerItem *item, const Piece *piece, guint8 *data)
 {
   StokerCache *cache = stage->vfs->cache;
-  g_autoptr (StokerDescriptor) base = NULL;
+  g_autoptr (StokerSourceFile) base = NULL;
   int result = call ? stoker_item_open_base (stage, call, item, &base) : -EAGAIN;
   if (result < 0)
     return result;
   gsize lead = piece->from % STOKER_BLOCK, size = lead + piece->to - piece->from;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (size);
-  gssize got = stoker_source_read (cache->source, call, "", base->fd, buffer, size, size, piece->from - lead);
+  gssize got = stoker_source_file_read (base, call, buffer, size, size, piece->from - lead);
   if (got < (gssize)size)
     return got < 0 ? (int)got : -ESTALE;
   cache->stats.source_read += got;

@@ -130,8 +130,8 @@ stoker_open_inode (StokerVfs *vfs, const StokerCreds *creds, guint64 node)
     stoker_close (&fd);
     stoker_index_forget (vfs->cache->index, path, FALSE);
   }
-  g_autoptr (StokerDescriptor) backing = stoker_backing_find (vfs, node);
-  return backing ? stoker_source_reopen (NULL, backing->fd, O_PATH) : -ESTALE;
+  g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
+  return backing ? stoker_source_reopen (NULL, stoker_posix_file_fd (backing), O_PATH) : -ESTALE;
 }
 
 /* Names. After a failure the index cannot be trusted either: the cause is often a change by another node. */

@@ -1,6 +1,6 @@
 #include "daemon/writes/through/open-inode.h"
 
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/reads/backing.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/notify.h"
@@ -102,8 +102,7 @@ offer_reader (StokerOpenInode *held, StokerDescriptor *descriptor)
   STOKER_LOCK_GUARD (&held->lock);
   if (held->reader || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
     return;
-  descriptor->refs++;
-  held->reader = descriptor;
+  held->reader = stoker_descriptor_ref (descriptor);
 }
 
 static StokerOpenInode *
@@ -115,7 +114,7 @@ add_held (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
                              .node = node,
                              .descriptor = descriptor,
                              .capture = stoker_capture_new (vfs->cache, node) };
-  descriptor->refs++;
+  stoker_descriptor_ref (descriptor);
   STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
   g_hash_table_insert (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node), held);
   return held;
@@ -271,14 +270,14 @@ describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, St
 
 /* With @checks, the source is asked even if somebody has it open for reading. */
 static int
-take_reader (StokerOpenInode *held, const StokerCreds *creds, gboolean checks, StokerDescriptor **reader)
+take_reader (StokerOpenInode *held, StokerSource *source, const StokerCreds *creds, gboolean checks,
+             StokerSourceFile **reader)
 {
   for (;; checks = FALSE) {
     {
       STOKER_LOCK_GUARD (&held->lock);
       if (held->reader && !checks) {
-        held->reader->refs++;
-        *reader = held->reader;
+        *reader = stoker_posix_file_new (source, held->reader);
         return 0;
       }
     }
@@ -307,10 +306,10 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   if (call)
     await_release (request->vfs, request->node);
   g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->vfs, request->node);
-  g_autoptr (StokerDescriptor) reader = NULL;
+  g_autoptr (StokerSourceFile) reader = NULL;
   if (!held || !stoker_nodes_get (request->vfs->nodes, request->node, node))
     return STOKER_PASS;
-  int result = call ? take_reader (held, call->creds, TRUE, &reader) : -EAGAIN;
+  int result = call ? take_reader (held, request->vfs->cache->source, call->creds, TRUE, &reader) : -EAGAIN;
   if (result == 0) {
     stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->vfs->notifier, request->node);
@@ -331,12 +330,11 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   }
 
   stoker_behind_await (request->node, 0);
-  g_autoptr (StokerDescriptor) reader = NULL;
+  g_autoptr (StokerSourceFile) reader = NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
-  gssize got = take_reader (held, call->creds, FALSE, &reader);
+  gssize got = take_reader (held, request->vfs->cache->source, call->creds, FALSE, &reader);
   if (got == 0)
-    got = stoker_source_read (request->vfs->cache->source, call, "", reader->fd, buffer, read->size,
-                              read->size, read->offset);
+    got = stoker_source_file_read (reader, call, buffer, read->size, read->size, read->offset);
   if (got >= 0 && stoker_request_unpark (request)) {
     request->vfs->cache->stats.source_read += got;
     request->vfs->cache->stats.miss += got;

@@ -10,6 +10,7 @@
 
 #include "daemon/vfs/provider.h"
 #include "daemon/writes/through/capture.h"
+#include "lib/base/descriptor.h"
 
 typedef struct {
   atomic_uint refs;

@@ -60,7 +60,7 @@ add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor
   writer->key = file->key;
   writer->unsynced_bytes = 1; /* a bucket's mount makes or empties the file only at its close */
   writer->appends = (fcntl (descriptor->fd, F_GETFL) & O_APPEND) != 0;
-  descriptor->refs++;
+  stoker_descriptor_ref (descriptor);
   file->layer = STOKER_LAYER_HELD;
   file->state = writer;
   file->free_state = free_writer;
@@ -160,7 +160,7 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
 
 /* By @early, which the lookup has opened, or else by the node's path. */
 static int
-open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDescriptor *early,
+open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSourceFile *early,
            StokerFound *found)
 {
   StokerVfs *vfs = change->request.vfs;
@@ -169,7 +169,7 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDesc
   STOKER_LOCK_NODES (vfs, node, 0);
   g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
-  const StokerDescriptor *same = early ? early : held && !path ? held->descriptor : NULL;
+  gboolean same = early || (held && !path);
   if (!path && !same)
     return -ESTALE;
 
@@ -178,7 +178,8 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDesc
   int flags = source_flags (change->file->flags);
   gint64 began = stoker_now ();
   StokerAttr attr;
-  int fd = same ? stoker_source_reopen (call->creds, same->fd, flags)
+  int fd = same ? stoker_source_reopen (call->creds,
+                                        early ? stoker_posix_file_fd (early) : held->descriptor->fd, flags)
                 : stoker_source_open_as (vfs->cache->source, call->creds, path, flags, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (!same
@@ -192,7 +193,8 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerDesc
   int result = 0;
   if (!same && !(flags & O_TRUNC)) {
     stoker_index_note_open (vfs->cache->index, path, &attr, began, found);
-    result = stoker_recheck_settle (vfs, call, node, fd, found);
+    g_autoptr (StokerSourceFile) file = stoker_posix_file_new (vfs->cache->source, descriptor);
+    result = stoker_recheck_settle (vfs, call, node, file, found);
   }
   if (result == 0)
     become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
@@ -206,7 +208,7 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   stoker_behind_await (request->node, 0);
   StokerVfs *vfs = request->vfs;
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
-  g_autoptr (StokerDescriptor) early =
+  g_autoptr (StokerSourceFile) early =
       stoker_openers_note_open (stoker_reads_of (vfs)->openers, request->caller, request->node, NULL);
   /* The open itself checks the one name of a file that nobody here writes. */
   gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (vfs, request->node));

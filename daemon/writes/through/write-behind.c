@@ -1,6 +1,6 @@
 #include "daemon/writes/through/write-behind.h"
 
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/state/region.h"
 

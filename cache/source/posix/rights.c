@@ -1,8 +1,7 @@
 /* What the source lets a caller do. */
-#include "cache/source/source-rights.h"
+#include "cache/source/posix/posix-private.h"
 
 #include "cache/model/acl.h"
-#include "cache/source/source-private.h"
 #include "lib/base/path.h"
 
 #include <sys/xattr.h>
@@ -42,10 +41,10 @@ gives_all (int fd, mode_t of_dir)
 }
 
 gboolean
-stoker_source_is_public (StokerSource *source, const char *path)
+stoker_posix_is_public (StokerSource *source, const char *path)
 {
   g_autofree char *step = g_strdup (path);
-  while (gives_all (stoker_source_open_path (source, step, O_PATH), S_IROTH | S_IXOTH)) {
+  while (gives_all (stoker_posix_open_path (source, step, O_PATH), S_IROTH | S_IXOTH)) {
     if (!*step)
       return TRUE;
     char *slash = strrchr (step, '/');
@@ -72,7 +71,7 @@ refuse_if_under_acl (StokerSource *source, const char *path)
 {
   g_autofree char *step = g_strdup (path);
   for (;;) {
-    stoker_autofd int fd = stoker_source_open_path (source, step, O_PATH | O_NOFOLLOW);
+    stoker_autofd int fd = stoker_posix_open_path (source, step, O_PATH | O_NOFOLLOW);
     if (fd < 0)
       return fd;
     if (may_have_acl (fd))
@@ -91,11 +90,11 @@ static int
 may_read_once (StokerSource *source, const char *path, StokerContentId content)
 {
   int result = stoker_creds_can_assume () ? 0 : refuse_if_under_acl (source, path);
-  stoker_autofd int fd = result < 0 ? result : stoker_source_open_path (source, path, O_RDONLY | O_NONBLOCK);
+  stoker_autofd int fd = result < 0 ? result : stoker_posix_open_path (source, path, O_RDONLY | O_NONBLOCK);
   if (fd == -ELOOP) /* reaching a link is all that reading it takes */
-    fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
+    fd = stoker_posix_open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr attr = { 0 };
-  result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", path, 0, &attr, NULL);
+  result = fd < 0 ? fd : stoker_posix_stat_at (source, fd, "", path, 0, &attr, NULL);
   if (result == -ENOENT
       || (result == 0 && !S_ISDIR (attr.mode)
           && !stoker_content_equal (stoker_attr_content (&attr), content)))
@@ -104,8 +103,8 @@ may_read_once (StokerSource *source, const char *path, StokerContentId content)
 }
 
 int
-stoker_source_may_read (StokerSource *source, const StokerCall *call, const char *path,
-                        StokerContentId content)
+stoker_posix_may_read (StokerSource *source, const StokerCall *call, const char *path,
+                       StokerContentId content)
 {
   return (int)STOKER_ATTEMPT (source, call, path, may_read_once (source, path, content));
 }
@@ -113,17 +112,17 @@ stoker_source_may_read (StokerSource *source, const StokerCall *call, const char
 static int
 read_acl_once (StokerSource *source, const char *path, const StokerAttr *attr, GBytes **acl)
 {
-  stoker_autofd int fd = stoker_source_open_path (source, path, O_PATH | O_NOFOLLOW);
+  stoker_autofd int fd = stoker_posix_open_path (source, path, O_PATH | O_NOFOLLOW);
   StokerAttr now = { 0 };
-  int result = fd < 0 ? fd : stoker_source_stat_at (source, fd, "", path, 0, &now, NULL);
+  int result = fd < 0 ? fd : stoker_posix_stat_at (source, fd, "", path, 0, &now, NULL);
   if (result < 0 || !stoker_attr_same_file (&now, attr))
     return result < 0 && result != -ENOENT ? result : -ESTALE;
   return get_acl (fd, acl);
 }
 
 int
-stoker_source_read_acl (StokerSource *source, const StokerCall *call, const char *path,
-                        const StokerAttr *attr, GBytes **acl)
+stoker_posix_read_acl (StokerSource *source, const StokerCall *call, const char *path, const StokerAttr *attr,
+                       GBytes **acl)
 {
   return (int)STOKER_ATTEMPT (source, call, path, read_acl_once (source, path, attr, acl));
 }
@@ -131,13 +130,13 @@ stoker_source_read_acl (StokerSource *source, const StokerCall *call, const char
 static int
 access_once (StokerSource *source, const char *path, int mode)
 {
-  stoker_autofd int dir = stoker_source_open_parent (source, path);
+  stoker_autofd int dir = stoker_posix_open_parent (source, path);
   return dir < 0 ? dir
                  : stoker_result (faccessat (dir, *path ? stoker_path_name (path) : ".", mode, AT_EACCESS));
 }
 
 int
-stoker_source_access (StokerSource *source, const StokerCall *call, const char *path, int mode)
+stoker_posix_access (StokerSource *source, const StokerCall *call, const char *path, int mode)
 {
   return (int)STOKER_ATTEMPT (source, call, path, access_once (source, path, mode));
 }

@@ -1,6 +1,6 @@
-#include "cache/source/source-change.h"
+#include "cache/source/posix/change.h"
 
-#include "cache/source/source-private.h"
+#include "cache/source/posix/posix-private.h"
 #include "lib/base/base.h"
 #include "lib/base/path.h"
 
@@ -40,12 +40,12 @@
 static void
 renew_paths (StokerSource *source, const StokerCreds *creds, const char *path, const char *other)
 {
-  stoker_source_follow_root (source, TRUE);
+  stoker_posix_follow_root (source, TRUE);
   if (stoker_creds_assume (creds) < 0)
     return;
-  stoker_source_renew_handles (source, path);
+  stoker_posix_renew_handles (source, path);
   if (other)
-    stoker_source_renew_handles (source, other);
+    stoker_posix_renew_handles (source, other);
   stoker_creds_drop (creds);
 }
 
@@ -108,18 +108,18 @@ assume_umask (int dir, mode_t mode)
 static int
 open_once (StokerSource *source, const char *path, int flags, mode_t mode, StokerAttr *attr)
 {
-  stoker_autofd int dir = flags & O_CREAT ? stoker_source_open_parent (source, path) : -1;
+  stoker_autofd int dir = flags & O_CREAT ? stoker_posix_open_parent (source, path) : -1;
   if (flags & O_CREAT && dir < 0)
     return dir;
   int fd =
       flags & O_CREAT
           ? SEND_NEW (dir, mode, openat (dir, stoker_path_name (path), flags | O_CLOEXEC | O_NOFOLLOW, mode))
       : flags & O_TRUNC && is_abandoned () ? -ECANCELED
-                                           : stoker_source_open_path (source, path, flags);
+                                           : stoker_posix_open_path (source, path, flags);
   const StokerHabits *habits = NULL;
-  int result = fd >= 0 && attr ? stoker_source_stat_at (source, fd, "", path, 0, attr, &habits) : 0;
+  int result = fd >= 0 && attr ? stoker_posix_stat_at (source, fd, "", path, 0, attr, &habits) : 0;
   if (habits && !(flags & (O_PATH | O_TRUNC | O_EXCL)))
-    result = stoker_source_validate_open (source, fd, path, habits, attr);
+    result = stoker_posix_validate_open (source, fd, path, habits, attr);
   if (result < 0)
     stoker_close (&fd);
   return result < 0 ? result : fd;
@@ -144,13 +144,13 @@ stoker_source_reopen (const StokerCreds *creds, int fd, int flags)
 int
 stoker_source_look (StokerSource *source, int fd, gboolean asks_server, StokerAttr *attr)
 {
-  return stoker_source_stat_at (source, fd, "", NULL, asks_server ? AT_STATX_FORCE_SYNC : 0, attr, NULL);
+  return stoker_posix_stat_at (source, fd, "", NULL, asks_server ? AT_STATX_FORCE_SYNC : 0, attr, NULL);
 }
 
 /* Evaluates @call with `dir` and `name` set to where @path is. */
 #define AT(source, path, call)                                                                               \
   ({                                                                                                         \
-    stoker_autofd int dir = stoker_source_open_parent (source, path);                                        \
+    stoker_autofd int dir = stoker_posix_open_parent (source, path);                                         \
     const char *name = stoker_path_name (path);                                                              \
     dir < 0 ? dir : (call);                                                                                  \
   })
@@ -161,7 +161,7 @@ stoker_source_look_at (StokerSource *source, const StokerCreds *creds, const cha
 {
   int flags = AT_SYMLINK_NOFOLLOW | (asks_server ? AT_STATX_FORCE_SYNC : 0);
   return AS_BY_PATH (source, creds, path, NULL,
-                     AT (source, path, stoker_source_stat_at (source, dir, name, path, flags, attr, NULL)));
+                     AT (source, path, stoker_posix_stat_at (source, dir, name, path, flags, attr, NULL)));
 }
 
 static int
@@ -195,7 +195,7 @@ stoker_source_make (StokerSource *source, const StokerCreds *creds, const char *
 static gboolean
 has_only_leftovers (StokerSource *source, const char *path)
 {
-  int fd = stoker_source_open_path (source, path, O_RDONLY | O_DIRECTORY);
+  int fd = stoker_posix_open_path (source, path, O_RDONLY | O_DIRECTORY);
   DIR *stream = fd < 0 ? NULL : fdopendir (fd);
   if (!stream) {
     stoker_close (&fd);
@@ -228,7 +228,7 @@ stoker_source_remove (StokerSource *source, const StokerCreds *creds, const char
 static int
 name_anew (StokerSource *source, const char *from, const char *to, gboolean links, unsigned flags)
 {
-  stoker_autofd int to_dir = stoker_source_open_parent (source, to);
+  stoker_autofd int to_dir = stoker_posix_open_parent (source, to);
   const char *to_name = stoker_path_name (to);
   if (to_dir < 0)
     return to_dir;

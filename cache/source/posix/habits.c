@@ -1,5 +1,5 @@
 /* What kind of filesystem the source is, and so which of its answers can be believed. */
-#include "cache/source/source-private.h"
+#include "cache/source/posix/posix-private.h"
 
 #include "lib/base/hash.h"
 
@@ -56,42 +56,43 @@ learn_habits (guint64 key, int dir, const char *name, int flags)
 }
 
 const StokerHabits *
-stoker_source_habits (StokerSource *source, const struct statx *st, int dir, const char *name, int flags)
+stoker_posix_habits (StokerSource *source, const struct statx *st, int dir, const char *name, int flags)
 {
+  StokerPosix *posix = stoker_posix (source);
   guint64 device = makedev (st->stx_dev_major, st->stx_dev_minor);
   guint64 key = stoker_hash_pair (device, source->epoch);
-  StokerHabits *habits = source->usual_habits;
+  StokerHabits *habits = posix->usual_habits;
   if (habits && habits->key == key)
     return habits;
   {
-    STOKER_LOCK_GUARD (&source->lock);
-    habits = g_hash_table_lookup (source->habits, &key);
+    STOKER_LOCK_GUARD (&posix->lock);
+    habits = g_hash_table_lookup (posix->habits, &key);
   }
   if (habits)
     return habits;
 
   StokerHabits learnt = learn_habits (key, dir, name, flags);
-  STOKER_LOCK_GUARD (&source->lock);
-  habits = g_hash_table_lookup (source->habits, &key);
+  STOKER_LOCK_GUARD (&posix->lock);
+  habits = g_hash_table_lookup (posix->habits, &key);
   if (!habits) {
     habits = g_memdup2 (&learnt, sizeof learnt);
-    g_hash_table_add (source->habits, habits);
+    g_hash_table_add (posix->habits, habits);
   }
-  if (device == source->device)
-    source->usual_habits = habits;
+  if (device == posix->device)
+    posix->usual_habits = habits;
   else
-    source->has_other_filesystems = TRUE;
+    posix->has_other_filesystems = TRUE;
   return habits;
 }
 
 const StokerHabits *
-stoker_source_sole_habits (const StokerSource *source)
+stoker_posix_sole_habits (const StokerSource *source)
 {
-  return source->has_other_filesystems ? NULL : source->usual_habits;
+  return stoker_posix (source)->has_other_filesystems ? NULL : stoker_posix (source)->usual_habits;
 }
 
 int
-stoker_source_is_name_cached (int dir, const char *name)
+stoker_posix_is_name_cached (int dir, const char *name)
 {
   struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_CACHED };
   stoker_autofd int fd = stoker_result (syscall (SYS_openat2, dir, name, &how, sizeof how));
@@ -132,13 +133,14 @@ keeps_pages_across_opens (int fd)
 }
 
 ssize_t
-stoker_source_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize size)
+stoker_posix_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize size)
 {
+  StokerPosix *posix = stoker_posix (source);
   struct statx st;
-  if (!source->doubted_opens || source->is_probed
+  if (!posix->doubted_opens || posix->is_probed
       || statx (fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &st) != 0
-      || makedev (st.stx_dev_major, st.stx_dev_minor) != source->device
-      || atomic_exchange (&source->is_probed, TRUE))
+      || makedev (st.stx_dev_major, st.stx_dev_minor) != posix->device
+      || atomic_exchange (&posix->is_probed, TRUE))
     return -EAGAIN;
 
   int flags = fcntl (fd, F_GETFL);
@@ -146,26 +148,26 @@ stoker_source_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsiz
   posix_fadvise (fd, 0, 0, POSIX_FADV_RANDOM);
   ssize_t got = stoker_result (pread (fd, buffer, size, 0));
   if (got > 0)
-    source->usual_habits->opens_validate = keeps_pages_across_opens (fd);
+    posix->usual_habits->opens_validate = keeps_pages_across_opens (fd);
   else
-    source->is_probed = FALSE;
+    posix->is_probed = FALSE;
   posix_fadvise (fd, 0, (off_t)size, POSIX_FADV_DONTNEED);
   posix_fadvise (fd, 0, 0, POSIX_FADV_NORMAL);
   fcntl (fd, F_SETFL, flags);
   return got;
 }
 
-int
-stoker_source_validate_open (StokerSource *source, int fd, const char *path, const StokerHabits *habits,
-                             StokerAttr *attr)
+gboolean
+stoker_posix_doubts_open (StokerSource *source, int fd, const StokerHabits *habits)
 {
-  gboolean is_spared = habits == source->usual_habits && source->skips_probe && !source->epoch;
-  if (habits->opens_validate || is_spared || !S_ISREG (attr->mode))
-    return 0;
+  StokerPosix *posix = stoker_posix (source);
+  gboolean is_spared = habits == posix->usual_habits && posix->skips_probe && !source->epoch;
+  if (habits->opens_validate || is_spared)
+    return FALSE;
   guint8 byte = 0;
-  if (habits == source->usual_habits && !source->is_probed && ++source->doubted_opens > OPENS_WORTH_A_PROBE)
-    stoker_source_read_and_probe (source, fd, &byte, 1);
-  return stoker_source_stat_at (source, fd, "", path, AT_STATX_FORCE_SYNC, attr, NULL);
+  if (habits == posix->usual_habits && !posix->is_probed && ++posix->doubted_opens > OPENS_WORTH_A_PROBE)
+    stoker_posix_read_and_probe (source, fd, &byte, 1);
+  return TRUE;
 }
 
 /* NULL before Linux 6.8, where the next mount may get the same number. */
@@ -176,7 +178,8 @@ name_mount (const StokerSource *source)
   struct statx st = { 0 };
   g_autofree char *boot = NULL;
   guint64 id = 0;
-  if (statx (source->root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID_UNIQUE, &st) != 0
+  if (statx (stoker_posix (source)->root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID_UNIQUE, &st)
+          != 0
       || !(st.stx_mask & STATX_MNT_ID_UNIQUE)
       || !g_file_get_contents ("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL))
     return NULL;
@@ -185,15 +188,15 @@ name_mount (const StokerSource *source)
 }
 
 char *
-stoker_source_probed_mount (StokerSource *source)
+stoker_posix_probed_mount (StokerSource *source)
 {
-  const StokerHabits *habits = source->usual_habits;
-  return source->is_probed && habits && habits->opens_validate ? name_mount (source) : NULL;
+  const StokerHabits *habits = stoker_posix (source)->usual_habits;
+  return stoker_posix (source)->is_probed && habits && habits->opens_validate ? name_mount (source) : NULL;
 }
 
 void
-stoker_source_skip_probe (StokerSource *source, const char *mount)
+stoker_posix_skip_probe (StokerSource *source, const char *mount)
 {
   g_autofree char *now = name_mount (source);
-  source->skips_probe = now && g_str_equal (now, mount);
+  stoker_posix (source)->skips_probe = now && g_str_equal (now, mount);
 }

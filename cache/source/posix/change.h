@@ -4,7 +4,7 @@
  * negative errno: unlike a read, a change is never retried here. */
 #pragma once
 
-#include "cache/source/source.h"
+#include "cache/source/posix/posix.h"
 
 enum {
   STOKER_SET_MODE = 1,
