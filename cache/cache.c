@@ -1,13 +1,10 @@
 #include "cache/cache.h"
 
-#include "cache/model/racy.h"
 #include "cache/prefetch/plans.h"
 #include "cache/prefetch/prefetch.h"
 #include "lib/base/hash.h"
-#include "lib/base/path.h"
 
 #define WITNESS_SIZE 512
-#define MAX_LINKS 40
 #define PROBED_MOUNT "probed mount"
 
 /* In the background, because the mount does not wait for the catalog. */
@@ -30,6 +27,22 @@ stoker_cache_save_habits (StokerCache *cache)
     stoker_chunks_save_note (cache->chunks, PROBED_MOUNT, note);
 }
 
+static char *
+load_link (void *chunks, const StokerContent *link)
+{
+  g_autoptr (StokerBuffer) buffer = stoker_buffer_new (link->size);
+  if (!stoker_chunks_read (chunks, link, 0, 1, buffer, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED }))
+    return NULL;
+  return g_strndup ((const char *)buffer, link->size);
+}
+
+static void
+save_link (void *chunks, const StokerContent *link, const char *target)
+{
+  stoker_chunks_put (chunks, link, 0, (const guint8 *)target, link->size,
+                     &(StokerAdmission){ .hint.set = STOKER_SET_FAVOURED, .delivered = TRUE });
+}
+
 StokerCache *
 stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
@@ -42,6 +55,8 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
   cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules);
+  cache->resolver =
+      stoker_resolver_new (source, cache->index, (StokerLinkStore){ load_link, save_link, cache->chunks });
   cache->walk_ahead = stoker_walk_ahead_new (cache->index);
   cache->grants = settings->allow_other ? stoker_grants_new (cache->index) : NULL;
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
@@ -54,12 +69,6 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->plans = stoker_plans_new (cache);
   stoker_pool_push (cache->background, load_habits, cache);
   return cache;
-}
-
-StokerCall
-stoker_cache_call (const StokerCache *cache, const StokerCreds *creds)
-{
-  return stoker_source_call (cache->source, creds);
 }
 
 void
@@ -137,83 +146,4 @@ stoker_cache_forget (StokerCache *cache, const StokerContent *content)
 {
   stoker_files_forget (cache->files, content->id);
   stoker_chunks_drop (cache->chunks, content);
-}
-
-/* A link's target is its content, and is cached like any other. */
-int
-stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
-                       const StokerContent *link, char **target)
-{
-  StokerAdmission keep = { .hint.set = STOKER_SET_FAVOURED, .delivered = TRUE };
-  if (link->size && link->size < PATH_MAX) {
-    g_autoptr (StokerBuffer) buffer = stoker_buffer_new (link->size);
-    if (stoker_chunks_read (cache->chunks, link, 0, 1, buffer, &keep.hint)) {
-      *target = g_strndup ((const char *)buffer, link->size);
-      return 0;
-    }
-  }
-  if (!call)
-    return -EAGAIN;
-
-  StokerFound before, after;
-  gboolean was_racy = !stoker_index_peek (cache->index, path, &before) || stoker_racy_for (&before.attr);
-  int result = stoker_source_readlink (cache->source, call, path, target);
-  if (result == 0 && strlen (*target) == link->size && link->size
-      && stoker_index_lookup (cache->index, call, path, stoker_now (), &after) == 0
-      && stoker_content_equal (stoker_attr_content (&after.attr), link->id) && !was_racy)
-    stoker_chunks_put (cache->chunks, link, 0, (const guint8 *)*target, link->size, &keep);
-  return result;
-}
-
-/* Replaces the link that is the first @length bytes of @path by where it leads. */
-static int
-step_through_link (StokerCache *cache, const StokerCall *call, char **path, gsize length,
-                   const StokerFound *found)
-{
-  g_autofree char *link = g_strndup (*path, length);
-  g_autofree char *target = NULL;
-  StokerFileInfo info = stoker_file_info (link, found);
-  int result = stoker_cache_readlink (cache, call, link, &info.content, &target);
-  if (result < 0)
-    return result;
-
-  const StokerPlaces *places = stoker_source_places (cache->source);
-  gboolean leaves = FALSE;
-  g_autofree char *translated = stoker_link_translate (places, link, target, &leaves);
-  g_autofree char *dir = stoker_path_parent (link);
-  g_autofree char *start = stoker_path_join (places->mountpoint, dir);
-  g_autofree char *onward = g_strconcat (translated, *path + length, NULL);
-  g_autofree char *absolute = g_canonicalize_filename (onward, start);
-  const char *inside = stoker_path_below (absolute, places->mountpoint);
-  if (leaves || !inside)
-    return -EXDEV;
-  g_free (*path);
-  *path = g_strdup (inside);
-  return 0;
-}
-
-int
-stoker_cache_resolve (StokerCache *cache, const StokerCall *call, const char *path, char **resolved,
-                      StokerFound *found)
-{
-  g_autofree char *current = g_strdup (path);
-  for (gsize length = 0, links = 0; links <= MAX_LINKS;) {
-    length += strcspn (current + length, "/");
-    g_autofree char *head = g_strndup (current, length);
-    int result = stoker_index_lookup (cache->index, call, head, 0, found);
-    if (result == 0 && S_ISLNK (found->attr.mode)) {
-      result = step_through_link (cache, call, &current, length, found);
-      length = 0;
-      links++;
-    } else if (result == 0 && !current[length]) {
-      *resolved = g_steal_pointer (&current);
-      return 0;
-    } else if (result == 0) {
-      result = S_ISDIR (found->attr.mode) ? 0 : -ENOTDIR;
-      length++;
-    }
-    if (result < 0)
-      return result;
-  }
-  return -ELOOP;
 }

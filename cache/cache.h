@@ -6,6 +6,7 @@
 
 #include "cache/fetch/fetch.h"
 #include "cache/index/grants.h"
+#include "cache/index/resolver.h"
 #include "cache/index/walk-ahead.h"
 
 /* What --disable switches off: a bit for each pattern's response, and these. */
@@ -38,6 +39,7 @@ typedef struct {
   StokerSource *source;
   StokerChunks *chunks;
   StokerIndex *index;
+  StokerResolver *resolver;
   StokerWalkAhead *walk_ahead;
   StokerGrants *grants; /* NULL without allow_other */
   StokerFiles *files;
@@ -52,9 +54,6 @@ StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *
 
 /* Keeps what has been learnt of the share for the next mount. Call it before the chunks are closed. */
 void stoker_cache_save_habits (StokerCache *cache);
-
-/* A call that gives up after --source-timeout. */
-StokerCall stoker_cache_call (const StokerCache *cache, const StokerCreds *creds);
 
 /* Shows the read to the detectors, and serves it as stoker_fetch_demand() does. The caller fills in its
  * file, call, offset, size and callbacks. @reader is a thread ID. */
@@ -74,10 +73,3 @@ gssize stoker_cache_read_through (StokerCache *cache, const StokerCall *call, co
 
 /* This version has gone from the source. */
 void stoker_cache_forget (StokerCache *cache, const StokerContent *content);
-
-/* The link's target as the source has it. With no @call, -EAGAIN unless it is cached. */
-int stoker_cache_readlink (StokerCache *cache, const StokerCall *call, const char *path,
-                           const StokerContent *link, char **target);
-/* Follows links, anywhere in @path, for as long as they stay in the source; -EXDEV if one leaves. */
-int stoker_cache_resolve (StokerCache *cache, const StokerCall *call, const char *path, char **resolved,
-                          StokerFound *found);

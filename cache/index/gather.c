@@ -1,6 +1,9 @@
 #include "cache/index/gather.h"
 
+#include "cache/index/index-private.h"
+#include "cache/index/resolver-private.h"
 #include "cache/index/walk.h"
+#include "lib/base/parallel.h"
 #include "lib/base/path.h"
 
 #define RESOLVERS 32
@@ -16,10 +19,9 @@ typedef struct {
 } Item;
 
 typedef struct {
-  StokerCache *cache;
+  StokerResolver *resolver;
   const StokerCreds *creds;
   GArray *items;
-  atomic_uint next;
 } Batch;
 
 static void
@@ -30,17 +32,16 @@ clear_item (void *data)
   g_free (item->resolved);
 }
 
-static void *
-resolve_items (void *data)
+static gboolean
+resolve_item (gsize position, void *data, GError **error)
 {
-  Batch *batch = data;
-  for (guint i; (i = batch->next++) < batch->items->len;) {
-    Item *item = &g_array_index (batch->items, Item, i);
-    StokerCall call = stoker_cache_call (batch->cache, batch->creds);
-    if (item->result == -EAGAIN)
-      item->result = stoker_cache_resolve (batch->cache, &call, item->path, &item->resolved, &item->found);
-  }
-  return NULL;
+  const Batch *batch = data;
+  Item *item = &g_array_index (batch->items, Item, position);
+  StokerCall call = stoker_source_call (batch->resolver->source, batch->creds);
+  if (item->result == -EAGAIN)
+    item->result =
+        stoker_resolver_resolve (batch->resolver, &call, item->path, &item->resolved, &item->found);
+  return TRUE;
 }
 
 /* What the index does not know is asked of the source side by side. */
@@ -51,22 +52,18 @@ resolve_batch (Batch *batch)
   for (guint i = 0; i < batch->items->len; i++) {
     Item *item = &g_array_index (batch->items, Item, i);
     if (item->result == -EAGAIN)
-      item->result = stoker_cache_resolve (batch->cache, NULL, item->path, &item->resolved, &item->found);
+      item->result =
+          stoker_resolver_resolve (batch->resolver, NULL, item->path, &item->resolved, &item->found);
     unknown += item->result == -EAGAIN;
   }
-
-  pthread_t threads[RESOLVERS];
-  batch->next = 0;
-  for (guint i = 0; i < MIN (unknown, RESOLVERS); i++)
-    threads[i] = stoker_thread_start ("resolve", resolve_items, batch);
-  for (guint i = 0; i < MIN (unknown, RESOLVERS); i++)
-    pthread_join (threads[i], NULL);
+  if (unknown)
+    stoker_parallel (batch->items->len, MIN (unknown, RESOLVERS), resolve_item, batch, NULL);
 }
 
 static Batch
-new_batch (StokerCache *cache, const StokerCreds *creds)
+new_batch (StokerResolver *resolver, const StokerCreds *creds)
 {
-  Batch batch = { .cache = cache, .creds = creds, .items = g_array_new (FALSE, FALSE, sizeof (Item)) };
+  Batch batch = { .resolver = resolver, .creds = creds, .items = g_array_new (FALSE, FALSE, sizeof (Item)) };
   g_array_set_clear_func (batch.items, clear_item);
   return batch;
 }
@@ -93,11 +90,11 @@ add_item (StokerGathered *gathered, const Item *item)
 }
 
 static void
-add_tree (StokerGathered *gathered, StokerCache *cache, const StokerCreds *creds, const char *path)
+add_tree (StokerGathered *gathered, StokerResolver *resolver, const StokerCreds *creds, const char *path)
 {
-  StokerCall call = stoker_cache_call (cache, creds);
-  g_autoptr (StokerWalk) walk = stoker_walk_new (cache->index, &call, path, TRUE);
-  Batch batch = new_batch (cache, creds);
+  StokerCall call = stoker_source_call (resolver->source, creds);
+  g_autoptr (StokerWalk) walk = stoker_walk_new (resolver->index, &call, path, TRUE);
+  Batch batch = new_batch (resolver, creds);
 
   for (gboolean more = TRUE; more;) {
     Item item = { 0 };
@@ -123,7 +120,7 @@ add_tree (StokerGathered *gathered, StokerCache *cache, const StokerCreds *creds
 }
 
 static void
-list_busy_directories (StokerCache *cache, const StokerCreds *creds, const GPtrArray *paths)
+list_busy_directories (StokerResolver *resolver, const StokerCreds *creds, const GPtrArray *paths)
 {
   g_autoptr (GHashTable) counts = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr (GPtrArray) busy = g_ptr_array_new_with_free_func (g_free);
@@ -131,28 +128,28 @@ list_busy_directories (StokerCache *cache, const StokerCreds *creds, const GPtrA
     char *dir = stoker_path_parent (paths->pdata[i]);
     guint count = GPOINTER_TO_UINT (g_hash_table_lookup (counts, dir)) + 1;
     if (count == PATHS_WORTH_A_LISTING) {
-      stoker_index_list_soon (cache->index, creds, dir);
+      stoker_index_list_soon (resolver->index, creds, dir);
       g_ptr_array_add (busy, g_strdup (dir));
     }
     g_hash_table_insert (counts, dir, GUINT_TO_POINTER (count));
   }
-  for (guint i = 0; cache->settings.ttl && i < busy->len; i++) {
-    StokerCall call = stoker_cache_call (cache, creds);
+  for (guint i = 0; resolver->index->freshness->ttl && i < busy->len; i++) {
+    StokerCall call = stoker_source_call (resolver->source, creds);
     g_autoptr (StokerListing) listing = NULL;
-    stoker_index_list (cache->index, &call, busy->pdata[i], 0, STOKER_LIST_HINTS, &listing);
+    stoker_index_list (resolver->index, &call, busy->pdata[i], 0, STOKER_LIST_HINTS, &listing);
   }
 }
 
 StokerGathered *
-stoker_gather (StokerCache *cache, const StokerCreds *creds, const GPtrArray *paths)
+stoker_gather (StokerResolver *resolver, const StokerCreds *creds, const GPtrArray *paths)
 {
   StokerGathered *gathered = g_new (StokerGathered, 1);
   *gathered = (StokerGathered){ g_array_new (FALSE, FALSE, sizeof (StokerFileInfo)),
                                 g_array_new (FALSE, FALSE, sizeof (StokerGatherFailure)),
                                 g_string_chunk_new (64 * STOKER_KIB), 0 };
-  list_busy_directories (cache, creds, paths);
+  list_busy_directories (resolver, creds, paths);
 
-  Batch batch = new_batch (cache, creds);
+  Batch batch = new_batch (resolver, creds);
   for (guint first = 0; first < paths->len; first += BATCH) {
     g_array_set_size (batch.items, 0);
     for (guint i = first; i < MIN (first + BATCH, paths->len); i++)
@@ -162,7 +159,7 @@ stoker_gather (StokerCache *cache, const StokerCreds *creds, const GPtrArray *pa
     for (guint i = 0; i < batch.items->len; i++) {
       const Item *item = &g_array_index (batch.items, Item, i);
       if (item->result == 0 && S_ISDIR (item->found.attr.mode))
-        add_tree (gathered, cache, creds, item->resolved);
+        add_tree (gathered, resolver, creds, item->resolved);
       else
         add_item (gathered, item);
     }

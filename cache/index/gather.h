@@ -1,7 +1,7 @@
 /* Turns the paths that a user names into files and their versions. Blocks on the source. */
 #pragma once
 
-#include "cache/cache.h"
+#include "cache/index/resolver.h"
 
 typedef struct {
   char *path;
@@ -15,6 +15,6 @@ typedef struct {
   guint64 bytes;
 } StokerGathered;
 
-StokerGathered *stoker_gather (StokerCache *cache, const StokerCreds *creds, const GPtrArray *paths);
+StokerGathered *stoker_gather (StokerResolver *resolver, const StokerCreds *creds, const GPtrArray *paths);
 void stoker_gathered_free (StokerGathered *gathered);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerGathered, stoker_gathered_free)

@@ -6,6 +6,7 @@ cache_libraries += static_library(
     'index-listings.c',
     'index-sets.c',
     'index.c',
+    'resolver.c',
     'walk-ahead.c',
     'walk.c',
   ),

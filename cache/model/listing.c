@@ -1,14 +1,14 @@
 #include "cache/model/listing.h"
 
 #include "lib/base/base.h"
+#include "lib/base/box.h"
 
 G_STATIC_ASSERT (sizeof (StokerEntry) == 88);
 
 StokerListing *
 stoker_listing_new (const StokerAttr *version)
 {
-  StokerListing *listing = g_new0 (StokerListing, 1);
-  listing->refs = 1;
+  StokerListing *listing = stoker_box_new (StokerListing);
   listing->version = *version;
   return listing;
 }
@@ -16,19 +16,22 @@ stoker_listing_new (const StokerAttr *version)
 StokerListing *
 stoker_listing_ref (StokerListing *listing)
 {
-  listing->refs++;
-  return listing;
+  return stoker_box_acquire (listing);
+}
+
+static void
+clear (void *data)
+{
+  StokerListing *listing = data;
+  g_free (listing->entries);
+  g_free (listing->by_name);
+  g_free (listing->names);
 }
 
 void
 stoker_listing_unref (StokerListing *listing)
 {
-  if (--listing->refs > 0)
-    return;
-  g_free (listing->entries);
-  g_free (listing->by_name);
-  g_free (listing->names);
-  g_free (listing);
+  stoker_box_release (listing, clear);
 }
 
 StokerEntry *

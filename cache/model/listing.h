@@ -6,8 +6,6 @@
 
 #include "cache/model/attr.h"
 
-#include <stdatomic.h>
-
 typedef struct {
   StokerAttr attr;
   guint32 name;            /* offset into the listing's names */
@@ -24,7 +22,6 @@ typedef struct {
 } StokerEntry;
 
 typedef struct {
-  atomic_uint refs;
   StokerAttr version; /* the directory's, from before it was read */
   guint32 count;
   guint32 subdirs;

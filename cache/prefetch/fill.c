@@ -77,7 +77,7 @@ walk_next_place (StokerFill *fill)
     return FALSE;
   }
   const Place *place = fill->places->pdata[fill->next_place++];
-  StokerCall call = stoker_cache_call (fill->cache, fill->load.creds);
+  StokerCall call = stoker_source_call (fill->cache->source, fill->load.creds);
   fill->walk = stoker_walk_new (fill->cache->index, &call, place->path, place->recursive);
   return TRUE;
 }
@@ -169,7 +169,7 @@ step (StokerTask *task)
     call.creds = fill->load.creds;
   }
   stoker_task_spread (task, stoker_load_depth (fill->cache, FALSE));
-  if (stoker_cache_resolve (fill->cache, &call, path, &resolved, &found) == 0)
+  if (stoker_resolver_resolve (fill->cache->resolver, &call, path, &resolved, &found) == 0)
     fill_file (fill, resolved, &found);
   return TRUE;
 }

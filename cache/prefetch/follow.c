@@ -101,7 +101,7 @@ stoker_follow_note (StokerFollow *follow, const StokerLoad *load, const StokerVi
     follow->lead_bytes -= MIN (MIN (visit->size, follow->max_bytes), follow->lead_bytes);
     follow->lead_bytes *= follow->lead_files > 0;
   } else {
-    StokerCall call = stoker_cache_call (cache, load->creds);
+    StokerCall call = stoker_source_call (cache->source, load->creds);
     g_clear_pointer (&follow->restart, stoker_walk_free);
     follow->restart = stoker_walk_new_after (cache->index, &call, top, visit->path, advice->by_name);
     follow->reader = visit->reader;

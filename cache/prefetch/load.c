@@ -91,7 +91,7 @@ stoker_load_units (StokerCache *cache, StokerFile *file, const StokerLoad *load,
   }
 
   StokerCall call =
-      load->retry ? stoker_cache_call (cache, load->creds) : (StokerCall){ .creds = load->creds };
+      load->retry ? stoker_source_call (cache->source, load->creds) : (StokerCall){ .creds = load->creds };
   StokerAdmission keep = stoker_keep_for (cache, file->info.klass, &claim);
   keep.delivered = claim.forced;
   gssize fetched =

@@ -2,6 +2,7 @@
  * needed soonest by any. Any thread. */
 #pragma once
 
+#include "cache/cache.h"
 #include "cache/index/gather.h"
 
 StokerPlans *stoker_plans_new (StokerCache *cache);

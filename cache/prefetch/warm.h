@@ -1,6 +1,7 @@
 /* Fetches a list of files because the user said so. Any thread. */
 #pragma once
 
+#include "cache/cache.h"
 #include "cache/index/gather.h"
 
 typedef struct StokerWarm StokerWarm;

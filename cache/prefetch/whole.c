@@ -104,8 +104,8 @@ start_next_shard (const Whole *whole)
     g_autofree char *name = stoker_shard_sibling (chain.first_name, ++chain.step);
     g_autofree char *path = NULL;
     StokerFound found;
-    if (!name || stoker_cache_resolve (cache, &call, name, &path, &found) < 0 || !S_ISREG (found.attr.mode)
-        || found.attr.size > chain.cache_left)
+    if (!name || stoker_resolver_resolve (cache->resolver, &call, name, &path, &found) < 0
+        || !S_ISREG (found.attr.mode) || found.attr.size > chain.cache_left)
       return;
     StokerFileInfo info = stoker_file_info (path, &found);
     g_autoptr (StokerFile) file = stoker_files_find (cache->files, info.content.id);

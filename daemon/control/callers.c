@@ -47,13 +47,13 @@ leads_through_link (StokerCache *cache, const StokerCall *call, const char *path
 static gboolean
 is_refused (StokerCache *cache, const StokerCreds *creds, const char *path)
 {
-  StokerCall call = stoker_cache_call (cache, creds);
+  StokerCall call = stoker_source_call (cache->source, creds);
   StokerFound found;
   g_autofree char *resolved = NULL;
   int result = stoker_source_access (cache->source, &call, path, R_OK);
   if (result == -EACCES || !leads_through_link (cache, &call, path))
     return result != 0 && result != -ENOENT;
-  return stoker_cache_resolve (cache, &call, path, &resolved, &found) != 0
+  return stoker_resolver_resolve (cache->resolver, &call, path, &resolved, &found) != 0
          || stoker_source_access (cache->source, &call, resolved, R_OK) != 0;
 }
 
@@ -84,7 +84,7 @@ review_files (void *data)
   StokerGrants *grants = review->cache->grants;
   for (guint i; (i = review->next++) < review->files->len;) {
     const StokerFileInfo *file = &g_array_index (review->files, StokerFileInfo, i);
-    StokerCall call = stoker_cache_call (review->cache, review->creds);
+    StokerCall call = stoker_source_call (review->cache->source, review->creds);
     guint64 token = stoker_grants_token (grants, review->creds, file->path, file->content.id);
     review->readable[i] =
         stoker_grants_has (grants, token)
@@ -141,7 +141,7 @@ keep_readable (Review *review, StokerGathered *gathered, GHashTable *named)
 StokerGathered *
 stoker_caller_gather (StokerCache *cache, const StokerCreds *creds, const GPtrArray *paths)
 {
-  StokerGathered *gathered = stoker_gather (cache, creds, paths);
+  StokerGathered *gathered = stoker_gather (cache->resolver, creds, paths);
   if (!creds)
     return gathered;
   g_autoptr (GHashTable) named = g_hash_table_new (g_str_hash, g_str_equal);

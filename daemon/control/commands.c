@@ -78,9 +78,9 @@ stoker_command_refresh (const StokerCommand *command)
 
   int failure = stoker_refresh (vfs, paths);
   for (guint i = 0; !failure && i < paths->len; i++) {
-    StokerCall call = stoker_cache_call (vfs->cache, NULL);
+    StokerCall call = stoker_source_call (vfs->cache->source, NULL);
     g_autofree char *resolved = NULL;
-    int result = stoker_cache_resolve (vfs->cache, &call, paths->pdata[i], &resolved, &found);
+    int result = stoker_resolver_resolve (vfs->cache->resolver, &call, paths->pdata[i], &resolved, &found);
     if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
       g_ptr_array_add (targets, g_steal_pointer (&resolved));
     else if (result < 0 && result != -EXDEV && (result != -EACCES || !was_known[i])
@@ -207,7 +207,7 @@ stoker_command_evict (const StokerCommand *command)
     if (command->creds && stoker_chunks_pinned_bytes (vfs->cache->chunks, &file->content))
       continue; /* only who may pin may unpin */
     stoker_fetch_await_landing (vfs->cache->fetcher, &file->content,
-                                stoker_cache_call (vfs->cache, NULL).deadline);
+                                stoker_source_call (vfs->cache->source, NULL).deadline);
     evicted += stoker_chunks_drop (vfs->cache->chunks, &file->content);
     if (node)
       stoker_notify_pages (vfs->notifier, node);

@@ -152,7 +152,7 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   if (result == 0 && stoker_freshness_is_strict (&vfs->cache->freshness, path))
     result = call ? stoker_source_readlink (vfs->cache->source, call, path, &target) : -EAGAIN;
   else if (result == 0)
-    result = stoker_cache_readlink (vfs->cache, call, path, &node.content, &target);
+    result = stoker_resolver_readlink (vfs->cache->resolver, call, path, &node.content, &target);
   if (result < 0)
     return result == -EINVAL || result == -ENOENT ? -ESTALE : result;
 

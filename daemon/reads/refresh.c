@@ -42,7 +42,7 @@ static int
 refresh_node (const Round *round, guint64 node)
 {
   StokerVfs *vfs = round->vfs;
-  StokerCall call = stoker_cache_call (vfs->cache, NULL);
+  StokerCall call = stoker_source_call (vfs->cache->source, NULL);
   int result = stoker_recheck_anyhow (vfs, &call, node, round->began, call.deadline);
   if (result != -EACCES && result != -EPERM)
     return result;
@@ -116,7 +116,7 @@ find_openers (StokerVfs *vfs)
 static int
 check_way_to (StokerCache *cache, const char *path)
 {
-  StokerCall call = stoker_cache_call (cache, NULL);
+  StokerCall call = stoker_source_call (cache->source, NULL);
   StokerFound found;
   int result = stoker_index_check (cache->index, &call, "", STOKER_ASK_ATTRS | STOKER_ASK_NAME, &found);
   if (result < 0)

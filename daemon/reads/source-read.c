@@ -188,7 +188,7 @@ stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size)
   *self = (Read){
     .request = *request,
     .asked = { request->node, request->caller, offset, size },
-    .read = { .call = stoker_cache_call (vfs->cache, request->creds),
+    .read = { .call = stoker_source_call (vfs->cache->source, request->creds),
               .offset = offset,
               .will_wait = will_wait,
               .done = on_done },

@@ -18,7 +18,7 @@ stoker_view_draft_io (StokerViewFile *file, const char *below)
 {
   StokerEdition *base = file->draft->base;
   g_autofree char *manifests = stoker_cached_io_path (base->io, STOKER_MANIFESTS);
-  StokerCall call = stoker_cache_call (base->io->vfs->cache, file->draft->creds);
+  StokerCall call = stoker_source_call (base->io->vfs->cache->source, file->draft->creds);
   StokerFound dir;
   if (stoker_index_lookup (base->io->vfs->cache->index, &call, manifests, 0, &dir) < 0)
     dir.attr.mode = S_IRWXU;
@@ -80,7 +80,7 @@ static StokerEdition *
 find_edition (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_cache_call (root->views->vfs->cache, file->draft->creds);
+  StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
   StokerEdition *edition = NULL;
   stoker_root_edition (root, &call, generation, 0, &edition);
   return edition;
@@ -132,7 +132,7 @@ static gboolean
 follow_compaction (StokerViewFile *file)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_cache_call (root->views->vfs->cache, file->draft->creds);
+  StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
   g_autoptr (StokerEdition) newest = NULL;
   guint64 follows = 0;
   if (stoker_root_edition (root, &call, 0, stoker_now (), &newest) < 0)

@@ -30,7 +30,7 @@ begin_own_errand (StokerCachedIo *self, StokerErrand *errand)
 {
   if (!self->commits)
     return;
-  StokerCall call = stoker_cache_call (self->vfs->cache, self->creds);
+  StokerCall call = stoker_source_call (self->vfs->cache->source, self->creds);
   stoker_errand_begin (errand, self->vfs, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL }, FALSE);
   errand->since = stoker_now ();
 }

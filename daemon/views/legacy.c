@@ -228,7 +228,7 @@ revive_unasked (void *data)
   g_autofree Revival *revival = data;
   g_autoptr (StokerViewFile) file = NULL;
   for (;;) {
-    StokerCall call = stoker_cache_call (revival->views->vfs->cache, revival->creds);
+    StokerCall call = stoker_source_call (revival->views->vfs->cache->source, revival->creds);
     int result = stoker_view_file_of (revival->views, &call, revival->node, &file);
     if (result == 0 || result == -ESTALE)
       break;

@@ -88,7 +88,7 @@ keep_on_share (StokerViewFile *file, const Lot *lot, char **where)
     return NULL;
 
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
-  StokerCall call = stoker_cache_call (io->vfs->cache, io->creds);
+  StokerCall call = stoker_source_call (io->vfs->cache->source, io->creds);
   StokerFound found;
   stoker_index_lookup (io->vfs->cache->index, &call, marker, 0, &found);
   *where = g_strdup (io->io.name);

@@ -273,7 +273,7 @@ inherit_writers (StokerStage *stage, const GPtrArray *writers)
   for (guint i = 0; i < writers->len; i++) {
     StokerOpenFile *file = writers->pdata[i];
     g_auto (StokerCast) cast = { .stage = stage };
-    StokerCall call = stoker_cache_call (stage->vfs->cache, file->creds);
+    StokerCall call = stoker_source_call (stage->vfs->cache->source, file->creds);
     if (stoker_item_get (stage, &call, file->node, 0, &cast.item) == 0) {
       STOKER_LOCK_GUARD (&stage->lock);
       g_autofree char *path = stoker_mount_path_locked (stage, file->node);

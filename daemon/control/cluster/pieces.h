@@ -1,6 +1,7 @@
 /* Fetches a list of chunks in the background, and tells one reader of each in turn. */
 #pragma once
 
+#include "cache/cache.h"
 #include "cache/index/gather.h"
 #include "cache/prefetch/load.h"
 

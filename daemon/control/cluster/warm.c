@@ -135,7 +135,7 @@ survey (void *job, const json_t *request, GError **error)
   Warm *warm = job;
   if (warm->files)
     return refuse (warm, "surveyed twice", error);
-  warm->files = stoker_gather (warm->cache, NULL, warm->dialog->command->paths);
+  warm->files = stoker_gather (warm->cache->resolver, NULL, warm->dialog->command->paths);
   if (warm->files->failures->len) {
     const StokerGatherFailure *first = &g_array_index (warm->files->failures, StokerGatherFailure, 0);
     return fail_at (warm, first->path, first->errnum, error);
