@@ -54,7 +54,8 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =
       stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
-  cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules);
+  cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules,
+                                   (StokerIndexMemory){ .limit = settings->memory_limit / 2 });
   cache->resolver =
       stoker_resolver_new (source, cache->index, (StokerLinkStore){ load_link, save_link, cache->chunks });
   cache->walk_ahead = stoker_walk_ahead_new (cache->index);

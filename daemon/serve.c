@@ -68,7 +68,8 @@ add_source_layer (StokerVfs *vfs)
   static StokerReads reads;
   provider = stoker_source_provider;
   provider.change = stoker_through_change;
-  reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
+  reads = (StokerReads){ stoker_backings_new (vfs->cache->source), stoker_openers_new (),
+                         stoker_check_costs_new () };
   vfs->providers[STOKER_LAYER_SOURCE] = &provider;
   vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
   vfs->await_names = stoker_writes_await_names;

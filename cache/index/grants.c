@@ -1,5 +1,6 @@
 #include "cache/index/grants.h"
 
+#include "lib/base/base.h"
 #include "lib/base/hash.h"
 
 enum { SETS = 1 << 20, WAYS = 4 };

@@ -1,13 +1,20 @@
-/* The inside of the index, shared by the index*.c files. */
+/* The inside of the index, shared by the files of this folder. */
 #pragma once
 
 #include "cache/index/index.h"
 #include "lib/base/base.h"
 #include "lib/base/pool.h"
 
+/* A directory's names come from its listing. Those that were checked one by one and are not in it are its
+ * extras. */
 typedef struct Dir {
   char *path;
-  struct Dir *parent, *first_child, *next_sibling;
+  struct Dir *parent, *first_child, *next_sibling, *previous_sibling;
+  GList link;     /* in the order of use */
+  gsize size;     /* that it is counted with, its listing and extras included */
+  guint pins;     /* by those who use it without the lock */
+  gint64 used_at; /* kept only for an oversized one */
+  gint64 lost_at; /* the latest floor or change of the Dirs below it that have been freed */
   StokerListing *listing;
   GHashTable *extras;   /* name -> StokerEntry */
   gint64 floor;         /* checks up to this time do not count */
@@ -35,30 +42,58 @@ struct StokerIndex {
 
   pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
   pthread_cond_t dir_idle;
-  GHashTable *dirs; /* path -> Dir, which is never freed */
-  guint epoch;      /* the source's, at the last check */
-  Dir above_root;   /* holds the root as its extra "" */
+  GHashTable *dirs; /* path -> Dir */
+  GQueue order;     /* the least recently used first, and each Dir before its parent */
+  StokerIndexMemory memory;
+  gsize size, reported_size;
+  guint epoch;    /* the source's, at the last check */
+  Dir above_root; /* holds the root as its extra "" */
 };
 
-/* index.c */
+/* dirs.c */
 
+/* Holds the lock until the end of the block. Any Dir that is not pinned may be freed then. */
+#define STOKER_INDEX_GUARD(index)                                                                            \
+  __attribute__ ((cleanup (stoker_index_unlock), unused)) StokerIndex *locked_index =                        \
+      stoker_index_lock (index)
+StokerIndex *stoker_index_lock (StokerIndex *index);
+void stoker_index_unlock (StokerIndex **index);
+
+/* These find or make a Dir, and count as a use of it. */
 Dir *stoker_index_dir_locked (StokerIndex *index, const char *path);
+Dir *stoker_index_parent_locked (StokerIndex *index, const char *path);
+/* Walks @top and all below it, ending with NULL. */
 Dir *stoker_index_next_below (const Dir *top, Dir *dir);
 StokerEntry *stoker_index_entry_locked (Dir *dir, const char *name);
+/* Returns the entry of a name that has gone. */
+StokerEntry *stoker_index_add_extra_locked (StokerIndex *index, Dir *dir, const char *name);
+void stoker_index_remove_extra_locked (StokerIndex *index, Dir *dir, const char *name);
+/* Takes @listing, which may be NULL. The caller has taken or freed the old listing and the extras. */
+void stoker_index_set_listing_locked (StokerIndex *index, Dir *dir, StokerListing *listing);
+void stoker_index_distrust_below_locked (Dir *top, gint64 until);
+/* Frees the names in a tree that is gone. @top may be NULL. */
+void stoker_index_empty_below_locked (StokerIndex *index, Dir *top);
+
+/* entries.c */
+
 gint64 stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gint64 now);
 void stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry,
                                    StokerFound *found);
 StokerClass stoker_index_classify (StokerIndex *index, const char *path, const StokerAttr *attr,
                                    guint32 siblings, gboolean in_block);
 gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
-/* Frees the names in a tree that is gone. @top may be NULL. */
-void stoker_index_empty_below_locked (Dir *top);
 void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
 /* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
 const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,
                                                StokerEntry *seen);
 
-/* index-listings.c */
+/* index.c */
+
+/* stoker_index_check() without the listings that it may start. */
+int stoker_index_ask (StokerIndex *index, const StokerCall *call, const char *path, StokerAsk ask,
+                      StokerFound *found);
+
+/* listings.c */
 
 void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir,
                                     StokerListMode mode);
@@ -66,7 +101,7 @@ void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds
 void stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
                                     const StokerFound *found);
 
-/* index-sets.c */
+/* sets.c */
 
 /* Fills in the entries' peers. Returns the most that any has. */
 guint32 stoker_index_count_peers (StokerListing *listing);

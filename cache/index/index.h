@@ -1,5 +1,10 @@
 /* The source index: what is known of the source's names and attributes, a directory at a time.
  *
+ * - Every fact carries the time at which its check began, so a slow answer cannot pass for a new one.
+ * - An unchanged directory proves nothing of its names, since a bucket's have no times: only a listing does.
+ * - It stays within its memory limit by forgetting the directories that were used longest ago. The exception
+ * is a directory that alone takes most of the limit, while it is in use.
+ *
  * Any thread. A function that takes a @call may block on the source; given NULL instead, it answers from
  * memory or returns -EAGAIN. @since asks for a check that began at that time or later; 0 asks only for what
  * the freshness rules do of a stable path. */
@@ -24,9 +29,16 @@ typedef struct {
 
 StokerFileInfo stoker_file_info (const char *path, const StokerFound *found);
 
+typedef struct {
+  gsize limit;
+  /* Is told, with the index's lock held, each time its size has changed by much. May be NULL. */
+  void (*report) (void *data, gsize size);
+  void *data;
+} StokerIndexMemory;
+
 /* Borrows its arguments, and lasts as long as the process. */
 StokerIndex *stoker_index_new (StokerSource *source, const StokerFreshness *freshness,
-                               const GArray *class_rules);
+                               const GArray *class_rules, StokerIndexMemory memory);
 
 int stoker_index_lookup (StokerIndex *index, const StokerCall *call, const char *path, gint64 since,
                          StokerFound *found);
@@ -73,6 +85,9 @@ void stoker_index_record (StokerIndex *index, const char *path, const StokerAttr
                           StokerFound *found);
 /* The same, where it is not known what @path is now. */
 void stoker_index_forget (StokerIndex *index, const char *path, gboolean is_new_name);
+
+/* The directory @path is never forgotten. */
+void stoker_index_pin (StokerIndex *index, const char *path);
 
 /* Has the daemon changed anything in the directory @path since then? */
 gboolean stoker_index_changed_since (StokerIndex *index, const char *path, gint64 since);

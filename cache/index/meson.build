@@ -1,12 +1,14 @@
 cache_libraries += static_library(
   'stoker-index',
   files(
+    'dirs.c',
+    'entries.c',
     'gather.c',
     'grants.c',
-    'index-listings.c',
-    'index-sets.c',
     'index.c',
+    'listings.c',
     'resolver.c',
+    'sets.c',
     'walk-ahead.c',
     'walk.c',
   ),

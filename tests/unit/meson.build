@@ -4,6 +4,7 @@ unit_tests = [
   'epochs',
   'eviction',
   'file-pattern',
+  'index',
   'kernel',
   'links',
   'listing',

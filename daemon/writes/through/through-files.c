@@ -149,8 +149,9 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
   }
 
   stoker_index_record (vfs->cache->index, path, &attr, TRUE, &change->found);
+  g_autoptr (StokerSourceFile) file = stoker_posix_file_new (vfs->cache->source, descriptor);
   int result =
-      stoker_recheck_enter_open (vfs, call, change->request.node, path, fd, &change->found, &change->entry);
+      stoker_recheck_enter_open (vfs, call, change->request.node, path, file, &change->found, &change->entry);
   if (result < 0)
     return result;
   STOKER_LOCK_NODES (vfs, change->entry, 0);

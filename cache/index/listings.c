@@ -19,10 +19,12 @@ listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerLi
 
 /* Waits out another thread's work on @dir. Returns FALSE at the call's deadline. */
 static gboolean
-await_idle_locked (StokerIndex *index, const Dir *dir, const StokerCall *call)
+await_idle_locked (StokerIndex *index, Dir *dir, const StokerCall *call)
 {
+  dir->pins++;
   while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, call->deadline))
     continue;
+  dir->pins--;
   return !dir->busy;
 }
 
@@ -75,10 +77,10 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
 
   g_autoptr (StokerListing) old = NULL; /* freed after the lock is let go */
   g_autoptr (GHashTable) old_extras = NULL;
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   old = g_steal_pointer (&dir->listing);
   old_extras = g_steal_pointer (&dir->extras);
-  dir->listing = stoker_listing_ref (listing);
+  stoker_index_set_listing_locked (index, dir, stoker_listing_ref (listing));
   dir->listed_at = dir->named_at = listed_at;
   dir->misses = 0;
   dir->most_peers = most_peers;
@@ -97,7 +99,7 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
 
   for (Dir *child = dir->first_child; child && listed_at > dir->changed_at; child = child->next_sibling)
     if (!stoker_index_entry_locked (dir, stoker_path_name (child->path)))
-      stoker_index_empty_below_locked (child);
+      stoker_index_empty_below_locked (index, child);
 }
 
 int
@@ -106,7 +108,7 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
 {
   Dir *dir = NULL;
   {
-    STOKER_LOCK_GUARD (&index->lock);
+    STOKER_INDEX_GUARD (index);
     dir = stoker_index_dir_locked (index, path);
     if (call && !listing_holds_locked (index, dir, since, mode) && !await_idle_locked (index, dir, call))
       return -EIO;
@@ -126,7 +128,7 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
   if (result == 0)
     adopt_listing (index, dir, *listing, began);
 
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   dir->busy = FALSE;
   pthread_cond_broadcast (&index->dir_idle);
   return result;
@@ -150,7 +152,7 @@ list_in_background (void *data)
   stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, 0, job->mode,
                      &listing);
 
-  STOKER_LOCK_GUARD (&job->index->lock);
+  STOKER_INDEX_GUARD (job->index);
   job->dir->queued = FALSE;
   job->dir->misses = 0;
 }
@@ -169,14 +171,14 @@ stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir
 void
 stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
 {
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_HINTS);
 }
 
 void
 stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path)
 {
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_NAMES);
 }
 
@@ -187,12 +189,13 @@ check_in_background (void *data)
   g_autofree char *name = job->name;
   g_autofree char *path = stoker_path_join (job->dir->path, name);
   StokerFound found;
-  stoker_index_check (job->index, &(StokerCall){ .creds = job->creds }, path, STOKER_ASK_ATTRS, &found);
+  stoker_index_ask (job->index, &(StokerCall){ .creds = job->creds }, path, STOKER_ASK_ATTRS, &found);
 
-  STOKER_LOCK_GUARD (&job->index->lock);
+  STOKER_INDEX_GUARD (job->index);
   StokerEntry *entry = stoker_index_entry_locked (job->dir, name);
   if (entry)
     entry->is_queued = FALSE;
+  job->dir->pins--;
 }
 
 static void
@@ -205,6 +208,7 @@ check_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, guint
   if (entry->is_queued || entry->gone || found.name_left)
     return;
   entry->is_queued = TRUE;
+  dir->pins++;
   stoker_pool_push (index->listers, check_in_background,
                     g_memdup2 (&(Job){ index, dir, creds, .name = g_strdup (name) }, sizeof (Job)));
 }
@@ -247,7 +251,7 @@ stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir
 StokerListing *
 stoker_index_peek_listing (StokerIndex *index, const char *path)
 {
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   Dir *dir = g_hash_table_lookup (index->dirs, path);
   return dir && dir->listing ? stoker_listing_ref (dir->listing) : NULL;
 }
@@ -256,7 +260,7 @@ GStrv
 stoker_index_listed_below (StokerIndex *index, const char *path)
 {
   g_autoptr (GStrvBuilder) paths = g_strv_builder_new ();
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   Dir *top = g_hash_table_lookup (index->dirs, path);
   for (Dir *dir = top; dir; dir = stoker_index_next_below (top, dir))
     if (dir->listing)
@@ -268,7 +272,7 @@ gboolean
 stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *listing, guint32 position,
                     StokerFound *found)
 {
-  STOKER_LOCK_GUARD (&index->lock);
+  STOKER_INDEX_GUARD (index);
   Dir *dir = stoker_index_dir_locked (index, path);
   /* A directory that is renamed while it is being read must still be read to its end. Its path then has no
    * listing, or another directory's. */
@@ -279,6 +283,8 @@ stoker_index_entry (StokerIndex *index, const char *path, const StokerListing *l
   if (!entry || entry->gone)
     return FALSE;
   stoker_index_describe_locked (index, dir, stoker_listing_name (listing, position), entry, found);
+  if (!dir->listing) /* what has been learnt since the listing may have been forgotten */
+    found->name_left = found->attr_left = 0;
   if (is_displaced)
     *found =
         (StokerFound){ .attr = { .ino = entry->attr.ino, .mode = entry->attr.mode & S_IFMT }, .bare = TRUE };
