@@ -62,14 +62,13 @@ take_signals (void)
 
 /* The source provides names and bytes, and the write path makes the changes there. */
 static void
-add_source_layer (StokerVfs *vfs)
+add_source_layer (StokerVfs *vfs, StokerSource *source)
 {
   static StokerProvider provider;
   static StokerReads reads;
   provider = stoker_source_provider;
   provider.change = stoker_through_change;
-  reads = (StokerReads){ stoker_backings_new (vfs->cache->source), stoker_openers_new (),
-                         stoker_check_costs_new () };
+  reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
   vfs->providers[STOKER_LAYER_SOURCE] = &provider;
   vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
   vfs->await_names = stoker_writes_await_names;
@@ -80,7 +79,7 @@ start_parts (StokerVfs *vfs, StokerSource *source, StokerCacheSettings *settings
 {
   stoker_pools_configure (settings->fetchers);
   stoker_vfs_start (vfs);
-  add_source_layer (vfs);
+  add_source_layer (vfs, source);
   settings->page_cache = stoker_notifier_page_cache (vfs->notifier);
   vfs->cache = stoker_cache_new (source, settings);
   stoker_views_start (vfs, !vfs->options->no_list_views);
