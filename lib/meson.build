@@ -19,6 +19,7 @@ base = declare_dependency(
       'base/descriptor.c',
       'base/hash.c',
       'base/kernel.c',
+      'base/lines.c',
       'base/parallel.c',
       'base/path.c',
       'base/pool.c',
@@ -32,7 +33,7 @@ base = declare_dependency(
     c_args: has_dispatch ? ['-DHAVE_XXH_DISPATCH'] : [],
     include_directories: [top, public_includes],
     gnu_symbol_visibility: 'hidden',
-    dependencies: [glib, threads, xxhash],
+    dependencies: [glib, threads, xxhash, zlib],
   ),
 )
 
@@ -43,6 +44,7 @@ libstoker_dependencies = [base, jansson, zstd]
 subdir('store')
 subdir('scan')
 subdir('graph')
+subdir('export')
 
 libstoker_static = static_library(
   'stoker-static',

@@ -1,17 +1,17 @@
+subdir('client')
+
 cli_sources = files(
-  'cli/client.c',
   'cli/job-size.c',
   'cli/launch.c',
   'cli/main.c',
   'cli/mount.c',
-  'cli/output.c',
   'cli/paths.c',
   'cli/run.c',
   'cli/status.c',
   'cli/sync.c',
   'cli/targets.c',
 )
-cli_dependencies = [daemon, libstoker]
+cli_dependencies = [client, daemon, libstoker]
 subdir('cli/store')
 subdir('cli/scan')
 subdir('cli/graph')
@@ -21,6 +21,6 @@ stoker = executable('stoker', cli_sources, dependencies: cli_dependencies, insta
 
 subdir('mpi')
 if not get_option('wheel')
-  subdir('share')
+  subdir('rig/slowshare')
   subdir('packaging')
 endif

@@ -3,6 +3,7 @@
 #include "cache/cache.h"
 #include "daemon/config/config.h"
 #include "lib/base/hash.h"
+#include "lib/base/lines.h"
 #include "lib/base/path.h"
 
 #define LARGEST_CONFIG STOKER_MIB
@@ -348,7 +349,7 @@ apply_config (StokerOptions *options, const char *path, GError **error)
   options->config_was_stream =
       g_regex_match_simple ("^(-$|/dev/(fd/|stdin)|/proc/self/)", place, G_REGEX_RAW, 0);
   if (!options->config_lines)
-    options->config_lines = stoker_text_read_lines (place, LARGEST_CONFIG, error);
+    options->config_lines = stoker_lines_read (place, LARGEST_CONFIG, error);
   g_auto (GStrv) lines = g_strdupv (options->config_lines);
   for (guint i = 0; lines && lines[i]; i++)
     if (!apply_line (options, path, i + 1, lines[i], error))

@@ -1,5 +1,6 @@
 #include "daemon/reads/source-file.h"
 #include "daemon/views/roots.h"
+#include "lib/export/views.h"
 
 char *
 stoker_edition_manifest (guint64 generation)

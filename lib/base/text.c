@@ -2,9 +2,6 @@
 
 #include "lib/base/base.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 char *
 stoker_text_printable (const char *text)
 {
@@ -19,58 +16,6 @@ stoker_text_printable (const char *text)
     }
   }
   return g_string_free (out, FALSE);
-}
-
-GStrv
-stoker_text_lines (const char *data, gsize length)
-{
-  g_autofree char *converted = NULL;
-  gsize converted_length = 0;
-  if (length >= 2 && (!memcmp (data, "\xff\xfe", 2) || !memcmp (data, "\xfe\xff", 2)))
-    converted = g_convert (data, (gssize)length, "UTF-8", "UTF-16", NULL, &converted_length, NULL);
-  if (converted) {
-    data = converted;
-    length = converted_length;
-  }
-  const char *end = data + length;
-  if (length >= 3 && !memcmp (data, "\xef\xbb\xbf", 3))
-    data += 3;
-
-  gboolean by_nul = data < end && memchr (data, '\0', end - data) != NULL;
-  GPtrArray *lines = g_ptr_array_new ();
-  while (data < end) {
-    const char *stop = data;
-    while (stop < end && (by_nul ? *stop != '\0' : *stop != '\n' && *stop != '\r'))
-      stop++;
-    g_ptr_array_add (lines, g_strndup (data, stop - data));
-    data = stop + (stop + 1 < end && stop[0] == '\r' && stop[1] == '\n' ? 2 : 1);
-  }
-  g_ptr_array_add (lines, NULL);
-  return (GStrv)g_ptr_array_free (lines, FALSE);
-}
-
-GStrv
-stoker_text_read_lines (const char *path, gsize limit, GError **error)
-{
-  stoker_autofd int fd = g_str_equal (path, "-") ? dup (STDIN_FILENO) : open (path, O_RDONLY | O_CLOEXEC);
-  struct stat st;
-  gboolean too_large = fd >= 0 && fstat (fd, &st) == 0 && (guint64)st.st_size > limit;
-  g_autoptr (GString) text = g_string_new (NULL);
-  ssize_t got = fd < 0 ? -1 : 1;
-
-  while (got > 0 && !too_large) {
-    char buffer[64 * STOKER_KIB];
-    got = TEMP_FAILURE_RETRY (read (fd, buffer, sizeof buffer));
-    if (got > 0)
-      g_string_append_len (text, buffer, got);
-    too_large = text->len > limit;
-  }
-  if (got < 0)
-    stoker_fail_errno (error, path, "cannot read", errno);
-  else if (too_large)
-    stoker_fail (error, STOKER_ERROR_FAILED, path, "larger than the limit of %zu MiB",
-                 (gsize)(limit / STOKER_MIB));
-  return got < 0 || too_large ? NULL : stoker_text_lines (text->str, text->len);
 }
 
 /* Splits "1.5 GiB" into 1.5 and "gib". Signs, exponents and hexadecimal are not numbers here. */

@@ -6,13 +6,6 @@
 /* One line of valid UTF-8: control characters and stray bytes become \xNN. */
 char *stoker_text_printable (const char *text);
 
-/* Takes the bytes of a text file and returns its lines, without a BOM or line ends. UTF-16 with a BOM is
- * converted. If the text has a NUL, then NULs alone separate the lines and nothing is trimmed. */
-GStrv stoker_text_lines (const char *data, gsize length);
-
-/* The lines of the file at @path, or of standard input for "-". Refuses more than @limit bytes. */
-GStrv stoker_text_read_lines (const char *path, gsize limit, GError **error);
-
 /* A size in bytes, or a share of a whole that the user of the size knows. */
 typedef struct {
   gboolean given;

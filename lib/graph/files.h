@@ -4,7 +4,7 @@
 #include "lib/graph/partition.h"
 #include "lib/graph/record.h"
 
-/* The result is not settled yet. */
+/* The result is not resolved yet. */
 StokerGraph *stoker_graph_open (const char *path, const StokerPartitionOptions *options, GError **error);
 
 /* The graph of a store that was partitioned before, whose tensors are read through @input. Takes @input. */

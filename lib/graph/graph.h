@@ -1,6 +1,6 @@
 /* A graph that is to be partitioned: its node and edge types, and which array is what.
  *
- * Arrays are added, and then the graph is settled: that finds each type's size and checks every length and
+ * Arrays are added, and then the graph is resolved: that finds each type's size and checks every length and
  * id. A homogeneous graph has one type of each kind, without names. */
 #pragma once
 
@@ -41,11 +41,11 @@ typedef struct {
   gboolean heterogeneous;
   GPtrArray *node_types;
   GPtrArray *edge_types;
-  GPtrArray *loose;             /* arrays without an owner; once settled, the scalars */
+  GPtrArray *loose;             /* arrays without an owner; once resolved, the scalars */
   StokerGraphArray *assignment; /* of all node types, one after another; or NULL */
   GPtrArray *inputs;            /* the files that arrays are read from */
 
-  /* Once settled */
+  /* Once resolved */
   guint32 n_nodes;
   guint32 n_edges;
 } StokerGraph;
@@ -76,7 +76,7 @@ gboolean stoker_graph_add_assignment (StokerGraph *graph, const char *node_type,
 gboolean stoker_graph_order_types (StokerGraph *graph, const char *const *names, GError **error);
 
 /* Returns the edges, as stoker_graph_read_edges() does. */
-StokerEdge *stoker_graph_settle (StokerGraph *graph, GError **error);
+StokerEdge *stoker_graph_resolve (StokerGraph *graph, GError **error);
 
 /* The edges of all types, one type after another, with the offsets of the node types added to their ends. */
 StokerEdge *stoker_graph_read_edges (const StokerGraph *graph, GError **error);

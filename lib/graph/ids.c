@@ -28,11 +28,11 @@ fail_on_id (const StokerGraphType *type, const StokerGraphType *nodes, guint64 e
 
 /* Takes one end of @count edges, from edge @first on, out of every @step-th of @ids. */
 static gboolean
-take_ends (const StokerGraphType *type, gboolean is_target, gboolean settled, const gint64 *ids, gsize step,
+take_ends (const StokerGraphType *type, gboolean is_target, gboolean resolved, const gint64 *ids, gsize step,
            guint64 first, gsize count, StokerEdge *edges, GError **error)
 {
   StokerGraphType *nodes = is_target ? type->target : type->source;
-  guint64 limit = settled || nodes->counted_by ? nodes->count : STOKER_GRAPH_MAX_COUNT;
+  guint64 limit = resolved || nodes->counted_by ? nodes->count : STOKER_GRAPH_MAX_COUNT;
   guint32 needed = nodes->count;
   for (gsize i = 0; i < count; i++) {
     guint64 id = ids[i * step];
@@ -46,7 +46,7 @@ take_ends (const StokerGraphType *type, gboolean is_target, gboolean settled, co
 }
 
 gboolean
-stoker_graph_read_ends (const StokerGraphType *type, gboolean settled, StokerEdge *edges, GError **error)
+stoker_graph_read_ends (const StokerGraphType *type, gboolean resolved, StokerEdge *edges, GError **error)
 {
   g_autofree gint64 *ids = g_new (gint64, 2 * PIECE);
   gboolean pairs = type->shape == STOKER_EDGES_E_BY_2;
@@ -57,8 +57,8 @@ stoker_graph_read_ends (const StokerGraphType *type, gboolean settled, StokerEdg
                           : stoker_graph_array_read_integers (type->ends, first, count, ids, error)
                                 && stoker_graph_array_read_integers (type->ends, type->count + first, count,
                                                                      targets, error);
-    if (!read || !take_ends (type, FALSE, settled, ids, 1 + pairs, first, count, edges, error)
-        || !take_ends (type, TRUE, settled, targets, 1 + pairs, first, count, edges, error))
+    if (!read || !take_ends (type, FALSE, resolved, ids, 1 + pairs, first, count, edges, error)
+        || !take_ends (type, TRUE, resolved, targets, 1 + pairs, first, count, edges, error))
       return FALSE;
   }
   return TRUE;

@@ -4,8 +4,8 @@
 #include "lib/graph/graph.h"
 
 /* Reads the edges of @type, with ids within their node types, into @edges. An id must be below its type's
- * count where that is known or @settled. Otherwise the count is raised to include it. */
-gboolean stoker_graph_read_ends (const StokerGraphType *type, gboolean settled, StokerEdge *edges,
+ * count where that is known or @resolved. Otherwise the count is raised to include it. */
+gboolean stoker_graph_read_ends (const StokerGraphType *type, gboolean resolved, StokerEdge *edges,
                                  GError **error);
 
 /* Adds the offsets of their node types to the ends of all edges. */

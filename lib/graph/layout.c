@@ -1,4 +1,5 @@
 /* The views of a partitioned graph: the files that PyG's Partitioner writes, and its loaders read. */
+#include "lib/graph/layout.h"
 #include "lib/base/base.h"
 #include "lib/graph/graph.h"
 #include "lib/graph/record.h"

@@ -10,11 +10,10 @@ libstoker_sources += files(
   'permute.c',
   'record.c',
   'reopen.c',
-  'settle.c',
+  'resolve.c',
   'split.c',
   'text-column.c',
-  'text-lines.c',
   'text-table.c',
   'write.c',
 )
-libstoker_dependencies += [cc.find_library('metis', has_headers: 'metis.h'), cc.find_library('m'), dependency('zlib')]
+libstoker_dependencies += [cc.find_library('metis', has_headers: 'metis.h'), cc.find_library('m')]

@@ -184,7 +184,7 @@ report (const Job *job, const StokerGraphWrite *write, guint64 generation)
 static gboolean
 job_assign (Job *job, StokerGraph *graph, GError **error)
 {
-  if (!(job->edges = stoker_graph_settle (graph, error)) || !check_graph (job, graph, error))
+  if (!(job->edges = stoker_graph_resolve (graph, error)) || !check_graph (job, graph, error))
     return FALSE;
   find_gaps (job, graph);
   if (!stoker_graph_has_assignment (graph))

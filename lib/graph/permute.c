@@ -25,8 +25,8 @@ typedef struct {
   /* These describe the temporary file, once there is one. */
   guint32 *positions; /* of each input row in the output */
   Stretch *stretches; /* of the input, for each window */
-  int spill;
-  const char *spill_directory;
+  int temp_fd;
+  const char *temp_directory;
 } Permutation;
 
 static void
@@ -37,29 +37,29 @@ permutation_clear (Permutation *self)
   g_free (self->piece);
   g_free (self->positions);
   g_free (self->stretches);
-  stoker_close (&self->spill);
+  stoker_close (&self->temp_fd);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (Permutation, permutation_clear)
 
 static gboolean
-fail_on_spill (const Permutation *self, int errnum, GError **error)
+fail_on_temp_file (const Permutation *self, int errnum, GError **error)
 {
-  return stoker_fail_errno (error, self->spill_directory,
+  return stoker_fail_errno (error, self->temp_directory,
                             "cannot hold rows that do not fit in memory (set TMPDIR, or raise the budget)",
                             errnum);
 }
 
 /* The default is not /tmp, which is often memory itself. */
 static gboolean
-open_spill (Permutation *self, GError **error)
+open_temp_file (Permutation *self, GError **error)
 {
   const char *directory = g_getenv ("TMPDIR");
-  self->spill_directory = directory && *directory ? directory : "/var/tmp";
-  g_autofree char *path = g_build_filename (self->spill_directory, "stoker-rows-XXXXXX", NULL);
-  self->spill = g_mkstemp_full (path, O_RDWR | O_CLOEXEC, 0600);
-  if (self->spill < 0)
-    return fail_on_spill (self, errno, error);
+  self->temp_directory = directory && *directory ? directory : "/var/tmp";
+  g_autofree char *path = g_build_filename (self->temp_directory, "stoker-rows-XXXXXX", NULL);
+  self->temp_fd = g_mkstemp_full (path, O_RDWR | O_CLOEXEC, 0600);
+  if (self->temp_fd < 0)
+    return fail_on_temp_file (self, errno, error);
   unlink (path);
   return TRUE;
 }
@@ -68,10 +68,10 @@ static gboolean
 read_rows (const Permutation *self, guint32 first, guint32 count, void *buffer, GError **error)
 {
   gsize size = count * self->row_size;
-  if (self->spill < 0)
+  if (self->temp_fd < 0)
     return stoker_graph_array_read (self->array, first * self->row_size, size, buffer, error);
-  ssize_t got = stoker_pread_full (self->spill, buffer, size, first * self->row_size);
-  return got == (ssize_t)size || fail_on_spill (self, got < 0 ? (int)got : EIO, error);
+  ssize_t got = stoker_pread_full (self->temp_fd, buffer, size, first * self->row_size);
+  return got == (ssize_t)size || fail_on_temp_file (self, got < 0 ? (int)got : EIO, error);
 }
 
 /* The grouping pass. The window's memory holds a batch of input rows, sorted by the window that they are for.
@@ -102,7 +102,7 @@ plan_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32 
 }
 
 static gboolean
-spill_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32 end, GError **error)
+write_out_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32 end, GError **error)
 {
   gsize size = self->row_size;
   plan_batch (self, grouping, first, end);
@@ -120,9 +120,10 @@ spill_batch (const Permutation *self, Grouping *grouping, guint32 first, guint32
     guint32 window = g_array_index (grouping->touched, guint32, i);
     guint32 length = grouping->cursors[window] - start;
     guint64 row = window * self->window_rows + grouping->written[window] - length;
-    ssize_t result = stoker_pwrite_full (self->spill, self->window + start * size, length * size, row * size);
+    ssize_t result =
+        stoker_pwrite_full (self->temp_fd, self->window + start * size, length * size, row * size);
     if (result < 0)
-      return fail_on_spill (self, (int)result, error);
+      return fail_on_temp_file (self, (int)result, error);
     grouping->cursors[window] = 0;
     start += length;
   }
@@ -137,12 +138,12 @@ group_by_window (Permutation *self, GError **error)
   g_autofree guint32 *cursors = g_new0 (guint32, self->n_windows);
   g_autoptr (GArray) touched = g_array_new (FALSE, FALSE, sizeof (guint32));
   Grouping grouping = { positions, written, cursors, touched };
-  if (!open_spill (self, error))
+  if (!open_temp_file (self, error))
     return FALSE;
   for (guint32 window = 0; window < self->n_windows; window++) {
     guint32 first = window * self->window_rows;
     self->stretches[window] = (Stretch){ first, MIN (first + self->window_rows, self->count) };
-    if (!spill_batch (self, &grouping, first, self->stretches[window].end, error))
+    if (!write_out_batch (self, &grouping, first, self->stretches[window].end, error))
       return FALSE;
   }
   g_free (self->positions);
@@ -214,7 +215,7 @@ stoker_graph_permute (const StokerGraphArray *array, const guint32 *rows, guint6
   g_auto (Permutation) self = { .array = array,
                                 .count = stoker_graph_array_rows (array),
                                 .row_size = stoker_tensor_row_bytes (&array->tensor),
-                                .spill = -1 };
+                                .temp_fd = -1 };
   if (!self.count)
     return TRUE;
   if (!allocate (&self, budget, error))

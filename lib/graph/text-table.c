@@ -1,7 +1,7 @@
 #include "lib/graph/text-table.h"
 
 #include "lib/base/base.h"
-#include "lib/graph/text-lines.h"
+#include "lib/base/lines.h"
 
 #define LINE "line %" G_GUINT64_FORMAT
 #define MAX_HEADINGS 20

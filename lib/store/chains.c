@@ -79,7 +79,7 @@ merge_deltas (StokerCommit *commit, StokerSnapshot *snapshot, const StokerEntry 
 }
 
 static void
-judge_chain (StokerEntry *entry, GPtrArray *to_merge, GPtrArray *to_rewrite)
+sort_chain (StokerEntry *entry, GPtrArray *to_merge, GPtrArray *to_rewrite)
 {
   guint64 rows = stoker_tensor_rows (&entry->tensor), delta_rows = 0, length = 0, last = 0;
   for (guint i = 0; i < entry->delta_count; i++) {
@@ -102,7 +102,7 @@ stoker_commit_shorten_chains (StokerCommit *commit, GError **error)
     StokerEntry *entry = commit->next->entries->pdata[i];
     if (entry->delta_count
         && GPOINTER_TO_INT (g_hash_table_lookup (commit->changes, entry->tensor.name)) == STOKER_CHANGE_DELTA)
-      judge_chain (entry, to_merge, to_rewrite);
+      sort_chain (entry, to_merge, to_rewrite);
   }
   if (!to_merge->len && !to_rewrite->len)
     return TRUE;

@@ -157,7 +157,7 @@ remove_in_blocks (gsize index, void *data, GError **error)
 }
 
 static gboolean
-is_settled (const char *name, const StokerHistory *history)
+is_of_past_generation (const char *name, const StokerHistory *history)
 {
   guint64 generation = stoker_name_generation (name);
   return generation && generation <= history->newest;
@@ -185,7 +185,7 @@ plan_sweep (Sweep *sweep, const StokerHistory *history, guint64 grace_seconds)
     if (drops[i].generation < expired)
       g_ptr_array_add (sweep->names, stoker_drop_path (&drops[i]));
   for (guint i = 0; i < history->names->len; i++)
-    if (is_settled (history->names->pdata[i], history))
+    if (is_of_past_generation (history->names->pdata[i], history))
       g_ptr_array_add (sweep->names, g_strconcat ("manifests/", history->names->pdata[i], NULL));
 }
 
@@ -211,7 +211,7 @@ delete_unneeded (Compaction *compaction, guint64 grace_seconds, GError **error)
   if (!stoker_io_check (io, io->ops->list (io, "blocks", names), "blocks", "cannot list", error))
     return FALSE;
   for (guint i = names->len; i-- > 0;)
-    if (!is_settled (names->pdata[i], history) || g_hash_table_contains (needed, names->pdata[i]))
+    if (!is_of_past_generation (names->pdata[i], history) || g_hash_table_contains (needed, names->pdata[i]))
       g_ptr_array_remove_index_fast (names, i);
   return stoker_parallel (names->len, io->threads, remove_in_blocks, &sweep, error);
 }

@@ -12,7 +12,6 @@ libstoker_sources += files(
   'delta.c',
   'dirty.c',
   'draft.c',
-  'export.c',
   'formats/npy.c',
   'formats/pt.c',
   'formats/safetensors.c',
@@ -37,9 +36,8 @@ libstoker_sources += files(
   'snapshot.c',
   'store.c',
   'tensor.c',
-  'verify.c',
   'view-names.c',
   'view.c',
   'whole.c',
 )
-libstoker_dependencies += [dependency('zlib'), cc.find_library('m')]
+libstoker_dependencies += [zlib, cc.find_library('m')]

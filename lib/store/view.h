@@ -38,13 +38,11 @@ typedef struct {
 
 #define STOKER_ALL_ROWS ((StokerShard){ 0, 1 })
 
-/* The paths of a generation's views: NAME.npy, model.safetensors, model.pt, and with @all_rows those of a
- * partitioned graph, which may have directories (part_0/graph.pt). For g_strfreev(). */
-GStrv stoker_view_names (StokerSnapshot *snapshot, gboolean all_rows);
-/* Does no I/O. Fails with STOKER_ERROR_NOT_FOUND for any other path. */
-StokerView *stoker_view_open (StokerSnapshot *snapshot, const char *path, StokerShard shard, GError **error);
 /* A plain block's data.npy. Takes over @block, even on failure. */
 StokerView *stoker_view_of_block (StokerBlock *block, GError **error);
+
+/* What is left of a name that is too long: the rest is "~" and 16 digits of its hash. */
+#define STOKER_SHORTENED_NAME 200
 
 /* @name as one safe component of a path, with @suffix: '/', '%' and control characters become %XX. */
 char *stoker_view_file_name (const char *name, const char *suffix);
@@ -69,10 +67,3 @@ void stoker_pt_string (StokerPt *pt, const char *value);
 void stoker_pt_tensor (StokerPt *pt, const StokerTensor *tensor, guint64 first_row, guint64 row_count);
 /* Frees @pt. */
 StokerView *stoker_pt_finish (StokerPt *pt);
-
-/* ---- The views of a partitioned graph, which lib/graph defines ---- */
-
-/* Adds their paths, from g_malloc(); none if the snapshot is no such graph. */
-void stoker_graph_view_names (StokerSnapshot *snapshot, GPtrArray *paths);
-/* Returns NULL without an error if @path is none of them. */
-StokerView *stoker_graph_view_open (StokerSnapshot *snapshot, const char *path, GError **error);

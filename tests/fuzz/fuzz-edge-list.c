@@ -37,7 +37,7 @@ read_edges (const char *path, const char *const *columns, StokerEdgeShape shape)
   g_autoptr (GError) error = NULL;
   g_autoptr (StokerGraph) graph = stoker_graph_new (path, FALSE);
   gboolean read = stoker_edge_list_read (graph, (StokerGraphOwner){ 0 }, path, columns, shape, &error);
-  g_autofree StokerEdge *edges = read ? stoker_graph_settle (graph, &error) : NULL;
+  g_autofree StokerEdge *edges = read ? stoker_graph_resolve (graph, &error) : NULL;
   g_assert_true (!edges != !error);
   if (edges && graph->n_nodes <= MAX_NODES)
     check_adjacency (graph, edges);

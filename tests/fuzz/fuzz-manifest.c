@@ -1,5 +1,6 @@
 /* A manifest, given the right checksum, and the views of what it describes. Every data file holds zeros. */
 #include "lib/base/hash.h"
+#include "lib/export/views.h"
 #include "lib/store/snapshot.h"
 #include "lib/store/view.h"
 #include "tests/fuzz/fuzz.h"

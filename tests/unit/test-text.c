@@ -1,5 +1,8 @@
 #include "lib/base/base.h"
+#include "lib/base/lines.h"
 #include "lib/base/text.h"
+
+#include <sys/mman.h>
 
 #define BYTES(text) text, sizeof (text) - 1
 
@@ -47,6 +50,28 @@ test_durations (void)
     g_assert_false (stoker_duration_parse (bad[i], &duration));
 }
 
+static GStrv
+lines_of (const char *data, gsize length, GError **error)
+{
+  stoker_autofd int fd = memfd_create ("lines", 0);
+  g_assert_cmpint (write (fd, data, length), ==, length);
+  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", fd);
+  return stoker_lines_read (path, STOKER_MIB, error);
+}
+
+static void
+test_lines_that_are_refused (void)
+{
+  g_autoptr (GError) too_large = NULL, cut_short = NULL;
+  g_autofree char *large = g_strnfill (STOKER_MIB + 1, 'x');
+  g_auto (GStrv) largest = lines_of (large, STOKER_MIB, NULL);
+  g_assert_cmpuint (strlen (largest[0]), ==, STOKER_MIB);
+  g_assert_null (lines_of (large, STOKER_MIB + 1, &too_large));
+  g_assert_true (g_str_has_suffix (too_large->message, "larger than the limit of 1 MiB"));
+  g_assert_null (lines_of (BYTES ("\xff\xfex\0y"), &cut_short));
+  g_assert_nonnull (strstr (cut_short->message, "UTF-16"));
+}
+
 static void
 test_lines (void)
 {
@@ -64,7 +89,7 @@ test_lines (void)
     { BYTES ("\xfe\xff\0x\0\n\0y"), "x|y" },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (cases); i++) {
-    g_auto (GStrv) lines = stoker_text_lines (cases[i].data, cases[i].length);
+    g_auto (GStrv) lines = lines_of (cases[i].data, cases[i].length, NULL);
     g_autofree char *joined = g_strjoinv ("|", lines);
     g_assert_cmpstr (joined, ==, cases[i].joined);
   }
@@ -84,6 +109,7 @@ main (int argc, char **argv)
   g_test_add_func ("/text/sizes", test_sizes);
   g_test_add_func ("/text/durations", test_durations);
   g_test_add_func ("/text/lines", test_lines);
+  g_test_add_func ("/text/lines-that-are-refused", test_lines_that_are_refused);
   g_test_add_func ("/text/printable-text", test_printable_text);
   return g_test_run ();
 }

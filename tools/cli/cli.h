@@ -2,11 +2,7 @@
 #pragma once
 
 #include "daemon/config/options.h"
-#include "daemon/protocol/mounts.h"
-#include "daemon/protocol/wire.h"
-#include "lib/base/base.h"
-
-enum { STOKER_EXIT_FAILURE = 1, STOKER_EXIT_USAGE = 2 };
+#include "tools/client/client.h"
 
 typedef struct {
   const char *name;
@@ -30,24 +26,10 @@ int stoker_cli_warm (char **words);
 int stoker_cli_evict (char **words);
 int stoker_cli_plan (char **words);
 
-/* output.c */
-
-/* Prints the error, and returns the exit status that goes with it. */
-int stoker_cli_report (const GError *error);
-int stoker_cli_usage_error (const char *command, const char *problem);
-/* Takes the flags of @entries out of @words. Returns the rest, or NULL after printing an error. */
-GStrv stoker_cli_parse (const char *command, char **words, const GOptionEntry *entries);
-void stoker_cli_print_json (const json_t *value);
-void stoker_cli_draw_progress (guint64 done, guint64 total);
-void stoker_cli_clear_progress (void);
-/* From a status report: a sentence on --stable, if checks are what readers wait for; otherwise NULL. */
-char *stoker_cli_advise_stable (const json_t *status);
-/* Text for a number of bytes, or for a string that is safe on a terminal, under @key. */
-char *stoker_cli_size (const json_t *object, const char *key);
-char *stoker_cli_text (const json_t *object, const char *key);
-
 /* status.c */
 
+/* From a status report: a sentence on --stable, if checks are what readers wait for; otherwise NULL. */
+char *stoker_cli_advise_stable (const json_t *status);
 /* Of the mount that @path lies on, or with NULL of all. */
 int stoker_cli_print_status (const char *path, gboolean as_json);
 
@@ -63,19 +45,6 @@ gboolean stoker_cli_tell_of_unsent (const json_t *report);
 
 /* @command, which may be NULL, is the one that the mount is for. */
 void stoker_cli_warn_of_several_nodes (const StokerOptions *options, char **command);
-
-/* client.c */
-
-/* The Stoker mount that @path lies on. With @exactly, @path must be its mountpoint. */
-StokerMount *stoker_cli_find_mount (const char *path, gboolean exactly, GError **error);
-/* $STOKER_MOUNT, or NULL. */
-const char *stoker_cli_job_mount (void);
-/* Sends @request, which it frees, and then @paths if there are any. Shows progress, and returns the answer.
- */
-json_t *stoker_cli_ask (const StokerMount *mount, json_t *request, const GPtrArray *paths, GError **error);
-/* Prints the notes of a drain's report, which may be NULL, and then lets @mount forget them, unless that is
- * NULL because it has ended. FALSE if a change has not landed as it was made. */
-gboolean stoker_cli_tell_of_notes (const StokerMount *mount, const json_t *report);
 
 /* node/in-place.c */
 

@@ -1,5 +1,6 @@
 #include "tools/cli/targets.h"
 
+#include "lib/base/lines.h"
 #include "lib/base/path.h"
 
 #include <sys/stat.h>
@@ -198,7 +199,7 @@ tidy_line (char *line, const char *base)
 gboolean
 stoker_targets_add_list (StokerTargets *targets, const char *list, GError **error)
 {
-  g_auto (GStrv) lines = stoker_text_read_lines (list, LARGEST_LIST, error);
+  g_auto (GStrv) lines = stoker_lines_read (list, LARGEST_LIST, error);
   if (!lines)
     return FALSE;
 

@@ -2,8 +2,6 @@ if mpi.found()
   stoker_mpi = executable(
     'stoker-mpi',
     files(
-      '../cli/client.c',
-      '../cli/output.c',
       'flush.c',
       'heartbeat.c',
       'import.c',
@@ -15,7 +13,7 @@ if mpi.found()
       'round.c',
       'warm.c',
     ),
-    dependencies: [daemon, libstoker_mpi],
+    dependencies: [client, libstoker_mpi],
     install: true,
   )
 endif

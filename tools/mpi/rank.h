@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/mpi/context.h"
-#include "tools/cli/cli.h"
+#include "tools/client/client.h"
 
 typedef struct {
   StokerTeam team;

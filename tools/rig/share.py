@@ -15,7 +15,7 @@ from .daemon import Daemon
 from .errors import RigError
 from .programs import BUILD, find_program
 
-# The kinds of call, in the order of tools/share/state.h. "query" is any question about names or attributes,
+# The kinds of call, in the order of slowshare/state.h. "query" is any question about names or attributes,
 # "create" any open for writing, "resize" truncate or fallocate, and "close" that of a writable descriptor.
 CHANGES = ("create", "write", "resize", "setattr", "mkdir", "link", "rename", "remove", "sync", "close")
 CALLS = ("query", "open", "read", "lock", *CHANGES)
@@ -75,7 +75,7 @@ class Share(Daemon):
         self.disk = disk or directory / "disk"
         if disk is None:
             self.disk.mkdir(parents=True, exist_ok=True)
-        program = find_program("SLOWSHARE", BUILD / "tools/share/slowshare")
+        program = find_program("SLOWSHARE", BUILD / "tools/rig/slowshare/slowshare")
         command = [program, self.disk, directory / "share", *["--server-locks"] * server_locks]
         super().__init__(list(map(str, command)), directory / "share", piped=True)
         self._server_locks = server_locks
@@ -228,7 +228,7 @@ class Share(Daemon):
         """Takes from `disk` what was not synced, and fails every call until restart().
 
         A `seed` lets a random part survive. Without `names` only data is lost, as on an NFS server.
-        tools/share/power.h has the model.
+        tools/rig/slowshare/power.h has the model.
         """
         self.set(only="*")
         self._ask(f"cut {'all' if names else 'data'} {seed}")

@@ -1,4 +1,5 @@
 #include "lib/base/parallel.h"
+#include "lib/export/views.h"
 #include "lib/store/view.h"
 #include "tests/unit/store/fixture.h"
 

@@ -1,1 +1,1 @@
-cli_sources += files('commands.c', 'ls.c', 'transfer.c', 'upkeep.c')
+cli_sources += files('arguments.c', 'commands.c', 'ls.c', 'transfer.c', 'upkeep.c')

@@ -8,6 +8,9 @@
 #include "nodes.h"
 #include "state.h"
 
+/* Is set before the first request, and never changes. */
+extern struct fuse_session *share_session;
+
 void share_add_attribute_handlers (struct fuse_lowlevel_ops *handlers);
 void share_add_directory_handlers (struct fuse_lowlevel_ops *handlers);
 void share_add_file_handlers (struct fuse_lowlevel_ops *handlers);

@@ -1,5 +1,5 @@
 /* Reaching the daemon behind a path. */
-#include "tools/cli/cli.h"
+#include "tools/client/client.h"
 
 #include <poll.h>
 

@@ -1,5 +1,5 @@
 /* Arguments in, and errors, JSON and progress out. */
-#include "tools/cli/cli.h"
+#include "tools/client/client.h"
 
 int
 stoker_cli_report (const GError *error)

@@ -1,7 +1,8 @@
-#include "lib/graph/text-lines.h"
+#include "lib/base/lines.h"
 
 #include "lib/base/base.h"
 
+#include <fcntl.h>
 #include <zlib.h>
 
 #define READ_SIZE (128 * STOKER_KIB)
@@ -25,6 +26,8 @@ typedef struct {
 static void
 reader_clear (Reader *reader)
 {
+  if (!reader->file)
+    return;
   gzclose (reader->file);
   if (reader->utf16)
     g_iconv_close (reader->utf16);
@@ -70,9 +73,17 @@ decode (Reader *reader, gboolean at_end, GError **error)
   return TRUE;
 }
 
+/* Takes over @fd, which is -1 if it could not be opened, and reads the first piece. */
 static gboolean
-read_start (Reader *reader, GError **error)
+start_reading (Reader *reader, int fd, GError **error)
 {
+  if (fd < 0 || !(reader->file = gzdopen (fd, "rb"))) {
+    stoker_fail_errno (error, reader->path, "cannot read", errno);
+    stoker_close (&fd);
+    return FALSE;
+  }
+  reader->undecoded = g_string_new (NULL);
+  reader->text = g_string_new (NULL);
   if (read_more (reader, reader->text, error) < 0)
     return FALSE;
   gboolean little = g_str_has_prefix (reader->text->str, "\xff\xfe");
@@ -86,6 +97,21 @@ read_start (Reader *reader, GError **error)
   g_string_append_len (reader->undecoded, reader->text->str, (gssize)reader->text->len);
   g_string_truncate (reader->text, 0);
   return decode (reader, FALSE, error);
+}
+
+/* Adds the next piece to the text. Returns 0 at the end of the file, and -1 on failure. */
+static int
+read_text (Reader *reader, GError **error)
+{
+  int got = read_more (reader, reader->utf16 ? reader->undecoded : reader->text, error);
+  return got >= 0 && reader->utf16 && !decode (reader, got == 0, error) ? -1 : got;
+}
+
+/* Any line may begin with one, because files that were joined have a BOM at each seam. */
+static gsize
+bom_length (const char *line)
+{
+  return line[0] == '\xef' && line[1] == '\xbb' && line[2] == '\xbf' ? 3 : 0;
 }
 
 static gboolean
@@ -112,10 +138,7 @@ visit_whole_lines (Reader *reader, GError **error)
 
     reader->after_return = *stop == '\r';
     *stop = '\0';
-    /* Files that were joined have a BOM at each seam. */
-    if (line[0] == '\xef' && line[1] == '\xbb' && line[2] == '\xbf')
-      line += 3;
-    if (!reader->visit (line, ++reader->lines, reader->data, error))
+    if (!reader->visit (line + bom_length (line), ++reader->lines, reader->data, error))
       return FALSE;
     line = stop + 1;
   }
@@ -123,28 +146,60 @@ visit_whole_lines (Reader *reader, GError **error)
   return TRUE;
 }
 
+/* The last line of a file needs no line end. */
+static gboolean
+visit_last_lines (Reader *reader, GError **error)
+{
+  if (!visit_whole_lines (reader, error))
+    return FALSE;
+  if (reader->text->len)
+    g_string_append_c (reader->text, '\n');
+  return visit_whole_lines (reader, error);
+}
+
 gboolean
 stoker_lines_visit (const char *path, gsize max_line, const char *advice, StokerLineVisitor visit, void *data,
                     GError **error)
 {
-  gzFile file = gzopen (path, "rbe");
-  if (!file)
-    return stoker_fail_errno (error, path, "cannot open", errno);
   g_auto (Reader) reader = {
-    .path = path, .max_line = max_line, .advice = advice, .visit = visit, .data = data, .file = file
+    .path = path, .max_line = max_line, .advice = advice, .visit = visit, .data = data
   };
-  reader.undecoded = g_string_new (NULL);
-  reader.text = g_string_new (NULL);
-  if (!read_start (&reader, error))
+  if (!start_reading (&reader, open (path, O_RDONLY | O_CLOEXEC), error))
     return FALSE;
 
-  for (int got = 1; got > 0;) {
-    if (!visit_whole_lines (&reader, error))
+  for (int got = 1; got > 0;)
+    if (!visit_whole_lines (&reader, error) || (got = read_text (&reader, error)) < 0)
       return FALSE;
-    got = read_more (&reader, reader.utf16 ? reader.undecoded : reader.text, error);
-    if (got < 0 || (reader.utf16 && !decode (&reader, got == 0, error)))
-      return FALSE;
-  }
-  g_string_append_c (reader.text, '\n');
-  return visit_whole_lines (&reader, error);
+  return visit_last_lines (&reader, error);
+}
+
+static gboolean
+add_line (char *line, guint64 number, void *lines, GError **error)
+{
+  g_strv_builder_add (lines, line);
+  return TRUE;
+}
+
+GStrv
+stoker_lines_read (const char *path, gsize limit, GError **error)
+{
+  g_autoptr (GStrvBuilder) lines = g_strv_builder_new ();
+  g_auto (Reader) reader = { .path = path, .max_line = G_MAXSIZE, .visit = add_line, .data = lines };
+  int fd = g_str_equal (path, "-") ? dup (STDIN_FILENO) : open (path, O_RDONLY | O_CLOEXEC);
+  int got = start_reading (&reader, fd, error) ? 1 : -1;
+  while (got > 0 && reader.text->len <= limit)
+    got = read_text (&reader, error);
+  if (got > 0)
+    stoker_fail (error, STOKER_ERROR_FAILED, path, "larger than the limit of %zu MiB",
+                 (gsize)(limit / STOKER_MIB));
+  if (got != 0)
+    return NULL;
+
+  const GString *text = reader.text;
+  if (strlen (text->str) < text->len)
+    for (const char *line = text->str; line < text->str + text->len; line += strlen (line) + 1)
+      g_strv_builder_add (lines, line + bom_length (line));
+  else if (!visit_last_lines (&reader, error))
+    return NULL;
+  return g_strv_builder_end (lines);
 }

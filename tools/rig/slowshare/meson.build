@@ -16,6 +16,7 @@ slowshare = executable(
     'ops-dir.c',
     'ops-file.c',
     'ops-names.c',
+    'ops.c',
     'power.c',
     'state.c',
     'trace.c',

@@ -1,4 +1,6 @@
 #include "lib/base/parallel.h"
+#include "lib/export/views.h"
+#include "lib/graph/layout.h"
 #include "lib/store/block-text.h"
 #include "lib/store/layout.h"
 #include "lib/store/snapshot.h"

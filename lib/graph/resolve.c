@@ -276,7 +276,7 @@ place_loose_arrays (StokerGraph *graph, GError **error)
 }
 
 static gboolean
-settle_attributes (StokerGraph *graph, StokerGraphType *type, GError **error)
+resolve_attributes (StokerGraph *graph, StokerGraphType *type, GError **error)
 {
   gboolean of_edges = type->source != NULL;
   for (guint i = 0; i < type->features->len;) {
@@ -310,7 +310,7 @@ for_each_type (StokerGraph *graph, const GPtrArray *kind,
 }
 
 StokerEdge *
-stoker_graph_settle (StokerGraph *graph, GError **error)
+stoker_graph_resolve (StokerGraph *graph, GError **error)
 {
   if (graph->heterogeneous
       && !(check_names (graph->node_types, error) && check_names (graph->edge_types, error)))
@@ -326,8 +326,8 @@ stoker_graph_settle (StokerGraph *graph, GError **error)
       return NULL;
   }
   if (!offset_nodes (graph, error) || !place_loose_arrays (graph, error)
-      || !for_each_type (graph, graph->node_types, settle_attributes, error)
-      || !for_each_type (graph, graph->edge_types, settle_attributes, error))
+      || !for_each_type (graph, graph->node_types, resolve_attributes, error)
+      || !for_each_type (graph, graph->edge_types, resolve_attributes, error))
     return NULL;
   stoker_graph_offset_ends (graph, edges);
   return g_steal_pointer (&edges);

@@ -1,5 +1,6 @@
 /* Verification. Generations share most of their data, and each base and delta is read once. */
 #include "lib/base/parallel.h"
+#include "lib/export/views.h"
 #include "lib/store/handle.h"
 #include "lib/store/snapshot.h"
 #include "lib/store/view.h"

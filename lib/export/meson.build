@@ -1,0 +1,1 @@
+libstoker_sources += files('export.c', 'verify.c', 'views.c')
