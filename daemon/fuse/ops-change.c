@@ -28,7 +28,8 @@ run (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerVerb verb, StokerCh
 static StokerOpenFile *
 file_of (fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info)
 {
-  return info ? stoker_open_file_find (fuse_req_userdata (req), node, info->fh) : NULL;
+  const StokerVfs *vfs = fuse_req_userdata (req);
+  return info ? stoker_open_file_find (vfs->handles, node, info->fh) : NULL;
 }
 
 static StokerOpenFile *
