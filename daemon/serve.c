@@ -13,6 +13,7 @@
 #include "daemon/health.h"
 #include "daemon/protocol/mounts.h"
 #include "daemon/protocol/systemd.h"
+#include "daemon/protocol/unsent.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
@@ -148,7 +149,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_backings_keep_house (vfs);
     stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
     store_new_root (cache->source);
-    stoker_writes_keep_house (vfs);
+    stoker_writes_tick (vfs);
     stoker_plans_expire (cache->plans, stoker_now ());
     log_if_new (stoker_source_last_error (cache->source), &source_error);
     log_if_new (stoker_chunks_last_error (cache->chunks), &disk_error);
@@ -228,7 +229,7 @@ note_drain (guint64 done, guint64 total, void *ending)
   if (stoker_now () - noted_at < STOKER_SECOND)
     return TRUE;
   noted_at = stoker_now ();
-  stoker_writes_keep_house (((Ending *)ending)->vfs);
+  stoker_writes_tick (((Ending *)ending)->vfs);
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "EXTEND_TIMEOUT_USEC=90000000");
   return TRUE;
 }

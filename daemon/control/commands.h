@@ -18,3 +18,5 @@ json_t *stoker_command_inspect (const StokerCommand *command);
 json_t *stoker_command_warm (const StokerCommand *command);
 json_t *stoker_command_evict (const StokerCommand *command);
 json_t *stoker_command_plan (const StokerCommand *command);
+/* Its paths are set aside. The answer is a report of the flush. */
+json_t *stoker_command_sync (const StokerCommand *command);

@@ -12,6 +12,7 @@ daemon_libraries += static_library(
     'public.c',
     'reload.c',
     'status.c',
+    'sync.c',
   ),
   c_args: fuse_arguments,
   dependencies: daemon_dependencies,

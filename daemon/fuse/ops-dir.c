@@ -4,6 +4,7 @@
 #include "daemon/reads/source-file.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/views/views.h"
+#include "daemon/writes/through/upload-names.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"

@@ -3,6 +3,7 @@
  *
  * Waiting is done by trying again, so that a signal can end it. */
 #include "cache/source/posix/posix.h"
+#include "cache/source/posix/change.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/recheck.h"

@@ -7,7 +7,7 @@ daemon_libraries += static_library(
     'slots.c',
     'systemd.c',
     'tunnel.c',
-    'wire.c',
+    'unsent.c', 'wire.c',
   ),
   c_args: fuse_arguments,
   dependencies: daemon_dependencies,

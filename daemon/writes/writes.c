@@ -1,27 +1,15 @@
 /* The start, upkeep and end of the write path. */
 #include "daemon/writes/writes.h"
 
+#include "daemon/protocol/wire.h"
 #include "daemon/state/fdstore.h"
-#include "daemon/vfs/moves.h"
-#include "daemon/writes/filesystem.h"
+#include "daemon/writes/flush/filesystem.h"
 #include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/journal/frames.h"
 #include "daemon/writes/journal/record.h"
-#include "daemon/writes/overlay/data-files.h"
-#include "daemon/writes/overlay/direct.h"
-#include "daemon/writes/overlay/dirs.h"
-#include "daemon/writes/overlay/notes.h"
-#include "daemon/writes/overlay/rights.h"
-#include "daemon/writes/overlay/shown.h"
 #include "daemon/writes/through/open-inode.h"
 #include "lib/base/path.h"
 #include "lib/base/test-hook.h"
-#include "lib/base/text.h"
-
-#include <sys/file.h>
-
-#define NAMES_LIFE (30 * STOKER_SECOND) /* in the record of a filesystem, while changes land */
-#define STREAM_TIMEOUT (STOKER_SECOND / 2)
-#define SYNC_AFTER (5 * STOKER_SECOND) /* what is still unsent then is made safe from a power cut */
 
 static gboolean
 is_on_local_disk (const char *path)
@@ -82,71 +70,22 @@ stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gbo
              owner, difference, path);
 }
 
-/* Without the lock. */
-static void
-record_filesystem (StokerStage *stage)
-{
-  g_autoptr (json_t) description = stoker_filesystem_describe (stage->vfs->cache->source);
-  STOKER_LOCK_GUARD (&stage->lock);
-  stage->described_at = stoker_now ();
-  if (stage->is_closed || json_equal (description, stage->filesystem))
-    return;
-  json_decref (stage->filesystem);
-  stage->filesystem = g_steal_pointer (&description);
-  stoker_record_save (stage->dir, STOKER_FILESYSTEM_RECORD, stage->filesystem);
-}
-
-void
-stoker_stage_renew_filesystem_locked (StokerStage *stage)
-{
-  if (!stoker_filesystem_is_anonymous (stage->filesystem) || stoker_now () - stage->described_at < NAMES_LIFE)
-    return;
-  pthread_mutex_unlock (&stage->lock);
-  record_filesystem (stage);
-  pthread_mutex_lock (&stage->lock);
-}
-
 static gboolean
-start_stage (StokerVfs *vfs, const char *cache_dir, GError **error)
+start_overlay (StokerVfs *vfs, const char *cache_dir, GError **error)
 {
+  StokerSource *source = vfs->cache->source;
   g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
   if (vfs->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
     return TRUE;
-  /* The threads of the process before hold it, for as long as the source holds those. */
-  int dir = stoker_staging_take_dir (cache_dir, stoker_is_successor (), error);
-  if (dir < 0)
+  /* A successor must serve even if the source hangs. */
+  json_t *filesystem = stoker_is_successor () ? NULL : stoker_filesystem_describe (source);
+  StokerOverlay *overlay = vfs->layer_state[STOKER_LAYER_STAGED] =
+      stoker_overlay_open (vfs, cache_dir, filesystem, error);
+  if (!overlay)
     return FALSE;
-
-  StokerStage *stage = vfs->layer_state[STOKER_LAYER_STAGED] = g_new (StokerStage, 1);
-  *stage = (StokerStage){ .vfs = vfs,
-                          .cache_dir = g_strdup (cache_dir),
-                          .dir = dir,
-                          .files = stoker_data_files_new (stoker_pool (STOKER_POOL_TRANSFER)),
-                          .checks_all_files = TRUE,
-                          .dirs = stoker_dirs_new (),
-                          .rights = stoker_rights_new (),
-                          .heirs = stoker_open_files_of_layer (vfs->handles, STOKER_LAYER_STAGED),
-                          .litter = g_ptr_array_new (),
-                          .items = g_hash_table_new (NULL, NULL),
-                          .journal.dir = dir,
-                          .touched_steps = g_ptr_array_new (),
-                          .touched_items = g_ptr_array_new (),
-                          .new_ranges = g_array_new (FALSE, FALSE, sizeof (guint64)),
-                          .garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64)) };
-  for (guint i = 0; i < stage->heirs->len; i++)
-    ((StokerOpenFile *)stage->heirs->pdata[i])->refs++;
-  stoker_shown_init (stage);
-  stoker_flusher_init (stage);
-  if (stoker_is_successor ()) /* which must serve even if the source hangs */
-    stage->filesystem = stoker_record_load (dir, STOKER_FILESYSTEM_RECORD);
-  else
-    record_filesystem (stage);
-  if (!stoker_stage_recover (stage, error))
-    return FALSE;
-  stoker_direct_inherit (stage);
-  vfs->providers[STOKER_LAYER_STAGED] = &stoker_staged_provider;
-  stoker_flusher_start (stage);
-  stoker_writes_keep_house (vfs);
+  vfs->providers[STOKER_LAYER_STAGED] = &stoker_overlay_provider;
+  stoker_flusher_start (overlay, source);
+  stoker_overlay_tick (overlay);
   return TRUE;
 }
 
@@ -154,148 +93,119 @@ gboolean
 stoker_writes_start (StokerVfs *vfs, GError **error)
 {
   umask (0); /* the kernel has applied the caller's */
-  vfs->layer_state[STOKER_LAYER_HELD] = stoker_holds_new ();
+  vfs->layer_state[STOKER_LAYER_HELD] = stoker_through_new ();
   vfs->providers[STOKER_LAYER_HELD] = &stoker_open_inode_provider;
   const StokerCacheDir *dir = vfs->cache->settings.dir;
-  return !dir || start_stage (vfs, stoker_cache_dir_path (dir), error);
-}
-
-/* Upkeep */
-
-void
-stoker_stage_save_records_locked (StokerStage *stage)
-{
-  stoker_notes_save_locked (stage);
-  stoker_record_save (stage->dir, STOKER_FILESYSTEM_RECORD, stage->filesystem);
-}
-
-static void
-tend_open_layers_locked (StokerStage *stage)
-{
-  for (GList *link = stage->open_layers.head, *next; link; link = next) {
-    StokerStep *layer = link->data;
-    next = link->next;
-    if (layer->state == STOKER_STEP_NAMELESS || stoker_layer_has_failed (layer))
-      continue;
-    if (layer->item->is_appended && ABS (g_get_real_time () - layer->made_at) > STREAM_TIMEOUT) {
-      stoker_item_let_pass_locked (stage, layer->item);
-      stoker_step_seal_locked (stage, layer);
-    } else if (layer->state == STOKER_STEP_CLOSING && stoker_now () > layer->holds_until) {
-      stoker_step_set_state_locked (stage, layer, STOKER_STEP_OPEN);
-    }
-  }
-  stoker_stage_commit_locked (stage);
-}
-
-static gboolean
-has_lingered_locked (const StokerStage *stage)
-{
-  const GList *link = stage->queue.tail;
-  while (link && link->prev && ((StokerStep *)link->prev->data)->rank > stage->synced_rank)
-    link = link->prev;
-  const StokerStep *oldest = link ? link->data : NULL;
-  /* What is being sent is about to be safe anyway, and to sync thousands of small files would slow their
-   * writer. */
-  return oldest && oldest->rank > stage->synced_rank
-         && ABS (g_get_real_time () - oldest->made_at) > SYNC_AFTER
-         && stoker_flusher_progress (stage) == stage->tended_progress;
-}
-
-static void
-tend_disk (void *data)
-{
-  StokerStage *stage = data;
-  STOKER_LOCK_GUARD (&stage->lock);
-  /* An empty one is made again by the next change, when whoever is removing it has finished. */
-  if (stage->journal.file && !stage->is_closed)
-    stoker_staging_repair_locked (stage);
-  if (has_lingered_locked (stage)) {
-    stoker_staging_sync_locked (stage, NULL);
-    stoker_stage_sync_journal_locked (stage);
-  }
-  stage->tended_progress = stoker_flusher_progress (stage);
-  stoker_staging_collect_locked (stage, TRUE);
-  stage->is_tending = FALSE;
-  pthread_cond_broadcast (&stage->changed);
+  return !dir || start_overlay (vfs, stoker_cache_dir_path (dir), error);
 }
 
 void
-stoker_writes_keep_house (StokerVfs *vfs)
+stoker_writes_tick (StokerVfs *vfs)
 {
-  StokerStage *stage = stoker_stage_of (vfs);
   stoker_chunks_save_aliases (vfs->cache->chunks);
-  if (!stage)
-    return;
-  stoker_dirs_expire (stage->dirs);
-  STOKER_LOCK_GUARD (&stage->lock);
-  if (stage->is_ready)
-    tend_open_layers_locked (stage);
-  if (!stage->is_tending)
-    stoker_pool_push (stage->crew, tend_disk, stage);
-  stage->is_tending = TRUE;
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_tick (stoker_overlay_of (vfs));
 }
 
 void
-stoker_stage_close_locked (StokerStage *stage)
+stoker_writes_report (StokerVfs *vfs, json_t *report)
 {
-  gint64 deadline = stoker_now () + 10 * STOKER_SECOND;
-  while ((stage->is_tending || stage->is_collecting || stage->is_renewing)
-         && stoker_wait_until (&stage->changed, &stage->lock, deadline))
-    continue;
-  for (GList *link = stage->open_layers.head, *next; stage->is_ready && link; link = next) {
-    next = link->next;
-    StokerStep *layer = link->data;
-    if (layer->state == STOKER_STEP_NAMELESS && !layer->item->attr.nlink)
-      stoker_step_end_locked (stage, layer);
-    else if (layer->state == STOKER_STEP_NAMELESS)
-      stoker_step_set_aside_locked (stage, layer, STOKER_LOST_ITS_NAME);
-  }
-  if (stage->queue.length)
-    stoker_staging_sync_locked (stage, NULL);
-  stoker_stage_sync_journal_locked (stage);
-  stoker_staging_collect_locked (stage, TRUE);
-  while (stage->disposals && stoker_wait_until (&stage->changed, &stage->lock, deadline))
-    continue;
-  flock (stage->dir, LOCK_UN);
-}
-
-/* Status */
-
-void
-stoker_writes_report (StokerVfs *vfs, json_t *status)
-{
-  static const char *const modes[] = { "through", "back", "collective" };
-  StokerStage *stage = stoker_stage_of (vfs);
-  guint64 bytes = 0, count = 0, conflicts = 0, kept = 0;
-  gint64 now = g_get_real_time (), oldest = now;
-  if (stage) {
-    STOKER_LOCK_GUARD (&stage->lock);
-    const GQueue *queues[] = { &stage->queue, &stage->open_layers };
-    for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
-      for (const GList *link = queues[i]->head; link; link = link->next) {
-        const StokerStep *step = link->data;
-        if ((i > 0 && step->rank) || step->state == STOKER_STEP_NAMELESS)
-          continue;
-        bytes += stoker_step_bytes (step);
-        oldest = MIN (oldest, step->made_at);
-        count++;
-      }
-    conflicts = stage->conflicts;
-    kept = stage->kept;
+  static const char *const modes[] = { [STOKER_WRITES_THROUGH] = "through",
+                                       [STOKER_WRITES_BACK] = "back",
+                                       [STOKER_WRITES_COLLECTIVE] = "collective" };
+  StokerOverlayStatus status = stoker_overlay_of (vfs) ? stoker_overlay_status (stoker_overlay_of (vfs))
+                                                       : (StokerOverlayStatus){ .oldest = G_MAXINT64 };
+  g_autofree char *last_error = status.last_error;
+  json_int_t cached =
+      json_integer_value (json_object_get (report, "disk_bytes")) - (json_int_t)status.yielded_bytes;
+  gint64 now = g_get_real_time ();
+  if (stoker_overlay_of (vfs))
     json_object_set_new (
-        status, "disk_bytes",
-        json_integer (
-            MAX (json_integer_value (json_object_get (status, "disk_bytes")) - (json_int_t)stage->yielded, 0)
-            + (json_int_t)(stage->used + kept)));
-    if (stage->last_error)
-      json_object_set_new (status, "last_error", json_string (stage->last_error));
-  }
+        report, "disk_bytes",
+        json_integer (MAX (cached, 0) + (json_int_t)(status.staged_bytes + status.set_aside_bytes)));
+  if (last_error)
+    json_object_set_new (report, "last_error", json_string (last_error));
   json_object_update_new (
-      status, json_pack ("{s:s?, s:I, s:I, s:f, s:I, s:I}",                                      //
-                         "writes", vfs->options->read_only ? NULL : modes[vfs->options->writes], //
-                         "dirty_bytes", (json_int_t)bytes,                                       //
-                         "dirty_changes", (json_int_t)count,                                     //
-                         "oldest_dirty_seconds", (double)(now - oldest) / STOKER_SECOND,         //
-                         "conflicts", (json_int_t)conflicts,                                     //
-                         "set_aside_bytes", (json_int_t)kept));
+      report, json_pack ("{s:s?, s:I, s:I, s:f, s:I, s:I}",                                                //
+                         "writes", vfs->options->read_only ? NULL : modes[vfs->options->writes],           //
+                         "dirty_bytes", (json_int_t)status.dirty_bytes,                                    //
+                         "dirty_changes", (json_int_t)status.dirty_changes,                                //
+                         "oldest_dirty_seconds", (double)(now - MIN (status.oldest, now)) / STOKER_SECOND, //
+                         "conflicts", (json_int_t)status.conflicts,                                        //
+                         "set_aside_bytes", (json_int_t)status.set_aside_bytes));
+}
+
+/* Waiting for the flush */
+
+static json_t *
+nothing_to_report (void)
+{
+  return json_pack ("{s:[], s:i, s:[], s:i}", "unsent", "unsent_count", 0, "notes", "incident_count", 0);
+}
+
+gint64
+stoker_writes_timeout (const StokerOptions *options)
+{
+  return MAX (MIN (options->drain_timeout, options->source_timeout), 100 * STOKER_MS);
+}
+
+json_t *
+stoker_writes_sync (StokerVfs *vfs, const StokerSync *sync)
+{
+  if (stoker_overlay_of (vfs))
+    return stoker_overlay_sync (stoker_overlay_of (vfs), sync);
+  return sync->set_aside->len ? stoker_sync_refusal (vfs->places, sync->set_aside->pdata[0], -ENOENT)
+                              : nothing_to_report ();
+}
+
+json_t *
+stoker_writes_drain (StokerVfs *vfs, StokerDrainProgress progress, StokerDrainHeard is_heard, void *data)
+{
+  return stoker_overlay_of (vfs) ? stoker_overlay_drain (
+             stoker_overlay_of (vfs), stoker_writes_timeout (vfs->options), progress, is_heard, data)
+                                 : nothing_to_report ();
+}
+
+void
+stoker_writes_add_notes (StokerVfs *vfs, json_t *report)
+{
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_add_notes (stoker_overlay_of (vfs), report);
+}
+
+void
+stoker_writes_confirm (StokerVfs *vfs, const StokerCreds *guest, const json_t *report)
+{
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_confirm (stoker_overlay_of (vfs), guest, report);
+}
+
+/* What the mount shows */
+
+void
+stoker_writes_show (StokerVfs *vfs, guint64 node, const StokerAttr *found, struct stat *st)
+{
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_show (stoker_overlay_of (vfs), node, found, st);
+}
+
+void
+stoker_writes_show_name (StokerVfs *vfs, guint64 dir, const char *name, const StokerAttr *found,
+                         struct stat *st)
+{
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_show_name (stoker_overlay_of (vfs), dir, name, found, st);
+}
+
+void
+stoker_writes_note_listing (StokerVfs *vfs, guint64 dir, const StokerListing *listing, const GArray *staged)
+{
+  if (stoker_overlay_of (vfs))
+    stoker_overlay_note_listing (stoker_overlay_of (vfs), dir, listing, staged);
+}
+
+int
+stoker_writes_await_names (StokerVfs *vfs, const StokerCall *call)
+{
+  return stoker_overlay_of (vfs) ? stoker_overlay_await_names (stoker_overlay_of (vfs), call) : 0;
 }

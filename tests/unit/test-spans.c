@@ -9,11 +9,11 @@ check_against (const GArray *spans, void *const *model)
   for (guint64 offset = 0; offset < SIZE; offset++) {
     guint position = stoker_spans_find (spans, offset);
     const StokerSpan *span = position < spans->len ? stoker_span_at (spans, position) : NULL;
-    g_assert_true ((span && span->from <= offset ? span->layer : NULL) == model[offset]);
+    g_assert_true ((span && span->from <= offset ? span->owner : NULL) == model[offset]);
   }
   for (guint i = 1; i < spans->len; i++) {
     const StokerSpan *before = stoker_span_at (spans, i - 1), *span = stoker_span_at (spans, i);
-    g_assert_true (before->to < span->from || (before->to == span->from && before->layer != span->layer));
+    g_assert_true (before->to < span->from || (before->to == span->from && before->owner != span->owner));
   }
 }
 
@@ -30,7 +30,7 @@ test_spans_agree_with_an_array_of_owners (void)
     void *layer = which < LAYERS ? &layers[which] : NULL;
     gboolean drops = round % 50 == 0;
     if (drops)
-      stoker_spans_drop_layer (spans, layer);
+      stoker_spans_drop_owner (spans, layer);
     else
       stoker_spans_put (spans, from, to, layer);
     for (int at = 0; at < SIZE; at++)

@@ -1,4 +1,4 @@
-#include "daemon/writes/journal/state.h"
+#include "daemon/writes/journal/step.h"
 
 static void
 test_a_state_comes_back_from_the_journal (void)

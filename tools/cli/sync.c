@@ -1,5 +1,5 @@
 /* stoker sync, and the drain that comes before the end of a mount. */
-#include "daemon/writes/writes.h"
+#include "daemon/protocol/unsent.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"
 #include "tools/cli/cli.h"

@@ -1,6 +1,6 @@
 /* The daemon's steps of `stoker-mpi flush`. The ranks only say when; the flusher does the work. */
 #include "daemon/control/cluster/dialog.h"
-#include "daemon/writes/round.h"
+#include "daemon/writes/overlay/round.h"
 #include "daemon/writes/writes.h"
 
 #define LONGEST_HOLD (10 * STOKER_SECOND)
@@ -39,7 +39,7 @@ hold (void *job, const json_t *request, GError **error)
   Flush *flush = job;
   gint64 limit = (gint64)stoker_json_count (request, "limit");
   drop_round (flush);
-  flush->round = stoker_round_hold (flush->vfs, MIN (limit, LONGEST_HOLD), &flush->dialog->is_cut_off);
+  flush->round = stoker_round_begin (flush->vfs, MIN (limit, LONGEST_HOLD), &flush->dialog->is_cut_off);
   return json_object ();
 }
 
@@ -200,7 +200,7 @@ stoker_cluster_flush (StokerDialog *dialog, GError **error)
                                             { "confirm", confirm },
                                             { 0 } };
   Flush flush = { .dialog = dialog, .vfs = dialog->command->vfs };
-  if (flush.vfs->options->writes != STOKER_WRITES_COLLECTIVE || !stoker_stage_of (flush.vfs)) {
+  if (flush.vfs->options->writes != STOKER_WRITES_COLLECTIVE || !stoker_overlay_of (flush.vfs)) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED, "it was not mounted with --writes collective");
     return;
   }

@@ -1,10 +1,12 @@
 #include "daemon/writes/journal/journal.h"
 
-#include "daemon/writes/through/open-inode.h"
+#include "lib/base/base.h"
 #include "lib/base/hash.h"
 #include "lib/base/test-hook.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define DRAFT STOKER_JOURNAL_NAME ".new"
 #define SIGNATURE "stoker journal "
@@ -54,9 +56,9 @@ append_frame (GString *out, GBytes *frame)
 
 /* Reading */
 
-typedef enum { WHOLE, CUT_SHORT, DAMAGED } Soundness;
+typedef enum { WHOLE, CUT_SHORT, DAMAGED } Integrity;
 
-static Soundness
+static Integrity
 read_frame (const char *at, gsize left, GBytes **frame)
 {
   FrameHead head;
@@ -115,10 +117,10 @@ parse (const char *data, gsize size, StokerJournalContent *content)
   gboolean has_mark = FALSE;
   for (gsize at = header_at, next; at < size; at = next) {
     g_autoptr (GBytes) frame = NULL;
-    Soundness soundness = read_frame (data + at, size - at, &frame);
+    Integrity integrity = read_frame (data + at, size - at, &frame);
     /* What precedes the first mark was synced before the file got its name, so no power cut has torn it. */
     content->is_damaged |= !frame && !has_mark;
-    if (soundness == CUT_SHORT || (soundness == DAMAGED && is_blank (data + at, size - at)))
+    if (integrity == CUT_SHORT || (integrity == DAMAGED && is_blank (data + at, size - at)))
       break;
     if (!frame) {
       const char *magic = memmem (data + at + 1, size - at - 1, FRAME_MAGIC, strlen (FRAME_MAGIC));

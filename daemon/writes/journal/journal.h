@@ -1,9 +1,8 @@
-/* The journal as a file: checksummed frames, each a GVariant, after a header. docs/writes.md has the format.
+/* The journal as a file: checksummed frames, each a GVariant, after a header. docs/formats.md has the format.
  *
- * Appending and rewriting need the stage's lock. Failures are negative errno. */
+ * Appending and rewriting need the overlay's lock. Failures are negative errno. */
 #pragma once
 
-#include "cache/fetch/files.h"
 #include "lib/base/descriptor.h"
 
 #define STOKER_JOURNAL_FORMAT 1

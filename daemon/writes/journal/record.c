@@ -1,7 +1,5 @@
 #include "daemon/writes/journal/record.h"
 
-#include "lib/base/base.h"
-
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>

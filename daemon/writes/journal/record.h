@@ -1,7 +1,9 @@
 /* Small JSON files beside the journal, each replaced whole. The caller locks. */
 #pragma once
 
-#include "daemon/protocol/wire.h"
+#include "lib/base/base.h"
+
+#include <jansson.h>
 
 /* NULL if there is none, or it cannot be read. */
 json_t *stoker_record_load (int dir, const char *name);

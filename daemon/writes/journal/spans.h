@@ -1,4 +1,5 @@
-/* Which layer has each range of a file: a sorted array of StokerSpan that do not overlap. The caller locks.
+/* Which data step has each range of a file: a sorted array of StokerSpan that do not overlap. The caller
+ * locks.
  */
 #pragma once
 
@@ -6,15 +7,15 @@
 
 typedef struct {
   guint64 from, to;
-  void *layer;
+  void *owner;
 } StokerSpan;
 
 GArray *stoker_spans_new (void);
 /* The position of the first that ends after @offset; the array's length if there is none. */
 guint stoker_spans_find (const GArray *spans, guint64 offset);
-/* With no @layer, nobody has the range any longer. */
-void stoker_spans_put (GArray *spans, guint64 from, guint64 to, void *layer);
-void stoker_spans_drop_layer (GArray *spans, const void *layer);
+/* With no @owner, nobody has the range any longer. */
+void stoker_spans_put (GArray *spans, guint64 from, guint64 to, void *owner);
+void stoker_spans_drop_owner (GArray *spans, const void *owner);
 
 static inline const StokerSpan *
 stoker_span_at (const GArray *spans, guint position)

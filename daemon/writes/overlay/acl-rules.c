@@ -1,5 +1,7 @@
 #include "daemon/writes/overlay/acl-rules.h"
 
+#include "lib/base/base.h"
+
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 

@@ -1,6 +1,13 @@
 /* Stages the changes of attributes and xattrs. */
-#include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/acl-rules.h"
+#include "daemon/writes/overlay/back.h"
+#include "daemon/writes/overlay/commit.h"
+#include "daemon/writes/overlay/data-steps.h"
+#include "daemon/writes/overlay/ends.h"
+#include "daemon/writes/overlay/items.h"
+#include "daemon/writes/overlay/names.h"
 #include "daemon/writes/overlay/rights.h"
+#include "daemon/writes/overlay/steps.h"
 #include "daemon/writes/through/through.h"
 
 #include <sys/xattr.h>
@@ -9,14 +16,14 @@
 #define TIMES (STOKER_SET_ATIME | STOKER_SET_MTIME | STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW)
 
 static StokerStep *
-add_step_locked (StokerStage *stage, StokerItem *item, StokerStepKind kind, const StokerCreds *creds)
+add_step_locked (StokerOverlay *overlay, StokerItem *item, StokerStepKind kind, const StokerCreds *creds)
 {
-  char *path = item->attr.nlink ? stoker_mount_path_locked (stage, item->node) : NULL;
+  char *path = item->attr.nlink ? stoker_mount_path_locked (overlay, item->node) : NULL;
   if (!path)
     return NULL;
-  stoker_step_pin_locked (stage, item->open_layer);
-  StokerStep *step = stoker_step_new_locked (stage, stage->next_id++, kind, item, creds, path);
-  stoker_step_seal_locked (stage, step);
+  stoker_step_pin_locked (overlay, item->open_step);
+  StokerStep *step = stoker_step_new_locked (overlay, overlay->next_id++, kind, item, creds, path);
+  stoker_step_seal_locked (overlay, step);
   return step;
 }
 
@@ -30,12 +37,12 @@ is_owner (const StokerAttr *attr, const StokerCreds *creds)
 
 /* With --allow-other the kernel has done this, but it does not know who the source takes the user for. */
 static int
-judge_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *caller,
-              const StokerAttrChange *change)
+check_rights_locked (StokerOverlay *overlay, const StokerItem *item, const StokerCreds *caller,
+                     const StokerAttrChange *change)
 {
-  const StokerCreds *creds = stoker_rights_creds (stage, caller, item);
+  const StokerCreds *creds = stoker_rights_creds (overlay, caller, item);
   const StokerAttr *attr = &item->attr;
-  if (stage->vfs->options->allow_other && creds == caller)
+  if (overlay->vfs->options->allow_other && creds == caller)
     return 0;
   guint32 which = change->which, now = STOKER_SET_ATIME_NOW | STOKER_SET_MTIME_NOW;
   gboolean gives_away = (which & STOKER_SET_UID && change->to.uid != attr->uid)
@@ -47,7 +54,7 @@ judge_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *cal
     return 0;
   if (which & ~TIMES || (which & now) != now)
     return -EPERM;
-  return stoker_item_permits_locked (stage, item, caller, W_OK) ? 0 : -EACCES;
+  return stoker_item_permits_locked (overlay, item, caller, W_OK) ? 0 : -EACCES;
 }
 
 /* Returns what the source has to be told. The owner's "now" is this moment, not that of the flush. */
@@ -82,30 +89,31 @@ apply_locked (StokerItem *item, const StokerCreds *creds, const StokerAttrChange
 }
 
 static void
-stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *creds,
+stage_attrs_locked (StokerOverlay *overlay, StokerItem *item, const StokerCreds *creds,
                     const StokerAttrChange *asked)
 {
   StokerAttr before = item->attr;
-  StokerAttrChange change = apply_locked (item, stoker_rights_creds (stage, creds, item), asked);
+  StokerAttrChange change = apply_locked (item, stoker_rights_creds (overlay, creds, item), asked);
   gboolean takes_rights =
       before.mode & ~item->attr.mode & (S_IWUSR | S_IXUSR) || before.uid != item->attr.uid;
   g_autofree char *shut =
-      S_ISDIR (before.mode) && takes_rights ? stoker_mount_path_locked (stage, item->node) : NULL;
+      S_ISDIR (before.mode) && takes_rights ? stoker_mount_path_locked (overlay, item->node) : NULL;
   if (shut) /* files that are open in it must get there first */
-    stoker_pin_layers_below_locked (stage, shut);
-  StokerStep *open = item->open_layer, *last = g_queue_peek_tail (&item->steps);
+    stoker_steps_pin_below_locked (overlay, shut);
+  StokerStep *open = item->open_step, *last = g_queue_peek_tail (&item->steps);
   StokerStep *put = open && open->kind == STOKER_STEP_PUT ? open : last;
   gboolean folds = put && put->kind == STOKER_STEP_PUT && !put->is_busy && !stoker_step_has_upload (put)
                    && (put->creds == creds || !(change.which & (STOKER_SET_UID | STOKER_SET_GID)));
-  stoker_touch_item_locked (stage, item);
+  stoker_touch_item_locked (overlay, item);
   if (folds) {
     guint64 size = put->attrs.to.size;
     put->attrs = (StokerAttrChange){ put->attrs.which | change.which, item->attr };
     put->attrs.to.size = size;
-    stoker_touch_step_locked (stage, put);
+    stoker_touch_step_locked (overlay, put);
   }
   /* An open PUT goes on to take the file's attributes at its close, whoever has set them. */
-  StokerStep *step = !folds && change.which ? add_step_locked (stage, item, STOKER_STEP_ATTRS, creds) : NULL;
+  StokerStep *step =
+      !folds && change.which ? add_step_locked (overlay, item, STOKER_STEP_ATTRS, creds) : NULL;
   if (step)
     step->attrs = change;
   step = folds ? put : step;
@@ -116,54 +124,39 @@ stage_attrs_locked (StokerStage *stage, StokerItem *item, const StokerCreds *cre
 int
 stoker_back_set_attrs (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = stoker_stage_of (change->request.vfs);
+  StokerOverlay *overlay = stoker_overlay_of (change->request.vfs);
   const StokerCreds *creds = change->file ? change->file->creds : change->request.creds;
   gboolean resizes = (change->attrs.which & STOKER_SET_SIZE) != 0;
-  g_auto (StokerCast) cast = { .stage = stage };
+  g_auto (StokerItemRefs) refs = { .overlay = overlay };
   gint64 since = change->request.arrived_at - (resizes ? 0 : STOKER_SECOND);
-  int result = stoker_item_get (stage, call, change->request.node, since, &cast.item);
+  int result = stoker_item_get (overlay, call, change->request.node, since, &refs.item);
   if (result == 0 && resizes && !(change->file && change->file->is_writer))
-    result = stoker_back_may_write (stage, call, creds, cast.item, O_WRONLY);
+    result = stoker_back_may_write (overlay, call, creds, refs.item, O_WRONLY);
   if (result == 0 && change->attrs.which & RIGHTS)
-    result = stoker_rights_load_acl (stage, call, cast.item);
+    result = stoker_rights_load_acl (overlay, call, refs.item);
   if (result < 0)
     return result;
 
-  STOKER_LOCK_GUARD (&stage->lock);
-  StokerItem *item = cast.item;
-  if (stoker_rights_are_fixed (stage, creds, item))
+  STOKER_LOCK_GUARD (&overlay->lock);
+  StokerItem *item = refs.item;
+  if (stoker_rights_are_fixed (overlay, creds, item))
     change->attrs.which &= ~RIGHTS;
-  result = judge_locked (stage, item, creds, &change->attrs);
+  result = check_rights_locked (overlay, item, creds, &change->attrs);
   if (result == 0 && resizes)
-    result = stoker_item_truncate_locked (stage, change, call, item, creds, change->attrs.to.size);
+    result = stoker_item_truncate_locked (overlay, change, call, item, creds, change->attrs.to.size);
   else if (result == 0)
-    result = stoker_back_prepare_locked (stage, change, call, 0);
+    result = stoker_back_prepare_locked (overlay, change, call, 0);
   if (result < 0)
     return result;
-  stoker_item_cover_locked (stage, item);
-  stage_attrs_locked (stage, item, creds, &change->attrs);
-  if (!item->writers && item->open_layer)
-    stoker_step_finish_locked (stage, item->open_layer, FALSE);
-  stoker_item_describe_locked (stage, item, &change->found);
-  return stoker_stage_commit_locked (stage);
+  stoker_item_cover_locked (overlay, item);
+  stage_attrs_locked (overlay, item, creds, &change->attrs);
+  if (!item->writers && item->open_step)
+    stoker_step_finish_locked (overlay, item->open_step, FALSE);
+  stoker_item_describe_locked (overlay, item, &change->found);
+  return stoker_commit_locked (overlay);
 }
 
 /* Xattrs */
-
-static void
-unref_value (void *value)
-{
-  if (value)
-    g_bytes_unref (value);
-}
-
-void
-stoker_item_set_xattr_locked (StokerItem *item, const char *name, GBytes *value)
-{
-  if (!item->xattrs)
-    item->xattrs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, unref_value);
-  g_hash_table_insert (item->xattrs, g_strdup (name), value ? g_bytes_ref (value) : NULL);
-}
 
 static GBytes *
 merge_names_locked (const StokerItem *item, GBytes *on_share)
@@ -184,13 +177,13 @@ merge_names_locked (const StokerItem *item, GBytes *on_share)
 int
 stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = stoker_stage_of (change->request.vfs);
-  g_auto (StokerCast) cast = { .stage = stage };
+  StokerOverlay *overlay = stoker_overlay_of (change->request.vfs);
+  g_auto (StokerItemRefs) refs = { .overlay = overlay };
   gboolean asks_source = FALSE;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
-    StokerItem *item = cast.item =
-        stoker_item_ref_locked (stoker_item_find_locked (stage, change->request.node));
+    STOKER_LOCK_GUARD (&overlay->lock);
+    StokerItem *item = refs.item =
+        stoker_item_ref_locked (stoker_item_find_locked (overlay, change->request.node));
     void *value = NULL;
     if (!item)
       return STOKER_PASS;
@@ -212,34 +205,34 @@ stoker_back_get_xattr (StokerChangeRequest *change, const StokerCall *call)
   }
   if (change->name || (result < 0 && result != -ENODATA))
     return result;
-  STOKER_LOCK_GUARD (&stage->lock);
+  STOKER_LOCK_GUARD (&overlay->lock);
   g_autoptr (GBytes) on_share = change->bytes;
-  change->bytes = merge_names_locked (cast.item, on_share);
+  change->bytes = merge_names_locked (refs.item, on_share);
   return 0;
 }
 
 /* The root is asked, because the file may not be there yet. */
 static int
-check_support (StokerStage *stage, const StokerCall *call)
+check_support (StokerOverlay *overlay, const StokerCall *call)
 {
-  if (stage->has_xattrs || !call)
-    return stage->has_xattrs ? 0 : -EAGAIN;
-  stoker_autofd int root = stoker_source_open_as (stage->vfs->cache->source, NULL, "", O_PATH, 0, NULL);
+  if (overlay->has_xattrs || !call)
+    return overlay->has_xattrs ? 0 : -EAGAIN;
+  stoker_autofd int root = stoker_source_open_as (overlay->vfs->cache->source, NULL, "", O_PATH, 0, NULL);
   gssize result = root < 0 ? root : stoker_source_get_xattr (NULL, root, "user.stoker", NULL, 0);
-  stage->has_xattrs = result >= 0 || result == -ENODATA;
+  overlay->has_xattrs = result >= 0 || result == -ENODATA;
   return result == -EOPNOTSUPP ? -EOPNOTSUPP : 0;
 }
 
 int
 stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call)
 {
-  StokerStage *stage = stoker_stage_of (change->request.vfs);
+  StokerOverlay *overlay = stoker_overlay_of (change->request.vfs);
   const StokerCreds *creds = change->request.creds;
-  g_auto (StokerCast) cast = { .stage = stage };
-  int result = check_support (stage, call);
+  g_auto (StokerItemRefs) refs = { .overlay = overlay };
+  int result = check_support (overlay, call);
   if (result == 0)
-    result = stoker_item_get (stage, call, change->request.node, change->request.arrived_at - STOKER_SECOND,
-                              &cast.item);
+    result = stoker_item_get (overlay, call, change->request.node, change->request.arrived_at - STOKER_SECOND,
+                              &refs.item);
   if (result == 0 && change->flags) {
     StokerChangeRequest asked = { .request = change->request,
                                   .verb = STOKER_VERB_GET_XATTR,
@@ -252,22 +245,22 @@ stoker_back_set_xattr (StokerChangeRequest *change, const StokerCall *call)
   if (result < 0)
     return result;
 
-  STOKER_LOCK_GUARD (&stage->lock);
-  StokerItem *item = cast.item;
-  result = stoker_item_permits_locked (stage, item, creds, W_OK)
-               ? stoker_back_prepare_locked (stage, change, call, 0)
+  STOKER_LOCK_GUARD (&overlay->lock);
+  StokerItem *item = refs.item;
+  result = stoker_item_permits_locked (overlay, item, creds, W_OK)
+               ? stoker_back_prepare_locked (overlay, change, call, 0)
                : -EACCES;
   if (result < 0)
     return result;
   g_autoptr (GBytes) value = change->data ? g_bytes_new (change->data, change->size) : NULL;
-  stoker_item_cover_locked (stage, item);
+  stoker_item_cover_locked (overlay, item);
   stoker_item_set_xattr_locked (item, change->name, value);
   item->attr.ctime = stoker_time_now ();
-  StokerStep *step = add_step_locked (stage, item, STOKER_STEP_XATTR, creds);
+  StokerStep *step = add_step_locked (overlay, item, STOKER_STEP_XATTR, creds);
   if (step) {
     step->new_path = g_strdup (change->name);
     step->flags |= value ? 0 : STOKER_STEP_REMOVES_XATTR;
     step->bytes = g_steal_pointer (&value);
   }
-  return stoker_stage_commit_locked (stage);
+  return stoker_commit_locked (overlay);
 }

@@ -1,7 +1,6 @@
 #include "daemon/writes/overlay/data-files.h"
 
 #include "daemon/state/fdstore.h"
-#include "daemon/writes/through/open-inode.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
 
@@ -80,10 +79,10 @@ stoker_staging_name (guint64 id)
 }
 
 GArray *
-stoker_staging_list (const StokerStage *stage)
+stoker_staging_list (const StokerOverlay *overlay)
 {
   GArray *ids = g_array_new (FALSE, FALSE, sizeof (guint64));
-  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", stage->dir);
+  g_autofree char *path = g_strdup_printf ("/proc/self/fd/%d", overlay->dir);
   g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
   for (const char *name; dir && (name = g_dir_read_name (dir));) {
     guint64 id = g_ascii_strtoull (name, NULL, 16);
@@ -97,10 +96,10 @@ stoker_staging_list (const StokerStage *stage)
 /* Descriptors */
 
 static int
-open_by_name (const StokerStage *stage, guint64 id, int flags)
+open_by_name (const StokerOverlay *overlay, guint64 id, int flags)
 {
   g_autofree char *name = stoker_staging_name (id);
-  return stoker_result (openat (stage->dir, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600));
+  return stoker_result (openat (overlay->dir, name, flags | O_CLOEXEC | O_NOFOLLOW, 0600));
 }
 
 /* With a reference, or with no file. */
@@ -123,9 +122,9 @@ has_room (StokerDataFiles *files)
 
 /* With no @file, none is kept. Closing one of the source may block, so that is left to another thread. */
 static void
-swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_direct)
+swap (const StokerOverlay *overlay, guint64 id, StokerDescriptor *file, gboolean is_direct)
 {
-  StokerDataFiles *files = stage->files;
+  StokerDataFiles *files = overlay->files;
   g_autofree OpenFile *old = NULL;
   {
     STOKER_LOCK_GUARD (&files->lock);
@@ -145,62 +144,63 @@ swap (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_
 }
 
 void
-stoker_data_file_replace (const StokerStage *stage, guint64 id, StokerDescriptor *file, gboolean is_direct)
+stoker_data_file_replace (const StokerOverlay *overlay, guint64 id, StokerDescriptor *file,
+                          gboolean is_direct)
 {
-  swap (stage, id, file, is_direct);
+  swap (overlay, id, file, is_direct);
 }
 
 static int
-keep_open (const StokerStage *stage, guint64 id, int flags)
+open_and_cache (const StokerOverlay *overlay, guint64 id, int flags)
 {
-  g_autoptr (StokerDescriptor) file = stoker_descriptor_new (open_by_name (stage, id, O_RDWR | flags));
-  if (file->fd >= 0 && has_room (stage->files))
-    swap (stage, id, file, FALSE);
+  g_autoptr (StokerDescriptor) file = stoker_descriptor_new (open_by_name (overlay, id, O_RDWR | flags));
+  if (file->fd >= 0 && has_room (overlay->files))
+    swap (overlay, id, file, FALSE);
   return MIN (file->fd, 0);
 }
 
 int
-stoker_data_file_create (const StokerStage *stage, guint64 id)
+stoker_data_file_create (const StokerOverlay *overlay, guint64 id)
 {
-  return keep_open (stage, id, O_CREAT | O_EXCL);
+  return open_and_cache (overlay, id, O_CREAT | O_EXCL);
 }
 
 StokerDescriptor *
-stoker_data_file_get (const StokerStage *stage, guint64 id)
+stoker_data_file_get (const StokerOverlay *overlay, guint64 id)
 {
-  StokerDescriptor *file = find (stage->files, id).file;
+  StokerDescriptor *file = find (overlay->files, id).file;
   if (file)
     return file;
-  int fd = open_by_name (stage, id, O_RDWR);
-  return stoker_descriptor_new (fd == -EROFS ? open_by_name (stage, id, O_RDONLY) : fd);
+  int fd = open_by_name (overlay, id, O_RDWR);
+  return stoker_descriptor_new (fd == -EROFS ? open_by_name (overlay, id, O_RDONLY) : fd);
 }
 
 int
-stoker_staging_open (const StokerStage *stage, guint64 id, int flags)
+stoker_staging_open (const StokerOverlay *overlay, guint64 id, int flags)
 {
-  OpenFile open = find (stage->files, id);
+  OpenFile open = find (overlay->files, id);
   g_autoptr (StokerDescriptor) file = open.file;
   if (open.is_direct)
     return stoker_result (fcntl (file->fd, F_DUPFD_CLOEXEC, 0));
-  int fd = open_by_name (stage, id, flags);
+  int fd = open_by_name (overlay, id, flags);
   return fd == -ENOENT && file ? stoker_source_reopen (NULL, file->fd, flags) : fd;
 }
 
 void
-stoker_data_file_delete (const StokerStage *stage, guint64 id)
+stoker_data_file_delete (const StokerOverlay *overlay, guint64 id)
 {
   g_autofree char *name = stoker_staging_name (id);
-  swap (stage, id, NULL, FALSE);
-  unlinkat (stage->dir, name, 0);
+  swap (overlay, id, NULL, FALSE);
+  unlinkat (overlay->dir, name, 0);
 }
 
 StokerDataFate
-stoker_data_file_check (const StokerStage *stage, guint64 id)
+stoker_data_file_check (const StokerOverlay *overlay, guint64 id)
 {
   g_autofree char *name = stoker_staging_name (id);
-  g_autoptr (StokerDescriptor) file = find (stage->files, id).file;
-  int result = !file && has_room (stage->files) ? keep_open (stage, id, 0)
-                                                : stoker_result (faccessat (stage->dir, name, F_OK, 0));
+  g_autoptr (StokerDescriptor) file = find (overlay->files, id).file;
+  int result = !file && has_room (overlay->files) ? open_and_cache (overlay, id, 0)
+                                                  : stoker_result (faccessat (overlay->dir, name, F_OK, 0));
   return result != -ENOENT ? STOKER_DATA_IN_PLACE : file ? STOKER_DATA_UNLINKED : STOKER_DATA_GONE;
 }
 
@@ -240,4 +240,53 @@ stoker_data_file_copy (int from, int to, const StokerCreds *creds)
     result =
         stoker_source_set_attrs (creds, to, &(StokerAttrChange){ STOKER_SET_SIZE, { .size = st.st_size } });
   return result < 0 ? result : stoker_source_sync (to, FALSE);
+}
+
+/* Setting aside */
+
+static int
+sync_path (const char *path)
+{
+  stoker_autofd int fd = stoker_result (open (path, O_RDONLY | O_CLOEXEC));
+  return fd < 0 ? fd : stoker_result (fsync (fd));
+}
+
+int
+stoker_staging_set_aside_locked (StokerOverlay *overlay, const char *name, guint64 id, const char *path,
+                                 char **saved_as)
+{
+  g_autofree char *dir =
+      g_strdup_printf ("%s/" STOKER_SET_ASIDE_DIR "/%" G_GINT64_MODIFIER "x", overlay->cache_dir, id);
+  g_autofree char *short_name = g_strndup (*path ? stoker_path_name (path) : name, NAME_MAX);
+  g_autofree char *target = stoker_path_join (dir, short_name);
+  if (faccessat (overlay->dir, name, F_OK, 0) != 0 || g_mkdir_with_parents (dir, 0700) != 0
+      || (linkat (overlay->dir, name, AT_FDCWD, target, 0) != 0 && errno != EEXIST))
+    return -errno;
+  g_autofree char *top = stoker_path_parent (dir);
+  const char *const paths[] = { target, dir, top, overlay->cache_dir };
+  int result = 0;
+  for (gsize i = 0; result == 0 && i < G_N_ELEMENTS (paths); i++)
+    result = sync_path (paths[i]);
+  if (result == 0)
+    *saved_as = g_steal_pointer (&target);
+  return result;
+}
+
+guint64
+stoker_staging_set_aside_bytes (const StokerOverlay *overlay)
+{
+  g_autofree char *top = stoker_path_join (overlay->cache_dir, STOKER_SET_ASIDE_DIR);
+  guint64 bytes = 0;
+  g_autoptr (GDir) all = g_dir_open (top, 0, NULL);
+  for (const char *id; all && (id = g_dir_read_name (all));) {
+    g_autofree char *path = stoker_path_join (top, id);
+    g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
+    bytes += STOKER_BLOCK;
+    for (const char *name; dir && (name = g_dir_read_name (dir));) {
+      struct stat st;
+      g_autofree char *file = stoker_path_join (path, name);
+      bytes += lstat (file, &st) == 0 ? (guint64)st.st_blocks * 512 : 0;
+    }
+  }
+  return bytes;
 }

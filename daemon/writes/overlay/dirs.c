@@ -1,6 +1,7 @@
 #include "daemon/writes/overlay/dirs.h"
 
 #include "cache/model/acl.h"
+#include "daemon/writes/overlay/acl-rules.h"
 #include "daemon/writes/overlay/rights.h"
 #include "daemon/writes/through/open-inode.h"
 #include "lib/base/hash.h"
@@ -34,7 +35,7 @@ typedef struct {
 struct StokerDirs {
   pthread_mutex_t lock; /* innermost; guards the rest, and all Facts */
   GHashTable *by_node;
-  atomic_int zeal; /* a create adds two, and a guess takes one */
+  atomic_int create_streak; /* a create adds two, and a guess takes one */
   gint64 created_at;
 };
 
@@ -103,17 +104,18 @@ is_in_a_run (StokerDirs *dirs, guint64 node, const StokerCreds *creds)
   if (facts->creds != creds || now - facts->changed_at > STOKER_SECOND / 4)
     facts->changes = 0;
   /* A run that goes on in another directory asks about that once. */
-  gboolean goes_on = facts->changes && dirs->zeal > 2 * RUN_LENGTH && now - dirs->created_at < LONGEST_GAP;
-  gboolean holds =
+  gboolean goes_on =
+      facts->changes && dirs->create_streak > 2 * RUN_LENGTH && now - dirs->created_at < LONGEST_GAP;
+  gboolean is_valid =
       (facts->changes >= RUN_LENGTH || goes_on) && facts->allowed_at && now - facts->allowed_at < RIGHTS_LIFE;
-  facts->changed_at = holds ? now : facts->changed_at;
-  return holds;
+  facts->changed_at = is_valid ? now : facts->changed_at;
+  return is_valid;
 }
 
 static void
-take_rights (StokerStage *stage, StokerItem *dir, const StokerAttr *seen)
+take_rights (StokerOverlay *overlay, StokerItem *dir, const StokerAttr *seen)
 {
-  STOKER_LOCK_GUARD (&stage->lock);
+  STOKER_LOCK_GUARD (&overlay->lock);
   if (dir->has_own_mode || !S_ISDIR (seen->mode))
     return;
   dir->attr.mode = dir->on_share.mode = seen->mode;
@@ -122,17 +124,18 @@ take_rights (StokerStage *stage, StokerItem *dir, const StokerAttr *seen)
 }
 
 int
-stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const StokerCreds *creds, StokerItem *dir)
+stoker_dirs_may_change (StokerOverlay *overlay, const StokerCall *call, const StokerCreds *creds,
+                        StokerItem *dir)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   gboolean by_mode = FALSE;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
-    by_mode = stoker_item_permits_locked (stage, dir, creds, W_OK | X_OK);
+    STOKER_LOCK_GUARD (&overlay->lock);
+    by_mode = stoker_item_permits_locked (overlay, dir, creds, W_OK | X_OK);
     if (!stoker_item_is_on_share (dir) || dir->has_own_mode)
       return by_mode ? 0 : -EACCES;
   }
-  if (is_in_a_run (stage->dirs, dir->node, creds))
+  if (is_in_a_run (overlay->dirs, dir->node, creds))
     return 0;
   if (!call)
     return -EAGAIN;
@@ -142,14 +145,14 @@ stoker_dirs_may_change (StokerStage *stage, const StokerCall *call, const Stoker
   StokerAttr attr = { 0 };
   /* Without this, the share's client would answer from what it remembers. */
   if (path && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &attr) == 0)
-    take_rights (stage, dir, &attr);
+    take_rights (overlay, dir, &attr);
   int result =
       path ? stoker_source_access (vfs->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
            : -ENOENT;
   if (result == -EIO) /* a source that fails must not stop a save */
     return by_mode ? 0 : -EACCES;
-  STOKER_LOCK_GUARD (&stage->dirs->lock);
-  Facts *facts = facts_locked (stage->dirs, dir->node);
+  STOKER_LOCK_GUARD (&overlay->dirs->lock);
+  Facts *facts = facts_locked (overlay->dirs, dir->node);
   facts->creds = creds;
   facts->changed_at = facts->used_at;
   facts->allowed_at = result == 0 ? facts->used_at : 0;
@@ -180,13 +183,13 @@ read_default_acl (StokerVfs *vfs, const StokerCreds *creds, guint64 dir, GBytes 
 }
 
 int
-stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem *dir, GBytes **acl,
+stoker_dirs_default_acl (StokerOverlay *overlay, const StokerCall *call, StokerItem *dir, GBytes **acl,
                          guint32 *nfs4_hash)
 {
   *acl = NULL;
   *nfs4_hash = 0;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
+    STOKER_LOCK_GUARD (&overlay->lock);
     if (!stoker_item_is_on_share (dir)) {
       *acl = dir->acl ? g_bytes_ref (dir->acl) : NULL;
       return 0;
@@ -194,9 +197,9 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
   }
   g_autoptr (GBytes) read = NULL;
   for (int result = -EAGAIN;;
-       result = read_default_acl (stage->vfs, call->creds, dir->node, &read, nfs4_hash)) {
-    STOKER_LOCK_GUARD (&stage->dirs->lock);
-    Facts *facts = facts_locked (stage->dirs, dir->node);
+       result = read_default_acl (overlay->vfs, call->creds, dir->node, &read, nfs4_hash)) {
+    STOKER_LOCK_GUARD (&overlay->dirs->lock);
+    Facts *facts = facts_locked (overlay->dirs, dir->node);
     if (result == 0) {
       g_clear_pointer (&facts->default_acl, g_bytes_unref);
       facts->default_acl = g_steal_pointer (&read);
@@ -217,12 +220,12 @@ stoker_dirs_default_acl (StokerStage *stage, const StokerCall *call, StokerItem 
 /* Stores */
 
 static int
-is_store (StokerStage *stage, const StokerCall *call, guint64 dir)
+is_store (StokerOverlay *overlay, const StokerCall *call, guint64 dir)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   {
-    STOKER_LOCK_GUARD (&stage->dirs->lock);
-    const Facts *facts = facts_locked (stage->dirs, dir);
+    STOKER_LOCK_GUARD (&overlay->dirs->lock);
+    const Facts *facts = facts_locked (overlay->dirs, dir);
     if (facts->searched_at && facts->used_at - facts->searched_at < FACTS_LIFE)
       return facts->is_store;
   }
@@ -233,19 +236,19 @@ is_store (StokerStage *stage, const StokerCall *call, guint64 dir)
     return marker ? -EAGAIN : 0;
   gboolean has_marker = stoker_source_look_at (vfs->cache->source, call->creds, marker, FALSE, &attr) == 0;
 
-  STOKER_LOCK_GUARD (&stage->dirs->lock);
-  Facts *facts = facts_locked (stage->dirs, dir);
+  STOKER_LOCK_GUARD (&overlay->dirs->lock);
+  Facts *facts = facts_locked (overlay->dirs, dir);
   facts->searched_at = facts->used_at;
   facts->is_store = has_marker;
   return has_marker;
 }
 
 int
-stoker_dirs_in_store (StokerStage *stage, const StokerCall *call, guint64 dir)
+stoker_dirs_in_store (StokerOverlay *overlay, const StokerCall *call, guint64 dir)
 {
   int result = 0;
-  for (; dir && result == 0; dir = stoker_nodes_parent (stage->vfs->nodes, dir, NULL))
-    result = is_store (stage, call, dir);
+  for (; dir && result == 0; dir = stoker_nodes_parent (overlay->vfs->nodes, dir, NULL))
+    result = is_store (overlay, call, dir);
   return result;
 }
 
@@ -268,8 +271,8 @@ stoker_dirs_note_name (StokerDirs *dirs, guint64 dir, const char *name, gboolean
     g_hash_table_add (facts->names, g_strdup (name));
   if (creates) {
     if (facts->used_at - dirs->created_at > STOKER_SECOND / 4)
-      dirs->zeal = 0;
-    dirs->zeal = MIN (dirs->zeal + 2, 3 * RUN_LENGTH);
+      dirs->create_streak = 0;
+    dirs->create_streak = MIN (dirs->create_streak + 2, 3 * RUN_LENGTH);
     dirs->created_at = facts->used_at;
   }
 }
@@ -286,11 +289,11 @@ stoker_dirs_note_new (StokerDirs *dirs, guint64 dir)
   }
 }
 
-/* The staged names come first: one that leaves the stage meanwhile is in the listing. */
+/* The staged names come first: one that leaves the overlay meanwhile is in the listing. */
 static void
-learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
+learn_names (StokerOverlay *overlay, const StokerCall *call, guint64 dir)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   g_autoptr (GArray) staged = NULL;
   g_autoptr (StokerListing) listing = NULL;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
@@ -299,8 +302,8 @@ learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
       path && stoker_list_overlays (vfs, call, dir, &staged) == 0
       && stoker_source_list (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &listing) == 0;
 
-  STOKER_LOCK_GUARD (&stage->dirs->lock);
-  Facts *facts = facts_locked (stage->dirs, dir);
+  STOKER_LOCK_GUARD (&overlay->dirs->lock);
+  Facts *facts = facts_locked (overlay->dirs, dir);
   for (guint i = 0; is_listed && i < staged->len; i++)
     g_hash_table_add (facts->names, g_strdup (g_array_index (staged, StokerOverlayName, i).name));
   for (guint32 i = 0; is_listed && i < listing->count; i++)
@@ -312,30 +315,30 @@ learn_names (StokerStage *stage, const StokerCall *call, guint64 dir)
 }
 
 static gboolean
-is_written_to (StokerStage *stage, guint64 dir)
+is_written_to (StokerOverlay *overlay, guint64 dir)
 {
-  STOKER_LOCK_GUARD (&stage->lock);
-  const StokerItem *item = stoker_item_find_locked (stage, dir);
+  STOKER_LOCK_GUARD (&overlay->lock);
+  const StokerItem *item = stoker_item_find_locked (overlay, dir);
   return item && item->covers && item->on_share.size <= LARGEST_DIR;
 }
 
 int
-stoker_dirs_guess_absent (StokerStage *stage, const StokerCall *call, guint64 dir, const char *name)
+stoker_dirs_guess_absent (StokerOverlay *overlay, const StokerCall *call, guint64 dir, const char *name)
 {
-  StokerDirs *dirs = stage->dirs;
-  if (dirs->zeal <= 2 * RUN_LENGTH)
+  StokerDirs *dirs = overlay->dirs;
+  if (dirs->create_streak <= 2 * RUN_LENGTH)
     return STOKER_PASS;
-  gboolean is_worth_listing = is_written_to (stage, dir);
+  gboolean is_worth_listing = is_written_to (overlay, dir);
   {
     STOKER_LOCK_GUARD (&dirs->lock);
     if (stoker_now () - dirs->created_at > LONGEST_GAP) {
-      dirs->zeal = 0;
+      dirs->create_streak = 0;
       return STOKER_PASS;
     }
     Facts *facts = facts_locked (dirs, dir);
     gboolean is_known = facts->names && !facts->is_listing && facts->used_at < facts->names_until;
     if (is_known && !g_hash_table_contains (facts->names, name)) {
-      dirs->zeal--;
+      dirs->create_streak--;
       return -ENOENT;
     }
     if (is_known || !is_worth_listing || facts->is_listing || facts->used_at < facts->names_until)
@@ -346,6 +349,6 @@ stoker_dirs_guess_absent (StokerStage *stage, const StokerCall *call, guint64 di
     facts->names = new_names ();
     facts->is_listing = TRUE;
   }
-  learn_names (stage, call, dir);
+  learn_names (overlay, call, dir);
   return STOKER_PASS;
 }

@@ -1,18 +1,18 @@
-/* Folds a round's cut, so that a checkpoint which is deleted and saved again lands as one that is saved over.
- *
- * Removals are late, and so is all that depends on them. Unfolded, the new shards would wait for step 4,
- * where only the nodes' clocks put them before another node's marker, and each would be missing for a while.
- *
- * A fold only ends steps and gives others a victim, in one frame of the journal. Whatever cannot be folded
- * still lands, in the order made. All under the lock. */
-#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/fold.h"
+
+#include "daemon/writes/overlay/commit.h"
+#include "daemon/writes/overlay/ends.h"
+#include "daemon/writes/overlay/footprint.h"
+#include "daemon/writes/overlay/names.h"
+#include "daemon/writes/overlay/steps.h"
 #include "lib/base/path.h"
 
 typedef struct {
-  StokerStage *stage;
+  StokerOverlay *overlay;
   const char *const *markers;
-  GPtrArray *steps;  /* of the cut, in order; references, so some may have ended */
-  GHashTable *below; /* a directory's path -> the rank of the last file that is written anywhere below it */
+  GPtrArray *steps;     /* of the cut, in order; references, so some may have ended */
+  GHashTable *below;    /* a directory's path -> the sequence number of the last file that is written anywhere
+                           below it */
   GHashTable *refilled; /* the same, for a file in it that is no marker, or for its own making */
   GHashTable *named_in; /* a directory's item -> GPtrArray of the steps that have a name in it */
 } Fold;
@@ -31,9 +31,9 @@ can_change (const StokerStep *step)
 }
 
 static gboolean
-comes_later (GHashTable *ranks, const char *path, const StokerStep *step)
+comes_later (GHashTable *seqs, const char *path, const StokerStep *step)
 {
-  return GPOINTER_TO_SIZE (g_hash_table_lookup (ranks, path)) > step->rank;
+  return GPOINTER_TO_SIZE (g_hash_table_lookup (seqs, path)) > step->seq;
 }
 
 static void
@@ -48,19 +48,19 @@ note_name (Fold *fold, StokerStep *step, StokerItem *dir)
 static void
 survey (Fold *fold, StokerStep *step)
 {
-  void *rank = GSIZE_TO_POINTER (step->rank);
+  void *seq = GSIZE_TO_POINTER (step->seq);
   const char *path = stoker_step_target (step);
   for (guint which = 0; which < G_N_ELEMENTS (step->names); which++)
     if (step->names[which])
       note_name (fold, step, step->names[which]->dir);
   if (step->kind == STOKER_STEP_MAKE && is_dir_step (step))
-    g_hash_table_insert (fold->refilled, g_strdup (path), rank);
+    g_hash_table_insert (fold->refilled, g_strdup (path), seq);
   if (step->kind != STOKER_STEP_PUT || step->flags & STOKER_STEP_LOG)
     return;
   if (!stoker_step_is_marker (step, fold->markers))
-    g_hash_table_insert (fold->refilled, stoker_path_parent (path), rank);
+    g_hash_table_insert (fold->refilled, stoker_path_parent (path), seq);
   for (const char *slash = path; (slash = strchr (slash + 1, '/'));)
-    g_hash_table_insert (fold->below, g_strndup (path, slash - path), rank);
+    g_hash_table_insert (fold->below, g_strndup (path, slash - path), seq);
 }
 
 /* The name has then gone by other paths since @removal, and may have been given to something there. */
@@ -90,7 +90,7 @@ join_pairs (Fold *fold, void (*join) (Fold *fold, StokerStep *removal, StokerSte
     const StokerStagedName *name = step->names[path != step->path];
     g_hash_table_remove (removals, path);
     if (step->kind == STOKER_STEP_RENAME && is_dir_step (step))
-      g_hash_table_insert (renames, step->path, GSIZE_TO_POINTER (step->rank));
+      g_hash_table_insert (renames, step->path, GSIZE_TO_POINTER (step->seq));
     if (step->kind == STOKER_STEP_REMOVE)
       g_hash_table_insert (removals, step->path, step);
     else if (removal && name && name == removal->names[0] && can_change (removal) && can_change (step)
@@ -116,7 +116,7 @@ move_source_name (StokerNodes *nodes, const StokerItem *item, const StokerStaged
 static void
 move_names (Fold *fold, StokerItem *old, StokerItem *new)
 {
-  StokerStage *stage = fold->stage;
+  StokerOverlay *overlay = fold->overlay;
   const GPtrArray *steps = g_hash_table_lookup (fold->named_in, old);
   for (guint i = 0; steps && i < steps->len; i++) {
     StokerStep *step = steps->pdata[i];
@@ -124,10 +124,10 @@ move_names (Fold *fold, StokerItem *old, StokerItem *new)
       const StokerStagedName *name = step->names[which];
       if (!name || name->dir != old)
         continue;
-      const StokerStagedName *taken = stoker_name_find_locked (stage, new->node, name->text);
-      move_source_name (stage->vfs->nodes, step->item, name, new->node);
-      move_source_name (stage->vfs->nodes, step->victim, name, new->node);
-      stoker_name_bind_locked (stage, step, which, new, name->text, taken ? taken->item : NULL);
+      const StokerStagedName *taken = stoker_name_find_locked (overlay, new->node, name->text);
+      move_source_name (overlay->vfs->nodes, step->item, name, new->node);
+      move_source_name (overlay->vfs->nodes, step->victim, name, new->node);
+      stoker_name_bind_locked (overlay, step, which, new, name->text, taken ? taken->item : NULL);
       note_name (fold, step, new);
     }
   }
@@ -136,10 +136,10 @@ move_names (Fold *fold, StokerItem *old, StokerItem *new)
 /* The new directory takes the old one's place, as if its step had landed and found that there. An empty one
  * is left alone: another node may remove it too, and then only this step would bring it back. */
 static void
-keep_directory (Fold *fold, StokerStep *removal, StokerStep *step)
+reuse_directory (Fold *fold, StokerStep *removal, StokerStep *step)
 {
-  StokerStage *stage = fold->stage;
-  StokerNodes *nodes = stage->vfs->nodes;
+  StokerOverlay *overlay = fold->overlay;
+  StokerNodes *nodes = overlay->vfs->nodes;
   StokerItem *old = removal->item, *new = step->item;
   if (step->kind != STOKER_STEP_MAKE || !is_dir_step (step) || old->steps.length > 1 || old->aside
       || stoker_item_is_on_share (new) || old->on_share.mode != step->attrs.to.mode
@@ -156,8 +156,8 @@ keep_directory (Fold *fold, StokerStep *removal, StokerStep *step)
   /* The kernel holds the old node for dead, so no lookup may find it by its inode. */
   old->on_share = (StokerAttr){ 0 };
   stoker_nodes_rebind (nodes, old->node, &(StokerFound){ .attr.mode = S_IFDIR }, STOKER_LAYER_STAGED);
-  stoker_step_end_locked (stage, removal);
-  stoker_step_end_locked (stage, step);
+  stoker_step_end_locked (overlay, removal);
+  stoker_step_end_locked (overlay, step);
 }
 
 /* Markers */
@@ -166,7 +166,7 @@ static gboolean
 can_forget (const Fold *fold, const StokerItem *item)
 {
   if (stoker_item_is_on_share (item) || item->attr.nlink || item->writers
-      || stoker_handles_count (fold->stage->vfs->handles, item->node))
+      || stoker_handles_count (fold->overlay->vfs->handles, item->node))
     return FALSE;
   for (const GList *link = item->steps.head; link; link = link->next) {
     const StokerStep *step = link->data;
@@ -217,14 +217,14 @@ withdraw_markers (Fold *fold)
                         && (step->flags & STOKER_STEP_WITHDRAWS || comes_later (fold->refilled, dir, step));
     if (is_stale && !has_waited && can_forget (fold, step->item) && !was_relied_on (fold, i, dir)) {
       while (!stoker_step_has_ended (step))
-        stoker_step_end_locked (fold->stage, g_queue_peek_head (&step->item->steps));
+        stoker_step_end_locked (fold->overlay, g_queue_peek_head (&step->item->steps));
       continue;
     }
     if (is_stale) {
       gboolean waits = has_any_left (new_markers) || stoker_footprint_meets (&earlier, step);
       has_waited |= waits;
       step->flags |= STOKER_STEP_WITHDRAWS | (waits ? 0 : STOKER_STEP_EARLY);
-      stoker_touch_step_locked (fold->stage, step);
+      stoker_touch_step_locked (fold->overlay, step);
     }
     if (is_marker && !dir)
       g_ptr_array_add (new_markers, step);
@@ -244,38 +244,38 @@ replace_file (Fold *fold, StokerStep *removal, StokerStep *step)
       || is_dir_step (removal) || is_dir_step (step))
     return;
   step->victim = stoker_item_ref_locked (removal->item);
-  stoker_touch_step_locked (fold->stage, step);
-  stoker_step_end_locked (fold->stage, removal);
+  stoker_touch_step_locked (fold->overlay, step);
+  stoker_step_end_locked (fold->overlay, removal);
 }
 
 static gboolean
-has_removal (const StokerStage *stage)
+has_removal (const StokerOverlay *overlay)
 {
-  const GList *link = stage->queue.head;
+  const GList *link = overlay->queue.head;
   while (link && ((const StokerStep *)link->data)->kind != STOKER_STEP_REMOVE)
     link = link->next;
   return link != NULL;
 }
 
 void
-stoker_stage_fold_locked (StokerStage *stage, guint64 rank, const char *const *markers)
+stoker_fold_locked (StokerOverlay *overlay, guint64 seq, const char *const *markers)
 {
-  if (!has_removal (stage))
+  if (!has_removal (overlay))
     return;
   g_autoptr (GPtrArray) steps = g_ptr_array_new ();
   g_autoptr (GHashTable) below = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
                          refilled = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL),
                          named_in =
                              g_hash_table_new_full (NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-  Fold fold = { stage, markers, steps, below, refilled, named_in };
-  for (GList *link = stage->queue.head; link && ((StokerStep *)link->data)->rank <= rank; link = link->next) {
+  Fold fold = { overlay, markers, steps, below, refilled, named_in };
+  for (GList *link = overlay->queue.head; link && ((StokerStep *)link->data)->seq <= seq; link = link->next) {
     g_ptr_array_add (steps, stoker_step_ref_locked (link->data));
     survey (&fold, link->data);
   }
-  join_pairs (&fold, keep_directory);
+  join_pairs (&fold, reuse_directory);
   withdraw_markers (&fold);
   join_pairs (&fold, replace_file);
   for (guint i = 0; i < steps->len; i++)
-    stoker_step_unref_locked (stage, steps->pdata[i]);
-  stoker_stage_commit_locked (stage);
+    stoker_step_unref_locked (overlay, steps->pdata[i]);
+  stoker_commit_locked (overlay);
 }

@@ -1,62 +1,51 @@
-/* Whether a layer's data file still holds what was written to it.
- *
- * The kernel tells of a failed write-back once, to whoever syncs first, and may then drop the pages: later
- * syncs succeed, and reads give what the disk had before. So one failure marks the layer for good, in the
- * journal, and only its checksum can then let it land. */
+#include "daemon/writes/overlay/integrity.h"
+
+#include "daemon/writes/journal/spans.h"
+#include "daemon/writes/overlay/commit.h"
 #include "daemon/writes/overlay/data-files.h"
+#include "daemon/writes/overlay/notes.h"
+#include "daemon/writes/overlay/steps.h"
 
 void
-stoker_layer_end_sync_locked (StokerStage *stage, StokerStep *layer, int result)
+stoker_data_step_end_sync_locked (StokerOverlay *overlay, StokerStep *step, int result)
 {
-  layer->syncs_under_way--;
-  if (layer->sync_waiters)
-    pthread_cond_broadcast (&stage->changed);
-  if (result == 0 || stoker_step_has_ended (layer)
-      || layer->flags & (STOKER_STEP_DURABLE | STOKER_STEP_UNSTORED))
+  step->syncs_under_way--;
+  if (step->sync_waiters)
+    pthread_cond_broadcast (&overlay->changed);
+  if (result == 0 || stoker_step_has_ended (step)
+      || step->flags & (STOKER_STEP_DURABLE | STOKER_STEP_UNSTORED))
     return;
-  layer->flags |= STOKER_STEP_UNSTORED;
-  stoker_touch_step_locked (stage, layer);
-  stoker_stage_commit_locked (stage);
-  if (stoker_step_is_direct (layer))
-    stoker_stage_note_locked (stage, layer->path, "the share failed to store it (%s)", g_strerror (-result));
+  step->flags |= STOKER_STEP_UNSTORED;
+  stoker_touch_step_locked (overlay, step);
+  stoker_commit_locked (overlay);
+  if (stoker_step_is_direct (step))
+    stoker_note_locked (overlay, step->path, "the share failed to store it (%s)", g_strerror (-result));
   else
-    stoker_stage_note_locked (
-        stage, layer->path,
-        "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
-        g_strerror (-result));
+    stoker_note_locked (overlay, step->path,
+                        "this node's disk failed to store it (%s), so it is sent only if a checksum holds",
+                        g_strerror (-result));
 }
 
 int
-stoker_layer_sync_locked (StokerStage *stage, StokerStep *layer)
+stoker_data_step_sync_locked (StokerOverlay *overlay, StokerStep *step)
 {
-  layer->syncs_under_way++;
-  pthread_mutex_unlock (&stage->lock);
-  StokerDescriptor *file = stoker_data_file_get (stage, layer->id);
+  step->syncs_under_way++;
+  pthread_mutex_unlock (&overlay->lock);
+  StokerDescriptor *file = stoker_data_file_get (overlay, step->id);
   int result = MIN (file->fd, 0), synced = 0;
   if (result == 0)
-    synced = stoker_step_is_direct (layer) ? stoker_source_sync (file->fd, TRUE)
-                                           : stoker_result (fdatasync (file->fd));
+    synced = stoker_step_is_direct (step) ? stoker_source_sync (file->fd, TRUE)
+                                          : stoker_result (fdatasync (file->fd));
   stoker_descriptor_unref (file);
-  pthread_mutex_lock (&stage->lock);
-  stoker_layer_end_sync_locked (stage, layer, synced);
+  pthread_mutex_lock (&overlay->lock);
+  stoker_data_step_end_sync_locked (overlay, step, synced);
 
   /* One of these may have been told of a failure instead. */
-  layer->sync_waiters++;
-  while (layer->syncs_under_way)
-    pthread_cond_wait (&stage->changed, &stage->lock);
-  layer->sync_waiters--;
+  step->sync_waiters++;
+  while (step->syncs_under_way)
+    pthread_cond_wait (&overlay->changed, &overlay->lock);
+  step->sync_waiters--;
   return MIN (result, synced);
-}
-
-int
-stoker_layer_vouch (StokerStage *stage, StokerStep *layer)
-{
-  STOKER_LOCK_GUARD (&stage->lock);
-  if (layer->flags & (STOKER_STEP_HAS_DIGEST | STOKER_STEP_DURABLE | STOKER_STEP_DIRECT)
-      || layer->rank <= stage->forced_rank || !stoker_step_bytes (layer))
-    return 0;
-  int result = stoker_layer_is_unstored (layer) ? 0 : stoker_layer_sync_locked (stage, layer);
-  return stoker_layer_is_unstored (layer) ? -ENOTRECOVERABLE : result == -ENOENT ? -EBADMSG : result;
 }
 
 static int
@@ -73,17 +62,17 @@ digest_range (int fd, guint64 from, guint64 to, StokerBuffer *buffer, StokerDige
 }
 
 int
-stoker_layer_check_digest (const StokerStage *stage, const StokerStep *layer)
+stoker_data_step_check_digest (const StokerOverlay *overlay, const StokerStep *step)
 {
-  stoker_autofd int fd = stoker_staging_open (stage, layer->id, O_RDONLY);
+  stoker_autofd int fd = stoker_staging_open (overlay, step->id, O_RDONLY);
   if (fd < 0)
     return fd == -ENOENT ? -EBADMSG : fd;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_CHUNK_SIZE);
   StokerDigest digest = { 0 };
-  int result = layer->spans ? 0 : digest_range (fd, 0, layer->attrs.to.size, buffer, &digest);
-  for (guint i = 0; result == 0 && layer->spans && i < layer->spans->len; i++) {
-    const StokerSpan *span = stoker_span_at (layer->spans, i);
+  int result = step->spans ? 0 : digest_range (fd, 0, step->attrs.to.size, buffer, &digest);
+  for (guint i = 0; result == 0 && step->spans && i < step->spans->len; i++) {
+    const StokerSpan *span = stoker_span_at (step->spans, i);
     result = digest_range (fd, span->from, span->to, buffer, &digest);
   }
-  return result == 0 && stoker_digest_value (&digest) != layer->digest ? -EBADMSG : result;
+  return result == 0 && stoker_digest_value (&digest) != step->digest ? -EBADMSG : result;
 }

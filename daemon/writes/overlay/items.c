@@ -1,67 +1,65 @@
-/* Items, and the passing of their nodes between the source's layer and the staged one. */
-#include "daemon/reads/recheck.h"
+#include "daemon/writes/overlay/items.h"
+
 #include "daemon/vfs/notify.h"
+#include "daemon/writes/journal/spans.h"
+#include "daemon/writes/overlay/bases.h"
 #include "daemon/writes/overlay/shown.h"
 #include "daemon/writes/through/open-inode.h"
 
 StokerItem *
-stoker_item_find_locked (StokerStage *stage, guint64 node)
-{
-  return g_hash_table_lookup (stage->items, GSIZE_TO_POINTER (node));
-}
-
-StokerItem *
-stoker_item_new_locked (StokerStage *stage, guint64 id, const StokerAttr *attr)
+stoker_item_new_locked (StokerOverlay *overlay, guint64 id, const StokerAttr *attr)
 {
   StokerItem *item = g_new (StokerItem, 1);
   *item = (StokerItem){ .refs = 1, .id = id, .attr = *attr, .spans = stoker_spans_new () };
-  stage->item_count++;
+  overlay->item_count++;
   return item;
 }
 
 void
-stoker_item_attach_locked (StokerStage *stage, StokerItem *item, guint64 node)
+stoker_item_attach_locked (StokerOverlay *overlay, StokerItem *item, guint64 node)
 {
   g_assert (!item->node);
   item->node = node;
-  g_hash_table_insert (stage->items, GSIZE_TO_POINTER (node), item);
-  stoker_shown_recall_locked (stage, item);
+  g_hash_table_insert (overlay->items, GSIZE_TO_POINTER (node), item);
+  stoker_shown_recall_locked (overlay, item);
 }
 
 StokerItem *
-stoker_item_adopt_locked (StokerStage *stage, guint64 node, const StokerAttr *attr)
+stoker_item_adopt_locked (StokerOverlay *overlay, guint64 node, const StokerAttr *attr)
 {
-  StokerItem *item = stoker_item_new_locked (stage, stage->next_id++, attr);
+  StokerItem *item = stoker_item_new_locked (overlay, overlay->next_id++, attr);
   item->on_share = *attr;
   item->base_size = attr->size;
-  stoker_item_attach_locked (stage, item, node);
+  stoker_item_attach_locked (overlay, item, node);
   return item;
 }
 
-StokerItem *
-stoker_item_ref_locked (StokerItem *item)
+void
+stoker_touch_item_locked (StokerOverlay *overlay, StokerItem *item)
 {
-  if (item)
-    item->refs++;
-  return item;
+  if (!item || item->is_touched)
+    return;
+  item->is_touched = TRUE;
+  g_ptr_array_add (overlay->touched_items, stoker_item_ref_locked (item));
 }
 
 int
-stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint64 since, StokerItem **item)
+stoker_item_get (StokerOverlay *overlay, const StokerCall *call, guint64 node, gint64 since,
+                 StokerItem **item)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   StokerFound found;
   for (gboolean is_described = FALSE;;) {
     {
-      STOKER_LOCK_GUARD (&stage->lock);
-      *item = stoker_item_ref_locked (stoker_item_find_locked (stage, node));
+      STOKER_LOCK_GUARD (&overlay->lock);
+      *item = stoker_item_ref_locked (stoker_item_find_locked (overlay, node));
       if (*item)
         return 0;
       /* An item may have come and gone meanwhile, and left another version. */
       if (is_described && stoker_nodes_match (vfs->nodes, node, &found) != STOKER_NODE_AHEAD) {
         if (!stoker_nodes_keep (vfs->nodes, node))
           return -ESTALE;
-        *item = stoker_item_adopt_locked (stage, node, &found.attr);
+        *item = stoker_item_adopt_locked (overlay, node, &found.attr);
         return 0;
       }
     }
@@ -77,9 +75,9 @@ stoker_item_get (StokerStage *stage, const StokerCall *call, guint64 node, gint6
 }
 
 void
-stoker_item_cover_locked (StokerStage *stage, StokerItem *item)
+stoker_item_cover_locked (StokerOverlay *overlay, StokerItem *item)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   StokerNode node;
   if (item->covers || !stoker_nodes_get (vfs->nodes, item->node, &node) || node.layer == STOKER_LAYER_HELD)
     return;
@@ -93,16 +91,16 @@ stoker_item_cover_locked (StokerStage *stage, StokerItem *item)
       && !stoker_content_equal (stoker_attr_content (&item->on_share), node.content.id)) {
     item->attr = item->on_share = seen.attr;
     item->base_size = seen.attr.size;
-    stoker_shown_recall_locked (stage, item);
+    stoker_shown_recall_locked (overlay, item);
   }
   item->covers = TRUE;
   stoker_nodes_cover (vfs->nodes, item->node, STOKER_LAYER_STAGED);
 }
 
 void
-stoker_item_describe_locked (StokerStage *stage, const StokerItem *item, StokerFound *found)
+stoker_item_describe_locked (StokerOverlay *overlay, const StokerItem *item, StokerFound *found)
 {
-  gint64 lasts = MIN (stage->vfs->options->ttl, STOKER_SECOND) / 2;
+  gint64 lasts = MIN (overlay->vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){
     .attr = item->attr, .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts
   };
@@ -110,9 +108,9 @@ stoker_item_describe_locked (StokerStage *stage, const StokerItem *item, StokerF
 
 /* Where the kernel's pages are not the source's file, the node gets a version that no check will find. */
 static void
-uncover_locked (StokerStage *stage, const StokerItem *item)
+uncover_locked (StokerOverlay *overlay, const StokerItem *item)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   StokerFound found;
   StokerAttr version = item->on_share;
   if (item->is_lost || item->aside)
@@ -125,30 +123,31 @@ uncover_locked (StokerStage *stage, const StokerItem *item)
   stoker_notify_attributes (vfs->notifier, item->node);
 }
 
-static gboolean
-is_kept_open_locked (StokerStage *stage, const StokerItem *item)
+gboolean
+stoker_item_is_open_locked (StokerOverlay *overlay, const StokerItem *item)
 {
   return S_ISREG (item->attr.mode)
-         && (item->writers || stoker_handles_count (stage->vfs->handles, item->node));
+         && (item->writers || stoker_handles_count (overlay->vfs->handles, item->node));
 }
 
 void
-stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
+stoker_item_unref_locked (StokerOverlay *overlay, StokerItem *item)
 {
   /* One that has no name has nowhere to go back to, and stays for its readers. */
-  if (!item || --item->refs > 0 || (item->covers && !item->attr.nlink && is_kept_open_locked (stage, item)))
+  if (!item || --item->refs > 0
+      || (item->covers && !item->attr.nlink && stoker_item_is_open_locked (overlay, item)))
     return;
-  StokerVfs *vfs = stage->vfs;
-  g_assert (!item->steps.length && !item->open_layer && !item->whole && !item->writers);
+  StokerVfs *vfs = overlay->vfs;
+  g_assert (!item->steps.length && !item->open_step && !item->whole && !item->writers);
   g_assert (!item->names && !(item->children && g_hash_table_size (item->children)));
   if (item->covers && item->node) {
-    stoker_shown_record_locked (stage, item);
-    uncover_locked (stage, item);
+    stoker_shown_record_locked (overlay, item);
+    uncover_locked (overlay, item);
   }
   if (item->node) {
     if (stoker_layer_of (vfs, item->node) != STOKER_LAYER_HELD)
       stoker_nodes_bar_pushes (vfs->nodes, item->node, FALSE);
-    g_hash_table_remove (stage->items, GSIZE_TO_POINTER (item->node));
+    g_hash_table_remove (overlay->items, GSIZE_TO_POINTER (item->node));
     stoker_nodes_forget (vfs->nodes, item->node, 1);
   }
   if (item->base)
@@ -161,29 +160,43 @@ stoker_item_unref_locked (StokerStage *stage, StokerItem *item)
   g_array_unref (item->spans);
   g_free (item->aside);
   g_free (item);
-  stage->item_count--;
+  overlay->item_count--;
 }
 
 void
-stoker_item_reap_locked (StokerStage *stage, StokerItem *item)
+stoker_item_refs_clear (StokerItemRefs *refs)
 {
-  if (item->attr.nlink || is_kept_open_locked (stage, item))
-    return;
-  stoker_item_ref_locked (item);
-  for (GList *link = item->steps.head, *next; link; link = next) {
-    StokerStep *step = link->data;
-    next = link->next;
-    if (step->state == STOKER_STEP_NAMELESS)
-      stoker_step_end_locked (stage, step);
-  }
-  stoker_item_unref_locked (stage, item);
-}
-
-void
-stoker_cast_clear (StokerCast *cast)
-{
-  STOKER_LOCK_GUARD (&cast->stage->lock);
-  StokerItem *all[] = { cast->item, cast->victim, cast->dir, cast->new_dir };
+  STOKER_LOCK_GUARD (&refs->overlay->lock);
+  StokerItem *all[] = { refs->item, refs->victim, refs->dir, refs->new_dir };
   for (gsize i = 0; i < G_N_ELEMENTS (all); i++)
-    stoker_item_unref_locked (cast->stage, all[i]);
+    stoker_item_unref_locked (refs->overlay, all[i]);
+}
+
+static void
+unref_value (void *value)
+{
+  if (value)
+    g_bytes_unref (value);
+}
+
+void
+stoker_item_set_xattr_locked (StokerItem *item, const char *name, GBytes *value)
+{
+  if (!item->xattrs)
+    item->xattrs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, unref_value);
+  g_hash_table_insert (item->xattrs, g_strdup (name), value ? g_bytes_ref (value) : NULL);
+}
+
+void
+stoker_dir_changed_locked (StokerOverlay *overlay, StokerItem *dir, int subdirs)
+{
+  stoker_item_cover_locked (overlay, dir);
+  dir->attr.mtime = dir->attr.ctime = stoker_time_now ();
+  if (dir->attr.nlink >= 2) /* some filesystems do not count them */
+    dir->attr.nlink = MAX (dir->attr.nlink + subdirs, 2);
+  dir->listed_names = 0;
+  dir->is_outdated = FALSE;
+  /* The journal has its times only if steps are about it. */
+  stoker_touch_item_locked (overlay, dir->steps.length ? dir : NULL);
+  stoker_shown_record_locked (overlay, dir);
 }

@@ -1,9 +1,9 @@
 #include "daemon/writes/overlay/notes.h"
 
+#include "daemon/protocol/wire.h"
 #include "daemon/writes/journal/record.h"
-#include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/acl-rules.h"
 #include "lib/base/path.h"
-#include "lib/base/text.h"
 
 #define RECORD "incidents"
 #define MOST_NOTES 100 /* of each kind, for each user; the rest are counted */
@@ -34,9 +34,9 @@ free_note (Note *note)
 /* The record */
 
 void
-stoker_notes_save_locked (StokerStage *stage)
+stoker_notes_save_locked (StokerOverlay *overlay)
 {
-  StokerNotes *notes = stage->notes;
+  StokerNotes *notes = overlay->notes;
   json_t *incidents = json_array ();
   for (const GList *link = notes->all.head; link; link = link->next) {
     const Note *note = link->data;
@@ -48,17 +48,17 @@ stoker_notes_save_locked (StokerStage *stage)
   }
   gboolean is_empty = !json_array_size (incidents) && !notes->loss.until;
   g_autoptr (json_t) record =
-      json_pack ("{s:o, s:o, s:[I, I]}", "source", stoker_json_text (stage->vfs->places->source), "incidents",
-                 incidents, "loss", (json_int_t)notes->loss.from, (json_int_t)notes->loss.until);
-  notes->is_unsaved = stoker_record_save (stage->dir, RECORD, is_empty ? NULL : record) < 0;
+      json_pack ("{s:o, s:o, s:[I, I]}", "source", stoker_json_text (overlay->vfs->places->source),
+                 "incidents", incidents, "loss", (json_int_t)notes->loss.from, (json_int_t)notes->loss.until);
+  notes->is_unsaved = stoker_record_save (overlay->dir, RECORD, is_empty ? NULL : record) < 0;
 }
 
 void
-stoker_notes_load_locked (StokerStage *stage)
+stoker_notes_load_locked (StokerOverlay *overlay)
 {
-  StokerNotes *notes = stage->notes = g_new0 (StokerNotes, 1);
-  g_autoptr (json_t) record = stoker_record_load (stage->dir, RECORD);
-  g_autoptr (json_t) source = stoker_json_text (stage->vfs->places->source);
+  StokerNotes *notes = overlay->notes = g_new0 (StokerNotes, 1);
+  g_autoptr (json_t) record = stoker_record_load (overlay->dir, RECORD);
+  g_autoptr (json_t) source = stoker_json_text (overlay->vfs->places->source);
   gboolean is_ours = json_equal (json_object_get (record, "source"), source);
   const json_t *incidents = json_object_get (record, "incidents"), *loss = json_object_get (record, "loss");
   /* A client may confirm what the process before has told it, which must not cover what this one adds. */
@@ -82,41 +82,41 @@ stoker_notes_load_locked (StokerStage *stage)
     notes->loss = (StokerLoss){ json_integer_value (json_array_get (loss, 0)),
                                 json_integer_value (json_array_get (loss, 1)) };
   else if (record)
-    stoker_notes_save_locked (stage);
+    stoker_notes_save_locked (overlay);
 }
 
 StokerLoss
-stoker_notes_loss_locked (const StokerStage *stage)
+stoker_notes_loss_locked (const StokerOverlay *overlay)
 {
-  return stage->notes->loss;
+  return overlay->notes->loss;
 }
 
 void
-stoker_notes_set_loss_locked (StokerStage *stage, StokerLoss loss)
+stoker_notes_set_loss_locked (StokerOverlay *overlay, StokerLoss loss)
 {
-  stage->notes->loss = loss;
-  stoker_notes_save_locked (stage);
+  overlay->notes->loss = loss;
+  stoker_notes_save_locked (overlay);
 }
 
 /* Adding */
 
 static char *
-printable_line (StokerStage *stage, const char *path, const char *text)
+printable_line (StokerOverlay *overlay, const char *path, const char *text)
 {
   g_autofree char *whole =
-      *path == '/' ? g_strdup (path) : stoker_path_join (stage->vfs->places->source, path);
+      *path == '/' ? g_strdup (path) : stoker_path_join (overlay->vfs->places->source, path);
   g_autofree char *line = g_strdup_printf ("%s: %s", whole, text);
   return stoker_text_printable (line);
 }
 
-static G_GNUC_PRINTF (5, 0) void add_locked (StokerStage *stage, uid_t uid, gboolean is_incident,
+static G_GNUC_PRINTF (5, 0) void add_locked (StokerOverlay *overlay, uid_t uid, gboolean is_incident,
                                              const char *path, const char *format, va_list arguments)
 {
-  StokerNotes *notes = stage->notes;
+  StokerNotes *notes = overlay->notes;
   g_autofree char *text = g_strdup_vprintf (format, arguments);
-  g_free (stage->last_error);
-  stage->last_error = printable_line (stage, path, text);
-  g_warning ("%s", stage->last_error);
+  g_free (overlay->last_error);
+  overlay->last_error = printable_line (overlay, path, text);
+  g_warning ("%s", overlay->last_error);
 
   guint count = 0;
   Note *last = NULL;
@@ -124,7 +124,7 @@ static G_GNUC_PRINTF (5, 0) void add_locked (StokerStage *stage, uid_t uid, gboo
     Note *note = link->data;
     if (note->uid != uid || note->is_incident != is_incident)
       continue;
-    if (g_str_equal (note->text, stage->last_error)) { /* as from a step that is replayed */
+    if (g_str_equal (note->text, overlay->last_error)) { /* as from a step that is replayed */
       note->number = ++notes->last_number;
       note->has_reached_owner = FALSE;
       return;
@@ -138,45 +138,31 @@ static G_GNUC_PRINTF (5, 0) void add_locked (StokerStage *stage, uid_t uid, gboo
     if (!is_news)
       return;
   } else {
-    Note note = { ++notes->last_number, uid, is_incident, FALSE, 0, g_strdup (stage->last_error) };
+    Note note = { ++notes->last_number, uid, is_incident, FALSE, 0, g_strdup (overlay->last_error) };
     g_queue_push_tail (&notes->all, g_memdup2 (&note, sizeof note));
   }
   /* Before the journal hears that the step has ended. */
   if (is_incident)
-    stoker_notes_save_locked (stage);
+    stoker_notes_save_locked (overlay);
 }
 
 void
-stoker_stage_note_locked (StokerStage *stage, const char *path, const char *format, ...)
+stoker_note_locked (StokerOverlay *overlay, const char *path, const char *format, ...)
 {
   va_list arguments;
   va_start (arguments, format);
-  add_locked (stage, geteuid (), FALSE, path, format, arguments);
+  add_locked (overlay, geteuid (), FALSE, path, format, arguments);
   va_end (arguments);
 }
 
 void
-stoker_stage_incident_locked (StokerStage *stage, const StokerCreds *creds, const char *path,
-                              const char *format, ...)
+stoker_incident_locked (StokerOverlay *overlay, const StokerCreds *creds, const char *path,
+                        const char *format, ...)
 {
   va_list arguments;
   va_start (arguments, format);
-  add_locked (stage, stoker_uid_of (creds), TRUE, path, format, arguments);
+  add_locked (overlay, stoker_uid_of (creds), TRUE, path, format, arguments);
   va_end (arguments);
-}
-
-const char *
-stoker_step_noun (const StokerStep *step)
-{
-  static const char *const nouns[] = { [STOKER_STEP_PUT] = "write",
-                                       [STOKER_STEP_EDIT] = "edit",
-                                       [STOKER_STEP_MAKE] = "creation",
-                                       [STOKER_STEP_LINK] = "link",
-                                       [STOKER_STEP_REMOVE] = "removal",
-                                       [STOKER_STEP_RENAME] = "rename",
-                                       [STOKER_STEP_ATTRS] = "change of attributes",
-                                       [STOKER_STEP_XATTR] = "change of xattrs" };
-  return nouns[step->kind];
 }
 
 const char *
@@ -188,13 +174,13 @@ stoker_step_error_text (int error)
 }
 
 void
-stoker_stage_set_error_locked (StokerStage *stage, const char *path, int error)
+stoker_note_error_locked (StokerOverlay *overlay, const char *path, int error)
 {
-  char *line = printable_line (stage, path, stoker_step_error_text (error));
-  if (g_strcmp0 (line, stage->last_error) != 0)
+  char *line = printable_line (overlay, path, stoker_step_error_text (error));
+  if (g_strcmp0 (line, overlay->last_error) != 0)
     g_warning ("%s", line);
-  g_free (stage->last_error);
-  stage->last_error = line;
+  g_free (overlay->last_error);
+  overlay->last_error = line;
 }
 
 /* Telling */
@@ -206,13 +192,13 @@ is_for (const Note *note, const StokerCreds *creds)
 }
 
 void
-stoker_notes_report_locked (StokerStage *stage, const StokerCreds *creds, json_t *report)
+stoker_notes_report_locked (StokerOverlay *overlay, const StokerCreds *creds, json_t *report)
 {
   json_t *lines = json_array ();
   guint64 incidents = 0;
-  if (stage->notes->is_unsaved)
-    stoker_notes_save_locked (stage);
-  for (const GList *link = stage->notes->all.head; link; link = link->next) {
+  if (overlay->notes->is_unsaved)
+    stoker_notes_save_locked (overlay);
+  for (const GList *link = overlay->notes->all.head; link; link = link->next) {
     const Note *note = link->data;
     if (!is_for (note, creds))
       continue;
@@ -224,14 +210,14 @@ stoker_notes_report_locked (StokerStage *stage, const StokerCreds *creds, json_t
   }
   json_object_update_new (report, json_pack ("{s:o, s:I, s:I}", "notes", lines, "incident_count",
                                              (json_int_t)incidents, "last_note",
-                                             (json_int_t)stage->notes->last_number));
+                                             (json_int_t)overlay->notes->last_number));
 }
 
 void
-stoker_notes_confirm_locked (StokerStage *stage, const StokerCreds *creds, guint64 last_note)
+stoker_notes_confirm_locked (StokerOverlay *overlay, const StokerCreds *creds, guint64 last_note)
 {
   gboolean changes_record = FALSE;
-  for (GList *link = stage->notes->all.head, *next; link; link = next) {
+  for (GList *link = overlay->notes->all.head, *next; link; link = next) {
     Note *note = link->data;
     next = link->next;
     if (note->number > last_note || !is_for (note, creds))
@@ -239,10 +225,10 @@ stoker_notes_confirm_locked (StokerStage *stage, const StokerCreds *creds, guint
     changes_record |= note->is_incident;
     note->has_reached_owner = TRUE;
     if (creds || note->uid == geteuid () || note->uid == 0) {
-      g_queue_delete_link (&stage->notes->all, link);
+      g_queue_delete_link (&overlay->notes->all, link);
       free_note (note);
     }
   }
   if (changes_record)
-    stoker_notes_save_locked (stage);
+    stoker_notes_save_locked (overlay);
 }

@@ -1,4 +1,4 @@
-/* What users are told of the flush, besides what is unsent. All under the stage's lock.
+/* What users are told of the flush, besides what is unsent. All under the overlay's lock.
  *
  * A *note* is a line for the log, the status and the next sync. An *incident* is a note of a change that is
  * not on the share as it was made. It fails every command that waits for the flush until one has confirmed
@@ -6,17 +6,16 @@
  * the mount's owner if the user has not yet. */
 #pragma once
 
-#include "daemon/protocol/wire.h"
-#include "daemon/writes/overlay/stage.h"
+#include "daemon/writes/overlay/overlay-private.h"
 
 /* Takes up the incidents of earlier processes. */
-void stoker_notes_load_locked (StokerStage *stage);
-void stoker_notes_save_locked (StokerStage *stage);
+void stoker_notes_load_locked (StokerOverlay *overlay);
+void stoker_notes_save_locked (StokerOverlay *overlay);
 
 /* Adds "notes", "incident_count" and "last_note" to @report. @creds are a guest's, or NULL for the owner. */
-void stoker_notes_report_locked (StokerStage *stage, const StokerCreds *creds, json_t *report);
+void stoker_notes_report_locked (StokerOverlay *overlay, const StokerCreds *creds, json_t *report);
 /* They have been told of all up to a report's "last_note". */
-void stoker_notes_confirm_locked (StokerStage *stage, const StokerCreds *creds, guint64 last_note);
+void stoker_notes_confirm_locked (StokerOverlay *overlay, const StokerCreds *creds, guint64 last_note);
 
 /* A stretch of the wall clock: from the making of a collective file to the discovery that it is lost. Other
  * nodes' markers and removals of that time may stand for it. Zeros for none. */
@@ -25,5 +24,15 @@ typedef struct {
 } StokerLoss;
 
 /* Covers all that no round has dealt with. */
-StokerLoss stoker_notes_loss_locked (const StokerStage *stage);
-void stoker_notes_set_loss_locked (StokerStage *stage, StokerLoss loss);
+StokerLoss stoker_notes_loss_locked (const StokerOverlay *overlay);
+void stoker_notes_set_loss_locked (StokerOverlay *overlay, StokerLoss loss);
+
+/* A remark: it is logged, shown in the status and told to the next sync. */
+void stoker_note_locked (StokerOverlay *overlay, const char *path, const char *format, ...)
+    G_GNUC_PRINTF (3, 4);
+/* The same for a change of this user's that is not on the share as it was made. It fails that sync, so it
+ * says what to do. */
+void stoker_incident_locked (StokerOverlay *overlay, const StokerCreds *creds, const char *path,
+                             const char *format, ...) G_GNUC_PRINTF (4, 5);
+const char *stoker_step_error_text (int error);
+void stoker_note_error_locked (StokerOverlay *overlay, const char *path, int error);

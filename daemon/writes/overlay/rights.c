@@ -1,10 +1,9 @@
 #include "daemon/writes/overlay/rights.h"
 
 #include "cache/model/acl.h"
-#include "daemon/writes/flush/stale-uploads.h"
 #include "daemon/writes/overlay/acl-rules.h"
 #include "daemon/writes/overlay/dirs.h"
-#include "daemon/writes/through/open-inode.h"
+#include "daemon/writes/through/upload-names.h"
 #include "lib/base/path.h"
 
 #include <linux/limits.h>
@@ -55,7 +54,7 @@ stoker_new_rights_clear (StokerNewRights *rights)
 /* Probing */
 
 typedef struct {
-  StokerStage *stage;
+  StokerOverlay *overlay;
   Probe *probe;
   char *path;
   gid_t dirs_group;
@@ -95,7 +94,7 @@ read_nfs4_acl (const StokerCreds *creds, int fd, mode_t mode)
 static int
 make_sample (const ProbeJob *job, Probe *found)
 {
-  StokerSource *source = job->stage->vfs->cache->source;
+  StokerSource *source = job->overlay->vfs->cache->source;
   const StokerCreds *creds = found->setting.creds;
   StokerAttr made = { 0 }, changed = { 0 };
   stoker_source_act_for (&(StokerRequester){ found->setting.umask, always, NULL });
@@ -126,11 +125,11 @@ run_probe (void *data)
 {
   g_autofree ProbeJob *job = data;
   g_autofree char *path = job->path;
-  StokerRights *rights = job->stage->rights;
+  StokerRights *rights = job->overlay->rights;
   Setting setting = job->probe->setting; /* never changes */
   Probe found = { .setting = setting, .acts_as = setting.creds, .allowed = ACCESSPERMS };
   found.is_known =
-      is_local (job->stage->vfs->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
+      is_local (job->overlay->vfs->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
   found.begun_at = stoker_now ();
   STOKER_LOCK_GUARD (&rights->lock);
   *job->probe = found;
@@ -160,25 +159,25 @@ is_due (const Probe *probe)
 /* In @dir, or the nearest directory above it that the source has. Its name is that of a stale upload, should
  * it be left behind. */
 static char *
-sample_path (StokerStage *stage, const StokerItem *dir, gid_t *dirs_group)
+sample_path (StokerOverlay *overlay, const StokerItem *dir, gid_t *dirs_group)
 {
-  STOKER_LOCK_GUARD (&stage->lock);
+  STOKER_LOCK_GUARD (&overlay->lock);
   while (!stoker_item_is_on_share (dir) && dir->names)
     dir = ((const StokerStagedName *)dir->names->data)->dir;
   *dirs_group = dir->on_share.gid;
-  g_autofree char *path = stoker_nodes_path (stage->vfs->nodes, dir->node);
-  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x", stage->next_id++);
+  g_autofree char *path = stoker_nodes_path (overlay->vfs->nodes, dir->node);
+  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x", overlay->next_id++);
   g_autofree char *name = stoker_upload_name (what);
   return path ? stoker_path_join (path, name) : NULL;
 }
 
 /* Leaves @found as it is if the source does not tell. */
 static int
-probe (StokerStage *stage, const StokerCall *call, const StokerItem *dir, const Setting *setting,
+probe (StokerOverlay *overlay, const StokerCall *call, const StokerItem *dir, const Setting *setting,
        Probe *found)
 {
-  StokerRights *rights = stage->rights;
-  ProbeJob job = { .stage = stage };
+  StokerRights *rights = overlay->rights;
+  ProbeJob job = { .overlay = overlay };
   STOKER_LOCK_GUARD (&rights->lock);
   Probe *known = job.probe = find_probe_locked (rights, setting);
   if (!known)
@@ -189,13 +188,13 @@ probe (StokerStage *stage, const StokerCall *call, const StokerItem *dir, const 
     known->begun_at = stoker_now ();
     known->is_running = TRUE;
     pthread_mutex_unlock (&rights->lock);
-    job.path = sample_path (stage, dir, &job.dirs_group);
+    job.path = sample_path (overlay, dir, &job.dirs_group);
     pthread_mutex_lock (&rights->lock);
     known->is_running = job.path != NULL;
     if (job.path)
       stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), run_probe, g_memdup2 (&job, sizeof job));
   }
-  gint64 deadline = known->begun_at + MIN (PROBE_TIMEOUT, stage->vfs->options->source_timeout / 2);
+  gint64 deadline = known->begun_at + MIN (PROBE_TIMEOUT, overlay->vfs->options->source_timeout / 2);
   while (call && known->is_running && stoker_wait_until (&rights->ended, &rights->lock, deadline))
     continue;
   *found = known->is_known ? *known : *found;
@@ -221,16 +220,16 @@ int
 stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call, StokerItem *dir,
                        StokerNewRights *rights)
 {
-  StokerStage *stage = stoker_stage_of (change->request.vfs);
+  StokerOverlay *overlay = stoker_overlay_of (change->request.vfs);
   const StokerCreds *creds = change->request.creds;
   g_autoptr (GBytes) acl = NULL;
   Setting setting = { .creds = creds };
-  int result = stoker_dirs_default_acl (stage, call, dir, &acl, &setting.nfs4_acl_hash);
+  int result = stoker_dirs_default_acl (overlay, call, dir, &acl, &setting.nfs4_acl_hash);
   if (result < 0)
     return result;
   gid_t dirs_group = 0;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
+    STOKER_LOCK_GUARD (&overlay->lock);
     dirs_group = dir->attr.gid;
     setting.device = dir->attr.device;
     setting.is_setgid = (dir->attr.mode & S_ISGID) != 0;
@@ -239,7 +238,7 @@ stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call
   /* Whether an NFSv4 ACL overrules the umask depends on the client and the server. */
   setting.umask = setting.nfs4_acl_hash ? change->unmasked_mode & ~change->mode : 0;
   Probe found = { .acts_as = creds, .allowed = ACCESSPERMS };
-  result = probe (stage, call, dir, &setting, &found);
+  result = probe (overlay, call, dir, &setting, &found);
   if (result < 0)
     return result;
 
@@ -256,12 +255,12 @@ stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call
 }
 
 int
-stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *item)
+stoker_rights_load_acl (StokerOverlay *overlay, const StokerCall *call, StokerItem *item)
 {
-  StokerVfs *vfs = stage->vfs;
+  StokerVfs *vfs = overlay->vfs;
   StokerAttr on_share;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
+    STOKER_LOCK_GUARD (&overlay->lock);
     on_share = item->on_share;
     if (!vfs->options->allow_other || !stoker_item_is_on_share (item) || item->has_own_mode)
       return 0;
@@ -272,22 +271,22 @@ stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *
   g_autoptr (GBytes) acl = NULL;
   if (path)
     stoker_source_read_acl (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &on_share, &acl);
-  STOKER_LOCK_GUARD (&stage->lock);
+  STOKER_LOCK_GUARD (&overlay->lock);
   g_clear_pointer (&item->acl, g_bytes_unref);
   item->acl = g_steal_pointer (&acl);
   return 0;
 }
 
-/* Judging */
+/* Deciding */
 
 /* One outside a setgid directory shows the user's own group. */
 static Probe
-known_of (StokerStage *stage, const StokerCreds *creds, const StokerItem *item)
+known_of (StokerOverlay *overlay, const StokerCreds *creds, const StokerItem *item)
 {
   Probe best = { .acts_as = creds };
-  STOKER_LOCK_GUARD (&stage->rights->lock);
-  for (guint i = 0; i < stage->rights->probes->len; i++) {
-    const Probe *each = stage->rights->probes->pdata[i];
+  STOKER_LOCK_GUARD (&overlay->rights->lock);
+  for (guint i = 0; i < overlay->rights->probes->len; i++) {
+    const Probe *each = overlay->rights->probes->pdata[i];
     if (each->is_known && each->setting.creds == creds && each->setting.device == item->attr.device
         && (!best.is_known || best.setting.is_setgid))
       best = *each;
@@ -296,21 +295,22 @@ known_of (StokerStage *stage, const StokerCreds *creds, const StokerItem *item)
 }
 
 const StokerCreds *
-stoker_rights_creds (StokerStage *stage, const StokerCreds *creds, const StokerItem *item)
+stoker_rights_creds (StokerOverlay *overlay, const StokerCreds *creds, const StokerItem *item)
 {
-  return known_of (stage, creds, item).acts_as;
+  return known_of (overlay, creds, item).acts_as;
 }
 
 gboolean
-stoker_rights_are_fixed (StokerStage *stage, const StokerCreds *creds, const StokerItem *item)
+stoker_rights_are_fixed (StokerOverlay *overlay, const StokerCreds *creds, const StokerItem *item)
 {
-  return known_of (stage, creds, item).is_fixed;
+  return known_of (overlay, creds, item).is_fixed;
 }
 
 gboolean
-stoker_item_permits_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *creds, int mask)
+stoker_item_permits_locked (StokerOverlay *overlay, const StokerItem *item, const StokerCreds *creds,
+                            int mask)
 {
   StokerAttr attr = item->attr;
   attr.mode &= item->is_for_owner_alone && !stoker_item_is_on_share (item) ? ~(S_IRWXG | S_IRWXO) : ~0;
-  return stoker_acl_permits (item->acl, &attr, stoker_rights_creds (stage, creds, item), mask);
+  return stoker_acl_permits (item->acl, &attr, stoker_rights_creds (overlay, creds, item), mask);
 }

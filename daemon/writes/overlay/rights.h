@@ -5,7 +5,7 @@
  * cannot be set, and what an NFSv4 ACL hands down. Any thread. */
 #pragma once
 
-#include "daemon/writes/overlay/stage.h"
+#include "daemon/writes/overlay/overlay-private.h"
 
 StokerRights *stoker_rights_new (void);
 
@@ -25,12 +25,13 @@ int stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *
                            StokerNewRights *rights);
 /* Call before the mode or owner of something on the source is staged, after which the source cannot be asked
  * who may open it. The same. */
-int stoker_rights_load_acl (StokerStage *stage, const StokerCall *call, StokerItem *item);
+int stoker_rights_load_acl (StokerOverlay *overlay, const StokerCall *call, StokerItem *item);
 
 /* Who the source takes this user for, as far as that is known. */
-const StokerCreds *stoker_rights_creds (StokerStage *stage, const StokerCreds *creds, const StokerItem *item);
+const StokerCreds *stoker_rights_creds (StokerOverlay *overlay, const StokerCreds *creds,
+                                        const StokerItem *item);
 /* Does the source ignore changes of modes and owners? */
-gboolean stoker_rights_are_fixed (StokerStage *stage, const StokerCreds *creds, const StokerItem *item);
+gboolean stoker_rights_are_fixed (StokerOverlay *overlay, const StokerCreds *creds, const StokerItem *item);
 /* By its mode and the ACL that is known. @mask is access(2)'s. */
-gboolean stoker_item_permits_locked (StokerStage *stage, const StokerItem *item, const StokerCreds *creds,
+gboolean stoker_item_permits_locked (StokerOverlay *overlay, const StokerItem *item, const StokerCreds *creds,
                                      int mask);

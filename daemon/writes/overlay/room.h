@@ -1,10 +1,7 @@
-/* The stage's share of --cache-size, and what a change does when there is no room for it.
- *
- * It takes room from clean data first. Then it waits for as long as the flusher is making some. Where that
- * would not help, the data goes straight to the source. Only if the order forbids that does it fail. */
+/* The overlay's share of --cache-size, which it takes from clean data as it grows. */
 #pragma once
 
-#include "daemon/writes/overlay/stage.h"
+#include "daemon/writes/overlay/overlay-private.h"
 
 /* A change that gives one of these has had no effect that trying again would repeat. Neither reaches its
  * caller. */
@@ -24,15 +21,12 @@ stoker_disk_result (int result)
   return result == -ENOSPC || result == -EDQUOT ? STOKER_DISK_FULL : result;
 }
 
+gboolean stoker_room_has_locked (const StokerOverlay *overlay, const StokerUser *user, guint64 bytes);
 /* Makes sure of room for @bytes, until the lock is next let go. Lets go of it meanwhile. */
-int stoker_room_reserve_locked (StokerStage *stage, const StokerCreds *creds, guint64 bytes);
-/* The layer's data file now takes this much. */
-void stoker_room_charge_locked (StokerStage *stage, StokerStep *layer, guint64 bytes);
+int stoker_room_reserve_locked (StokerOverlay *overlay, const StokerCreds *creds, guint64 bytes);
+/* The data step's data file now takes this much. */
+void stoker_room_charge_locked (StokerOverlay *overlay, StokerStep *step, guint64 bytes);
 /* Gives back what is not needed, and follows the disk's free space. Lets go of the lock meanwhile. */
-void stoker_room_review_locked (StokerStage *stage);
-
-typedef int (*StokerStageChange) (StokerChangeRequest *change, const StokerCall *call);
-
-/* Runs @attempt until it has found room. Returns STOKER_NO_ROOM if it is to be made on the source instead,
- * which it would not overtake anything by. */
-int stoker_room_run (StokerChangeRequest *change, const StokerCall *call, StokerStageChange attempt);
+void stoker_room_review_locked (StokerOverlay *overlay);
+/* The disk has refused a change, which has been tried @tries times before. Lets go of the lock meanwhile. */
+void stoker_room_note_full_disk_locked (StokerOverlay *overlay, guint tries);

@@ -7,19 +7,19 @@
  * inode's number there is then shown with a new one. */
 #pragma once
 
-#include "daemon/writes/overlay/stage.h"
+#include "daemon/writes/overlay/overlay-private.h"
 
-void stoker_shown_init (StokerStage *stage);
+void stoker_shown_init (StokerOverlay *overlay);
 
 /* Gives an item that has just got its node, or the source's attributes, the number and times that it shows.
  */
-void stoker_shown_recall_locked (StokerStage *stage, StokerItem *item);
+void stoker_shown_recall_locked (StokerOverlay *overlay, StokerItem *item);
 /* Call when what it shows has changed, or what it is on the source. */
-void stoker_shown_record_locked (StokerStage *stage, StokerItem *item);
+void stoker_shown_record_locked (StokerOverlay *overlay, StokerItem *item);
 /* The same, but only if it shows something other than the source does. */
-void stoker_shown_follow_locked (StokerStage *stage, StokerItem *item);
+void stoker_shown_follow_locked (StokerOverlay *overlay, StokerItem *item);
 /* It is going to be another inode of the source. */
-void stoker_shown_keep_number_locked (StokerStage *stage, StokerItem *item);
+void stoker_shown_reserve_number_locked (StokerOverlay *overlay, StokerItem *item);
 /* Call once busy steps have landed, before they end. Takes note of what else they have changed on the source.
  * Blocks. */
-void stoker_shown_refresh (StokerStage *stage, StokerStep *const *steps, guint count);
+void stoker_shown_refresh (StokerOverlay *overlay, StokerStep *const *steps, guint count);

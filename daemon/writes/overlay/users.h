@@ -1,37 +1,37 @@
-/* Each user's part of the stage. Changes are ordered for each user, so one whose changes cannot land must
- * cost the others neither room nor time. All under the stage's lock. */
+/* Each user's part of the overlay. Changes are ordered for each user, so one whose changes cannot land must
+ * cost the others neither room nor time. All under the overlay's lock. */
 #pragma once
 
-#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/overlay-private.h"
 
-/* Lives as long as the stage. */
+/* Lives as long as the overlay. */
 struct StokerUser {
   uid_t uid;
   guint64 bytes; /* of the staging limit */
-  GQueue queue;  /* the steps that have a rank, in its order */
+  GQueue queue;  /* the steps that have a sequence number, in its order */
   /* Of the steps up to that link. It is kept, so that a backlog is gone through once and not for each step
    * that passes it. */
   StokerFootprint footprint;
   const GList *footprint_end;
 };
 
-StokerUser *stoker_user_get_locked (StokerStage *stage, const StokerCreds *creds);
-/* The step is about to lose its rank. */
+StokerUser *stoker_user_get_locked (StokerOverlay *overlay, const StokerCreds *creds);
+/* The step is about to lose its sequence number. */
 void stoker_user_unqueue_locked (StokerStep *step);
 
 /* Goes through the queue in order, and spends no time on the steps of users who are held back. It lasts for
  * as long as the lock is held. */
 typedef struct {
-  StokerStage *stage;
-  GList *next;     /* in the stage's queue, while nobody is held */
-  GPtrArray *held; /* of StokerUser */
-  GPtrArray *rest; /* the next step of each other user */
+  StokerOverlay *overlay;
+  GList *next;        /* in the overlay's queue, while nobody is held */
+  GPtrArray *skipped; /* of StokerUser */
+  GPtrArray *rest;    /* the next step of each other user */
 } StokerQueueWalk;
 
 /* NULL at the end. */
 StokerStep *stoker_queue_walk_next (StokerQueueWalk *walk);
 /* Leaves out the later steps of @step's user. It is the one that was returned last. */
-void stoker_queue_walk_hold (StokerQueueWalk *walk, const StokerStep *step);
+void stoker_queue_walk_skip_user (StokerQueueWalk *walk, const StokerStep *step);
 /* Does @step depend on an earlier one of a user who is held? */
 gboolean stoker_queue_walk_is_blocked (const StokerQueueWalk *walk, const StokerStep *step);
 void stoker_queue_walk_clear (StokerQueueWalk *walk);

@@ -1,12 +1,9 @@
-/* Keeps the last checkpoint alive when a file of the next is lost. All under the lock.
- *
- * The job made its later changes in the trust that the file would land. Those that were waiting behind it
- * become *cautious*: they remove and replace nothing. Those that would announce the checkpoint are
- * *withheld*: they are set aside when their turn comes. Changes made after the loss are not affected, so the
- * user can make any of these again. */
-#include "daemon/writes/flush/flusher.h"
-#include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/withhold.h"
+
+#include "daemon/writes/overlay/acl-rules.h"
+#include "daemon/writes/overlay/footprint.h"
 #include "daemon/writes/overlay/notes.h"
+#include "daemon/writes/overlay/steps.h"
 #include "lib/base/path.h"
 
 static gboolean
@@ -48,7 +45,7 @@ may_announce (const StokerStep *step, const char *lost_path, const char *const *
 }
 
 void
-stoker_step_distrust_locked (StokerStage *stage, StokerStep *step, const char *lost_path,
+stoker_step_distrust_locked (StokerOverlay *overlay, StokerStep *step, const char *lost_path,
                              const char *const *markers)
 {
   guint32 before = step->flags;
@@ -56,60 +53,24 @@ stoker_step_distrust_locked (StokerStage *stage, StokerStep *step, const char *l
     return;
   step->flags |= STOKER_STEP_CAUTIOUS | (may_announce (step, lost_path, markers) ? STOKER_STEP_WITHHELD : 0);
   if (step->flags != before)
-    stoker_touch_step_locked (stage, step);
+    stoker_touch_step_locked (overlay, step);
 }
 
 void
-stoker_stage_note_loss_locked (StokerStage *stage, const StokerStep *lost)
+stoker_step_note_loss_locked (StokerOverlay *overlay, const StokerStep *lost)
 {
-  if (!lost->rank || lost->flags & (STOKER_STEP_LOG | STOKER_STEP_WITHHELD) || stage->accepts_losses
+  if (!lost->seq || lost->flags & (STOKER_STEP_LOG | STOKER_STEP_WITHHELD) || overlay->accepts_losses
       || (!gives_a_name (lost) && lost->kind != STOKER_STEP_EDIT))
     return;
   for (const GList *link = lost->in_queue.next; link; link = link->next) {
     StokerStep *step = link->data;
     if (stoker_uid_of (step->creds) == stoker_uid_of (lost->creds))
-      stoker_step_distrust_locked (stage, step, stoker_step_target (lost), NULL);
+      stoker_step_distrust_locked (overlay, step, stoker_step_target (lost), NULL);
   }
   if (!(lost->flags & STOKER_STEP_COLLECTIVE))
     return;
-  StokerLoss known = stoker_notes_loss_locked (stage);
+  StokerLoss known = stoker_notes_loss_locked (overlay);
   stoker_notes_set_loss_locked (
-      stage,
+      overlay,
       (StokerLoss){ known.until ? MIN (known.from, lost->made_at) : lost->made_at, g_get_real_time () });
-}
-
-static void
-withhold_locked (StokerStage *stage, StokerStep *step)
-{
-  step->flags |= STOKER_STEP_WITHHELD;
-  stoker_touch_step_locked (stage, step);
-}
-
-static gboolean
-is_below (const StokerStep *step, const char *dir)
-{
-  return stoker_path_below (step->path, dir) || stoker_path_below (stoker_step_target (step), dir);
-}
-
-int
-stoker_step_give_up_withheld_locked (StokerStage *stage, StokerStep *step)
-{
-  StokerItem *item = stoker_item_ref_locked (step->item);
-  const GList *link = step->in_item.next;
-  for (; link && ((StokerStep *)link->data)->kind != STOKER_STEP_PUT; link = link->next)
-    withhold_locked (stage, link->data);
-  gboolean is_written_anew = link != NULL;
-
-  /* These paths are right only after the rename. */
-  gboolean moves_dir = step->kind == STOKER_STEP_RENAME && S_ISDIR (item->attr.mode);
-  for (link = moves_dir ? step->in_queue.next : NULL; link; link = link->next) {
-    StokerStep *later = link->data;
-    if (!(later->flags & STOKER_STEP_WITHHELD)
-        && (is_below (later, step->path) || is_below (later, step->new_path)))
-      withhold_locked (stage, later);
-  }
-  int result = stoker_step_set_aside_locked (stage, step, "held back, because a file before it is lost");
-  item->is_lost &= !is_written_anew;
-  stoker_item_unref_locked (stage, item);
-  return result;
 }

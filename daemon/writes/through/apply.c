@@ -1,10 +1,12 @@
 #include "daemon/writes/through/apply.h"
 
 #include "cache/model/aliases.h"
+#include "cache/source/posix/change.h"
+#include "cache/source/posix/posix.h"
 #include "daemon/reads/backing.h"
 #include "daemon/vfs/moves.h"
-#include "daemon/writes/flush/stale-uploads.h"
 #include "daemon/writes/through/open-inode.h"
+#include "daemon/writes/through/upload-names.h"
 #include "lib/base/path.h"
 
 #include <stdio.h>
@@ -33,7 +35,7 @@ typedef struct {
 
 /* Is it the source's file, with something in the kernel or the cache? */
 static Bytes
-weigh_bytes (StokerVfs *vfs, guint64 node)
+find_bytes (StokerVfs *vfs, guint64 node)
 {
   Bytes bytes = { 0 };
   bytes.is_worth_it =
@@ -51,10 +53,10 @@ is_cached_version (const Bytes *bytes, const StokerAttr *attr)
 
 /* An edit that puts the mtime back shows in the ctime alone, so that is checked before it is lost. */
 static Bytes
-vouch_for_bytes (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path)
+validate_bytes (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path)
 {
   StokerAttr before;
-  Bytes bytes = weigh_bytes (vfs, node);
+  Bytes bytes = find_bytes (vfs, node);
   bytes.is_worth_it = bytes.is_worth_it
                       && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &before) == 0
                       && is_cached_version (&bytes, &before);
@@ -63,7 +65,7 @@ vouch_for_bytes (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const c
 
 /* Where bytes belong to a path, an earlier file there may have had the very version that this one has. */
 static void
-forget_namesake (StokerVfs *vfs, const Bytes *bytes, const StokerAttr *attr)
+forget_predecessor (StokerVfs *vfs, const Bytes *bytes, const StokerAttr *attr)
 {
   if (!is_cached_version (bytes, attr))
     stoker_cache_forget (vfs->cache, &(StokerContent){ stoker_attr_content (attr), attr->size });
@@ -79,7 +81,7 @@ record_name (StokerVfs *vfs, const StokerCreds *creds, const Bytes *bytes, const
   if (is_known)
     stoker_nodes_follow_rename (vfs->nodes, bytes->node.id, &attr);
   if (is_known && attr.place && S_ISREG (attr.mode))
-    forget_namesake (vfs, bytes, &attr);
+    forget_predecessor (vfs, bytes, &attr);
   if (is_known && bytes->is_worth_it && (attr.place || attr.ino == bytes->node.ino)
       && attr.size == bytes->node.content.size && stoker_mtime_hash (&attr) == bytes->node.mtime_hash) {
     stoker_alias_add (&attr, bytes->node.content.id);
@@ -98,12 +100,12 @@ stoker_apply_to_inode (StokerVfs *vfs, guint64 node, int fd, int (*change) (int 
   StokerSource *source = vfs->cache->source;
   StokerAttr before, after = { 0 };
   StokerFound found;
-  Bytes bytes = weigh_bytes (vfs, node);
-  gboolean keeps = bytes.is_worth_it && stoker_source_look (source, fd, TRUE, &before) == 0
-                   && is_cached_version (&bytes, &before);
+  Bytes bytes = find_bytes (vfs, node);
+  gboolean stays_cached = bytes.is_worth_it && stoker_source_look (source, fd, TRUE, &before) == 0
+                          && is_cached_version (&bytes, &before);
 
   int result = change (fd, data);
-  if (result == 0 && keeps && stoker_source_look (source, fd, FALSE, &after) == 0
+  if (result == 0 && stays_cached && stoker_source_look (source, fd, FALSE, &after) == 0
       && after.size == before.size)
     stoker_alias_add (&after, bytes.node.content.id);
   stoker_record_node (vfs, node, &after, &found);
@@ -113,9 +115,9 @@ stoker_apply_to_inode (StokerVfs *vfs, guint64 node, int fd, int (*change) (int 
 int
 stoker_open_inode (StokerVfs *vfs, const StokerCreds *creds, guint64 node)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-  if (held)
-    return stoker_source_reopen (NULL, held->descriptor->fd, O_PATH);
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (inode)
+    return stoker_source_reopen (NULL, inode->descriptor->fd, O_PATH);
 
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   StokerNode state = { 0 };
@@ -154,7 +156,7 @@ int
 stoker_apply_link (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *from, StokerPlace to)
 {
   STOKER_LOCK_NODES (vfs, node, 0);
-  Bytes bytes = vouch_for_bytes (vfs, creds, node, from);
+  Bytes bytes = validate_bytes (vfs, creds, node, from);
   int result = stoker_source_link (vfs->cache->source, creds, from, to.path);
   stoker_index_forget (vfs->cache->index, from, FALSE);
   if (result < 0) {
@@ -185,7 +187,7 @@ prepare_victim (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, const 
 {
   StokerFound found;
   *is_only_name = !stoker_index_peek (vfs->cache->index, path, &found) || found.attr.nlink <= 1;
-  Bytes bytes = *is_only_name ? weigh_bytes (vfs, victim) : vouch_for_bytes (vfs, creds, victim, path);
+  Bytes bytes = *is_only_name ? find_bytes (vfs, victim) : validate_bytes (vfs, creds, victim, path);
   bytes.is_worth_it &= !*is_only_name;
   if (S_ISREG (bytes.node.type))
     stoker_backing_close_idle (vfs, victim);
@@ -204,7 +206,7 @@ stoker_apply_remove (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, S
     gboolean is_only_name = FALSE;
     Bytes bytes = prepare_victim (vfs, creds, victim, place.path, &is_only_name);
     result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
-    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (vfs, creds, place.path))
+    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (vfs->cache->source, creds, place.path))
       result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
     if (result == 0 || result == -ENOENT) {
       stoker_index_record (vfs->cache->index, place.path, NULL, TRUE, NULL);
@@ -213,7 +215,7 @@ stoker_apply_remove (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, S
       stoker_index_forget (vfs->cache->index, place.path, TRUE);
     }
   }
-  stoker_open_inode_settle (vfs, victim);
+  stoker_open_inode_release (vfs, victim);
   return result;
 }
 
@@ -223,7 +225,7 @@ rename_and_record (StokerVfs *vfs, const StokerCreds *creds, guint64 node, Stoke
 {
   STOKER_MOVE (vfs->moves, from.path, to.path);
   gboolean was_only_name = FALSE;
-  Bytes moved = vouch_for_bytes (vfs, creds, node, from.path);
+  Bytes moved = validate_bytes (vfs, creds, node, from.path);
   Bytes replaced = prepare_victim (vfs, creds, victim, to.path, &was_only_name);
   int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, flags);
   if (result < 0 || (node && node == victim)) {
@@ -250,8 +252,8 @@ exchange (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace fr
           StokerPlace to)
 {
   STOKER_MOVE (vfs->moves, from.path, to.path);
-  Bytes first = vouch_for_bytes (vfs, creds, node, from.path),
-        second = vouch_for_bytes (vfs, creds, other, to.path);
+  Bytes first = validate_bytes (vfs, creds, node, from.path),
+        second = validate_bytes (vfs, creds, other, to.path);
   int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, RENAME_EXCHANGE);
   if (result < 0)
     return result;
@@ -272,6 +274,6 @@ stoker_apply_rename (StokerVfs *vfs, const StokerCreds *creds, guint64 node, Sto
   if (flags & RENAME_EXCHANGE)
     return exchange (vfs, creds, node, from, victim, to);
   int result = rename_and_record (vfs, creds, node, from, victim, to, flags);
-  stoker_open_inode_settle (vfs, victim);
+  stoker_open_inode_release (vfs, victim);
   return result;
 }

@@ -4,7 +4,6 @@
  * They block on the source, and return its errors. The caller holds the tree. */
 #pragma once
 
-#include "cache/source/posix/change.h"
 #include "daemon/vfs/vfs.h"
 
 /* A name on the source. */

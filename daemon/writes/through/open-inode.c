@@ -1,30 +1,35 @@
 #include "daemon/writes/through/open-inode.h"
 
 #include "cache/source/posix/change.h"
+#include "cache/source/posix/posix.h"
+#include "daemon/protocol/link.h"
 #include "daemon/reads/backing.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/notify.h"
+#include "daemon/vfs/provider.h"
+#include "daemon/vfs/request.h"
 #include "daemon/writes/through/write-behind.h"
+#include "lib/base/box.h"
 
-#define KEPT "held"
+#define STORED_AS "held"
 #define RELEASE_TIMEOUT (20 * STOKER_MS)
 
-struct StokerHolds {
+struct StokerThrough {
   pthread_rwlock_t tree;
   pthread_mutex_t lock; /* innermost; guards the rest */
   pthread_cond_t unlocked;
   GHashTable *locked; /* of node IDs */
-  GHashTable *held;   /* node -> StokerOpenInode, holding a reference */
+  GHashTable *inode;  /* node -> StokerOpenInode, holding a reference */
 };
 
-StokerHolds *
-stoker_holds_new (void)
+StokerThrough *
+stoker_through_new (void)
 {
-  StokerHolds *holds = g_new0 (StokerHolds, 1);
-  holds->tree = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-  holds->locked = g_hash_table_new (NULL, NULL);
-  holds->held = g_hash_table_new (NULL, NULL);
-  return holds;
+  StokerThrough *through = g_new0 (StokerThrough, 1);
+  through->tree = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+  through->locked = g_hash_table_new (NULL, NULL);
+  through->inode = g_hash_table_new (NULL, NULL);
+  return through;
 }
 
 /* Locks */
@@ -32,8 +37,8 @@ stoker_holds_new (void)
 pthread_rwlock_t *
 stoker_tree_lock (StokerVfs *vfs, gboolean alone)
 {
-  (alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&stoker_holds_of (vfs)->tree);
-  return &stoker_holds_of (vfs)->tree;
+  (alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&stoker_through_of (vfs)->tree);
+  return &stoker_through_of (vfs)->tree;
 }
 
 void
@@ -46,24 +51,24 @@ stoker_tree_unlock (pthread_rwlock_t **tree)
 StokerNodeLocks
 stoker_nodes_lock (StokerVfs *vfs, guint64 node, guint64 other)
 {
-  StokerNodeLocks locks = { stoker_holds_of (vfs), { node, other } };
-  STOKER_LOCK_GUARD (&locks.holds->lock);
-  while (g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (node))
-         || g_hash_table_contains (locks.holds->locked, GSIZE_TO_POINTER (other)))
-    pthread_cond_wait (&locks.holds->unlocked, &locks.holds->lock);
+  StokerNodeLocks locks = { stoker_through_of (vfs), { node, other } };
+  STOKER_LOCK_GUARD (&locks.through->lock);
+  while (g_hash_table_contains (locks.through->locked, GSIZE_TO_POINTER (node))
+         || g_hash_table_contains (locks.through->locked, GSIZE_TO_POINTER (other)))
+    pthread_cond_wait (&locks.through->unlocked, &locks.through->lock);
   for (gsize i = 0; i < G_N_ELEMENTS (locks.ids); i++)
     if (locks.ids[i])
-      g_hash_table_add (locks.holds->locked, GSIZE_TO_POINTER (locks.ids[i]));
+      g_hash_table_add (locks.through->locked, GSIZE_TO_POINTER (locks.ids[i]));
   return locks;
 }
 
 void
 stoker_nodes_unlock (StokerNodeLocks *locks)
 {
-  STOKER_LOCK_GUARD (&locks->holds->lock);
+  STOKER_LOCK_GUARD (&locks->through->lock);
   for (gsize i = 0; i < G_N_ELEMENTS (locks->ids); i++)
-    g_hash_table_remove (locks->holds->locked, GSIZE_TO_POINTER (locks->ids[i]));
-  pthread_cond_broadcast (&locks->holds->unlocked);
+    g_hash_table_remove (locks->through->locked, GSIZE_TO_POINTER (locks->ids[i]));
+  pthread_cond_broadcast (&locks->through->unlocked);
 }
 
 /* Holding */
@@ -71,100 +76,104 @@ stoker_nodes_unlock (StokerNodeLocks *locks)
 StokerOpenInode *
 stoker_open_inode_find (StokerVfs *vfs, guint64 node)
 {
-  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
-  StokerOpenInode *held = g_hash_table_lookup (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node));
-  if (held)
-    held->refs++;
-  return held;
+  STOKER_LOCK_GUARD (&stoker_through_of (vfs)->lock);
+  StokerOpenInode *inode = g_hash_table_lookup (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node));
+  if (inode)
+    stoker_box_acquire (inode);
+  return inode;
 }
 
 static void
-free_held (void *data)
+free_inode (void *data)
 {
-  g_autofree StokerOpenInode *held = data;
-  stoker_descriptor_unref (held->descriptor);
-  g_clear_pointer (&held->reader, stoker_descriptor_unref);
-  stoker_capture_free (held->capture);
-  pthread_mutex_destroy (&held->lock);
+  g_autofree StokerOpenInode *inode = data;
+  stoker_descriptor_unref (inode->descriptor);
+  g_clear_pointer (&inode->reader, stoker_descriptor_unref);
+  stoker_capture_free (inode->capture);
+}
+
+static void
+clear_inode (void *data)
+{
+  StokerOpenInode *inode = data;
+  pthread_mutex_destroy (&inode->lock);
+  stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), free_inode, g_memdup2 (inode, sizeof *inode));
 }
 
 void
-stoker_open_inode_unref (StokerOpenInode *held)
+stoker_open_inode_unref (StokerOpenInode *inode)
 {
-  if (--held->refs == 0)
-    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), free_held, held);
+  stoker_box_release (inode, clear_inode);
 }
 
 static void
-offer_reader (StokerOpenInode *held, StokerDescriptor *descriptor)
+offer_reader (StokerOpenInode *inode, StokerDescriptor *descriptor)
 {
   int flags = fcntl (descriptor->fd, F_GETFL);
-  STOKER_LOCK_GUARD (&held->lock);
-  if (held->reader || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
+  STOKER_LOCK_GUARD (&inode->lock);
+  if (inode->reader || flags & O_PATH || (flags & O_ACCMODE) == O_WRONLY)
     return;
-  held->reader = stoker_descriptor_ref (descriptor);
+  inode->reader = stoker_descriptor_ref (descriptor);
 }
 
 static StokerOpenInode *
-add_held (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
+add_inode (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerOpenInode *held = g_new (StokerOpenInode, 1);
-  *held = (StokerOpenInode){ .refs = 2,
-                             .vfs = vfs,
-                             .node = node,
-                             .descriptor = descriptor,
-                             .capture = stoker_capture_new (vfs->cache, node) };
+  StokerOpenInode *inode = stoker_box_acquire (stoker_box_new (StokerOpenInode)); /* one is for the table */
+  *inode = (StokerOpenInode){
+    .vfs = vfs, .node = node, .descriptor = descriptor, .capture = stoker_capture_new (vfs->cache, node)
+  };
   stoker_descriptor_ref (descriptor);
-  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
-  g_hash_table_insert (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node), held);
-  return held;
+  STOKER_LOCK_GUARD (&stoker_through_of (vfs)->lock);
+  g_hash_table_insert (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node), inode);
+  return inode;
 }
 
 StokerOpenInode *
 stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
-  StokerOpenInode *held = stoker_open_inode_find (vfs, node);
-  if (!held) {
+  StokerOpenInode *inode = stoker_open_inode_find (vfs, node);
+  if (!inode) {
     stoker_nodes_keep (vfs->nodes, node);
-    stoker_fdstore_put (KEPT, node, descriptor->fd, NULL, 0);
+    stoker_fdstore_put (STORED_AS, node, descriptor->fd, NULL, 0);
     stoker_nodes_bar_pushes (vfs->nodes, node, TRUE);
     stoker_nodes_await_pushes (vfs->nodes, node);
-    held = add_held (vfs, node, descriptor);
+    inode = add_inode (vfs, node, descriptor);
   }
-  offer_reader (held, descriptor);
-  return held;
+  offer_reader (inode, descriptor);
+  return inode;
 }
 
 GArray *
 stoker_open_inode_inherit (StokerVfs *vfs)
 {
   GArray *nodes = g_array_new (FALSE, FALSE, sizeof (guint64));
-  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (STORED_AS);
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
-    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    g_autoptr (StokerOpenInode) held = add_held (vfs, kept->key, descriptor);
-    held->is_covered = stoker_layer_of (vfs, held->node) == STOKER_LAYER_HELD;
-    offer_reader (held, descriptor);
-    g_array_append_val (nodes, held->node);
+    const StokerStoredFd *stored = &g_array_index (inherited, StokerStoredFd, i);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)stored->fd);
+    g_autoptr (StokerOpenInode) inode = add_inode (vfs, stored->key, descriptor);
+    inode->is_covered = stoker_layer_of (vfs, inode->node) == STOKER_LAYER_HELD;
+    offer_reader (inode, descriptor);
+    g_array_append_val (nodes, inode->node);
   }
   return nodes;
 }
 
 void
-stoker_open_inode_cover (StokerOpenInode *held)
+stoker_open_inode_cover (StokerOpenInode *inode)
 {
-  STOKER_LOCK_GUARD (&held->lock);
-  if (!held->is_covered)
-    stoker_nodes_cover (held->vfs->nodes, held->node, STOKER_LAYER_HELD);
-  held->is_covered = TRUE;
+  STOKER_LOCK_GUARD (&inode->lock);
+  if (!inode->is_covered)
+    stoker_nodes_cover (inode->vfs->nodes, inode->node, STOKER_LAYER_HELD);
+  inode->is_covered = TRUE;
 }
 
 static gboolean
-is_covered (StokerOpenInode *held)
+is_covered (StokerOpenInode *inode)
 {
-  STOKER_LOCK_GUARD (&held->lock);
-  return held->is_covered;
+  STOKER_LOCK_GUARD (&inode->lock);
+  return inode->is_covered;
 }
 
 void
@@ -173,10 +182,10 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
   StokerNode state;
   StokerAttr attr;
   if (!stoker_nodes_get (vfs->nodes, node, &state) || !S_ISREG (state.type)
-      || state.layer > STOKER_LAYER_HELD)
+      || (state.layer != STOKER_LAYER_SOURCE && state.layer != STOKER_LAYER_HELD))
     return;
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-  if (!held && !stoker_handles_count (vfs->handles, node))
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (!inode && !stoker_handles_count (vfs->handles, node))
     return;
 
   int fd = stoker_source_open_as (vfs->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
@@ -184,8 +193,8 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
   g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (vfs->nodes, node, &attr)
                                           ? stoker_open_inode_take (vfs, node, descriptor)
                                           : NULL;
-  if (held || taken)
-    stoker_open_inode_cover (held ? held : taken);
+  if (inode || taken)
+    stoker_open_inode_cover (inode ? inode : taken);
 }
 
 void
@@ -193,7 +202,7 @@ stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, Stoker
 {
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   *found = (StokerFound){ .attr = *attr, .checked_at = stoker_now () };
-  /* Another node may have given one of the names to another file, so only a check can vouch for it. */
+  /* Another node may have given one of the names to another file, so only a check can validate it. */
   for (guint i = 0; i < names->len; i++) {
     StokerFound known;
     const char *path = g_array_index (names, StokerNodeName, i).path;
@@ -204,51 +213,51 @@ stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, Stoker
 }
 
 static void
-give_back (StokerOpenInode *held)
+give_back (StokerOpenInode *inode)
 {
-  StokerVfs *vfs = held->vfs;
+  StokerVfs *vfs = inode->vfs;
   StokerNode before = { 0 };
   StokerAttr attr = { 0 };
   StokerFound found;
-  stoker_nodes_get (vfs->nodes, held->node, &before);
-  gboolean is_known = stoker_source_look (vfs->cache->source, held->descriptor->fd, TRUE, &attr) == 0;
-  gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (held->capture, &attr);
+  stoker_nodes_get (vfs->nodes, inode->node, &before);
+  gboolean is_known = stoker_source_look (vfs->cache->source, inode->descriptor->fd, TRUE, &attr) == 0;
+  gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (inode->capture, &attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
   gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
-                     && (is_ours || !stoker_capture_saw_change (held->capture));
+                     && (is_ours || !stoker_capture_saw_change (inode->capture));
   if (!is_same)
     stoker_cache_forget (vfs->cache, &before.content);
 
-  stoker_record_node (vfs, held->node, &attr, &found);
+  stoker_record_node (vfs, inode->node, &attr, &found);
   if (is_known)
-    stoker_nodes_rebind (vfs->nodes, held->node, &found, STOKER_LAYER_SOURCE);
+    stoker_nodes_rebind (vfs->nodes, inode->node, &found, STOKER_LAYER_SOURCE);
   else
-    stoker_nodes_cover (vfs->nodes, held->node, STOKER_LAYER_SOURCE);
+    stoker_nodes_cover (vfs->nodes, inode->node, STOKER_LAYER_SOURCE);
   if (is_same)
     return;
   if (is_ours)
-    stoker_notify_attributes (vfs->notifier, held->node);
+    stoker_notify_attributes (vfs->notifier, inode->node);
   else
-    stoker_notify_pages (vfs->notifier, held->node);
+    stoker_notify_pages (vfs->notifier, inode->node);
 }
 
 void
-stoker_open_inode_settle (StokerVfs *vfs, guint64 node)
+stoker_open_inode_release (StokerVfs *vfs, guint64 node)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-  if (!held || held->writers
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (!inode || inode->writers
       || (!stoker_nodes_parent (vfs->nodes, node, NULL) && stoker_handles_count (vfs->handles, node)))
     return;
-  if (is_covered (held))
-    give_back (held);
+  if (is_covered (inode))
+    give_back (inode);
   stoker_nodes_bar_pushes (vfs->nodes, node, FALSE);
-  stoker_fdstore_drop (KEPT, node);
+  stoker_fdstore_drop (STORED_AS, node);
   stoker_nodes_forget (vfs->nodes, node, 1);
 
-  STOKER_LOCK_GUARD (&stoker_holds_of (vfs)->lock);
-  g_hash_table_remove (stoker_holds_of (vfs)->held, GSIZE_TO_POINTER (node));
-  held->refs--;
+  STOKER_LOCK_GUARD (&stoker_through_of (vfs)->lock);
+  g_hash_table_remove (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node));
+  stoker_open_inode_unref (inode);
 }
 
 /* The provider */
@@ -256,13 +265,13 @@ stoker_open_inode_settle (StokerVfs *vfs, guint64 node)
 static int
 describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)
 {
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-  if (!held || !call)
-    return held ? -EAGAIN : STOKER_PASS;
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (!inode || !call)
+    return inode ? -EAGAIN : STOKER_PASS;
   stoker_behind_await (node, 0);
   gint64 lasts = MIN (vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
-  int result = stoker_source_look (vfs->cache->source, held->descriptor->fd, TRUE, &found->attr);
+  int result = stoker_source_look (vfs->cache->source, inode->descriptor->fd, TRUE, &found->attr);
   if (since) /* there is no telling another node's changes from this one's */
     stoker_notify_pages (vfs->notifier, node);
   return result;
@@ -270,22 +279,22 @@ describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, St
 
 /* With @checks, the source is asked even if somebody has it open for reading. */
 static int
-take_reader (StokerOpenInode *held, StokerSource *source, const StokerCreds *creds, gboolean checks,
+take_reader (StokerOpenInode *inode, StokerSource *source, const StokerCreds *creds, gboolean checks,
              StokerSourceFile **reader)
 {
   for (;; checks = FALSE) {
     {
-      STOKER_LOCK_GUARD (&held->lock);
-      if (held->reader && !checks) {
-        *reader = stoker_posix_file_new (source, held->reader);
+      STOKER_LOCK_GUARD (&inode->lock);
+      if (inode->reader && !checks) {
+        *reader = stoker_posix_file_new (source, inode->reader);
         return 0;
       }
     }
     g_autoptr (StokerDescriptor) opened =
-        stoker_descriptor_new (stoker_source_reopen (creds, held->descriptor->fd, O_RDONLY));
+        stoker_descriptor_new (stoker_source_reopen (creds, inode->descriptor->fd, O_RDONLY));
     if (opened->fd < 0)
       return opened->fd;
-    offer_reader (held, opened);
+    offer_reader (inode, opened);
   }
 }
 
@@ -294,8 +303,8 @@ static void
 await_release (StokerVfs *vfs, guint64 node)
 {
   for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
-    g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-    if (!held || stoker_now () > MIN (began, (gint64)held->closed_at) + RELEASE_TIMEOUT)
+    g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+    if (!inode || stoker_now () > MIN (began, (gint64)inode->closed_at) + RELEASE_TIMEOUT)
       return;
   }
 }
@@ -305,11 +314,11 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   if (call)
     await_release (request->vfs, request->node);
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->vfs, request->node);
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (request->vfs, request->node);
   g_autoptr (StokerSourceFile) reader = NULL;
-  if (!held || !stoker_nodes_get (request->vfs->nodes, request->node, node))
+  if (!inode || !stoker_nodes_get (request->vfs->nodes, request->node, node))
     return STOKER_PASS;
-  int result = call ? take_reader (held, request->vfs->cache->source, call->creds, TRUE, &reader) : -EAGAIN;
+  int result = call ? take_reader (inode, request->vfs->cache->source, call->creds, TRUE, &reader) : -EAGAIN;
   if (result == 0) {
     stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->vfs->notifier, request->node);
@@ -323,8 +332,8 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   const StokerReadRequest *read = (StokerReadRequest *)request;
   if (!call)
     return -EAGAIN;
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (request->vfs, request->node);
-  if (!held) {
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (request->vfs, request->node);
+  if (!inode) {
     stoker_read_elsewhere (request, STOKER_LAYER_HELD, read->offset, read->size);
     return 0;
   }
@@ -332,7 +341,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   stoker_behind_await (request->node, 0);
   g_autoptr (StokerSourceFile) reader = NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
-  gssize got = take_reader (held, request->vfs->cache->source, call->creds, FALSE, &reader);
+  gssize got = take_reader (inode, request->vfs->cache->source, call->creds, FALSE, &reader);
   if (got == 0)
     got = stoker_source_file_read (reader, call, buffer, read->size, read->size, read->offset);
   if (got >= 0 && stoker_request_unpark (request)) {
@@ -344,11 +353,11 @@ attempt_read (StokerRequest *request, const StokerCall *call)
 }
 
 static void
-read_held (const StokerRequest *request, guint64 offset, gsize size)
+read_inode (const StokerRequest *request, guint64 offset, gsize size)
 {
   stoker_read_run (request, offset, size, attempt_read);
 }
 
 const StokerProvider stoker_open_inode_provider = { .describe = describe,
                                                     .open = open_to_read,
-                                                    .read = read_held };
+                                                    .read = read_inode };

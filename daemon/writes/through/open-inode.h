@@ -8,12 +8,11 @@
  * so no FUSE worker and no reader takes them. */
 #pragma once
 
-#include "daemon/vfs/provider.h"
+#include "daemon/vfs/vfs.h"
 #include "daemon/writes/through/capture.h"
 #include "lib/base/descriptor.h"
 
 typedef struct {
-  atomic_uint refs;
   StokerVfs *vfs;
   guint64 node;
   StokerDescriptor *descriptor; /* never changes */
@@ -26,45 +25,45 @@ typedef struct {
   gboolean is_covered;
 } StokerOpenInode;
 
-typedef struct StokerHolds StokerHolds;
+typedef struct StokerThrough StokerThrough;
 
-static inline StokerHolds *
-stoker_holds_of (const StokerVfs *vfs)
+static inline StokerThrough *
+stoker_through_of (const StokerVfs *vfs)
 {
   return vfs->layer_state[STOKER_LAYER_HELD];
 }
 
 extern const StokerProvider stoker_open_inode_provider;
 
-StokerHolds *stoker_holds_new (void);
+StokerThrough *stoker_through_new (void);
 
 /* A directory's rename takes the tree alone, so that the paths of all other changes stay right. */
 pthread_rwlock_t *stoker_tree_lock (StokerVfs *vfs, gboolean alone);
 void stoker_tree_unlock (pthread_rwlock_t **tree);
 #define STOKER_LOCK_TREE(vfs, alone)                                                                         \
-  __attribute__ ((cleanup (stoker_tree_unlock), unused)) pthread_rwlock_t *held_tree =                       \
+  __attribute__ ((cleanup (stoker_tree_unlock), unused)) pthread_rwlock_t *tree_guard =                      \
       stoker_tree_lock (vfs, alone)
 
 /* Orders the changes of a node's names, attributes and writers. Either ID may be 0. */
 typedef struct {
-  StokerHolds *holds;
+  StokerThrough *through;
   guint64 ids[2];
 } StokerNodeLocks;
 
 StokerNodeLocks stoker_nodes_lock (StokerVfs *vfs, guint64 node, guint64 other);
 void stoker_nodes_unlock (StokerNodeLocks *locks);
 #define STOKER_LOCK_NODES(vfs, node, other)                                                                  \
-  __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks held_nodes =                       \
+  __attribute__ ((cleanup (stoker_nodes_unlock), unused)) StokerNodeLocks nodes_guard =                      \
       stoker_nodes_lock (vfs, node, other)
 
 /* A reference, or NULL. */
 StokerOpenInode *stoker_open_inode_find (StokerVfs *vfs, guint64 node);
 /* Never blocks: descriptors are closed on another thread. */
-void stoker_open_inode_unref (StokerOpenInode *held);
+void stoker_open_inode_unref (StokerOpenInode *inode);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
 
 /* Call before the file's bytes change. */
-void stoker_open_inode_cover (StokerOpenInode *held);
+void stoker_open_inode_cover (StokerOpenInode *inode);
 
 /* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
 GArray *stoker_open_inode_inherit (StokerVfs *vfs);
@@ -76,7 +75,7 @@ StokerOpenInode *stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDes
 /* @path, a name of @node, is about to go. If the file is open, it stays readable. */
 void stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path);
 /* Gives the node back to the source's layer, if nobody needs it held any longer. Waits for the kernel. */
-void stoker_open_inode_settle (StokerVfs *vfs, guint64 node);
+void stoker_open_inode_release (StokerVfs *vfs, guint64 node);
 
 /* The node has just come to have @attr. Makes the index check its names again, and describes it in @found. */
 void stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, StokerFound *found);

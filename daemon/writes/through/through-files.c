@@ -1,7 +1,6 @@
 /* Files that are written through. Each writer has a descriptor of its own on the source, opened in its name.
  */
-#include "daemon/writes/through/through.h"
-
+#include "daemon/protocol/link.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
@@ -9,16 +8,17 @@
 #include "daemon/vfs/locks.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/writes/through/open-inode.h"
+#include "daemon/writes/through/through.h"
 #include "daemon/writes/through/write-behind.h"
 
 #include <linux/falloc.h>
 
-#define KEPT "writer"
+#define STORED_AS "writer"
 #define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
 #define LONG_STREAM (16 * STOKER_MIB)
 
 typedef struct {
-  StokerOpenInode *held;
+  StokerOpenInode *inode;
   StokerDescriptor *descriptor;
   guint64 key;         /* under which the supervisor keeps that */
   atomic_bool appends; /* the descriptor has O_APPEND */
@@ -30,9 +30,9 @@ static void
 close_writer (void *data)
 {
   g_autofree Writer *writer = data;
-  stoker_fdstore_drop (KEPT, writer->key);
+  stoker_fdstore_drop (STORED_AS, writer->key);
   stoker_descriptor_unref (writer->descriptor);
-  stoker_open_inode_unref (writer->held);
+  stoker_open_inode_unref (writer->inode);
 }
 
 static void
@@ -54,8 +54,8 @@ static Writer *
 add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor *descriptor)
 {
   Writer *writer = g_new0 (Writer, 1);
-  writer->held = stoker_open_inode_take (vfs, node, descriptor);
-  writer->held->writers++;
+  writer->inode = stoker_open_inode_take (vfs, node, descriptor);
+  writer->inode->writers++;
   writer->descriptor = descriptor;
   writer->key = file->key;
   writer->unsynced_bytes = 1; /* a bucket's mount makes or empties the file only at its close */
@@ -73,32 +73,32 @@ become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *desc
                const char *emptied_path)
 {
   change->file->key = stoker_fdstore_new_key ();
-  stoker_fdstore_put (KEPT, change->file->key, descriptor->fd, NULL, 0);
+  stoker_fdstore_put (STORED_AS, change->file->key, descriptor->fd, NULL, 0);
   Writer *writer = add_writer (change->request.vfs, change->file, node, descriptor);
   if (emptied_path) {
-    stoker_open_inode_cover (writer->held);
-    stoker_capture_start (writer->held->capture, descriptor->fd, emptied_path);
+    stoker_open_inode_cover (writer->inode);
+    stoker_capture_start (writer->inode->capture, descriptor->fd, emptied_path);
   }
 }
 
 typedef struct {
   StokerVfs *vfs;
   guint64 node;
-} Settling;
+} Release;
 
 static void
-settle (void *data)
+release (void *data)
 {
-  g_autofree Settling *settling = data;
-  STOKER_LOCK_NODES (settling->vfs, settling->node, 0);
-  stoker_open_inode_settle (settling->vfs, settling->node);
+  g_autofree Release *job = data;
+  STOKER_LOCK_NODES (job->vfs, job->node, 0);
+  stoker_open_inode_release (job->vfs, job->node);
 }
 
 static StokerStreamWriter
 stream_writer (const StokerOpenFile *file)
 {
   const Writer *writer = file->state;
-  return (StokerStreamWriter){ writer->held->node, writer->key, file->creds, writer->descriptor->fd };
+  return (StokerStreamWriter){ writer->inode->node, writer->key, file->creds, writer->descriptor->fd };
 }
 
 void
@@ -111,26 +111,26 @@ stoker_through_inherit (StokerVfs *vfs)
     g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
                          files->pdata[i]);
 
-  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (STORED_AS);
   g_autofree StokerStreamWriter *writers = g_new (StokerStreamWriter, inherited->len + 1);
   gsize writer_count = 0;
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
-    StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (kept->key));
+    const StokerStoredFd *stored = &g_array_index (inherited, StokerStoredFd, i);
+    StokerOpenFile *file = g_hash_table_lookup (by_key, GSIZE_TO_POINTER (stored->key));
     if (!file) { /* it had not got its handle yet, or had just lost it */
-      stoker_fdstore_drop (KEPT, kept->key);
+      stoker_fdstore_drop (STORED_AS, stored->key);
       stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_descriptor_unref,
-                        stoker_descriptor_new ((int)kept->fd));
+                        stoker_descriptor_new ((int)stored->fd));
       continue;
     }
-    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)stored->fd);
     add_writer (vfs, file, file->node, descriptor);
     writers[writer_count++] = stream_writer (file);
   }
   stoker_behind_inherit (writers, writer_count);
   for (guint i = 0; i < nodes->len; i++)
-    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), settle,
-                      g_memdup2 (&(Settling){ vfs, g_array_index (nodes, guint64, i) }, sizeof (Settling)));
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), release,
+                      g_memdup2 (&(Release){ vfs, g_array_index (nodes, guint64, i) }, sizeof (Release)));
 }
 
 int
@@ -168,9 +168,9 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
   guint64 node = change->request.node;
   STOKER_LOCK_TREE (vfs, FALSE);
   STOKER_LOCK_NODES (vfs, node, 0);
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
-  gboolean same = early || (held && !path);
+  gboolean same = early || (inode && !path);
   if (!path && !same)
     return -ESTALE;
 
@@ -180,7 +180,7 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
   gint64 began = stoker_now ();
   StokerAttr attr;
   int fd = same ? stoker_source_reopen (call->creds,
-                                        early ? stoker_posix_file_fd (early) : held->descriptor->fd, flags)
+                                        early ? stoker_posix_file_fd (early) : inode->descriptor->fd, flags)
                 : stoker_source_open_as (vfs->cache->source, call->creds, path, flags, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (!same
@@ -225,37 +225,37 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
 }
 
 static void
-begin_change (StokerOpenInode *held, int fd, guint64 from, guint64 to)
+begin_change (StokerOpenInode *inode, int fd, guint64 from, guint64 to)
 {
-  stoker_open_inode_cover (held);
-  stoker_capture_begin (held->capture, fd, from, to);
+  stoker_open_inode_cover (inode);
+  stoker_capture_begin (inode->capture, fd, from, to);
 }
 
 int
-stoker_through_truncate (StokerChangeRequest *change, int inode)
+stoker_through_truncate (StokerChangeRequest *change, int path_fd)
 {
   StokerVfs *vfs = change->request.vfs;
   guint64 node = change->request.node;
   const Writer *writer =
       change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
   g_autoptr (StokerDescriptor) descriptor =
-      stoker_descriptor_new (stoker_source_reopen (NULL, inode, O_PATH));
+      stoker_descriptor_new (stoker_source_reopen (NULL, path_fd, O_PATH));
   if (descriptor->fd < 0)
     return descriptor->fd;
 
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_take (vfs, node, descriptor);
-  begin_change (held, inode, change->attrs.to.size, G_MAXUINT64);
-  int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : inode,
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_take (vfs, node, descriptor);
+  begin_change (inode, path_fd, change->attrs.to.size, G_MAXUINT64);
+  int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : path_fd,
                                         &change->attrs);
   stoker_capture_end (
-      held->capture, inode,
+      inode->capture, path_fd,
       &(StokerCaptured){ .kind = result < 0 ? STOKER_CAPTURED_UNKNOWN : STOKER_CAPTURED_RESIZE,
                          .offset = change->attrs.to.size });
 
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   if (result == 0 && change->attrs.to.size == 0 && path)
-    stoker_capture_start (held->capture, inode, path);
-  stoker_open_inode_settle (vfs, node);
+    stoker_capture_start (inode->capture, path_fd, path);
+  stoker_open_inode_release (vfs, node);
   return result;
 }
 
@@ -276,7 +276,7 @@ may_write_behind (const StokerChangeRequest *change, Writer *writer)
   writer->stream_to = change->offset + change->size;
   return change->offset - writer->stream_from >= LONG_STREAM && change->size >= STOKER_UNIT_SIZE
          && (change->flags & O_ACCMODE) != O_RDONLY && !(change->flags & (O_APPEND | O_SYNC | O_DIRECT))
-         && !stoker_locks_were_used (writer->held->vfs->locks)
+         && !stoker_locks_were_used (writer->inode->vfs->locks)
          && !stoker_source_is_coherent (writer->descriptor->fd);
 }
 
@@ -303,7 +303,7 @@ send_data (StokerChangeRequest *change, Writer *writer, gboolean appends)
 static int
 write_data (StokerChangeRequest *change, Writer *writer)
 {
-  StokerOpenInode *held = writer->held;
+  StokerOpenInode *inode = writer->inode;
   int fd = writer->descriptor->fd;
   gboolean appends = (change->flags & O_APPEND) != 0;
   if (writer->appends && !appends) {
@@ -311,17 +311,17 @@ write_data (StokerChangeRequest *change, Writer *writer)
     writer->appends = FALSE;
   }
 
-  begin_change (held, fd, change->offset, change->offset + change->size);
+  begin_change (inode, fd, change->offset, change->offset + change->size);
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += MAX (change->size, 1);
-  held->vfs->cache->stats.source_written += change->size;
+  inode->vfs->cache->stats.source_written += change->size;
   /* Range locks promise that each of several writers sees the others' bytes. */
-  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (held->vfs->locks, held->node)
+  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (inode->vfs->locks, inode->node)
                                 ? STOKER_CAPTURED_UNKNOWN
                             : appends ? STOKER_CAPTURED_APPEND
                                       : STOKER_CAPTURED_WRITE;
-  stoker_capture_end (held->capture, fd,
+  stoker_capture_end (inode->capture, fd,
                       &(StokerCaptured){ kind, change->offset, change->data, change->size,
                                          wrote < 0 ? NULL : reply, change });
   return (int)MIN (wrote, 0);
@@ -331,28 +331,28 @@ static int
 allocate (StokerChangeRequest *change, const Writer *writer)
 {
   int fd = writer->descriptor->fd;
-  begin_change (writer->held, fd, change->offset, change->offset + change->size);
+  begin_change (writer->inode, fd, change->offset, change->offset + change->size);
   int result =
       stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
   gboolean only_adds = result == -EOPNOTSUPP || !(change->flags & ~FALLOC_FL_KEEP_SIZE);
   stoker_capture_end (
-      writer->held->capture, fd,
+      writer->inode->capture, fd,
       &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN });
   return result;
 }
 
 /* NFS tells only now of writes that it had taken and could not make. */
 static int
-settle_writes (Writer *writer, gboolean syncs, gboolean data_only)
+flush_writes (Writer *writer, gboolean syncs, gboolean data_only)
 {
   int fd = writer->descriptor->fd;
   gboolean had_written = atomic_exchange (&writer->unsynced_bytes, 0) > 0;
   int result = syncs ? stoker_source_sync (fd, data_only) : stoker_source_flush (fd);
   if (result < 0)
-    stoker_capture_spoil (writer->held->capture);
+    stoker_capture_spoil (writer->inode->capture);
   else if (had_written)
-    stoker_capture_note_flush (writer->held->capture, fd);
-  writer->held->closed_at = syncs ? 0 : stoker_now ();
+    stoker_capture_note_flush (writer->inode->capture, fd);
+  writer->inode->closed_at = syncs ? 0 : stoker_now ();
   return result;
 }
 
@@ -362,23 +362,23 @@ stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
   Writer *writer = change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
   if (!writer)
     return -EIO;
-  writer->held->closed_at = change->verb == STOKER_VERB_FLUSH ? stoker_now () : 0;
+  writer->inode->closed_at = change->verb == STOKER_VERB_FLUSH ? stoker_now () : 0;
   if (change->verb == STOKER_VERB_FLUSH && !writer->unsynced_bytes)
     return 0;
   if (!call) {
-    if (change->verb >= STOKER_VERB_FLUSH)
+    if (change->verb == STOKER_VERB_FLUSH || change->verb == STOKER_VERB_SYNC)
       change->request.extra_time = (gint64)(writer->unsynced_bytes / SLOWEST_LINK) * STOKER_SECOND;
     return -EAGAIN;
   }
   if (change->verb == STOKER_VERB_WRITE)
     return write_data (change, writer);
-  int error = stoker_behind_await (writer->held->node, writer->key);
+  int error = stoker_behind_await (writer->inode->node, writer->key);
   if (error < 0)
     return error;
   if (change->verb == STOKER_VERB_ALLOCATE)
     return allocate (change, writer);
 
-  return settle_writes (writer, change->verb == STOKER_VERB_SYNC, change->flags != 0);
+  return flush_writes (writer, change->verb == STOKER_VERB_SYNC, change->flags != 0);
 }
 
 int
@@ -390,17 +390,17 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
     return 0;
   if (!call)
     return -EAGAIN;
-  if (writer && stoker_behind_await (writer->held->node, writer->key) < 0)
-    stoker_capture_spoil (writer->held->capture);
+  if (writer && stoker_behind_await (writer->inode->node, writer->key) < 0)
+    stoker_capture_spoil (writer->inode->capture);
   if (writer)
-    stoker_behind_forget (writer->held->node, writer->key);
+    stoker_behind_forget (writer->inode->node, writer->key);
   /* Locks must not wait for the rest. */
   stoker_locks_drop (g_steal_pointer (&change->locks));
   if (writer && writer->unsynced_bytes) /* those of a mapping */
-    settle_writes (writer, FALSE, FALSE);
+    flush_writes (writer, FALSE, FALSE);
   STOKER_LOCK_NODES (vfs, change->request.node, 0);
   if (writer)
-    writer->held->writers--;
-  stoker_open_inode_settle (vfs, change->request.node);
+    writer->inode->writers--;
+  stoker_open_inode_release (vfs, change->request.node);
   return 0;
 }

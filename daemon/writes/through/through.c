@@ -114,18 +114,18 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
   if (change->attrs.which & STOKER_SET_SIZE)
     return stoker_through_truncate (change, fd);
 
-  g_autoptr (StokerOpenInode) held = stoker_open_inode_find (vfs, node);
-  if (held)
-    stoker_capture_begin (held->capture, fd, G_MAXUINT64, 0);
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (inode)
+    stoker_capture_begin (inode->capture, fd, G_MAXUINT64, 0);
   int result = stoker_apply_to_inode (vfs, node, fd, set_attrs, change);
-  if (held)
-    stoker_capture_end (held->capture, fd, &(StokerCaptured){ 0 });
+  if (inode)
+    stoker_capture_end (inode->capture, fd, &(StokerCaptured){ 0 });
   return result;
 }
 
 /* Only the user's own are shown, and ACLs where they can be set. */
 static gsize
-keep_shown_names (char *names, gsize size, gboolean shows_acls)
+filter_shown_names (char *names, gsize size, gboolean shows_acls)
 {
   gsize kept = 0;
   for (gsize at = 0, length; at < size; at += length) {
@@ -149,8 +149,9 @@ get_xattr (StokerChangeRequest *change, const StokerCall *call)
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (call->creds, fd, change->name, bytes, XATTR_SIZE_MAX);
   if (size >= 0)
     change->bytes = g_bytes_new (
-        bytes, change->name ? (gsize)size
-                            : keep_shown_names (bytes, size, vfs->options->writes == STOKER_WRITES_THROUGH));
+        bytes, change->name
+                   ? (gsize)size
+                   : filter_shown_names (bytes, size, vfs->options->writes == STOKER_WRITES_THROUGH));
   return (int)MIN (size, 0);
 }
 
@@ -179,7 +180,7 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
     return STOKER_PASS;
   if (change->verb == STOKER_VERB_RELEASE)
     return stoker_through_release (change, call);
-  if (change->verb > STOKER_VERB_OPEN && change->file && change->file->is_writer)
+  if (stoker_verb_is_transfer (change->verb) && change->file && change->file->is_writer)
     return stoker_through_transfer (change, call);
   if (!call)
     return change->verb == STOKER_VERB_FLUSH ? 0 : -EAGAIN;

@@ -3,6 +3,22 @@
 
 #include "daemon/vfs/change.h"
 
+/* Is the request's node a directory, in which it changes a name? */
+static inline gboolean
+stoker_verb_changes_name (StokerVerb verb)
+{
+  return verb == STOKER_VERB_MAKE || verb == STOKER_VERB_CREATE || verb == STOKER_VERB_LINK
+         || verb == STOKER_VERB_REMOVE || verb == STOKER_VERB_RENAME;
+}
+
+/* Does it come through a descriptor that is open already? */
+static inline gboolean
+stoker_verb_is_transfer (StokerVerb verb)
+{
+  return verb == STOKER_VERB_WRITE || verb == STOKER_VERB_ALLOCATE || verb == STOKER_VERB_FLUSH
+         || verb == STOKER_VERB_SYNC || verb == STOKER_VERB_RELEASE;
+}
+
 int stoker_through_change (StokerChangeRequest *change, const StokerCall *call);
 
 /* through-files.c: the verbs that have a file */
@@ -10,7 +26,7 @@ int stoker_through_change (StokerChangeRequest *change, const StokerCall *call);
 int stoker_through_create (StokerChangeRequest *change, const StokerCall *call, const char *path);
 int stoker_through_open (StokerChangeRequest *change, const StokerCall *call);
 /* With or without a file. The caller holds the node's lock. */
-int stoker_through_truncate (StokerChangeRequest *change, int inode);
+int stoker_through_truncate (StokerChangeRequest *change, int path_fd);
 int stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call);
 int stoker_through_release (StokerChangeRequest *change, const StokerCall *call);
 

@@ -3,6 +3,7 @@
 #include "cache/source/posix/change.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/state/region.h"
+#include "lib/base/pool.h"
 
 #include <sys/mman.h>
 

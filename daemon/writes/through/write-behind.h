@@ -6,7 +6,7 @@
  * sync and close of that writer gives the error. There is one table for the process. Any thread. */
 #pragma once
 
-#include "daemon/vfs/vfs.h"
+#include "cache/model/creds.h"
 
 /* Who writes. The descriptor stays open until stoker_behind_forget(). */
 typedef struct {

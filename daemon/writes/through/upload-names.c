@@ -1,6 +1,8 @@
-#include "daemon/writes/flush/stale-uploads.h"
+#include "daemon/writes/through/upload-names.h"
 
-#include "daemon/writes/writes.h"
+#include "cache/source/posix/change.h"
+#include "daemon/protocol/wire.h"
+#include "lib/base/base.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -8,7 +10,14 @@
 
 #define MOST_NAMES 20000 /* to read more of a directory would hold up the upload that asks */
 
+/* Ends the name of a file that is not staged as well. Only its own journal can tell if that is stale. */
+#define ONLY_COPY "+"
+
 static guint64 node_hash;
+static struct {
+  StokerUploadUseFunc use_of;
+  void *data;
+} owner;
 
 static void
 find_node_hash (void)
@@ -26,9 +35,31 @@ stoker_upload_name (const char *what)
 {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once (&once, find_node_hash);
-  if (g_str_has_suffix (what, STOKER_ONLY_COPY)) /* it must be found again even if the node is renamed */
+  if (g_str_has_suffix (what, ONLY_COPY)) /* it must be found again even if the node is renamed */
     return g_strconcat (STOKER_UPLOAD_PREFIX, what, NULL);
   return g_strdup_printf (STOKER_UPLOAD_PREFIX "%s.%016" G_GINT64_MODIFIER "x", what, node_hash);
+}
+
+char *
+stoker_direct_path (guint64 id, const char *path)
+{
+  g_autofree char *dir = stoker_path_parent (path);
+  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x" ONLY_COPY, id);
+  g_autofree char *name = stoker_upload_name (what);
+  return stoker_path_join (dir, name);
+}
+
+char *
+stoker_conflict_path (guint64 id, const char *path)
+{
+  g_autofree char *dir = stoker_path_parent (path);
+  g_autofree char *suffix = g_strdup_printf (".stoker-conflict-%" G_GINT64_MODIFIER "x", id);
+  const char *old = stoker_path_name (path);
+  gsize length = MIN (strlen (old), NAME_MAX - strlen (suffix));
+  while (length && (old[length] & 0xc0) == 0x80) /* not in the middle of a letter */
+    length--;
+  g_autofree char *name = g_strdup_printf ("%.*s%s", (int)length, old, suffix);
+  return stoker_path_join (dir, name);
 }
 
 /* Fails while a daemon has the journal. */
@@ -40,41 +71,36 @@ claim (guint64 journal)
 }
 
 void
-stoker_uploads_claim (StokerStage *stage)
+stoker_uploads_claim (guint64 id)
 {
-  static int held = -1; /* guarded by the lock; the process before may keep it for a while */
-  STOKER_LOCK_GUARD (&stage->lock);
-  if (held < 0)
-    held = claim (stage->next_id >> 32);
+  static pthread_mutex_t lock; /* innermost; guards listener */
+  static int listener = -1;    /* the process before may have the name for a while */
+  STOKER_LOCK_GUARD (&lock);
+  if (listener < 0)
+    listener = claim (id >> 32);
+}
+
+void
+stoker_uploads_set_owner (StokerUploadUseFunc use_of, void *data)
+{
+  owner.use_of = use_of;
+  owner.data = data;
 }
 
 static gboolean
-has_step_locked (const StokerStage *stage, guint64 id)
-{
-  const GQueue *queues[] = { &stage->queue, &stage->open_layers };
-  for (gsize i = 0; i < G_N_ELEMENTS (queues); i++)
-    for (const GList *link = queues[i]->head; link; link = link->next)
-      if (((const StokerStep *)link->data)->id == id)
-        return TRUE;
-  return FALSE;
-}
-
-static gboolean
-is_stale (StokerStage *stage, const char *name)
+is_stale (const char *name)
 {
   const char *start = name + strlen (STOKER_UPLOAD_PREFIX);
   g_autofree char *what = g_strndup (start, strcspn (start, "."));
   g_autofree char *ours = stoker_upload_name (what);
   gboolean is_dir = strchr (what, '-') != NULL, is_ours = g_str_equal (name, ours);
   guint64 id = g_ascii_strtoull (what, NULL, 16), journal = is_dir ? id : id >> 32;
-  if (stage) {
-    STOKER_LOCK_GUARD (&stage->lock);
-    /* Before names had a node, a journal was all that told whose they were. */
-    if (journal == stage->next_id >> 32)
-      return is_ours ? !is_dir && id < stage->next_id && !stage->disposals && !has_step_locked (stage, id)
-                     : !strchr (start, '.');
-  }
-  stoker_autofd int unclaimed = is_ours && !g_str_has_suffix (what, STOKER_ONLY_COPY) ? claim (journal) : -1;
+  StokerUploadUse use =
+      owner.use_of ? owner.use_of (is_dir ? id << 32 : id, owner.data) : STOKER_UPLOAD_FOREIGN;
+  /* A journal of the first release has left names without a node. */
+  if (use != STOKER_UPLOAD_FOREIGN)
+    return is_ours ? !is_dir && use == STOKER_UPLOAD_ENDED : !strchr (start, '.');
+  stoker_autofd int unclaimed = is_ours && !g_str_has_suffix (what, ONLY_COPY) ? claim (journal) : -1;
   return unclaimed >= 0;
 }
 
@@ -108,14 +134,13 @@ remove_temp_dir (StokerSource *source, const StokerCreds *creds, const char *dir
 }
 
 gboolean
-stoker_uploads_remove_stale (StokerVfs *vfs, const StokerCreds *creds, const char *dir)
+stoker_uploads_remove_stale (StokerSource *source, const StokerCreds *creds, const char *dir)
 {
-  StokerSource *source = vfs->cache->source;
   g_autoptr (GPtrArray) names = list_uploads (source, creds, dir);
   gboolean has_removed = FALSE;
   for (guint i = 0; i < names->len; i++) {
     const char *name = names->pdata[i];
-    if (!is_stale (stoker_stage_of (vfs), name))
+    if (!is_stale (name))
       continue;
     g_autofree char *path = stoker_path_join (dir, name);
     int result = strchr (name + strlen (STOKER_UPLOAD_PREFIX), '-')

@@ -1,6 +1,8 @@
-#include "daemon/writes/filesystem.h"
+#include "daemon/writes/flush/filesystem.h"
 
 #include "cache/source/posix/change.h"
+#include "cache/source/posix/posix.h"
+#include "daemon/protocol/wire.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
 

@@ -15,7 +15,7 @@ typedef struct StokerRound StokerRound;
 
 /* Holds back closes and changes of names, for at most @limit. Returns NULL while another round is under way,
  * or a recovery has not read its journal yet. The round's waits end early once *@cancel is set. */
-StokerRound *stoker_round_hold (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel);
+StokerRound *stoker_round_begin (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel);
 /* At any step. What has not landed stays in the journal. */
 void stoker_round_free (StokerRound *round);
 

@@ -6,9 +6,8 @@
 #pragma once
 
 #include "cache/source/source.h"
-#include "daemon/protocol/wire.h"
 
-#define STOKER_FILESYSTEM_RECORD "filesystem"
+#include <jansson.h>
 
 /* Blocks on the source. */
 json_t *stoker_filesystem_describe (StokerSource *source);

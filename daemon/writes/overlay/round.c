@@ -1,20 +1,26 @@
 /* Why a cut is consistent: no node cuts before all hold, and each holds until it has cut. A shard that is not
  * in its node's cut was closed after that cut. A marker that follows it on another node is then held, or
  * comes after that node's cut too. */
-#include "daemon/writes/round.h"
+#include "daemon/writes/overlay/round.h"
 
-#include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/overlay/commit.h"
+#include "daemon/writes/overlay/fold.h"
+#include "daemon/writes/overlay/footprint.h"
 #include "daemon/writes/overlay/notes.h"
+#include "daemon/writes/overlay/schedule.h"
+#include "daemon/writes/overlay/steps.h"
+#include "daemon/writes/overlay/withhold.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
 #define TICK (50 * STOKER_MS)
-#define RELEASE_TIMEOUT (6 * STOKER_SECOND) /* by then, only a pinned layer is still open and has a rank */
+#define RELEASE_TIMEOUT                                                                                      \
+  (6 * STOKER_SECOND) /* by then, only a pinned data step is still open and has a sequence number */
 
 struct StokerRound {
-  StokerStage *stage;
+  StokerOverlay *overlay;
   const atomic_bool *cancel;
-  guint64 rank; /* of its last step */
+  guint64 seq; /* of its last step */
   guint64 conflicts_before;
   gboolean has_heard_of_loss;
   StokerCut cut;
@@ -24,8 +30,8 @@ struct StokerRound {
 void
 stoker_round_count_flushers (StokerVfs *vfs, int change)
 {
-  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
-  *stoker_flusher_companions_locked (stoker_stage_of (vfs)) += change;
+  STOKER_LOCK_GUARD (&stoker_overlay_of (vfs)->lock);
+  stoker_overlay_of (vfs)->schedule.mpi_flushers += change;
 }
 
 /* Appends to logs land without a round. */
@@ -38,8 +44,8 @@ is_due (const StokerStep *step)
 gboolean
 stoker_round_has_work (StokerVfs *vfs)
 {
-  STOKER_LOCK_GUARD (&stoker_stage_of (vfs)->lock);
-  const GList *link = stoker_stage_of (vfs)->queue.head;
+  STOKER_LOCK_GUARD (&stoker_overlay_of (vfs)->lock);
+  const GList *link = stoker_overlay_of (vfs)->queue.head;
   while (link && !is_due (link->data))
     link = link->next;
   return link != NULL;
@@ -48,39 +54,39 @@ stoker_round_has_work (StokerVfs *vfs)
 /* The hold */
 
 StokerRound *
-stoker_round_hold (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel)
+stoker_round_begin (StokerVfs *vfs, gint64 limit, const atomic_bool *cancel)
 {
-  StokerStage *stage = stoker_stage_of (vfs);
-  STOKER_LOCK_GUARD (&stage->lock);
-  if (stage->rounds_under_way || !stage->is_ready)
+  StokerOverlay *overlay = stoker_overlay_of (vfs);
+  STOKER_LOCK_GUARD (&overlay->lock);
+  if (overlay->rounds_under_way || !overlay->is_ready)
     return NULL;
-  stage->rounds_under_way++;
-  stage->holds_replies_until = stoker_now () + limit;
+  overlay->rounds_under_way++;
+  overlay->pauses_replies_until = stoker_now () + limit;
   StokerRound *round = g_new (StokerRound, 1);
-  *round = (StokerRound){ .stage = stage,
+  *round = (StokerRound){ .overlay = overlay,
                           .cancel = cancel,
-                          .conflicts_before = stage->conflicts,
+                          .conflicts_before = overlay->conflicts,
                           .cut.path_hashes = g_array_new (FALSE, FALSE, sizeof (guint64)),
                           .cut.rotations = g_array_new (FALSE, FALSE, sizeof (StokerRotation)) };
   return round;
 }
 
 static void
-end_hold_locked (StokerStage *stage)
+end_pause_locked (StokerOverlay *overlay)
 {
-  stage->holds_replies_until = 0;
-  pthread_cond_broadcast (&stage->changed);
+  overlay->pauses_replies_until = 0;
+  pthread_cond_broadcast (&overlay->changed);
 }
 
 void
 stoker_round_free (StokerRound *round)
 {
-  StokerStage *stage = round->stage;
+  StokerOverlay *overlay = round->overlay;
   {
-    STOKER_LOCK_GUARD (&stage->lock);
-    *stoker_flusher_gate_locked (stage) = (StokerGate){ 0 };
-    stage->rounds_under_way--;
-    end_hold_locked (stage);
+    STOKER_LOCK_GUARD (&overlay->lock);
+    overlay->schedule.gate = (StokerGate){ 0 };
+    overlay->rounds_under_way--;
+    end_pause_locked (overlay);
   }
   g_array_unref (round->cut.path_hashes);
   g_array_unref (round->cut.rotations);
@@ -93,13 +99,13 @@ stoker_round_free (StokerRound *round)
 static gboolean
 is_in_round (const StokerRound *round, const GList *link)
 {
-  return link && ((const StokerStep *)link->data)->rank <= round->rank;
+  return link && ((const StokerStep *)link->data)->seq <= round->seq;
 }
 
 static gboolean
 fail_at (const StokerRound *round, const char *path, const char *why, GError **error)
 {
-  g_autofree char *shown = stoker_path_join (round->stage->vfs->places->mountpoint, path);
+  g_autofree char *shown = stoker_path_join (round->overlay->vfs->places->mountpoint, path);
   return stoker_fail (error, STOKER_ERROR_FAILED, shown, "%s", why);
 }
 
@@ -113,7 +119,7 @@ check_step (const StokerRound *round, const StokerStep *step, GError **error)
 static gboolean
 wait_locked (const StokerRound *round, GError **error)
 {
-  stoker_wait_until (&round->stage->changed, &round->stage->lock, stoker_now () + TICK);
+  stoker_wait_until (&round->overlay->changed, &round->overlay->lock, stoker_now () + TICK);
   return !*round->cancel || fail_at (round, "", "the round was given up", error);
 }
 
@@ -125,20 +131,20 @@ typedef struct {
 static Watch
 start_watch (const StokerRound *round)
 {
-  return (Watch){ stoker_flusher_progress (round->stage), stoker_now () };
+  return (Watch){ round->overlay->progress, stoker_now () };
 }
 
 /* Fails if the source hangs, which the other nodes would otherwise wait for without end. */
 static gboolean
 watch_locked (const StokerRound *round, Watch *watch, GError **error)
 {
-  guint64 rate = stoker_flusher_gate_locked (round->stage)->rate;
-  const StokerOptions *options = round->stage->vfs->options;
-  gint64 patience = MAX (MIN (options->source_timeout, options->drain_timeout), STOKER_SECOND)
-                    + (rate ? (gint64)(STOKER_CHUNK_SIZE * STOKER_SECOND / rate) : 0);
-  if (watch->progress != stoker_flusher_progress (round->stage))
+  guint64 rate = round->overlay->schedule.gate.rate;
+  const StokerOptions *options = round->overlay->vfs->options;
+  gint64 timeout = MAX (MIN (options->source_timeout, options->drain_timeout), STOKER_SECOND)
+                   + (rate ? (gint64)(STOKER_CHUNK_SIZE * STOKER_SECOND / rate) : 0);
+  if (watch->progress != round->overlay->progress)
     *watch = start_watch (round);
-  if (stoker_now () - watch->moved_at > patience)
+  if (stoker_now () - watch->moved_at > timeout)
     return fail_at (round, "", "the share has taken nothing within --drain-timeout or --source-timeout",
                     error);
   return wait_locked (round, error);
@@ -148,16 +154,16 @@ watch_locked (const StokerRound *round, Watch *watch, GError **error)
 static gboolean
 await_uploads_locked (const StokerRound *round, atomic_ullong *progress, GError **error)
 {
-  StokerStage *stage = round->stage;
+  StokerOverlay *overlay = round->overlay;
   Watch watch = start_watch (round);
   guint64 before = watch.progress;
-  for (stoker_flusher_wake_locked (stage); stoker_flusher_is_uploading_locked (stage);) {
+  for (stoker_schedule_wake_locked (overlay); stoker_schedule_is_uploading_locked (overlay);) {
     if (!watch_locked (round, &watch, error))
       return FALSE;
     if (progress)
-      *progress = stoker_flusher_progress (stage) - before;
+      *progress = overlay->progress - before;
   }
-  for (const GList *link = stage->queue.head; is_in_round (round, link); link = link->next)
+  for (const GList *link = overlay->queue.head; is_in_round (round, link); link = link->next)
     if (!check_step (round, link->data, error))
       return FALSE;
   return TRUE;
@@ -167,8 +173,8 @@ await_uploads_locked (const StokerRound *round, atomic_ullong *progress, GError 
 static const StokerStep *
 next_to_land_locked (const StokerRound *round)
 {
-  const StokerGate *gate = stoker_flusher_gate_locked (round->stage);
-  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+  const StokerGate *gate = &round->overlay->schedule.gate;
+  for (const GList *link = round->overlay->queue.head; is_in_round (round, link); link = link->next) {
     const StokerStep *step = link->data;
     if (!stoker_gate_stops (gate, step))
       return step;
@@ -183,7 +189,7 @@ static gboolean
 await_landings_locked (const StokerRound *round, GError **error)
 {
   Watch watch = start_watch (round);
-  stoker_flusher_wake_locked (round->stage);
+  stoker_schedule_wake_locked (round->overlay);
   for (const StokerStep *step; (step = next_to_land_locked (round));)
     if (!check_step (round, step, error) || !watch_locked (round, &watch, error))
       return FALSE;
@@ -193,7 +199,7 @@ await_landings_locked (const StokerRound *round, GError **error)
 static const GList *
 first_open_locked (const StokerRound *round)
 {
-  const GList *link = round->stage->queue.head;
+  const GList *link = round->overlay->queue.head;
   while (is_in_round (round, link) && stoker_step_is_sealed (link->data))
     link = link->next;
   return is_in_round (round, link) ? link : NULL;
@@ -211,10 +217,10 @@ await_releases_locked (StokerRound *round)
       return FALSE;
   if (!open)
     return TRUE;
-  const StokerStep *layer = open->data;
+  const StokerStep *step = open->data;
   for (const GList *link = open; is_in_round (round, link) && !round->open_path; link = link->next)
-    round->open_path = is_due (link->data) ? g_strdup (layer->path) : NULL;
-  round->rank = layer->rank - 1;
+    round->open_path = is_due (link->data) ? g_strdup (step->path) : NULL;
+  round->seq = step->seq - 1;
   return TRUE;
 }
 
@@ -246,8 +252,8 @@ sort_steps_locked (StokerRound *round, const char *const *markers)
   StokerCut *cut = &round->cut;
   cut->bytes = cut->entries = cut->withdrawals = 0;
   g_array_set_size (cut->path_hashes, 0);
-  stoker_stage_mark_late_locked (round->stage, markers);
-  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next)
+  stoker_steps_mark_late_locked (round->overlay, markers);
+  for (const GList *link = round->overlay->queue.head; is_in_round (round, link); link = link->next)
     count_step (cut, link->data);
 }
 
@@ -271,9 +277,9 @@ static void
 find_rotations_locked (StokerRound *round, const char *const *markers)
 {
   g_autoptr (GHashTable) renames = g_hash_table_new (g_str_hash, g_str_equal);
-  for (const GList *link = round->stage->queue.head; link; link = link->next) {
+  for (const GList *link = round->overlay->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
-    if (step->rank > round->stage->cut_rank)
+    if (step->seq > round->overlay->cut_seq)
       break;
     gboolean withdraws_late = is_in_round (round, link)
                                   ? step->flags & STOKER_STEP_WITHDRAWS && !stoker_step_is_early (step)
@@ -297,28 +303,28 @@ find_rotations_locked (StokerRound *round, const char *const *markers)
 const StokerCut *
 stoker_round_cut (StokerRound *round, const char *const *markers)
 {
-  StokerStage *stage = round->stage;
-  STOKER_LOCK_GUARD (&stage->lock);
-  gboolean has_held = stoker_now () < stage->holds_replies_until;
-  end_hold_locked (stage);
-  if (!has_held)
+  StokerOverlay *overlay = round->overlay;
+  STOKER_LOCK_GUARD (&overlay->lock);
+  gboolean has_paused = stoker_now () < overlay->pauses_replies_until;
+  end_pause_locked (overlay);
+  if (!has_paused)
     return NULL;
 
-  *stoker_flusher_gate_locked (stage) = (StokerGate){ .is_in_round = TRUE };
-  stage->cut_rank = round->rank = stage->last_rank;
+  overlay->schedule.gate = (StokerGate){ .is_in_round = TRUE };
+  overlay->cut_seq = round->seq = overlay->last_seq;
   if (!await_releases_locked (round))
     return NULL;
-  stoker_stage_fold_locked (stage, round->rank, markers);
-  for (const GList *link = stage->queue.head; link; link = link->next) {
+  stoker_fold_locked (overlay, round->seq, markers);
+  for (const GList *link = overlay->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
     step->error = 0; /* only what fails from now on fails this round */
     step->is_deferred = FALSE;
   }
   sort_steps_locked (round, markers);
   find_rotations_locked (round, markers);
-  round->cut.lost_from = stoker_notes_loss_locked (stage).from;
-  round->cut.lost_until = stoker_notes_loss_locked (stage).until;
-  stoker_flusher_retry_locked (stage);
+  round->cut.lost_from = stoker_notes_loss_locked (overlay).from;
+  round->cut.lost_until = stoker_notes_loss_locked (overlay).until;
+  stoker_schedule_retry_locked (overlay);
   return &round->cut;
 }
 
@@ -344,43 +350,43 @@ stoker_round_defer (StokerRound *round, const StokerRotation *rotations, gsize c
     if (!other || rotation->renamed_at < other->renamed_at)
       g_hash_table_insert (earliest, (void *)&rotation->path_hash, (void *)rotation);
   }
-  STOKER_LOCK_GUARD (&round->stage->lock);
-  for (const GList *link = round->stage->queue.head; is_in_round (round, link); link = link->next) {
+  STOKER_LOCK_GUARD (&round->overlay->lock);
+  for (const GList *link = round->overlay->queue.head; is_in_round (round, link); link = link->next) {
     StokerStep *step = link->data;
     step->is_deferred |= !(step->flags & STOKER_STEP_LOG)
                          && (follows_rotation (earliest, step->path, step->made_at)
                              || follows_rotation (earliest, stoker_step_target (step), step->made_at));
     if (step->is_deferred && stoker_step_is_early (step)) {
       step->flags &= ~STOKER_STEP_EARLY;
-      stoker_touch_step_locked (round->stage, step);
+      stoker_touch_step_locked (round->overlay, step);
     }
   }
-  stoker_stage_commit_locked (round->stage);
+  stoker_commit_locked (round->overlay);
   sort_steps_locked (round, markers);
 }
 
 void
 stoker_round_distrust (StokerRound *round, gint64 from, gint64 until, const char *const *markers)
 {
-  StokerStage *stage = round->stage;
-  STOKER_LOCK_GUARD (&stage->lock);
-  for (const GList *link = stage->queue.head; link; link = link->next) {
+  StokerOverlay *overlay = round->overlay;
+  STOKER_LOCK_GUARD (&overlay->lock);
+  for (const GList *link = overlay->queue.head; link; link = link->next) {
     StokerStep *step = link->data;
     /* Nodes save side by side, so an earlier shard or withdrawal may belong to the same checkpoint. */
     gboolean destroys_early = !step->is_late && is_in_round (round, link);
     if (step->made_at <= until && (step->made_at >= from || destroys_early))
-      stoker_step_distrust_locked (stage, step, NULL, markers);
+      stoker_step_distrust_locked (overlay, step, NULL, markers);
   }
-  stoker_stage_commit_locked (stage);
+  stoker_commit_locked (overlay);
   round->has_heard_of_loss = TRUE;
 }
 
 gboolean
 stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, GError **error)
 {
-  STOKER_LOCK_GUARD (&round->stage->lock);
-  StokerGate *gate = stoker_flusher_gate_locked (round->stage);
-  gate->uploads = round->rank;
+  STOKER_LOCK_GUARD (&round->overlay->lock);
+  StokerGate *gate = &round->overlay->schedule.gate;
+  gate->uploads = round->seq;
   gate->rate = rate;
   return await_uploads_locked (round, progress, error);
 }
@@ -388,46 +394,47 @@ stoker_round_upload (StokerRound *round, guint64 rate, atomic_ullong *progress, 
 gboolean
 stoker_round_withdraw (StokerRound *round, GError **error)
 {
-  STOKER_LOCK_GUARD (&round->stage->lock);
-  stoker_flusher_gate_locked (round->stage)->early = round->rank;
+  STOKER_LOCK_GUARD (&round->overlay->lock);
+  round->overlay->schedule.gate.early = round->seq;
   return await_landings_locked (round, error);
 }
 
 gboolean
 stoker_round_publish (StokerRound *round, GError **error)
 {
-  STOKER_LOCK_GUARD (&round->stage->lock);
-  stoker_flusher_gate_locked (round->stage)->plain = round->rank;
+  STOKER_LOCK_GUARD (&round->overlay->lock);
+  round->overlay->schedule.gate.plain = round->seq;
   return await_landings_locked (round, error);
 }
 
 gboolean
 stoker_round_apply (StokerRound *round, gint64 until, gint64 *next, GError **error)
 {
-  StokerStage *stage = round->stage;
-  STOKER_LOCK_GUARD (&stage->lock);
+  StokerOverlay *overlay = round->overlay;
+  STOKER_LOCK_GUARD (&overlay->lock);
   /* Another node's marker may stand for the files behind it. */
   if (round->open_path)
     return fail_at (round, round->open_path,
                     "it was renamed or linked while open, and holds back later changes until it is closed",
                     error);
-  StokerGate *gate = stoker_flusher_gate_locked (stage);
-  gate->late = until ? round->rank : 0;
+  StokerGate *gate = &overlay->schedule.gate;
+  gate->late = until ? round->seq : 0;
   gate->late_until = until;
   if (until && !await_landings_locked (round, error))
     return FALSE;
-  *next =
-      is_in_round (round, stage->queue.head) ? MAX (((StokerStep *)stage->queue.head->data)->made_at, 1) : 0;
+  *next = is_in_round (round, overlay->queue.head)
+              ? MAX (((StokerStep *)overlay->queue.head->data)->made_at, 1)
+              : 0;
   return TRUE;
 }
 
 guint64
 stoker_round_finish (StokerRound *round)
 {
-  StokerStage *stage = round->stage;
-  STOKER_LOCK_GUARD (&stage->lock);
-  gint64 lost_until = stoker_notes_loss_locked (stage).until;
+  StokerOverlay *overlay = round->overlay;
+  STOKER_LOCK_GUARD (&overlay->lock);
+  gint64 lost_until = stoker_notes_loss_locked (overlay).until;
   if (round->has_heard_of_loss && lost_until && lost_until == round->cut.lost_until)
-    stoker_notes_set_loss_locked (stage, (StokerLoss){ 0 });
-  return stage->conflicts - round->conflicts_before;
+    stoker_notes_set_loss_locked (overlay, (StokerLoss){ 0 });
+  return overlay->conflicts - round->conflicts_before;
 }

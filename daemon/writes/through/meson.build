@@ -1,0 +1,14 @@
+daemon_libraries += static_library(
+  'stoker-through',
+  files(
+    'apply.c',
+    'capture.c',
+    'open-inode.c',
+    'through-files.c',
+    'through.c',
+    'upload-names.c',
+    'write-behind.c',
+  ),
+  c_args: fuse_arguments,
+  dependencies: daemon_dependencies,
+)
