@@ -1,6 +1,6 @@
 daemon_dependencies = [cache, fuse, jansson, libstoker]
 daemon_libraries = []
-fuse_arguments = ['-DFUSE_USE_VERSION=' + (fuse.version().version_compare('>= 3.12') ? '312' : '35')]
+fuse_arguments = ['-DFUSE_USE_VERSION=35']
 
 subdir('protocol')
 subdir('config')

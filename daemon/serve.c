@@ -7,7 +7,6 @@
 #include "daemon/control/metrics.h"
 #include "daemon/control/reload.h"
 #include "daemon/control/status.h"
-#include "daemon/fuse/loop.h"
 #include "daemon/fuse/session.h"
 #include "daemon/fuse/tunnel-server.h"
 #include "daemon/health.h"
@@ -138,7 +137,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
   guint64 activity = 0;
   gboolean trimmed = TRUE;
 
-  /* The FUSE loop does not return while one of its workers is stuck on the source. */
+  /* No worker hears of an unmount while all are stuck on the source. */
   while (poll (stops, G_N_ELEMENTS (stops), HOUSEKEEPING_MS) <= 0 && !stoker_session_has_ended ()) {
     StokerCache *cache = vfs->cache;
     stoker_status_sample (vfs);
@@ -159,6 +158,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     if (now == activity && !trimmed) {
       malloc_trim (0);
       stoker_buffers_trim ();
+      stoker_session_trim ();
     }
     trimmed = now == activity;
     activity = now;
@@ -186,9 +186,7 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
       || !start_parts (vfs, source, &settings, error))
     return FALSE;
 
-  if (!stoker_session_start (stop_event))
-    return stoker_fail (error, STOKER_ERROR_FAILED, setup->places.mountpoint,
-                        "the kernel closed the FUSE connection");
+  stoker_session_start (stop_event);
   pthread_detach (stoker_thread_start ("settle", settle_nodes, vfs));
   return TRUE;
 }
@@ -200,7 +198,7 @@ hand_over (StokerVfs *vfs)
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
   stoker_views_settle (vfs, FALSE); /* the long wait, while requests are still served */
   stoker_cache_lock_hand_over (vfs->cache);
-  stoker_loop_pause (stoker_now () + HANDOVER_TIMEOUT);
+  stoker_session_pause (stoker_now () + HANDOVER_TIMEOUT);
   stoker_views_settle (vfs, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
   _exit (0);

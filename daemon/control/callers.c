@@ -1,7 +1,7 @@
 #include "daemon/control/callers.h"
 
 #include "daemon/control/status.h"
-#include "daemon/fuse/loop.h"
+#include "daemon/fuse/session.h"
 #include "daemon/state/fdstore.h"
 #include "lib/base/path.h"
 
@@ -206,7 +206,7 @@ stoker_caller_status (StokerVfs *vfs, const StokerCreds *creds)
 {
   const StokerSharedStatus *vitals = stoker_shared_status ();
   json_t *report = stoker_status_report (vfs);
-  const char *survival = vitals->last_life ? "none" : stoker_kernel_resends () ? "full" : "partial";
+  const char *survival = vitals->last_life ? "none" : stoker_session_can_probe () ? "full" : "partial";
   json_object_update_new (report, json_pack ("{s:i, s:i, s:o, s:s}", "supervisor_pid", (int)getppid (), //
                                              "restarts", (int)vitals->crashes,                          //
                                              "last_crash",

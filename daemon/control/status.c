@@ -7,48 +7,10 @@
 #include "daemon/views/views.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
-
-#include <linux/fuse.h>
+#include "daemon/fuse/session.h"
 
 #define SAMPLES 10
 #define FILES_TO_MEASURE 4096 /* of a larger dataset, the cached share is that of an even sample */
-
-static const char *const operations[STOKER_MAX_OPCODE] = {
-  [FUSE_LOOKUP] = "lookup",
-  [FUSE_FORGET] = "forget",
-  [FUSE_GETATTR] = "getattr",
-  [FUSE_READLINK] = "readlink",
-  [FUSE_OPEN] = "open",
-  [FUSE_READ] = "read",
-  [FUSE_STATFS] = "statfs",
-  [FUSE_RELEASE] = "release",
-  [FUSE_FLUSH] = "flush",
-  [FUSE_OPENDIR] = "opendir",
-  [FUSE_RELEASEDIR] = "releasedir",
-  [FUSE_GETLK] = "getlk",
-  [FUSE_SETLK] = "setlk",
-  [FUSE_SETLKW] = "setlkw",
-  [FUSE_ACCESS] = "access",
-  [FUSE_IOCTL] = "ioctl",
-  [FUSE_READDIRPLUS] = "readdirplus",
-  [FUSE_MKNOD] = "mknod",
-  [FUSE_MKDIR] = "mkdir",
-  [FUSE_SYMLINK] = "symlink",
-  [FUSE_LINK] = "link",
-  [FUSE_UNLINK] = "unlink",
-  [FUSE_RMDIR] = "rmdir",
-  [FUSE_RENAME] = "rename",
-  [FUSE_SETATTR] = "setattr",
-  [FUSE_GETXATTR] = "getxattr",
-  [FUSE_LISTXATTR] = "listxattr",
-  [FUSE_SETXATTR] = "setxattr",
-  [FUSE_REMOVEXATTR] = "removexattr",
-  [FUSE_CREATE] = "create",
-  [FUSE_WRITE] = "write",
-  [FUSE_FALLOCATE] = "fallocate",
-  [FUSE_FSYNC] = "fsync",
-  [FUSE_FSYNCDIR] = "fsyncdir",
-};
 
 typedef struct {
   gint64 at, stalled;
@@ -109,7 +71,7 @@ describe_longest_wait (StokerVfs *vfs)
     return json_null ();
   g_autofree char *own = stoker_nodes_path (vfs->nodes, wait.node);
   g_autofree char *path = g_build_filename (vfs->places->source, own ? own : "", wait.name, NULL);
-  return json_pack ("{s:s?, s:o, s:f}", "operation", operations[wait.opcode], "path", stoker_json_text (path),
+  return json_pack ("{s:s?, s:o, s:f}", "operation", stoker_operation_name (wait.opcode), "path", stoker_json_text (path),
                     "seconds", (double)wait.duration / STOKER_SECOND);
 }
 
@@ -163,8 +125,8 @@ add_tallies (json_t *report, StokerVfs *vfs)
 {
   json_t *requests = json_object (), *classes = json_object (), *patterns = json_object ();
   for (guint opcode = 0; opcode < STOKER_MAX_OPCODE; opcode++)
-    if (operations[opcode])
-      set_count (requests, operations[opcode], vfs->requests[opcode]);
+    if (stoker_operation_name (opcode))
+      set_count (requests, stoker_operation_name (opcode), vfs->requests[opcode]);
   for (StokerClass klass = 0; klass < STOKER_CLASS_COUNT; klass++)
     set_count (classes, stoker_class_traits (klass)->name,
                stoker_files_class_count (vfs->cache->files, klass));

@@ -1,7 +1,5 @@
 /* The kernel forgets an ACL whenever it refreshes a file's attributes, so the answers are remembered here.
  * A tree has few distinct ACLs. Each gets a number, and a grant says that a version has that number. */
-#include "daemon/fuse/acls.h"
-
 #include "cache/model/racy.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/vfs/change.h"
@@ -74,11 +72,10 @@ reply (Question *question, GBytes *acl, mode_t mode)
     return -ERANGE;
   g_autofree char *bytes = g_memdup2 (g_bytes_get_data (acl, NULL), size);
   impose_mode ((void *)(bytes + header), (size - header) / sizeof (struct posix_acl_xattr_entry), mode);
-  fuse_req_t req = stoker_claim (&question->request);
-  if (req && question->room)
-    fuse_reply_buf (req, bytes, size);
-  else if (req)
-    fuse_reply_xattr (req, size);
+  if (question->room)
+    stoker_request_reply_data (&question->request, bytes, size);
+  else
+    STOKER_REPLY (stoker_request_claim (&question->request), xattr, size);
   return 0;
 }
 
@@ -136,8 +133,8 @@ attempt_acl (StokerRequest *request, const StokerCall *call)
 }
 
 void
-stoker_op_get_acl (fuse_req_t req, fuse_ino_t node, size_t room)
+stoker_op_get_acl (fuse_req_t req, size_t room)
 {
-  Question question = { stoker_request_init (stoker_vfs_for (req, FUSE_GETXATTR), req, node), room };
+  Question question = { stoker_request_begin (req), room };
   stoker_request_run (&question.request, sizeof question, attempt_acl, stoker_pool (STOKER_POOL_NAMES));
 }

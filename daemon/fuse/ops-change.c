@@ -1,6 +1,5 @@
 /* The requests that change names, attributes or data, put into the providers' terms. */
 #include "cache/model/acl.h"
-#include "daemon/fuse/acls.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/vfs/change.h"
 
@@ -9,9 +8,10 @@
 #define USER_XATTRS "user."
 
 static void
-run (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerVerb verb, StokerChangeRequest change)
+run (fuse_req_t req, StokerVerb verb, StokerChangeRequest change)
 {
-  change.request = stoker_request_init (stoker_vfs_for (req, opcode), req, node);
+  change.request = stoker_request_begin (req);
+  unsigned opcode = change.request.opcode;
   change.verb = verb;
   change.unmasked_mode = change.mode;
   if (opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_MKNOD)
@@ -19,7 +19,7 @@ run (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerVerb verb, StokerCh
   if ((change.name && strlen (change.name) > NAME_MAX)
       || (change.new_name && strlen (change.new_name) > NAME_MAX)) {
     g_clear_pointer (&change.file, stoker_open_file_unref);
-    fuse_reply_err (req, ENAMETOOLONG);
+    stoker_request_finish (&change.request, -ENAMETOOLONG);
   } else {
     stoker_change_run (&change);
   }
@@ -42,63 +42,63 @@ new_writer (fuse_ino_t node, const struct fuse_file_info *info)
 
 /* Names */
 
-void
-stoker_op_mknod (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
+static void
+on_mknod (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
-  run (req, FUSE_MKNOD, parent, STOKER_VERB_MAKE,
+  run (req, STOKER_VERB_MAKE,
        (StokerChangeRequest){ .name = name, .mode = mode, .device = device });
 }
 
-void
-stoker_op_mkdir (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+static void
+on_mkdir (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-  run (req, FUSE_MKDIR, parent, STOKER_VERB_MAKE,
+  run (req, STOKER_VERB_MAKE,
        (StokerChangeRequest){ .name = name, .mode = mode | S_IFDIR });
 }
 
-void
-stoker_op_symlink (fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+static void
+on_symlink (fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
   g_autofree char *on_source =
       stoker_link_untranslate (((StokerVfs *)fuse_req_userdata (req))->places, target);
-  run (req, FUSE_SYMLINK, parent, STOKER_VERB_MAKE,
+  run (req, STOKER_VERB_MAKE,
        (StokerChangeRequest){
            .name = name, .mode = S_IFLNK | ACCESSPERMS, .data = on_source, .size = strlen (on_source) + 1 });
 }
 
-void
-stoker_op_link (fuse_req_t req, fuse_ino_t node, fuse_ino_t parent, const char *name)
+static void
+on_link (fuse_req_t req, fuse_ino_t node, fuse_ino_t parent, const char *name)
 {
-  run (req, FUSE_LINK, parent, STOKER_VERB_LINK, (StokerChangeRequest){ .name = name, .other = node });
+  run (req, STOKER_VERB_LINK, (StokerChangeRequest){ .name = name, .other = node });
 }
 
-void
-stoker_op_unlink (fuse_req_t req, fuse_ino_t parent, const char *name)
+static void
+on_unlink (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-  run (req, FUSE_UNLINK, parent, STOKER_VERB_REMOVE, (StokerChangeRequest){ .name = name });
+  run (req, STOKER_VERB_REMOVE, (StokerChangeRequest){ .name = name });
 }
 
-void
-stoker_op_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name)
+static void
+on_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-  run (req, FUSE_RMDIR, parent, STOKER_VERB_REMOVE, (StokerChangeRequest){ .name = name, .mode = S_IFDIR });
+  run (req, STOKER_VERB_REMOVE, (StokerChangeRequest){ .name = name, .mode = S_IFDIR });
 }
 
-void
-stoker_op_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+static void
+on_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                   const char *new_name, unsigned flags)
 {
   if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
-    fuse_reply_err (req, EINVAL);
+    stoker_refuse (req, EINVAL);
   else
-    run (req, FUSE_RENAME, parent, STOKER_VERB_RENAME,
+    run (req, STOKER_VERB_RENAME,
          (StokerChangeRequest){ .name = name, .other = new_parent, .new_name = new_name, .flags = flags });
 }
 
 /* Attributes */
 
-void
-stoker_op_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which, struct fuse_file_info *info)
+static void
+on_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which, struct fuse_file_info *info)
 {
   static const struct {
     int fuse;
@@ -122,7 +122,7 @@ stoker_op_setattr (fuse_req_t req, fuse_ino_t node, struct stat *to, int which, 
   for (gsize i = 0; i < G_N_ELEMENTS (fields); i++)
     attrs.which |= which & fields[i].fuse ? fields[i].ours : 0;
   /* Only a truncation surely comes with a file's handle, and not a directory's. */
-  run (req, FUSE_SETATTR, node, STOKER_VERB_SET_ATTRS,
+  run (req, STOKER_VERB_SET_ATTRS,
        (StokerChangeRequest){ .attrs = attrs,
                               .file = which & FUSE_SET_ATTR_SIZE ? file_of (req, node, info) : NULL });
 }
@@ -136,101 +136,123 @@ is_passed_on (const StokerOptions *options, const char *name)
 }
 
 /* The kernel asks for security.capability before each write, so the other namespaces must cost nothing. */
-void
-stoker_op_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
+static void
+on_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
 {
   const StokerOptions *options = ((StokerVfs *)fuse_req_userdata (req))->options;
   /* A read-only mount answers ENOSYS, which ends all such questions: those for ACLs too. */
   if (options->allow_other && !g_strcmp0 (name, STOKER_ACCESS_ACL))
-    stoker_op_get_acl (req, node, size);
+    stoker_op_get_acl (req, size);
   else if (options->allow_other && !g_strcmp0 (name, STOKER_DEFAULT_ACL)
            && (options->read_only || !is_passed_on (options, name)))
-    fuse_reply_err (req, ENODATA); /* the source applies it, and `cp -a` would fail on any other error */
+    stoker_refuse (req, ENODATA); /* the source applies it, and `cp -a` would fail on any other error */
   else if (name && (options->read_only ? options->allow_other : !is_passed_on (options, name)))
-    fuse_reply_err (req, EOPNOTSUPP);
+    stoker_refuse (req, EOPNOTSUPP);
   else
-    run (req, name ? FUSE_GETXATTR : FUSE_LISTXATTR, node, STOKER_VERB_GET_XATTR,
+    run (req, STOKER_VERB_GET_XATTR,
          (StokerChangeRequest){ .name = name, .room = size });
 }
 
-void
-stoker_op_listxattr (fuse_req_t req, fuse_ino_t node, size_t size)
+static void
+on_listxattr (fuse_req_t req, fuse_ino_t node, size_t size)
 {
-  stoker_op_getxattr (req, node, NULL, size);
+  on_getxattr (req, node, NULL, size);
 }
 
-void
-stoker_op_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
+static void
+on_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
                     int flags)
 {
   if (!is_passed_on (((StokerVfs *)fuse_req_userdata (req))->options, name))
-    fuse_reply_err (req, EOPNOTSUPP);
+    stoker_refuse (req, EOPNOTSUPP);
   else
-    run (req, value ? FUSE_SETXATTR : FUSE_REMOVEXATTR, node, STOKER_VERB_SET_XATTR,
+    run (req, STOKER_VERB_SET_XATTR,
          (StokerChangeRequest){ .name = name, .data = value, .size = size, .flags = flags });
 }
 
-void
-stoker_op_removexattr (fuse_req_t req, fuse_ino_t node, const char *name)
+static void
+on_removexattr (fuse_req_t req, fuse_ino_t node, const char *name)
 {
-  stoker_op_setxattr (req, node, name, NULL, 0, XATTR_REPLACE);
+  on_setxattr (req, node, name, NULL, 0, XATTR_REPLACE);
 }
 
 /* Data */
 
-void
-stoker_op_create (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+static void
+on_create (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
                   struct fuse_file_info *info)
 {
-  run (req, FUSE_CREATE, parent, STOKER_VERB_CREATE,
+  run (req, STOKER_VERB_CREATE,
        (StokerChangeRequest){ .name = name, .mode = mode | S_IFREG, .file = new_writer (0, info) });
 }
 
 void
 stoker_op_open_to_write (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  run (req, FUSE_OPEN, node, STOKER_VERB_OPEN, (StokerChangeRequest){ .file = new_writer (node, info) });
+  run (req, STOKER_VERB_OPEN, (StokerChangeRequest){ .file = new_writer (node, info) });
 }
 
 static void
-run_on_file (fuse_req_t req, unsigned opcode, fuse_ino_t node, const struct fuse_file_info *info,
+run_on_file (fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info,
              StokerVerb verb, StokerChangeRequest change)
 {
   change.file = file_of (req, node, info);
   if (change.file)
-    run (req, opcode, node, verb, change);
+    run (req, verb, change);
   else
-    fuse_reply_err (req, EBADF);
+    stoker_refuse (req, EBADF);
 }
 
 /* A mapping's pages go through any handle, and never to the end of the file. */
-void
-stoker_op_write (fuse_req_t req, fuse_ino_t node, const char *data, size_t size, off_t offset,
+static void
+on_write (fuse_req_t req, fuse_ino_t node, const char *data, size_t size, off_t offset,
                  struct fuse_file_info *info)
 {
   run_on_file (
-      req, FUSE_WRITE, node, info, STOKER_VERB_WRITE,
+      req, node, info, STOKER_VERB_WRITE,
       (StokerChangeRequest){
           .data = data, .size = size, .offset = offset, .flags = info->writepage ? 0 : info->flags });
 }
 
-void
-stoker_op_fallocate (fuse_req_t req, fuse_ino_t node, int mode, off_t offset, off_t size,
+static void
+on_fallocate (fuse_req_t req, fuse_ino_t node, int mode, off_t offset, off_t size,
                      struct fuse_file_info *info)
 {
-  run_on_file (req, FUSE_FALLOCATE, node, info, STOKER_VERB_ALLOCATE,
+  run_on_file (req, node, info, STOKER_VERB_ALLOCATE,
                (StokerChangeRequest){ .flags = mode, .offset = offset, .size = size });
 }
 
-void
-stoker_op_fsync (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info)
+static void
+on_fsync (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info)
 {
-  run (req, FUSE_FSYNC, node, STOKER_VERB_SYNC,
+  run (req, STOKER_VERB_SYNC,
        (StokerChangeRequest){ .flags = data_only != 0, .file = file_of (req, node, info) });
 }
 
-void
-stoker_op_fsyncdir (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info)
+static void
+on_fsyncdir (fuse_req_t req, fuse_ino_t node, int data_only, struct fuse_file_info *info)
 {
-  run (req, FUSE_FSYNCDIR, node, STOKER_VERB_SYNC, (StokerChangeRequest){ .mode = S_IFDIR });
+  run (req, STOKER_VERB_SYNC, (StokerChangeRequest){ .mode = S_IFDIR });
+}
+
+void
+stoker_ops_add_changes (struct fuse_lowlevel_ops *ops)
+{
+  ops->mknod = on_mknod;
+  ops->mkdir = on_mkdir;
+  ops->symlink = on_symlink;
+  ops->link = on_link;
+  ops->unlink = on_unlink;
+  ops->rmdir = on_rmdir;
+  ops->rename = on_rename;
+  ops->setattr = on_setattr;
+  ops->getxattr = on_getxattr;
+  ops->listxattr = on_listxattr;
+  ops->setxattr = on_setxattr;
+  ops->removexattr = on_removexattr;
+  ops->create = on_create;
+  ops->write = on_write;
+  ops->fallocate = on_fallocate;
+  ops->fsync = on_fsync;
+  ops->fsyncdir = on_fsyncdir;
 }

@@ -171,16 +171,15 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
   struct fuse_file_info info = { .fh = stoker_handles_open (vfs->handles, &facts, g_steal_pointer (&dir)) };
-  fuse_req_t req = stoker_claim (request);
-  if (!req || fuse_reply_open (req, &info) != 0)
+  if (!STOKER_REPLY (stoker_request_claim (request), open, &info))
     dir = stoker_handles_close (vfs->handles, request->node, info.fh);
   return 0;
 }
 
-void
-stoker_op_opendir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_opendir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerRequest request = stoker_request_init (stoker_vfs_for (req, FUSE_OPENDIR), req, node);
+  StokerRequest request = stoker_request_begin (req);
   stoker_request_run (&request, sizeof request, attempt_opendir, stoker_pool (STOKER_POOL_NAMES));
 }
 
@@ -233,8 +232,9 @@ enter_overlay_name (const OpenDir *dir, const StokerOverlayName *name, struct fu
 }
 
 static void
-reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
+reply_entries (const Readdir *readdir, StokerReply *reply, OpenDir *dir)
 {
+  fuse_req_t req = stoker_reply_req (reply);
   StokerVfs *vfs = readdir->request.vfs;
   g_autofree char *buffer = g_malloc (readdir->size);
   g_autoptr (GArray) entered = g_array_new (FALSE, FALSE, sizeof (fuse_ino_t));
@@ -264,7 +264,7 @@ reply_entries (const Readdir *readdir, fuse_req_t req, OpenDir *dir)
   /* The table's lock also orders this use of @dir before the next request's, which another thread may get. */
   stoker_handles_attach (vfs->handles, readdir->handle, &dir->facts, dir);
 
-  if (fuse_reply_buf (req, buffer, used) != 0)
+  if (!stoker_reply_data (reply, buffer, used))
     for (guint i = 0; i < entered->len; i++)
       stoker_nodes_forget (vfs->nodes, g_array_index (entered, fuse_ino_t, i), 1);
 }
@@ -294,7 +294,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
   if (!dir && !stoker_handles_recall (handles, request->node, readdir->handle, &before))
     return -EBADF;
   if (!dir && readdir->offset >= before.flags) {
-    fuse_reply_buf (stoker_claim (request), NULL, 0);
+    stoker_request_reply_data (request, NULL, 0);
     return 0;
   }
   if (!dir || (readdir->offset == 0 && needs_new_listing (request->vfs, request->node, dir))) {
@@ -313,23 +313,31 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     dir = g_steal_pointer (&fresh);
   }
   dir->was_read = TRUE;
-  reply_entries (readdir, stoker_claim (request), dir);
+  reply_entries (readdir, stoker_request_claim (request), dir);
   return 0;
 }
 
-void
-stoker_op_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset,
+static void
+on_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset,
                        struct fuse_file_info *info)
 {
-  Readdir readdir = { stoker_request_init (stoker_vfs_for (req, FUSE_READDIRPLUS), req, node), info->fh, size,
+  Readdir readdir = { stoker_request_begin (req), info->fh, size,
                       offset };
   stoker_request_run (&readdir.request, sizeof readdir, attempt_readdir, stoker_pool (STOKER_POOL_NAMES));
 }
 
-void
-stoker_op_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  g_autoptr (OpenDir) dir =
-      stoker_handles_close (stoker_vfs_for (req, FUSE_RELEASEDIR)->handles, node, info->fh);
-  fuse_reply_err (req, 0);
+  StokerRequest request = stoker_request_begin (req);
+  g_autoptr (OpenDir) dir = stoker_handles_close (request.vfs->handles, node, info->fh);
+  stoker_request_finish (&request, 0);
+}
+
+void
+stoker_ops_add_dirs (struct fuse_lowlevel_ops *ops)
+{
+  ops->opendir = on_opendir;
+  ops->readdirplus = on_readdirplus;
+  ops->releasedir = on_releasedir;
 }

@@ -58,71 +58,67 @@ attempt_open (StokerRequest *request, const StokerCall *call)
   /* FLUSH only serves to end fcntl locks at close. On a stable path they may end with the last close. */
   info.noflush = vfs->options->read_only || (!asks_share && !stoker_locks_were_used (vfs->locks));
 #endif
-  fuse_req_t req = result >= 0 ? stoker_claim (request) : NULL;
-  if (!req || fuse_reply_open (req, &info) != 0)
+  if (result < 0 || !STOKER_REPLY (stoker_request_claim (request), open, &info))
     stoker_change_abandon_handle (vfs, request->node, info.fh);
   return MIN (result, 0);
 }
 
-void
-stoker_op_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
   if ((info->flags & O_ACCMODE) != O_RDONLY || info->flags & O_TRUNC) {
     stoker_op_open_to_write (req, node, info);
     return;
   }
-  StokerRequest request = stoker_request_init (stoker_vfs_for (req, FUSE_OPEN), req, node);
+  StokerRequest request = stoker_request_begin (req);
   if (request.vfs->skips_opens)
-    fuse_reply_err (req, ENOSYS);
+    stoker_request_finish (&request, -ENOSYS);
   else
     stoker_request_run (&request, sizeof request, attempt_open, stoker_pool (STOKER_POOL_NAMES));
 }
 
-void
-stoker_op_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
+static void
+on_read (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, FUSE_READ);
-  StokerRequest request = stoker_request_init (vfs, req, node);
+  StokerRequest request = stoker_request_begin (req);
+  StokerVfs *vfs = request.vfs;
   g_autoptr (StokerOpenFile) file =
       vfs->options->allow_other ? stoker_open_file_find (vfs->handles, node, info->fh) : NULL;
   request.creds = file ? file->creds : NULL;
-  if (size > STOKER_CHUNK_SIZE)
-    fuse_reply_err (req, EINVAL);
-  else
-    vfs->providers[stoker_layer_of (vfs, node)]->read (&request, offset, size);
+  stoker_read (&request, offset, size);
 }
 
-void
-stoker_op_flush (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_flush (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, FUSE_FLUSH);
+  StokerVfs *vfs = fuse_req_userdata (req);
   if (vfs->options->read_only) {
-    fuse_reply_err (req, ENOSYS);
+    stoker_refuse (req, ENOSYS);
     return;
   }
   stoker_change_run (
-      &(StokerChangeRequest){ .request = stoker_request_init (vfs, req, node),
+      &(StokerChangeRequest){ .request = stoker_request_begin (req),
                               .verb = STOKER_VERB_FLUSH,
                               .file = stoker_open_file_find (vfs->handles, node, info->fh),
                               .locks = stoker_locks_take (vfs->locks, node, FALSE, info->lock_owner) });
 }
 
-void
-stoker_op_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_release (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, FUSE_RELEASE);
-  stoker_change_run (&(StokerChangeRequest){ .request = stoker_request_init (vfs, req, node),
+  StokerVfs *vfs = fuse_req_userdata (req);
+  stoker_change_run (&(StokerChangeRequest){ .request = stoker_request_begin (req),
                                              .verb = STOKER_VERB_RELEASE,
                                              .file = stoker_handles_close (vfs->handles, node, info->fh),
                                              .locks = stoker_locks_take (vfs->locks, node, TRUE, info->fh) });
   stoker_backing_release (vfs, node);
 }
 
-/* Python asks whether each file that it opens is a terminal. */
 void
-stoker_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
-                 struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size, size_t out_size)
+stoker_ops_add_files (struct fuse_lowlevel_ops *ops)
 {
-  stoker_vfs_for (req, FUSE_IOCTL);
-  fuse_reply_err (req, ENOTTY);
+  ops->open = on_open;
+  ops->read = on_read;
+  ops->flush = on_flush;
+  ops->release = on_release;
 }

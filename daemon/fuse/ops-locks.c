@@ -115,10 +115,8 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
   if (result < 0 || unlocks)
     return result;
   if (locking->only_asks) {
-    fuse_req_t req = stoker_claim (request);
     locking->range.l_pid = MAX (locking->range.l_pid, 0);
-    if (req)
-      fuse_reply_lock (req, &locking->range);
+    STOKER_REPLY (stoker_request_claim (request), lock, &locking->range);
     return 0;
   }
 
@@ -132,37 +130,44 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
 }
 
 static void
-run_locking (Locking *locking, unsigned opcode, fuse_req_t req, fuse_ino_t node,
+run_locking (Locking *locking, fuse_req_t req, fuse_ino_t node,
              const struct fuse_file_info *info)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, opcode);
-  locking->request = stoker_request_init (vfs, req, node);
+  locking->request = stoker_request_begin (req);
   locking->id = (StokerLockOwner){ node, locking->id.is_flock, info->lock_owner, info->fh };
-  stoker_locks_note_use (vfs->locks);
+  stoker_locks_note_use (locking->request.vfs->locks);
   /* Waiters have a pool of their own, so that an unlock never queues behind them. */
   stoker_request_run (&locking->request, sizeof *locking, attempt_lock,
                       locking->waits && !is_unlock (locking) ? stoker_pool (STOKER_POOL_LOCK)
                                                              : stoker_pool (STOKER_POOL_NAMES));
 }
 
-void
-stoker_op_flock (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, int operation)
+static void
+on_flock (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, int operation)
 {
   Locking locking = { .id.is_flock = TRUE,
                       .waits = !(operation & LOCK_NB),
                       .operation = operation & ~LOCK_NB };
-  run_locking (&locking, locking.waits ? FUSE_SETLKW : FUSE_SETLK, req, node, info);
+  run_locking (&locking, req, node, info);
 }
 
-void
-stoker_op_setlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range, int sleep)
+static void
+on_setlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range, int sleep)
 {
-  run_locking (&(Locking){ .waits = sleep, .range = *range }, sleep ? FUSE_SETLKW : FUSE_SETLK, req, node,
+  run_locking (&(Locking){ .waits = sleep, .range = *range }, req, node,
                info);
 }
 
-void
-stoker_op_getlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range)
+static void
+on_getlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range)
 {
-  run_locking (&(Locking){ .only_asks = TRUE, .range = *range }, FUSE_GETLK, req, node, info);
+  run_locking (&(Locking){ .only_asks = TRUE, .range = *range }, req, node, info);
+}
+
+void
+stoker_ops_add_locks (struct fuse_lowlevel_ops *ops)
+{
+  ops->flock = on_flock;
+  ops->setlk = on_setlk;
+  ops->getlk = on_getlk;
 }

@@ -52,44 +52,42 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
     return result;
 
   struct fuse_entry_param entry = stoker_entry_param (vfs, node, &found);
-  fuse_req_t req = stoker_claim (request);
-  if (!req || fuse_reply_entry (req, &entry) != 0)
+  if (!stoker_reply_entry (stoker_request_claim (request), &entry))
     stoker_nodes_forget (request->vfs->nodes, node, 1);
   return 0;
 }
 
-void
-stoker_op_lookup (fuse_req_t req, fuse_ino_t parent, const char *name)
+static void
+on_lookup (fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, FUSE_LOOKUP);
-  Lookup lookup = { .request = stoker_request_init (vfs, req, parent) };
+  Lookup lookup = { .request = stoker_request_begin (req) };
   lookup.request.name_offset = offsetof (Lookup, name);
   if (g_strlcpy (lookup.name, name, sizeof lookup.name) > NAME_MAX)
-    fuse_reply_err (req, ENAMETOOLONG);
+    stoker_request_finish (&lookup.request, -ENAMETOOLONG);
   else
     stoker_request_run (&lookup.request, sizeof lookup, attempt_lookup, stoker_pool (STOKER_POOL_NAMES));
 }
 
-void
-stoker_op_forget (fuse_req_t req, fuse_ino_t node, uint64_t lookups)
+static void
+on_forget (fuse_req_t req, fuse_ino_t node, uint64_t lookups)
 {
-  stoker_nodes_forget (stoker_vfs_for (req, FUSE_FORGET)->nodes, node, lookups);
+  stoker_nodes_forget (stoker_request_count (req)->nodes, node, lookups);
   fuse_reply_none (req);
 }
 
-void
-stoker_op_forget_multi (fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
+static void
+on_forget_multi (fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
 {
-  StokerVfs *vfs = stoker_vfs_for (req, FUSE_FORGET);
+  StokerVfs *vfs = stoker_request_count (req);
   for (size_t i = 0; i < count; i++)
     stoker_nodes_forget (vfs->nodes, forgets[i].ino, forgets[i].nlookup);
   fuse_reply_none (req);
 }
 
 static void
-run_plain (fuse_req_t req, unsigned opcode, fuse_ino_t node, StokerAttempt attempt)
+run_plain (fuse_req_t req, StokerAttempt attempt)
 {
-  StokerRequest request = stoker_request_init (stoker_vfs_for (req, opcode), req, node);
+  StokerRequest request = stoker_request_begin (req);
   stoker_request_run (&request, sizeof request, attempt, stoker_pool (STOKER_POOL_NAMES));
 }
 
@@ -98,10 +96,9 @@ attempt_getattr (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
   int result = stoker_describe (request->vfs, call, request->node, 0, &found);
-  fuse_req_t req = result == 0 ? stoker_claim (request) : NULL;
-  if (req) {
+  if (result == 0 && stoker_request_unpark (request)) {
     struct fuse_entry_param entry = stoker_entry_param (request->vfs, request->node, &found);
-    fuse_reply_attr (req, &entry.attr, entry.attr_timeout);
+    STOKER_REPLY (stoker_request_claim (request), attr, &entry.attr, entry.attr_timeout);
   }
   return result;
 }
@@ -116,17 +113,15 @@ attempt_getattr_to_read (StokerRequest *request, const StokerCall *call)
   if (result != -ESTALE || !stoker_nodes_get (request->vfs->nodes, request->node, &node) || node.layer
       || !S_ISREG (node.type))
     return result;
-  fuse_req_t req = stoker_claim (request);
-  if (req)
-    fuse_reply_attr (req, &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
+  STOKER_REPLY (stoker_request_claim (request), attr, &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
   return 0;
 }
 
-void
-stoker_op_getattr (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
+static void
+on_getattr (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
   gboolean is_unseen_open = info && ((StokerVfs *)fuse_req_userdata (req))->skips_opens;
-  run_plain (req, FUSE_GETATTR, node, is_unseen_open ? attempt_getattr_to_read : attempt_getattr);
+  run_plain (req, is_unseen_open ? attempt_getattr_to_read : attempt_getattr);
 }
 
 static int
@@ -137,9 +132,8 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   int overlaid = stoker_change_offer (&asked, call);
   if (overlaid != STOKER_PASS) {
     g_autoptr (GBytes) bytes = asked.bytes;
-    fuse_req_t req = overlaid == 0 ? stoker_claim (request) : NULL;
-    if (req)
-      fuse_reply_readlink (req, g_bytes_get_data (bytes, NULL));
+    if (overlaid == 0)
+      STOKER_REPLY (stoker_request_claim (request), readlink, g_bytes_get_data (bytes, NULL));
     return overlaid;
   }
 
@@ -162,16 +156,14 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
     return -ENAMETOOLONG;
   vfs->outward_links += leaves;
   stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target);
-  fuse_req_t req = stoker_claim (request);
-  if (req)
-    fuse_reply_readlink (req, translated);
+  STOKER_REPLY (stoker_request_claim (request), readlink, translated);
   return 0;
 }
 
-void
-stoker_op_readlink (fuse_req_t req, fuse_ino_t node)
+static void
+on_readlink (fuse_req_t req, fuse_ino_t node)
 {
-  run_plain (req, FUSE_READLINK, node, attempt_readlink);
+  run_plain (req, attempt_readlink);
 }
 
 typedef struct {
@@ -206,10 +198,10 @@ attempt_access (StokerRequest *request, const StokerCall *call)
   return call ? stoker_source_access (request->vfs->cache->source, call, path, mask) : -EAGAIN;
 }
 
-void
-stoker_op_access (fuse_req_t req, fuse_ino_t node, int mask)
+static void
+on_access (fuse_req_t req, fuse_ino_t node, int mask)
 {
-  Access access = { stoker_request_init (stoker_vfs_for (req, FUSE_ACCESS), req, node), mask };
+  Access access = { stoker_request_begin (req), mask };
   stoker_request_run (&access.request, sizeof access, attempt_access, stoker_pool (STOKER_POOL_NAMES));
 }
 
@@ -218,14 +210,25 @@ attempt_statfs (StokerRequest *request, const StokerCall *call)
 {
   struct statvfs space;
   int result = call ? stoker_source_statfs (request->vfs->cache->source, call, &space) : -EAGAIN;
-  fuse_req_t req = result == 0 ? stoker_claim (request) : NULL;
-  if (req)
-    fuse_reply_statfs (req, &space);
+  if (result == 0)
+    STOKER_REPLY (stoker_request_claim (request), statfs, &space);
   return result;
 }
 
-void
-stoker_op_statfs (fuse_req_t req, fuse_ino_t node)
+static void
+on_statfs (fuse_req_t req, fuse_ino_t node)
 {
-  run_plain (req, FUSE_STATFS, node, attempt_statfs);
+  run_plain (req, attempt_statfs);
+}
+
+void
+stoker_ops_add_names (struct fuse_lowlevel_ops *ops)
+{
+  ops->lookup = on_lookup;
+  ops->forget = on_forget;
+  ops->forget_multi = on_forget_multi;
+  ops->getattr = on_getattr;
+  ops->readlink = on_readlink;
+  ops->access = on_access;
+  ops->statfs = on_statfs;
 }

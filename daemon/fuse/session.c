@@ -2,10 +2,11 @@
 
 #include "daemon/fuse/loop.h"
 #include "daemon/fuse/ops.h"
-#include "daemon/fuse/tunnel-server.h"
+#include "daemon/fuse/replay.h"
+#include "daemon/state/fdstore.h"
+#include "lib/base/test-hook.h"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #define DEVICE "/dev/fuse"
@@ -14,7 +15,12 @@
 #define LARGEST_READ 131072
 #define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
-static atomic_bool is_initialized;
+/* Less than a request has pages for, so that one from an unaligned buffer is not cut short, which would put
+ * all later ones out of step with the share's pages. A short one also turns round before the link runs dry. */
+#define LARGEST_WRITE (512 * STOKER_KIB)
+
+/* The supervisor's is never run, and only owns the descriptor. */
+static struct fuse_session *session;
 
 static void
 on_init (void *data, struct fuse_conn_info *connection)
@@ -31,47 +37,7 @@ on_init (void *data, struct fuse_conn_info *connection)
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
   vfs->skips_opens = !stoker_sees_opens (vfs->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
-  is_initialized = TRUE;
 }
-
-static const struct fuse_lowlevel_ops operations = {
-  .init = on_init,
-  .lookup = stoker_op_lookup,
-  .forget = stoker_op_forget,
-  .forget_multi = stoker_op_forget_multi,
-  .getattr = stoker_op_getattr,
-  .readlink = stoker_op_readlink,
-  .access = stoker_op_access,
-  .statfs = stoker_op_statfs,
-  .opendir = stoker_op_opendir,
-  .readdirplus = stoker_op_readdirplus,
-  .releasedir = stoker_op_releasedir,
-  .open = stoker_op_open,
-  .read = stoker_op_read,
-  .flush = stoker_op_flush,
-  .release = stoker_op_release,
-  .ioctl = stoker_tunnel_op_ioctl,
-  .flock = stoker_op_flock,
-  .setlk = stoker_op_setlk,
-  .getlk = stoker_op_getlk,
-  .mknod = stoker_op_mknod,
-  .mkdir = stoker_op_mkdir,
-  .symlink = stoker_op_symlink,
-  .link = stoker_op_link,
-  .unlink = stoker_op_unlink,
-  .rmdir = stoker_op_rmdir,
-  .rename = stoker_op_rename,
-  .setattr = stoker_op_setattr,
-  .getxattr = stoker_op_getxattr,
-  .listxattr = stoker_op_listxattr,
-  .setxattr = stoker_op_setxattr,
-  .removexattr = stoker_op_removexattr,
-  .create = stoker_op_create,
-  .write = stoker_op_write,
-  .fallocate = stoker_op_fallocate,
-  .fsync = stoker_op_fsync,
-  .fsyncdir = stoker_op_fsyncdir,
-};
 
 gboolean
 stoker_session_check_device (GError **error)
@@ -87,7 +53,7 @@ stoker_session_check_device (GError **error)
 
 /* libfuse and fusermount3 explain a failure on standard error, so that is caught to make one line of it. */
 static gboolean
-mount_quietly (struct fuse_session *session, const char *mountpoint, GError **error)
+mount_quietly (const char *mountpoint, GError **error)
 {
   stoker_autofd int caught = memfd_create ("stderr", MFD_CLOEXEC);
   stoker_autofd int original = fcntl (STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -104,77 +70,125 @@ mount_quietly (struct fuse_session *session, const char *mountpoint, GError **er
                       g_strstrip (g_strdelimit (complaint, "\n", ' ')));
 }
 
-static struct fuse_session *
-new_session (char *flags, StokerVfs *vfs, GError **error)
+static gboolean
+open_session (char *flags, StokerVfs *vfs, GError **error)
 {
+  struct fuse_lowlevel_ops operations = { .init = on_init };
+  stoker_ops_add_names (&operations);
+  stoker_ops_add_dirs (&operations);
+  stoker_ops_add_files (&operations);
+  stoker_ops_add_changes (&operations);
+  stoker_ops_add_locks (&operations);
+  stoker_ops_add_ioctl (&operations);
   struct fuse_args arguments = FUSE_ARGS_INIT (3, ((char *[]){ "stoker", "-o", flags, NULL }));
-  struct fuse_session *session = fuse_session_new (&arguments, &operations, sizeof operations, vfs);
+  session = fuse_session_new (&arguments, &operations, sizeof operations, vfs);
   fuse_opt_free_args (&arguments);
-  if (!session)
-    stoker_fail (error, STOKER_ERROR_FAILED, DEVICE, "cannot start a FUSE session");
-  return session;
+  return session || stoker_fail (error, STOKER_ERROR_FAILED, DEVICE, "cannot start a FUSE session");
 }
 
 int
 stoker_session_mount (const StokerOptions *options, const char *mountpoint, const char *name, GError **error)
 {
-  static struct fuse_session *session; /* is never run, and owns the descriptor */
   /* One user is not judged by mode bits, because an ACL on the source may give more. */
   g_autofree char *flags = g_strconcat (options->read_only ? "ro," : "rw,",
                                         MAX_READ ",nosuid,nodev,noatime,subtype=stoker,fsname=", name,
                                         options->allow_other ? ",allow_other,default_permissions" : "", NULL);
-  session = new_session (flags, NULL, error);
-  return session && mount_quietly (session, mountpoint, error) ? fuse_session_fd (session) : -1;
+  return open_session (flags, NULL, error) && mount_quietly (mountpoint, error) ? fuse_session_fd (session) : -1;
+}
+
+/* Taking up the connection */
+
+static gsize
+largest_write (const StokerOptions *options)
+{
+  return options->read_only ? LARGEST_READ : LARGEST_WRITE;
+}
+
+/* The kernel sends it only once, and libfuse serves nothing until it has seen it. */
+static gboolean
+receive_init (int device)
+{
+  StokerSharedStatus *shared = stoker_shared_status ();
+  if (stoker_is_successor ())
+    return TRUE;
+  guint8 message[FUSE_MIN_READ_BUFFER];
+  ssize_t got = TEMP_FAILURE_RETRY (read (device, message, sizeof message));
+  memcpy (shared->init_request, message, CLAMP (got, 0, (ssize_t)sizeof shared->init_request));
+  return got > 0;
+}
+
+static struct fuse_in_header *
+init_request (void)
+{
+  return (struct fuse_in_header *)stoker_shared_status ()->init_request;
+}
+
+/* libfuse answers into the pipe @answers, so that the terms can be amended, and a successor's dropped. Before
+ * 3.17 it does not pass on the wish for parallel lookups, and it ties a request's pages to the largest write. */
+static gboolean
+answer_init (const StokerOptions *options, int device, int answers)
+{
+  struct {
+    struct fuse_out_header header;
+    struct fuse_init_out terms;
+    guint8 later_terms[256];
+  } answer = { 0 };
+  const struct fuse_init_in *offer = (const void *)(init_request () + 1);
+  fuse_session_process_buf (session, &(struct fuse_buf){ .size = init_request ()->len, .mem = init_request () });
+  ssize_t size = read (answers, &answer, sizeof answer);
+  answer.terms.flags |= offer->flags & FUSE_PARALLEL_DIROPS;
+  answer.terms.max_write = MIN (answer.terms.max_write, largest_write (options));
+  return size > 0 && (stoker_is_successor () || write (device, &answer, size) == size) && !answer.header.error;
 }
 
 gboolean
 stoker_session_adopt (StokerVfs *vfs, int device, GError **error)
 {
-  g_autofree char *path = g_strdup_printf ("/dev/fd/%d", device);
-  stoker_fuse_session = new_session (MAX_READ, vfs, error);
-  if (!stoker_fuse_session || !mount_quietly (stoker_fuse_session, path, error))
+  int ends[2];
+  if (pipe2 (ends, O_CLOEXEC | O_NONBLOCK) != 0)
+    return stoker_fail_errno (error, DEVICE, "cannot start a FUSE session", errno);
+  stoker_autofd int answers = ends[0];
+  g_autofree char *path = g_strdup_printf ("/dev/fd/%d", ends[1]);
+  if (!open_session (MAX_READ, vfs, error) || !mount_quietly (path, error))
     return FALSE;
-  vfs->kernel = &stoker_fuse_kernel;
-  stoker_loop_start (stoker_fuse_session);
+  if (!receive_init (device) || !answer_init (vfs->options, device, answers) || dup3 (device, ends[1], O_CLOEXEC) < 0)
+    return stoker_fail (error, STOKER_ERROR_FAILED, vfs->places->mountpoint, "the kernel closed the FUSE connection");
+  close (device);
+  vfs->kernel = stoker_kernel_of (session);
+  stoker_slots_open (largest_write (vfs->options));
   return TRUE;
 }
 
-/* Enough to keep the cache disk busy, beside those that wait for the source. */
-static guint
-worker_count (void)
-{
-  return CLAMP (4 * g_get_num_processors (), 16, 128) + STOKER_BLOCKING_WORKERS;
-}
-
-static void *
-serve (void *data)
-{
-#if FUSE_USE_VERSION >= 312
-  struct fuse_loop_config *config = fuse_loop_cfg_create ();
-  fuse_loop_cfg_set_max_threads (config, worker_count ());
-  fuse_session_loop_mt (stoker_fuse_session, config);
-  fuse_loop_cfg_destroy (config);
-#else
-  fuse_session_loop_mt (stoker_fuse_session,
-                        &(struct fuse_loop_config){ .max_idle_threads = worker_count () });
-#endif
-  eventfd_write (GPOINTER_TO_INT (data), 1);
-  return NULL;
-}
-
+/* Since Linux 4.20 requests have even numbers, and the odd ones stand for their interrupts. */
 gboolean
+stoker_session_can_probe (void)
+{
+  return init_request ()->unique % 2 == 0 && !STOKER_TEST_HOOK ("STOKER_NO_PROBE");
+}
+
+void
 stoker_session_start (int stop_event)
 {
-  pthread_detach (stoker_thread_start ("fuse", serve, GINT_TO_POINTER (stop_event)));
-  while (!is_initialized)
-    if (poll (&(struct pollfd){ .fd = stop_event, .events = POLLIN }, 1, 1) > 0)
-      return FALSE;
-  return TRUE;
+  stoker_loop_start (session, stop_event);
+  if (stoker_is_successor ())
+    stoker_replay_start (session, stoker_session_can_probe ());
+}
+
+void
+stoker_session_pause (gint64 deadline)
+{
+  stoker_loop_pause (deadline);
+}
+
+void
+stoker_session_trim (void)
+{
+  stoker_slots_trim ();
 }
 
 gboolean
 stoker_session_has_ended (void)
 {
-  struct pollfd device = { .fd = fuse_session_fd (stoker_fuse_session) };
+  struct pollfd device = { .fd = fuse_session_fd (session) };
   return poll (&device, 1, 0) > 0 && device.revents & POLLERR;
 }

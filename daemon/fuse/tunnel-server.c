@@ -19,7 +19,8 @@ typedef struct {
 } Tunnel;
 
 typedef struct {
-  fuse_req_t req;
+  StokerRequest request;
+  uid_t uid;
   StokerTunnelPiece piece;
 } Exchange;
 
@@ -73,16 +74,14 @@ add_tunnel (const Tunnel *fresh)
 }
 
 static int
-open_tunnel (fuse_req_t req, StokerTunnelPiece *piece)
+open_tunnel (StokerRequest *request, uid_t uid, StokerTunnelPiece *piece)
 {
   int pair[2];
   if (socketpair (AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
     return -errno;
-  StokerRequest request = stoker_request_init (fuse_req_userdata (req), req, 0);
-  uid_t uid = fuse_req_ctx (req)->uid;
   *piece = (StokerTunnelPiece){ .tunnel = stoker_fdstore_new_key () };
   add_tunnel (&(Tunnel){ piece->tunnel, uid, pair[0], stoker_now () });
-  accept_tunnel (accept_data, pair[1], uid, uid ? stoker_request_identify (&request) : NULL);
+  accept_tunnel (accept_data, pair[1], uid, uid ? stoker_request_identify (request) : NULL);
   return 0;
 }
 
@@ -131,25 +130,34 @@ exchange (void *data)
     while (!accept_tunnel)
       pthread_cond_wait (&started, &lock);
   }
-  int result = self->piece.tunnel ? pass_piece (fuse_req_ctx (self->req)->uid, &self->piece)
-                                  : open_tunnel (self->req, &self->piece);
+  int result = self->piece.tunnel ? pass_piece (self->uid, &self->piece)
+                                  : open_tunnel (&self->request, self->uid, &self->piece);
   if (result < 0)
-    fuse_reply_err (self->req, -result);
+    stoker_reply_status (self->request.reply, result);
   else
-    fuse_reply_ioctl (self->req, 0, &self->piece, offsetof (StokerTunnelPiece, bytes) + self->piece.size);
+    STOKER_REPLY (self->request.reply, ioctl, 0, &self->piece, offsetof (StokerTunnelPiece, bytes) + self->piece.size);
 }
 
-void
-stoker_tunnel_op_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
+/* Any other is refused. Python asks whether each file that it opens is a terminal. */
+static void
+on_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
                         struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
                         size_t out_size)
 {
   if (command != (unsigned)STOKER_TUNNEL_IOCTL || in_size != sizeof (StokerTunnelPiece)) {
-    stoker_op_ioctl (req, node, command, argument, info, flags, in, in_size, out_size);
+    stoker_request_count (req);
+    stoker_refuse (req, ENOTTY);
     return;
   }
   Exchange *self = g_new (Exchange, 1);
-  self->req = req;
+  self->request = stoker_request_take (req);
+  self->uid = fuse_req_ctx (req)->uid;
   memcpy (&self->piece, in, in_size);
   stoker_pool_push (stoker_pool (STOKER_POOL_CONTROL), exchange, self);
+}
+
+void
+stoker_ops_add_ioctl (struct fuse_lowlevel_ops *ops)
+{
+  ops->ioctl = on_ioctl;
 }

@@ -1,7 +1,9 @@
 /* What passes between a supervisor and its serving process.
  *
  * The two may be of different releases, so none of this changes without STOKER_LINK_VERSION, and the
- * supervisor understands as little as it can: it keeps things, and gives them to the next process.
+ * supervisor understands as little as it can: it keeps things, and gives them to the next process. Only the
+ * StokerHandoff and the message STOKER_LINK_UNFIT are the same in all versions, so that a process can say that
+ * it cannot take over.
  *
  * A serving process is started as `stoker serve FD MOUNTPOINT`. FD holds a StokerHandoff, and then a
  * StokerStoredFd for each thing, whose descriptor it has inherited. */
@@ -9,7 +11,7 @@
 
 #include "lib/base/base.h"
 
-#define STOKER_LINK_VERSION 1
+#define STOKER_LINK_VERSION 2
 
 /* Kinds that the supervisor knows. */
 #define STOKER_STORED_PROGRAM "program"
@@ -41,9 +43,7 @@ typedef struct {
   char last_end[512];     /* how the one before ended, if badly */
 
   atomic_ullong latest_request; /* the kernel's number of the last one that was read */
-  atomic_int unanswered;
-  guint32 greeting_size;
-  guint64 greeting[64]; /* the kernel's INIT request, which it sends only once */
+  guint64 init_request[64]; /* which the kernel sends only once */
 } StokerSharedStatus;
 
 typedef enum {

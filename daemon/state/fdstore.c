@@ -46,8 +46,12 @@ stoker_fdstore_inherit (int fd, GError **error)
 {
   stoker_autofd int owned = fd;
   StokerHandoff found;
-  if (stoker_pread_full (fd, &found, sizeof found, 0) != sizeof found || found.version != STOKER_LINK_VERSION)
+  if (stoker_pread_full (fd, &found, sizeof found, 0) != sizeof found)
     return stoker_fail (error, STOKER_ERROR_USAGE, "serve", "not started by a supervisor that it knows");
+  if (found.version != STOKER_LINK_VERSION) {
+    legacy.link = found.link;
+    stoker_exit_unfit ("release " STOKER_VERSION " cannot take over a mount of this other release; unmount it, and mount it again");
+  }
   stoker_autofd int shared = found.vitals;
   void *mapped = mmap (NULL, sizeof *vitals, PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
   if (mapped == MAP_FAILED)
@@ -82,12 +86,14 @@ stoker_is_successor (void)
   return vitals->lives > 0;
 }
 
-void
+gboolean
 stoker_await_predecessor (gint64 deadline)
 {
   struct pollfd gone = { .fd = legacy.predecessor };
-  while (gone.fd >= 0 && stoker_now () < deadline && poll (&gone, 1, 100) <= 0)
-    continue;
+  while (gone.fd >= 0 && poll (&gone, 1, 20) <= 0)
+    if (stoker_now () >= deadline)
+      return FALSE;
+  return TRUE;
 }
 
 GArray *

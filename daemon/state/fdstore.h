@@ -9,9 +9,9 @@ gboolean stoker_fdstore_inherit (int legacy, GError **error);
 StokerSharedStatus *stoker_shared_status (void);
 /* Has another process served this mount before? */
 gboolean stoker_is_successor (void);
-/* Threads of a killed process can stay in the kernel for a while. Returns when they have gone, or at
+/* Threads of a killed process can stay in the kernel for a while. Returns when they have gone, or FALSE at
  * @deadline. */
-void stoker_await_predecessor (gint64 deadline);
+gboolean stoker_await_predecessor (gint64 deadline);
 
 /* The inherited things of this kind, as StokerStoredFd, the first time it is asked. The caller owns their
  * descriptors. They stay with the supervisor until they are dropped. */

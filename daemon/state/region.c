@@ -7,13 +7,19 @@
 
 #define FIRST_SIZE (64 * STOKER_KIB)
 
-/* `ulimit -f` holds for a memfd too. The mount then goes on in private memory. */
-static void
-leave_memfd (StokerRegion *region, gsize size)
+void
+stoker_region_give_up (void)
 {
   g_warning ("cannot keep the mount's tables in shared memory (%s); it will not survive a crash",
              g_strerror (errno));
   stoker_shared_status ()->last_life = TRUE;
+}
+
+/* `ulimit -f` holds for a memfd too. The mount then goes on in private memory. */
+static void
+leave_memfd (StokerRegion *region, gsize size)
+{
+  stoker_region_give_up ();
   guint8 *private = mmap (NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (private == MAP_FAILED)
     g_error ("out of memory");

@@ -8,11 +8,10 @@ typedef struct StokerReply StokerReply;
 typedef struct StokerChangeRequest StokerChangeRequest;
 
 struct StokerKernel {
-  /* @result is 0 or a negative errno. */
-  void (*reply_status) (StokerReply *reply, int result);
-  void (*reply_data) (StokerReply *reply, const void *bytes, gsize size);
-  /* Tells the outcome of a change that has succeeded, and the @handle if it opened one. FALSE if the kernel
-   * has not taken that. */
+  /* Replies return whether the kernel has taken them. @result is 0 or a negative errno. */
+  gboolean (*reply_status) (StokerReply *reply, int result);
+  gboolean (*reply_data) (StokerReply *reply, const void *bytes, gsize size);
+  /* Tells the outcome of a change that has succeeded, and the @handle if it opened one. */
   gboolean (*reply_change) (StokerReply *reply, const StokerChangeRequest *change, guint64 handle);
   /* Has the caller had a signal? */
   gboolean (*is_interrupted) (StokerReply *reply);

@@ -66,6 +66,15 @@ stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 si
 }
 
 void
+stoker_read (StokerRequest *request, guint64 offset, gsize size)
+{
+  if (size > STOKER_CHUNK_SIZE)
+    stoker_request_finish (request, -EINVAL);
+  else
+    request->vfs->providers[stoker_layer_of (request->vfs, request->node)]->read (request, offset, size);
+}
+
+void
 stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size)
 {
   enum { TOO_OFTEN = 16 };

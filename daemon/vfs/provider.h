@@ -50,6 +50,8 @@ int stoker_lookup_in_overlays (StokerVfs *vfs, const StokerCall *call, guint64 p
 /* Sets @names to an array of StokerOverlayName, and returns as a provider does. */
 int stoker_list_overlays (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray **names);
 int stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
+/* Replies, sooner or later. */
+void stoker_read (StokerRequest *request, guint64 offset, gsize size);
 
 /* For a provider that finds that the node is no longer its own. @request may be parked, and is spent. */
 void stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size);

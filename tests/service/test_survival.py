@@ -102,9 +102,9 @@ def test_a_push_that_is_stuck_behind_a_read_does_not_hold_up_the_successor(share
             assert evict.wait(30) == 0
 
 
-def test_without_resending_calls_in_flight_fail_and_the_mount_goes_on(share, mount):
+def test_without_a_probe_calls_in_flight_fail_and_the_mount_goes_on(share, mount):
     share.set(cache_seconds=0)
-    root = mount(share.path, env={"STOKER_NO_RESEND": "1"}).path
+    root = mount(share.path, env={"STOKER_NO_PROBE": "1"}).path
     (share.disk / "file").write_text("content")
     share.set(hang="all")
     with ThreadPoolExecutor() as pool:
@@ -256,9 +256,9 @@ def test_reload_keeps_a_config_that_came_through_a_pipe(share, stoker, scratch):
     stoker("unmount", scratch / "mnt", check=True)
 
 
-def test_reload_fails_no_call_even_without_resending(share, mount, stoker):
+def test_reload_fails_no_call_even_without_a_probe(share, mount, stoker):
     contents = {name: (share.disk / name).read_bytes() for name in make_samples(share.disk, 50, 10 * KIB)}
-    root = mount(share.path, env={"STOKER_NO_RESEND": "1"}).path
+    root = mount(share.path, env={"STOKER_NO_PROBE": "1"}).path
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
         reader = pool.submit(keep_reading, root, contents, 0, stop)

@@ -4,7 +4,7 @@
 #include "lib/base/path.h"
 #include "tools/cli/node/node.h"
 
-#include <fuse_lowlevel.h>
+#include <stdint.h>
 #include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -79,13 +79,8 @@ check_kernel (json_t *checks)
   note (checks, "kernel", version >= 4018 ? FINE : FAILURE, "use Linux 4.18 or later", "Linux %s",
         system.release);
 
-#if FUSE_VERSION < FUSE_MAKE_VERSION(3, 14)
-  note (checks, "survival", WARNING, "build with libfuse 3.14 or later, or use the tarball",
-        "with libfuse %s, a crash ends the mount", fuse_pkgversion ());
-#else
-  note (checks, "survival", version >= 6009 ? FINE : WARNING, "use Linux 6.9 or later", "%s",
-        version >= 6009 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
-#endif
+  note (checks, "survival", version >= 4020 ? FINE : WARNING, "use Linux 4.20 or later", "%s",
+        version >= 4020 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
 }
 
 /* Some systems allow the namespace, and then nothing in it. */

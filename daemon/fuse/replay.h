@@ -1,0 +1,8 @@
+/* The requests that earlier processes read and did not answer. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+#include <glib.h>
+
+/* Serves each of them once, on other threads. Unless the kernel @can_probe, those that were begun fail. */
+void stoker_replay_start (struct fuse_session *session, gboolean can_probe);
