@@ -13,8 +13,8 @@ void stoker_renew_name (const StokerWork *work, const char *path);
 /* What the server has at @path now, whatever its client remembers of that name. */
 int stoker_look_on_server (const StokerWork *work, const char *path, StokerAttr *seen);
 
-/* These return 1 if @path, which was @seen, has the same bytes as the PUT, or as the file or link at @ours.
- */
+/* These return 1 if @path, which was @seen, has the same bytes as the PUT, or as the file or link at
+ * @ours. */
 int stoker_has_bytes_of_put (const StokerWork *work, const char *path, const StokerAttr *seen);
 int stoker_has_bytes_of (const StokerWork *work, const char *path, const StokerAttr *seen, const char *ours,
                          const StokerAttr *our_attr);

@@ -130,8 +130,8 @@ rename_to_free_name (StokerWork *work, const char *path)
                     : stoker_apply_remove (work->vfs, work->creds, work->item.node, work->from, FALSE);
 }
 
-/* Another node has saved the same bytes there, or an earlier try has linked the file and not yet unlinked it.
- */
+/* Another node has saved the same bytes there, or an earlier try has linked the file and not yet unlinked
+ * it. */
 static int
 yield_to_duplicate (StokerWork *work, const char *path, const StokerAttr *duplicate)
 {
@@ -246,8 +246,8 @@ is_replaced_in_round (StokerWork *work, const StokerAttr *seen)
   return work->has_conflict;
 }
 
-/* The same for a directory, if all that is in it has been saved since. Every file is then where its job has
- * put it, so this fails no command. */
+/* A directory is replaced in a round if all that is in it has been saved since. Every file is then where its
+ * job has put it, so this fails no command. */
 static gboolean
 is_refilled_in_round (StokerWork *work)
 {
@@ -309,8 +309,8 @@ is_impossible (StokerWork *work, int result)
          || (result == -EIO && work->failures >= MOST_TRIES && stoker_filesystem_is_rclone (work->source));
 }
 
-/* A file stays whole under its old name, but nothing may be destroyed in the trust that it has the new one.
- */
+/* A file stays whole under its old name, but nothing may be destroyed in the trust that it has the new
+ * one. */
 static int
 give_up_if_impossible (StokerWork *work, int result)
 {

@@ -337,8 +337,8 @@ create (StokerWork *work, const char *path, StokerAttr *made)
     int result = fd;
     if (fd == -EEXIST)
       result = stoker_source_remove (source, work->creds, path, FALSE);
-    /* rclone may remember a file that has gone, and then neither removes it nor can be trusted to write it.
-     */
+    /* rclone may remember a file that has gone, and then neither removes it nor can be trusted to write
+     * it. */
     if (fd == -EEXIST && result < 0 && stoker_filesystem_is_rclone (source))
       work->upload->spoilt_names++;
     if (fd == -ENOENT && work->flags & STOKER_STEP_IN_TEMP_DIR)

@@ -1,6 +1,12 @@
 /* The journal as a file: checksummed frames, each a GVariant, after a header. docs/formats.md has the format.
  *
- * Appending and rewriting need the overlay's lock. Failures are negative errno. */
+ * frames.h has what a frame holds. The caller locks. Failures are negative errno.
+ *
+ * Invariants:
+ * 1. A frame is whole or absent: one that is cut short was never answered for.
+ * 2. A journal gets its name only once it is synced, and each later sync leaves a mark. So a tear that a mark
+ *    follows is damage, and one after the last mark is a power cut.
+ * 3. Format 1 never changes, and is read for ever. */
 #pragma once
 
 #include "lib/base/descriptor.h"

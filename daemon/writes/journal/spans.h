@@ -1,6 +1,5 @@
 /* Which data step has each range of a file: a sorted array of StokerSpan that do not overlap. The caller
- * locks.
- */
+ * locks. */
 #pragma once
 
 #include <glib.h>

@@ -43,8 +43,8 @@ enum {
   STOKER_STEP_CAUTIOUS = 1 << 13,    /* something before it is lost, so it may destroy nothing */
   STOKER_STEP_REMOVES_XATTR = 1 << 14,
   STOKER_STEP_STREAM = 1 << 15,    /* it is sent as it stands, whole or not */
-  STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes, */
-  STOKER_STEP_EARLY = 1 << 18,     /* and in a round lands before all plain files */
+  STOKER_STEP_WITHDRAWS = 1 << 17, /* it removes a marker beside which its node then writes */
+  STOKER_STEP_EARLY = 1 << 18,     /* in a round, it lands before all plain files */
   STOKER_STEP_UNSTORED = 1 << 19,  /* a sync of its data has failed, so the disk may hold other bytes */
   STOKER_STEP_WITHHELD = 1 << 20,  /* it would announce a file that is lost, so it is set aside in its turn */
   STOKER_STEP_DIRECT = 1 << 21,    /* its data is in its temporary file on the source; see direct.h */

@@ -116,8 +116,8 @@ stoker_back_open (StokerChangeRequest *change, const StokerCall *call)
 
   STOKER_LOCK_GUARD (&overlay->lock);
   g_autofree char *path = stoker_mount_path_locked (overlay, refs.item->node);
-  /* A check has just taken its name, so nothing written to it could land. The kernel looks the name up anew.
-   */
+  /* A check has just taken its name, so nothing written to it could land. The kernel looks the name up
+   * anew. */
   if (!path && !stoker_handles_count (overlay->vfs->handles, refs.item->node))
     return -ESTALE;
   stoker_item_classify_locked (overlay, refs.item, path ? path : "", file->flags);
@@ -170,8 +170,8 @@ repair_data_locked (StokerOverlay *overlay, const StokerItem *item)
   return result;
 }
 
-/* All that was closed before it becomes durable too, or a power cut could leave a marker without its shards.
- */
+/* All that was closed before it becomes durable too, or a power cut could leave a marker without its
+ * shards. */
 static int
 sync_locked (StokerOverlay *overlay, StokerItem *item)
 {

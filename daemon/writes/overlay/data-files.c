@@ -30,14 +30,15 @@ grow_descriptor_table (void *size)
 }
 
 StokerDataFiles *
-stoker_data_files_new (StokerPool *pool)
+stoker_data_files_new (void)
 {
   struct rlimit limit = { 0 };
   getrlimit (RLIMIT_NOFILE, &limit);
   StokerDataFiles *files = g_new0 (StokerDataFiles, 1);
   files->most_open = MIN (limit.rlim_cur / 8, 1 << 17);
   files->open = g_hash_table_new (NULL, NULL);
-  stoker_pool_push (pool, grow_descriptor_table, GINT_TO_POINTER (MIN (files->most_open, 1 << 14)));
+  stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), grow_descriptor_table,
+                    GINT_TO_POINTER (MIN (files->most_open, 1 << 14)));
   return files;
 }
 

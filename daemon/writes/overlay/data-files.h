@@ -6,7 +6,7 @@
 
 #include "daemon/writes/overlay/overlay-private.h"
 
-StokerDataFiles *stoker_data_files_new (StokerPool *pool);
+StokerDataFiles *stoker_data_files_new (void);
 
 /* Makes the directory if need be, durably, and returns its descriptor or -1. Its lock keeps away another
  * daemon that finds the rest of the cache directory gone, and systemd-tmpfiles. With @may_be_locked, that is
@@ -29,7 +29,7 @@ StokerDataFate stoker_data_file_check (const StokerOverlay *overlay, guint64 id)
 /* Copies all of @from into the empty file @to, with its holes, writing as @creds. Then syncs it. */
 int stoker_data_file_copy (int from, int to, const StokerCreds *creds);
 
-/* Any thread. Returns a descriptor or a negative errno. */
+/* Opens a data file for the caller alone. */
 int stoker_staging_open (const StokerOverlay *overlay, guint64 id, int flags);
 /* The IDs of all data files. */
 GArray *stoker_staging_list (const StokerOverlay *overlay);
@@ -37,5 +37,5 @@ GArray *stoker_staging_list (const StokerOverlay *overlay);
 int stoker_staging_set_aside_locked (StokerOverlay *overlay, const char *name, guint64 id, const char *path,
                                      char **saved_as);
 char *stoker_staging_name (guint64 id);
-/* What the kept files take. */
+/* What the files that have been set aside take. */
 guint64 stoker_staging_set_aside_bytes (const StokerOverlay *overlay);

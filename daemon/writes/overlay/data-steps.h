@@ -1,11 +1,12 @@
-/* The data steps of a file: beginning one, writing to it, and truncating. */
+/* The data steps of a file: beginning one, writing to it, and truncating. Those that take a @call may let go
+ * of the lock meanwhile, and may be out of room: see room.h. */
 #pragma once
 
 #include "daemon/writes/overlay/overlay-private.h"
 
-/* The most that it can add to the overlay. */
+/* The most bytes that @change can add to the overlay. */
 guint64 stoker_change_room (const StokerChangeRequest *change);
-/* It has found none, and its caller is told so. */
+/* @change has found no room, and its caller is told so. */
 void stoker_back_fail_write_locked (StokerOverlay *overlay, const StokerChangeRequest *change);
 /* Its open step is direct, and is being closed. Blocks on the source, without the lock. */
 int stoker_item_close_direct_locked (StokerOverlay *overlay, StokerItem *item);
@@ -15,8 +16,7 @@ int stoker_back_prepare_locked (StokerOverlay *overlay, StokerChangeRequest *cha
 /* Is it a log? @flags are those of its new writer. */
 void stoker_item_classify_locked (StokerOverlay *overlay, StokerItem *item, const char *path, int flags);
 /* Starts a data step, which becomes the item's open one. A PUT empties the file. Takes @path, which may be
- * NULL.
- */
+ * NULL. */
 int stoker_data_step_begin_locked (StokerOverlay *overlay, StokerItem *item, StokerStepKind kind,
                                    const StokerCreds *creds, char *path);
 /* A file with several links may be written while this node knows none of its names. Once it does, those

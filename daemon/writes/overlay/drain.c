@@ -312,7 +312,7 @@ static void
 close_locked (StokerOverlay *overlay)
 {
   gint64 deadline = stoker_now () + 10 * STOKER_SECOND;
-  while ((overlay->is_maintaining || overlay->is_collecting || overlay->is_renewing)
+  while ((overlay->is_maintaining || overlay->collectors || overlay->is_renewing)
          && stoker_wait_until (&overlay->changed, &overlay->lock, deadline))
     continue;
   for (GList *link = overlay->open_steps.head, *next; overlay->is_ready && link; link = next) {

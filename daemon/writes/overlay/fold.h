@@ -9,6 +9,5 @@
 
 #include "daemon/writes/overlay/overlay-private.h"
 
-/* fold.c: makes replacements of the removals up to @seq that a new file follows, and marks the early ones.
- */
+/* Makes replacements of the removals up to @seq that a new file follows, and marks the early ones. */
 void stoker_fold_locked (StokerOverlay *overlay, guint64 seq, const char *const *markers);

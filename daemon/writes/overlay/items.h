@@ -9,7 +9,7 @@ int stoker_item_get (StokerOverlay *overlay, const StokerCall *call, guint64 nod
                      StokerItem **item);
 /* Returns the first reference. It has no node until one is attached, whose lookup it then owns. */
 StokerItem *stoker_item_new_locked (StokerOverlay *overlay, guint64 id, const StokerAttr *attr);
-/* The same for something that is on the source as @attr says. */
+/* Makes the item of something that is on the source as @attr says, and attaches @node. */
 StokerItem *stoker_item_adopt_locked (StokerOverlay *overlay, guint64 node, const StokerAttr *attr);
 void stoker_item_attach_locked (StokerOverlay *overlay, StokerItem *item, guint64 node);
 void stoker_item_unref_locked (StokerOverlay *overlay, StokerItem *item);

@@ -18,7 +18,7 @@ guint64 stoker_mount_parent_locked (StokerOverlay *overlay, guint64 node, char *
 char *stoker_mount_path_locked (StokerOverlay *overlay, guint64 node);
 /* Is the name, or that of a directory above it, one that steps are about? @text may be NULL. */
 gboolean stoker_path_is_pending_locked (StokerOverlay *overlay, guint64 dir, const char *text);
-/* A lookup that does not wait for that. */
+/* A provider's lookup, which does not wait until the overlay is ready. */
 int stoker_overlay_lookup (StokerOverlay *overlay, const StokerCall *call, guint64 parent, const char *name,
                            StokerFound *found, guint64 *node);
 /* Are steps about its node or its names, or about a directory above those? */

@@ -30,7 +30,7 @@ void stoker_notes_set_loss_locked (StokerOverlay *overlay, StokerLoss loss);
 /* A remark: it is logged, shown in the status and told to the next sync. */
 void stoker_note_locked (StokerOverlay *overlay, const char *path, const char *format, ...)
     G_GNUC_PRINTF (3, 4);
-/* The same for a change of this user's that is not on the share as it was made. It fails that sync, so it
+/* Tells of a change of this user's that is not on the share as it was made. It fails the next sync, so it
  * says what to do. */
 void stoker_incident_locked (StokerOverlay *overlay, const StokerCreds *creds, const char *path,
                              const char *format, ...) G_GNUC_PRINTF (4, 5);

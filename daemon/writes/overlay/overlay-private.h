@@ -65,11 +65,11 @@ struct StokerItem {
   gboolean is_appended;    /* it is sent while it is open, like a log */
   gboolean is_replaceable; /* emptying it starts a PUT, not an EDIT */
   StokerStep *open_step;
-  GArray *spans;          /* of its EDITs, over */
-  StokerStep *whole;      /* this, or else the source's file, */
-  guint64 base_size;      /* of which so much counts */
+  GArray *spans;          /* the ranges that its EDITs have */
+  StokerStep *whole;      /* the PUT below those, or NULL for the source's file */
+  guint64 base_size;      /* so much of what lies below them counts */
   StokerSourceFile *base; /* the source's file, once it has been read */
-  guint64 base_key;       /* under which the supervisor keeps that, if it does */
+  guint64 base_key;       /* under which the supervisor has the base, or 0 */
 };
 
 typedef struct {
@@ -98,7 +98,7 @@ struct StokerStep {
 
   /* A data step */
   guint64 cut;                  /* an EDIT truncates the file to this first */
-  GArray *spans;                /* and then writes these */
+  GArray *spans;                /* the ranges that an EDIT writes */
   guint64 digest;               /* of a PUT's file, or of an EDIT's spans laid end to end */
   StokerDigest *running_digest; /* for as long as it is written in order; a write takes it meanwhile */
   guint writes_under_way, syncs_under_way, sync_waiters;
@@ -111,7 +111,7 @@ struct StokerStep {
 
   /* The flusher's */
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */
-  gboolean was_tried;   /* or may have been, by the process before */
+  gboolean was_tried;   /* by the flusher, or perhaps by the process before */
   gboolean is_late;     /* in a round: it lands after every node's plain files */
   gboolean is_deferred; /* late, and not uploaded before: another node has moved its directory away */
   gboolean is_verified; /* its upload is whole, as far as this process has seen */
@@ -131,7 +131,7 @@ typedef struct {
 /* How far collective steps may go, by sequence number. All else ignores it. */
 typedef struct {
   guint64 uploads, plain, late;
-  gint64 late_until; /* and late ones that were made up to this time */
+  gint64 late_until; /* late steps must also have been made by this time */
   guint64 rate;      /* bytes a second, or 0 */
   guint64 early;
   gboolean is_in_round;
@@ -163,27 +163,27 @@ struct StokerOverlay {
   atomic_bool is_ready; /* what an earlier process left is laid over the source */
   atomic_uint item_count;
   atomic_bool has_bypassed;     /* a change has gone to the source for lack of room */
-  atomic_bool has_shown;        /* that table has records */
-  atomic_bool has_xattrs;       /* the source is known to */
+  atomic_bool has_shown;        /* the table of shown.c has records */
+  atomic_bool has_xattrs;       /* the source is known to support them */
   GPtrArray *inherited_writers; /* the open files of the process before, until it is ready */
 
   pthread_mutex_t lock;   /* guards the rest */
   pthread_cond_t changed; /* for all who wait for steps to end, for room or for readiness */
   GHashTable *items;      /* by node */
   GQueue queue;           /* the steps that have a sequence number, in its order */
-  GQueue open_steps;      /* and those that are not sealed */
-  GQueue data_steps;      /* all of those, in no order */
+  GQueue open_steps;      /* the steps that are not sealed */
+  GQueue data_steps;      /* all PUTs and EDITs, in no order */
   GSList *users;
   StokerSchedule schedule;
   StokerDiskTable shown;
   guint64 next_id, last_seq;
   guint64 last_destructive_seq; /* of a step that removes or replaces something */
   guint64 synced_seq;           /* the data steps up to this one are durable */
-  guint64 unsyncings;           /* how often that has had to go back */
-  guint64 files_made,
-      files_named;             /* how many data files there have been, and of how many the names are synced */
-  gint64 pauses_replies_until; /* to closes, renames and unlinks, while a round cuts */
-  guint64 cut_seq;             /* the last that has been marked late or not */
+  guint64 unsyncings;           /* how often synced_seq has had to go back */
+  guint64 files_made;           /* data files, so far */
+  guint64 files_named;          /* of so many data files the names are synced */
+  gint64 pauses_replies_until;  /* to closes, renames and unlinks, while a round cuts */
+  guint64 cut_seq;              /* the last that has been marked late or not */
   guint rounds_under_way;
   gboolean is_closed;     /* to new changes, as the mount ends */
   gint64 given_up_at;     /* by the drain before an unmount */
@@ -193,26 +193,28 @@ struct StokerOverlay {
 
   StokerJournal journal;
   gboolean is_behind;        /* an append has failed, so the journal must be written anew */
-  gboolean is_renewing;      /* it is being written anew without the lock, and cannot be synced */
-  gboolean lands_unrecorded; /* the user wants the data off a disk that fails, */
-  guint64 forced_seq;        /* and up to this step even if nothing validates it */
+  gboolean is_renewing;      /* the journal is being written anew without the lock, and cannot be synced */
+  gboolean lands_unrecorded; /* the user wants the data off a disk that fails */
+  guint64 forced_seq;        /* data up to this step is sent even if nothing validates it */
   gboolean accepts_losses;   /* the user wants what follows a file to land without it */
   guint64 rewritten_size;
   GPtrArray *touched_steps, *touched_items; /* references */
   GArray *new_ranges;                       /* of StokerRangeRecord, for the next frame */
   GArray *garbage;                          /* of (step ID, charge): data files that can go */
 
-  guint64 used, set_aside,
-      granted;         /* of the cache directory's limit: by data steps, by what is set aside, and in all */
+  /* Bytes of the cache directory's limit */
+  guint64 used; /* by data steps */
+  guint64 set_aside;
+  guint64 granted;     /* to the overlay in all */
   guint64 most_to_use; /* as the chunk cache last said */
-  guint64 shortfall;   /* of that limit, which the disk does not have */
+  guint64 shortfall;   /* which the limit allows, and the disk does not have */
   guint64 yielded;     /* by the chunk cache: what is granted, and the shortfall at that time */
   gint64 disk_full_at;
   gboolean is_granting, journal_lacks_room;
   gboolean is_repairing, checks_all_files;
-  guint disposals;     /* of direct files, under way */
-  guint is_collecting; /* how many threads are */
-  json_t *filesystem;  /* as it is recorded; may be NULL */
+  guint disposals;    /* of direct files, under way */
+  guint collectors;   /* threads that are deleting data files */
+  json_t *filesystem; /* as it is recorded; may be NULL */
   StokerNotes *notes;
   guint64 conflicts;
   char *last_error;

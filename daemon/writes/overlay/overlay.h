@@ -42,8 +42,8 @@ extern const StokerProvider stoker_overlay_provider;
  * the record of that stays as it is. The result lasts as long as the process. */
 StokerOverlay *stoker_overlay_open (StokerVfs *vfs, const char *cache_dir, json_t *filesystem,
                                     GError **error);
-/* Lays the journal's steps over the source. Requests wait for that. Blocks for as long as the source fails.
- */
+/* Lays the journal's steps over the source. Requests wait for that. Blocks for as long as the source
+ * fails. */
 void stoker_overlay_replay (StokerOverlay *overlay);
 /* Waits until the nodes have the names that a recovered journal gives them. With no @call, -EAGAIN. */
 int stoker_overlay_await_names (StokerOverlay *overlay, const StokerCall *call);
@@ -62,8 +62,8 @@ typedef struct {
 
 StokerOverlayStatus stoker_overlay_status (StokerOverlay *overlay);
 
-/* Waiting for the flush. A *report* has "unsent", "unsent_count", "notes" and "incident_count", or "error".
- */
+/* Waiting for the flush. A *report* has "unsent", "unsent_count", "notes" and "incident_count", or
+ * "error". */
 
 /* Returns FALSE to give up. */
 typedef gboolean (*StokerDrainProgress) (guint64 done, guint64 total, void *data);

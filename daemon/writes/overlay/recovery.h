@@ -3,5 +3,4 @@
 
 #include "daemon/writes/overlay/overlay-private.h"
 
-/* Takes up what the journal holds. */
 gboolean stoker_overlay_recover (StokerOverlay *overlay, GError **error);

@@ -1,12 +1,13 @@
-/* Puts back what a cleaner of /tmp has removed: the staging directory, the journal, and the data files, which
- * are copied from their descriptors. Upkeep looks for that all the time, and a sync before it is answered. */
+/* Puts back the data files that a cleaner of /tmp has removed, by copying them from their descriptors. Upkeep
+ * looks for that all the time, and a sync before it is answered. */
 #pragma once
 
 #include "daemon/writes/overlay/overlay-private.h"
 
 /* -EIO if its data is gone. Lets go of the lock meanwhile, so the caller has a reference. */
 int stoker_data_step_repair_locked (StokerOverlay *overlay, StokerStep *step);
-/* The same for a caller who cannot let go. */
+/* Repairs it for a caller who cannot let go of the lock. */
 int stoker_data_step_repair_now_locked (StokerOverlay *overlay, const StokerStep *step);
-/* All of it, though of a long backlog it checks a part at a time. Lets go of the lock meanwhile. */
+/* Repairs the directory, the journal and the data files, though of a long backlog it checks a part at a time.
+ * Lets go of the lock meanwhile. */
 int stoker_staging_repair_locked (StokerOverlay *overlay);

@@ -24,7 +24,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerNewRights, stoker_new_rights_clear)
 int stoker_rights_predict (const StokerChangeRequest *change, const StokerCall *call, StokerItem *dir,
                            StokerNewRights *rights);
 /* Call before the mode or owner of something on the source is staged, after which the source cannot be asked
- * who may open it. The same. */
+ * who may open it. Without the lock; takes @call as a provider does. */
 int stoker_rights_load_acl (StokerOverlay *overlay, const StokerCall *call, StokerItem *item);
 
 /* Who the source takes this user for, as far as that is known. */

@@ -67,8 +67,8 @@ is_stuck (const StokerUser *user)
 }
 
 /* A user may hold four times what is still free, and as much as that while stuck. So however many there are,
- * some is left for the next. Names get more than data, since a file needs one to be written straight through.
- */
+ * some is left for the next. Names get more than data, since a file needs one to be written straight
+ * through. */
 static gboolean
 is_over_share_locked (const StokerOverlay *overlay, const StokerUser *user, guint64 bytes)
 {

@@ -205,8 +205,8 @@ first_open_locked (const StokerRound *round)
   return is_in_round (round, link) ? link : NULL;
 }
 
-/* The kernel tells of a last close after the fact. A file that is really still open ends the round before it.
- */
+/* The kernel tells of a last close after the fact. A file that is really still open ends the round before
+ * it. */
 static gboolean
 await_releases_locked (StokerRound *round)
 {

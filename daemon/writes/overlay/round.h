@@ -1,7 +1,7 @@
 /* This node's part in one round of a collective flush. docs/cluster.md has the steps.
  *
- * A round only opens the flusher's gate a step at a time, and waits. One thread uses it, and its calls block.
- */
+ * A round only opens the flusher's gate a step at a time, and waits. One thread uses it, and its calls
+ * block. */
 #pragma once
 
 #include "daemon/vfs/vfs.h"

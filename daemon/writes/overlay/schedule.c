@@ -13,8 +13,8 @@
 #define STEPS_AHEAD 512
 #define LARGEST_BATCH 128
 #define LONG_RUN 16 /* so many files in a row for one directory go through temporary directories */
-/* A file is often renamed, removed or given its times just after its close, which can be folded into its PUT.
- */
+/* A file is often renamed, removed or given its times just after its close, which can be folded into its
+ * PUT. */
 #define LINGER (20 * STOKER_MS)
 #define LOG_TIMEOUT (200 * STOKER_MS)
 #define SHORTEST_RETRY (100 * STOKER_MS)
@@ -517,7 +517,7 @@ stoker_schedule_outlook_locked (StokerOverlay *overlay)
 {
   const StokerSchedule *schedule = &overlay->schedule;
   const StokerStep *first = g_queue_peek_head (&overlay->queue);
-  if (overlay->is_collecting || (overlay->garbage->len && !overlay->is_behind))
+  if (overlay->collectors || (overlay->garbage->len && !overlay->is_behind))
     return STOKER_OUTLOOK_MOVING;
   if (!first || first->state == STOKER_STEP_PINNED || stoker_data_step_has_failed (first))
     return STOKER_OUTLOOK_IDLE;

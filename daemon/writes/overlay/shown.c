@@ -1,6 +1,6 @@
 /* A file is found by its inode number on the source, where that lasts. Elsewhere it is found by its name and
- * the *lineage* of its directory: a hash of the path that this had before this node renamed anything on it.
- */
+ * the *lineage* of its directory: a hash of the path that this had before this node renamed anything on
+ * it. */
 #include "daemon/writes/overlay/shown.h"
 
 #include "daemon/state/fdstore.h"

@@ -11,12 +11,12 @@
 
 void stoker_shown_init (StokerOverlay *overlay);
 
-/* Gives an item that has just got its node, or the source's attributes, the number and times that it shows.
- */
+/* Gives an item that has just got its node, or the source's attributes, the number and times that it
+ * shows. */
 void stoker_shown_recall_locked (StokerOverlay *overlay, StokerItem *item);
 /* Call when what it shows has changed, or what it is on the source. */
 void stoker_shown_record_locked (StokerOverlay *overlay, StokerItem *item);
-/* The same, but only if it shows something other than the source does. */
+/* Records it only if it shows something other than the source does. */
 void stoker_shown_follow_locked (StokerOverlay *overlay, StokerItem *item);
 /* It is going to be another inode of the source. */
 void stoker_shown_reserve_number_locked (StokerOverlay *overlay, StokerItem *item);

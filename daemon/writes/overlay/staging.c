@@ -21,7 +21,7 @@ sync_names_locked (StokerOverlay *overlay)
 static gboolean
 is_journal_spare_locked (const StokerOverlay *overlay)
 {
-  return overlay->journal.file && !overlay->is_renewing && !overlay->is_collecting && !overlay->queue.length
+  return overlay->journal.file && !overlay->is_renewing && !overlay->collectors && !overlay->queue.length
          && !overlay->open_steps.length && !overlay->used && !overlay->garbage->len;
 }
 
@@ -37,7 +37,7 @@ trim_journal_locked (StokerOverlay *overlay, gboolean is_idle)
     if (sync_names_locked (overlay) == 0 && overlay->files_made == files_made
         && is_journal_spare_locked (overlay) && stoker_journal_remove (&overlay->journal) == 0)
       sync_names_locked (overlay);
-  } else if (!overlay->is_collecting && overlay->journal.size > MAX (least, 4 * overlay->rewritten_size)) {
+  } else if (!overlay->collectors && overlay->journal.size > MAX (least, 4 * overlay->rewritten_size)) {
     stoker_commit_renew_locked (overlay);
   }
 }
@@ -48,7 +48,7 @@ stoker_staging_collect_locked (StokerOverlay *overlay, gboolean is_idle)
   g_autoptr (GArray) garbage = overlay->garbage;
   overlay->garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64));
   const guint64 (*files)[2] = (const void *)garbage->data;
-  overlay->is_collecting++;
+  overlay->collectors++;
   if (garbage->len && stoker_commit_sync_locked (overlay) < 0) {
     g_array_append_vals (overlay->garbage, files, garbage->len);
     g_array_set_size (garbage, 0);
@@ -60,7 +60,7 @@ stoker_staging_collect_locked (StokerOverlay *overlay, gboolean is_idle)
     freed += files[i][1];
   }
   pthread_mutex_lock (&overlay->lock);
-  overlay->is_collecting--;
+  overlay->collectors--;
   g_assert (overlay->used >= freed);
   overlay->used -= freed;
   trim_journal_locked (overlay, is_idle);
@@ -73,7 +73,7 @@ collect (void *data)
 {
   StokerOverlay *overlay = data;
   STOKER_LOCK_GUARD (&overlay->lock);
-  overlay->is_collecting--;
+  overlay->collectors--;
   stoker_staging_collect_locked (overlay, FALSE);
   if (!overlay->is_behind)
     stoker_staging_collect_soon_locked (overlay);
@@ -82,9 +82,9 @@ collect (void *data)
 void
 stoker_staging_collect_soon_locked (StokerOverlay *overlay)
 {
-  if (!overlay->garbage->len || overlay->is_collecting)
+  if (!overlay->garbage->len || overlay->collectors)
     return;
-  overlay->is_collecting++;
+  overlay->collectors++;
   stoker_pool_push (stoker_pool (STOKER_POOL_DISK), collect, overlay);
 }
 

@@ -1,11 +1,11 @@
-/* The ends of data files, which are kept for the user or deleted, and making them durable. */
+/* Makes data files durable, and deletes those of steps that have ended. */
 #pragma once
 
 #include "daemon/writes/overlay/overlay-private.h"
 
 /* Deletes the data files of ended steps, and gives their room back. Lets go of the lock meanwhile. */
 void stoker_staging_collect_locked (StokerOverlay *overlay, gboolean is_idle);
-/* The same on another thread, if there are any. */
+/* Collects on another thread, if there is anything to delete. */
 void stoker_staging_collect_soon_locked (StokerOverlay *overlay);
 /* The data step is being written, whatever a sync has found of it. */
 void stoker_staging_unsync_locked (StokerOverlay *overlay, const StokerStep *step);

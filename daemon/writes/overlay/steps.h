@@ -1,4 +1,4 @@
-/* The life of a step: open, queued, sealed, ended. */
+/* The life of a step: open, queued and sealed. ends.h has the rest. */
 #pragma once
 
 #include "daemon/writes/overlay/overlay-private.h"
@@ -7,8 +7,8 @@
 StokerStep *stoker_step_new_locked (StokerOverlay *overlay, guint64 id, StokerStepKind kind, StokerItem *item,
                                     const StokerCreds *creds, char *path);
 void stoker_step_unref_locked (StokerOverlay *overlay, StokerStep *step);
-/* Asserts the table of state.h, gives or takes the sequence number, and touches the step. It may have that
- * state already. */
+/* Asserts the table of journal/step.h, gives or takes the sequence number, and touches the step. It may have
+ * that state already. */
 void stoker_step_set_state_locked (StokerOverlay *overlay, StokerStep *step, StokerStepState state);
 /* Gives a new step the state and sequence number that the journal has for it. Call in the order of the
  * sequence numbers. */

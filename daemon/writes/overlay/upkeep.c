@@ -1,5 +1,5 @@
-/* What the overlay does once a second: it sends appends, repairs its files, and syncs what has waited long.
- */
+/* What the overlay does once a second: it sends appends, repairs its files, and syncs what has waited
+ * long. */
 #include "daemon/writes/overlay/commit.h"
 #include "daemon/writes/overlay/data-steps.h"
 #include "daemon/writes/overlay/dirs.h"

@@ -9,8 +9,8 @@ struct StokerUser {
   uid_t uid;
   guint64 bytes; /* of the staging limit */
   GQueue queue;  /* the steps that have a sequence number, in its order */
-  /* Of the steps up to that link. It is kept, so that a backlog is gone through once and not for each step
-   * that passes it. */
+  /* Of the steps up to footprint_end. It is remembered, so that a backlog is gone through once and not for
+   * each step that passes it. */
   StokerFootprint footprint;
   const GList *footprint_end;
 };
@@ -23,7 +23,7 @@ void stoker_user_unqueue_locked (StokerStep *step);
  * as long as the lock is held. */
 typedef struct {
   StokerOverlay *overlay;
-  GList *next;        /* in the overlay's queue, while nobody is held */
+  GList *next;        /* in the overlay's queue, while nobody is skipped */
   GPtrArray *skipped; /* of StokerUser */
   GPtrArray *rest;    /* the next step of each other user */
 } StokerQueueWalk;
@@ -32,7 +32,7 @@ typedef struct {
 StokerStep *stoker_queue_walk_next (StokerQueueWalk *walk);
 /* Leaves out the later steps of @step's user. It is the one that was returned last. */
 void stoker_queue_walk_skip_user (StokerQueueWalk *walk, const StokerStep *step);
-/* Does @step depend on an earlier one of a user who is held? */
+/* Does @step depend on an earlier one of a user who is skipped? */
 gboolean stoker_queue_walk_is_blocked (const StokerQueueWalk *walk, const StokerStep *step);
 void stoker_queue_walk_clear (StokerQueueWalk *walk);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerQueueWalk, stoker_queue_walk_clear)

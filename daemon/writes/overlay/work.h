@@ -35,8 +35,8 @@ typedef enum {
   STOKER_LANDED_ALREADY
 } StokerOutcome;
 
-/* What the flusher remembers of a PUT from one work to the next. It belongs to the thread that has the work.
- */
+/* What the flusher remembers of a PUT from one work to the next. It belongs to the thread that has the
+ * work. */
 typedef struct {
   StokerOutcome outcome;
   guint spoilt_names;   /* of its temporary file; they are not used again */
@@ -135,8 +135,8 @@ gboolean stoker_work_is_last_in_temp_dirs (const StokerWork *work);
 
 /* Landing */
 
-/* Call before @item, which is the work's item or victim, loses a name. Its open handles can then still read.
- */
+/* Call before @item, which is the work's item or victim, loses a name. Its open handles can then still
+ * read. */
 void stoker_work_rescue (const StokerWork *work, const StokerWorkItem *item);
 /* Closes the item's file on the source, of which nothing is read any longer. */
 void stoker_work_close_base (const StokerWork *work);
@@ -156,8 +156,8 @@ void stoker_work_refresh_shown (const StokerWork *works, guint count);
 /* A remark for the log, the status and the next sync. */
 void stoker_work_note (const StokerWork *work, const char *path, const char *format, ...)
     G_GNUC_PRINTF (3, 4);
-/* Something is not on the share as it was made. That fails the user's next sync, so the text says what to do.
- */
+/* Something is not on the share as it was made. That fails the user's next sync, so the text says what to
+ * do. */
 void stoker_work_incident (const StokerWork *work, const char *path, const char *format, ...)
     G_GNUC_PRINTF (3, 4);
 /* It has met another node's change. */

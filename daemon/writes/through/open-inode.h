@@ -1,11 +1,11 @@
-/* Files that the daemon holds open on the source: those that are open for writing, and those that have been
- * unlinked while they are open.
+/* Open inodes: the files that the daemon has open on the source for the mount's sake. They are those that are
+ * open for writing, and those that have been unlinked while they are open.
  *
  * From its first change until its last writer has gone, such a node is covered: reads and attributes come
  * straight from the descriptor. Then it goes back to the source's layer, in its new version.
  *
- * Lock order: the tree, a node's lock, a held file's own. The first two are held across calls to the source,
- * so no FUSE worker and no reader takes them. */
+ * Lock order: the tree, a node's lock, an open inode's own. The first two are held across calls to the
+ * source, so no FUSE worker and no reader takes them. */
 #pragma once
 
 #include "daemon/vfs/vfs.h"
@@ -65,16 +65,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
 /* Call before the file's bytes change. */
 void stoker_open_inode_cover (StokerOpenInode *inode);
 
-/* Holds again what the process before held, with no writers. Returns those nodes, as guint64. */
+/* Takes over the open inodes of the process before, with no writers. Returns those nodes, as guint64. */
 GArray *stoker_open_inode_inherit (StokerVfs *vfs);
 
 /* The next three need the node's lock. */
 
-/* Holds the node by @descriptor, unless it is held already, and returns a reference. Waits for the kernel. */
+/* Makes @descriptor the node's open inode, unless it has one, and returns a reference. Waits for the
+ * kernel. */
 StokerOpenInode *stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor);
 /* @path, a name of @node, is about to go. If the file is open, it stays readable. */
 void stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path);
-/* Gives the node back to the source's layer, if nobody needs it held any longer. Waits for the kernel. */
+/* Gives the node back to the source's layer, if nobody needs it open any longer. Waits for the kernel. */
 void stoker_open_inode_release (StokerVfs *vfs, guint64 node);
 
 /* The node has just come to have @attr. Makes the index check its names again, and describes it in @found. */

@@ -1,5 +1,5 @@
-/* Files that are written through. Each writer has a descriptor of its own on the source, opened in its name.
- */
+/* Files that are written through. Each writer has a descriptor of its own on the source, opened in its
+ * name. */
 #include "daemon/protocol/link.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
@@ -67,7 +67,7 @@ add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor
   return writer;
 }
 
-/* The same. */
+/* The caller holds the node's lock. */
 static void
 become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
                const char *emptied_path)

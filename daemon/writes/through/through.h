@@ -1,4 +1,13 @@
-/* Changes that are made on the source before they are answered, with the source's own errors. */
+/* Changes that are made on the source before they are answered, with the source's own errors.
+ *
+ * Invariants:
+ * 1. The index and the nodes hear of a change before its caller does. After a failure the index forgets the
+ *    path, since the cause is often a change by another node.
+ * 2. Each writer has a descriptor of its own on the source, opened in its name, which the supervisor has too.
+ * 3. A write is answered before the source has it only as write-behind.h says; a sync or a close never is.
+ * 4. Written bytes stay cached only under a version that no other node's write can hide behind (capture.h).
+ *
+ * apply.h, open-inode.h and upload-names.h also serve the overlay and the flusher. */
 #pragma once
 
 #include "daemon/vfs/change.h"
@@ -30,5 +39,5 @@ int stoker_through_truncate (StokerChangeRequest *change, int path_fd);
 int stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call);
 int stoker_through_release (StokerChangeRequest *change, const StokerCall *call);
 
-/* Takes over the writers and held files of the process before. Call it before requests are served. */
+/* Takes over the writers and open inodes of the process before. Call it before requests are served. */
 void stoker_through_inherit (StokerVfs *vfs);
