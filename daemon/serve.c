@@ -71,7 +71,7 @@ add_source_layer (StokerVfs *vfs, StokerSource *source)
   reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
   vfs->providers[STOKER_LAYER_SOURCE] = &provider;
   vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
-  vfs->await_names = stoker_writes_await_names;
+  vfs->await_names = stoker_overlay_await_names;
 }
 
 static gboolean

@@ -7,6 +7,5 @@ daemon_libraries += static_library(
   files(
     'writes.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

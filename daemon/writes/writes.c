@@ -203,9 +203,3 @@ stoker_writes_note_listing (StokerVfs *vfs, guint64 dir, const StokerListing *li
   if (stoker_overlay_of (vfs))
     stoker_overlay_note_listing (stoker_overlay_of (vfs), dir, listing, staged);
 }
-
-int
-stoker_writes_await_names (StokerVfs *vfs, const StokerCall *call)
-{
-  return stoker_overlay_of (vfs) ? stoker_overlay_await_names (stoker_overlay_of (vfs), call) : 0;
-}

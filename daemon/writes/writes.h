@@ -35,4 +35,3 @@ void stoker_writes_show_name (StokerVfs *vfs, guint64 dir, const char *name, con
                               struct stat *st);
 void stoker_writes_note_listing (StokerVfs *vfs, guint64 dir, const StokerListing *listing,
                                  const GArray *staged);
-int stoker_writes_await_names (StokerVfs *vfs, const StokerCall *call);

@@ -25,6 +25,15 @@ endforeach
 test('disk-table', executable('test-disk-table', 'test-disk-table.c', dependencies: daemon))
 test('spans', executable('test-spans', 'test-spans.c', dependencies: daemon))
 test('step-states', executable('test-step-states', 'test-step-states.c', dependencies: daemon))
+overlay_test = executable(
+  'test-overlay',
+  'test-overlay.c',
+  dependencies: [memory_source, daemon_dependencies],
+  link_whole: overlay_library,
+  link_with: below_overlay,
+  link_args: '-Wl,--wrap=stoker_source_access,--wrap=stoker_source_look_at,--wrap=stoker_source_open_as',
+)
+test('overlay', overlay_test)
 
 subdir('store')
 subdir('scan')

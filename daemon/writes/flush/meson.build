@@ -12,6 +12,5 @@ daemon_libraries += static_library(
     'landing.c',
     'upload.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

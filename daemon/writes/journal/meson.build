@@ -1,4 +1,4 @@
-daemon_libraries += static_library(
+journal_library = static_library(
   'stoker-journal',
   files(
     'digest.c',
@@ -9,6 +9,6 @@ daemon_libraries += static_library(
     'step.c',
     'versions.c',
   ),
-  c_args: fuse_arguments,
-  dependencies: daemon_dependencies,
+  dependencies: [cache_dependencies, jansson],
 )
+daemon_libraries += journal_library

@@ -1,4 +1,4 @@
-daemon_libraries += static_library(
+overlay_library = static_library(
   'stoker-overlay',
   files(
     'acl-rules.c',
@@ -41,6 +41,7 @@ daemon_libraries += static_library(
     'work.c',
     'writeback.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )
+below_overlay = daemon_libraries
+daemon_libraries += overlay_library

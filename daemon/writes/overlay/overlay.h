@@ -46,7 +46,7 @@ StokerOverlay *stoker_overlay_open (StokerVfs *vfs, const char *cache_dir, json_
  * fails. */
 void stoker_overlay_replay (StokerOverlay *overlay);
 /* Waits until the nodes have the names that a recovered journal gives them. With no @call, -EAGAIN. */
-int stoker_overlay_await_names (StokerOverlay *overlay, const StokerCall *call);
+int stoker_overlay_await_names (StokerVfs *vfs, const StokerCall *call);
 /* Call about once a second. */
 void stoker_overlay_tick (StokerOverlay *overlay);
 /* Records beside the journal which filesystem that belongs to. Takes @description. */

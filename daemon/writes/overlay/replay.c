@@ -371,9 +371,9 @@ replay_all (StokerOverlay *overlay)
 }
 
 int
-stoker_overlay_await_names (StokerOverlay *overlay, const StokerCall *call)
+stoker_overlay_await_names (StokerVfs *vfs, const StokerCall *call)
 {
-  return is_replaying ? 0 : stoker_overlay_await (overlay, call);
+  return is_replaying || !stoker_overlay_of (vfs) ? 0 : stoker_overlay_await (stoker_overlay_of (vfs), call);
 }
 
 void

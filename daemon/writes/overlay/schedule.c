@@ -166,10 +166,10 @@ begin_upload_locked (StokerOverlay *overlay, StokerStep *step)
   stoker_commit_locked (overlay);
 }
 
-/* Sets @due_at if the next has to linger. Nothing passes a step of its user's that fails: it could take the
- * last of the room that this needs. */
+/* Sets @due_at if the next has to linger, and lowers @retry_at to the next try of one that has failed.
+ * Nothing passes a step of its user's that fails: it could take the last of the room that this needs. */
 static StokerStep *
-find_upload_locked (StokerOverlay *overlay, gint64 *due_at)
+find_upload_locked (StokerOverlay *overlay, gint64 *due_at, gint64 *retry_at)
 {
   StokerSchedule *schedule = &overlay->schedule;
   StokerFootprint *dirs = &schedule->searched_dirs;
@@ -201,6 +201,8 @@ find_upload_locked (StokerOverlay *overlay, gint64 *due_at)
       *due_at = left > 0 && left <= LINGER ? now + left : 0;
       return *due_at ? NULL : step;
     }
+    if (step->retry_at > now)
+      *retry_at = MIN (*retry_at, step->retry_at);
     if (step->error)
       stoker_queue_walk_skip_user (&walk, step);
     if (S_ISDIR (step->item->attr.mode))
@@ -241,19 +243,20 @@ take_upload_locked (StokerOverlay *overlay, StokerStep *step, GArray *works)
 static void
 await_upload_locked (StokerOverlay *overlay, GArray *works)
 {
-  gint64 due_at = 0;
-  StokerStep *step = find_upload_locked (overlay, &due_at);
+  gint64 due_at = 0, retry_at = STOKER_FOREVER;
+  StokerStep *step = find_upload_locked (overlay, &due_at, &retry_at);
   if (step)
     take_upload_locked (overlay, step, works);
   else
-    stoker_wait_until (&overlay->schedule.work, &overlay->lock, due_at ? due_at : STOKER_FOREVER);
+    stoker_wait_until (&overlay->schedule.work, &overlay->lock,
+                       MIN (due_at ? due_at : STOKER_FOREVER, retry_at));
 }
 
 gboolean
 stoker_schedule_is_uploading_locked (StokerOverlay *overlay)
 {
-  gint64 due_at = 0;
-  return overlay->schedule.uploads || find_upload_locked (overlay, &due_at) || due_at;
+  gint64 due_at = 0, retry_at = STOKER_FOREVER;
+  return overlay->schedule.uploads || find_upload_locked (overlay, &due_at, &retry_at) || due_at;
 }
 
 /* Landing */
@@ -343,8 +346,8 @@ await_batch_locked (StokerOverlay *overlay, GArray *works)
   choose_batch_locked (overlay, batch, &retry_at);
   if (batch->len)
     take_batch_locked (overlay, batch, works);
-  else if (!stoker_wait_until (&overlay->schedule.work, &overlay->lock, retry_at))
-    pthread_cond_broadcast (&overlay->schedule.work); /* what is due again may be an upload */
+  else
+    stoker_wait_until (&overlay->schedule.work, &overlay->lock, retry_at);
 }
 
 /* Logs */

@@ -9,6 +9,5 @@ daemon_libraries += static_library(
     'upload-names.c',
     'write-behind.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )
