@@ -1,10 +1,9 @@
 #include "cache/cache.h"
 
-#include "cache/prefetch/plans.h"
-#include "cache/prefetch/prefetch.h"
 #include "lib/base/hash.h"
+#include "lib/base/pools.h"
 
-#define WITNESS_SIZE 512
+#define SAMPLE_SIZE 512
 #define PROBED_MOUNT "probed mount"
 
 /* In the background, because the mount does not wait for the catalog. */
@@ -43,6 +42,28 @@ save_link (void *chunks, const StokerContent *link, const char *target)
                      &(StokerAdmission){ .hint.set = STOKER_SET_FAVOURED, .delivered = TRUE });
 }
 
+static StokerPrefetcher *
+new_prefetcher (StokerCache *cache)
+{
+  const StokerCacheSettings *settings = &cache->settings;
+  return stoker_prefetcher_new (&(StokerPrefetchParts){ .enabled = settings->prefetch,
+                                                        .disabled = settings->disabled,
+                                                        .sees_opens = settings->sees_opens,
+                                                        .threads = settings->fetchers,
+                                                        .memory_limit = settings->memory_limit,
+                                                        .idle_timeout = settings->idle_timeout,
+                                                        .source = cache->source,
+                                                        .index = cache->index,
+                                                        .resolver = cache->resolver,
+                                                        .grants = cache->grants,
+                                                        .chunks = cache->chunks,
+                                                        .files = cache->files,
+                                                        .fetcher = cache->fetcher,
+                                                        .throttle = cache->throttle,
+                                                        .kernel = &settings->page_cache,
+                                                        .stats = &cache->stats });
+}
+
 StokerCache *
 stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
@@ -63,20 +84,18 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
   cache->throttle =
       stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 16, 64 * STOKER_MIB));
-  cache->fetcher = stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->settings.page_cache,
-                                       &cache->stats, MAX (settings->fetchers, 4));
-  cache->background = stoker_pool_new ("prefetch", settings->fetchers);
-  cache->prefetcher = stoker_prefetcher_new (cache);
-  cache->plans = stoker_plans_new (cache);
-  stoker_pool_push (cache->background, load_habits, cache);
+  cache->fetcher =
+      stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->settings.page_cache, &cache->stats);
+  cache->prefetcher = new_prefetcher (cache);
+  stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), load_habits, cache);
   return cache;
 }
 
 void
 stoker_cache_read (StokerCache *cache, StokerRead *read, guint32 reader)
 {
-  stoker_prefetcher_observe (cache->prefetcher, read, reader);
-  stoker_fetch_demand (cache->fetcher, read);
+  stoker_prefetcher_note_read (cache->prefetcher, read, reader);
+  stoker_fetch (cache->fetcher, read);
 }
 
 StokerClass
@@ -96,23 +115,25 @@ learn_from_head_locked (StokerCache *cache, StokerFile *file, const guint8 *head
   StokerClass klass = stoker_cache_class_by_head (cache, &file->info, head, size);
   stoker_files_reclassify (cache->files, file->klass, klass);
   file->klass = klass;
-  if (file->info.content.size > STOKER_CHUNK_SIZE)
-    file->is_columnar |=
-        stoker_is_columnar (&(StokerFileFacts){ .path = file->info.path, .head = head, .head_size = size });
+  StokerFileFacts facts = { .path = file->info.path, .head = head, .head_size = size };
+  if (file->info.content.size > STOKER_CHUNK_SIZE && stoker_is_columnar (&facts))
+    file->is_columnar = TRUE;
+  if (stoker_is_library (&facts))
+    file->is_library = TRUE;
 }
 
 void
 stoker_cache_note_served (StokerCache *cache, const StokerRead *read, const guint8 *bytes)
 {
   StokerFile *file = read->file;
-  gsize witnessed = MIN (read->size, WITNESS_SIZE), skipped = read->size - witnessed;
+  gsize sampled = MIN (read->size, SAMPLE_SIZE), skipped = read->size - sampled;
 
   STOKER_LOCK_GUARD (&file->lock);
   *(read->waited ? &file->miss_bytes : &file->hit_bytes) += read->size;
   file->last_served =
-      (StokerSample){ read->offset + skipped, witnessed, stoker_hash (bytes + skipped, witnessed, 0) };
+      (StokerSample){ read->offset + skipped, sampled, stoker_hash (bytes + skipped, sampled, 0) };
   if (!file->first_served.size)
-    file->first_served = (StokerSample){ read->offset, witnessed, stoker_hash (bytes, witnessed, 0) };
+    file->first_served = (StokerSample){ read->offset, sampled, stoker_hash (bytes, sampled, 0) };
   if (read->offset == 0)
     learn_from_head_locked (cache, file, bytes, read->size);
 }

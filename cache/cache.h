@@ -4,16 +4,8 @@
  * thread may be stuck in a call to a dead server. Any thread. */
 #pragma once
 
-#include "cache/fetch/fetch.h"
-#include "cache/index/grants.h"
-#include "cache/index/resolver.h"
 #include "cache/index/walk-ahead.h"
-
-/* What --disable switches off: a bit for each pattern's response, and these. */
-enum {
-  STOKER_RESPONSE_PUSH = 1 << STOKER_PATTERN_COUNT,
-  STOKER_RESPONSE_COMPRESSION = STOKER_RESPONSE_PUSH << 1,
-};
+#include "cache/prefetch/prefetch.h"
 
 typedef struct {
   StokerCacheDir *dir; /* NULL: memory only */
@@ -27,9 +19,6 @@ typedef struct {
   GStrv stable; /* paths in the source */
   StokerPageCache page_cache;
 } StokerCacheSettings;
-
-typedef struct StokerPrefetcher StokerPrefetcher;
-typedef struct StokerPlans StokerPlans;
 
 /* Never changes once made. */
 typedef struct {
@@ -45,9 +34,7 @@ typedef struct {
   StokerFiles *files;
   StokerThrottle *throttle;
   StokerFetcher *fetcher;
-  StokerPool *background;
   StokerPrefetcher *prefetcher;
-  StokerPlans *plans;
 } StokerCache;
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
@@ -55,7 +42,7 @@ StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *
 /* Keeps what has been learnt of the share for the next mount. Call it before the chunks are closed. */
 void stoker_cache_save_habits (StokerCache *cache);
 
-/* Shows the read to the detectors, and serves it as stoker_fetch_demand() does. The caller fills in its
+/* Shows the read to the prefetcher, and serves it as stoker_fetch() does. The caller fills in its
  * file, call, offset, size and callbacks. @reader is a thread ID. */
 void stoker_cache_read (StokerCache *cache, StokerRead *read, guint32 reader);
 /* For the read's callback to call with the bytes that it passes on. */

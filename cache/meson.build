@@ -8,6 +8,10 @@ subdir('chunks')
 subdir('index')
 subdir('fetch')
 subdir('prefetch')
-cache_libraries += static_library('stoker-cache', 'cache.c', 'ranges.c', dependencies: cache_dependencies)
+cache_libraries += static_library(
+  'stoker-cache',
+  files('cache.c', 'ranges.c', 'written.c'),
+  dependencies: cache_dependencies,
+)
 
 cache = declare_dependency(dependencies: cache_dependencies, link_with: cache_libraries)

@@ -1,11 +1,12 @@
 #include "cache/ranges.h"
 
+#include "lib/base/box.h"
+
 #define MOST_ANNOUNCED (8 * STOKER_MIB)
 
 /* Whole units of one chunk. */
 typedef struct {
   StokerRead read;
-  atomic_uint refs;
   pthread_mutex_t lock; /* innermost; guards the rest */
   pthread_cond_t arrival;
   gboolean has_arrived;
@@ -16,32 +17,36 @@ typedef struct {
 struct StokerRanges {
   StokerCache *cache;
   StokerCall call;
-  StokerEvictionHint claim;
+  StokerEvictionHint eviction;
   gboolean is_waiting;
   GSList *announced; /* of Fetch */
   guint64 announced_bytes;
 };
 
 static void
-unref_fetch (Fetch *fetch)
+clear_fetch (void *data)
 {
-  if (--fetch->refs > 0)
-    return;
+  Fetch *fetch = data;
   stoker_file_unref (fetch->read.file);
   pthread_cond_destroy (&fetch->arrival);
   pthread_mutex_destroy (&fetch->lock);
   g_free (fetch->bytes);
-  g_free (fetch);
+}
+
+static void
+unref_fetch (Fetch *fetch)
+{
+  stoker_box_release (fetch, clear_fetch);
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (Fetch, unref_fetch)
 
 StokerRanges *
-stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerEvictionHint *claim,
+stoker_ranges_new (StokerCache *cache, const StokerCall *call, const StokerEvictionHint *eviction,
                    gboolean is_waiting)
 {
   StokerRanges *ranges = g_new (StokerRanges, 1);
-  *ranges = (StokerRanges){ .cache = cache, .call = *call, .claim = *claim, .is_waiting = is_waiting };
+  *ranges = (StokerRanges){ .cache = cache, .call = *call, .eviction = *eviction, .is_waiting = is_waiting };
   return ranges;
 }
 
@@ -87,17 +92,17 @@ static Fetch *
 send_for (const StokerRanges *ranges, StokerFile *file, const Piece *piece)
 {
   guint64 offset = piece->first * STOKER_UNIT_SIZE;
-  Fetch *fetch = g_new (Fetch, 1);
+  Fetch *fetch = stoker_box_acquire (stoker_box_new (Fetch)); /* the second is for on_done() */
   *fetch = (Fetch){ .read = { .file = stoker_file_ref (file),
                               .call = ranges->call,
                               .offset = offset,
                               .size = MIN (piece->count * STOKER_UNIT_SIZE, file->info.content.size - offset),
-                              .keep = stoker_keep_for (ranges->cache, file->info.klass, &ranges->claim),
+                              .admission = stoker_admission_for (ranges->cache->prefetcher, file->info.klass,
+                                                                 &ranges->eviction),
                               .will_wait = will_wait,
-                              .done = on_done },
-                    .refs = 2 };
-  fetch->read.keep.delivered = TRUE;
-  stoker_fetch_demand (ranges->cache->fetcher, &fetch->read);
+                              .done = on_done } };
+  fetch->read.admission.delivered = TRUE;
+  stoker_fetch (ranges->cache->fetcher, &fetch->read);
   return fetch;
 }
 
@@ -149,7 +154,7 @@ take_cached (const StokerRanges *ranges, const StokerFile *file, const Piece *pi
   g_autoptr (StokerBuffer) units = is_direct ? NULL : stoker_buffer_new (piece->count * STOKER_UNIT_SIZE);
   guint32 wanted = stoker_unit_mask (0, piece->count);
   if (stoker_chunks_read (ranges->cache->chunks, &file->info.content, piece->first, wanted,
-                          units ? units : buffer, &ranges->claim)
+                          units ? units : buffer, &ranges->eviction)
       != wanted)
     return FALSE;
   if (units)
@@ -184,17 +189,18 @@ stoker_ranges_read (StokerRanges *ranges, StokerFile *file, guint64 offset, gsiz
 }
 
 /* From the end, because a range often begins in a unit that the one before it is bringing. */
-int
-stoker_ranges_load (StokerRanges *ranges, StokerFile *file, guint64 offset, guint64 size)
+StokerLoaded
+stoker_ranges_load (StokerRanges *ranges, StokerFile *file, guint64 offset, guint64 size,
+                    StokerPriority priority)
 {
-  StokerLoad load = { .creds = ranges->call.creds, .claim = ranges->claim };
-  gssize result = 0;
-  for (guint64 end = MIN (offset + size, file->info.content.size); result >= 0 && end > offset;) {
-    guint64 chunk = (end - 1) / STOKER_CHUNK_SIZE;
-    Piece piece = piece_at (MAX (offset, chunk * STOKER_CHUNK_SIZE), end);
-    result = stoker_load_units (ranges->cache, file, &load, chunk,
-                                stoker_unit_mask (piece.first % STOKER_CHUNK_UNITS, piece.count));
+  StokerLoad load = { .creds = ranges->call.creds, .priority = priority, .eviction = ranges->eviction };
+  StokerLoaded all = { 0 };
+  for (guint64 end = MIN (offset + size, file->info.content.size); !all.error && end > offset;) {
+    Piece piece = piece_at (MAX (offset, (end - 1) / STOKER_CHUNK_SIZE * STOKER_CHUNK_SIZE), end);
+    StokerLoaded loaded =
+        stoker_load_range (ranges->cache->prefetcher, file, &load, piece.offset, piece.size);
+    all = (StokerLoaded){ loaded.error, all.fetched + loaded.fetched, 0 };
     end = piece.offset;
   }
-  return (int)MIN (result, 0);
+  return all;
 }

@@ -1,6 +1,5 @@
 #include "daemon/serve.h"
 
-#include "cache/prefetch/plans.h"
 #include "cache/source/posix/posix.h"
 #include "daemon/cache-lock.h"
 #include "daemon/control/control.h"
@@ -149,7 +148,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
     store_new_root (cache->source);
     stoker_writes_tick (vfs);
-    stoker_plans_expire (cache->plans, stoker_now ());
+    stoker_prefetcher_expire (cache->prefetcher, stoker_now ());
     log_if_new (stoker_source_last_error (cache->source), &source_error);
     log_if_new (stoker_chunks_last_error (cache->chunks), &disk_error);
 

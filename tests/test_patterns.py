@@ -62,6 +62,12 @@ def read_pages(daemon, share, name, offsets):
             assert os.pread(seen.fileno(), 4 * KIB, offset) == os.pread(real.fileno(), 4 * KIB, offset)
 
 
+def read_range(daemon, share, name, start, size):
+    with open(daemon.path / name, "rb", buffering=0) as seen, open(share.disk / name, "rb") as real:
+        for offset in range(start, start + size, 64 * KIB):
+            assert os.pread(seen.fileno(), 64 * KIB, offset) == os.pread(real.fileno(), 64 * KIB, offset)
+
+
 def pick(population, count):
     return random.Random(1).sample(population, count)
 
@@ -199,6 +205,101 @@ def test_probing_heads_fetches_no_other_data(share, mount):
     assert max(traffic.values()) <= 256 * KIB
 
 
+def make_sparse(share, names, size):
+    for name in names:
+        (share.disk / name).parent.mkdir(exist_ok=True)
+        with open(share.disk / name, "wb") as file:
+            file.truncate(size)
+    return names
+
+
+def test_first_frames_fetch_the_first_frames_of_the_other_videos(share, mount):
+    names = make_sparse(share, [f"videos/{index:03}.mp4" for index in range(50)], 16 * MIB)
+    daemon = mount(share.path)
+    order = pick(names, 25)
+    for name in order:
+        read_range(daemon, share, name, 0, MIB)
+    wait_for(lambda: len(share.paths_read()) == len(names), "the fill", 15)
+    traffic = settled_traffic(share)
+    assert all(MIB <= traffic[name] <= 1.5 * MIB for name in names if name not in order[:3])
+
+
+def test_headers_in_order_are_fetched_ahead_and_no_more(share, mount):
+    names = make_sparse(share, [f"arrays/{index:03}.npy" for index in range(200)], MIB)
+    daemon = mount(share.path)
+    subprocess.run(["head", "-c", "100", *names[:100]], cwd=daemon.path, capture_output=True, check=True)
+    traffic = settled_traffic(share)
+    assert {traffic[name] for name in names[5:110]} == {16 * KIB}
+
+
+def test_one_ranks_shards_leave_the_others_alone(share, mount):
+    names = make_sparse(share, [f"shards/{index:03}.tar" for index in range(64)], 8 * MIB)
+    share.set(latency_ms=0, bandwidth=0)
+    daemon = mount(share.path)
+    os.listdir(daemon.path / "shards")
+    read_files(daemon, share, names[1:49:4])
+    traffic = settled_traffic(share)
+    assert names[49] in traffic
+    assert set(traffic) <= set(names[1::4])
+
+
+@pytest.mark.parametrize("name", ["libfoo.so.2", "python"])
+def test_a_mapped_library_is_not_fetched_whole(share, mount, name):
+    with open(share.disk / name, "wb") as file:
+        file.write(b"\x7fELF")
+        file.truncate(32 * MIB)
+    daemon = mount(share.path)
+    read_pages(daemon, share, name, [0, *pick(range(0, 32 * MIB, 4 * KIB), 80)])
+    assert settled_traffic(share)[name] <= 81 * 64 * KIB
+
+
+@pytest.mark.parametrize("command", ["warm", "plan"])
+def test_a_list_bounds_the_fill_until_the_job_reads_beyond_it(share, mount, tmp_path, command):
+    names = make_samples(share.disk, 400, 8 * KIB)
+    subset = pick(names, 60)
+    (tmp_path / "list").write_text("\n".join(subset))
+    daemon = mount(share.path, "--disable", "push")
+    run_stoker(command, daemon.path, *["--from"][: command == "warm"], tmp_path / "list", check=True)
+    for epoch in range(2):
+        read_files(daemon, share, random.Random(epoch).sample(subset, len(subset)))
+        drop_pages(*(daemon.path / name for name in subset))
+    assert set(settled_traffic(share)) == set(subset)
+    read_files(daemon, share, pick(sorted(set(names) - set(subset)), 100))
+    wait_for(lambda: len(share.paths_read()) == len(names), "the fill", 15)
+
+
+@pytest.mark.parametrize("resolved_first", [False, True], ids=["on the way", "when indexed"])
+def test_a_farm_of_links_fills_its_own_targets(share, mount, resolved_first):
+    targets = pick(make_samples(share.disk, 600, 8 * KIB), 200)
+    (share.disk / "split").mkdir()
+    links = [f"split/{index}.jpg" for index in range(len(targets))]
+    for link, target in zip(links, targets, strict=True):
+        (share.disk / link).symlink_to(f"../{target}")
+    daemon = mount(share.path, "--read-only")
+    if resolved_first:
+        assert all((daemon.path / link).is_file() for link in links)
+    read_files(daemon, share, pick(links, 100))
+    wait_for(lambda: len(share.paths_read()) >= len(targets), "the fill", 15)
+    assert set(settled_traffic(share)) == set(targets)
+
+
+def test_a_jobs_patterns_end_with_it(share, mount):
+    names = make_samples(share.disk, 100, 8 * KIB)
+    daemon = mount(share.path, "--idle-timeout", "1s")
+    script = 'cat "$@" >/dev/null; echo; read -r line'
+    with subprocess.Popen(
+        ["sh", "-c", script, "sh", *pick(names, 50)],
+        cwd=daemon.path,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as job:
+        job.stdout.readline()
+        assert only_dataset(daemon)["pattern"] == "shuffle"
+    wait_for(lambda: daemon.status()["jobs"] == 0, "the job to end", 15)
+    assert daemon.status()["datasets"] == []
+
+
 def test_the_fill_stops_when_its_reader_is_gone(share, mount):
     names = make_samples(share.disk, 1500, 32 * KIB, classes=3)
     daemon = mount(share.path, "--bandwidth", "4M")
@@ -207,14 +308,12 @@ def test_the_fill_stops_when_its_reader_is_gone(share, mount):
 
 
 def test_unused_prefetch_makes_the_prefetcher_back_off(share, mount):
-    names = [make_file(share.disk / f"file{index}", 7 * MIB).name for index in range(24)]
+    names = [make_file(share.disk / f"file{index}", 7 * MIB).name for index in range(36)]
     daemon = mount(
         share.path, "--cache-size", "32M", "--memory", "16M", "--disable", "push,batch,shuffle,epoch"
     )
-    for name in names:
-        with open(daemon.path / name, "rb", buffering=0) as file:
-            while file.tell() < MIB:
-                file.read(64 * KIB)
+    for index, name in enumerate(names):
+        read_range(daemon, share, name, index % 3 * 2 * MIB, MIB)
     status = daemon.status()
     assert status["prefetch_unused_bytes"] > 0
     assert status["prefetch_backoff"] > 0

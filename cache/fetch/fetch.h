@@ -1,6 +1,14 @@
-/* Brings units from the source into the chunk cache and to their readers, each of them once. Any thread. */
+/* Brings bytes from the source into the chunk store and to their readers.
+ *
+ * 1. A reader gets bytes of its file's version, or an error. Only validated bytes are cached (validate.h).
+ * 2. A unit is fetched once, however many want it. Neighbouring misses go to the source as one call.
+ * 3. A hit is answered on the caller's thread, and a miss never blocks it.
+ * 4. Nobody waits for prefetch that is only queued: it is listed once the throttle has let it through.
+ *
+ * Any thread. Lock order: the table of fetches, then the chunk store. A file's lock is taken with neither. */
 #pragma once
 
+#include "cache/chunks/chunks.h"
 #include "cache/fetch/files.h"
 #include "cache/fetch/throttle.h"
 
@@ -21,45 +29,67 @@ typedef struct StokerFetcher StokerFetcher;
 
 /* Borrows its arguments, and lasts as long as the process. */
 StokerFetcher *stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
-                                   const StokerPageCache *kernel, StokerStats *stats, guint threads);
+                                   const StokerPageCache *kernel, StokerStats *stats);
 
-/* The caller fills in the first part, and keeps all of it alive until @done. */
+/* How much a miss fetches. */
+typedef enum {
+  STOKER_EXTENT_UNITS, /* the units that it touches */
+  STOKER_EXTENT_CHUNK, /* the rest of their chunk as well */
+  STOKER_EXTENT_EXACT, /* no more than is asked, of which only whole units are cached */
+  STOKER_EXTENT_SLICE, /* no more than is asked, which is cached for the very same request */
+} StokerFetchExtent;
+
+/* The caller fills in the first part, and all of it has to last until @done. */
 typedef struct StokerRead StokerRead;
 struct StokerRead {
   StokerFile *file;
   StokerCall call;
   guint64 offset;
   gsize size; /* not past the end of the file, and at most a chunk */
-  StokerAdmission keep;
-  gboolean exact; /* fetch no more than is asked */
-  gboolean whole; /* or the rest of the chunk as well */
+  StokerAdmission admission;
+  StokerFetchExtent extent;
+  double coverage; /* as in StokerTransfer */
   /* Called at most once, before the read is handed to another thread because it needs the source. */
   void (*will_wait) (StokerRead *read);
   /* @result is 0, -ESTALE if the source no longer has this version, or another negative errno. */
   void (*done) (StokerRead *read, const guint8 *bytes, int result);
 
-  StokerFetcher *fetcher;
-  guint8 *buffer;
-  guint32 missing;
   gboolean waited;
-  atomic_bool is_racy; /* its bytes may change again under the same version, and were not kept */
+  atomic_bool is_racy; /* its bytes may change again under the same version, and were not cached */
+
+  /* The rest is the fetcher's. */
+  StokerFetcher *fetcher;
+  StokerContent content; /* the file's, or a slice's */
+  guint64 origin;        /* where that begins in the file */
+  StokerBuffer *buffer;
+  const guint8 *bytes; /* in the buffer, at the offset */
+  guint32 missing;
+  guint joined; /* fetches */
   atomic_uint pending;
   atomic_int error;
 };
 
-/* A hit is done before this returns. A miss never blocks the caller. */
-void stoker_fetch_demand (StokerFetcher *fetcher, StokerRead *read);
+void stoker_fetch (StokerFetcher *fetcher, StokerRead *read);
 
-/* Is shown verified bytes as they arrive. Returns TRUE if the kernel now has all of them. */
-typedef gboolean (*StokerOffer) (void *data, StokerFile *file, guint64 offset, const guint8 *bytes,
+typedef struct {
+  StokerFile *file;
+  StokerCall call;
+  StokerPriority priority;
+  StokerAdmission admission;
+  /* If not NULL, is shown validated bytes as they arrive. Returns TRUE if the kernel now has all of them. */
+  gboolean (*offer) (void *data, StokerFile *file, guint64 offset, const guint8 *bytes, gsize size);
+  void *data;
+} StokerPrefetch;
+
+/* These fetch on the caller's thread, and return the bytes fetched or a negative errno: -EBUSY if the link
+ * had nothing to spare. The first takes those of the @wanted units of a chunk that are neither cached nor on
+ * their way. The second takes what a read with STOKER_EXTENT_SLICE would. */
+gssize stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 chunk,
+                           guint32 wanted);
+gssize stoker_fetch_slice_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
                                  gsize size);
 
-/* Fetches those of the @wanted units of a chunk that are neither cached nor on their way, on this thread and
- * through the throttle. Returns the bytes fetched, or a negative errno. */
-gssize stoker_fetch_ahead (StokerFetcher *fetcher, StokerFile *file, const StokerCall *call, guint64 chunk,
-                           guint32 wanted, const StokerAdmission *keep, StokerOffer offer, void *data);
-
-/* Is any of the chunk on its way? */
-gboolean stoker_fetch_is_under_way (StokerFetcher *fetcher, StokerContentId id, guint64 chunk);
-/* Waits until none of the file is, or until @deadline. */
-void stoker_fetch_await_landing (StokerFetcher *fetcher, const StokerContent *content, gint64 deadline);
+/* Waits until nothing of the range is on its way to the cache. Returns FALSE if something still is at
+ * @deadline. */
+gboolean stoker_fetch_await (StokerFetcher *fetcher, const StokerContent *content, guint64 offset,
+                             guint64 size, gint64 deadline);

@@ -1,15 +1,16 @@
 #include "cache/fetch/files.h"
 
 #include "cache/model/racy.h"
+#include "cache/model/units.h"
+#include "lib/base/box.h"
+#include "lib/base/pools.h"
 
-#define CLOSERS 8
-#define IDLE_DESCRIPTOR_LIFE STOKER_SECOND
+#define IDLE_SOURCE_FILE_LIFE STOKER_SECOND
 #define JUST_OPENED (100 * STOKER_MS)
 
 struct StokerFiles {
   guint limit;
   gint64 idle_timeout;
-  StokerPool *closers;
   atomic_ullong class_counts[STOKER_CLASS_COUNT];
 
   pthread_mutex_t lock; /* guards the rest; taken before a file's own */
@@ -21,78 +22,88 @@ StokerFile *
 stoker_file_new (const StokerFileInfo *info)
 {
   gsize path_size = strlen (info->path) + 1;
-  StokerFile *file = g_malloc (sizeof *file + path_size);
-  *file = (StokerFile){ .refs = 1, .info = *info, .link.data = file, .klass = info->klass };
+  StokerFile *file = stoker_box_alloc (sizeof *file + path_size);
+  file->info = *info;
   file->info.path = memcpy (file + 1, info->path, path_size);
+  file->link.data = file;
+  file->klass = info->klass;
+  if (info->content.size > STOKER_CHUNK_SIZE / 2)
+    file->is_columnar = stoker_is_columnar (&(StokerFileFacts){ .path = info->path });
+  file->is_library = stoker_is_library (&(StokerFileFacts){ .path = info->path });
   return file;
 }
 
 StokerFile *
 stoker_file_ref (StokerFile *file)
 {
-  file->refs++;
-  return file;
+  return stoker_box_acquire (file);
+}
+
+static void
+clear_file (void *data)
+{
+  StokerFile *file = data;
+  stoker_source_file_unref (file->opened);
+  stoker_source_file_unref (file->backing);
+  g_free (file->readahead);
+  pthread_cond_destroy (&file->checked);
+  pthread_mutex_destroy (&file->open_lock);
+  pthread_mutex_destroy (&file->lock);
 }
 
 void
 stoker_file_unref (StokerFile *file)
 {
-  if (--file->refs > 0)
-    return;
-  g_clear_pointer (&file->descriptor, stoker_source_file_unref);
-  g_clear_pointer (&file->backing, stoker_source_file_unref);
-  pthread_mutex_destroy (&file->open_lock);
-  pthread_mutex_destroy (&file->lock);
-  g_free (file);
+  stoker_box_release (file, clear_file);
 }
 
-/* A new open would settle which file has its version. */
+/* A new open would decide which file has its version. */
 static gboolean
-is_due_to_reopen (StokerSourceFile *descriptor)
+is_due_to_reopen (StokerSourceFile *opened)
 {
-  return stoker_source_file_version (descriptor)->is_provisional
-         && stoker_racy_for (&stoker_source_file_version (descriptor)->attr) <= STOKER_SHORT_TICK;
+  return stoker_source_file_version (opened)->is_provisional
+         && stoker_racy_for (&stoker_source_file_version (opened)->attr) <= STOKER_SHORT_TICK;
 }
 
 static gboolean
-has_version (StokerSourceFile *descriptor, const StokerFile *file)
+has_version (StokerSourceFile *opened, const StokerFile *file)
 {
-  return stoker_content_equal (stoker_attr_content (&stoker_source_file_version (descriptor)->attr),
+  return stoker_content_equal (stoker_attr_content (&stoker_source_file_version (opened)->attr),
                                file->info.content.id);
 }
 
 static int
 open_version (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile *backing,
-              StokerSourceFile **descriptor)
+              StokerSourceFile **opened)
 {
-  g_autoptr (StokerSourceFile) opened = NULL;
+  g_autoptr (StokerSourceFile) found = NULL;
   int result = 0;
   if (!backing) {
-    result = stoker_source_open (source, call, file->info.path, &opened);
+    result = stoker_source_open (source, call, file->info.path, &found);
   } else if (has_version (backing, file)) {
-    opened = stoker_source_file_ref (backing);
+    found = stoker_source_file_ref (backing);
   } else {
-    result = stoker_source_file_renew (backing, call, &opened);
+    result = stoker_source_file_renew (backing, call, &found);
   }
-  if (result < 0 || !has_version (opened, file))
+  if (result < 0 || !has_version (found, file))
     return result == 0 || result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
-  *descriptor = g_steal_pointer (&opened);
+  *opened = g_steal_pointer (&found);
   return 0;
 }
 
 /* If the name has lost the version by then, no other file can come by it any more. */
 static void
-reopen (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile **descriptor)
+reopen (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile **opened)
 {
-  g_autoptr (StokerSourceFile) provisional = g_steal_pointer (descriptor);
-  if (open_version (file, source, call, NULL, descriptor) == 0)
+  g_autoptr (StokerSourceFile) provisional = g_steal_pointer (opened);
+  if (open_version (file, source, call, NULL, opened) == 0)
     return;
-  *descriptor = stoker_source_file_confirm (provisional);
+  *opened = stoker_source_file_confirm (provisional);
 }
 
 int
-stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call,
-                  StokerSourceFile **descriptor, gboolean *just_checked)
+stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call, StokerSourceFile **opened,
+                  gboolean *just_checked)
 {
   g_autoptr (StokerSourceFile) backing = NULL;
   g_autoptr (StokerSourceFile) former = NULL;
@@ -101,24 +112,24 @@ stoker_file_open (StokerFile *file, StokerSource *source, const StokerCall *call
   {
     STOKER_LOCK_GUARD (&file->lock);
     file->fetched_at = stoker_now ();
-    if (file->descriptor && !is_due_to_reopen (file->descriptor)) {
-      *descriptor = stoker_source_file_ref (file->descriptor);
+    if (file->opened && !is_due_to_reopen (file->opened)) {
+      *opened = stoker_source_file_ref (file->opened);
       return 0;
     }
-    former = g_steal_pointer (&file->descriptor);
+    former = g_steal_pointer (&file->opened);
     backing = file->backing ? stoker_source_file_ref (file->backing) : NULL;
   }
-  int result = open_version (file, source, call, backing, descriptor);
+  int result = open_version (file, source, call, backing, opened);
   if (result < 0)
     return result;
-  gboolean reopens = is_due_to_reopen (*descriptor);
+  gboolean reopens = is_due_to_reopen (*opened);
   *just_checked = !reopens
-                  && (*descriptor != backing
+                  && (*opened != backing
                       || stoker_now () - stoker_source_file_version (backing)->checked_at < JUST_OPENED);
   if (reopens)
-    reopen (file, source, call, descriptor);
+    reopen (file, source, call, opened);
   STOKER_LOCK_GUARD (&file->lock);
-  file->descriptor = stoker_source_file_ref (*descriptor);
+  file->opened = stoker_source_file_ref (*opened);
   return 0;
 }
 
@@ -132,28 +143,28 @@ stoker_file_set_backing (StokerFile *file, StokerSourceFile *backing)
 }
 
 StokerSourceFile *
-stoker_file_peek_descriptor (StokerFile *file)
+stoker_file_peek_source (StokerFile *file)
 {
   STOKER_LOCK_GUARD (&file->lock);
-  StokerSourceFile *descriptor = file->backing ? file->backing : file->descriptor;
-  return descriptor ? stoker_source_file_ref (descriptor) : NULL;
+  StokerSourceFile *opened = file->backing ? file->backing : file->opened;
+  return opened ? stoker_source_file_ref (opened) : NULL;
 }
 
 void
-stoker_file_discard_descriptor (StokerFile *file)
+stoker_file_discard_source (StokerFile *file)
 {
-  g_autoptr (StokerSourceFile) descriptor = NULL;
+  g_autoptr (StokerSourceFile) opened = NULL;
   STOKER_LOCK_GUARD (&file->lock);
-  descriptor = g_steal_pointer (&file->descriptor);
+  opened = g_steal_pointer (&file->opened);
 }
 
 void
 stoker_file_close (StokerFile *file)
 {
-  g_autoptr (StokerSourceFile) descriptor = NULL;
+  g_autoptr (StokerSourceFile) opened = NULL;
   g_autoptr (StokerSourceFile) backing = NULL;
   STOKER_LOCK_GUARD (&file->lock);
-  descriptor = g_steal_pointer (&file->descriptor);
+  opened = g_steal_pointer (&file->opened);
   backing = g_steal_pointer (&file->backing);
   file->has_backing = FALSE;
 }
@@ -176,7 +187,6 @@ stoker_files_new (guint limit, gint64 idle_timeout)
   StokerFiles *files = g_new0 (StokerFiles, 1);
   files->limit = limit;
   files->idle_timeout = idle_timeout;
-  files->closers = stoker_pool_new ("close", CLOSERS);
   files->by_id = g_hash_table_new (hash_id, equal_ids);
   return files;
 }
@@ -194,11 +204,11 @@ remove_locked (StokerFiles *files, StokerFile *file)
 {
   g_hash_table_remove (files->by_id, &file->info.content.id);
   g_queue_unlink (&files->order, &file->link);
-  /* With the only reference, nobody else can be at the descriptor. Closing one may be a round trip. */
-  if (file->refs == 1 && !file->descriptor && !file->backing)
+  /* With the only reference, nobody else can be at its source file. Closing one may be a round trip. */
+  if (!stoker_box_is_shared (file) && !file->opened && !file->backing)
     stoker_file_unref (file);
   else
-    stoker_pool_push (files->closers, (StokerJob)stoker_file_unref, file);
+    stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), (StokerJob)stoker_file_unref, file);
 }
 
 /* A file in use goes to the back of the line instead. */
@@ -206,7 +216,7 @@ static void
 retire_oldest_locked (StokerFiles *files, gint64 now)
 {
   StokerFile *oldest = g_queue_peek_head (&files->order);
-  if (oldest->refs > 1)
+  if (stoker_box_is_shared (oldest))
     touch_locked (files, oldest, now);
   else
     remove_locked (files, oldest);
@@ -255,9 +265,9 @@ static void
 close_if_idle_locked (StokerFiles *files, StokerFile *file, gint64 now)
 {
   STOKER_LOCK_GUARD (&file->lock);
-  if (file->descriptor && now - file->fetched_at >= IDLE_DESCRIPTOR_LIFE)
-    stoker_pool_push (files->closers, (StokerJob)stoker_source_file_unref,
-                      g_steal_pointer (&file->descriptor));
+  if (file->opened && now - file->fetched_at >= IDLE_SOURCE_FILE_LIFE)
+    stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), (StokerJob)stoker_source_file_unref,
+                      g_steal_pointer (&file->opened));
 }
 
 void

@@ -1,11 +1,13 @@
 cache_libraries += static_library(
   'stoker-fetch',
   files(
+    'fetch-ahead.c',
     'fetch.c',
+    'fetches.c',
     'files.c',
+    'spare-window.c',
     'throttle.c',
     'validate.c',
-    'written.c',
   ),
   dependencies: cache_dependencies,
 )

@@ -1,134 +1,139 @@
 #include "cache/fetch/validate.h"
 
 #include "cache/model/racy.h"
+#include "cache/model/units.h"
+#include "lib/base/pools.h"
 
-#define VOUCHER_LIFE (100 * STOKER_MS) /* a check does not speak for a read that took longer */
-
-int
-stoker_validate_check (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                       StokerSourceFile *descriptor)
+gboolean
+stoker_is_read_at_once (const StokerFile *file, gsize size)
 {
-  StokerAttr attr;
-  int result = stoker_source_file_stat (descriptor, call, TRUE, &attr);
-  if (result < 0)
-    return result == -ENOENT ? -ESTALE : result;
-  /* To lose its last name changes a file's ctime, and none of its bytes. */
-  gboolean is_same = attr.nlink
-                         ? stoker_attr_same_version (&attr, &stoker_source_file_version (descriptor)->attr)
-                         : stoker_attr_same_bytes (&attr, &stoker_source_file_version (descriptor)->attr);
-  return is_same ? 0 : -ESTALE;
+  return size == file->info.content.size && size < STOKER_CHUNK_SIZE;
+}
+
+gsize
+stoker_read_room (const StokerFile *file, gsize size)
+{
+  return size + stoker_is_read_at_once (file, size);
 }
 
 gint64
-stoker_validate_await_tick (StokerSourceFile *descriptor)
+stoker_await_tick (const StokerSourceFile *opened)
 {
-  gint64 left = stoker_racy_for (&stoker_source_file_version (descriptor)->attr);
-  if (left > STOKER_SHORT_TICK || stoker_source_file_version (descriptor)->is_provisional)
+  const StokerOpenVersion *version = stoker_source_file_version (opened);
+  gint64 left = stoker_racy_for (&version->attr);
+  if (left > STOKER_SHORT_TICK || version->is_provisional)
     return MAX (left, 1);
   if (left)
     g_usleep (left);
   return 0;
 }
 
-/* A small file that is read in one call, after the open has vouched for it, has no other chunks to
- * be mixed with. A write between the two gives what it would give a reader of the source. */
-static gboolean
-is_read_at_once (const StokerFile *file, gsize size)
+static int
+ask_source (StokerSourceFile *opened, const StokerCall *call)
 {
-  return size == file->info.content.size && size < STOKER_CHUNK_SIZE;
+  const StokerAttr *version = &stoker_source_file_version (opened)->attr;
+  StokerAttr attr;
+  int result = stoker_source_file_stat (opened, call, TRUE, &attr);
+  if (result < 0)
+    return result == -ENOENT ? -ESTALE : result;
+  /* To lose its last name changes a file's ctime, and none of its bytes. */
+  gboolean is_same =
+      attr.nlink ? stoker_attr_same_version (&attr, version) : stoker_attr_same_bytes (&attr, version);
+  return is_same ? 0 : -ESTALE;
 }
 
-gsize
-stoker_validate_room (const StokerFile *file, gsize size)
+/* The caller has had @opened from before @since, so no other open file can have had its address since. */
+static gboolean
+speaks_for (const StokerCheck *check, const StokerSourceFile *opened, gint64 since)
 {
-  return size + is_read_at_once (file, size);
+  return check->opened == opened && check->began_at > since;
+}
+
+/* Returns TRUE if another thread's check has passed. Otherwise @own has begun. A failure is not shared,
+ * because it may be the other caller's alone. */
+static gboolean
+await_or_begin (StokerFile *file, StokerCheck *own, gint64 since, gint64 patient_until)
+{
+  STOKER_LOCK_GUARD (&file->lock);
+  while (!speaks_for (&file->passed_check, own->opened, since)) {
+    if (speaks_for (&file->running_check, own->opened, since)) {
+      pthread_cond_wait (&file->checked, &file->lock);
+    } else if (stoker_now () < patient_until) {
+      stoker_wait_until (&file->checked, &file->lock, patient_until);
+    } else {
+      own->began_at = stoker_now ();
+      file->running_check = *own;
+      return FALSE;
+    }
+  }
+  return TRUE;
 }
 
 int
-stoker_validate_read_unchecked (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                                StokerSourceFile *descriptor, guint8 *buffer, gsize size, guint64 offset)
+stoker_validate (StokerFile *file, StokerSourceFile *opened, const StokerCall *call, gint64 since,
+                 gint64 patient_until)
 {
-  ssize_t got =
-      stoker_source_file_read (descriptor, call, buffer, size, stoker_validate_room (file, size), offset);
-  if (got < 0)
-    return (int)got;
-  voucher->stats->source_read += got;
-  return (gsize)got >= size && offset + got <= file->info.content.size ? 0 : -ESTALE;
+  StokerCheck own = { opened, 0 };
+  if (await_or_begin (file, &own, since, patient_until))
+    return 0;
+  int result = ask_source (opened, call);
+
+  STOKER_LOCK_GUARD (&file->lock);
+  if (file->running_check.began_at == own.began_at)
+    file->running_check = (StokerCheck){ 0 };
+  if (result == 0 && own.began_at > file->passed_check.began_at)
+    file->passed_check = own;
+  pthread_cond_broadcast (&file->checked);
+  return result;
 }
 
-typedef struct {
-  const StokerValidator *voucher;
+int
+stoker_validate_in_turn (StokerFile *file, StokerSourceFile *opened, const StokerCall *call)
+{
+  gint64 since = stoker_now ();
+  {
+    STOKER_LOCK_GUARD (&file->lock);
+    while (file->running_check.opened && file->running_check.began_at <= since
+           && stoker_wait_until (&file->checked, &file->lock, since + STOKER_CHECK_LIFE))
+      continue;
+  }
+  return stoker_validate (file, opened, call, since, 0);
+}
+
+struct StokerValidation {
   StokerFile *file;
+  StokerSourceFile *opened;
   const StokerCall *call;
-  StokerSourceFile *descriptor;
-  pthread_mutex_t lock;
-  pthread_cond_t finished;
-  int result; /* 1 until then */
-} Check;
+  gint64 since;
+  int result; /* 1 until it has finished; guarded by the file's lock */
+};
 
 static void
-run_check (void *data)
+run_validation (void *data)
 {
-  Check *check = data;
-  int result = stoker_validate_check (check->voucher, check->file, check->call, check->descriptor);
-  STOKER_LOCK_GUARD (&check->lock);
-  check->result = result;
-  pthread_cond_signal (&check->finished);
+  StokerValidation *validation = data;
+  g_autoptr (StokerFile) file = stoker_file_ref (validation->file);
+  int result = stoker_validate (file, validation->opened, validation->call, validation->since, 0);
+  STOKER_LOCK_GUARD (&file->lock);
+  validation->result = result;
+  pthread_cond_broadcast (&file->checked);
 }
 
-static int
-await_check (Check *check)
+StokerValidation *
+stoker_validation_start (StokerFile *file, StokerSourceFile *opened, const StokerCall *call, gint64 since)
 {
-  {
-    STOKER_LOCK_GUARD (&check->lock);
-    while (check->result > 0)
-      pthread_cond_wait (&check->finished, &check->lock);
-  }
-  pthread_cond_destroy (&check->finished);
-  pthread_mutex_destroy (&check->lock);
-  return check->result;
+  StokerValidation *validation = g_new (StokerValidation, 1);
+  *validation = (StokerValidation){ file, opened, call, since, 1 };
+  stoker_pool_push (stoker_pool (STOKER_POOL_CHECK), run_validation, validation);
+  return validation;
 }
 
 int
-stoker_validate_read (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                      guint8 *buffer, gsize size, guint64 offset, StokerSourceFile **descriptor,
-                      gboolean *is_racy)
+stoker_validation_finish (StokerValidation *validation)
 {
-  gboolean just_checked = FALSE;
-  int result = stoker_file_open (file, voucher->source, call, descriptor, &just_checked);
-  if (result < 0)
-    return result;
-
-  /* A reader does not wait for a file that is being written all the time. */
-  gboolean waits = file->info.klass != STOKER_CLASS_LOG;
-  *is_racy = stoker_source_file_version (*descriptor)->is_provisional
-             || (waits ? stoker_validate_await_tick (*descriptor)
-                       : stoker_racy_for (&stoker_source_file_version (*descriptor)->attr))
-                    > 0;
-  gint64 began = stoker_now ();
-  Check check = {
-    .voucher = voucher, .file = file, .call = call, .descriptor = *descriptor, .result = !just_checked
-  };
-  if (!just_checked)
-    stoker_pool_push (voucher->checks, run_check, &check);
-  result = stoker_validate_read_unchecked (voucher, file, call, *descriptor, buffer, size, offset);
-  int verdict = await_check (&check);
-  if (result == 0 && verdict == 0 && !is_read_at_once (file, size) && stoker_now () - began > VOUCHER_LIFE)
-    verdict = stoker_validate_check (voucher, file, call, *descriptor);
-  if (result < 0 || verdict < 0 || size == file->info.content.size)
-    stoker_file_discard_descriptor (file);
-  return verdict < 0 ? verdict : result;
-}
-
-int
-stoker_validate_after (const StokerValidator *voucher, StokerFile *file, const StokerCall *call,
-                       StokerSourceFile *descriptor, gsize size)
-{
-  return is_read_at_once (file, size) ? 0 : stoker_validate_check (voucher, file, call, descriptor);
-}
-
-gboolean
-stoker_validate_open_will_do (const StokerFile *file, gsize size)
-{
-  return is_read_at_once (file, size);
+  g_autofree StokerValidation *self = validation;
+  STOKER_LOCK_GUARD (&self->file->lock);
+  while (self->result > 0)
+    pthread_cond_wait (&self->file->checked, &self->file->lock);
+  return self->result;
 }

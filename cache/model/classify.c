@@ -352,6 +352,13 @@ stoker_is_columnar (const StokerFileFacts *file)
   return has_extension (&name, " parquet orc lance ") || head_has (file, 0, "PAR1");
 }
 
+gboolean
+stoker_is_library (const StokerFileFacts *file)
+{
+  const char *name = stoker_path_name (file->path);
+  return g_str_has_suffix (name, ".so") || strstr (name, ".so.") || head_has (file, 0, "\177ELF");
+}
+
 char *
 stoker_shard_sibling (const char *path, guint step)
 {

@@ -45,6 +45,9 @@ StokerClass stoker_classify (const GArray *rules, const StokerFileFacts *file);
 /* Readers of these take some columns and leave the rest, so bytes next to a read say little. */
 gboolean stoker_is_columnar (const StokerFileFacts *file);
 
+/* Code that is mapped, of which a process touches a small part. */
+gboolean stoker_is_library (const StokerFileFacts *file);
+
 /* For "NAME-0000K-of-0000N.EXT", the path of shard K + @step, wrapping around; else, or when back at K, NULL.
  */
 char *stoker_shard_sibling (const char *path, guint step);

@@ -10,6 +10,7 @@ cache_libraries += static_library(
     'links.c',
     'listing.c',
     'racy.c',
+    'ranges.c',
     'units.c',
   ),
   dependencies: cache_dependencies,

@@ -7,6 +7,8 @@
 #define MARGIN (512 * STOKER_KIB)
 #define JUMPS_FOR_RANDOM 8
 #define JUMPS_FOR_WHOLE 32
+#define EXPECTED_WINDOW (8 * STOKER_MIB)
+#define LARGEST_PROBE (64 * STOKER_KIB)
 #define MAX_STRIDES_AHEAD 64
 #define STREAM_LIFE 256 /* reads of others after which a stream no longer shares the window */
 
@@ -17,18 +19,26 @@ is_active (const StokerFileDetector *detector, const StokerStream *stream)
 }
 
 /* Requests overtake each other, and what was pushed ahead is read without any. */
-static StokerStream *
-find_stream (StokerFileDetector *detector, guint64 offset, guint64 length)
+static int
+find_stream (const StokerFileDetector *detector, guint64 offset, guint64 length)
 {
-  StokerStream *best = NULL;
-  for (StokerStream *stream = detector->streams; stream < detector->streams + STOKER_MAX_STREAMS; stream++) {
+  int best = -1;
+  for (int i = 0; i < STOKER_MAX_STREAMS; i++) {
+    const StokerStream *stream = &detector->streams[i];
     gboolean in_reach =
         offset + 3 * length >= stream->next && offset <= MAX (stream->next, stream->ahead) + length;
     if (stream->touched && in_reach && offset + length >= stream->start
-        && (!best || stream->start > best->start))
-      best = stream;
+        && (best < 0 || stream->start > detector->streams[best].start))
+      best = i;
   }
   return best;
+}
+
+guint64
+stoker_file_detector_run_start (const StokerFileDetector *detector, guint64 offset, guint64 length)
+{
+  int stream = find_stream (detector, offset, length);
+  return stream < 0 ? offset : MIN (detector->streams[stream].start, offset);
 }
 
 static StokerStream *
@@ -49,9 +59,11 @@ static guint64
 window_earned (const StokerFileShape *shape, const StokerStream *stream)
 {
   guint64 run = stream->next - stream->start;
+  if (shape->expected_end && !shape->is_columnar)
+    return run > LARGEST_PROBE ? MAX (2 * run, EXPECTED_WINDOW) : 0;
   if (shape->is_columnar)
     return run >= 8 * STOKER_MIB ? run / 8 : 0;
-  if (stream->start < MARGIN / 2)
+  if (stream->start < MARGIN / 2 && !shape->is_partial && !shape->is_library)
     return run >= MARGIN ? 2 * run : 0;
   return run >= 2 * MARGIN ? run / 2 : 0;
 }
@@ -71,7 +83,8 @@ advise_stream (StokerFileDetector *detector, const StokerFileShape *shape, Stoke
   /* Ending on a round offset keeps the fetches large. */
   guint64 from = MAX (stream->ahead, stream->next);
   guint64 step = window >= 2 * STOKER_MIB ? STOKER_MIB : MARGIN / 2;
-  guint64 to = MIN ((stream->next + window) / step * step, shape->size);
+  guint64 to =
+      MIN ((stream->next + window) / step * step, shape->expected_end ? shape->expected_end : shape->size);
   detector->pattern = STOKER_PATTERN_SEQUENTIAL;
   detector->scatter /= 2;
   stream->ahead = MAX (from, to);
@@ -149,7 +162,7 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
 {
   guint64 stride = find_stride (detector, offset);
   /* So few strides are workers, each starting on its share of the file, unless they are row groups. */
-  if (stride > shape->size / (STOKER_MAX_STREAMS + 1) && !shape->is_columnar)
+  if ((stride > shape->size / (STOKER_MAX_STREAMS + 1) && !shape->is_columnar) || shape->is_library)
     stride = 0;
   detector->run_starts[detector->runs++ % STOKER_STRIDE_HISTORY] = offset;
   detector->record_size = length;
@@ -184,13 +197,15 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   }
 
   StokerFileAdvice advice = { 0 };
-  StokerStream *stream = find_stream (detector, offset, length);
+  int found = find_stream (detector, offset, length);
   detector->reads++;
-  if (stream) {
+  if (found >= 0) {
+    StokerStream *stream = &detector->streams[found];
     stream->start = MIN (stream->start, offset);
     stream->next = MAX (stream->next, offset + length);
     stream->touched = detector->reads;
     advise_stream (detector, shape, stream, &advice);
+    advice.run = stream->next - stream->start;
     if (stream->next >= shape->size) /* so that a second pass starts afresh */
       *stream = (StokerStream){ 0 };
   } else {
@@ -199,7 +214,8 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
 
   advice.pattern = detector->pattern;
   if (detector->pattern == STOKER_PATTERN_RANDOM) {
-    advice.whole = shape->fits && !shape->is_columnar && detector->scatter >= JUMPS_FOR_WHOLE;
+    advice.whole =
+        shape->fits && !shape->is_columnar && !shape->is_library && detector->scatter >= JUMPS_FOR_WHOLE;
     advice.exact = !shape->fits;
   }
   return advice;

@@ -31,12 +31,16 @@ typedef struct {
   guint64 size;
   gboolean is_model;
   gboolean is_columnar;
+  gboolean is_library;  /* mapped code, of which a process touches a small part */
+  gboolean is_partial;  /* files like it have been read only in part */
+  guint64 expected_end; /* of the run that this read is in, by such files; or 0 */
   gboolean fits;        /* the cache could hold all of it */
   guint64 window_limit; /* for all of its streams together */
 } StokerFileShape;
 
 typedef struct {
   StokerPattern pattern;
+  guint64 run;    /* the bytes of this read's stream so far */
   gboolean whole; /* fetch all of the file */
   gboolean exact; /* fetch nothing but what is asked */
   /* Fetch @count ranges of @length bytes, @stride apart, from @offset. */
@@ -46,5 +50,8 @@ typedef struct {
 
 StokerFileAdvice stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape,
                                             guint64 offset, guint64 length);
+/* Where the stream began that this read would continue. Its reader may have had the bytes between from the
+ * kernel. */
+guint64 stoker_file_detector_run_start (const StokerFileDetector *detector, guint64 offset, guint64 length);
 /* Is some stream still on its way to the bytes before @end, which were asked for ahead of it? */
 gboolean stoker_file_detector_awaits (const StokerFileDetector *detector, guint64 end);

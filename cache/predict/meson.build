@@ -3,7 +3,10 @@ cache_libraries += static_library(
   files(
     'epochs.c',
     'file-pattern.c',
+    'predictor.c',
+    'template.c',
     'tree-pattern.c',
+    'usage.c',
   ),
   dependencies: cache_dependencies,
 )

@@ -16,7 +16,8 @@
 #define MAX_FILES_AHEAD 256
 #define STRANGERS_FOR_ONE_READER 32 /* a process for each file, as with xargs */
 #define MAX_BRANCHES 65536
-#define MAX_DATASETS 4096
+#define MAX_DATASETS 1024
+#define READS_TO_DISSOLVE 32 /* in one subdirectory, beyond what the hops so far make likely */
 #define READER_SLOTS 1024
 
 /* The directories at one depth below a branch. */
@@ -32,6 +33,9 @@ typedef struct Branch {
   guint32 arrivals; /* of a reader whose last file was outside it */
   guint32 score;
   guint32 hops;
+  guint64 reads, reads_at_last_hop;
+  guint64 counted_in; /* the serial of the dataset whose population has it */
+  guint32 arrivals_in_dataset;
   Level below[LEVELS];
 } Branch;
 
@@ -40,6 +44,8 @@ typedef struct {
   Branch *branch;   /* NULL before its first visit */
   StokerVisit last; /* without the path */
   guint32 run;
+  guint32 gap; /* in names, of its last step within a directory; 0 if there was none */
+  gboolean has_stepped;
 } Reader;
 
 struct StokerTreeDetector {
@@ -47,6 +53,7 @@ struct StokerTreeDetector {
   GHashTable *datasets; /* path -> StokerDataset */
   Reader readers[READER_SLOTS];
   Reader anybody;
+  guint64 count;   /* of uses of datasets */
   guint strangers; /* visits in a row by readers not seen before */
 };
 
@@ -85,12 +92,12 @@ stoker_tree_detector_free (StokerTreeDetector *detector)
 /* Datasets */
 
 StokerDataset *
-stoker_tree_detector_find (StokerTreeDetector *detector, const char *path, gboolean is_dir)
+stoker_tree_detector_find (const StokerTreeDetector *detector, const char *path, gboolean is_dir)
 {
   g_autofree char *above = g_strdup (path);
   for (guint level = is_dir;; level++) {
     StokerDataset *dataset = g_hash_table_lookup (detector->datasets, above);
-    if (dataset && !dataset->absorbed && (dataset->deep || level <= 1))
+    if (dataset && (dataset->deep || level <= 1))
       return dataset;
     if (!*above)
       return NULL;
@@ -99,15 +106,44 @@ stoker_tree_detector_find (StokerTreeDetector *detector, const char *path, gbool
   }
 }
 
+guint32
+stoker_dataset_key (const char *path)
+{
+  return MAX ((guint32)stoker_hash (path, strlen (path), 0), STOKER_SET_FIRST_DATASET);
+}
+
+void
+stoker_tree_detector_touch (StokerTreeDetector *detector, StokerDataset *dataset)
+{
+  dataset->used_at = ++detector->count;
+}
+
+static void
+drop_oldest_dataset (StokerTreeDetector *detector)
+{
+  const StokerDataset *oldest = NULL;
+  GHashTableIter iterator;
+  void *value = NULL;
+  g_hash_table_iter_init (&iterator, detector->datasets);
+  while (g_hash_table_iter_next (&iterator, NULL, &value))
+    if (!oldest || ((const StokerDataset *)value)->used_at < oldest->used_at)
+      oldest = value;
+  if (oldest)
+    g_hash_table_remove (detector->datasets, oldest->path);
+}
+
 StokerDataset *
 stoker_tree_detector_declare (StokerTreeDetector *detector, const char *path)
 {
   StokerDataset *dataset = g_hash_table_lookup (detector->datasets, path);
-  if (dataset || g_hash_table_size (detector->datasets) >= MAX_DATASETS)
+  if (dataset)
     return dataset;
+  if (g_hash_table_size (detector->datasets) >= MAX_DATASETS)
+    drop_oldest_dataset (detector);
   dataset = g_new0 (StokerDataset, 1);
   dataset->path = g_strdup (path);
-  dataset->key = MAX ((guint32)stoker_hash (path, strlen (path), 0), STOKER_SET_FIRST_DATASET);
+  dataset->key = stoker_dataset_key (path);
+  dataset->serial = dataset->used_at = ++detector->count;
   g_hash_table_insert (detector->datasets, dataset->path, dataset);
   return dataset;
 }
@@ -128,13 +164,13 @@ promote (StokerTreeDetector *detector, const Branch *branch, gboolean deep)
   g_hash_table_iter_init (&iterator, detector->datasets);
   while (g_hash_table_iter_next (&iterator, NULL, &value)) {
     StokerDataset *below = value;
-    if (below == dataset || below->absorbed || !stoker_path_below (below->path, dataset->path))
+    if (below == dataset || !stoker_path_below (below->path, dataset->path))
       continue;
-    below->absorbed = TRUE;
     if (below->step_count > dataset->step_count) {
       dataset->steps = below->steps;
       dataset->step_count = below->step_count;
     }
+    g_hash_table_iter_remove (&iterator);
   }
 }
 
@@ -145,25 +181,40 @@ compare_paths (const void *a, const void *b)
 }
 
 GPtrArray *
-stoker_tree_detector_datasets (StokerTreeDetector *detector)
+stoker_tree_detector_datasets (const StokerTreeDetector *detector)
 {
   GPtrArray *datasets = g_ptr_array_new ();
   GHashTableIter iterator;
   void *dataset = NULL;
   g_hash_table_iter_init (&iterator, detector->datasets);
   while (g_hash_table_iter_next (&iterator, NULL, &dataset))
-    if (!((StokerDataset *)dataset)->absorbed)
-      g_ptr_array_add (datasets, dataset);
+    g_ptr_array_add (datasets, dataset);
   g_ptr_array_sort (datasets, compare_paths);
   return datasets;
+}
+
+/* Random reads all over a set of large files begin those in no order, which says nothing more. */
+StokerPattern
+stoker_dataset_order (const StokerDataset *dataset)
+{
+  return dataset->order && dataset->within_files != STOKER_PATTERN_RANDOM ? dataset->order
+                                                                          : dataset->within_files;
 }
 
 StokerPattern
 stoker_dataset_pattern (const StokerDataset *dataset)
 {
-  if (dataset->epochs.finished)
-    return STOKER_PATTERN_EPOCH;
-  return dataset->order ? dataset->order : dataset->within_files;
+  return dataset->epochs.finished ? STOKER_PATTERN_EPOCH : stoker_dataset_order (dataset);
+}
+
+/* The share of arrivals that were a directory's only one is the share of the set that has not been seen (Good
+ * and Turing's estimate). */
+guint64
+stoker_dataset_population (const StokerDataset *dataset)
+{
+  if (!dataset->deep)
+    return dataset->entered_entries;
+  return dataset->entered_entries * (dataset->arrivals + 1) / (dataset->arrivals + 1 - dataset->entered_once);
 }
 
 /* The tree */
@@ -222,14 +273,49 @@ count_read (Branch *branch, const Branch *fork)
 {
   for (Branch *step = branch; step != fork; step = step->parent)
     count_arrival (step);
-  for (; branch; branch = branch->parent)
+  for (; branch; branch = branch->parent) {
     branch->score -= branch->score > 0;
+    branch->reads++;
+  }
+}
+
+static void
+count_population (StokerDataset *dataset, Branch *branch, guint32 entries, gboolean has_arrived)
+{
+  if (branch->counted_in != dataset->serial) {
+    branch->counted_in = dataset->serial;
+    branch->arrivals_in_dataset = 0;
+    dataset->entered_entries += entries;
+  } else if (!has_arrived) {
+    return;
+  }
+  dataset->arrivals++;
+  branch->arrivals_in_dataset++;
+  dataset->entered_once += (branch->arrivals_in_dataset == 1) - (branch->arrivals_in_dataset == 2);
+}
+
+/* A look into each of several datasets makes one of their parent. A shuffle that then stays in one of them,
+ * for far longer than readers ever went without a hop, undoes that. */
+static void
+dissolve_if_left (StokerTreeDetector *detector, const char *path)
+{
+  const StokerDataset *dataset = stoker_tree_detector_find (detector, path, FALSE);
+  Branch *root = dataset && dataset->deep && dataset->order == STOKER_PATTERN_SHUFFLE
+                     ? g_hash_table_lookup (detector->branches, dataset->path)
+                     : NULL;
+  if (!root || !root->hops
+      || root->reads - root->reads_at_last_hop
+             < READS_TO_DISSOLVE + 16 * root->reads_at_last_hop / root->hops)
+    return;
+  root->score = root->hops = root->reads = root->reads_at_last_hop = root->below[0].entered = 0;
+  g_hash_table_remove (detector->datasets, dataset->path);
 }
 
 static void
 count_hop (StokerTreeDetector *detector, Branch *fork, gboolean deep)
 {
   fork->hops += deep;
+  fork->reads_at_last_hop = fork->reads;
   fork->score = MIN (fork->score + HOP_SCORE + 1, 2 * SCORE_FOR_DATASET);
   if (fork->score >= SCORE_FOR_DATASET)
     promote (detector, fork, fork->hops >= BRANCHES_FOR_DATASET - 1);
@@ -266,25 +352,32 @@ widest_unexplored (const Branch *branch, const StokerDataset *dataset)
 
 typedef enum { STEP_UNKNOWN, STEP_JUMP, STEP_BY_NAME, STEP_BY_POSITION } Step;
 
-static Step
-judge_step (const Reader *from, const Branch *branch, const StokerVisit *visit)
+/* How many names lie between a reader's last file and this one, in the same directory or the next. Or 0. */
+static guint32
+gap_to (const Reader *from, const Branch *branch, const StokerVisit *visit)
 {
   const StokerVisit *last = &from->last;
-  if (!from->branch)
-    return STEP_UNKNOWN;
-  if (from->branch != branch) {
-    gboolean finished = last->siblings && last->name_rank + 1 == last->siblings;
-    return finished && (!visit->siblings || visit->name_rank == 0)
-                   && strcmp (from->branch->path, branch->path) < 0
-               ? STEP_BY_NAME
-               : STEP_JUMP;
-  }
-  if (!visit->siblings || !last->siblings)
-    return STEP_UNKNOWN;
-  /* A label may stand between two images. */
-  if (visit->name_rank == last->name_rank + 1 || visit->name_rank == last->name_rank + 2)
+  if (!from->branch || !last->siblings)
+    return 0;
+  if (from->branch == branch)
+    return visit->siblings && visit->name_rank > last->name_rank ? visit->name_rank - last->name_rank : 0;
+  guint32 gap = last->siblings - last->name_rank + visit->name_rank;
+  return strcmp (from->branch->path, branch->path) < 0 && (gap == 1 || gap == from->gap) ? gap : 0;
+}
+
+static Step
+classify_step (const Reader *from, const Branch *branch, const StokerVisit *visit, guint32 gap)
+{
+  /* A label may stand between two images, and other ranks' shards between two of this one's. */
+  if (gap && (gap <= 2 || gap == from->gap))
     return STEP_BY_NAME;
-  return visit->position == last->position + 1 ? STEP_BY_POSITION : STEP_JUMP;
+  if (from->branch != branch)
+    return from->branch ? STEP_JUMP : STEP_UNKNOWN;
+  if (!visit->siblings || !from->last.siblings)
+    return STEP_UNKNOWN;
+  if (visit->position == from->last.position + 1)
+    return STEP_BY_POSITION;
+  return gap && !from->has_stepped ? STEP_UNKNOWN : STEP_JUMP; /* one step does not show a stride */
 }
 
 static void
@@ -356,16 +449,23 @@ stoker_tree_detector_note (StokerTreeDetector *detector, const StokerVisit *visi
   count_read (branch, fork);
   if (fork)
     count_hop (detector, fork, reader->branch != branch);
+  dissolve_if_left (detector, visit->path);
   StokerTreeAdvice advice = { .dataset = stoker_tree_detector_find (detector, visit->path, FALSE) };
-  Step step = judge_step (reader, branch, visit);
-  advice.in_order = step >= STEP_BY_NAME;
+  guint32 gap = gap_to (reader, branch, visit);
+  Step step = classify_step (reader, branch, visit, gap);
+  advice.in_order = step == STEP_BY_NAME || step == STEP_BY_POSITION;
   advice.by_name = step != STEP_BY_POSITION;
+  advice.stride = step == STEP_BY_NAME && gap == reader->gap ? gap : 1;
 
+  if (advice.dataset && visit->siblings)
+    count_population (advice.dataset, branch, visit->siblings, reader->branch != branch);
   if (advice.dataset && step != STEP_UNKNOWN)
     record_step (advice.dataset, advice.in_order, visit->size >= LARGE_FILE ? 4 : 1);
   if (advice.dataset && step == STEP_JUMP)
     record_run (advice.dataset, reader->run, is_backward (reader, branch, visit));
   reader->run = step == STEP_JUMP ? 1 : reader->run + 1;
+  reader->has_stepped |= gap || step != STEP_UNKNOWN;
+  reader->gap = gap;
   reader->branch = branch;
   reader->last = *visit;
   reader->last.path = NULL;

@@ -1,60 +1,78 @@
-/* A shuffle's order cannot be predicted, but its set can: the directories that it has read in, and in them
- * the kinds of file that it has read.
+/* The task for a shuffled set. A shuffle's order cannot be predicted, but its set can: the directories that
+ * it has read in, in them the kinds of file that it has read, and of those the parts.
  *
- * A pass goes through those once. It fetches what is missing, and pushes all it can into the kernel. It
- * pauses when the reader has gone, and ends when the cache is full. When reads keep arriving in the
- * next epoch, the kernel has lost the pages or room has come free, and another pass begins. */
+ * A pass goes through those once. It fetches what is missing, and pushes whole files into the kernel while
+ * they fit. It pauses when the reader has gone, and ends when the cache is full. When reads keep arriving in
+ * the next epoch, the kernel has lost the pages or room has come free, and another pass begins. */
 #include "cache/index/walk.h"
-#include "cache/prefetch/prefetch.h"
-#include "cache/prefetch/responses.h"
-#include "cache/prefetch/task.h"
+#include "cache/prefetch/prefetch-private.h"
 #include "lib/base/path.h"
+#include "lib/base/trace.h"
 
 #define LARGEST_FILE (64 * STOKER_MIB) /* a larger one keeps the link full by itself */
 #define FEWEST_READS_FOR_PASS 16
 #define FEWEST_SIDECARS 16 /* fewer describe the set, and not its samples */
+#define UNLISTED_FOR_ALL                                                                                     \
+  16 /* files that a job reads beyond its list, before the list is taken to be a part */
 #define MAX_DIRECTORIES 65536
 #define LONG_PASS (5 * STOKER_SECOND)
 #define JUST_READ (STOKER_SECOND / 10)
+#define HORIZON (STOKER_SECOND / 4) /* what the fill will have covered this soon counts as covered */
 
 typedef struct {
   char *path;
   gboolean recursive;
 } Place;
 
-struct StokerFill {
+typedef struct {
   StokerTask task;
-  StokerCache *cache;
+  StokerPrefetcher *prefetcher;
+  StokerPrefetchJob *job;
+  StokerWalk *walk; /* used only while choosing a piece */
 
-  pthread_mutex_t walk_lock; /* held while listing, so never by a FUSE worker; taken before lock */
-  StokerWalk *walk;
-
-  pthread_mutex_t lock; /* guards the rest */
-  StokerLoad load;
+  /* The rest is guarded by the job's lock. */
   StokerReader reader;
-  guint64 extensions;         /* a bit for each that was read, by its hash */
+  guint64 extensions;         /* a bit for each that was read, by its slot */
   guint64 sidecar_extensions; /* the same, for files of the config class */
   guint sidecars_read;
+  guint list_generation, listed_reads, unlisted_reads;
+  gboolean takes_only_listed;
   GPtrArray *places;               /* Place */
   GHashTable *directories, *trees; /* their paths */
   guint next_place;
-  gboolean in_pass, cache_is_full, was_cut_short;
+  gboolean in_pass, walk_is_old, cache_is_full, was_cut_short;
   guint32 epoch; /* in which the pass began */
-  gint64 began_at, rest_until;
-  gint64 push_left;
+  gint64 began_at, rest_until, push_left;
+  guint64 population, walked;  /* names in the set, and those that this pass has been through */
   guint64 files, bytes, moved; /* of this pass, or the last */
   guint reads_since_pass, idle_passes;
-};
+} Fill;
 
 static guint64
 extension_bit (const char *path)
 {
-  const char *dot = strrchr (stoker_path_name (path), '.');
-  return (guint64)1 << (dot ? g_str_hash (dot) % 61 : 63);
+  return (guint64)1 << stoker_extension_slot (path);
+}
+
+/* Passes */
+
+static void
+begin_pass_locked (Fill *fill)
+{
+  gint64 budget = (gint64)stoker_push_budget (fill->prefetcher);
+  /* Pushing more than stays in the kernel pays once, for the epoch that has just begun. */
+  fill->push_left = (gint64)fill->bytes <= budget ? budget : 0;
+  fill->idle_passes = fill->moved || !fill->files ? 0 : MIN (fill->idle_passes + 1, 16);
+  fill->files = fill->bytes = fill->moved = fill->walked = 0;
+  fill->next_place = 0;
+  fill->cache_is_full = fill->was_cut_short = FALSE;
+  fill->began_at = stoker_now ();
+  fill->rest_until = 0;
+  fill->in_pass = fill->walk_is_old = TRUE;
 }
 
 static void
-end_pass_locked (StokerFill *fill)
+end_pass_locked (Fill *fill)
 {
   /* Pages that the kernel drops before they are read look like a new epoch. Under such pressure a large set
    * must not be pushed over and over. */
@@ -66,143 +84,183 @@ end_pass_locked (StokerFill *fill)
   fill->reads_since_pass = 0;
 }
 
-/* Starts the walk of the next place, or ends the pass. */
 static gboolean
-walk_next_place (StokerFill *fill)
+is_pass_due_locked (Fill *fill, const StokerDataset *dataset)
 {
-  g_clear_pointer (&fill->walk, stoker_walk_free);
-  STOKER_LOCK_GUARD (&fill->lock);
-  if (fill->next_place == fill->places->len) {
-    end_pass_locked (fill);
+  /* Within an epoch, another pass would mostly push files that have been read already. */
+  if (!fill->was_cut_short && (fill->epoch == dataset->epochs.finished || stoker_now () < fill->rest_until))
     return FALSE;
+  guint64 threshold = MAX (FEWEST_READS_FOR_PASS, fill->files / 256) << fill->idle_passes;
+  if (++fill->reads_since_pass < threshold)
+    return FALSE;
+  fill->reads_since_pass = 0;
+  StokerEvictionHint eviction = stoker_predictor_eviction_hint (fill->job->predictor, dataset);
+  return !fill->cache_is_full
+         || stoker_chunks_has_room (fill->prefetcher->parts.chunks, &eviction, 4 * STOKER_CHUNK_SIZE);
+}
+
+/* Pieces */
+
+static void
+count_walked_locked (Fill *fill, gint64 now)
+{
+  double elapsed = (double)MAX (now - fill->began_at, HORIZON / 4);
+  double soon = (double)++fill->walked * (1 + HORIZON / elapsed);
+  fill->job->coverage =
+      fill->population ? MIN (soon / (double)fill->population, 1) / (1 << fill->prefetcher->backoff) : 0;
+}
+
+/* Moves on to the next place if the walk has ended. Returns the extensions to take, or 0 to stop. */
+static guint64
+prepare_walk (Fill *fill, gboolean has_ended)
+{
+  const StokerPrefetchParts *parts = &fill->prefetcher->parts;
+  STOKER_LOCK_GUARD (&fill->job->lock);
+  if (has_ended || fill->walk_is_old)
+    g_clear_pointer (&fill->walk, stoker_walk_free);
+  fill->walk_is_old = FALSE;
+  if (!fill->in_pass || fill->job->has_ended || stoker_reader_is_gone (fill->reader))
+    return 0;
+  if (!fill->walk && fill->next_place == fill->places->len) {
+    end_pass_locked (fill);
+    return 0;
   }
-  const Place *place = fill->places->pdata[fill->next_place++];
-  StokerCall call = stoker_source_call (fill->cache->source, fill->load.creds);
-  fill->walk = stoker_walk_new (fill->cache->index, &call, place->path, place->recursive);
-  return TRUE;
+  if (!fill->walk) {
+    const Place *place = fill->places->pdata[fill->next_place++];
+    StokerCall call = stoker_source_call (parts->source, fill->job->creds);
+    fill->walk = stoker_walk_new (parts->index, &call, place->path, place->recursive);
+  }
+  count_walked_locked (fill, stoker_now ());
+  return fill->extensions | fill->sidecar_extensions;
 }
 
 static gboolean
-should_go_on (StokerFill *fill, guint64 *extensions)
+next_file (StokerTask *task, void *piece, guint64 *cost)
 {
-  STOKER_LOCK_GUARD (&fill->lock);
-  *extensions = fill->extensions | fill->sidecar_extensions;
-  return fill->in_pass && !stoker_reader_is_gone (fill->reader);
-}
-
-static char *
-take_file (StokerFill *fill, StokerFound *found)
-{
-  STOKER_LOCK_GUARD (&fill->walk_lock);
-  for (guint64 extensions = 0; should_go_on (fill, &extensions);) {
-    g_autofree char *path = fill->walk ? stoker_walk_next (fill->walk, found) : NULL;
-    if (path && extensions & extension_bit (path))
-      return g_steal_pointer (&path);
-    if (!path && !walk_next_place (fill))
-      break;
+  Fill *fill = (Fill *)task;
+  StokerWalked *walked = piece;
+  gboolean has_ended = FALSE;
+  for (guint64 extensions; (extensions = prepare_walk (fill, has_ended));) {
+    walked->path = stoker_walk_next (fill->walk, &walked->found);
+    has_ended = !walked->path;
+    if (walked->path && extensions & extension_bit (walked->path)) {
+      *cost = stoker_walked_cost (fill->prefetcher, walked, STOKER_PRIORITY_SPARE);
+      return TRUE;
+    }
+    stoker_walked_clear (walked);
   }
-  return NULL;
+  return FALSE;
 }
 
-static StokerLoad
-load_for (StokerFill *fill, guint64 size)
+static gboolean
+is_wanted_locked (const Fill *fill, const StokerWalked *walked, const StokerFileInfo *info)
 {
-  STOKER_LOCK_GUARD (&fill->lock);
+  const StokerListed *listed = fill->prefetcher->listed;
+  if (fill->takes_only_listed && !stoker_listed_has (listed, STOKER_LISTED_BY_USER, info->path)
+      && (walked->resolved || !stoker_listed_has (listed, STOKER_LISTED_BY_LINK, info->path)))
+    return FALSE;
+  return stoker_class_is_sample (info->klass)
+         || (info->klass == STOKER_CLASS_CONFIG && fill->sidecar_extensions & extension_bit (walked->path));
+}
+
+/* @named is the file under the name that the walk gave. */
+static gboolean
+plan_load (Fill *fill, const StokerWalked *walked, const StokerFileInfo *info, const StokerFileInfo *named,
+           StokerForecast *forecast, StokerLoad *load)
+{
+  STOKER_LOCK_GUARD (&fill->job->lock);
+  if (!is_wanted_locked (fill, walked, info))
+    return FALSE;
+  stoker_predictor_forecast (fill->job->predictor, named, forecast);
+  guint64 size = stoker_range_set_bytes (&forecast->ranges);
+  if (!size || size > LARGEST_FILE || forecast->is_probe)
+    return FALSE;
   fill->files++;
   fill->bytes += size;
   fill->push_left -= (gint64)stoker_round_up (size, STOKER_BLOCK);
-  StokerLoad load = fill->load;
-  load.push = fill->push_left >= 0;
-  return load;
-}
-
-static gboolean
-is_wanted_class (StokerFill *fill, const StokerFileInfo *info)
-{
-  STOKER_LOCK_GUARD (&fill->lock);
-  return stoker_class_is_sample (info->klass)
-         || (info->klass == STOKER_CLASS_CONFIG && fill->sidecar_extensions & extension_bit (info->path));
-}
-
-static void
-fill_file (StokerFill *fill, const char *path, const StokerFound *found)
-{
-  StokerCache *cache = fill->cache;
-  StokerFileInfo info = stoker_file_info (path, found);
-  if (!S_ISREG (found->attr.mode) || !is_wanted_class (fill, &info) || !info.content.size
-      || info.content.size > LARGEST_FILE)
-    return;
-
-  StokerLoad load = load_for (fill, info.content.size);
-  gboolean cached = stoker_load_is_cached (cache, &info.content, (info.content.size - 1) / STOKER_CHUNK_SIZE);
-  gboolean fits = cached || stoker_chunks_has_room (cache->chunks, &load.claim, info.content.size);
-  if (fits)
-    stoker_task_spread (&fill->task,
-                        stoker_load_depth (cache, cached) >> stoker_prefetcher_backoff (cache->prefetcher));
-  gssize moved = fits ? stoker_load_file (cache, &info, &load, G_MAXUINT64) : 0;
-
-  STOKER_LOCK_GUARD (&fill->lock);
-  fill->moved += MAX (moved, 0);
-  fill->cache_is_full |= !fits;
-  fill->was_cut_short |= !fits || moved == -EIO;
-  if (!fits || moved == -EIO)
-    end_pass_locked (fill);
-}
-
-static gboolean
-step (StokerTask *task)
-{
-  StokerFill *fill = (StokerFill *)task;
-  StokerFound found;
-  g_autofree char *path = take_file (fill, &found);
-  if (!path)
-    return FALSE;
-  if (!found.bare && S_ISREG (found.attr.mode)) {
-    fill_file (fill, path, &found);
-    return TRUE;
-  }
-
-  g_autofree char *resolved = NULL;
-  StokerCall call = { 0 };
-  {
-    STOKER_LOCK_GUARD (&fill->lock);
-    call.creds = fill->load.creds;
-  }
-  stoker_task_spread (task, stoker_load_depth (fill->cache, FALSE));
-  if (stoker_resolver_resolve (fill->cache->resolver, &call, path, &resolved, &found) == 0)
-    fill_file (fill, resolved, &found);
+  /* Reads of parts have to be seen, or the template could not follow the job. */
+  *load = (StokerLoad){ .creds = fill->job->creds,
+                        .priority = STOKER_PRIORITY_SPARE,
+                        .eviction = forecast->eviction,
+                        .push = fill->push_left >= 0 && forecast->use == STOKER_USE_WHOLE,
+                        .pushed_since = fill->began_at - JUST_READ };
   return TRUE;
 }
 
-StokerFill *
-stoker_fill_new (StokerCache *cache)
+static void
+fill_file (Fill *fill, const StokerWalked *walked, const StokerFileInfo *info)
 {
-  StokerFill *fill = g_new0 (StokerFill, 1);
-  stoker_task_init (&fill->task, cache->background, step, NULL); /* it lasts as long as its dataset */
-  fill->cache = cache;
-  fill->places = g_ptr_array_new ();
-  fill->directories = g_hash_table_new (g_str_hash, g_str_equal);
-  fill->trees = g_hash_table_new (g_str_hash, g_str_equal);
+  StokerPrefetcher *prefetcher = fill->prefetcher;
+  StokerChunks *chunks = prefetcher->parts.chunks;
+  StokerFileInfo named = *info;
+  named.path = walked->path;
+  StokerForecast forecast;
+  StokerLoad load;
+  if (!plan_load (fill, walked, info, &named, &forecast, &load))
+    return;
+
+  guint64 last = forecast.ranges.ranges[forecast.ranges.count - 1].end - 1;
+  gboolean fits =
+      stoker_range_is_cached (chunks, &info->content, last, 1)
+      || stoker_chunks_has_room (chunks, &load.eviction, stoker_range_set_bytes (&forecast.ranges));
+  StokerLoaded loaded = fits
+                            ? stoker_load_file (prefetcher, info, &load, &forecast.ranges, FALSE, G_MAXUINT64)
+                            : (StokerLoaded){ 0 };
+  if (loaded.pushed)
+    stoker_prefetch_job_note_push (fill->job, &named, 0, loaded.pushed);
+
+  STOKER_LOCK_GUARD (&fill->job->lock);
+  fill->moved += loaded.fetched + loaded.pushed;
+  fill->cache_is_full |= !fits;
+  fill->was_cut_short |= !fits || loaded.error == -EIO || loaded.error == -EBUSY;
+  if (!fits || loaded.error == -EIO)
+    end_pass_locked (fill);
+}
+
+static void
+load_file (StokerTask *task, void *piece)
+{
+  Fill *fill = (Fill *)task;
+  StokerWalked *walked = piece;
+  StokerFileInfo info;
+  if (stoker_walked_resolve (fill->prefetcher, walked, fill->job->creds, &info)) {
+    /* Once the kernel has the link, the job will seem to read its target alone. */
+    if (walked->resolved)
+      stoker_listed_add_link (fill->prefetcher->listed, walked->path, walked->resolved, 0);
+    fill_file (fill, walked, &info);
+  }
+  stoker_walked_clear (walked);
+}
+
+static void
+clear_fill (StokerTask *task)
+{
+  Fill *fill = (Fill *)task;
+  g_clear_pointer (&fill->walk, stoker_walk_free);
+  g_hash_table_unref (fill->directories);
+  g_hash_table_unref (fill->trees);
+  g_ptr_array_unref (fill->places);
+  stoker_prefetch_job_unref (fill->job);
+}
+
+/* Hints */
+
+static Fill *
+add_fill_locked (StokerPrefetcher *prefetcher, StokerPrefetchJob *job, const char *path)
+{
+  static const StokerTaskOps ops = { sizeof (StokerWalked), next_file, load_file, clear_fill };
+  Fill *fill = stoker_task_new (sizeof *fill, &ops, job->queue, STOKER_URGENCY_SPARE);
+  fill->prefetcher = prefetcher;
+  fill->job = stoker_prefetch_job_ref (job);
+  fill->places = g_ptr_array_new_with_free_func (g_free);
+  fill->directories = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
+  fill->trees = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
+  g_hash_table_insert (job->fills, g_strdup (path), fill);
   return fill;
 }
 
 static gboolean
-add_place_locked (StokerFill *fill, const char *path, gboolean recursive)
-{
-  GHashTable *known = recursive ? fill->trees : fill->directories;
-  if (g_hash_table_contains (known, path) || g_hash_table_size (known) >= MAX_DIRECTORIES)
-    return FALSE;
-  Place *place = g_new (Place, 1);
-  *place = (Place){ g_strdup (path), recursive };
-  g_hash_table_add (known, place->path);
-  g_ptr_array_add (fill->places, place);
-  if (!fill->cache_is_full)
-    stoker_index_list_soon (fill->cache->index, fill->load.creds, path);
-  return TRUE;
-}
-
-static gboolean
-is_in_tree_locked (StokerFill *fill, const char *dir)
+is_in_tree_locked (Fill *fill, const char *dir)
 {
   g_autofree char *above = g_strdup (dir);
   while (!g_hash_table_contains (fill->trees, above)) {
@@ -214,68 +272,80 @@ is_in_tree_locked (StokerFill *fill, const char *dir)
   return TRUE;
 }
 
-static void
-begin_pass_locked (StokerFill *fill)
+static gboolean
+add_place_locked (Fill *fill, const char *path, gboolean recursive)
 {
-  gint64 budget = (gint64)stoker_prefetcher_push_budget (fill->cache->prefetcher);
-  /* Pushing more than stays in the kernel pays once, for the epoch that has just begun. */
-  fill->push_left = (gint64)fill->bytes <= budget ? budget : 0;
-  fill->idle_passes = fill->moved || !fill->files ? 0 : MIN (fill->idle_passes + 1, 16);
-  fill->load.pushed_since = stoker_now () - JUST_READ;
-  fill->files = fill->bytes = fill->moved = 0;
-  fill->next_place = 0;
-  fill->cache_is_full = fill->was_cut_short = FALSE;
-  fill->epoch = fill->load.claim.epoch;
-  fill->began_at = stoker_now ();
-  fill->rest_until = 0;
-  fill->in_pass = TRUE;
+  GHashTable *known = recursive ? fill->trees : fill->directories;
+  if (g_hash_table_contains (known, path) || g_hash_table_size (known) >= MAX_DIRECTORIES
+      || is_in_tree_locked (fill, path))
+    return FALSE;
+  Place *place = g_new (Place, 1);
+  *place = (Place){ g_strdup (path), recursive };
+  g_hash_table_add (known, place->path);
+  g_ptr_array_add (fill->places, place);
+  if (!fill->cache_is_full)
+    stoker_index_list_soon (fill->prefetcher->parts.index, fill->job->creds, path);
+  STOKER_TRACE ("prefetch: fill takes %s%s", path, recursive ? " and all below" : "");
+  return TRUE;
+}
+
+/* Returns TRUE if the job turns out to read more than its list. */
+static gboolean
+follow_list_locked (Fill *fill, gboolean is_listed)
+{
+  guint generation = stoker_listed_generation (fill->prefetcher->listed);
+  if (fill->list_generation != generation)
+    fill->listed_reads = fill->unlisted_reads = 0;
+  fill->list_generation = generation;
+  fill->listed_reads += is_listed && fill->listed_reads < UNLISTED_FOR_ALL;
+  fill->unlisted_reads += !is_listed && fill->unlisted_reads < UNLISTED_FOR_ALL;
+  gboolean was_bounded = fill->takes_only_listed;
+  fill->takes_only_listed = fill->listed_reads > fill->unlisted_reads;
+  return was_bounded && !fill->takes_only_listed;
+}
+
+/* Returns TRUE if there is more to take than the pass began with. */
+static gboolean
+take_tree_hint_locked (Fill *fill, const StokerHint *hint, const StokerVisit *visit, gboolean is_listed)
+{
+  g_autofree char *dir = stoker_path_parent (visit->path);
+  gboolean has_grown =
+      follow_list_locked (fill, is_listed) || !(fill->extensions & extension_bit (visit->path));
+  gboolean has_new_place = add_place_locked (fill, dir, FALSE);
+  has_new_place |= hint->order.widen && add_place_locked (fill, hint->order.widen, TRUE);
+  fill->extensions |= extension_bit (visit->path);
+  fill->population = stoker_dataset_population (hint->dataset);
+  fill->reader = (StokerReader){ visit->reader, stoker_now () };
+  fill->in_pass |= has_new_place && !fill->cache_is_full;
+  return has_grown || (!fill->in_pass && is_pass_due_locked (fill, hint->dataset));
 }
 
 static gboolean
-is_pass_due_locked (StokerFill *fill)
+take_sidecar_hint_locked (Fill *fill, const char *path)
 {
-  /* Within an epoch, another pass would mostly push files that have been read already. */
-  if (!fill->was_cut_short && (fill->epoch == fill->load.claim.epoch || stoker_now () < fill->rest_until))
-    return FALSE;
-  guint64 threshold = MAX (FEWEST_READS_FOR_PASS, fill->files / 256) << fill->idle_passes;
-  if (++fill->reads_since_pass < threshold)
-    return FALSE;
-  fill->reads_since_pass = 0;
-  return !fill->cache_is_full
-         || stoker_chunks_has_room (fill->cache->chunks, &fill->load.claim, 4 * STOKER_CHUNK_SIZE);
-}
-
-void
-stoker_fill_note (StokerFill *fill, const StokerLoad *load, const char *path, const char *widen,
-                  guint32 reader)
-{
-  g_autofree char *dir = stoker_path_parent (path);
-  STOKER_LOCK_GUARD (&fill->lock);
-  gint64 pushed_since = fill->load.pushed_since;
-  fill->load = *load;
-  fill->load.pushed_since = pushed_since;
-  fill->reader = (StokerReader){ reader, stoker_now () };
-
-  gboolean new_kind = !(fill->extensions & extension_bit (path));
-  gboolean new_place = !is_in_tree_locked (fill, dir) && add_place_locked (fill, dir, FALSE);
-  new_place |= widen && !is_in_tree_locked (fill, widen) && add_place_locked (fill, widen, TRUE);
-  fill->extensions |= extension_bit (path);
-
-  if (new_kind || (!fill->in_pass && !new_place && is_pass_due_locked (fill)))
-    begin_pass_locked (fill);
-  fill->in_pass |= new_place && !fill->cache_is_full;
-  if (fill->in_pass)
-    stoker_task_wake (&fill->task);
-}
-
-void
-stoker_fill_note_sidecar (StokerFill *fill, const char *path)
-{
-  STOKER_LOCK_GUARD (&fill->lock);
   if (fill->sidecar_extensions & extension_bit (path) || ++fill->sidecars_read < FEWEST_SIDECARS)
-    return;
+    return FALSE;
   fill->sidecar_extensions |= extension_bit (path);
   fill->sidecars_read = 0;
-  begin_pass_locked (fill);
-  stoker_task_wake (&fill->task);
+  return TRUE;
+}
+
+void
+stoker_fill_take_hint_locked (StokerPrefetcher *prefetcher, StokerPrefetchJob *job, const StokerHint *hint,
+                              const StokerVisit *visit, gboolean is_listed)
+{
+  gboolean is_tree = hint->kind == STOKER_HINT_TREE;
+  Fill *fill = g_hash_table_lookup (job->fills, hint->dataset->path);
+  if (!fill && !is_tree)
+    return;
+  fill = fill ? fill : add_fill_locked (prefetcher, job, hint->dataset->path);
+  if (is_tree ? take_tree_hint_locked (fill, hint, visit, is_listed)
+              : take_sidecar_hint_locked (fill, visit->path)) {
+    STOKER_TRACE ("prefetch: fill begins a pass over %s%s", hint->dataset->path,
+                  fill->takes_only_listed ? ", of listed files only" : "");
+    begin_pass_locked (fill);
+    fill->epoch = hint->dataset->epochs.finished;
+  }
+  if (fill->in_pass)
+    stoker_task_wake (fill);
 }

@@ -1,11 +1,10 @@
 /* Places in all plans are on one scale: a plan's first item is due at the progress of all readers when it
  * was made. Most items are pushed into the kernel, and read unseen. The others are milestones, whose
  * reads tell where the reader is. */
-#include "cache/prefetch/plans.h"
 
-#include "cache/prefetch/load.h"
-#include "cache/prefetch/prefetch.h"
-#include "cache/prefetch/task.h"
+#include "cache/prefetch/prefetch-private.h"
+#include "lib/base/pools.h"
+#include "lib/base/trace.h"
 
 #define MAX_PLANS 256
 #define LARGEST_WINDOW (256 * STOKER_MIB)
@@ -43,7 +42,7 @@ typedef struct {
 } Plan;
 
 struct StokerPlans {
-  StokerCache *cache;
+  StokerPrefetcher *prefetcher;
   atomic_uint count;
   pthread_mutex_t lock; /* guards the rest; taken before the chunk cache's */
   GPtrArray *all;
@@ -51,10 +50,10 @@ struct StokerPlans {
 };
 
 StokerPlans *
-stoker_plans_new (StokerCache *cache)
+stoker_plans_new (StokerPrefetcher *prefetcher)
 {
   StokerPlans *plans = g_new0 (StokerPlans, 1);
-  plans->cache = cache;
+  plans->prefetcher = prefetcher;
   plans->all = g_ptr_array_new ();
   return plans;
 }
@@ -103,7 +102,7 @@ schedule_files (StokerPlans *plans, const Plan *plan)
   for (guint32 place = 0; place < length_of (plan); place++) {
     const StokerContent *content = &file_at (plan, place)->content;
     STOKER_LOCK_GUARD (&plans->lock);
-    stoker_chunks_schedule (plans->cache->chunks, content, due_locked (plans, &content->id));
+    stoker_chunks_schedule (plans->prefetcher->parts.chunks, content, due_locked (plans, &content->id));
   }
 }
 
@@ -144,39 +143,58 @@ take_item (Plan *plan, gboolean *push, guint64 *limit)
   return place;
 }
 
+typedef struct {
+  guint32 place;
+  gboolean push;
+  guint64 limit;
+} Piece;
+
 static gboolean
-step (StokerTask *task)
+next_item (StokerTask *task, void *data, guint64 *cost)
 {
   Plan *plan = (Plan *)task;
-  StokerCache *cache = plan->plans->cache;
-  gboolean push = stoker_prefetcher_push_budget (cache->prefetcher) >= LARGEST_WINDOW;
-  guint64 limit = 0;
-  guint32 place = take_item (plan, &push, &limit);
-  if (place == NONE || !limit)
-    return place != NONE;
+  StokerPrefetcher *prefetcher = plan->plans->prefetcher;
+  Piece *piece = data;
+  do {
+    piece->push = stoker_push_budget (prefetcher) >= LARGEST_WINDOW;
+    piece->place = take_item (plan, &piece->push, &piece->limit);
+  } while (piece->place != NONE && !piece->limit);
+  if (piece->place == NONE)
+    return FALSE;
+  *cost = stoker_load_cost (prefetcher, &file_at (plan, piece->place)->content,
+                            (StokerRange){ 0, piece->limit }, STOKER_PRIORITY_AHEAD);
+  return TRUE;
+}
 
-  const StokerFileInfo *file = file_at (plan, place);
+static void
+load_item (StokerTask *task, void *data)
+{
+  Plan *plan = (Plan *)task;
+  StokerPrefetcher *prefetcher = plan->plans->prefetcher;
+  const Piece *piece = data;
+  const StokerFileInfo *file = file_at (plan, piece->place);
   StokerLoad load = { .creds = plan->creds,
-                      .claim = stoker_prefetcher_claim (cache->prefetcher, file),
-                      .push = push };
-  load.claim.planned = TRUE;
-  load.claim.due = plan->base + place;
-  stoker_task_spread (task, stoker_load_depth (cache, stoker_load_is_cached (cache, &file->content, 0)));
-  stoker_load_file (cache, file, &load, limit);
+                      .priority = STOKER_PRIORITY_AHEAD,
+                      .eviction = stoker_jobs_eviction_hint (prefetcher->jobs, file),
+                      .push = piece->push };
+  load.eviction.planned = TRUE;
+  load.eviction.due = plan->base + piece->place;
+  StokerRangeSet all = { .count = 1, .ranges = { { 0, file->content.size } } };
+  stoker_load_file (prefetcher, file, &load, &all, FALSE, piece->limit);
 
   /* The reader may have passed it meanwhile. */
   STOKER_LOCK_GUARD (&plan->plans->lock);
-  if (plan->items[place].read)
-    stoker_chunks_schedule (cache->chunks, &file->content, due_locked (plan->plans, &file->content.id));
-  return TRUE;
+  if (plan->items[piece->place].read)
+    stoker_chunks_schedule (prefetcher->parts.chunks, &file->content,
+                            due_locked (plan->plans, &file->content.id));
 }
 
 /* Coming and going */
 
 static void
-free_plan (StokerTask *task)
+clear_plan (StokerTask *task)
 {
-  g_autofree Plan *plan = (Plan *)task;
+  Plan *plan = (Plan *)task;
   schedule_files (plan->plans, plan);
   g_hash_table_unref (plan->first_place);
   stoker_gathered_free (plan->order);
@@ -186,7 +204,7 @@ free_plan (StokerTask *task)
 static void
 share_window_locked (StokerPlans *plans)
 {
-  StokerChunksUsage usage = stoker_chunks_usage (plans->cache->chunks);
+  StokerChunksUsage usage = stoker_chunks_usage (plans->prefetcher->parts.chunks);
   guint64 room = MAX ((usage.capacity - MIN (usage.pinned_bytes, usage.capacity)) / 16,
                       usage.disk_limit ? 0 : usage.memory_limit / 16);
   plans->count = plans->all->len;
@@ -201,14 +219,21 @@ drop_locked (StokerPlans *plans, guint index)
   Plan *plan = g_ptr_array_remove_index (plans->all, index);
   plan->ended = TRUE;
   share_window_locked (plans);
-  stoker_pool_push (plans->cache->background, (StokerJob)stoker_task_unref, &plan->task);
+  stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), stoker_task_unref, plan);
 }
 
 void
 stoker_plans_add (StokerPlans *plans, const StokerCreds *creds, StokerGathered *order)
 {
-  Plan *plan = g_new (Plan, 1);
-  *plan = (Plan){ .plans = plans, .creds = creds, .order = order, .read_at = stoker_now () };
+  static const StokerTaskOps ops = { sizeof (Piece), next_item, load_item, clear_plan };
+  STOKER_TRACE ("prefetch: a plan of %u files", order->files->len);
+  StokerTaskQueue *queue = stoker_task_queue_new (plans->prefetcher->engine);
+  Plan *plan = stoker_task_new (sizeof *plan, &ops, queue, STOKER_URGENCY_SOON);
+  stoker_task_queue_unref (queue);
+  plan->plans = plans;
+  plan->creds = creds;
+  plan->order = order;
+  plan->read_at = stoker_now ();
   plan->first_place = g_hash_table_new (g_int64_hash, g_int64_equal);
   plan->items = g_new0 (Item, length_of (plan));
   for (guint32 place = length_of (plan); place-- > 0;) {
@@ -216,8 +241,7 @@ stoker_plans_add (StokerPlans *plans, const StokerCreds *creds, StokerGathered *
     plan->items[place].next_same = GPOINTER_TO_UINT (g_hash_table_lookup (plan->first_place, key)) - 1;
     g_hash_table_insert (plan->first_place, (void *)key, GUINT_TO_POINTER (place + 1));
   }
-  stoker_task_init (&plan->task, plans->cache->background, step, free_plan);
-  stoker_task_ref (&plan->task);
+  stoker_task_ref (plan);
   {
     STOKER_LOCK_GUARD (&plans->lock);
     if (plans->all->len == MAX_PLANS)
@@ -227,9 +251,9 @@ stoker_plans_add (StokerPlans *plans, const StokerCreds *creds, StokerGathered *
     share_window_locked (plans);
   }
   schedule_files (plans, plan);
-  if (plans->cache->settings.prefetch)
-    stoker_task_wake (&plan->task);
-  stoker_task_unref (&plan->task);
+  if (plans->prefetcher->parts.enabled)
+    stoker_task_wake (plan);
+  stoker_task_unref (plan);
 }
 
 void
@@ -284,17 +308,17 @@ advance_locked (StokerPlans *plans, Plan *plan, guint32 place)
     plan->lead_bytes -= passed->weight;
     passed->read |= passed->pushed;
     if (passed->pushed)
-      stoker_chunks_schedule (plans->cache->chunks, content, due_locked (plans, &content->id));
+      stoker_chunks_schedule (plans->prefetcher->parts.chunks, content, due_locked (plans, &content->id));
   }
   plan->read_at = stoker_now ();
   plans->progress = MAX (plans->progress, plan->base + place);
-  if (plans->cache->settings.prefetch && plan->next < length_of (plan)
+  if (plans->prefetcher->parts.enabled && plan->next < length_of (plan)
       && plan->lead_bytes <= plan->window / 8 * 7)
-    stoker_task_wake (&plan->task);
+    stoker_task_wake (plan);
 }
 
 void
-stoker_plans_note_read (StokerPlans *plans, StokerRead *read)
+stoker_plans_note_read (StokerPlans *plans, const StokerRead *read, StokerEvictionHint *eviction)
 {
   if (!plans->count)
     return;
@@ -310,7 +334,7 @@ stoker_plans_note_read (StokerPlans *plans, StokerRead *read)
   /* A small file stays due until all of it is read. A large one is spent as the reader goes. */
   gboolean at_end = read->offset + read->size == content->size;
   plan->items[place].read = at_end || content->size > STOKER_CHUNK_SIZE;
-  read->keep.hint.planned = TRUE;
-  read->keep.hint.due = due_locked (plans, &content->id);
+  eviction->planned = TRUE;
+  eviction->due = due_locked (plans, &content->id);
   plan->items[place].read = at_end;
 }

@@ -1,174 +1,185 @@
 #include "cache/prefetch/warm.h"
 
-#include "cache/prefetch/load.h"
-#include "cache/prefetch/prefetch.h"
-#include "cache/prefetch/task.h"
+#include "cache/prefetch/prefetch-private.h"
+
+enum { PENDING = 1 };
 
 struct StokerWarm {
   StokerTask task;
-  StokerCache *cache;
+  StokerPrefetcher *prefetcher;
   const StokerCreds *creds;
   const StokerGathered *files;
+  const GArray *pieces;
   gboolean pin;
 
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t progress;
-  guint next_file;
-  guint64 next_chunk;
-  StokerFile *file; /* the one that chunks are being taken from */
-  guint busy;
-  guint64 done_bytes, bytes_left;
-  GArray *failures;
+  gint16 *results;
+  guint started, busy, awaited;
+  gboolean is_stopped;
+  StokerFile *file; /* of the last piece started, so that its chunks share one open */
 };
 
-static const StokerFileInfo *
-file_at (const StokerGathered *files, guint index)
-{
-  return &g_array_index (files->files, StokerFileInfo, index);
-}
+typedef struct {
+  StokerFile *file;
+  guint index;
+  guint64 offset;
+} Started;
 
 void
-stoker_warm_measure (StokerCache *cache, const StokerGathered *files, guint64 *needed, guint64 *available)
+stoker_warm_measure (StokerPrefetcher *prefetcher, const StokerGathered *files, guint64 *needed,
+                     guint64 *available)
 {
-  StokerChunksUsage usage = stoker_chunks_usage (cache->chunks);
+  StokerChunks *chunks = prefetcher->parts.chunks;
+  StokerChunksUsage usage = stoker_chunks_usage (chunks);
   g_autoptr (GHashTable) counted = g_hash_table_new (g_int64_hash, g_int64_equal);
   guint64 pinned_here = 0;
   *needed = 0;
   for (guint i = 0; i < files->files->len; i++) {
-    const StokerContent *content = &file_at (files, i)->content;
+    const StokerContent *content = &g_array_index (files->files, StokerFileInfo, i).content;
     if (!g_hash_table_add (counted, (void *)&content->id.key))
       continue;
-    *needed += stoker_chunks_room_for (cache->chunks, content->size);
-    pinned_here += usage.pinned_bytes ? stoker_chunks_pinned_bytes (cache->chunks, content) : 0;
+    *needed += stoker_chunks_room_for (chunks, content->size);
+    pinned_here += usage.pinned_bytes ? stoker_chunks_pinned_bytes (chunks, content) : 0;
   }
   *available =
       usage.capacity - MIN (usage.pinned_bytes - MIN (pinned_here, usage.pinned_bytes), usage.capacity);
 }
 
-static StokerEvictionHint
-claim_for (const StokerWarm *warm, const StokerFileInfo *file)
+GArray *
+stoker_warm_list_pieces (StokerPrefetcher *prefetcher, const StokerGathered *files, guint64 limit)
 {
-  StokerEvictionHint claim = warm->pin ? (StokerEvictionHint){ .set = STOKER_SET_PINNED }
-                                       : stoker_prefetcher_claim (warm->cache->prefetcher, file);
-  claim.forced = TRUE;
-  return claim;
+  GArray *pieces = g_array_new (FALSE, FALSE, sizeof (StokerPiece));
+  for (StokerPiece piece = { 0 }; piece.file < files->files->len; piece.file++) {
+    const StokerContent *content = &stoker_piece_file (files, piece)->content;
+    for (piece.chunk = 0; limit && piece.chunk * STOKER_CHUNK_SIZE < content->size; piece.chunk++) {
+      g_array_append_val (pieces, piece);
+      guint64 room =
+          stoker_chunks_room_for (prefetcher->parts.chunks, stoker_chunk_size (content, piece.chunk));
+      limit -= MIN (room, limit);
+    }
+  }
+  return pieces;
+}
+
+StokerEvictionHint
+stoker_warm_eviction_hint (StokerPrefetcher *prefetcher, const StokerFileInfo *file, gboolean pin)
+{
+  StokerEvictionHint hint = pin ? (StokerEvictionHint){ .set = STOKER_SET_PINNED }
+                                : stoker_jobs_eviction_hint (prefetcher->jobs, file);
+  hint.forced = TRUE;
+  return hint;
+}
+
+void
+stoker_warm_announce (StokerPrefetcher *prefetcher, const StokerGathered *files, const GArray *pieces,
+                      gboolean pin)
+{
+  stoker_listed_add_files (prefetcher->listed, files);
+  for (guint i = 0; i < pieces->len; i++) {
+    StokerPiece piece = g_array_index (pieces, StokerPiece, i);
+    const StokerFileInfo *file = stoker_piece_file (files, piece);
+    StokerEvictionHint hint = stoker_warm_eviction_hint (prefetcher, file, pin);
+    stoker_chunks_touch (prefetcher->parts.chunks, &file->content, piece.chunk, &hint);
+  }
 }
 
 static gboolean
-has_more_locked (const StokerWarm *warm)
-{
-  return warm->bytes_left && (warm->file || warm->next_file < warm->files->files->len);
-}
-
-static StokerFile *
-take_chunk (StokerWarm *warm, guint64 *chunk)
+start_piece (StokerWarm *warm, Started *started)
 {
   STOKER_LOCK_GUARD (&warm->lock);
-  if (!has_more_locked (warm))
-    return NULL;
-  if (!warm->file) {
-    warm->file = stoker_file_new (file_at (warm->files, warm->next_file++));
-    warm->next_chunk = 0;
-  }
-  warm->busy++;
-  *chunk = warm->next_chunk++;
-  guint64 left = warm->file->info.content.size - *chunk * STOKER_CHUNK_SIZE;
-  warm->bytes_left -=
-      MIN (stoker_chunks_room_for (warm->cache->chunks, MIN (left, STOKER_CHUNK_SIZE)), warm->bytes_left);
-  return left <= STOKER_CHUNK_SIZE ? g_steal_pointer (&warm->file) : stoker_file_ref (warm->file);
-}
-
-static void
-note_failure_locked (StokerWarm *warm, const StokerFile *file, int errnum)
-{
-  const GArray *failures = warm->failures;
-  if (failures->len
-      && g_str_equal (g_array_index (failures, StokerGatherFailure, failures->len - 1).path, file->info.path))
-    return;
-  StokerGatherFailure failure = { g_strdup (file->info.path), errnum };
-  g_array_append_val (warm->failures, failure);
-  if (errnum == EIO) /* the source is down, and each file would wait out its own timeout */
-    warm->bytes_left = 0;
-}
-
-static gboolean
-step (StokerTask *task)
-{
-  StokerWarm *warm = (StokerWarm *)task;
-  StokerCache *cache = warm->cache;
-  guint64 chunk = 0;
-  g_autoptr (StokerFile) file = take_chunk (warm, &chunk);
-  if (!file)
+  if (warm->is_stopped || warm->started == warm->pieces->len)
     return FALSE;
-
-  StokerLoad load = { .creds = warm->creds, .claim = claim_for (warm, &file->info), .retry = TRUE };
-  const StokerContent *content = &file->info.content;
-  gssize result = 0;
-  if (!stoker_load_is_cached (cache, content, chunk))
-    stoker_task_spread (task, stoker_load_depth (cache, FALSE));
-  /* A chunk that a reader was fetching lands under the reader's claim, so it is claimed again. */
-  for (gboolean again = TRUE; again && result >= 0;) {
-    again = stoker_fetch_is_under_way (cache->fetcher, content->id, chunk);
-    if (again)
-      g_usleep (STOKER_MS);
-    else
-      result = stoker_load_units (cache, file, &load, chunk, G_MAXUINT32);
-  }
-
-  STOKER_LOCK_GUARD (&warm->lock);
-  if (result < 0)
-    note_failure_locked (warm, file, (int)-result);
-  else
-    warm->done_bytes += MIN (content->size - chunk * STOKER_CHUNK_SIZE, STOKER_CHUNK_SIZE);
-  if (--warm->busy == 0)
-    pthread_cond_broadcast (&warm->progress);
+  const StokerPiece *piece = &g_array_index (warm->pieces, StokerPiece, warm->started);
+  if (!warm->file)
+    warm->file = stoker_file_new (stoker_piece_file (warm->files, *piece));
+  gboolean has_more = warm->started + 1 < warm->pieces->len && piece[1].file == piece->file;
+  *started = (Started){ has_more ? stoker_file_ref (warm->file) : g_steal_pointer (&warm->file),
+                        warm->started++, piece->chunk * STOKER_CHUNK_SIZE };
+  warm->busy++;
   return TRUE;
 }
 
-static void
-free_warm (StokerTask *task)
+static gboolean
+next_piece (StokerTask *task, void *piece, guint64 *cost)
 {
-  g_autofree StokerWarm *warm = (StokerWarm *)task;
-  for (guint i = 0; i < warm->failures->len; i++)
-    g_free (g_array_index (warm->failures, StokerGatherFailure, i).path);
-  g_array_unref (warm->failures);
+  StokerWarm *warm = (StokerWarm *)task;
+  Started *started = piece;
+  if (!start_piece (warm, started))
+    return FALSE;
+  *cost = stoker_load_cost (warm->prefetcher, &started->file->info.content,
+                            (StokerRange){ started->offset, started->offset + STOKER_CHUNK_SIZE },
+                            STOKER_PRIORITY_AHEAD);
+  return TRUE;
+}
+
+/* What a reader was fetching is cached under the reader's hint, so it is waited for and loaded again. */
+static int
+load_chunk (StokerWarm *warm, StokerFile *file, guint64 offset)
+{
+  StokerPrefetcher *prefetcher = warm->prefetcher;
+  StokerLoad load = { .creds = warm->creds,
+                      .priority = STOKER_PRIORITY_AHEAD,
+                      .eviction = stoker_warm_eviction_hint (prefetcher, &file->info, warm->pin),
+                      .retry = TRUE };
+  StokerLoaded loaded = stoker_load_range (prefetcher, file, &load, offset, STOKER_CHUNK_SIZE);
+  if (loaded.error || loaded.fetched == stoker_chunk_size (&file->info.content, offset / STOKER_CHUNK_SIZE))
+    return loaded.error;
+  stoker_fetch_await (prefetcher->parts.fetcher, &file->info.content, offset, STOKER_CHUNK_SIZE,
+                      stoker_now () + STOKER_FOREVER);
+  return stoker_load_range (prefetcher, file, &load, offset, STOKER_CHUNK_SIZE).error;
+}
+
+static void
+load_piece (StokerTask *task, void *piece)
+{
+  StokerWarm *warm = (StokerWarm *)task;
+  const Started *started = piece;
+  int result = load_chunk (warm, started->file, started->offset);
+  stoker_file_unref (started->file);
+
+  STOKER_LOCK_GUARD (&warm->lock);
+  warm->results[started->index] = (gint16)result;
+  if (--warm->busy == 0 || started->index == warm->awaited)
+    pthread_cond_signal (&warm->progress);
+}
+
+static void
+clear_warm (StokerTask *task)
+{
+  StokerWarm *warm = (StokerWarm *)task;
+  g_free (warm->results);
   g_clear_pointer (&warm->file, stoker_file_unref);
 }
 
 StokerWarm *
-stoker_warm_start (StokerCache *cache, const StokerCreds *creds, const StokerGathered *files, gboolean pin,
-                   guint64 limit)
+stoker_warm_start (StokerPrefetcher *prefetcher, const StokerCreds *creds, const StokerGathered *files,
+                   const GArray *pieces, gboolean pin)
 {
-  StokerWarm *warm = g_new (StokerWarm, 1);
-  *warm = (StokerWarm){ .cache = cache, .creds = creds, .files = files, .pin = pin, .bytes_left = limit };
-  warm->failures = g_array_new (FALSE, FALSE, sizeof (StokerGatherFailure));
-  stoker_task_init (&warm->task, cache->background, step, free_warm);
-
-  /* What is cached already must not make way for the rest. */
-  for (guint i = 0; i < files->files->len && files->bytes <= limit; i++) {
-    const StokerFileInfo *file = file_at (files, i);
-    StokerEvictionHint claim = claim_for (warm, file);
-    for (guint64 chunk = 0; chunk * STOKER_CHUNK_SIZE < file->content.size; chunk++)
-      stoker_chunks_touch (cache->chunks, &file->content, chunk, &claim);
-  }
-  stoker_task_wake (&warm->task);
+  static const StokerTaskOps ops = { sizeof (Started), next_piece, load_piece, clear_warm };
+  StokerTaskQueue *queue = stoker_task_queue_new (prefetcher->engine);
+  StokerWarm *warm = stoker_task_new (sizeof *warm, &ops, queue, STOKER_URGENCY_SOON);
+  stoker_task_queue_unref (queue);
+  warm->prefetcher = prefetcher;
+  warm->creds = creds;
+  warm->files = files;
+  warm->pieces = pieces;
+  warm->pin = pin;
+  warm->results = g_new (gint16, pieces->len);
+  for (guint i = 0; i < pieces->len; i++)
+    warm->results[i] = PENDING;
+  stoker_task_wake (warm);
   return warm;
 }
 
-gboolean
-stoker_warm_wait (StokerWarm *warm, gint64 deadline, guint64 *done_bytes)
+int
+stoker_warm_await (StokerWarm *warm, guint index, gint64 deadline)
 {
   STOKER_LOCK_GUARD (&warm->lock);
-  while ((warm->busy || has_more_locked (warm)) && stoker_wait_until (&warm->progress, &warm->lock, deadline))
+  warm->awaited = index;
+  while (warm->results[index] == PENDING && stoker_wait_until (&warm->progress, &warm->lock, deadline))
     continue;
-  *done_bytes = warm->done_bytes;
-  return !warm->busy && !has_more_locked (warm);
-}
-
-const GArray *
-stoker_warm_failures (const StokerWarm *warm)
-{
-  return warm->failures;
+  return warm->results[index];
 }
 
 void
@@ -176,9 +187,9 @@ stoker_warm_free (StokerWarm *warm)
 {
   {
     STOKER_LOCK_GUARD (&warm->lock);
-    warm->bytes_left = 0;
+    warm->is_stopped = TRUE;
+    while (warm->busy)
+      pthread_cond_wait (&warm->progress, &warm->lock);
   }
-  guint64 done_bytes = 0;
-  stoker_warm_wait (warm, STOKER_FOREVER, &done_bytes);
-  stoker_task_unref (&warm->task);
+  stoker_task_unref (warm);
 }

@@ -1,214 +1,161 @@
-#include "cache/prefetch/prefetch.h"
-#include "cache/prefetch/responses.h"
-#include "cache/prefetch/task.h"
-#include "lib/base/path.h"
+/* The task that fetches all of a model, or of a file that is read at random, starting wherever its reader is.
+ */
+#include "cache/prefetch/readahead-private.h"
+#include "lib/base/trace.h"
 
-#define MAX_REMEMBERED_LINKS 4096
+#define READS_FOR_ANOTHER 32
+#define BYTES_A_READ_EARNS (256 * STOKER_KIB) /* about what a round trip costs */
+#define MAX_DOUBLINGS 8
 
-struct StokerWholes {
-  StokerCache *cache;
-  pthread_mutex_t lock;   /* guards these, and the changing part of each Whole */
-  GHashTable *under_way;  /* content key -> Whole */
-  GHashTable *link_names; /* a blob's path -> the path of a link to it that names a shard */
-};
-
-/* Where a shard stands in the chain that began with the one that is being read. */
-typedef struct {
-  char *first_name; /* NULL if there is no chain */
-  guint step;
-  guint64 cache_left, ram_left;
-} Chain;
-
-typedef struct {
+typedef struct StokerWholeTask {
   StokerTask task;
-  StokerWholes *wholes;
-  StokerFile *file;
+  StokerReadahead *self;
+  StokerPrefetchJob *job;
   StokerLoad load;
   gboolean is_model;
-  Chain chain;
+  StokerSequel *sequel;
   guint64 chunks;
+  atomic_bool has_failed;
 
+  /* Guarded by the read-ahead's lock. */
   guint8 *taken;                /* a byte for each chunk */
   guint64 left, cursor, lowest; /* all below lowest are taken */
   StokerReader reader;
-  gboolean ended;
-} Whole;
+} WholeTask;
 
-StokerWholes *
-stoker_wholes_new (StokerCache *cache)
-{
-  StokerWholes *wholes = g_new0 (StokerWholes, 1);
-  wholes->cache = cache;
-  wholes->under_way = g_hash_table_new (g_int64_hash, g_int64_equal);
-  wholes->link_names = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
-  return wholes;
-}
-
-static void
-free_whole (StokerTask *task)
-{
-  g_autofree Whole *whole = (Whole *)task;
-  {
-    STOKER_LOCK_GUARD (&whole->wholes->lock);
-    g_hash_table_remove (whole->wholes->under_way, &whole->file->info.content.id.key);
-  }
-  stoker_file_unref (whole->file);
-  g_free (whole->chain.first_name);
-  g_free (whole->taken);
-}
-
-static gboolean step (StokerTask *task);
-
-/* Takes over the name in @chain. */
-static void
-start (StokerWholes *wholes, StokerFile *file, const StokerLoad *load, gboolean is_model, Chain chain,
-       guint64 offset, guint32 reader)
-{
-  guint64 size = file->info.content.size;
-  Whole *whole = NULL;
-  {
-    STOKER_LOCK_GUARD (&wholes->lock);
-    if (g_hash_table_contains (wholes->under_way, &file->info.content.id.key)) {
-      g_free (chain.first_name);
-      return;
-    }
-    whole = g_new (Whole, 1);
-    *whole = (Whole){ .wholes = wholes,
-                      .file = stoker_file_ref (file),
-                      .load = *load,
-                      .is_model = is_model,
-                      .chain = chain,
-                      .cursor = offset / STOKER_CHUNK_SIZE,
-                      .reader = { reader, stoker_now () } };
-    whole->chunks = whole->left = stoker_div_up (size, STOKER_CHUNK_SIZE);
-    whole->taken = g_malloc0 (whole->chunks);
-    whole->load.push = size <= chain.ram_left;
-    whole->chain.cache_left -= MIN (size, chain.cache_left);
-    whole->chain.ram_left -= MIN (size, chain.ram_left);
-    stoker_task_init (&whole->task, wholes->cache->background, step, free_whole);
-    g_hash_table_insert (wholes->under_way, &file->info.content.id.key, whole);
-  }
-  stoker_task_wake (&whole->task);
-  stoker_task_unref (&whole->task);
-}
-
-/* A shard that has been read already is passed over, but the chain goes on. */
-static void
-start_next_shard (const Whole *whole)
-{
-  StokerCache *cache = whole->wholes->cache;
-  StokerCall call = { .creds = whole->load.creds };
-  Chain chain = whole->chain;
-
-  for (;;) {
-    g_autofree char *name = stoker_shard_sibling (chain.first_name, ++chain.step);
-    g_autofree char *path = NULL;
-    StokerFound found;
-    if (!name || stoker_resolver_resolve (cache->resolver, &call, name, &path, &found) < 0
-        || !S_ISREG (found.attr.mode) || found.attr.size > chain.cache_left)
-      return;
-    StokerFileInfo info = stoker_file_info (path, &found);
-    g_autoptr (StokerFile) file = stoker_files_find (cache->files, info.content.id);
-    if (file && stoker_load_is_cached (cache, &info.content, info.content.size / 2 / STOKER_CHUNK_SIZE))
-      continue;
-    g_autoptr (StokerFile) own = stoker_file_new (&info);
-    stoker_load_introduce (cache, &info);
-    chain.first_name = g_strdup (chain.first_name);
-    start (whole->wholes, own, &whole->load, TRUE, chain, 0, 0);
-    return;
-  }
-}
+typedef struct {
+  guint64 offset, size;
+  gboolean is_cached, is_last;
+} Piece;
 
 static gboolean
-take_chunk (Whole *whole, guint64 *chunk, gboolean *is_last)
+take_chunk (WholeTask *task, Piece *piece)
 {
-  STOKER_LOCK_GUARD (&whole->wholes->lock);
+  StokerReadahead *self = task->self;
+  STOKER_LOCK_GUARD (&self->lock);
   /* Weights are worth having for the next job too. */
-  whole->ended |= !whole->left || (!whole->is_model && stoker_reader_is_gone (whole->reader));
-  if (whole->ended)
+  if (!task->left || task->has_failed || (!task->is_model && stoker_reader_is_gone (task->reader))) {
+    self->whole = NULL;
     return FALSE;
-
-  const guint8 *next = memchr (whole->taken + whole->cursor, 0, whole->chunks - whole->cursor);
-  if (!next) {
-    next = memchr (whole->taken + whole->lowest, 0, whole->chunks - whole->lowest);
-    whole->lowest = next - whole->taken;
   }
-  *chunk = whole->cursor = next - whole->taken;
-  whole->taken[*chunk] = TRUE;
-  *is_last = --whole->left == 0;
+  const guint8 *next = memchr (task->taken + task->cursor, 0, task->chunks - task->cursor);
+  if (!next) {
+    next = memchr (task->taken + task->lowest, 0, task->chunks - task->lowest);
+    task->lowest = next - task->taken;
+  }
+  task->cursor = next - task->taken;
+  task->taken[task->cursor] = TRUE;
+  piece->offset = task->cursor * STOKER_CHUNK_SIZE;
+  piece->size = MIN (self->size - piece->offset, STOKER_CHUNK_SIZE);
+  piece->is_last = --task->left == 0;
   return TRUE;
 }
 
 static gboolean
-step (StokerTask *task)
+next_chunk (StokerTask *base, void *data, guint64 *cost)
 {
-  Whole *whole = (Whole *)task;
-  StokerCache *cache = whole->wholes->cache;
-  guint64 chunk = 0;
-  gboolean is_last = FALSE;
-  if (!take_chunk (whole, &chunk, &is_last))
+  WholeTask *task = (WholeTask *)base;
+  StokerReadahead *self = task->self;
+  Piece *piece = data;
+  if (!take_chunk (task, piece))
     return FALSE;
+  piece->is_cached = self->ops->is_cached (self->prefetcher, self->owner, piece->offset, piece->size);
+  if (!piece->is_cached)
+    *cost =
+        MIN (piece->size, stoker_throttle_call_size (self->prefetcher->parts.throttle, task->load.priority));
+  return TRUE;
+}
 
-  gboolean cached = stoker_load_is_cached (cache, &whole->file->info.content, chunk);
-  gboolean fits = cached || whole->is_model
-                  || stoker_chunks_has_room (cache->chunks, &whole->load.claim, STOKER_CHUNK_SIZE);
-  if (fits)
-    stoker_task_spread (task, stoker_load_depth (cache, cached));
-  if (is_last && whole->chain.first_name)
-    start_next_shard (whole);
-  if (fits && stoker_load_units (cache, whole->file, &whole->load, chunk, G_MAXUINT32) >= 0)
-    return TRUE;
-  STOKER_LOCK_GUARD (&whole->wholes->lock);
-  whole->ended = TRUE;
-  return FALSE;
+static void
+load_chunk (StokerTask *base, void *data)
+{
+  WholeTask *task = (WholeTask *)base;
+  StokerReadahead *self = task->self;
+  const Piece *piece = data;
+  if (piece->is_last && task->sequel)
+    task->sequel->begin (task->sequel, task->job, &task->load);
+  if (!piece->is_cached && !task->is_model
+      && !stoker_chunks_has_room (self->prefetcher->parts.chunks, &task->load.eviction, STOKER_CHUNK_SIZE)) {
+    task->has_failed = TRUE;
+    return;
+  }
+  StokerLoaded loaded =
+      self->ops->load (self->prefetcher, self->owner, &task->load, piece->offset, piece->size);
+  if (loaded.error)
+    task->has_failed = TRUE;
+  if (loaded.pushed && self->info && !task->is_model)
+    stoker_prefetch_job_note_push (task->job, self->info, piece->offset, piece->size);
+}
+
+static void
+clear_whole (StokerTask *base)
+{
+  WholeTask *task = (WholeTask *)base;
+  if (task->sequel)
+    task->sequel->free (task->sequel);
+  g_free (task->taken);
+  stoker_prefetch_job_unref (task->job);
+  task->self->ops->unref (task->self->owner);
+}
+
+/* The first reads after a fetch of the whole file are its stragglers. More show that it did not stay. Then
+ * only a model, which is read in one go, gains much from another: other files must earn each with more reads.
+ */
+static void
+set_price_locked (StokerReadahead *self, gboolean is_model)
+{
+  guint64 price = MAX (self->size / BYTES_A_READ_EARNS, READS_FOR_ANOTHER);
+  self->reads_before_whole = is_model ? READS_FOR_ANOTHER : price << MIN (self->wholes, MAX_DOUBLINGS);
+  self->wholes++;
 }
 
 gboolean
-stoker_wholes_steer (StokerWholes *wholes, const StokerFile *file, guint64 offset, guint32 reader)
+stoker_whole_is_due_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_model)
 {
-  STOKER_LOCK_GUARD (&wholes->lock);
-  Whole *whole = g_hash_table_lookup (wholes->under_way, &file->info.content.id.key);
-  if (!whole)
+  if (self->reads_before_whole > 1) {
+    self->reads_before_whole--;
     return FALSE;
-  whole->reader = (StokerReader){ reader, stoker_now () };
-  whole->cursor = MIN (offset / STOKER_CHUNK_SIZE, whole->chunks - 1);
-  return TRUE;
-}
-
-static char *
-name_as_shard (StokerWholes *wholes, const char *path)
-{
-  STOKER_LOCK_GUARD (&wholes->lock);
-  const char *link = g_hash_table_lookup (wholes->link_names, path);
-  path = link ? link : path;
-  /* Each rank of a distributed checkpoint reads its own shard alone. */
-  return strstr (path, "-of-") && !g_str_has_suffix (path, ".distcp") ? g_strdup (path) : NULL;
+  }
+  /* One that is cached and too large to push would gain nothing from another round. */
+  guint64 chunk_start = access->offset / STOKER_CHUNK_SIZE * STOKER_CHUNK_SIZE;
+  if ((access->may_push && self->size <= stoker_push_budget (self->prefetcher))
+      || !self->ops->is_cached (self->prefetcher, self->owner, chunk_start,
+                                MIN (self->size - chunk_start, STOKER_CHUNK_SIZE)))
+    return TRUE;
+  set_price_locked (self, is_model);
+  return FALSE;
 }
 
 void
-stoker_wholes_start (StokerWholes *wholes, StokerFile *file, const StokerLoad *load, gboolean is_model,
-                     guint64 offset, guint32 reader)
+stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const StokerLoad *load,
+                           gboolean is_model, StokerSequel *sequel)
 {
-  StokerCache *cache = wholes->cache;
-  Chain chain = {
-    .first_name = is_model ? name_as_shard (wholes, file->info.path) : NULL,
-    .cache_left = stoker_chunks_reach (cache->chunks, &load->claim),
-    .ram_left = stoker_prefetcher_push_budget (cache->prefetcher),
-  };
-  start (wholes, file, load, is_model, chain, offset, reader);
+  static const StokerTaskOps ops = { sizeof (Piece), next_chunk, load_chunk, clear_whole };
+  STOKER_TRACE ("prefetch: all of %s%s", self->info ? self->info->path : "a view",
+                load->push ? ", pushed" : "");
+  WholeTask *task =
+      stoker_task_new (sizeof *task, &ops, job->queue, is_model ? STOKER_URGENCY_NOW : STOKER_URGENCY_SPARE);
+  task->self = self;
+  task->job = stoker_prefetch_job_ref (job);
+  task->load = *load;
+  task->load.priority = is_model ? STOKER_PRIORITY_AHEAD : STOKER_PRIORITY_SPARE;
+  task->is_model = is_model;
+  task->sequel = sequel;
+  task->chunks = task->left = stoker_div_up (self->size, STOKER_CHUNK_SIZE);
+  task->taken = g_malloc0 (task->chunks);
+  task->reader.seen_at = stoker_now ();
+  self->ops->ref (self->owner);
+  self->whole = task;
+  set_price_locked (self, is_model);
+  stoker_task_wake (task);
+  stoker_task_unref (task);
 }
 
-void
-stoker_wholes_note_link (StokerWholes *wholes, const char *path, const char *target)
+double
+stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access)
 {
-  if (*target == '/' || !strstr (stoker_path_name (path), "-of-"))
-    return;
-  g_autofree char *parent = stoker_path_parent (path);
-  g_autofree char *dir = g_strconcat ("/", parent, NULL);
-  g_autofree char *blob = g_canonicalize_filename (target, dir);
-
-  STOKER_LOCK_GUARD (&wholes->lock);
-  if (g_hash_table_size (wholes->link_names) >= MAX_REMEMBERED_LINKS)
-    g_hash_table_remove_all (wholes->link_names);
-  g_hash_table_insert (wholes->link_names, g_strdup (blob + 1), g_strdup (path));
+  WholeTask *task = self->whole;
+  task->reader = (StokerReader){ access->reader, stoker_now () };
+  task->cursor = MIN (access->offset / STOKER_CHUNK_SIZE, task->chunks - 1);
+  return 1 - (double)task->left / (double)task->chunks;
 }

@@ -1,6 +1,5 @@
 #include "daemon/control/commands.h"
 
-#include "cache/prefetch/plans.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/prefetch/warm.h"
 #include "daemon/control/callers.h"
@@ -110,11 +109,10 @@ class_by_head (StokerCache *cache, const StokerFileInfo *file)
 static StokerPattern
 add_open_file (json_t *answer, StokerFile *file)
 {
-  STOKER_LOCK_GUARD (&file->lock);
   add_count (answer, "hit_bytes", file->hit_bytes);
   add_count (answer, "miss_bytes", file->miss_bytes);
   add_count (answer, "prefetched_bytes", file->prefetched_bytes);
-  return file->detector.pattern;
+  return stoker_prefetcher_pattern_within (file);
 }
 
 /* A directory is described by its files together, and has the class of most of their bytes. */
@@ -153,6 +151,42 @@ stoker_command_inspect (const StokerCommand *command)
   return answer;
 }
 
+/* Adds the failures to @answer, and the bytes that arrive to @done. Returns FALSE if the user has stopped it.
+ */
+static gboolean
+fetch_pieces (const StokerCommand *command, json_t *answer, const StokerGathered *files, const GArray *pieces,
+              gboolean pin, guint64 *done)
+{
+  guint64 total = 0;
+  for (guint i = 0; i < pieces->len; i++) {
+    StokerPiece piece = g_array_index (pieces, StokerPiece, i);
+    total += stoker_chunk_size (&stoker_piece_file (files, piece)->content, piece.chunk);
+  }
+  g_autoptr (StokerWarm) warm =
+      stoker_warm_start (command->vfs->cache->prefetcher, command->creds, files, pieces, pin);
+  const StokerFileInfo *failed = NULL;
+  gint64 report_at = stoker_now () + PROGRESS_INTERVAL;
+  /* After EIO the source is down, and each file would wait out its own timeout. */
+  int result = 0;
+  for (guint i = 0; i < pieces->len && result != -EIO; i += result <= 0) {
+    StokerPiece piece = g_array_index (pieces, StokerPiece, i);
+    const StokerFileInfo *file = stoker_piece_file (files, piece);
+    result = stoker_warm_await (warm, i, report_at);
+    *done += result == 0 ? stoker_chunk_size (&file->content, piece.chunk) : 0;
+    if (result < 0 && file != failed)
+      add_failure (command, answer, file->path, -result);
+    failed = result < 0 ? file : failed;
+    if (stoker_now () < report_at)
+      continue;
+    g_autoptr (json_t) progress =
+        json_pack ("{s:I, s:I}", "progress", (json_int_t)*done, "total", (json_int_t)total);
+    if (!stoker_wire_send (command->client, progress))
+      return FALSE;
+    report_at = stoker_now () + PROGRESS_INTERVAL;
+  }
+  return TRUE;
+}
+
 json_t *
 stoker_command_warm (const StokerCommand *command)
 {
@@ -160,7 +194,7 @@ stoker_command_warm (const StokerCommand *command)
   json_t *answer = NULL;
   g_autoptr (StokerGathered) gathered = gather (command, &answer);
   guint64 needed = 0, available = 0, done = 0;
-  stoker_warm_measure (cache, gathered, &needed, &available);
+  stoker_warm_measure (cache->prefetcher, gathered, &needed, &available);
   if (needed > available && !json_is_true (json_object_get (command->request, "partial"))) {
     g_autofree char *needed_text = stoker_size_format (needed);
     g_autofree char *available_text = stoker_size_format (available);
@@ -172,15 +206,11 @@ stoker_command_warm (const StokerCommand *command)
   }
 
   gboolean pins = json_is_true (json_object_get (command->request, "pin"));
-  g_autoptr (StokerWarm) warm =
-      stoker_warm_start (cache, command->creds, gathered, pins, needed > available ? available : G_MAXUINT64);
-  while (!stoker_warm_wait (warm, stoker_now () + PROGRESS_INTERVAL, &done)) {
-    g_autoptr (json_t) progress = json_pack ("{s:I, s:I}", "progress", (json_int_t)done, "total",
-                                             (json_int_t)MIN (gathered->bytes, available));
-    if (!stoker_wire_send (command->client, progress))
-      return answer; /* the user has stopped it */
-  }
-  add_failures (command, answer, stoker_warm_failures (warm));
+  g_autoptr (GArray) pieces =
+      stoker_warm_list_pieces (cache->prefetcher, gathered, needed > available ? available : G_MAXUINT64);
+  stoker_warm_announce (cache->prefetcher, gathered, pieces, pins);
+  if (!fetch_pieces (command, answer, gathered, pieces, pins, &done))
+    return answer;
 
   guint64 cached = 0;
   for (guint i = 0; i < gathered->files->len; i++)
@@ -206,8 +236,8 @@ stoker_command_evict (const StokerCommand *command)
     guint64 node = stoker_nodes_find (vfs->nodes, file);
     if (command->creds && stoker_chunks_pinned_bytes (vfs->cache->chunks, &file->content))
       continue; /* only who may pin may unpin */
-    stoker_fetch_await_landing (vfs->cache->fetcher, &file->content,
-                                stoker_source_call (vfs->cache->source, NULL).deadline);
+    stoker_fetch_await (vfs->cache->fetcher, &file->content, 0, file->content.size,
+                        stoker_source_call (vfs->cache->source, NULL).deadline);
     evicted += stoker_chunks_drop (vfs->cache->chunks, &file->content);
     if (node)
       stoker_notify_pages (vfs->notifier, node);
@@ -220,6 +250,6 @@ json_t *
 stoker_command_plan (const StokerCommand *command)
 {
   json_t *answer = NULL;
-  stoker_plans_add (command->vfs->cache->plans, command->creds, gather (command, &answer));
+  stoker_prefetcher_plan (command->vfs->cache->prefetcher, command->creds, gather (command, &answer));
   return answer;
 }

@@ -4,7 +4,6 @@ daemon_libraries += static_library(
     'callers.c',
     'cluster/dialog.c',
     'cluster/flush.c',
-    'cluster/pieces.c',
     'cluster/warm.c',
     'commands.c',
     'control.c',

@@ -1,6 +1,5 @@
 #include "daemon/control/status.h"
 
-#include "cache/prefetch/plans.h"
 #include "cache/prefetch/prefetch.h"
 #include "daemon/reads/reads.h"
 #include "daemon/vfs/request.h"
@@ -109,11 +108,13 @@ add_cache (json_t *report, StokerCache *cache)
   set_count (report, "source_written_bytes", cache->stats.source_written);
   set_count (report, "prefetched_bytes", cache->stats.prefetched);
   set_count (report, "prefetch_unused_bytes", cache->stats.prefetch_unused);
-  set_count (report, "prefetch_backoff", stoker_prefetcher_backoff (cache->prefetcher));
+  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (cache->prefetcher);
+  set_count (report, "prefetch_backoff", prefetch.backoff);
   set_count (report, "evicted_bytes", cache->stats.evicted);
   set_count (report, "damaged_bytes", cache->stats.damaged);
   set_count (report, "open_files", stoker_files_count (cache->files));
-  set_count (report, "plans", stoker_plans_count (cache->plans));
+  set_count (report, "plans", prefetch.plans);
+  set_count (report, "jobs", prefetch.jobs);
 
   g_autofree char *source_error = stoker_source_last_error (cache->source);
   g_autofree char *disk_error = stoker_chunks_last_error (cache->chunks);
@@ -130,9 +131,9 @@ add_tallies (json_t *report, StokerVfs *vfs)
   for (StokerClass klass = 0; klass < STOKER_CLASS_COUNT; klass++)
     set_count (classes, stoker_class_traits (klass)->name,
                stoker_files_class_count (vfs->cache->files, klass));
+  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (vfs->cache->prefetcher);
   for (StokerPattern pattern = STOKER_PATTERN_NONE + 1; pattern < STOKER_PATTERN_COUNT; pattern++)
-    set_count (patterns, stoker_pattern_name (pattern),
-               stoker_prefetcher_pattern_count (vfs->cache->prefetcher, pattern));
+    set_count (patterns, stoker_pattern_name (pattern), prefetch.patterns[pattern]);
   json_object_set_new (report, "requests", requests);
   json_object_set_new (report, "classes", classes);
   json_object_set_new (report, "patterns", patterns);

@@ -155,7 +155,7 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   if (strlen (translated) >= PATH_MAX)
     return -ENAMETOOLONG;
   vfs->outward_links += leaves;
-  stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target);
+  stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target, request->caller);
   STOKER_REPLY (stoker_request_claim (request), readlink, translated);
   return 0;
 }

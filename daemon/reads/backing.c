@@ -99,7 +99,7 @@ stoker_backing_find (StokerVfs *vfs, guint64 node)
   if (!vfs->skips_opens && !stoker_handles_count (vfs->handles, node))
     return NULL;
   g_autoptr (StokerFile) file = find_file (vfs, node);
-  return file ? stoker_file_peek_descriptor (file) : NULL;
+  return file ? stoker_file_peek_source (file) : NULL;
 }
 
 void
@@ -139,9 +139,7 @@ begin_closing (StokerVfs *vfs, guint64 node)
   if (stoker_handles_count (vfs->handles, node))
     return NULL;
   g_autofree Backing *backing = find_locked (backings, node);
-  StokerSourceFile *descriptor = backing ? backing->descriptor
-                                 : file  ? stoker_file_peek_descriptor (file)
-                                         : NULL;
+  StokerSourceFile *descriptor = backing ? backing->descriptor : file ? stoker_file_peek_source (file) : NULL;
   if (!descriptor)
     return NULL;
   g_hash_table_remove (backings->by_node, GSIZE_TO_POINTER (node));

@@ -54,7 +54,7 @@ static gboolean
 is_cold (StokerCache *cache, const StokerNode *node)
 {
   return !node->has_pages && node->content.size
-         && !stoker_fetch_is_under_way (cache->fetcher, node->content.id, 0)
+         && stoker_fetch_await (cache->fetcher, &node->content, 0, STOKER_CHUNK_SIZE, 0)
          && !stoker_chunks_present (cache->chunks, &node->content, 0, 1);
 }
 
@@ -93,9 +93,10 @@ check_rights_by_names (StokerRequest *request, const StokerCall *call, const GAr
 }
 
 static void
-note_open (StokerVfs *vfs, const StokerNode *node, const char *path)
+note_open (const StokerRequest *request, const StokerNode *node, const char *path)
 {
-  stoker_prefetcher_note_open (vfs->cache->prefetcher, &NODE_FILE (node, path));
+  stoker_prefetcher_note_open (request->vfs->cache->prefetcher, &NODE_FILE (node, path), request->caller,
+                               request->creds);
 }
 
 /* The kernel has had the name checked recently enough. */
@@ -119,7 +120,7 @@ open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_ver
   if (result == 0)
     result = check_rights_by_names (request, call, names, node);
   if (result == 0)
-    note_open (vfs, node, g_array_index (names, StokerNodeName, 0).path);
+    note_open (request, node, g_array_index (names, StokerNodeName, 0).path);
   return result;
 }
 
@@ -191,7 +192,7 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
   if (!names->len)
     return 0;
   const char *path = g_array_index (names, StokerNodeName, 0).path;
-  note_open (vfs, node, path);
+  note_open (request, node, path);
   if (!is_pathless && node->content.size && !is_cold (vfs->cache, node))
     stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path,
                              stoker_now () - stoker_source_file_version (descriptor)->checked_at);

@@ -3,7 +3,8 @@
  * IDs are never reused. The table holds no pointers and owes nothing to the index. Any thread. */
 #pragma once
 
-#include "cache/fetch/files.h"
+#include "cache/index/index.h"
+#include "lib/base/base.h"
 
 #define STOKER_ROOT_NODE 1
 

@@ -79,6 +79,7 @@ stoker_view_file_unref (StokerViewFile *file)
   stoker_view_unref (file->view);
   stoker_view_place_clear (&file->place);
   pthread_mutex_destroy (&file->lock);
+  g_free (file->readahead);
   g_free (file);
 }
 

@@ -2,11 +2,10 @@
  * takes over the mount can tell again what each one shows. Any thread. */
 #pragma once
 
-#include "cache/predict/file-pattern.h"
+#include "cache/prefetch/readahead.h"
 #include "daemon/views/places.h"
 
 typedef struct StokerViewDraft StokerViewDraft;
-typedef struct StokerViewFill StokerViewFill;
 
 typedef struct {
   atomic_uint refs;
@@ -18,11 +17,9 @@ typedef struct {
   gboolean is_model, is_writable;
   StokerViewDraft *draft; /* NULL unless it was made for writers */
 
-  pthread_mutex_t lock; /* innermost; guards the rest, which is ahead.c's */
-  StokerFileDetector detector;
-  StokerViewFill *fill; /* while one is under way */
-  guint reads_since_fill;
-  gboolean was_filled;
+  atomic_bool seems_cached;
+  pthread_mutex_t lock;       /* innermost; guards the pointer below */
+  StokerReadahead *readahead; /* NULL until the first read */
 } StokerViewFile;
 
 GHashTable *stoker_view_files_new (void);

@@ -23,12 +23,19 @@ stoker_box_acquire (void *box)
   return box;
 }
 
+gboolean
+stoker_box_is_shared (const void *box)
+{
+  return ((const Head *)box - 1)->refs > 1;
+}
+
 void
 stoker_box_release (void *box, GDestroyNotify clear)
 {
   Head *head = (Head *)box - 1;
   if (--head->refs > 0)
     return;
-  clear (box);
+  if (clear)
+    clear (box);
   g_free (head);
 }

@@ -8,5 +8,7 @@ void *stoker_box_alloc (gsize size);
 #define stoker_box_new(type) ((type *)stoker_box_alloc (sizeof (type)))
 
 void *stoker_box_acquire (void *box);
-/* With the last reference, calls @clear and frees it. */
+/* Does anybody but the caller have a reference? */
+gboolean stoker_box_is_shared (const void *box);
+/* With the last reference, calls @clear, which may be NULL, and frees it. */
 void stoker_box_release (void *box, GDestroyNotify clear);

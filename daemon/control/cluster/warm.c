@@ -5,7 +5,6 @@
  * nodes saw different versions, each fetches for itself. */
 #include "cache/prefetch/warm.h"
 #include "daemon/control/cluster/dialog.h"
-#include "daemon/control/cluster/pieces.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
@@ -25,7 +24,9 @@ typedef struct {
   GHashTable *by_key; /* -> StokerFileInfo */
   GArray *wanted;     /* StokerPiece: all that this node is to have */
   guint8 *slots;
-  StokerPieces *own; /* what this node reads for all */
+  GArray *own;         /* StokerPiece: what this node reads for all */
+  StokerWarm *reading; /* of those */
+  guint given;
   guint64 read_before;
 } Warm;
 
@@ -56,7 +57,8 @@ piece_size (const Warm *warm, StokerPiece piece)
 static gboolean
 is_cached (const Warm *warm, StokerPiece piece)
 {
-  return stoker_load_is_cached (warm->cache, &stoker_piece_file (warm->files, piece)->content, piece.chunk);
+  return stoker_range_is_cached (warm->cache->chunks, &stoker_piece_file (warm->files, piece)->content,
+                                 piece.chunk * STOKER_CHUNK_SIZE, STOKER_CHUNK_SIZE);
 }
 
 static json_t *
@@ -97,7 +99,7 @@ static gboolean
 check_room (const Warm *warm, GError **error)
 {
   guint64 needed = 0, for_all = 0, available = 0;
-  stoker_warm_measure (warm->cache, warm->files, &for_all, &available);
+  stoker_warm_measure (warm->cache->prefetcher, warm->files, &for_all, &available);
   for (guint i = 0; i < warm->wanted->len; i++)
     needed += stoker_chunks_room_for (warm->cache->chunks,
                                       piece_size (warm, g_array_index (warm->wanted, StokerPiece, i)));
@@ -109,18 +111,6 @@ check_room (const Warm *warm, GError **error)
                       "%s does not fit in the cache, which has room for %s; nothing was fetched. Raise "
                       "--cache-size, or give each node a part with --shard",
                       needed_text, available_text);
-}
-
-/* What is cached already must not make way for the rest. */
-static void
-claim_cached (const Warm *warm)
-{
-  for (guint i = 0; i < warm->wanted->len; i++) {
-    StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);
-    const StokerFileInfo *file = stoker_piece_file (warm->files, piece);
-    StokerEvictionHint claim = stoker_piece_claim (warm->cache, file, warm->pin);
-    stoker_chunks_touch (warm->cache->chunks, &file->content, piece.chunk, &claim);
-  }
 }
 
 static guint64
@@ -144,7 +134,7 @@ survey (void *job, const json_t *request, GError **error)
   choose_pieces (warm, stoker_json_count (request, "part") % parts, parts);
   if (!check_room (warm, error))
     return NULL;
-  claim_cached (warm);
+  stoker_warm_announce (warm->cache->prefetcher, warm->files, warm->wanted, warm->pin);
 
   guint64 digest = 0;
   for (guint i = 0; i < warm->files->files->len; i++)
@@ -168,14 +158,14 @@ start_relay (void *job, const json_t *request, GError **error)
   /* A chunk's reader follows from its path, so a file that only some nodes see shifts no other. */
   guint64 reader = stoker_json_count (request, "reader");
   guint64 readers = stoker_json_divisor (request, "readers");
-  GArray *own = g_array_new (FALSE, FALSE, sizeof (StokerPiece));
+  warm->own = g_array_new (FALSE, FALSE, sizeof (StokerPiece));
   for (guint i = 0; i < warm->wanted->len; i++) {
     StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);
     if ((hash_path (stoker_piece_file (warm->files, piece), 0) + piece.chunk / STRIPE_CHUNKS) % readers
         == reader)
-      g_array_append_val (own, piece);
+      g_array_append_val (warm->own, piece);
   }
-  warm->own = stoker_pieces_fetch (warm->cache, warm->files, own, warm->pin);
+  warm->reading = stoker_warm_start (warm->cache->prefetcher, NULL, warm->files, warm->own, warm->pin);
   return json_object ();
 }
 
@@ -201,10 +191,10 @@ pack_piece (const Warm *warm, StokerPiece piece, guint8 *buffer, guint8 *place)
   const StokerFileInfo *file = stoker_piece_file (warm->files, piece);
   gsize size = piece_size (warm, piece);
   guint32 units = stoker_unit_mask (0, stoker_div_up (size, STOKER_UNIT_SIZE));
-  StokerEvictionHint claim = stoker_piece_claim (warm->cache, file, warm->pin);
+  StokerEvictionHint hint = stoker_warm_eviction_hint (warm->cache->prefetcher, file, warm->pin);
   if (units
       & ~stoker_chunks_read (warm->cache->chunks, &file->content, (guint64)piece.chunk * STOKER_CHUNK_UNITS,
-                             units, buffer, &claim))
+                             units, buffer, &hint))
     return 0;
   Label label = { file->content.id.key, piece.chunk, size, checksum (&file->content, piece.chunk, buffer) };
   memcpy (place, &label, sizeof label);
@@ -222,21 +212,21 @@ give (void *job, const json_t *request, GError **error)
     return NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (STOKER_CHUNK_SIZE);
   gsize used = 0;
-  StokerPiece piece;
-  int result = 0;
-  while (!warm->dialog->is_cut_off && stoker_pieces_await (warm->own, &piece, &result)
-         && used + sizeof (Label) + piece_size (warm, piece) <= STOKER_SLOT_SIZE) {
+  for (; !warm->dialog->is_cut_off && warm->given < warm->own->len; warm->given++) {
+    StokerPiece piece = g_array_index (warm->own, StokerPiece, warm->given);
+    if (used + sizeof (Label) + piece_size (warm, piece) > STOKER_SLOT_SIZE)
+      break;
+    int result = stoker_warm_await (warm->reading, warm->given, stoker_now () + STOKER_FOREVER);
     if (result == -EIO) /* the source is down; other failures come up again at the end */
       return fail_at (warm, stoker_piece_file (warm->files, piece)->path, EIO, error);
     used += result == 0 ? pack_piece (warm, piece, buffer, slot + used) : 0;
     warm->dialog->progress = used;
-    stoker_pieces_pass (warm->own);
   }
   return json_pack ("{s:I}", "size", (json_int_t)used);
 }
 
 static void
-keep_chunk (const Warm *warm, const Label *label, const guint8 *bytes)
+store_chunk (const Warm *warm, const Label *label, const guint8 *bytes)
 {
   const StokerFileInfo *file = g_hash_table_lookup (warm->by_key, &label->key);
   if (!file || label->chunk >= stoker_div_up (file->content.size, STOKER_CHUNK_SIZE)
@@ -248,10 +238,10 @@ keep_chunk (const Warm *warm, const Label *label, const guint8 *bytes)
   if (!absent || label->checksum != checksum (&file->content, label->chunk, bytes))
     return;
 
-  StokerEvictionHint claim = stoker_piece_claim (warm->cache, file, warm->pin);
-  StokerAdmission keep = stoker_keep_for (warm->cache, file->klass, &claim);
-  keep.delivered = TRUE;
-  stoker_chunks_put_units (warm->cache->chunks, &file->content, label->chunk, absent, bytes, &keep);
+  StokerEvictionHint hint = stoker_warm_eviction_hint (warm->cache->prefetcher, file, warm->pin);
+  StokerAdmission admission = stoker_admission_for (warm->cache->prefetcher, file->klass, &hint);
+  admission.delivered = TRUE;
+  stoker_chunks_put_units (warm->cache->chunks, &file->content, label->chunk, absent, bytes, &admission);
 }
 
 static json_t *
@@ -266,7 +256,7 @@ take (void *job, const json_t *request, GError **error)
     memcpy (&label, slot, MIN (sizeof label, left));
     if (left < sizeof label || label.size > left - sizeof label)
       return refuse (warm, "damaged data came from another node", error);
-    keep_chunk (warm, &label, slot + sizeof label);
+    store_chunk (warm, &label, slot + sizeof label);
     slot += sizeof label + label.size;
     left -= sizeof label + label.size;
   }
@@ -285,15 +275,14 @@ static json_t *
 fetch_missing (void *job, const json_t *request, GError **error)
 {
   Warm *warm = job;
-  g_autoptr (StokerPieces) pieces =
-      stoker_pieces_fetch (warm->cache, warm->files, g_array_ref (warm->wanted), warm->pin);
-  StokerPiece piece;
-  int result = 0;
-  while (!warm->dialog->is_cut_off && stoker_pieces_await (pieces, &piece, &result)) {
+  g_autoptr (StokerWarm) reading =
+      stoker_warm_start (warm->cache->prefetcher, NULL, warm->files, warm->wanted, warm->pin);
+  for (guint i = 0; !warm->dialog->is_cut_off && i < warm->wanted->len; i++) {
+    StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);
+    int result = stoker_warm_await (reading, i, stoker_now () + STOKER_FOREVER);
     if (result < 0)
       return fail_at (warm, stoker_piece_file (warm->files, piece)->path, -result, error);
     warm->dialog->progress += piece_size (warm, piece);
-    stoker_pieces_pass (pieces);
   }
   g_autoptr (json_t) answer = report (warm);
   g_autofree char *trouble =
@@ -333,7 +322,8 @@ stoker_cluster_warm (StokerDialog *dialog, GError **error)
                 .wanted = g_array_new (FALSE, FALSE, sizeof (StokerPiece)),
                 .read_before = cache->stats.source_read };
   stoker_dialog_run (dialog, steps, &warm);
-  g_clear_pointer (&warm.own, stoker_pieces_free);
+  g_clear_pointer (&warm.reading, stoker_warm_free);
+  g_clear_pointer (&warm.own, g_array_unref);
   g_clear_pointer (&warm.slots, stoker_slots_unmap);
   g_array_unref (warm.wanted);
   g_hash_table_unref (warm.by_key);

@@ -5,7 +5,7 @@
  * negative errno. */
 #pragma once
 
-#include "cache/fetch/written.h"
+#include "cache/written.h"
 #include "cache/source/posix/change.h"
 #include "daemon/writes/journal/step.h"
 #include "daemon/writes/overlay/overlay.h"

@@ -1,7 +1,7 @@
 #include "daemon/writes/through/capture.h"
 
-#include "cache/fetch/written.h"
 #include "cache/source/posix/change.h"
+#include "cache/written.h"
 #include "daemon/writes/through/write-behind.h"
 
 #define PAUSE (20 * STOKER_MS) /* a shorter gap between two writes is part of one stream */

@@ -1,4 +1,4 @@
-#include "cache/fetch/written.h"
+#include "cache/written.h"
 
 #include "cache/model/aliases.h"
 

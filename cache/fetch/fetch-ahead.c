@@ -1,0 +1,137 @@
+/* Fetches that nobody waits for yet. Each is validated before anybody sees its bytes. */
+#include "cache/fetch/fetch-private.h"
+#include "cache/fetch/validate.h"
+
+/* One content of a file, on its way. */
+typedef struct {
+  StokerFetch model;
+  const StokerPrefetch *prefetch;
+  guint64 base;
+  guint32 wanted; /* units from the base on, that are still to be had */
+  gssize fetched;
+} Ahead;
+
+/* Drops what others have claimed meanwhile, and gives the first run of the rest, of at most @most units. */
+static gboolean
+find_run_locked (Ahead *ahead, guint most)
+{
+  StokerFetch *model = &ahead->model;
+  ahead->wanted = stoker_fetch_unclaimed_locked (model->fetcher, &model->content, ahead->base, ahead->wanted);
+  if (!ahead->wanted)
+    return FALSE;
+  guint lowest = g_bit_nth_lsf (ahead->wanted, -1);
+  model->first = ahead->base + lowest;
+  model->count = MIN ((guint)__builtin_ctz (~(ahead->wanted >> lowest)), most);
+  return TRUE;
+}
+
+/* A small file is not cut in two, which would cost two checks. */
+static gboolean
+plan_call (Ahead *ahead)
+{
+  StokerFetch *model = &ahead->model;
+  guint64 size = stoker_throttle_call_size (model->fetcher->throttle, ahead->prefetch->priority);
+  guint most = model->content.size <= 2 * size ? STOKER_CHUNK_UNITS : size / STOKER_UNIT_SIZE;
+  STOKER_LOCK_GUARD (&stoker_fetch_stripe (model->fetcher, &model->content)->lock);
+  return find_run_locked (ahead, most);
+}
+
+static StokerFetch *
+claim (Ahead *ahead)
+{
+  StokerFetch *model = &ahead->model;
+  STOKER_LOCK_GUARD (&stoker_fetch_stripe (model->fetcher, &model->content)->lock);
+  if (!find_run_locked (ahead, model->count))
+    return NULL;
+  ahead->wanted &= ~stoker_unit_mask (model->first - ahead->base, model->count);
+  return stoker_fetch_list_locked (model);
+}
+
+static void
+complete (Ahead *ahead, StokerFetch *fetch, gboolean was_awaited)
+{
+  const StokerPrefetch *prefetch = ahead->prefetch;
+  gsize size = stoker_fetch_size (fetch);
+  ahead->fetched += (gssize)size;
+  fetch->fetcher->stats->prefetched += size;
+  fetch->admission.delivered |=
+      prefetch->offer
+      && prefetch->offer (prefetch->data, fetch->file, stoker_fetch_offset (fetch), fetch->buffer, size);
+  fetch->admission.hint.prefetched &= !was_awaited && !fetch->admission.delivered;
+  stoker_fetch_complete (fetch, TRUE);
+}
+
+/* The file is opened before the throttle is asked, because an open takes none of the link. */
+static int
+make_call (Ahead *ahead)
+{
+  StokerFetcher *fetcher = ahead->model.fetcher;
+  StokerFile *file = ahead->model.file;
+  g_autoptr (StokerSourceFile) opened = NULL;
+  gboolean just_checked = FALSE;
+  int result = stoker_file_open (file, fetcher->source, &ahead->model.call, &opened, &just_checked);
+  if (result < 0)
+    return result;
+  gint64 racy_for = stoker_await_tick (opened), opened_at = stoker_now ();
+  if (racy_for) {
+    g_usleep (racy_for);
+    return 0;
+  }
+
+  StokerTransfer transfer = { .priority = ahead->prefetch->priority,
+                              .bytes = stoker_fetch_size (&ahead->model) };
+  if (!stoker_throttle_enter (fetcher->throttle, &transfer))
+    return -EBUSY;
+  g_autoptr (StokerFetch) fetch = claim (ahead);
+  if (!fetch) {
+    stoker_throttle_leave (fetcher->throttle, &transfer, 0);
+    return 0;
+  }
+  result = stoker_fetch_read (fetch, opened, &transfer);
+  gboolean open_will_do = just_checked && stoker_is_read_at_once (file, stoker_fetch_size (fetch))
+                          && transfer.began_at - opened_at < STOKER_CHECK_LIFE;
+  if (result == 0 && !open_will_do)
+    result = stoker_validate_in_turn (file, opened, &fetch->call);
+  gboolean was_awaited = stoker_fetch_deliver (fetch, result < 0 ? -EAGAIN : 0);
+  if (result == 0)
+    complete (ahead, fetch, was_awaited);
+  return result;
+}
+
+static gssize
+fetch_all (StokerFetcher *fetcher, Ahead *ahead)
+{
+  const StokerPrefetch *prefetch = ahead->prefetch;
+  ahead->model.fetcher = fetcher;
+  ahead->model.file = prefetch->file;
+  ahead->model.call = prefetch->call;
+  ahead->model.admission = prefetch->admission;
+  ahead->model.state = STOKER_FETCH_READING;
+  int result = 0;
+  while (result == 0 && ahead->wanted && plan_call (ahead))
+    result = make_call (ahead);
+  return result < 0 ? result : ahead->fetched;
+}
+
+gssize
+stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 chunk, guint32 wanted)
+{
+  return fetch_all (fetcher, &(Ahead){ .model.content = prefetch->file->info.content,
+                                       .prefetch = prefetch,
+                                       .base = chunk * STOKER_CHUNK_UNITS,
+                                       .wanted = wanted & stoker_unit_mask (0, STOKER_CHUNK_UNITS) });
+}
+
+gssize
+stoker_fetch_slice_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset, gsize size)
+{
+  const StokerContent *content = &prefetch->file->info.content;
+  if (stoker_chunks_present (fetcher->chunks, content, offset / STOKER_UNIT_SIZE, 1))
+    return 0;
+  return fetch_all (fetcher,
+                    &(Ahead){ .model = { .extent = STOKER_EXTENT_SLICE,
+                                         .content = stoker_slice_of (content, offset, size),
+                                         .origin = offset },
+                              .prefetch = prefetch,
+                              .wanted = stoker_unit_mask (0, stoker_div_up (size, STOKER_UNIT_SIZE)) });
+}

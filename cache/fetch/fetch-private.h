@@ -1,0 +1,81 @@
+/* A fetch is one read from the source. Readers that want its units wait for it, and those that come after its
+ * bytes have take them from it, until they are in the cache. */
+#pragma once
+
+#include "cache/fetch/fetch.h"
+
+enum { STOKER_FETCH_STRIPES = 64 };
+
+/* The fetches under way whose content hashes here. There are never many more than threads, so they are
+ * searched. */
+typedef struct {
+  pthread_mutex_t lock;
+  pthread_cond_t ended;
+  GQueue fetches;
+} StokerFetchStripe;
+
+struct StokerFetcher {
+  StokerSource *source;
+  StokerChunks *chunks;
+  StokerThrottle *throttle;
+  const StokerPageCache *kernel;
+  StokerStats *stats;
+  StokerFetchStripe stripes[STOKER_FETCH_STRIPES];
+};
+
+typedef enum {
+  STOKER_FETCH_QUEUED, /* a neighbouring miss can still extend it */
+  STOKER_FETCH_READING,
+  STOKER_FETCH_FILLED,
+} StokerFetchState;
+
+typedef struct {
+  StokerFetcher *fetcher;
+  StokerFile *file;
+  StokerCall call;
+  StokerAdmission admission;
+  StokerFetchExtent extent;
+  StokerContent content; /* as in StokerRead */
+  guint64 origin;
+  double coverage;
+  StokerBuffer *buffer;
+  gboolean is_racy;
+
+  /* Guarded by its stripe's lock. Only the state and the waiters change once it is being read. */
+  GList link;
+  StokerFetchState state;
+  guint64 first; /* of the content's units */
+  guint count;
+  gboolean expects_neighbour;
+  gint64 asked_at;
+  GSList *waiters; /* StokerRead */
+} StokerFetch;
+
+/* fetches.c: the table, and the life of a fetch. */
+
+StokerFetchStripe *stoker_fetch_stripe (StokerFetcher *fetcher, const StokerContent *content);
+/* The content that stands for a range of @whole which is not whole units. */
+StokerContent stoker_slice_of (const StokerContent *whole, guint64 offset, gsize size);
+StokerFetch *stoker_fetch_at_locked (StokerFetchStripe *stripe, const StokerContent *content, guint64 unit);
+/* Those of the @wanted units from @base on that are neither cached nor on their way. */
+guint32 stoker_fetch_unclaimed_locked (StokerFetcher *fetcher, const StokerContent *content, guint64 base,
+                                       guint32 wanted);
+/* Lists a copy of @model, and gives the caller a reference. */
+StokerFetch *stoker_fetch_list_locked (const StokerFetch *model);
+void stoker_fetch_unref (StokerFetch *fetch);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerFetch, stoker_fetch_unref)
+
+/* In the file. */
+guint64 stoker_fetch_offset (const StokerFetch *fetch);
+gsize stoker_fetch_size (const StokerFetch *fetch);
+/* Makes the call, for which @transfer has entered the throttle. */
+int stoker_fetch_read (StokerFetch *fetch, StokerSourceFile *opened, const StokerTransfer *transfer);
+/* Returns those who wait. A fetch that has failed or is racy is off the table before they hear of it. */
+GSList *stoker_fetch_fill (StokerFetch *fetch, int result);
+/* Takes a filled fetch off the table, having cached its bytes if they are @valid. */
+void stoker_fetch_complete (StokerFetch *fetch, gboolean valid);
+
+/* fetch.c */
+
+/* Answers those who wait for @fetch. Returns TRUE if there were any. */
+gboolean stoker_fetch_deliver (StokerFetch *fetch, int result);

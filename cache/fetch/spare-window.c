@@ -1,0 +1,149 @@
+#include "cache/fetch/spare-window.h"
+
+#define SMALLEST_WINDOW (128 * STOKER_KIB)
+#define FIRST_WINDOW (384 * STOKER_KIB)
+#define USUAL_MEMORY 16 /* calls */
+#define CALLS_IN_PERIOD 8
+#define LONGEST_PERIOD (40 * STOKER_MS)
+/* A demand is not held back, so it meets a longer queue than prefetch does, and it is the one that matters.
+ */
+#define DEMAND_WEIGHT 16
+
+/* In calls: the backlog of demands has cleared after the first, and the rest of a pause is measured. */
+#define CLEARING 1
+#define PAUSE 2
+#define PAUSE_INTERVAL 400
+
+/* A job may lose this share of its time to prefetch, and of what the prefetch saves it. */
+#define TOLERATED_LOSS 0.05
+#define REINVESTED_GAIN 0.8
+/* A longer queue than this many misses adds nothing to the rate. */
+#define LONGEST_QUEUE 2.0
+
+void
+stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window)
+{
+  *self = (StokerSpareWindow){ .window = FIRST_WINDOW, .largest_window = largest_window };
+}
+
+gint64
+stoker_spare_window_resumes_at (const StokerSpareWindow *self)
+{
+  return self->is_paused && !self->in_flight[STOKER_PRIORITY_SPARE]
+             ? self->spare_ended_at + PAUSE * self->recent
+             : 0;
+}
+
+gboolean
+stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now)
+{
+  self->is_paused |= now - self->resumed_at > PAUSE_INTERVAL * MAX (self->recent, STOKER_MS);
+  if (self->is_paused) {
+    if (self->in_flight[STOKER_PRIORITY_SPARE] || now < stoker_spare_window_resumes_at (self))
+      return FALSE;
+    self->is_paused = FALSE;
+    self->resumed_at = now;
+  }
+  guint64 all = 0;
+  for (StokerPriority priority = 0; priority < STOKER_PRIORITY_COUNT; priority++)
+    all += self->in_flight[priority];
+  gboolean fits = !all || all + stoker_call_cost (bytes) / 2 <= self->window;
+  self->was_limiting |= !fits;
+  return fits;
+}
+
+void
+stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gint64 now)
+{
+  gboolean is_behind_spare =
+      self->in_flight[STOKER_PRIORITY_SPARE] || now - self->spare_ended_at < CLEARING * self->recent;
+  transfer->shows = self->in_flight[STOKER_PRIORITY_AHEAD] ? STOKER_SHOWS_NOTHING
+                    : is_behind_spare                      ? STOKER_SHOWS_SPARE
+                                                           : STOKER_SHOWS_SHARE;
+  transfer->began_at = now;
+  self->in_flight[transfer->priority] += stoker_call_cost (transfer->bytes);
+  if (transfer->priority != STOKER_PRIORITY_DEMAND)
+    return;
+  self->coverage = self->has_demand ? MIN (self->coverage, transfer->coverage) : transfer->coverage;
+  self->has_demand = TRUE;
+  self->demanded_at = now;
+}
+
+/* Up to 64 KiB, up to 128 KiB, and so on. */
+static guint
+size_class (guint64 bytes)
+{
+  guint64 units = (bytes - 1) / (64 * STOKER_KIB);
+  return units ? MIN (g_bit_storage (units), STOKER_CALL_SIZES - 1) : 0;
+}
+
+static void
+note_usual (StokerSpareWindow *self, guint size, gint64 duration)
+{
+  self->usual[size].count += self->usual[size].count < USUAL_MEMORY;
+  self->usual[size].mean += (duration - self->usual[size].mean) / self->usual[size].count;
+  self->round_trip = self->usual[size].mean;
+  for (guint i = 0; i < STOKER_CALL_SIZES; i++)
+    if (self->usual[i].count)
+      self->round_trip = MIN (self->round_trip, self->usual[i].mean);
+}
+
+/* A miss is an open and a read. A job that misses seldom, because prefetch has covered much of its set or
+ * because it computes between reads, can wait longer for each. */
+static double
+affordable_delay (const StokerSpareWindow *self, double usual, gint64 now)
+{
+  double miss = usual + MIN ((double)self->round_trip, usual);
+  double coverage = MIN (self->coverage, 0.9);
+  double delay = miss * (TOLERATED_LOSS + REINVESTED_GAIN * coverage / (1 - coverage))
+                 + (double)(now - self->demanded_at) * TOLERATED_LOSS / 2;
+  return MIN (delay, LONGEST_QUEUE * miss);
+}
+
+static void
+end_period (StokerSpareWindow *self, gint64 now)
+{
+  double factor = 1.25;
+  if (self->weight > 0) {
+    double usual = self->usual_sum / self->weight, actual = self->actual_sum / self->weight;
+    factor = CLAMP ((usual + affordable_delay (self, usual, now)) / MAX (actual, usual), 0.5, 2);
+  }
+  /* Where even the smallest window is too much, or most calls have no yardstick, only a pause will help. */
+  self->is_paused |= (factor < 1 && self->window == SMALLEST_WINDOW) || self->unjudged > self->calls;
+  if (factor < 1 || (self->was_limiting && self->unjudged <= self->calls))
+    self->window = CLAMP ((guint64)((double)self->window * factor), SMALLEST_WINDOW, self->largest_window);
+  self->period_began = now;
+  self->calls = self->unjudged = 0;
+  self->weight = self->usual_sum = self->actual_sum = 0;
+  self->was_limiting = self->has_demand = FALSE;
+}
+
+void
+stoker_spare_window_end (StokerSpareWindow *self, const StokerTransfer *transfer, guint64 moved, gint64 now)
+{
+  self->in_flight[transfer->priority] -= stoker_call_cost (transfer->bytes);
+  if (transfer->priority == STOKER_PRIORITY_SPARE)
+    self->spare_ended_at = now;
+  if (!moved || transfer->shows == STOKER_SHOWS_NOTHING)
+    return;
+
+  guint size = size_class (moved);
+  gint64 duration = MAX (now - transfer->began_at, 1);
+  if (transfer->shows == STOKER_SHOWS_SHARE) {
+    note_usual (self, size, duration);
+  } else if (!self->usual[size].count) {
+    self->unjudged++;
+  } else {
+    double weight = transfer->priority == STOKER_PRIORITY_DEMAND ? DEMAND_WEIGHT : 1;
+    self->calls++;
+    self->weight += weight;
+    self->usual_sum += weight * (double)self->usual[size].mean;
+    self->actual_sum += weight * (double)duration;
+  }
+  self->recent = self->usual[size].count ? self->usual[size].mean : self->recent;
+
+  /* A period outlasts a call, so that the last change has shown before the next. */
+  gint64 elapsed = now - self->period_began;
+  if (elapsed >= 2 * duration && (self->calls >= CALLS_IN_PERIOD || elapsed >= LONGEST_PERIOD))
+    end_period (self, now);
+}

@@ -1,0 +1,72 @@
+/* Decides when prefetch that may never be read can have the link.
+ *
+ * It compares calls that had such prefetch ahead of them with calls of their size that had none, and sets the
+ * bytes in flight so that the difference stays within what the waiting jobs can afford. The yardstick is a
+ * mean and not the quickest call, because a server answers some reads from its memory and others from its
+ * disks. To renew it, spare prefetch pauses for a few round trips now and then.
+ *
+ * No I/O and no clock; the caller locks. */
+#pragma once
+
+#include "lib/base/base.h"
+
+typedef enum {
+  STOKER_PRIORITY_DEMAND,
+  STOKER_PRIORITY_AHEAD,
+  STOKER_PRIORITY_SPARE,
+  STOKER_PRIORITY_COUNT
+} StokerPriority;
+
+/* What a call's duration can tell, by what was in flight when it began. */
+typedef enum { STOKER_SHOWS_NOTHING, STOKER_SHOWS_SHARE, STOKER_SHOWS_SPARE } StokerShows;
+
+/* One read from the source. The caller fills in the first three members. */
+typedef struct {
+  StokerPriority priority;
+  guint64 bytes;
+  double coverage; /* for a demand: the share of its job's reads that spare prefetch has turned into hits */
+  StokerShows shows;
+  gint64 began_at;
+} StokerTransfer;
+
+enum { STOKER_CALL_SIZES = 5 };
+
+typedef struct {
+  guint64 window, largest_window;
+  guint64 in_flight[STOKER_PRIORITY_COUNT];
+  gint64 spare_ended_at; /* when the last of it left the link */
+  gboolean is_paused;
+  gint64 resumed_at;
+
+  struct {
+    gint64 mean;
+    guint count;
+  } usual[STOKER_CALL_SIZES];
+  gint64 round_trip; /* the least of those means */
+  gint64 recent;     /* the mean of the size that ended last */
+  gint64 demanded_at;
+  double coverage; /* the least that a waiting reader has had, in the last period with any */
+
+  gint64 period_began;
+  guint calls, unjudged;
+  double weight, usual_sum, actual_sum;
+  gboolean was_limiting, has_demand;
+} StokerSpareWindow;
+
+/* What a call of @bytes takes of a window. The smallest still costs the server something. */
+static inline guint64
+stoker_call_cost (guint64 bytes)
+{
+  return MAX (bytes, 16 * STOKER_KIB);
+}
+
+void stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window);
+/* May a spare call of @bytes begin? If not, it may when another ends, or else at
+ * stoker_spare_window_resumes_at(). */
+gboolean stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now);
+/* 0 unless a pause is running out. */
+gint64 stoker_spare_window_resumes_at (const StokerSpareWindow *self);
+/* These two are for calls of any priority. One that has @moved nothing is not timed. */
+void stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gint64 now);
+void stoker_spare_window_end (StokerSpareWindow *self, const StokerTransfer *transfer, guint64 moved,
+                              gint64 now);
