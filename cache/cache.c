@@ -4,6 +4,7 @@
 #include "lib/base/pools.h"
 
 #define SAMPLE_SIZE 512
+#define DRAIN_TIMEOUT (250 * STOKER_MS)
 #define PROBED_MOUNT "probed mount"
 
 /* In the background, because the mount does not wait for the catalog. */
@@ -18,12 +19,14 @@ load_habits (void *data)
 }
 
 void
-stoker_cache_save_habits (StokerCache *cache)
+stoker_cache_close (StokerCache *cache)
 {
+  stoker_fetcher_drain (cache->fetcher, stoker_now () + DRAIN_TIMEOUT);
   g_autofree char *mount = stoker_source_probed_mount (cache->source);
   g_autoptr (GBytes) note = mount ? g_bytes_new (mount, strlen (mount)) : NULL;
   if (note)
     stoker_chunks_save_note (cache->chunks, PROBED_MOUNT, note);
+  stoker_chunks_close (cache->chunks);
 }
 
 static char *

@@ -39,8 +39,8 @@ typedef struct {
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
 
-/* Keeps what has been learnt of the share for the next mount. Call it before the chunks are closed. */
-void stoker_cache_save_habits (StokerCache *cache);
+/* Stores what is on its way and what has been learnt of the share, and closes the chunk store. */
+void stoker_cache_close (StokerCache *cache);
 
 /* Shows the read to the prefetcher, and serves it as stoker_fetch() does. The caller fills in its
  * file, call, offset, size and callbacks. @reader is a thread ID. */

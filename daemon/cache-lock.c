@@ -41,8 +41,7 @@ stoker_cache_lock_take (StokerSetup *setup, StokerSource *source, StokerCacheSet
 void
 stoker_cache_lock_hand_over (StokerCache *cache)
 {
-  stoker_cache_save_habits (cache);
-  stoker_chunks_close (cache->chunks);
+  stoker_cache_close (cache);
   if (cache->settings.dir)
     flock (stoker_cache_dir_lock (cache->settings.dir), LOCK_EX | LOCK_NB);
 }

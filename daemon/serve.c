@@ -247,8 +247,7 @@ end_mount (StokerVfs *vfs, const StokerSetup *setup, StokerControl *control)
       && json_integer_value (json_object_get (report, "incident_count")))
     complaint =
         g_strdup ("some changes are not on the share as they were made; the warnings above say which");
-  stoker_cache_save_habits (vfs->cache);
-  stoker_chunks_close (vfs->cache->chunks);
+  stoker_cache_close (vfs->cache);
   stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
   stoker_control_finish (control, report);
   exit (0);

@@ -47,7 +47,7 @@ typedef struct {
   guint64 first; /* of the content's units */
   guint count;
   gboolean expects_neighbour;
-  gint64 asked_at;
+  gint64 asked_at; /* by its latest reader; 0 for a prefetch */
   GSList *waiters; /* StokerRead */
 } StokerFetch;
 

@@ -89,6 +89,8 @@ gssize stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetc
 gssize stoker_fetch_slice_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
                                  gsize size);
 
+/* Waits until what readers have been given is in the chunk store, or until @deadline. */
+void stoker_fetcher_drain (StokerFetcher *fetcher, gint64 deadline);
 /* Waits until nothing of the range is on its way to the cache. Returns FALSE if something still is at
  * @deadline. */
 gboolean stoker_fetch_await (StokerFetcher *fetcher, const StokerContent *content, guint64 offset,

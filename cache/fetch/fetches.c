@@ -184,3 +184,25 @@ stoker_fetch_await (StokerFetcher *fetcher, const StokerContent *content, guint6
       return FALSE;
   return TRUE;
 }
+
+static gboolean
+has_delivered_locked (const StokerFetchStripe *stripe)
+{
+  for (const GList *link = stripe->fetches.head; link; link = link->next) {
+    const StokerFetch *fetch = link->data;
+    if (fetch->state == STOKER_FETCH_FILLED && fetch->asked_at)
+      return TRUE;
+  }
+  return FALSE;
+}
+
+void
+stoker_fetcher_drain (StokerFetcher *fetcher, gint64 deadline)
+{
+  for (StokerFetchStripe *stripe = fetcher->stripes; stripe < fetcher->stripes + STOKER_FETCH_STRIPES;
+       stripe++) {
+    STOKER_LOCK_GUARD (&stripe->lock);
+    while (has_delivered_locked (stripe) && stoker_wait_until (&stripe->ended, &stripe->lock, deadline))
+      continue;
+  }
+}
