@@ -1,3 +1,5 @@
+#define SYNCERS 16 /* a filesystem makes one commit for the syncs that wait together */
+
 /* Deleting */
 #include "daemon/writes/overlay/staging.h"
 
@@ -8,6 +10,7 @@
 #include "daemon/writes/overlay/repair.h"
 #include "daemon/writes/overlay/room.h"
 #include "daemon/writes/overlay/steps.h"
+#include "lib/base/parallel.h"
 
 static int
 sync_names_locked (StokerOverlay *overlay)
@@ -91,6 +94,7 @@ stoker_staging_collect_soon_locked (StokerOverlay *overlay)
 /* Durability */
 
 typedef struct {
+  StokerOverlay *overlay;
   StokerStep *step;
   guint64 writes;
   gboolean was_quiet;
@@ -98,12 +102,23 @@ typedef struct {
 } Syncing;
 
 static void
-add_unsynced_locked (GArray *all, StokerStep *step)
+add_unsynced_locked (StokerOverlay *overlay, GArray *all, StokerStep *step)
 {
   if (!step || !stoker_step_has_data (step) || step->flags & STOKER_STEP_DURABLE)
     return;
-  Syncing syncing = { stoker_step_ref_locked (step), step->writes, !step->writes_under_way, 0 };
+  Syncing syncing = { overlay, stoker_step_ref_locked (step), step->writes, !step->writes_under_way, 0 };
   g_array_append_val (all, syncing);
+}
+
+static gboolean
+sync_one (gsize index, void *all, GError **error)
+{
+  Syncing *each = (Syncing *)all + index;
+  STOKER_LOCK_GUARD (&each->overlay->lock);
+  each->result = stoker_data_step_sync_locked (each->overlay, each->step);
+  if (each->result == 0)
+    each->result = stoker_data_step_repair_locked (each->overlay, each->step);
+  return TRUE;
 }
 
 void
@@ -125,16 +140,13 @@ stoker_staging_sync_locked (StokerOverlay *overlay, StokerStep *also)
   guint64 last_seq = overlay->last_seq, files_made = overlay->files_made, unsyncings = overlay->unsyncings;
   for (GList *link = overlay->queue.tail; link && ((StokerStep *)link->data)->seq > overlay->synced_seq;
        link = link->prev)
-    add_unsynced_locked (all, link->data == also ? NULL : link->data);
-  add_unsynced_locked (all, also);
+    add_unsynced_locked (overlay, all, link->data == also ? NULL : link->data);
+  add_unsynced_locked (overlay, all, also);
   gboolean syncs_names = overlay->files_named < files_made;
 
-  for (guint i = 0; i < all->len; i++) {
-    Syncing *each = &g_array_index (all, Syncing, i);
-    each->result = stoker_data_step_sync_locked (overlay, each->step);
-    if (each->result == 0)
-      each->result = stoker_data_step_repair_locked (overlay, each->step);
-  }
+  pthread_mutex_unlock (&overlay->lock);
+  stoker_parallel (all->len, SYNCERS, sync_one, all->data, NULL);
+  pthread_mutex_lock (&overlay->lock);
   int names_result = syncs_names ? sync_names_locked (overlay) : 0, result = names_result;
 
   gboolean has_unstored = FALSE;
