@@ -22,7 +22,8 @@ struct StokerWriteCapture {
   char *path;
   StokerWritten *written; /* NULL if nothing is captured */
   guint64 end;            /* of the furthest write */
-  gboolean has_appended, is_partial;
+  guint64 size;           /* that this node has given the file */
+  gboolean is_partial;
 
   pthread_mutex_t lock; /* guards the rest; held across the source */
   pthread_cond_t resumed;
@@ -68,8 +69,8 @@ stoker_capture_start (StokerWriteCapture *capture, int fd, const char *path)
   g_free (capture->path);
   capture->path = g_strdup (path);
   capture->written = stoker_written_new (capture->cache, path);
-  capture->end = 0;
-  capture->has_appended = capture->is_partial = FALSE;
+  capture->end = capture->size = 0;
+  capture->is_partial = FALSE;
   capture->saw_change = TRUE;
 
   STOKER_LOCK_GUARD (&capture->lock);
@@ -230,7 +231,9 @@ stoker_capture_end (StokerWriteCapture *capture, int fd, const StokerCaptured *c
     if (starts_anew)
       capture->written = stoker_written_new (capture->cache, capture->path);
     capture->is_partial |= starts_anew;
-    capture->has_appended |= change->kind == STOKER_CAPTURED_APPEND;
+    capture->size = change->kind == STOKER_CAPTURED_RESIZE
+                        ? change->offset
+                        : MAX (capture->size, change->offset + change->size);
     capture->end = MAX (capture->end, change->size ? change->offset + change->size : 0);
     stoker_written_add (capture->written, change->offset, change->data, change->size);
   }
@@ -255,7 +258,7 @@ stoker_capture_finish (StokerWriteCapture *capture, const StokerAttr *version)
     if (!was_checked || capture->is_spoiled || capture->was_unwatched)
       return FALSE;
   }
-  if (!written || (capture->has_appended && version->size != capture->end))
+  if (!written || version->size != capture->size)
     return FALSE;
   stoker_written_finish (written, version->size);
   return stoker_written_adopt (written, version) && !capture->is_partial;

@@ -23,7 +23,7 @@ void stoker_capture_start (StokerWriteCapture *capture, int fd, const char *path
 gboolean stoker_capture_saw_change (const StokerWriteCapture *capture);
 
 typedef enum {
-  STOKER_CAPTURED_NOTHING, /* it leaves the bytes alone */
+  STOKER_CAPTURED_NOTHING, /* it leaves the bytes alone, though the file may grow to the offset */
   STOKER_CAPTURED_WRITE,
   STOKER_CAPTURED_APPEND,  /* at the end, wherever the source has that */
   STOKER_CAPTURED_RESIZE,  /* to the offset */

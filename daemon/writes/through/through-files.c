@@ -337,7 +337,8 @@ allocate (StokerChangeRequest *change, const Writer *writer)
   gboolean only_adds = result == -EOPNOTSUPP || !(change->flags & ~FALLOC_FL_KEEP_SIZE);
   stoker_capture_end (
       writer->inode->capture, fd,
-      &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN });
+      &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN,
+                         .offset = result == 0 && !change->flags ? change->offset + change->size : 0 });
   return result;
 }
 
