@@ -233,3 +233,14 @@ def test_a_stuck_user_leaves_room_for_the_others(start_node, share, size):
     wait_for((share.disk / "bob/large.pt").exists, "bob's files to land")
     assert files_in(share.disk / "bob") == expected
     node.crash()
+
+def test_a_disk_that_was_full_refuses_nothing_once_it_has_room(local_disk, start_on_local_disk):
+    node = start_on_local_disk("back")
+    (node.disk / "train.log").write_bytes(b"1")
+    with (node.path / "train.log").open("ab", 0) as log:
+        local_disk.fail_call(1, errno.ENOSPC, calls="changes", lasting=True)
+        assert errno_of(lambda: log.write(b"lost")) == errno.ENOSPC
+        local_disk.heal()
+        log.write(b"2")
+    node.sync()
+    assert (node.disk / "train.log").read_bytes() == b"12"

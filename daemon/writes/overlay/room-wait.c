@@ -109,6 +109,7 @@ stoker_room_run (StokerChangeRequest *change, const StokerCall *call, StokerChan
 {
   StokerOverlay *overlay = stoker_overlay_of (change->request.vfs);
   Watch watch = { 0 };
+  gboolean has_measured = FALSE;
   for (guint disk_tries = 0;;) {
     int result = attempt (change, call);
     if (!stoker_is_out_of_room (result))
@@ -121,6 +122,11 @@ stoker_room_run (StokerChangeRequest *change, const StokerCall *call, StokerChan
     if (result == STOKER_DISK_FULL)
       stoker_room_note_full_disk_locked (overlay, disk_tries++);
     result = disk_tries > 64 ? -ENOSPC : await_room_locked (overlay, change, &watch);
+    /* The disk that was full for an earlier change may have room for this one. */
+    if (result == -ENOSPC && !disk_tries && !has_measured) {
+      has_measured = TRUE;
+      result = stoker_room_measure_locked (overlay) ? 0 : result;
+    }
     if (result < 0 && result != STOKER_NO_ROOM)
       stoker_back_fail_write_locked (overlay, change);
     if (result < 0)

@@ -133,15 +133,23 @@ stoker_room_note_full_disk_locked (StokerOverlay *overlay, guint tries)
   regrant_locked (overlay, 0);
 }
 
+gboolean
+stoker_room_measure_locked (StokerOverlay *overlay)
+{
+  guint64 measured = overlay->shortfall ? measure_shortfall_locked (overlay, TRUE) : 0;
+  gboolean has_more = measured < overlay->shortfall;
+  overlay->shortfall = MIN (overlay->shortfall, measured);
+  return has_more;
+}
+
 void
 stoker_room_review_locked (StokerOverlay *overlay)
 {
   if (overlay->journal_lacks_room) {
     overlay->journal_lacks_room = FALSE;
     stoker_room_note_full_disk_locked (overlay, 4);
-  } else if (overlay->shortfall && stoker_now () - overlay->disk_full_at > STOKER_SECOND) {
-    guint64 measured = measure_shortfall_locked (overlay, TRUE);
-    overlay->shortfall = MIN (overlay->shortfall, measured);
+  } else if (stoker_now () - overlay->disk_full_at > STOKER_SECOND) {
+    stoker_room_measure_locked (overlay);
   }
   regrant_locked (overlay, 0);
 }

@@ -30,3 +30,6 @@ void stoker_room_charge_locked (StokerOverlay *overlay, StokerStep *step, guint6
 void stoker_room_review_locked (StokerOverlay *overlay);
 /* The disk has refused a change, which has been tried @tries times before. Lets go of the lock meanwhile. */
 void stoker_room_note_full_disk_locked (StokerOverlay *overlay, guint tries);
+/* Raises a limit that a full disk has lowered, as far as that has room again. TRUE if it has. Lets go of the
+ * lock meanwhile. */
+gboolean stoker_room_measure_locked (StokerOverlay *overlay);
