@@ -92,17 +92,17 @@ start_parts (StokerVfs *vfs, StokerSource *source, StokerCacheSettings *settings
 /* Ends the pushes and the changes of version that the process before had under way. One of its pushes may
  * be stuck in the kernel, and land as soon as a read is answered. */
 static void *
-settle_nodes (void *data)
+recover_nodes (void *data)
 {
   StokerVfs *vfs = data;
-  g_autoptr (GArray) unsettled = stoker_nodes_take_unsettled (vfs->nodes);
+  g_autoptr (GArray) interrupted = stoker_nodes_take_interrupted (vfs->nodes);
   stoker_await_predecessor (stoker_now () + PREDECESSOR_TIMEOUT);
-  for (guint i = 0; i < unsettled->len; i++)
-    if (g_array_index (unsettled, StokerUnsettled, i).was_pushed)
-      stoker_nodes_end_push (vfs->nodes, g_array_index (unsettled, StokerUnsettled, i).id);
-  for (guint i = 0; i < unsettled->len; i++)
-    if (g_array_index (unsettled, StokerUnsettled, i).was_switching)
-      stoker_notify_switch (vfs->notifier, g_array_index (unsettled, StokerUnsettled, i).id);
+  for (guint i = 0; i < interrupted->len; i++)
+    if (g_array_index (interrupted, StokerInterruptedNode, i).was_pushed)
+      stoker_nodes_end_push (vfs->nodes, g_array_index (interrupted, StokerInterruptedNode, i).id);
+  for (guint i = 0; i < interrupted->len; i++)
+    if (g_array_index (interrupted, StokerInterruptedNode, i).was_switching)
+      stoker_notify_switch (vfs->notifier, g_array_index (interrupted, StokerInterruptedNode, i).id);
   return NULL;
 }
 
@@ -186,7 +186,7 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
     return FALSE;
 
   stoker_session_start (stop_event);
-  pthread_detach (stoker_thread_start ("settle", settle_nodes, vfs));
+  pthread_detach (stoker_thread_start ("recover", recover_nodes, vfs));
   return TRUE;
 }
 
@@ -260,7 +260,7 @@ accept_tunnel (void *control, int fd, uid_t uid, const StokerCreds *creds)
 }
 
 void
-stoker_serve (int legacy, GError **error)
+stoker_serve (int handoff_fd, GError **error)
 {
   static StokerVfs vfs;
   static StokerSetup setup;
@@ -268,7 +268,7 @@ stoker_serve (int legacy, GError **error)
   tune_allocator ();
   prctl (PR_SET_NAME, "stoker");
   stoker_autofd int signals = take_signals ();
-  if (!stoker_fdstore_inherit (legacy, error))
+  if (!stoker_fdstore_inherit (handoff_fd, error))
     return;
   if (!take_over (&vfs, &setup, error))
     stoker_exit_unfit ((*error)->message);

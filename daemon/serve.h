@@ -3,5 +3,5 @@
 
 #include <glib.h>
 
-/* `stoker serve`. @legacy is as in service/link.h. Returns only if no supervisor has started it. */
-void stoker_serve (int legacy, GError **error);
+/* `stoker serve`. @handoff_fd is as in protocol/link.h. Returns only if no supervisor has started it. */
+void stoker_serve (int handoff_fd, GError **error);

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import mmap
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -371,3 +373,18 @@ def test_mount_lasts_as_long_as_the_command(share, scratch, stoker, ending):
             assert run.wait(30) == 3
         assert run.stdout.read() == "saved"
     wait_for(lambda: not is_mounted(scratch / "mnt"), "the mount to end")
+
+
+def test_the_debug_log_has_each_request_and_its_reply(share, mount):
+    (share.disk / "file").write_text("content")
+    daemon = mount(share.path, "--log-level", "debug", "--no-prefetch")
+    assert (daemon.path / "file").read_text() == "content"
+    assert not (daemon.path / "absent").exists()
+    daemon.stop()
+    replies = dict(re.findall(r"reply: (\d+) (.*)", daemon.stderr))
+    asked = {
+        what: replies.get(number) for number, what in re.findall(r"request: (\d+) (.*), by ", daemon.stderr)
+    }
+    assert asked["lookup of node 1, absent"] == "No such file or directory"
+    node = asked["lookup of node 1, file"]
+    assert asked[f"read of {node}, {mmap.PAGESIZE} bytes at 0"] == "7 bytes"

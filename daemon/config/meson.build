@@ -7,6 +7,5 @@ daemon_libraries += static_library(
     'source-wait.c',
     'stable.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

@@ -1,4 +1,8 @@
-/* A mount's options. One table drives the flags, the config file and the help text. */
+/* config/: a mount's options, and the setup that each serving process inherits.
+ *
+ * Invariants:
+ * 1. One table drives the flags, the config file and the help text.
+ * 2. A process's options never change. A reload starts another process with the new ones. */
 #pragma once
 
 #include "cache/model/classify.h"

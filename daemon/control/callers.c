@@ -3,6 +3,7 @@
 #include "daemon/control/status.h"
 #include "daemon/fuse/session.h"
 #include "daemon/state/fdstore.h"
+#include "lib/base/parallel.h"
 #include "lib/base/path.h"
 
 #define CHECKERS 32
@@ -73,26 +74,23 @@ typedef struct {
   const StokerCreds *creds;
   const GArray *files;
   gboolean *readable;
-  atomic_uint next;
 } Review;
 
-/* The answers are kept, so the user's opens will not ask again. */
-static void *
-review_files (void *data)
+/* The answer is remembered, so the user's opens will not ask again. */
+static gboolean
+review_file (gsize index, void *data, GError **error)
 {
   Review *review = data;
   StokerGrants *grants = review->cache->grants;
-  for (guint i; (i = review->next++) < review->files->len;) {
-    const StokerFileInfo *file = &g_array_index (review->files, StokerFileInfo, i);
-    StokerCall call = stoker_source_call (review->cache->source, review->creds);
-    guint64 token = stoker_grants_token (grants, review->creds, file->path, file->content.id);
-    review->readable[i] =
-        stoker_grants_has (grants, token)
-        || stoker_source_may_read (review->cache->source, &call, file->path, file->content.id) == 0;
-    if (review->readable[i])
-      stoker_grants_add (grants, token);
-  }
-  return NULL;
+  const StokerFileInfo *file = &g_array_index (review->files, StokerFileInfo, index);
+  StokerCall call = stoker_source_call (review->cache->source, review->creds);
+  guint64 token = stoker_grants_token (grants, review->creds, file->path, file->content.id);
+  review->readable[index] =
+      stoker_grants_has (grants, token)
+      || stoker_source_may_read (review->cache->source, &call, file->path, file->content.id) == 0;
+  if (review->readable[index])
+    stoker_grants_add (grants, token);
+  return TRUE;
 }
 
 /* Could the user have found it, walking down from a path that they named? @listable remembers directories. */
@@ -116,14 +114,10 @@ could_find (const Review *review, const char *path, GHashTable *named, GHashTabl
 
 /* Leaves in @named what is not among the files that remain. */
 static void
-keep_readable (Review *review, StokerGathered *gathered, GHashTable *named)
+drop_unreadable (Review *review, StokerGathered *gathered, GHashTable *named)
 {
-  pthread_t threads[CHECKERS];
   guint total = gathered->files->len, count = 0;
-  for (guint i = 0; i < MIN (total, CHECKERS); i++)
-    threads[i] = stoker_thread_start ("review", review_files, review);
-  for (guint i = 0; i < MIN (total, CHECKERS); i++)
-    pthread_join (threads[i], NULL);
+  stoker_parallel (total, CHECKERS, review_file, review, NULL);
 
   g_autoptr (GHashTable) listable = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   StokerFileInfo *files = (StokerFileInfo *)gathered->files->data;
@@ -148,7 +142,7 @@ stoker_caller_gather (StokerCache *cache, const StokerCreds *creds, const GPtrAr
   g_autofree gboolean *readable = g_new (gboolean, gathered->files->len + 1);
   for (guint i = 0; i < paths->len; i++)
     g_hash_table_add (named, paths->pdata[i]);
-  keep_readable (&(Review){ cache, creds, gathered->files, readable, 0 }, gathered, named);
+  drop_unreadable (&(Review){ cache, creds, gathered->files, readable }, gathered, named);
 
   g_autoptr (GArray) failures = gathered->failures;
   gathered->failures = g_array_new (FALSE, FALSE, sizeof (StokerGatherFailure));
@@ -204,13 +198,13 @@ may_know_of (StokerCache *cache, const StokerCreds *creds, const char *path)
 json_t *
 stoker_caller_status (StokerVfs *vfs, const StokerCreds *creds)
 {
-  const StokerSharedStatus *vitals = stoker_shared_status ();
+  const StokerSharedStatus *shared = stoker_shared_status ();
   json_t *report = stoker_status_report (vfs);
-  const char *survival = vitals->last_life ? "none" : stoker_session_can_probe () ? "full" : "partial";
+  const char *survival = shared->last_life ? "none" : stoker_session_can_probe () ? "full" : "partial";
   json_object_update_new (report, json_pack ("{s:i, s:i, s:o, s:s}", "supervisor_pid", (int)getppid (), //
-                                             "restarts", (int)vitals->crashes,                          //
+                                             "restarts", (int)shared->crashes,                          //
                                              "last_crash",
-                                             stoker_json_text (vitals->crashes ? vitals->last_end : NULL),
+                                             stoker_json_text (shared->crashes ? shared->last_end : NULL),
                                              "survival", survival));
   if (!creds)
     return report;

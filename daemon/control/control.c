@@ -14,8 +14,8 @@
 #define CLIENTS_A_GUEST 32 /* a guest is a user other than the mount's owner and root */
 #define GUEST_CLIENTS (STOKER_MAX_CLIENTS / 2)
 #define LARGEST_GUEST_LIST ((gsize)256 << 20)
-#define KEPT_COMMAND "held-by"
-#define KEPT_MOURNER "mourner"
+#define STORED_COMMAND "command"
+#define STORED_END_WAITER "end-waiter"
 #define CLIENT_TIMEOUT (30 * STOKER_SECOND)
 
 struct StokerControl {
@@ -27,8 +27,8 @@ struct StokerControl {
   pthread_mutex_t lock; /* innermost; guards the rest */
   guint holders;
   gboolean stopping, finished, hands_over;
-  GArray *guests;   /* the uid of each client that is one */
-  GArray *mourners; /* descriptors of the clients that wait for the end */
+  GArray *guests;      /* the uid of each client that is one */
+  GArray *end_waiters; /* descriptors of the clients that wait for the end */
 };
 
 typedef struct {
@@ -60,8 +60,8 @@ stop_for_locked (StokerControl *control, int fd)
   control->stopping = TRUE;
   stoker_shared_status ()->stopping = TRUE;
   if (copy >= 0) {
-    g_array_append_val (control->mourners, copy);
-    stoker_fdstore_put (KEPT_MOURNER, stoker_fdstore_new_key (), copy, NULL, 0);
+    g_array_append_val (control->end_waiters, copy);
+    stoker_fdstore_put (STORED_END_WAITER, stoker_fdstore_new_key (), copy, NULL, 0);
   }
   eventfd_write (control->stop_event, 1);
 }
@@ -70,8 +70,8 @@ gboolean
 stoker_control_is_end_awaited (StokerControl *control)
 {
   STOKER_LOCK_GUARD (&control->lock);
-  for (guint i = 0; i < control->mourners->len; i++)
-    if (poll (&(struct pollfd){ .fd = g_array_index (control->mourners, int, i) }, 1, 0)
+  for (guint i = 0; i < control->end_waiters->len; i++)
+    if (poll (&(struct pollfd){ .fd = g_array_index (control->end_waiters, int, i) }, 1, 0)
         == 0) /* no hang-up */
       return TRUE;
   return FALSE;
@@ -82,8 +82,8 @@ stoker_control_finish (StokerControl *control, const json_t *report)
 {
   STOKER_LOCK_GUARD (&control->lock);
   control->finished = TRUE;
-  for (guint i = 0; i < control->mourners->len; i++)
-    stoker_wire_send (g_array_index (control->mourners, int, i), report);
+  for (guint i = 0; i < control->end_waiters->len; i++)
+    stoker_wire_send (g_array_index (control->end_waiters, int, i), report);
 }
 
 /* Sharing */
@@ -105,7 +105,7 @@ await_release (Client *client)
       return TRUE;
     stoker_close (&command);
     command = (int)syscall (SYS_pidfd_open, (pid_t)pid, 0);
-    stoker_fdstore_put (KEPT_COMMAND, client->key, command, NULL, 0);
+    stoker_fdstore_put (STORED_COMMAND, client->key, command, NULL, 0);
   }
   if (command >= 0)
     TEMP_FAILURE_RETRY (poll (&(struct pollfd){ .fd = command, .events = POLLIN }, 1, -1));
@@ -114,13 +114,13 @@ await_release (Client *client)
 
 /* The client has been counted among the holders. */
 static void
-keep_held (Client *client)
+serve_holder (Client *client)
 {
   StokerControl *control = client->control;
   int fd = client->fd;
   gboolean waits = await_release (client);
   stoker_fdstore_drop (STOKER_STORED_HOLDER, client->key);
-  stoker_fdstore_drop (KEPT_COMMAND, client->key);
+  stoker_fdstore_drop (STORED_COMMAND, client->key);
   {
     STOKER_LOCK_GUARD (&control->lock);
     if (--control->holders == 0) {
@@ -155,7 +155,7 @@ hold (Client *client, const json_t *request)
   client->key = stoker_fdstore_new_key ();
   stoker_fdstore_put (STOKER_STORED_HOLDER, client->key, fd, NULL, 0);
   answer (fd, json_pack ("{s:b}", "held", TRUE));
-  keep_held (client);
+  serve_holder (client);
 }
 
 /* Commands */
@@ -265,7 +265,7 @@ stoker_control_hands_over (StokerControl *control)
 
 /* Why the caller may not ask this, or NULL. Only root can ask the source in a guest's name. */
 static const char *
-judge (const StokerCaller *caller, const char *name, const json_t *request)
+find_objection (const StokerCaller *caller, const char *name, const json_t *request)
 {
   static const char *const for_all[] = { "ping", "status", "confirm", NULL };
   static const char *const on_paths[] = { "refresh", "inspect", "warm", "evict", "plan", "sync", NULL };
@@ -293,7 +293,7 @@ converse (Client *client)
     return;
 
   g_debug ("control: %.32s", name);
-  const char *objection = judge (&client->caller, name, request);
+  const char *objection = find_objection (&client->caller, name, request);
   if (objection) {
     answer (fd, refusal (objection));
   } else if (g_str_equal (name, "ping")) {
@@ -354,7 +354,7 @@ static void
 serve_inherited_holder (void *data)
 {
   g_autofree Client *client = data;
-  keep_held (client);
+  serve_holder (client);
   close (client->fd);
 }
 
@@ -398,11 +398,12 @@ static void
 inherit_clients (StokerControl *control)
 {
   g_autoptr (GArray) holders = stoker_fdstore_take (STOKER_STORED_HOLDER);
-  g_autoptr (GArray) commands = stoker_fdstore_take (KEPT_COMMAND);
-  g_autoptr (GArray) mourners = stoker_fdstore_take (KEPT_MOURNER);
+  g_autoptr (GArray) commands = stoker_fdstore_take (STORED_COMMAND);
+  g_autoptr (GArray) end_waiters = stoker_fdstore_take (STORED_END_WAITER);
   STOKER_LOCK_GUARD (&control->lock);
-  for (guint i = 0; i < mourners->len; i++)
-    g_array_append_vals (control->mourners, &(int){ (int)g_array_index (mourners, StokerStoredFd, i).fd }, 1);
+  for (guint i = 0; i < end_waiters->len; i++)
+    g_array_append_vals (control->end_waiters,
+                         &(int){ (int)g_array_index (end_waiters, StokerStoredFd, i).fd }, 1);
 
   control->holders = holders->len;
   for (guint i = 0; i < holders->len; i++) {
@@ -426,7 +427,7 @@ stoker_control_start (StokerVfs *vfs, const StokerSetup *setup, int stop_event)
                               .stop_event = stop_event,
                               .listener = (int)stoker_fdstore_take_one (STOKER_STORED_CONTROL).fd,
                               .guests = g_array_new (FALSE, FALSE, sizeof (uid_t)),
-                              .mourners = g_array_new (FALSE, FALSE, sizeof (int)) };
+                              .end_waiters = g_array_new (FALSE, FALSE, sizeof (int)) };
   inherit_clients (control);
   pthread_detach (stoker_thread_start ("control", accept_clients, control));
   return control;

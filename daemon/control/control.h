@@ -1,4 +1,10 @@
-/* The control socket: a thread for each client, and the count of those that share the mount. */
+/* control/: the commands that a mount answers, its status and its metrics.
+ *
+ * Invariants:
+ * 1. Each client has a thread of the control pool, so a command that waits holds up no other.
+ * 2. A user who did not make the mount learns and touches only what the source lets them read (callers.h).
+ * 3. A shared mount ends with its last holder. The supervisor stores each holder's connection, so a crash
+ * ends no hold. */
 #pragma once
 
 #include "daemon/config/setup.h"

@@ -13,6 +13,5 @@ daemon_libraries += static_library(
     'status.c',
     'sync.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

@@ -10,7 +10,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 
-#define KEPT "metrics"
+#define STORED_LISTENER "metrics"
 #define MAX_CLIENTS 64 /* the oldest makes way */
 #define LARGEST_REQUEST 8192
 #define TIMEOUT (10 * STOKER_SECOND)
@@ -43,15 +43,15 @@ listen_at (const struct addrinfo *place)
 gboolean
 stoker_metrics_listen (const char *address, GError **error)
 {
-  StokerStoredFd kept = stoker_fdstore_take_one (KEPT);
-  listener = (int)kept.fd;
+  StokerStoredFd stored = stoker_fdstore_take_one (STORED_LISTENER);
+  listener = (int)stored.fd;
   address_hash = address ? stoker_hash (address, strlen (address), 0) : 0;
-  if (listener >= 0 && address_hash == kept.facts[0])
+  if (listener >= 0 && address_hash == stored.facts[0])
     return TRUE;
   if (listener >= 0) { /* the new address may overlap it */
     shutdown (listener, SHUT_RDWR);
     stoker_close (&listener);
-    stoker_fdstore_drop (KEPT, 0);
+    stoker_fdstore_drop (STORED_LISTENER, 0);
   }
   if (!address)
     return TRUE;
@@ -71,7 +71,7 @@ stoker_metrics_listen (const char *address, GError **error)
   freeaddrinfo (places);
   if (listener < 0)
     return stoker_fail_errno (error, address, "cannot serve metrics", listener);
-  stoker_fdstore_put (KEPT, 0, listener, &address_hash, 1);
+  stoker_fdstore_put (STORED_LISTENER, 0, listener, &address_hash, 1);
   return TRUE;
 }
 
@@ -82,7 +82,7 @@ current_page (StokerVfs *vfs)
   static gint64 made_at;
   if (!page || stoker_now () - made_at > PAGE_LIFE) {
     json_t *report = stoker_caller_status (vfs, NULL);
-    stoker_report_keep_public (vfs, report);
+    stoker_report_redact (vfs, report);
     g_autoptr (json_t) reports = json_pack ("[o]", report);
     g_free (page);
     page = stoker_prometheus_format (reports);

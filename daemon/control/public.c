@@ -55,7 +55,7 @@ is_public_locked (const json_t *object, const char *key)
 }
 
 void
-stoker_report_keep_public (StokerVfs *vfs, json_t *report)
+stoker_report_redact (StokerVfs *vfs, json_t *report)
 {
   json_t *datasets = json_object_get (report, "datasets");
   STOKER_LOCK_GUARD (&lock);

@@ -12,7 +12,7 @@ typedef union {
 gboolean
 stoker_link_send (int link, const StokerLinkMessage *message)
 {
-  int fd = (int)message->kept.fd;
+  int fd = (int)message->stored.fd;
   Enclosure enclosure = { .room = "" };
   struct iovec body = { (void *)message, offsetof (StokerLinkMessage, text) + strlen (message->text) };
   struct msghdr packet = { .msg_iov = &body, .msg_iovlen = 1 };
@@ -48,6 +48,6 @@ stoker_link_receive (int link, StokerLinkMessage *message)
   int fd = -1;
   if (CMSG_FIRSTHDR (&packet))
     memcpy (&fd, CMSG_DATA (&enclosure.header), sizeof fd);
-  message->kept.fd = fd;
+  message->stored.fd = fd;
   return packet.msg_flags & MSG_CTRUNC ? -EMFILE : 1;
 }

@@ -2,8 +2,8 @@
  *
  * The two may be of different releases, so none of this changes without STOKER_LINK_VERSION, and the
  * supervisor understands as little as it can: it keeps things, and gives them to the next process. Only the
- * StokerHandoff and the message STOKER_LINK_UNFIT are the same in all versions, so that a process can say that
- * it cannot take over.
+ * StokerHandoff and the message STOKER_LINK_UNFIT are the same in all versions, so that a process can say
+ * that it cannot take over.
  *
  * A serving process is started as `stoker serve FD MOUNTPOINT`. FD holds a StokerHandoff, and then a
  * StokerStoredFd for each thing, whose descriptor it has inherited. */
@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
   guint32 version;
   gint32 link;        /* a socket for StokerLinkMessage */
-  gint32 vitals;      /* a memfd with StokerSharedStatus */
+  gint32 shared;      /* a memfd with StokerSharedStatus */
   gint32 predecessor; /* a pipe that closes once no thread of the process before is left; or -1 */
 } StokerHandoff;
 
@@ -43,11 +43,11 @@ typedef struct {
   char last_end[512];     /* how the one before ended, if badly */
 
   atomic_ullong latest_request; /* the kernel's number of the last one that was read */
-  guint64 init_request[64]; /* which the kernel sends only once */
+  guint64 init_request[64];     /* which the kernel sends only once */
 } StokerSharedStatus;
 
 typedef enum {
-  STOKER_LINK_KEEP,     /* replaces a thing of the same kind and key */
+  STOKER_LINK_STORE,    /* replaces a thing of the same kind and key */
   STOKER_LINK_DROP,     //
   STOKER_LINK_NOTICE,   /* text for the service manager */
   STOKER_LINK_READY,    //
@@ -58,7 +58,7 @@ typedef enum {
 
 typedef struct {
   guint64 word;
-  StokerStoredFd kept;
+  StokerStoredFd stored;
   char text[2048];
 } StokerLinkMessage;
 

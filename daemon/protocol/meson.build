@@ -1,4 +1,4 @@
-daemon_libraries += static_library(
+protocol_library = static_library(
   'stoker-protocol',
   files(
     'link.c',
@@ -7,8 +7,9 @@ daemon_libraries += static_library(
     'slots.c',
     'systemd.c',
     'tunnel.c',
-    'unsent.c', 'wire.c',
+    'unsent.c',
+    'wire.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )
+daemon_libraries += protocol_library

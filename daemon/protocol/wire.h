@@ -1,4 +1,7 @@
-/* The control socket's framing: a 32-bit length in this machine's byte order, then that many bytes.
+/* protocol/: what the daemon and the commands in tools/ must agree on. It uses lib/ alone. A command and a
+ * daemon may be of different releases, so keys are only ever added.
+ *
+ * The control socket's framing: a 32-bit length in this machine's byte order, then that many bytes.
  *
  * A request is a JSON object with a "command", and then, for a command on paths, a frame of paths that
  * each end in a NUL. The answer is any number of objects with "progress", and one without. That one has

@@ -30,7 +30,7 @@ stoker_creds_table_creds (guint32 number)
 void
 stoker_creds_table_open (void)
 {
-  stoker_region_open (&region, "roster", FORMAT);
+  stoker_region_open (&region, "creds", FORMAT);
   numbers = g_hash_table_new (NULL, NULL);
   for (guint32 number = 1; number < *words_at (0); number += GROUPS + words_at (number)[GROUP_COUNT])
     g_hash_table_insert (numbers, (void *)stoker_creds_table_creds (number), GUINT_TO_POINTER (number));

@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 
 /* Set before there are threads. */
-static StokerHandoff legacy = { .link = -1, .predecessor = -1 };
+static StokerHandoff handoff = { .link = -1, .predecessor = -1 };
 static StokerSharedStatus unsupervised;
-static StokerSharedStatus *vitals = &unsupervised;
+static StokerSharedStatus *shared = &unsupervised;
 
 static pthread_mutex_t lock; /* innermost; guards inherited */
 static GArray *inherited;
@@ -16,7 +16,7 @@ static GArray *inherited;
 static void
 on_fault (int number)
 {
-  vitals->dying = TRUE;
+  shared->dying = TRUE;
   raise (number);
 }
 
@@ -35,7 +35,7 @@ announce_faults (void)
 static void *
 follow_supervisor (void *data)
 {
-  while (poll (&(struct pollfd){ .fd = legacy.link }, 1, -1) <= 0)
+  while (poll (&(struct pollfd){ .fd = handoff.link }, 1, -1) <= 0)
     continue;
   kill (getpid (), SIGKILL);
   return NULL;
@@ -49,27 +49,28 @@ stoker_fdstore_inherit (int fd, GError **error)
   if (stoker_pread_full (fd, &found, sizeof found, 0) != sizeof found)
     return stoker_fail (error, STOKER_ERROR_USAGE, "serve", "not started by a supervisor that it knows");
   if (found.version != STOKER_LINK_VERSION) {
-    legacy.link = found.link;
-    stoker_exit_unfit ("release " STOKER_VERSION " cannot take over a mount of this other release; unmount it, and mount it again");
+    handoff.link = found.link;
+    stoker_exit_unfit ("release " STOKER_VERSION
+                       " cannot take over a mount of this other release; unmount it, and mount it again");
   }
-  stoker_autofd int shared = found.vitals;
-  void *mapped = mmap (NULL, sizeof *vitals, PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
+  stoker_autofd int shared_fd = found.shared;
+  void *mapped = mmap (NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, shared_fd, 0);
   if (mapped == MAP_FAILED)
     return stoker_fail_errno (error, "serve", "cannot share the supervisor's memory", errno);
-  legacy = found;
-  vitals = mapped;
-  pthread_mutex_lock (&vitals->life);
+  handoff = found;
+  shared = mapped;
+  pthread_mutex_lock (&shared->life);
   announce_faults ();
 
-  StokerStoredFd kept;
-  inherited = g_array_new (FALSE, FALSE, sizeof kept);
-  for (guint64 at = sizeof legacy; stoker_pread_full (fd, &kept, sizeof kept, at) == sizeof kept;
-       at += sizeof kept) {
-    fcntl ((int)kept.fd, F_SETFD, FD_CLOEXEC);
-    g_array_append_val (inherited, kept);
+  StokerStoredFd stored;
+  inherited = g_array_new (FALSE, FALSE, sizeof stored);
+  for (guint64 at = sizeof handoff; stoker_pread_full (fd, &stored, sizeof stored, at) == sizeof stored;
+       at += sizeof stored) {
+    fcntl ((int)stored.fd, F_SETFD, FD_CLOEXEC);
+    g_array_append_val (inherited, stored);
   }
-  fcntl (legacy.link, F_SETFD, FD_CLOEXEC);
-  fcntl (legacy.predecessor, F_SETFD, FD_CLOEXEC);
+  fcntl (handoff.link, F_SETFD, FD_CLOEXEC);
+  fcntl (handoff.predecessor, F_SETFD, FD_CLOEXEC);
   pthread_detach (stoker_thread_start ("link", follow_supervisor, NULL));
   return TRUE;
 }
@@ -77,19 +78,19 @@ stoker_fdstore_inherit (int fd, GError **error)
 StokerSharedStatus *
 stoker_shared_status (void)
 {
-  return vitals;
+  return shared;
 }
 
 gboolean
 stoker_is_successor (void)
 {
-  return vitals->lives > 0;
+  return shared->lives > 0;
 }
 
 gboolean
 stoker_await_predecessor (gint64 deadline)
 {
-  struct pollfd gone = { .fd = legacy.predecessor };
+  struct pollfd gone = { .fd = handoff.predecessor };
   while (gone.fd >= 0 && poll (&gone, 1, 20) <= 0)
     if (stoker_now () >= deadline)
       return FALSE;
@@ -120,30 +121,30 @@ stoker_fdstore_take_one (const char *kind)
 guint64
 stoker_fdstore_new_key (void)
 {
-  return ++vitals->last_key;
+  return ++shared->last_key;
 }
 
 static gboolean
-send_kept (StokerLinkWord word, const char *kind, guint64 key, int fd, const guint64 *facts, guint count)
+send_stored (StokerLinkWord word, const char *kind, guint64 key, int fd, const guint64 *facts, guint count)
 {
   StokerLinkMessage message = { word, { .key = key, .fd = fd }, "" };
-  g_assert (strlen (kind) < sizeof message.kept.kind && count <= G_N_ELEMENTS (message.kept.facts));
-  g_strlcpy (message.kept.kind, kind, sizeof message.kept.kind);
+  g_assert (strlen (kind) < sizeof message.stored.kind && count <= G_N_ELEMENTS (message.stored.facts));
+  g_strlcpy (message.stored.kind, kind, sizeof message.stored.kind);
   for (guint i = 0; i < count; i++)
-    message.kept.facts[i] = facts[i];
-  return legacy.link < 0 || stoker_link_send (legacy.link, &message);
+    message.stored.facts[i] = facts[i];
+  return handoff.link < 0 || stoker_link_send (handoff.link, &message);
 }
 
 gboolean
 stoker_fdstore_put (const char *kind, guint64 key, int fd, const guint64 *facts, guint count)
 {
-  return send_kept (STOKER_LINK_KEEP, kind, key, fd, facts, count);
+  return send_stored (STOKER_LINK_STORE, kind, key, fd, facts, count);
 }
 
 void
 stoker_fdstore_drop (const char *kind, guint64 key)
 {
-  send_kept (STOKER_LINK_DROP, kind, key, -1, NULL, 0);
+  send_stored (STOKER_LINK_DROP, kind, key, -1, NULL, 0);
 }
 
 void
@@ -151,8 +152,8 @@ stoker_tell_supervisor (StokerLinkWord word, const char *text)
 {
   StokerLinkMessage message = { word, { .fd = -1 }, "" };
   g_strlcpy (message.text, text ? text : "", sizeof message.text);
-  if (legacy.link >= 0)
-    stoker_link_send (legacy.link, &message);
+  if (handoff.link >= 0)
+    stoker_link_send (handoff.link, &message);
 }
 
 void

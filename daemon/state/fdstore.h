@@ -1,11 +1,11 @@
 /* The serving process's side of the link to its supervisor: what it has inherited, and what it leaves to
- * the next one. Any thread. In a process without a supervisor nothing is inherited and nothing is kept. */
+ * the next one. Any thread. In a process without a supervisor nothing is inherited and nothing is stored. */
 #pragma once
 
 #include "daemon/protocol/link.h"
 
 /* Call on the main thread, before there are others. From then on the process dies with its supervisor. */
-gboolean stoker_fdstore_inherit (int legacy, GError **error);
+gboolean stoker_fdstore_inherit (int handoff_fd, GError **error);
 StokerSharedStatus *stoker_shared_status (void);
 /* Has another process served this mount before? */
 gboolean stoker_is_successor (void);

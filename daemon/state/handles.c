@@ -11,12 +11,12 @@ typedef struct {
   guint32 generation;
   guint64 node; /* 0 in a free slot */
   guint64 request, mark;
-  guint32 creds; /* in the roster */
+  guint32 creds; /* in the creds table */
   guint32 kind, flags;
 } Record;
 
 struct StokerHandles {
-  pthread_mutex_t lock; /* guards the rest; taken before the roster's */
+  pthread_mutex_t lock; /* guards the rest; taken before the creds table's */
   StokerRegion region;
   StokerTable table;
   GPtrArray *attachments; /* by slot */

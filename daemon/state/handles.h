@@ -10,7 +10,7 @@ typedef struct StokerHandles StokerHandles;
 typedef enum {
   STOKER_HANDLE_DIRECTORY,
   STOKER_HANDLE_READER,
-  STOKER_HANDLE_WRITER, /* plus the layer that opened it */
+  STOKER_HANDLE_WRITER, /* plus the layer that opened it, so it comes last */
 } StokerHandleKind;
 
 typedef struct {

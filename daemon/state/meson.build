@@ -1,4 +1,4 @@
-daemon_libraries += static_library(
+state_library = static_library(
   'stoker-state',
   files(
     'creds-table.c',
@@ -10,6 +10,6 @@ daemon_libraries += static_library(
     'open-file.c',
     'region.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )
+daemon_libraries += state_library

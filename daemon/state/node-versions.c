@@ -292,7 +292,7 @@ stoker_nodes_await_pushes (StokerNodes *nodes, guint64 id)
 {
   STOKER_LOCK_GUARD (&nodes->lock);
   for (const Record *record; (record = find_locked (nodes, id)) && record->pushes;)
-    pthread_cond_wait (&nodes->settled, &nodes->lock);
+    pthread_cond_wait (&nodes->changed, &nodes->lock);
 }
 
 void
@@ -302,7 +302,7 @@ stoker_nodes_end_switch (StokerNodes *nodes, guint64 id)
   Record *record = find_locked (nodes, id);
   if (record && --record->switches == 0)
     record->torn = record->shrunk = FALSE;
-  pthread_cond_broadcast (&nodes->settled);
+  pthread_cond_broadcast (&nodes->changed);
 }
 
 gboolean
@@ -310,7 +310,7 @@ stoker_nodes_await_switch (StokerNodes *nodes, guint64 id, gint64 deadline)
 {
   STOKER_LOCK_GUARD (&nodes->lock);
   for (const Record *record; (record = find_locked (nodes, id)) && record->switches;)
-    if (!stoker_wait_until (&nodes->settled, &nodes->lock, deadline))
+    if (!stoker_wait_until (&nodes->changed, &nodes->lock, deadline))
       return FALSE;
   return TRUE;
 }
@@ -370,7 +370,7 @@ stoker_nodes_end_push (StokerNodes *nodes, guint64 id)
   STOKER_LOCK_GUARD (&nodes->lock);
   Record *record = find_locked (nodes, id);
   if (record && --record->pushes == 0 && (record->switches || record->bars_pushes))
-    pthread_cond_broadcast (&nodes->settled);
+    pthread_cond_broadcast (&nodes->changed);
 }
 
 void

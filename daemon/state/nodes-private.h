@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/state/name-arena.h"
-#include "daemon/state/nodes.h"
+#include "daemon/state/node-versions.h"
 #include "lib/base/table.h"
 
 #include <dirent.h>
@@ -38,12 +38,12 @@ typedef struct {
 
 struct StokerNodes {
   pthread_mutex_t lock; /* guards the rest; innermost but for the aliases' */
-  pthread_cond_t settled;
+  pthread_cond_t changed;
   StokerRegion region;
   StokerTable table;
   StokerNameArena names;
   GHashTable *by_name; /* a name's hash -> the slot that was given it last */
-  GArray *unsettled;
+  GArray *interrupted;
 };
 
 static inline guint64

@@ -260,7 +260,7 @@ stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name)
 }
 
 gboolean
-stoker_nodes_keep (StokerNodes *nodes, guint64 id)
+stoker_nodes_add_lookup (StokerNodes *nodes, guint64 id)
 {
   STOKER_LOCK_GUARD (&nodes->lock);
   Record *record = find_locked (nodes, id);
@@ -283,7 +283,7 @@ stoker_nodes_forget (StokerNodes *nodes, guint64 id, guint64 lookups)
     while (record->names)
       release_directory_locked (nodes, cut_name_locked (nodes, &record->names));
     free_record_locked (nodes, (guint32)id);
-    pthread_cond_broadcast (&nodes->settled);
+    pthread_cond_broadcast (&nodes->changed);
   }
 }
 
@@ -315,7 +315,7 @@ take_over_records (StokerNodes *nodes)
 {
   for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++) {
     Record *record = record_at (nodes, slot);
-    StokerUnsettled unsettled = { id_of (nodes, slot), record->pushes > 0, record->switches > 0 };
+    StokerInterruptedNode interrupted = { id_of (nodes, slot), record->pushes > 0, record->switches > 0 };
     /* A directory may be held by its children alone, which are counted later. */
     if (!record->type || (record->type != DT_DIR && !record->lookups && !record->names)) {
       *record = (Record){ .generation = record->generation + 1 };
@@ -326,10 +326,10 @@ take_over_records (StokerNodes *nodes)
       stoker_table_link (&nodes->table, slot);
     if (record->type == DT_DIR)
       record->children = 0;
-    record->pushes = unsettled.was_pushed;
-    record->switches = unsettled.was_switching;
-    if (unsettled.was_pushed || unsettled.was_switching)
-      g_array_append_val (nodes->unsettled, unsettled);
+    record->pushes = interrupted.was_pushed;
+    record->switches = interrupted.was_switching;
+    if (interrupted.was_pushed || interrupted.was_switching)
+      g_array_append_val (nodes->interrupted, interrupted);
   }
 }
 
@@ -337,7 +337,7 @@ StokerNodes *
 stoker_nodes_new (void)
 {
   StokerNodes *nodes = g_new0 (StokerNodes, 1);
-  nodes->unsettled = g_array_new (FALSE, FALSE, sizeof (StokerUnsettled));
+  nodes->interrupted = g_array_new (FALSE, FALSE, sizeof (StokerInterruptedNode));
   nodes->by_name = g_hash_table_new (NULL, NULL);
   stoker_name_arena_open (&nodes->names);
   stoker_region_open_table (&nodes->region, "nodes", FORMAT, &nodes->table, sizeof (Record), hash_record);
@@ -355,7 +355,7 @@ stoker_nodes_new (void)
 }
 
 GArray *
-stoker_nodes_take_unsettled (StokerNodes *nodes)
+stoker_nodes_take_interrupted (StokerNodes *nodes)
 {
-  return g_steal_pointer (&nodes->unsettled);
+  return g_steal_pointer (&nodes->interrupted);
 }

@@ -1,6 +1,11 @@
-/* The inodes that the kernel remembers: their names, and the version of each that it has been told.
+/* state/: what outlives a serving process. Here, the inodes that the kernel remembers, with their names.
  *
- * IDs are never reused. The table holds no pointers and owes nothing to the index. Any thread. */
+ * Invariants, of handles.h too:
+ * 1. An ID is never reused in the life of a mount, whichever process gives it.
+ * 2. A node lives while the kernel has lookups of it, or another node has a name in it.
+ * 3. The tables hold no pointers, owe nothing to the index, and are valid between any two stores (region.h).
+ * 4. A descriptor that a successor needs is with the supervisor before it is relied on (fdstore.h).
+ * 5. No lock of this folder is held across I/O, so any thread may call. */
 #pragma once
 
 #include "cache/index/index.h"
@@ -10,11 +15,12 @@
 
 typedef struct StokerNodes StokerNodes;
 
-/* Whose a node is. Only the source's own follow the versions that checks find. */
+/* Whose a node is. Only the source's own follow the versions that checks find. The order matters: the source
+ * is 0, and each later layer lies above those before it. */
 typedef enum {
   STOKER_LAYER_SOURCE,
-  STOKER_LAYER_HELD,   /* open for writing on the source, or unlinked there while open */
-  STOKER_LAYER_STAGED, /* has changes that the source has yet to get */
+  STOKER_LAYER_OPEN_INODE, /* open for writing on the source, or unlinked there while open */
+  STOKER_LAYER_STAGED,     /* has changes that the source has yet to get */
   STOKER_LAYER_VIEW,
   STOKER_LAYER_COUNT
 } StokerLayer;
@@ -53,9 +59,9 @@ StokerNodes *stoker_nodes_new (void);
 typedef struct {
   guint64 id;
   gboolean was_pushed, was_switching;
-} StokerUnsettled;
+} StokerInterruptedNode;
 
-GArray *stoker_nodes_take_unsettled (StokerNodes *nodes);
+GArray *stoker_nodes_take_interrupted (StokerNodes *nodes);
 guint stoker_nodes_count (StokerNodes *nodes);
 
 gboolean stoker_nodes_get (StokerNodes *nodes, guint64 id, StokerNode *node);
@@ -88,7 +94,7 @@ StokerNodeMatch stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const ch
 void stoker_nodes_forget (StokerNodes *nodes, guint64 id, guint64 lookups);
 
 /* Counts a lookup. FALSE if there is no such node. */
-gboolean stoker_nodes_keep (StokerNodes *nodes, guint64 id);
+gboolean stoker_nodes_add_lookup (StokerNodes *nodes, guint64 id);
 
 /* Layers */
 
@@ -100,40 +106,3 @@ void stoker_nodes_cover (StokerNodes *nodes, guint64 id, StokerLayer layer);
 void stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, StokerLayer layer);
 /* The inode number that it shows, or 0 if that is the source's. */
 guint64 stoker_nodes_number (StokerNodes *nodes, guint64 id);
-
-/* Versions */
-
-/* Is @attr, which was found under a name or a descriptor of the node, that of its file? */
-gboolean stoker_nodes_is (StokerNodes *nodes, guint64 id, const StokerAttr *attr);
-/* This daemon has just renamed the node's file, which some filesystems give another number for that. */
-void stoker_nodes_follow_rename (StokerNodes *nodes, guint64 id, const StokerAttr *attr);
-StokerNodeMatch stoker_nodes_match (StokerNodes *nodes, guint64 id, const StokerFound *found);
-
-typedef enum {
-  STOKER_SWITCH_INVALIDATE, /* the caller invalidates the pages, then calls stoker_nodes_end_switch() */
-  STOKER_SWITCH_TORN,       /* the same, and reads under way must fail */
-  STOKER_SWITCH_APPEND,     /* the kernel's pages will do until the next check */
-  STOKER_SWITCH_IF_UNREAD,  /* only if the kernel has none */
-} StokerSwitch;
-
-/* Moves an outdated node to @found's version, and tells what it was. FALSE if that was not done. */
-gboolean stoker_nodes_begin_switch (StokerNodes *nodes, guint64 id, const StokerFound *found,
-                                    StokerSwitch how, StokerContent *old);
-void stoker_nodes_await_pushes (StokerNodes *nodes, guint64 id);
-void stoker_nodes_end_switch (StokerNodes *nodes, guint64 id);
-gboolean stoker_nodes_await_switch (StokerNodes *nodes, guint64 id, gint64 deadline);
-
-/* Call before giving the kernel pages in a reply. FALSE if the node has moved on from @content. Pages that
- * @are_racy last until its next check. */
-gboolean stoker_nodes_serve (StokerNodes *nodes, guint64 id, StokerContentId content, gboolean are_racy,
-                             StokerNode *node);
-/* The node that has this version and may be pushed to, or 0. */
-guint64 stoker_nodes_find (StokerNodes *nodes, const StokerFileInfo *file);
-/* The same, and no invalidation of it begins until stoker_nodes_end_push(). */
-guint64 stoker_nodes_begin_push (StokerNodes *nodes, const StokerFileInfo *file);
-void stoker_nodes_end_push (StokerNodes *nodes, guint64 id);
-/* A push would overwrite what a writer has put in the kernel's pages. stoker_nodes_await_pushes() waits for
- * those that have begun. */
-void stoker_nodes_bar_pushes (StokerNodes *nodes, guint64 id, gboolean barred);
-
-guint32 stoker_mtime_hash (const StokerAttr *attr);

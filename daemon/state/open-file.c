@@ -1,10 +1,12 @@
 #include "daemon/state/open-file.h"
 
+#include "lib/base/box.h"
+
 StokerOpenFile *
 stoker_open_file_new (guint64 node, const StokerCreds *creds, int flags)
 {
-  StokerOpenFile *file = g_new (StokerOpenFile, 1);
-  *file = (StokerOpenFile){ .refs = 1, .node = node, .creds = creds, .flags = flags };
+  StokerOpenFile *file = stoker_box_new (StokerOpenFile);
+  *file = (StokerOpenFile){ .node = node, .creds = creds, .flags = flags };
   return file;
 }
 
@@ -13,25 +15,33 @@ StokerOpenFile *
 stoker_open_file_find (StokerHandles *handles, guint64 node, guint64 handle)
 {
   StokerOpenFile *file = stoker_handles_get (handles, node, handle);
-  if (file)
-    file->refs++;
-  return file;
+  return file ? stoker_open_file_ref (file) : NULL;
+}
+
+StokerOpenFile *
+stoker_open_file_ref (StokerOpenFile *file)
+{
+  return stoker_box_acquire (file);
+}
+
+static void
+clear_file (void *data)
+{
+  StokerOpenFile *file = data;
+  if (file->state)
+    file->free_state (file->state);
 }
 
 void
 stoker_open_file_unref (StokerOpenFile *file)
 {
-  if (--file->refs > 0)
-    return;
-  if (file->state)
-    file->free_state (file->state);
-  g_free (file);
+  stoker_box_release (file, clear_file);
 }
 
 guint64
 stoker_open_file_publish (StokerHandles *handles, StokerOpenFile *file)
 {
-  file->refs++;
+  stoker_open_file_ref (file);
   guint32 kind = file->is_writer ? STOKER_HANDLE_WRITER + file->layer : STOKER_HANDLE_READER;
   return stoker_handles_open (
       handles, &(StokerHandleFacts){ file->node, file->request, file->creds, kind, file->flags, file->key },

@@ -5,7 +5,6 @@
 #include "daemon/state/nodes.h"
 
 typedef struct {
-  atomic_uint refs;
   guint64 node;
   guint64 request; /* the number of the one that opened it */
   const StokerCreds *creds;
@@ -22,6 +21,7 @@ typedef struct {
 StokerOpenFile *stoker_open_file_new (guint64 node, const StokerCreds *creds, int flags);
 /* A reference, or NULL. Call it before the request that names @handle can have been answered. */
 StokerOpenFile *stoker_open_file_find (StokerHandles *handles, guint64 node, guint64 handle);
+StokerOpenFile *stoker_open_file_ref (StokerOpenFile *file);
 void stoker_open_file_unref (StokerOpenFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenFile, stoker_open_file_unref)
 

@@ -57,10 +57,10 @@ void
 stoker_region_open (StokerRegion *region, const char *name, guint32 format)
 {
   struct stat st;
-  StokerStoredFd kept = stoker_fdstore_take_one (name);
-  *region = (StokerRegion){ .fd = (int)kept.fd };
+  StokerStoredFd stored = stoker_fdstore_take_one (name);
+  *region = (StokerRegion){ .fd = (int)stored.fd };
   if (region->fd >= 0) {
-    if (kept.facts[0] != format || fstat (region->fd, &st) != 0)
+    if (stored.facts[0] != format || fstat (region->fd, &st) != 0)
       stoker_exit_unfit ("this release keeps its tables in another format, and needs a new mount");
     map (region, st.st_size);
     return;

@@ -16,12 +16,12 @@
 #define ANSWERS_A_ROUND 16384
 
 void
-stoker_close_other_descriptors (int keep, int keep_too)
+stoker_close_other_descriptors (int spared, int spared_too)
 {
   DIR *open_ones = opendir ("/proc/self/fd");
   for (const struct dirent *entry; open_ones && (entry = readdir (open_ones));) {
     int fd = (int)g_ascii_strtoll (entry->d_name, NULL, 10);
-    if (fd > STDERR_FILENO && fd != keep && fd != keep_too && fd != dirfd (open_ones))
+    if (fd > STDERR_FILENO && fd != spared && fd != spared_too && fd != dirfd (open_ones))
       close (fd);
   }
   if (open_ones)

@@ -21,4 +21,4 @@ gboolean stoker_guardian_start (StokerGuardian *guardian, int fuse_fd, const ato
 void stoker_guardian_dismiss (const StokerGuardian *guardian);
 
 /* Closes all descriptors from 3 up, but for the two given. */
-void stoker_close_other_descriptors (int keep, int keep_too);
+void stoker_close_other_descriptors (int spared, int spared_too);

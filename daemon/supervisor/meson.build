@@ -5,6 +5,5 @@ daemon_libraries += static_library(
     'start.c',
     'supervisor.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

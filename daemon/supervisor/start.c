@@ -137,13 +137,13 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
   if (listener < 0 || saved < 0 || chdir ("/") != 0)
     return stoker_fail_errno (error, start->mountpoint, "cannot start the daemon",
                               listener < 0 ? listener : errno);
-  stoker_supervisor_keep (supervisor, STOKER_STORED_SETUP, 0, saved);
-  stoker_supervisor_keep (supervisor, STOKER_STORED_CONTROL, 0, listener);
-  stoker_supervisor_keep (supervisor, STOKER_STORED_SOURCE, 0, stoker_source_root (source));
+  stoker_supervisor_store (supervisor, STOKER_STORED_SETUP, 0, saved);
+  stoker_supervisor_store (supervisor, STOKER_STORED_CONTROL, 0, listener);
+  stoker_supervisor_store (supervisor, STOKER_STORED_SOURCE, 0, stoker_source_root (source));
   if (settings.dir)
-    stoker_supervisor_keep (supervisor, STOKER_STORED_CACHE_LOCK, 0, stoker_cache_dir_lock (settings.dir));
+    stoker_supervisor_store (supervisor, STOKER_STORED_CACHE_LOCK, 0, stoker_cache_dir_lock (settings.dir));
   if (setup->is_shared)
-    stoker_supervisor_keep (supervisor, STOKER_STORED_HOLDER, 0, start->holder);
+    stoker_supervisor_store (supervisor, STOKER_STORED_HOLDER, 0, start->holder);
   return TRUE;
 }
 
@@ -172,12 +172,12 @@ stoker_start (const StokerStart *start, GError **error)
   if (device < 0)
     suggest_in_place (&setup.places, error);
   if (device >= 0
-      && stoker_guardian_start (&guardian, device, &stoker_supervisor_vitals (supervisor)->latest_request,
-                                error)) {
+      && stoker_guardian_start (&guardian, device,
+                                &stoker_supervisor_shared_status (supervisor)->latest_request, error)) {
     /* A shared mount ends with its last user alone: a scheduler that signals every process of a job at once
      * must not take the data away from a command that is saving its state. */
     StokerSupervision supervision = { mountpoint, signals, setup.is_shared, start->on_ready, start->data };
-    stoker_supervisor_keep (supervisor, STOKER_STORED_DEVICE, 0, device);
+    stoker_supervisor_store (supervisor, STOKER_STORED_DEVICE, 0, device);
     fate = stoker_supervisor_run (supervisor, &supervision, error);
     if (fate == STOKER_ENDED)
       stoker_guardian_dismiss (&guardian);

@@ -1,4 +1,10 @@
-/* The life of a mount, in the process that becomes its supervisor: the checks, the mount, and its end. */
+/* supervisor/: the life of a mount, in the process that holds it: the checks, the mount, restarts and the
+ * end.
+ *
+ * Invariants:
+ * 1. Once it has mounted, it never waits for the source, and reads no request.
+ * 2. It has /dev/fuse open for as long as the mount lasts, so the connection outlives any serving process.
+ * 3. It stores descriptors for serving processes, and does not look into them (protocol/link.h). */
 #pragma once
 
 #include "daemon/config/options.h"

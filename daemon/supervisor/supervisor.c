@@ -29,15 +29,15 @@ typedef struct {
   gint64 began;
   gboolean was_ready, hung, reaped;
   int status;
-  StokerLinkWord last_word; /* STOKER_LINK_KEEP until it has said why it ends */
+  StokerLinkWord last_word; /* STOKER_LINK_STORE until it has said why it ends */
   char *last_text;
 } Life;
 
 struct StokerSupervisor {
   const StokerSupervision *supervision;
-  StokerSharedStatus *vitals;
-  int vitals_fd;
-  GHashTable *kept;    /* set of StokerStoredFd */
+  StokerSharedStatus *shared;
+  int shared_fd;
+  GHashTable *stored;  /* set of StokerStoredFd */
   StokerPool *closers; /* a close may wait for the share */
   gboolean has_served;
   gint64 last_ping;
@@ -46,116 +46,116 @@ struct StokerSupervisor {
 /* Things */
 
 static guint
-hash_kept (const void *kept)
+hash_stored (const void *stored)
 {
-  return (guint)stoker_hash (kept, offsetof (StokerStoredFd, facts), 0);
+  return (guint)stoker_hash (stored, offsetof (StokerStoredFd, facts), 0);
 }
 
 static gboolean
-equal_kept (const void *a, const void *b)
+equal_stored (const void *a, const void *b)
 {
   return !memcmp (a, b, offsetof (StokerStoredFd, facts));
 }
 
 static StokerStoredFd
-name_kept (const char *kind, guint64 key, int fd)
+name_stored (const char *kind, guint64 key, int fd)
 {
-  StokerStoredFd kept = { .key = key, .fd = fd };
-  g_strlcpy (kept.kind, kind, sizeof kept.kind);
-  return kept;
+  StokerStoredFd stored = { .key = key, .fd = fd };
+  g_strlcpy (stored.kind, kind, sizeof stored.kind);
+  return stored;
 }
 
 static void
-close_kept (void *data)
+close_stored (void *data)
 {
-  g_autofree StokerStoredFd *kept = data;
-  if (kept->fd >= 0)
-    close ((int)kept->fd);
+  g_autofree StokerStoredFd *stored = data;
+  if (stored->fd >= 0)
+    close ((int)stored->fd);
 }
 
 static void
 drop (StokerSupervisor *self, const StokerStoredFd *name)
 {
-  void *kept = NULL;
-  if (g_hash_table_steal_extended (self->kept, name, &kept, NULL))
-    stoker_pool_push (self->closers, close_kept, kept);
+  void *stored = NULL;
+  if (g_hash_table_steal_extended (self->stored, name, &stored, NULL))
+    stoker_pool_push (self->closers, close_stored, stored);
 }
 
 static void
-keep (StokerSupervisor *self, const StokerStoredFd *kept)
+store (StokerSupervisor *self, const StokerStoredFd *stored)
 {
-  drop (self, kept);
-  g_hash_table_add (self->kept, g_memdup2 (kept, sizeof *kept));
+  drop (self, stored);
+  g_hash_table_add (self->stored, g_memdup2 (stored, sizeof *stored));
 }
 
 void
-stoker_supervisor_keep (StokerSupervisor *self, const char *kind, guint64 key, int fd)
+stoker_supervisor_store (StokerSupervisor *self, const char *kind, guint64 key, int fd)
 {
-  StokerStoredFd kept = name_kept (kind, key, fd);
-  keep (self, &kept);
+  StokerStoredFd stored = name_stored (kind, key, fd);
+  store (self, &stored);
 }
 
 StokerSupervisor *
 stoker_supervisor_new (GError **error)
 {
-  stoker_autofd int fd = memfd_create ("vitals", MFD_CLOEXEC);
+  stoker_autofd int fd = memfd_create ("status", MFD_CLOEXEC);
   stoker_autofd int program = open ("/proc/self/exe", O_PATH | O_CLOEXEC);
-  void *vitals = fd < 0 || program < 0 || ftruncate (fd, sizeof (StokerSharedStatus)) != 0
+  void *shared = fd < 0 || program < 0 || ftruncate (fd, sizeof (StokerSharedStatus)) != 0
                      ? MAP_FAILED
                      : mmap (NULL, sizeof (StokerSharedStatus), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (vitals == MAP_FAILED) {
+  if (shared == MAP_FAILED) {
     stoker_fail_errno (error, "stoker", "cannot start the supervisor", errno);
     return NULL;
   }
   StokerSupervisor *self = g_new (StokerSupervisor, 1);
-  *self = (StokerSupervisor){ .vitals = vitals,
-                              .vitals_fd = fd,
-                              .kept = g_hash_table_new (hash_kept, equal_kept),
+  *self = (StokerSupervisor){ .shared = shared,
+                              .shared_fd = fd,
+                              .stored = g_hash_table_new (hash_stored, equal_stored),
                               .closers = stoker_pool_new ("close", CLOSERS) };
-  stoker_supervisor_keep (self, STOKER_STORED_PROGRAM, 0, program);
+  stoker_supervisor_store (self, STOKER_STORED_PROGRAM, 0, program);
   fd = program = -1;
   return self;
 }
 
 StokerSharedStatus *
-stoker_supervisor_vitals (StokerSupervisor *self)
+stoker_supervisor_shared_status (StokerSupervisor *self)
 {
-  return self->vitals;
+  return self->shared;
 }
 
 /* Starting */
 
 static void
-reset_vitals (StokerSharedStatus *vitals)
+reset_shared_status (StokerSharedStatus *shared)
 {
   pthread_mutexattr_t robust;
   pthread_mutexattr_init (&robust);
   pthread_mutexattr_setpshared (&robust, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust (&robust, PTHREAD_MUTEX_ROBUST);
-  pthread_mutex_init (&vitals->life, &robust);
+  pthread_mutex_init (&shared->life, &robust);
   pthread_mutexattr_destroy (&robust);
-  vitals->dying = FALSE;
+  shared->dying = FALSE;
 }
 
 /* Adds the descriptors that it names to @passed. */
 static int
-write_legacy (StokerSupervisor *self, const StokerHandoff *legacy, GArray *passed)
+write_handoff (StokerSupervisor *self, const StokerHandoff *handoff, GArray *passed)
 {
   g_autoptr (GByteArray) bytes = g_byte_array_new ();
-  g_byte_array_append (bytes, (const guint8 *)legacy, sizeof *legacy);
+  g_byte_array_append (bytes, (const guint8 *)handoff, sizeof *handoff);
   GHashTableIter each;
-  g_hash_table_iter_init (&each, self->kept);
-  for (StokerStoredFd *kept; g_hash_table_iter_next (&each, (void **)&kept, NULL);) {
-    if (g_str_equal (kept->kind, STOKER_STORED_PROGRAM)
-        || g_str_equal (kept->kind, STOKER_STORED_NEXT_PROGRAM))
+  g_hash_table_iter_init (&each, self->stored);
+  for (StokerStoredFd *stored; g_hash_table_iter_next (&each, (void **)&stored, NULL);) {
+    if (g_str_equal (stored->kind, STOKER_STORED_PROGRAM)
+        || g_str_equal (stored->kind, STOKER_STORED_NEXT_PROGRAM))
       continue;
-    g_byte_array_append (bytes, (const guint8 *)kept, sizeof *kept);
-    g_array_append_vals (passed, &(int){ (int)kept->fd }, 1);
+    g_byte_array_append (bytes, (const guint8 *)stored, sizeof *stored);
+    g_array_append_vals (passed, &(int){ (int)stored->fd }, 1);
   }
-  int fd = memfd_create ("legacy", MFD_CLOEXEC);
+  int fd = memfd_create ("handoff", MFD_CLOEXEC);
   if (fd >= 0 && stoker_pwrite_full (fd, bytes->data, bytes->len, 0) < 0)
     stoker_close (&fd);
-  g_array_append_vals (passed, (int[]){ fd, legacy->link, legacy->vitals, legacy->predecessor }, 4);
+  g_array_append_vals (passed, (int[]){ fd, handoff->link, handoff->shared, handoff->predecessor }, 4);
   return fd;
 }
 
@@ -174,22 +174,22 @@ become_server (int program, char **words, const GArray *passed, int link)
 static Life
 begin_life (StokerSupervisor *self, int predecessor)
 {
-  StokerStoredFd usual = name_kept (STOKER_STORED_PROGRAM, 0, -1),
-                 next = name_kept (STOKER_STORED_NEXT_PROGRAM, 0, -1);
+  StokerStoredFd usual = name_stored (STOKER_STORED_PROGRAM, 0, -1),
+                 next = name_stored (STOKER_STORED_NEXT_PROGRAM, 0, -1);
   const StokerStoredFd *program =
-      g_hash_table_lookup (self->kept, g_hash_table_contains (self->kept, &next) ? &next : &usual);
+      g_hash_table_lookup (self->stored, g_hash_table_contains (self->stored, &next) ? &next : &usual);
   int link[2] = { -1, -1 }, presence[2] = { -1, -1 };
   gboolean connected =
       socketpair (AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == 0 && pipe2 (presence, O_CLOEXEC) == 0;
   g_autoptr (GArray) passed = g_array_new (FALSE, FALSE, sizeof (int));
   g_array_append_val (passed, presence[1]);
-  stoker_autofd int legacy = write_legacy (
-      self, &(StokerHandoff){ STOKER_LINK_VERSION, link[1], self->vitals_fd, predecessor }, passed);
-  g_autofree char *number = g_strdup_printf ("%d", legacy);
+  stoker_autofd int handoff = write_handoff (
+      self, &(StokerHandoff){ STOKER_LINK_VERSION, link[1], self->shared_fd, predecessor }, passed);
+  g_autofree char *number = g_strdup_printf ("%d", handoff);
   char *words[] = { "stoker", "serve", number, (char *)self->supervision->mountpoint, NULL };
 
-  reset_vitals (self->vitals);
-  Life life = { connected && legacy >= 0 ? fork () : -1, link[0], presence[0], .began = stoker_now () };
+  reset_shared_status (self->shared);
+  Life life = { connected && handoff >= 0 ? fork () : -1, link[0], presence[0], .began = stoker_now () };
   if (life.pid == 0)
     become_server ((int)program->fd, words, passed, link[1]);
   if (life.pid < 0) {
@@ -220,12 +220,12 @@ hear (StokerSupervisor *self, Life *life)
 {
   StokerLinkMessage message;
   for (int result; (result = stoker_link_receive (life->link, &message)) != 0;) {
-    if (result < 0 && !atomic_exchange (&self->vitals->last_life, TRUE))
+    if (result < 0 && !atomic_exchange (&self->shared->last_life, TRUE))
       g_warning ("the supervisor is out of descriptors; the mount will not survive a crash");
-    if (message.word == STOKER_LINK_KEEP) {
-      keep (self, &message.kept);
+    if (message.word == STOKER_LINK_STORE) {
+      store (self, &message.stored);
     } else if (message.word == STOKER_LINK_DROP) {
-      drop (self, &message.kept);
+      drop (self, &message.stored);
     } else if (message.word == STOKER_LINK_NOTICE) {
       stoker_systemd_notify (message.text);
     } else if (message.word == STOKER_LINK_READY) {
@@ -244,7 +244,7 @@ take_signals (StokerSupervisor *self, Life *life)
   while (read (self->supervision->signals, &sent, sizeof sent) == sizeof sent) {
     if (sent.ssi_signo == SIGCHLD || self->supervision->ignores_signals)
       continue;
-    self->vitals->stopping = TRUE;
+    self->shared->stopping = TRUE;
     if (!life->reaped)
       kill (life->pid, SIGTERM);
   }
@@ -275,11 +275,11 @@ attend (StokerSupervisor *self, Life *life, int timeout_ms)
 }
 
 static gboolean
-main_thread_has_gone (StokerSharedStatus *vitals)
+main_thread_has_gone (StokerSharedStatus *shared)
 {
-  int result = pthread_mutex_trylock (&vitals->life);
+  int result = pthread_mutex_trylock (&shared->life);
   if (result == 0 || result == EOWNERDEAD)
-    pthread_mutex_unlock (&vitals->life);
+    pthread_mutex_unlock (&shared->life);
   return result == EOWNERDEAD;
 }
 
@@ -288,11 +288,11 @@ static void
 see_life_out (StokerSupervisor *self, Life *life)
 {
   gint64 patience = stoker_systemd_watchdog () ? stoker_systemd_watchdog () : HEARTBEAT_TIMEOUT, silence = 0;
-  guint heartbeat = self->vitals->heartbeat;
-  while (!life->reaped && !life->hung && !self->vitals->dying && !main_thread_has_gone (self->vitals)) {
+  guint heartbeat = self->shared->heartbeat;
+  while (!life->reaped && !life->hung && !self->shared->dying && !main_thread_has_gone (self->shared)) {
     silence += attend (self, life, TICK_MS) ? 0 : TICK_MS * STOKER_MS;
-    silence = heartbeat == self->vitals->heartbeat ? silence : 0;
-    heartbeat = self->vitals->heartbeat;
+    silence = heartbeat == self->shared->heartbeat ? silence : 0;
+    heartbeat = self->shared->heartbeat;
     life->hung = !life->reaped && silence > MAX (patience, 2 * STOKER_SECOND);
   }
   if (life->hung)
@@ -311,7 +311,7 @@ describe_end (const StokerSupervisor *self, const Life *life)
   if (life->hung)
     return g_strdup ("the serving process hung");
   if (!life->reaped)
-    return g_strdup (self->vitals->dying ? "the serving process crashed" : "the serving process was killed");
+    return g_strdup (self->shared->dying ? "the serving process crashed" : "the serving process was killed");
   if (WIFSIGNALED (life->status))
     return g_strdup_printf ("the serving process died of signal %d (%s)", WTERMSIG (life->status),
                             g_strsignal (WTERMSIG (life->status)));
@@ -323,18 +323,18 @@ static gboolean
 is_strike (const StokerSupervisor *self, const Life *life)
 {
   gboolean was_killed =
-      life->reaped ? WIFSIGNALED (life->status) && WTERMSIG (life->status) == SIGKILL : !self->vitals->dying;
+      life->reaped ? WIFSIGNALED (life->status) && WTERMSIG (life->status) == SIGKILL : !self->shared->dying;
   return !life->was_ready || life->hung || (!was_killed && stoker_now () - life->began < SHORT_LIFE);
 }
 
 StokerFate
 stoker_supervisor_run (StokerSupervisor *self, const StokerSupervision *supervision, GError **error)
 {
-  StokerSharedStatus *vitals = self->vitals;
+  StokerSharedStatus *shared = self->shared;
   stoker_autofd int predecessor = -1;
   self->supervision = supervision;
 
-  for (guint strikes = 0;; vitals->lives++) {
+  for (guint strikes = 0;; shared->lives++) {
     Life life = begin_life (self, predecessor);
     stoker_close (&predecessor);
     predecessor = life.presence;
@@ -351,21 +351,21 @@ stoker_supervisor_run (StokerSupervisor *self, const StokerSupervision *supervis
       g_set_error_literal (error, STOKER_ERROR, STOKER_ERROR_FAILED, end);
       return STOKER_NEVER_SERVED;
     }
-    if (life.last_word == STOKER_LINK_HANDOVER && !vitals->last_life) {
+    if (life.last_word == STOKER_LINK_HANDOVER && !shared->last_life) {
       strikes = 0; /* or reloads that failed, however far apart, would add up to a crash loop */
       continue;
     }
 
     strikes = is_strike (self, &life) ? strikes + 1 : 0;
-    if (vitals->last_life || strikes == MAX_STRIKES) {
+    if (shared->last_life || strikes == MAX_STRIKES) {
       stoker_fail (error, STOKER_ERROR_FAILED, supervision->mountpoint,
                    "%s%s; the mount fails until it is mounted again", end,
-                   vitals->last_life ? "" : ", the last of " G_STRINGIFY (MAX_STRIKES) " failures in a row");
+                   shared->last_life ? "" : ", the last of " G_STRINGIFY (MAX_STRIKES) " failures in a row");
       return STOKER_GIVEN_UP;
     }
     g_warning ("%s; starting another", end);
-    g_strlcpy (vitals->last_end, end, sizeof vitals->last_end);
-    vitals->crashes++;
+    g_strlcpy (shared->last_end, end, sizeof shared->last_end);
+    shared->crashes++;
     g_usleep ((gulong)(strikes > 1 ? strikes : 0) * 50 * STOKER_MS);
   }
 }

@@ -23,9 +23,9 @@ typedef enum {
 } StokerFate;
 
 StokerSupervisor *stoker_supervisor_new (GError **error);
-StokerSharedStatus *stoker_supervisor_vitals (StokerSupervisor *supervisor);
+StokerSharedStatus *stoker_supervisor_shared_status (StokerSupervisor *supervisor);
 /* Takes @fd, for the serving process to find under @kind and @key. */
-void stoker_supervisor_keep (StokerSupervisor *supervisor, const char *kind, guint64 key, int fd);
+void stoker_supervisor_store (StokerSupervisor *supervisor, const char *kind, guint64 key, int fd);
 /* Sets @error unless the mount ended in good order. */
 StokerFate stoker_supervisor_run (StokerSupervisor *supervisor, const StokerSupervision *supervision,
                                   GError **error);

@@ -113,7 +113,7 @@ run_parked (void *data)
 }
 
 static const void *
-keep (char **cursor, const void *bytes, gsize size)
+copy_to (char **cursor, const void *bytes, gsize size)
 {
   if (!bytes)
     return NULL;
@@ -134,7 +134,7 @@ run_on_worker (const StokerChangeRequest *change)
 {
   enum { MOST_WORKERS = 4 };
   static atomic_uint workers;
-  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_HELD
+  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_OPEN_INODE
       || change->size < STOKER_UNIT_SIZE)
     return FALSE;
   gboolean may = ++workers <= MOST_WORKERS;
@@ -165,9 +165,9 @@ stoker_change_run (StokerChangeRequest *change)
   gsize data_size = change->data ? change->size : 0;
   char *cursor = copy->borrowed =
       g_malloc (data_size + text_size (change->name) + text_size (change->new_name) + 1);
-  copy->data = keep (&cursor, change->data, data_size);
-  copy->name = keep (&cursor, change->name, text_size (change->name));
-  copy->new_name = keep (&cursor, change->new_name, text_size (change->new_name));
+  copy->data = copy_to (&cursor, change->data, data_size);
+  copy->name = copy_to (&cursor, change->name, text_size (change->name));
+  copy->new_name = copy_to (&cursor, change->new_name, text_size (change->new_name));
   stoker_request_park (&copy->request);
   gboolean moves_data = change->verb > STOKER_VERB_OPEN && change->verb != STOKER_VERB_RELEASE;
   stoker_pool_push (moves_data ? stoker_pool (STOKER_POOL_TRANSFER) : stoker_pool (STOKER_POOL_NAMES),

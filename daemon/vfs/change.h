@@ -8,7 +8,10 @@
 #include "daemon/state/open-file.h"
 #include "daemon/vfs/provider.h"
 
-/* The request's node is the directory where there is a name. */
+/* The request's node is the directory where there is a name.
+ *
+ * Code compares these, so their order matters. Those up to RENAME change names, and those before REMOVE add
+ * one. Those after OPEN act through an open file, and those from FLUSH on cannot be called off. */
 typedef enum {
   STOKER_VERB_MAKE,      /* name, mode, device; data is a link's target -> entry, found */
   STOKER_VERB_CREATE,    /* name, mode, file -> entry, found */

@@ -11,6 +11,5 @@ daemon_libraries += static_library(
     'sticky-errors.c',
     'vfs.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

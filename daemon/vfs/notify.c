@@ -1,6 +1,7 @@
 #include "daemon/vfs/notify.h"
 
 #include "daemon/vfs/kernel.h"
+#include "lib/base/box.h"
 #include "lib/base/kernel.h"
 #include "lib/base/path.h"
 
@@ -25,7 +26,6 @@ typedef struct {
   guint64 node;
   guint64 offset, size;
   gboolean *awaited; /* the waiter's flag, for as long as it waits */
-  atomic_uint refs;
   char name[];
 } Notice;
 
@@ -94,7 +94,7 @@ send_range (void *data)
   SEND (notifier, notifier->vfs->kernel->drop_pages (notice->node, (gint64)notice->offset, notice->size));
 }
 
-/* The node keeps its version, so the next read of these bytes finds the change and is judged. */
+/* The node keeps its version, so the next read of these bytes finds the change and resolves it. */
 static void
 revoke_range (void *data, const StokerFileInfo *file, guint64 offset, gsize size)
 {
@@ -196,20 +196,13 @@ release_waiter (Notice *notice)
 }
 
 static void
-unref_notice (Notice *notice)
-{
-  if (--notice->refs == 0)
-    g_free (notice);
-}
-
-static void
 send_switch (void *data)
 {
   Notice *notice = data;
   invalidate (notice->notifier, notice->node, (off_t)notice->offset);
   release_waiter (notice);
   stoker_notify_switch (notice->notifier, notice->node);
-  unref_notice (notice);
+  stoker_box_release (notice, NULL);
 }
 
 static void
@@ -219,7 +212,7 @@ send_name (void *data)
   StokerNotifier *notifier = notice->notifier;
   SEND (notifier, notifier->vfs->kernel->drop_name (notice->node, notice->name));
   release_waiter (notice);
-  unref_notice (notice);
+  stoker_box_release (notice, NULL);
 }
 
 static void
@@ -227,17 +220,17 @@ post (StokerPool *pool, StokerJob send, StokerNotifier *notifier, guint64 node, 
       const char *name, gint64 deadline)
 {
   gboolean awaited = TRUE;
-  Notice *notice = g_malloc (sizeof *notice + strlen (name) + 1);
-  *notice = (Notice){ notifier, node, offset, 0, &awaited, 2 };
+  Notice *notice = stoker_box_alloc (sizeof *notice + strlen (name) + 1);
+  *notice = (Notice){ notifier, node, offset, 0, &awaited };
   memcpy (notice->name, name, strlen (name) + 1);
-  stoker_pool_push (pool, send, notice);
+  stoker_pool_push (pool, send, stoker_box_acquire (notice));
   {
     STOKER_LOCK_GUARD (&notifier->lock);
     while (awaited && stoker_wait_until (&notifier->sent, &notifier->lock, deadline))
       continue;
     notice->awaited = NULL;
   }
-  unref_notice (notice);
+  stoker_box_release (notice, NULL);
 }
 
 void
@@ -261,7 +254,7 @@ send_move (void *data)
   struct stat st;
   SEND (notifier, lstat (notice->name, &st));
   release_waiter (notice);
-  unref_notice (notice);
+  stoker_box_release (notice, NULL);
 }
 
 void

@@ -88,7 +88,7 @@ stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerVerb verb = change->verb;
   gboolean is_shared = change->request.vfs->options->writes == STOKER_WRITES_THROUGH;
-  if (verb == STOKER_VERB_WRITE && change->flags & O_APPEND && change->file->layer == STOKER_LAYER_HELD)
+  if (verb == STOKER_VERB_WRITE && change->flags & O_APPEND && change->file->layer == STOKER_LAYER_OPEN_INODE)
     return -EIO; /* it would go to the file's new end */
   if (verb == STOKER_VERB_RENAME && change->flags & RENAME_EXCHANGE)
     return -EIO; /* both names exist before and after, and a second would undo the first */

@@ -12,7 +12,7 @@ typedef struct {
   int errnum;
   guint refusals; /* of single pages */
   gint64 until;
-} Fence;
+} StickyError;
 
 struct StokerStickyErrors {
   atomic_uint count;
@@ -26,48 +26,49 @@ stoker_sticky_errors_new (void)
 {
   StokerStickyErrors *sticky_errors = g_new0 (StokerStickyErrors, 1);
   sticky_errors->page_size = sysconf (_SC_PAGESIZE);
-  sticky_errors->all = g_array_new (FALSE, FALSE, sizeof (Fence));
+  sticky_errors->all = g_array_new (FALSE, FALSE, sizeof (StickyError));
   return sticky_errors;
 }
 
-static Fence *
+static StickyError *
 find_locked (StokerStickyErrors *sticky_errors, const StokerReaderRange *read)
 {
   gint64 now = stoker_now ();
   for (guint i = sticky_errors->all->len; i-- > 0;)
-    if (g_array_index (sticky_errors->all, Fence, i).until <= now)
+    if (g_array_index (sticky_errors->all, StickyError, i).until <= now)
       g_array_remove_index_fast (sticky_errors->all, i);
   sticky_errors->count = sticky_errors->all->len;
 
   for (guint i = 0; i < sticky_errors->all->len; i++) {
-    Fence *fence = &g_array_index (sticky_errors->all, Fence, i);
-    if (fence->node == read->node && fence->reader == read->reader)
-      return fence;
+    StickyError *sticky = &g_array_index (sticky_errors->all, StickyError, i);
+    if (sticky->node == read->node && sticky->reader == read->reader)
+      return sticky;
   }
   return NULL;
 }
 
 static void
-extend (Fence *fence, const StokerReaderRange *read)
+extend (StickyError *sticky, const StokerReaderRange *read)
 {
-  fence->from = MIN (fence->from, read->offset);
-  fence->to = MAX (fence->to, read->offset + read->size);
+  sticky->from = MIN (sticky->from, read->offset);
+  sticky->to = MAX (sticky->to, read->offset + read->size);
 }
 
 void
 stoker_sticky_errors_set (StokerStickyErrors *sticky_errors, const StokerReaderRange *read, int errnum)
 {
   STOKER_LOCK_GUARD (&sticky_errors->lock);
-  Fence *fence = find_locked (sticky_errors, read);
-  if (!fence) {
+  StickyError *sticky = find_locked (sticky_errors, read);
+  if (!sticky) {
     g_array_append_vals (sticky_errors->all,
-                         &(Fence){ .node = read->node, .reader = read->reader, .from = read->offset }, 1);
-    fence = &g_array_index (sticky_errors->all, Fence, sticky_errors->all->len - 1);
+                         &(StickyError){ .node = read->node, .reader = read->reader, .from = read->offset },
+                         1);
+    sticky = &g_array_index (sticky_errors->all, StickyError, sticky_errors->all->len - 1);
     sticky_errors->count = sticky_errors->all->len;
   }
-  extend (fence, read);
-  fence->errnum = errnum;
-  fence->until = stoker_now () + (errnum == ESTALE ? TEAR_LIFE : ERROR_LIFE);
+  extend (sticky, read);
+  sticky->errnum = errnum;
+  sticky->until = stoker_now () + (errnum == ESTALE ? TEAR_LIFE : ERROR_LIFE);
 }
 
 int
@@ -76,21 +77,21 @@ stoker_sticky_errors_check (StokerStickyErrors *sticky_errors, const StokerReade
   if (!sticky_errors->count)
     return 0;
   STOKER_LOCK_GUARD (&sticky_errors->lock);
-  Fence *fence = find_locked (sticky_errors, read);
-  if (!fence)
+  StickyError *sticky = find_locked (sticky_errors, read);
+  if (!sticky)
     return 0;
-  if (read->offset == 0 && fence->from > 0) { /* it has started over */
-    fence->until = 0;
+  if (read->offset == 0 && sticky->from > 0) { /* it has started over */
+    sticky->until = 0;
     return 0;
   }
-  if (read->size <= sticky_errors->page_size && read->offset >= fence->from && read->offset < fence->to) {
-    if (fence->errnum != ESTALE || read->offset == 0 || ++fence->refusals == REFUSALS_TO_BE_SEEN)
-      fence->until = 0;
-    return fence->errnum;
+  if (read->size <= sticky_errors->page_size && read->offset >= sticky->from && read->offset < sticky->to) {
+    if (sticky->errnum != ESTALE || read->offset == 0 || ++sticky->refusals == REFUSALS_TO_BE_SEEN)
+      sticky->until = 0;
+    return sticky->errnum;
   }
-  if (fence->errnum != ESTALE)
+  if (sticky->errnum != ESTALE)
     return 0;
-  extend (fence, read);
+  extend (sticky, read);
   return ESTALE;
 }
 
@@ -100,7 +101,7 @@ stoker_sticky_errors_clear (StokerStickyErrors *sticky_errors, guint64 node, pid
   if (!sticky_errors->count)
     return;
   STOKER_LOCK_GUARD (&sticky_errors->lock);
-  Fence *fence = find_locked (sticky_errors, &(StokerReaderRange){ .node = node, .reader = reader });
-  if (fence)
-    fence->until = 0;
+  StickyError *sticky = find_locked (sticky_errors, &(StokerReaderRange){ .node = node, .reader = reader });
+  if (sticky)
+    sticky->until = 0;
 }

@@ -1,8 +1,8 @@
 /* Makes sure that an error reaches the reader.
  *
- * The kernel ignores a failed read-ahead, and asks again for the one page that is wanted. A fence fails
- * that second request too. Without it a reader would pass unawares from one version of a file to the next,
- * or wait out --source-timeout twice. Any thread. */
+ * The kernel ignores a failed read-ahead, and asks again for the one page that is wanted. A sticky error
+ * fails that second request too. Without it a reader would pass unawares from one version of a file to the
+ * next, or wait out --source-timeout twice. Any thread. */
 #pragma once
 
 #include "daemon/vfs/vfs.h"

@@ -13,7 +13,7 @@
 #include "cache/cache.h"
 #include "daemon/config/options.h"
 #include "daemon/state/handles.h"
-#include "daemon/state/nodes.h"
+#include "daemon/state/node-versions.h"
 #include "lib/base/pools.h"
 
 typedef struct StokerVfs StokerVfs;

@@ -52,7 +52,7 @@ stoker_legacy_leave (StokerViewFile *file)
   if (draft->is_left)
     return;
   draft->is_left = TRUE;
-  stoker_nodes_keep (file->place.root->views->vfs->nodes, file->node);
+  stoker_nodes_add_lookup (file->place.root->views->vfs->nodes, file->node);
   stoker_legacy_update (file);
   stoker_fdstore_put (KIND, file->key, stoker_pages_fd (draft->pages), facts, FACT_COUNT);
 }
@@ -261,7 +261,7 @@ stoker_legacies_inherit (StokerViews *views)
       if (writer->node != revival.node)
         continue;
       stoker_view_draft_own (writer);
-      writer->refs++;
+      stoker_open_file_ref (writer);
       g_ptr_array_add (legacy->writers, writer);
     }
     g_hash_table_insert (views->legacies->by_key, &legacy->deposit.key, legacy);

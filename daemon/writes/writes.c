@@ -93,8 +93,8 @@ gboolean
 stoker_writes_start (StokerVfs *vfs, GError **error)
 {
   umask (0); /* the kernel has applied the caller's */
-  vfs->layer_state[STOKER_LAYER_HELD] = stoker_through_new ();
-  vfs->providers[STOKER_LAYER_HELD] = &stoker_open_inode_provider;
+  vfs->layer_state[STOKER_LAYER_OPEN_INODE] = stoker_through_new ();
+  vfs->providers[STOKER_LAYER_OPEN_INODE] = &stoker_open_inode_provider;
   const StokerCacheDir *dir = vfs->cache->settings.dir;
   return !dir || start_overlay (vfs, stoker_cache_dir_path (dir), error);
 }

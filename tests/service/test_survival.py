@@ -8,6 +8,8 @@ import os
 import random
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 import threading
 import time
@@ -114,6 +116,89 @@ def test_without_a_probe_calls_in_flight_fail_and_the_mount_goes_on(share, mount
         share.heal()
         assert lookup.exception().errno == errno.EIO
     assert (root / "file").read_text() == "content"
+
+
+@pytest.mark.concurrent
+def test_lookups_wait_side_by_side_and_outlive_several_processes(share, mount):
+    share.set(cache_seconds=0)
+    root = mount(share.path).path
+    for size in range(16):
+        make_file(share.disk / f"{size}.bin", size)
+    share.set(hang="all")
+    with ThreadPoolExecutor(16) as pool:
+        try:
+            sizes = [pool.submit(os.path.getsize, root / f"{size}.bin") for size in range(16)]
+            for _ in range(3):
+                wait_for(lambda: status_at(root)["waiting_requests"] == 16, "all the lookups to wait")
+                crash(root)
+        finally:
+            share.heal()
+        assert [size.result() for size in sizes] == list(range(16))
+
+
+WRITE_ALL = """
+import os, random, sys
+from concurrent.futures import ThreadPoolExecutor
+files = [os.open(path, os.O_WRONLY | os.O_SYNC) for path in sys.argv[1:]]
+contents = [random.Random(size).randbytes(size) for size in map(os.path.getsize, sys.argv[1:])]
+print(flush=True)
+input()
+print(sum(ThreadPoolExecutor(len(files)).map(os.write, files, contents)))
+"""
+
+
+@pytest.mark.concurrent
+def test_writes_of_every_size_outlive_two_processes(share, mount):
+    sizes = [1, 200, 4 * KIB, 60 * KIB, 200 * KIB, *range(400 * KIB, 400 * KIB + 6)]
+    for size in sizes:
+        (share.disk / str(size)).write_bytes(bytes(size))
+    root = mount(share.path).path
+    paths = [root / str(size) for size in sizes]
+    with running(start_python(WRITE_ALL, *paths, stdin=subprocess.PIPE)) as writer:
+        writer.stdout.readline()
+        share.set(hang="changes")
+        try:
+            print(file=writer.stdin, flush=True)
+            for _ in range(2):
+                wait_for(lambda: status_at(root)["waiting_requests"] == len(sizes), "all the writes to wait")
+                crash(root)
+        finally:
+            share.heal()
+        assert writer.stdout.read() == f"{sum(sizes)}\n"
+    for size in sizes:
+        assert (share.disk / str(size)).read_bytes() == random.Random(size).randbytes(size)
+
+
+def test_a_caller_that_is_killed_just_before_a_crash_is_freed(share, mount):
+    (share.disk / "file").write_text("content")
+    share.set(cache_seconds=0)
+    root = mount(share.path).path
+    share.set(hang="all")
+    try:
+        with running(start_python(READ, root / "file")) as reader:
+            wait_for(lambda: status_at(root)["waiting_requests"], "the open to hang")
+            pid = status_at(root)["pid"]
+            reader.kill()
+            time.sleep(0.01)  # for its interrupt to be read; the watcher takes longer to answer
+            os.kill(pid, signal.SIGKILL)
+            assert reader.wait(30) == -signal.SIGKILL
+    finally:
+        share.heal()
+
+
+def test_a_wait_for_a_lock_goes_on_through_a_crash(scratch, mount):
+    path = make_file(scratch / "source/state.db", 100)
+    root = mount(path.parent).path
+    with (root / path.name).open("rb") as waiter, ThreadPoolExecutor() as pool:
+        with path.open("rb") as holder:
+            fcntl.flock(holder, fcntl.LOCK_EX)
+            locking = pool.submit(fcntl.flock, waiter, fcntl.LOCK_EX)
+            for _ in range(2):
+                wait_for(lambda: status_at(root)["requests"]["setlkw"] == 1, "the wait to begin")
+                crash(root)
+            assert not locking.done()
+        locking.result()
+        assert is_locked(path, "flock")
 
 
 def is_locked(path, lock):
@@ -226,6 +311,19 @@ def test_an_upgrade_takes_over_and_a_broken_one_changes_nothing(share, mount, st
         crash(root)
         assert runs() == upgraded
         assert file.read() == content
+
+
+def test_a_release_that_cannot_take_over_tells_the_supervisor(stoker, scratch):
+    unfit, text_offset = 4, 88
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs, (scratch / "handoff").open("w+b", 0) as handoff:
+        handoff.write(struct.pack("Iiii", 1, theirs.fileno(), -1, -1))
+        passed = [handoff.fileno(), theirs.fileno()]
+        assert stoker("serve", handoff.fileno(), "/", pass_fds=passed).returncode == 1
+        message = ours.recv(4 * KIB)
+    assert struct.unpack_from("Q", message) == (unfit,)
+    assert message[text_offset:].endswith(b"unmount it, and mount it again")
+    assert message[text_offset:].startswith(b"release ")
 
 
 def test_reload_applies_a_good_config_and_keeps_the_old_for_a_bad(share, mount, stoker, scratch):

@@ -3,19 +3,24 @@
 import ctypes
 import errno
 import os
+import random
 import signal
 import struct
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from helpers import running
-from rig import KIB
+from helpers import drop_pages, running, start_python
+from rig import KIB, MIB, make_file, make_samples, run_stoker, wait_for
 
 IN_HEADER, OUT_HEADER = struct.Struct("IIQQIIII"), struct.Struct("IiQ")
 LOOKUP, INIT, INTERRUPT = 1, 26, 36
 MNT_DETACH = 2
+KILLS = int(os.environ.get("STOKER_TEST_KILLS", "4"))
 
 
 def receive(device, opcode):
@@ -53,19 +58,109 @@ def bare_connection(path):
 @pytest.mark.parametrize("kernel", ["host", pytest.param("guest", marks=pytest.mark.guest)])
 def test_a_probe_tells_whether_a_request_waits_and_changes_nothing(scratch, kernel):
     (scratch / "bare").mkdir()
-    with bare_connection(scratch / "bare") as device:
-        with running(subprocess.Popen(["readlink", "-v", scratch / "bare/name"])) as caller:
-            number, _ = receive(device, LOOKUP)
-            assert [answer(device, number | 1) for _ in range(3)] == [0, 0, 0]
-            assert answer(device, number + 2 | 1) == errno.ENOENT
+    look_up = ["readlink", scratch / "bare/name"]
+    with bare_connection(scratch / "bare") as device, running(subprocess.Popen(look_up)) as caller:
+        number, _ = receive(device, LOOKUP)
+        assert [answer(device, number | 1) for _ in range(3)] == [0, 0, 0]
+        assert answer(device, number + 2 | 1) == errno.ENOENT
 
-            # An interrupt that a dead process has taken can be had again, and none is made up.
-            assert answer(device, number | 1, errno.EAGAIN) == errno.EINVAL
-            caller.send_signal(signal.SIGKILL)
-            assert receive(device, INTERRUPT)[1] == struct.pack("Q", number)
-            assert answer(device, number | 1, errno.EAGAIN) == 0
-            assert receive(device, INTERRUPT)[1] == struct.pack("Q", number)
+        # An interrupt that a dead process has taken can be had again, and none is made up.
+        assert answer(device, number | 1, errno.EAGAIN) == errno.EINVAL
+        caller.send_signal(signal.SIGKILL)
+        assert receive(device, INTERRUPT)[1] == struct.pack("Q", number)
+        assert answer(device, number | 1, errno.EAGAIN) == 0
+        assert receive(device, INTERRUPT)[1] == struct.pack("Q", number)
 
-            assert caller.poll() is None
-            assert answer(device, number, errno.ENOENT) == 0
-            assert answer(device, number | 1) == errno.ENOENT
+        assert caller.poll() is None
+        assert answer(device, number, errno.ENOENT) == 0
+        assert answer(device, number | 1) == errno.ENOENT
+
+
+READ_MAPPED = """
+import mmap, os, select, sys
+with open(sys.argv[2], "rb") as file:
+    expected = file.read()
+print(flush=True)
+while not select.select([0], [], [], 0)[0]:
+    with open(sys.argv[1], "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert mapped[:] == expected
+"""
+
+
+def checkpoint(step):
+    return random.Random(step).randbytes(700 * KIB + step)
+
+
+def save(root, step):
+    (root / f"{step}.tmp").mkdir()
+    with (root / f"{step}.tmp/model.pt").open("xb") as file:
+        file.write(checkpoint(step))
+        file.flush()
+        os.fsync(file.fileno())
+    (root / f"{step}.tmp").rename(root / str(step))
+    assert (root / f"{step}/model.pt").read_bytes() == checkpoint(step)
+    with (root / "train.log").open("a") as log:
+        print(step, file=log)
+    if step:
+        (root / f"{step - 1}/model.pt").unlink()
+        (root / str(step - 1)).rmdir()
+
+
+@pytest.mark.sources("plain", "nfs4")
+@pytest.mark.timeout(120 + 10 * KILLS)
+def test_no_error_reaches_readers_or_a_writer_through_kills(source, mount):
+    data, out = source.disk / "data", source.disk / "out"
+    contents = {name: (data / name).read_bytes() for name in make_samples(data, 20, 150 * KIB)}
+    make_file(data / "table.npy", MIB)
+    out.mkdir()
+    reading = mount(source.a / "data", "--cache-size", "3M")
+    writing = mount(source.b / "out", "--writes", "back")
+    stop, steps = threading.Event(), [0, 0, 0]
+
+    def read(_):
+        name = random.choice(list(contents))
+        assert (reading.path / name).read_bytes() == contents[name]
+        assert os.path.basename(name) in os.listdir((reading.path / name).parent)
+        drop_pages(reading.path / name)
+
+    def repeat(index, step):
+        while not stop.is_set():
+            step(steps[index])
+            steps[index] += 1
+
+    def kill_both():
+        before = list(steps)
+        pids = [daemon.status()["pid"] for daemon in (reading, writing)]
+        wait_for(lambda: all(map(int.__gt__, steps, before)) or any(job.done() for job in jobs), "progress")
+        time.sleep(random.uniform(0, 0.05))
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        wait_for(
+            lambda: not {daemon.status()["pid"] for daemon in (reading, writing)} & set(pids), "successors"
+        )
+
+    mapper = start_python(READ_MAPPED, reading.path / "table.npy", data / "table.npy", stdin=subprocess.PIPE)
+    with running(mapper), ThreadPoolExecutor() as pool:
+        mapper.stdout.readline()
+        jobs = [
+            pool.submit(repeat, *job)
+            for job in enumerate([read, read, lambda step: save(writing.path, step)])
+        ]
+        try:
+            for _ in range(KILLS):
+                kill_both()
+        finally:
+            stop.set()
+        for job in jobs:
+            job.result()
+        print(file=mapper.stdin, flush=True)
+        assert mapper.wait(60) == 0
+
+    for status in reading.status(), writing.status():
+        assert (status["restarts"], status["survival"]) == (KILLS, "full")
+    run_stoker("sync", writing.path, check=True)
+    last = steps[2] - 1
+    assert sorted(os.listdir(out)) == [str(last), "train.log"]
+    assert (out / f"{last}/model.pt").read_bytes() == checkpoint(last)
+    assert (out / "train.log").read_text().split() == [str(step) for step in range(last + 1)]

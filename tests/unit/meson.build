@@ -37,6 +37,16 @@ overlay_test = executable(
   link_args: '-Wl,--wrap=stoker_source_access,--wrap=stoker_source_look_at,--wrap=stoker_source_open_as',
 )
 test('overlay', overlay_test)
+test(
+  'nodes',
+  executable(
+    'test-nodes',
+    'test-nodes.c',
+    link_whole: state_library,
+    link_with: protocol_library,
+    dependencies: cache,
+  ),
+)
 
 subdir('store')
 subdir('scan')

@@ -115,7 +115,7 @@ start (void)
   reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
   vfs.providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
   vfs.layer_state[STOKER_LAYER_SOURCE] = &reads;
-  vfs.layer_state[STOKER_LAYER_HELD] = stoker_through_new ();
+  vfs.layer_state[STOKER_LAYER_OPEN_INODE] = stoker_through_new ();
   vfs.await_names = stoker_overlay_await_names;
 
   overlay = vfs.layer_state[STOKER_LAYER_STAGED] = stoker_overlay_open (&vfs, cache_dir, NULL, NULL);

@@ -102,7 +102,7 @@ answer_with_locked (StokerOverlay *overlay, StokerChangeRequest *change, StokerI
   int result = stoker_commit_locked (overlay);
   if (result < 0)
     return result;
-  stoker_nodes_keep (overlay->vfs->nodes, item->node);
+  stoker_nodes_add_lookup (overlay->vfs->nodes, item->node);
   stoker_item_describe_locked (overlay, item, &change->found);
   change->entry = item->node;
   return 0;

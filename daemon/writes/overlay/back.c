@@ -75,7 +75,7 @@ goes_through (StokerOverlay *overlay, const StokerChangeRequest *change, const S
   gboolean is_attribute =
       change->verb == STOKER_VERB_SET_XATTR
       || (change->verb == STOKER_VERB_SET_ATTRS && !(change->attrs.which & STOKER_SET_SIZE));
-  if (!stoker_verb_changes_name (change->verb) && stoker_layer_of (vfs, node) == STOKER_LAYER_HELD)
+  if (!stoker_verb_changes_name (change->verb) && stoker_layer_of (vfs, node) == STOKER_LAYER_OPEN_INODE)
     return 1;
   {
     STOKER_LOCK_GUARD (&overlay->lock);

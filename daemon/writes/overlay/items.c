@@ -57,7 +57,7 @@ stoker_item_get (StokerOverlay *overlay, const StokerCall *call, guint64 node, g
         return 0;
       /* An item may have come and gone meanwhile, and left another version. */
       if (is_described && stoker_nodes_match (vfs->nodes, node, &found) != STOKER_NODE_AHEAD) {
-        if (!stoker_nodes_keep (vfs->nodes, node))
+        if (!stoker_nodes_add_lookup (vfs->nodes, node))
           return -ESTALE;
         *item = stoker_item_adopt_locked (overlay, node, &found.attr);
         return 0;
@@ -66,7 +66,8 @@ stoker_item_get (StokerOverlay *overlay, const StokerCall *call, guint64 node, g
     StokerLayer layer = stoker_layer_of (vfs, node);
     if (layer == STOKER_LAYER_VIEW)
       return -EPERM;
-    const StokerProvider *provider = vfs->providers[layer == STOKER_LAYER_HELD ? layer : STOKER_LAYER_SOURCE];
+    const StokerProvider *provider =
+        vfs->providers[layer == STOKER_LAYER_OPEN_INODE ? layer : STOKER_LAYER_SOURCE];
     int result = provider->describe (vfs, call, node, is_described ? stoker_now () : since, &found);
     if (result < 0 && result != STOKER_PASS)
       return result;
@@ -79,7 +80,8 @@ stoker_item_cover_locked (StokerOverlay *overlay, StokerItem *item)
 {
   StokerVfs *vfs = overlay->vfs;
   StokerNode node;
-  if (item->covers || !stoker_nodes_get (vfs->nodes, item->node, &node) || node.layer == STOKER_LAYER_HELD)
+  if (item->covers || !stoker_nodes_get (vfs->nodes, item->node, &node)
+      || node.layer == STOKER_LAYER_OPEN_INODE)
     return;
 
   /* While it was only open, a lock may have brought the node to a later version. */
@@ -145,7 +147,7 @@ stoker_item_unref_locked (StokerOverlay *overlay, StokerItem *item)
     uncover_locked (overlay, item);
   }
   if (item->node) {
-    if (stoker_layer_of (vfs, item->node) != STOKER_LAYER_HELD)
+    if (stoker_layer_of (vfs, item->node) != STOKER_LAYER_OPEN_INODE)
       stoker_nodes_bar_pushes (vfs->nodes, item->node, FALSE);
     g_hash_table_remove (overlay->items, GSIZE_TO_POINTER (item->node));
     stoker_nodes_forget (vfs->nodes, item->node, 1);

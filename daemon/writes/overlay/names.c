@@ -76,7 +76,8 @@ stoker_name_rebind_locked (StokerOverlay *overlay, StokerStep *step)
   StokerItem *dir = stoker_item_ref_locked (stoker_item_find_locked (overlay, parent));
   g_autofree char *path = parent && !dir ? stoker_nodes_path (vfs->nodes, parent) : NULL;
   StokerFound found;
-  if (path && stoker_index_peek (vfs->cache->index, path, &found) && stoker_nodes_keep (vfs->nodes, parent))
+  if (path && stoker_index_peek (vfs->cache->index, path, &found)
+      && stoker_nodes_add_lookup (vfs->nodes, parent))
     dir = stoker_item_adopt_locked (overlay, parent, &found.attr);
   if (dir && text) {
     stoker_name_bind_locked (overlay, step, 0, dir, text, step->item);
@@ -183,7 +184,7 @@ stoker_overlay_lookup (StokerOverlay *overlay, const StokerCall *call, guint64 p
     const StokerStagedName *staged = stoker_name_find_locked (overlay, parent, name);
     if (!staged)
       return dir && !stoker_item_is_on_share (dir) ? -ENOENT : STOKER_PASS;
-    if (!staged->item || !stoker_nodes_keep (vfs->nodes, staged->item->node))
+    if (!staged->item || !stoker_nodes_add_lookup (vfs->nodes, staged->item->node))
       return -ENOENT;
     *node = staged->item->node;
     stoker_item_describe_locked (overlay, staged->item, found);

@@ -75,7 +75,7 @@ stoker_overlay_open (StokerVfs *vfs, const char *cache_dir, json_t *filesystem, 
                        .new_ranges = g_array_new (FALSE, FALSE, sizeof (StokerRangeRecord)),
                        .garbage = g_array_new (FALSE, FALSE, 2 * sizeof (guint64)) };
   for (guint i = 0; i < overlay->inherited_writers->len; i++)
-    ((StokerOpenFile *)overlay->inherited_writers->pdata[i])->refs++;
+    stoker_open_file_ref (overlay->inherited_writers->pdata[i]);
   stoker_shown_init (overlay);
   if (filesystem)
     stoker_overlay_record_filesystem (overlay, filesystem);

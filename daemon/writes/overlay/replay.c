@@ -237,7 +237,7 @@ offer_item_locked (Replay *replay, StokerItem *item, const char *path)
   if (!item || item->node)
     return;
   if (stoker_is_successor () && !stoker_item_find_locked (overlay, item->former_node)
-      && stoker_nodes_keep (overlay->vfs->nodes, item->former_node)) {
+      && stoker_nodes_add_lookup (overlay->vfs->nodes, item->former_node)) {
     attach_locked (overlay, item, item->former_node);
   } else if (stoker_item_is_on_share (item)) {
     g_hash_table_insert (replay->by_ino, GSIZE_TO_POINTER (item->on_share.ino), item);
@@ -277,7 +277,7 @@ static StokerItem *
 revive_locked (StokerOverlay *overlay, guint64 node, StokerAttr attr)
 {
   StokerNodes *nodes = overlay->vfs->nodes;
-  if (stoker_nodes_parent (nodes, node, NULL) || !stoker_nodes_keep (nodes, node))
+  if (stoker_nodes_parent (nodes, node, NULL) || !stoker_nodes_add_lookup (nodes, node))
     return NULL;
   attr.nlink = 0;
   StokerItem *item = stoker_item_adopt_locked (overlay, node, &attr);

@@ -134,7 +134,7 @@ stoker_open_inode_take (StokerVfs *vfs, guint64 node, StokerDescriptor *descript
 {
   StokerOpenInode *inode = stoker_open_inode_find (vfs, node);
   if (!inode) {
-    stoker_nodes_keep (vfs->nodes, node);
+    stoker_nodes_add_lookup (vfs->nodes, node);
     stoker_fdstore_put (STORED_AS, node, descriptor->fd, NULL, 0);
     stoker_nodes_bar_pushes (vfs->nodes, node, TRUE);
     stoker_nodes_await_pushes (vfs->nodes, node);
@@ -153,7 +153,7 @@ stoker_open_inode_inherit (StokerVfs *vfs)
     const StokerStoredFd *stored = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)stored->fd);
     g_autoptr (StokerOpenInode) inode = add_inode (vfs, stored->key, descriptor);
-    inode->is_covered = stoker_layer_of (vfs, inode->node) == STOKER_LAYER_HELD;
+    inode->is_covered = stoker_layer_of (vfs, inode->node) == STOKER_LAYER_OPEN_INODE;
     offer_reader (inode, descriptor);
     g_array_append_val (nodes, inode->node);
   }
@@ -165,7 +165,7 @@ stoker_open_inode_cover (StokerOpenInode *inode)
 {
   STOKER_LOCK_GUARD (&inode->lock);
   if (!inode->is_covered)
-    stoker_nodes_cover (inode->vfs->nodes, inode->node, STOKER_LAYER_HELD);
+    stoker_nodes_cover (inode->vfs->nodes, inode->node, STOKER_LAYER_OPEN_INODE);
   inode->is_covered = TRUE;
 }
 
@@ -182,7 +182,7 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
   StokerNode state;
   StokerAttr attr;
   if (!stoker_nodes_get (vfs->nodes, node, &state) || !S_ISREG (state.type)
-      || (state.layer != STOKER_LAYER_SOURCE && state.layer != STOKER_LAYER_HELD))
+      || (state.layer != STOKER_LAYER_SOURCE && state.layer != STOKER_LAYER_OPEN_INODE))
     return;
   g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
   if (!inode && !stoker_handles_count (vfs->handles, node))
@@ -334,7 +334,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
     return -EAGAIN;
   g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (request->vfs, request->node);
   if (!inode) {
-    stoker_read_elsewhere (request, STOKER_LAYER_HELD, read->offset, read->size);
+    stoker_read_elsewhere (request, STOKER_LAYER_OPEN_INODE, read->offset, read->size);
     return 0;
   }
 

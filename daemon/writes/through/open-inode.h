@@ -30,7 +30,7 @@ typedef struct StokerThrough StokerThrough;
 static inline StokerThrough *
 stoker_through_of (const StokerVfs *vfs)
 {
-  return vfs->layer_state[STOKER_LAYER_HELD];
+  return vfs->layer_state[STOKER_LAYER_OPEN_INODE];
 }
 
 extern const StokerProvider stoker_open_inode_provider;

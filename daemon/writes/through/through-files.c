@@ -61,7 +61,7 @@ add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor
   writer->unsynced_bytes = 1; /* a bucket's mount makes or empties the file only at its close */
   writer->appends = (fcntl (descriptor->fd, F_GETFL) & O_APPEND) != 0;
   stoker_descriptor_ref (descriptor);
-  file->layer = STOKER_LAYER_HELD;
+  file->layer = STOKER_LAYER_OPEN_INODE;
   file->state = writer;
   file->free_state = free_writer;
   return writer;
@@ -105,7 +105,7 @@ void
 stoker_through_inherit (StokerVfs *vfs)
 {
   g_autoptr (GArray) nodes = stoker_open_inode_inherit (vfs);
-  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (vfs->handles, STOKER_LAYER_HELD);
+  g_autoptr (GPtrArray) files = stoker_open_files_of_layer (vfs->handles, STOKER_LAYER_OPEN_INODE);
   g_autoptr (GHashTable) by_key = g_hash_table_new (NULL, NULL);
   for (guint i = 0; i < files->len; i++)
     g_hash_table_insert (by_key, GSIZE_TO_POINTER (((StokerOpenFile *)files->pdata[i])->key),
@@ -237,7 +237,7 @@ stoker_through_truncate (StokerChangeRequest *change, int path_fd)
   StokerVfs *vfs = change->request.vfs;
   guint64 node = change->request.node;
   const Writer *writer =
-      change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+      change->file && change->file->layer == STOKER_LAYER_OPEN_INODE ? change->file->state : NULL;
   g_autoptr (StokerDescriptor) descriptor =
       stoker_descriptor_new (stoker_source_reopen (NULL, path_fd, O_PATH));
   if (descriptor->fd < 0)
@@ -360,7 +360,7 @@ flush_writes (Writer *writer, gboolean syncs, gboolean data_only)
 int
 stoker_through_transfer (StokerChangeRequest *change, const StokerCall *call)
 {
-  Writer *writer = change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
+  Writer *writer = change->file->layer == STOKER_LAYER_OPEN_INODE ? change->file->state : NULL;
   if (!writer)
     return -EIO;
   writer->inode->closed_at = change->verb == STOKER_VERB_FLUSH ? stoker_now () : 0;
@@ -386,8 +386,9 @@ int
 stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
 {
   StokerVfs *vfs = change->request.vfs;
-  Writer *writer = change->file && change->file->layer == STOKER_LAYER_HELD ? change->file->state : NULL;
-  if (!writer && stoker_layer_of (vfs, change->request.node) != STOKER_LAYER_HELD)
+  Writer *writer =
+      change->file && change->file->layer == STOKER_LAYER_OPEN_INODE ? change->file->state : NULL;
+  if (!writer && stoker_layer_of (vfs, change->request.node) != STOKER_LAYER_OPEN_INODE)
     return 0;
   if (!call)
     return -EAGAIN;
