@@ -195,10 +195,10 @@ static G_NORETURN void
 hand_over (StokerVfs *vfs)
 {
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
-  stoker_views_settle (vfs, FALSE); /* the long wait, while requests are still served */
+  stoker_views_drain (vfs, FALSE); /* the long wait, while requests are still served */
   stoker_cache_lock_hand_over (vfs->cache);
   stoker_session_pause (stoker_now () + HANDOVER_TIMEOUT);
-  stoker_views_settle (vfs, FALSE);
+  stoker_views_drain (vfs, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
   _exit (0);
 }
@@ -236,7 +236,7 @@ end_mount (StokerVfs *vfs, const StokerSetup *setup, StokerControl *control)
 {
   stoker_shared_status ()->stopping = TRUE;
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "STOPPING=1");
-  stoker_views_settle (vfs, TRUE);
+  stoker_views_drain (vfs, TRUE);
   stoker_notifier_stop (vfs->notifier, stoker_now () + STOKER_SECOND);
   stoker_mount_remove_own (setup->places.mountpoint, setup->name);
   Ending ending = { vfs, control, setup->logs_to_stderr, FALSE };

@@ -29,7 +29,7 @@ stoker_command_sync (const StokerCommand *command)
                       .progress = tell_client,
                       .data = &client };
   gboolean have_committed =
-      timeout && !leaves ? stoker_views_await_commits (vfs, sync.timeout) : stoker_views_settle (vfs, FALSE);
+      timeout && !leaves ? stoker_views_await_commits (vfs, sync.timeout) : stoker_views_drain (vfs, FALSE);
   json_t *report = stoker_writes_sync (vfs, &sync);
   /* A mount that ends keeps such rows on the node. */
   if (!have_committed && !leaves && !json_object_get (report, "error"))

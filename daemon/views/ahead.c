@@ -30,12 +30,12 @@ static StokerLoaded
 load_range (StokerPrefetcher *prefetcher, void *owner, const StokerLoad *load, guint64 offset, guint64 size)
 {
   StokerViewFile *file = owner;
-  StokerEdition *edition = file->place.edition;
-  StokerVfs *vfs = edition->io->vfs;
-  g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, vfs, &(StokerCall){ .creds = load->creds }, &load->eviction, FALSE);
-  edition->used_at = stoker_now ();
-  Loader loader = { edition->io, errand.ranges, load->priority, { 0 } };
+  StokerViewVersion *version = file->place.version;
+  StokerVfs *vfs = version->io->vfs;
+  g_auto (StokerIoContext) context = { 0 };
+  stoker_io_context_begin (&context, vfs, &(StokerCall){ .creds = load->creds }, &load->eviction, FALSE);
+  version->used_at = stoker_now ();
+  Loader loader = { version->io, context.ranges, load->priority, { 0 } };
   if (!stoker_view_needs (file->view, offset, size, load_need, &loader, NULL))
     return (StokerLoaded){ .error = -EIO };
   file->seems_cached = !loader.loaded.fetched;
@@ -91,6 +91,6 @@ stoker_view_look_ahead (StokerViewFile *file, const StokerRequest *request, guin
                           .creds = request->creds,
                           .klass = file->is_model ? STOKER_CLASS_MODEL : STOKER_CLASS_TENSOR,
                           .may_push = !file->draft };
-  StokerEvictionHint eviction = stoker_view_file_claim (file);
+  StokerEvictionHint eviction = stoker_view_file_hint (file);
   stoker_readahead_note (readahead_of (file, request->vfs->cache->prefetcher), &access, &eviction);
 }

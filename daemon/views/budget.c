@@ -1,7 +1,5 @@
 #include "daemon/views/budget.h"
 
-#include "daemon/views/files.h"
-
 #include <malloc.h>
 
 #define LEAST_BUDGET (160 * STOKER_MIB)
@@ -25,10 +23,8 @@ stoker_budget_reserve (StokerViews *views, gint64 bytes)
   if (take (views, bytes, bytes > 0 ? budget : G_MAXINT64))
     return TRUE;
   for (gsize i = 0; bytes <= budget && i < G_N_ELEMENTS (idle_times); i++) {
-    gint64 since = stoker_now () - idle_times[i];
-    stoker_view_files_shed (views, since);
-    stoker_roots_shed (views, since);
-    malloc_trim (0); /* or what comes next, in pieces of other sizes, would lie beside it */
+    views->evict (views, stoker_now () - idle_times[i]);
+    malloc_trim (0); /* The next load allocates other sizes, and would not reuse the freed pieces. */
     if (take (views, bytes, budget))
       return TRUE;
   }

@@ -4,6 +4,6 @@
 
 #include "daemon/views/state.h"
 
-/* A negative count gives some back. To make room it lets go of what is not in use, so the caller of any other
+/* A negative count gives some back. A positive one may evict what is not in use, so its caller
  * holds neither the views' lock nor a root's. Any thread. */
 gboolean stoker_budget_reserve (StokerViews *views, gint64 bytes);

@@ -1,6 +1,6 @@
 #include "daemon/views/changed-rows.h"
 
-#include "daemon/views/read.h"
+#include "daemon/views/bytes.h"
 #include "lib/base/parallel.h"
 
 #include <sys/mman.h>
@@ -34,7 +34,7 @@ search_run (const Search *search, guint64 offset, gsize size, GArray *rows)
   const StokerViewDraft *draft = search->file->draft;
   StokerCall call = call_for (search->file);
   g_autoptr (StokerBuffer) old = stoker_buffer_new (size), new = stoker_buffer_new (size);
-  gboolean compares = !draft->lags;
+  gboolean compares = !draft->base_is_stale;
   int result =
       compares ? stoker_view_fetch (search->file, draft->base, draft->view, &call, offset, size, old) : 0;
   if (result == 0 && compares)
@@ -97,7 +97,7 @@ copy_range (StokerViewFile *file, guint64 offset, guint64 size, int fd, guint64 
   return result;
 }
 
-/* They may be more than fits in memory. */
+/* The values may be more than fits in memory. */
 static int
 map_values (StokerChangedRows *rows, int fd, guint64 size)
 {

@@ -1,7 +1,7 @@
 /* The rows of a draft that differ from its base. The kernel writes whole pages, which hold others too. */
 #pragma once
 
-#include "daemon/views/drafts.h"
+#include "daemon/views/files.h"
 
 typedef struct {
   const StokerTensor *tensor; /* NULL if it holds pages */
@@ -10,9 +10,9 @@ typedef struct {
   guint64 size;
 } StokerChangedRows;
 
-/* The caller has the draft's turn. Blocks; returns 0 or a negative errno. */
+/* The caller has the draft's write_lock. Blocks; returns 0 or a negative errno. */
 int stoker_changed_rows_find (StokerChangedRows *rows, StokerViewFile *file);
-/* Where there is no base to compare with: all the written pages, which must not change meanwhile. Takes no
+/* Takes all the written pages, for want of a base to compare with. They must not change meanwhile. Takes no
  * lock, and never waits for the source. */
 int stoker_changed_rows_take_pages (StokerChangedRows *rows, StokerVfs *vfs, const StokerPages *pages);
 void stoker_changed_rows_clear (StokerChangedRows *rows);

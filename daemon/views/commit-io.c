@@ -1,10 +1,10 @@
-/* The half of a StokerIo that writes. Nothing here is staged, whatever --writes says. */
+#include "daemon/views/commit-io.h"
+
 #include "cache/source/posix/change.h"
-#include "daemon/views/io.h"
 
 #define THREADS 4
 
-/* For the errno of the fsync, since the library keeps only a message. */
+/* Records the errno for the user's fsync, since the library keeps only a message. */
 static int
 note (StokerCachedIo *self, int result)
 {

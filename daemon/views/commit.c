@@ -1,8 +1,7 @@
-/* A draft's rows become a delta, under the store's own rule: its base must be the newest generation. Commits
- * of this mount's other drafts do not count against it, where those are of other tensors or other rows. */
-#include "daemon/views/legacy.h"
+#include "daemon/views/commit.h"
+
+#include "daemon/views/drafts.h"
 #include "daemon/views/refusals.h"
-#include "lib/base/hash.h"
 
 #define SLOWEST_PAGES_A_SECOND 256
 
@@ -12,82 +11,18 @@ stoker_view_draft_commit_time (const StokerViewDraft *draft)
   return (gint64)(draft->page_count / SLOWEST_PAGES_A_SECOND) * STOKER_SECOND;
 }
 
-/* The daemon does not know the writer's umask, so what it makes is like what the store has. */
-StokerCachedIo *
-stoker_view_draft_io (StokerViewFile *file, const char *below)
-{
-  StokerEdition *base = file->draft->base;
-  g_autofree char *manifests = stoker_cached_io_path (base->io, STOKER_MANIFESTS);
-  StokerCall call = stoker_source_call (base->io->vfs->cache->source, file->draft->creds);
-  StokerFound dir;
-  if (stoker_index_lookup (base->io->vfs->cache->index, &call, manifests, 0, &dir) < 0)
-    dir.attr.mode = S_IRWXU;
-  return stoker_commit_io_new (base->io, below, file->draft->creds, stoker_edition_rights (base).mode,
-                               dir.attr.mode);
-}
-
-static guint64
-tensor_of (const StokerViewFile *file)
-{
-  return stoker_hash (file->place.name, strlen (file->place.name), 0);
-}
-
-void
-stoker_view_draft_catch_up (StokerViewFile *file)
-{
-  const StokerRoot *root = file->place.root;
-  StokerViewDraft *draft = file->draft;
-  for (guint64 i = root->commit_count - MIN (root->commit_count, STOKER_OWN_COMMITS); i < root->commit_count;
-       i++) {
-    const StokerOwnCommit *commit = &root->commits[i % STOKER_OWN_COMMITS];
-    gboolean overlaps = commit->tensor == tensor_of (file) && commit->first_row < draft->end_row
-                        && draft->first_row < commit->end_row;
-    if (!overlaps && commit->from.generation == draft->follows.generation
-        && commit->from.id == draft->follows.id)
-      draft->follows = commit->to;
-  }
-}
-
-static StokerStep
-begin (StokerViewFile *file)
-{
-  STOKER_LOCK_GUARD (&file->place.root->lock);
-  file->place.root->is_committing = TRUE;
-  return file->draft->follows;
-}
-
-/* After a failure, @to is zero. */
-static void
-end (StokerViewFile *file, StokerStep from, StokerStep to)
-{
-  StokerRoot *root = file->place.root;
-  StokerViewDraft *draft = file->draft;
-  STOKER_LOCK_GUARD (&root->lock);
-  root->is_committing = FALSE;
-  if (!to.generation)
-    return;
-  draft->follows = to;
-  draft->is_refused = FALSE;
-  root->commits[root->commit_count++ % STOKER_OWN_COMMITS] =
-      (StokerOwnCommit){ from, to, tensor_of (file), draft->first_row, draft->end_row };
-  for (guint i = 0; i < root->drafts->len; i++) {
-    stoker_view_draft_catch_up (root->drafts->pdata[i]);
-    stoker_legacy_update (root->drafts->pdata[i]);
-  }
-}
-
-static StokerEdition *
-find_edition (StokerViewFile *file, guint64 generation)
+static StokerViewVersion *
+find_version (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
   StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
-  StokerEdition *edition = NULL;
-  stoker_root_edition (root, &call, generation, 0, &edition);
-  return edition;
+  StokerViewVersion *version = NULL;
+  stoker_root_version (root, &call, generation, 0, &version);
+  return version;
 }
 
 static guint64
-persist (StokerViewFile *file, StokerCachedIo *io, StokerStep follows, const StokerChangedRows *rows,
+persist (StokerViewFile *file, StokerCachedIo *io, StokerGenerationRef follows, const StokerChangedRows *rows,
          GError **error)
 {
   const StokerTensorWrite write = { .tensor = *rows->tensor,
@@ -96,7 +31,7 @@ persist (StokerViewFile *file, StokerCachedIo *io, StokerStep follows, const Sto
                                     .rows = (gint64 *)rows->numbers->data,
                                     .row_count = rows->numbers->len,
                                     .mode = STOKER_WRITE_UPDATE };
-  g_autoptr (StokerEdition) followed = find_edition (file, follows.generation);
+  g_autoptr (StokerViewVersion) followed = find_version (file, follows.generation);
   if (followed && follows.id && followed->id != follows.id)
     return stoker_io_fail (&io->io, error, STOKER_ERROR_CONFLICT, "", "the store has been made anew");
   g_autoptr (StokerStore) store = stoker_store_open_io (&io->io, 0, error);
@@ -108,22 +43,23 @@ persist (StokerViewFile *file, StokerCachedIo *io, StokerStep follows, const Sto
   return stoker_store_persist (store, &write, 1, NULL, 0, error);
 }
 
-/* The view of @edition has all that the pages have. Without one they stay, and will all be committed again.
+/* The view of @version has all that the pages have. With no @version they stay, and will all be committed
+ * again.
  */
 static void
-rebase (StokerViewFile *file, StokerEdition *edition)
+rebase (StokerViewFile *file, StokerViewVersion *version)
 {
   StokerViewDraft *draft = file->draft;
   g_autoptr (StokerView) view =
-      edition ? stoker_edition_open (edition, file->place.name, file->place.shard, NULL) : NULL;
+      version ? stoker_view_version_open (version, file->place.name, file->place.shard, NULL) : NULL;
   STOKER_LOCK_GUARD (&draft->lock);
-  draft->lags = !view;
+  draft->base_is_stale = !view;
   if (!view)
     return;
-  stoker_edition_ref (edition);
-  stoker_edition_unref (draft->base);
+  stoker_view_version_ref (version);
+  stoker_view_version_unref (draft->base);
   stoker_view_unref (draft->view);
-  draft->base = edition;
+  draft->base = version;
   draft->view = g_steal_pointer (&view);
 }
 
@@ -133,9 +69,9 @@ follow_compaction (StokerViewFile *file)
 {
   StokerRoot *root = file->place.root;
   StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
-  g_autoptr (StokerEdition) newest = NULL;
+  g_autoptr (StokerViewVersion) newest = NULL;
   guint64 follows = 0;
-  if (stoker_root_edition (root, &call, 0, stoker_now (), &newest) < 0)
+  if (stoker_root_version (root, &call, 0, stoker_now (), &newest) < 0)
     return FALSE;
   {
     STOKER_LOCK_GUARD (&root->lock);
@@ -148,12 +84,12 @@ follow_compaction (StokerViewFile *file)
   return TRUE;
 }
 
-/* Only once a later process would find the new base. */
+/* Call it only once a later process would find the new base. */
 static void
 drop_pages (StokerViewDraft *draft)
 {
   STOKER_LOCK_GUARD (&draft->lock);
-  if (!draft->lags)
+  if (!draft->base_is_stale)
     stoker_pages_clear (draft->pages);
   draft->page_count = 0;
 }
@@ -164,16 +100,17 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
   StokerRoot *root = file->place.root;
   g_autoptr (StokerCachedIo) io = stoker_view_draft_io (file, "");
   STOKER_LOCK_GUARD (&root->commit_lock);
-  StokerStep follows = begin (file);
+  StokerGenerationRef follows = stoker_view_draft_begin_commit (file);
   guint64 generation = persist (file, io, follows, rows, error);
-  g_autoptr (StokerEdition) edition = generation ? find_edition (file, generation) : NULL;
+  g_autoptr (StokerViewVersion) version = generation ? find_version (file, generation) : NULL;
   if (generation)
-    rebase (file, edition);
-  end (file, follows, (StokerStep){ generation, edition ? edition->id : 0 });
+    rebase (file, version);
+  stoker_view_draft_end_commit (file, follows,
+                                (StokerGenerationRef){ generation, version ? version->id : 0 });
   if (generation)
     return 0;
 
-  /* Whatever it lost to is not in the index. */
+  /* Whatever commit came first is not in the index. */
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
   stoker_index_distrust (root->views->vfs->cache->index, manifests);
   if ((*error)->code == STOKER_ERROR_CONFLICT || (*error)->code == STOKER_ERROR_NOT_FOUND)
@@ -182,11 +119,11 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
 }
 
 static void
-keep (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *cause)
+save_refused (StokerViewFile *file, StokerChangedRows *rows, int refusal, const char *cause)
 {
   if (!rows->values)
     stoker_changed_rows_take_pages (rows, file->place.root->views->vfs, file->draft->pages);
-  stoker_refusals_keep (file, rows, cause);
+  stoker_refusals_save (file, rows, cause);
   STOKER_LOCK_GUARD (&file->place.root->lock);
   file->draft->refusal = refusal;
   file->draft->is_refused = TRUE;
@@ -196,7 +133,7 @@ int
 stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
 {
   StokerViewDraft *draft = file->draft;
-  STOKER_LOCK_GUARD (&draft->turn);
+  STOKER_LOCK_GUARD (&draft->write_lock);
   if (draft->refusal || !draft->page_count)
     return draft->refusal;
 
@@ -212,8 +149,8 @@ stoker_view_draft_commit (StokerViewFile *file, gboolean is_last)
   if (!error)
     drop_pages (draft);
   else if (result == -ESTALE || is_last)
-    keep (file, &rows, result, error->message);
+    save_refused (file, &rows, result, error->message);
   else
-    stoker_views_complain (file->place.root->views, error->message);
+    stoker_views_report_error (file->place.root->views, error->message);
   return result;
 }

@@ -1,6 +1,6 @@
 /* warm, evict, inspect and plan know only the source's files, so a view stands for those that it is made of.
  */
-#include "daemon/views/files.h"
+#include "daemon/views/recovery.h"
 #include "daemon/views/views.h"
 
 typedef struct {
@@ -28,11 +28,11 @@ add_file (Expansion *expansion, const StokerCall *call, guint64 node)
   g_autoptr (StokerViewFile) file = NULL;
   if (stoker_view_file_of (expansion->views, call, node, &file) < 0)
     return FALSE;
-  StokerEvictionHint claim = stoker_view_file_claim (file);
-  g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, expansion->views->vfs, call, &claim, FALSE);
-  expansion->io = file->place.edition->io;
-  add_need (file->place.edition->key_file, 0, 0, expansion);
+  StokerEvictionHint hint = stoker_view_file_hint (file);
+  g_auto (StokerIoContext) context = { 0 };
+  stoker_io_context_begin (&context, expansion->views->vfs, call, &hint, FALSE);
+  expansion->io = file->place.version->io;
+  add_need (file->place.version->key_file, 0, 0, expansion);
   return stoker_view_needs (file->view, 0, file->size, add_need, expansion, NULL);
 }
 

@@ -1,12 +1,9 @@
 #include "daemon/views/files.h"
 
 #include "daemon/views/budget.h"
-#include "daemon/views/legacy.h"
+#include "lib/base/box.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
-
-#define KEY_MASK (G_MAXUINT64 >> 2) /* what a node keeps of its key */
-#define GENERATION_MASK 0xff        /* of a key: which generations it can belong to */
 
 GHashTable *
 stoker_view_files_new (void)
@@ -26,12 +23,12 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
   StokerViews *views = place->root->views;
   g_autoptr (GError) error = NULL;
   /* A view of all the tensors takes about what their manifest does. */
-  StokerIo *io = &place->edition->io->io;
+  StokerIo *io = &place->version->io->io;
   gboolean is_model = !g_str_has_suffix (place->name, ".npy");
-  gint64 guess = is_model ? place->edition->io->reserved : 0;
+  gint64 guess = is_model ? place->version->io->reserved : 0;
   StokerView *view = NULL;
   if (stoker_budget_reserve (views, guess)) {
-    view = stoker_edition_open (place->edition, place->name, place->shard, &error);
+    view = stoker_view_version_open (place->version, place->name, place->shard, &error);
     stoker_budget_reserve (views, -guess);
   }
   if (view && !stoker_budget_reserve (views, cost_of (view)))
@@ -41,15 +38,14 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
   if (!view && error->code == STOKER_ERROR_NOT_FOUND)
     return -ENOENT;
   if (!view) {
-    stoker_views_complain (views, error->message);
+    stoker_views_report_error (views, error->message);
     return -EIO;
   }
 
   guint64 first_row = 0;
-  StokerViewFile *self = *file = g_new (StokerViewFile, 1);
+  StokerViewFile *self = *file = stoker_box_new (StokerViewFile);
   *self = (StokerViewFile){
-    .refs = 1,
-    .key = key & KEY_MASK,
+    .key = key & STOKER_VIEW_KEY_MASK,
     .view = view,
     .size = stoker_view_size (view),
     .is_model = is_model,
@@ -57,7 +53,7 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
         !views->vfs->options->read_only && !place->generation && stoker_view_tensor (view, &first_row),
   };
   stoker_view_place_parse (&self->place, place->root, place->path);
-  self->place.edition = stoker_edition_ref (place->edition);
+  self->place.version = stoker_view_version_ref (place->version);
   self->place.type = S_IFREG;
   return 0;
 }
@@ -65,22 +61,25 @@ stoker_view_file_new (const StokerViewPlace *place, guint64 key, StokerViewFile 
 StokerViewFile *
 stoker_view_file_ref (StokerViewFile *file)
 {
-  file->refs++;
-  return file;
+  return stoker_box_acquire (file);
 }
 
-void
-stoker_view_file_unref (StokerViewFile *file)
+static void
+clear_file (void *data)
 {
-  if (--file->refs > 0)
-    return;
-  g_clear_pointer (&file->draft, stoker_view_draft_free);
+  StokerViewFile *file = data;
+  g_clear_pointer (&file->draft, stoker_draft_state_free);
   stoker_budget_reserve (file->place.root->views, -cost_of (file->view));
   stoker_view_unref (file->view);
   stoker_view_place_clear (&file->place);
   pthread_mutex_destroy (&file->lock);
   g_free (file->readahead);
-  g_free (file);
+}
+
+void
+stoker_view_file_unref (StokerViewFile *file)
+{
+  stoker_box_release (file, clear_file);
 }
 
 static gboolean
@@ -101,11 +100,11 @@ static gboolean
 is_idle (void *key, void *value, void *since)
 {
   const StokerViewFile *file = value;
-  return file->refs == 1 && !file->draft && file->place.edition->used_at <= *(gint64 *)since;
+  return stoker_box_is_sole (file) && !file->draft && file->place.version->used_at <= *(gint64 *)since;
 }
 
 void
-stoker_view_files_shed (StokerViews *views, gint64 since)
+stoker_view_files_evict (StokerViews *views, gint64 since)
 {
   STOKER_LOCK_GUARD (&views->lock);
   g_hash_table_foreach_remove (views->files, is_idle, &since);
@@ -113,15 +112,17 @@ stoker_view_files_shed (StokerViews *views, gint64 since)
 
 /* Nodes */
 
-static guint64
-key_of (const StokerEdition *edition, guint64 parent, const char *name)
+guint64
+stoker_view_file_key (const StokerViewVersion *version, guint64 parent, const char *name)
 {
-  guint64 hash = stoker_hash (name, strlen (name), stoker_hash_pair (edition->id, parent));
-  return ((hash & ~(guint64)GENERATION_MASK) | (edition->generation & GENERATION_MASK)) & KEY_MASK;
+  guint64 hash = stoker_hash (name, strlen (name), stoker_hash_pair (version->id, parent));
+  return ((hash & ~(guint64)STOKER_VIEW_GENERATION_MASK)
+          | (version->generation & STOKER_VIEW_GENERATION_MASK))
+         & STOKER_VIEW_KEY_MASK;
 }
 
-static StokerViewFile *
-find (StokerViews *views, guint64 key)
+StokerViewFile *
+stoker_view_files_find (StokerViews *views, guint64 key)
 {
   STOKER_LOCK_GUARD (&views->lock);
   StokerViewFile *file = g_hash_table_lookup (views->files, &key);
@@ -131,11 +132,11 @@ find (StokerViews *views, guint64 key)
 int
 stoker_view_file_at (const StokerViewPlace *place, guint64 parent, const char *name, StokerViewFile **file)
 {
-  guint64 key = key_of (place->edition, parent, name);
-  g_autoptr (StokerViewFile) known = find (place->root->views, key);
+  guint64 key = stoker_view_file_key (place->version, parent, name);
+  g_autoptr (StokerViewFile) known = stoker_view_files_find (place->root->views, key);
   if (!known)
     return stoker_view_file_new (place, key, file);
-  if (known->place.edition->id != place->edition->id || !g_str_equal (known->place.path, place->path))
+  if (known->place.version->id != place->version->id || !g_str_equal (known->place.path, place->path))
     return -EIO; /* two names with one hash */
   *file = g_steal_pointer (&known);
   return 0;
@@ -152,6 +153,14 @@ remember_locked (StokerViews *views, StokerViewFile *file, guint64 node)
     g_hash_table_insert (views->files, &file->key, stoker_view_file_ref (file));
 }
 
+void
+stoker_view_files_add (StokerViewFile *file, guint64 node)
+{
+  StokerViews *views = file->place.root->views;
+  STOKER_LOCK_GUARD (&views->lock);
+  remember_locked (views, file, node);
+}
+
 guint64
 stoker_view_file_enter (StokerViewFile *file, guint64 parent, const char *name)
 {
@@ -164,92 +173,21 @@ stoker_view_file_enter (StokerViewFile *file, guint64 parent, const char *name)
   return node;
 }
 
-/* Looks for the edition that gives @key, among those that the place can stand for. */
-static int
-recover_in (StokerViewPlace *place, const StokerCall *call, guint64 parent, const char *name, guint64 key)
-{
-  g_autoptr (GArray) generations = NULL;
-  int result =
-      place->root->is_block ? 0 : stoker_root_generations (place->root, call, stoker_now (), &generations);
-  for (guint i = generations ? generations->len : 1; result == 0 && i-- > 0;) {
-    guint64 generation = generations ? g_array_index (generations, guint64, i) : 0;
-    g_autoptr (StokerEdition) edition = NULL;
-    if ((generation ^ key) & GENERATION_MASK)
-      continue;
-    result = stoker_root_edition (place->root, call, generation, 0, &edition);
-    if (result == 0 && key_of (edition, parent, name) == key) {
-      place->edition = g_steal_pointer (&edition);
-      return 0;
-    }
-  }
-  return result == 0 || result == -ENOENT ? -ESTALE : result;
-}
-
-/* A draft's key is random, so its node is never taken for one that lacks its rows. */
-static int
-recover_plain (StokerViewPlace *place, const StokerCall *call, guint64 node, guint64 key,
-               StokerViewFile **file)
-{
-  StokerViews *views = place->root->views;
-  g_autofree char *name = NULL;
-  guint64 parent = stoker_nodes_parent (views->vfs->nodes, node, &name);
-  int result = parent ? recover_in (place, call, parent, name, key) : -ESTALE;
-  if (parent && result == -ESTALE && g_str_equal (place->path, STOKER_BLOCK_VIEW)) {
-    g_autoptr (StokerRoot) block = stoker_root_get (views, parent, TRUE, TRUE);
-    stoker_view_place_clear (place);
-    stoker_view_place_parse (place, block, name);
-    result = recover_in (place, call, parent, name, key);
-  }
-  return result < 0 ? result : stoker_view_file_new (place, key, file);
-}
-
-static int
-recover (StokerViews *views, const StokerCall *call, guint64 node, guint64 key, StokerViewFile **file)
-{
-  g_auto (StokerViewPlace) place = { 0 };
-  STOKER_LOCK_GUARD (&views->recovery_lock);
-  *file = find (views, key);
-  if (*file)
-    return 0;
-  if (stoker_view_place_of (&place, views, node, NULL) < 0)
-    return -ESTALE;
-  int result = stoker_legacies_revive (&place, call, key, file);
-  if (result == STOKER_PASS)
-    result = recover_plain (&place, call, node, key, file);
-  if (result == 0) {
-    STOKER_LOCK_GUARD (&views->lock);
-    remember_locked (views, *file, node);
-  }
-  return result;
-}
-
-int
-stoker_view_file_of (StokerViews *views, const StokerCall *call, guint64 node, StokerViewFile **file)
-{
-  StokerNode state;
-  if (!stoker_nodes_get (views->vfs->nodes, node, &state) || !S_ISREG (state.type))
-    return -ESTALE;
-  *file = find (views, state.ino & KEY_MASK);
-  if (*file)
-    return 0;
-  return call ? recover (views, call, node, state.ino & KEY_MASK, file) : -EAGAIN;
-}
-
 /* Attributes and rights */
 
 char *
 stoker_view_file_path (const StokerViewFile *file)
 {
-  return stoker_path_join (file->place.edition->io->io.name, file->place.path);
+  return stoker_path_join (file->place.version->io->io.name, file->place.path);
 }
 
 void
 stoker_view_file_describe (const StokerViewFile *file, StokerFound *found)
 {
-  StokerAttr rights = stoker_edition_rights (file->place.edition);
-  StokerTime time = file->place.edition->attr.mtime;
+  StokerAttr rights = stoker_view_version_rights (file->place.version);
+  StokerTime time = file->place.version->attr.mtime;
   mode_t allowed = S_IRUSR | S_IRGRP | S_IROTH | (file->is_writable ? S_IWUSR | S_IWGRP | S_IWOTH : 0);
-  /* With fewer blocks, cp and tar would take it for sparse. */
+  /* With fewer blocks, cp and tar would take the file for sparse. */
   *found = (StokerFound){ .attr = { .size = file->size,
                                     .blocks = stoker_div_up (file->size, 512),
                                     .atime = time,
@@ -273,29 +211,29 @@ collect_path (const char *path, guint64 offset, guint64 size, void *paths)
 int
 stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gint64 since)
 {
-  StokerEdition *edition = file->place.edition;
+  StokerViewVersion *version = file->place.version;
   int result = stoker_view_place_check_rights (&file->place, call, since);
   if (result < 0 || !call || !call->creds)
     return result;
 
   g_autoptr (GHashTable) paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
-  StokerEvictionHint claim = stoker_view_file_claim (file);
-  g_auto (StokerErrand) errand = { 0 };
-  stoker_errand_begin (&errand, edition->io->vfs, call, &claim, FALSE);
+  StokerEvictionHint hint = stoker_view_file_hint (file);
+  g_auto (StokerIoContext) context = { 0 };
+  stoker_io_context_begin (&context, version->io->vfs, call, &hint, FALSE);
   if (!stoker_view_needs (file->view, 0, file->size, collect_path, paths, NULL))
-    return errand.failure == -EACCES ? -EACCES : -EIO;
+    return context.failure == -EACCES ? -EACCES : -EIO;
 
   GHashTableIter each;
   g_hash_table_iter_init (&each, paths);
   for (void *path = NULL; result == 0 && g_hash_table_iter_next (&each, &path, NULL);) {
-    g_autofree char *on_source = stoker_cached_io_path (edition->io, path);
-    result = stoker_views_check_file (edition->io->vfs, call, on_source, since);
+    g_autofree char *on_source = stoker_cached_io_path (version->io, path);
+    result = stoker_views_check_file (version->io->vfs, call, on_source, since);
   }
   return result == -ENOENT ? -EIO : result;
 }
 
 StokerEvictionHint
-stoker_view_file_claim (const StokerViewFile *file)
+stoker_view_file_hint (const StokerViewFile *file)
 {
   return (StokerEvictionHint){ .set = file->is_model ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL };
 }

@@ -3,36 +3,37 @@
 #include "daemon/views/budget.h"
 #include "lib/base/path.h"
 
-static _Thread_local StokerErrand *current;
+static _Thread_local StokerIoContext *current;
 
 void
-stoker_errand_begin (StokerErrand *errand, StokerVfs *vfs, const StokerCall *call,
-                     const StokerEvictionHint *claim, gboolean is_waiting)
+stoker_io_context_begin (StokerIoContext *context, StokerVfs *vfs, const StokerCall *call,
+                         const StokerEvictionHint *hint, gboolean is_waiting)
 {
   g_assert (!current);
-  *errand =
-      (StokerErrand){ .call = *call, .ranges = stoker_ranges_new (vfs->cache, call, claim, is_waiting) };
-  current = errand;
+  *context =
+      (StokerIoContext){ .call = *call, .ranges = stoker_ranges_new (vfs->cache, call, hint, is_waiting) };
+  current = context;
 }
 
 void
-stoker_errand_end (StokerErrand *errand)
+stoker_io_context_end (StokerIoContext *context)
 {
-  if (!errand->ranges)
+  if (!context->ranges)
     return;
-  g_clear_pointer (&errand->ranges, stoker_ranges_free);
+  g_clear_pointer (&context->ranges, stoker_ranges_free);
   current = NULL;
 }
 
 /* A commit must see the source as it is now. */
 static void
-begin_own_errand (StokerCachedIo *self, StokerErrand *errand)
+begin_own_context (StokerCachedIo *self, StokerIoContext *context)
 {
   if (!self->commits)
     return;
   StokerCall call = stoker_source_call (self->vfs->cache->source, self->creds);
-  stoker_errand_begin (errand, self->vfs, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL }, FALSE);
-  errand->since = stoker_now ();
+  stoker_io_context_begin (context, self->vfs, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL },
+                           FALSE);
+  context->since = stoker_now ();
 }
 
 static int
@@ -58,18 +59,18 @@ stoker_cached_io_path (StokerCachedIo *io, const char *path)
 }
 
 void
-stoker_cached_io_pin (StokerCachedIo *io, const char *path, const StokerFound *found)
+stoker_cached_io_set_version (StokerCachedIo *io, const char *path, const StokerFound *found)
 {
-  StokerFound *kept = g_memdup2 (found, sizeof *found);
-  kept->checked_at = stoker_now ();
+  StokerFound *copy = g_memdup2 (found, sizeof *found);
+  copy->checked_at = stoker_now ();
   STOKER_LOCK_GUARD (&io->lock);
-  g_hash_table_insert (io->versions, g_strdup (path), kept);
+  g_hash_table_insert (io->versions, g_strdup (path), copy);
 }
 
 void
-stoker_cached_io_doubt (StokerCachedIo *io)
+stoker_cached_io_recheck (StokerCachedIo *io)
 {
-  io->doubted_at = stoker_now ();
+  io->recheck_since = stoker_now ();
 }
 
 gboolean
@@ -99,7 +100,7 @@ static int
 find_version (StokerCachedIo *self, const char *path, StokerFound *found)
 {
   gboolean is_known = stoker_cached_io_version (self, path, found);
-  if (self->is_pinned || (is_known && found->checked_at > self->doubted_at))
+  if (self->has_fixed_versions || (is_known && found->checked_at > self->recheck_since))
     return is_known ? 0 : -ENOENT;
 
   StokerFound now;
@@ -108,7 +109,7 @@ find_version (StokerCachedIo *self, const char *path, StokerFound *found)
     *found = now;
   else if (!is_known)
     return result;
-  stoker_cached_io_pin (self, path, found);
+  stoker_cached_io_set_version (self, path, found);
   return 0;
 }
 
@@ -131,7 +132,8 @@ stoker_cached_io_find (StokerCachedIo *io, const char *path, StokerFile **file)
 
 /* The library's calls */
 
-/* NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): it does not see the cleanup that ends an errand */
+/* NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): it does not see the cleanup that ends an I/O context
+ */
 
 StokerCachedFile *
 stoker_cached_file_new (const char *path, int fd)
@@ -146,8 +148,8 @@ stoker_cached_file_new (const char *path, int fd)
 static gint64
 size_of (StokerCachedIo *self, const char *path)
 {
-  g_auto (StokerErrand) own = { 0 };
-  begin_own_errand (self, &own);
+  g_auto (StokerIoContext) own = { 0 };
+  begin_own_context (self, &own);
   StokerFound found = { 0 };
   int result = note (find_version (self, path, &found));
   return result < 0 ? result : (gint64)found.attr.size;
@@ -189,11 +191,11 @@ read_file (StokerIo *io, void *file, void *buffer, gsize size, guint64 offset)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
   const char *path = ((StokerCachedFile *)file)->path;
-  g_auto (StokerErrand) own = { 0 };
-  begin_own_errand (self, &own);
+  g_auto (StokerIoContext) own = { 0 };
+  begin_own_context (self, &own);
   ssize_t got = read_version (self, path, buffer, size, offset);
   if (got == -ESTALE) {
-    stoker_cached_io_doubt (self);
+    stoker_cached_io_recheck (self);
     got = read_version (self, path, buffer, size, offset);
   }
   return got < 0 ? note ((int)got) : got;
@@ -210,8 +212,8 @@ static int
 list_names (StokerIo *io, const char *path, GPtrArray *names)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
-  g_auto (StokerErrand) own = { 0 };
-  begin_own_errand (self, &own);
+  g_auto (StokerIoContext) own = { 0 };
+  begin_own_context (self, &own);
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   g_autoptr (StokerListing) listing = NULL;
   int result = stoker_index_list (self->vfs->cache->index, &current->call, on_source, current->since,

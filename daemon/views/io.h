@@ -7,37 +7,38 @@
 #include "lib/store/io.h"
 
 /* The library's calls do not say for whom they are made, so a thread says it for those that it makes, from
- * stoker_errand_begin() to the end of the block. Errands do not nest. */
+ * stoker_io_context_begin() to the end of the block. Contexts do not nest. */
 typedef struct {
   StokerCall call;
   StokerRanges *ranges;
   gint64 since; /* as the index takes it */
   int failure;  /* the last negative errno that the library was given */
-} StokerErrand;
+} StokerIoContext;
 
-void stoker_errand_begin (StokerErrand *errand, StokerVfs *vfs, const StokerCall *call,
-                          const StokerEvictionHint *claim, gboolean is_waiting);
-void stoker_errand_end (StokerErrand *errand);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerErrand, stoker_errand_end)
+void stoker_io_context_begin (StokerIoContext *context, StokerVfs *vfs, const StokerCall *call,
+                              const StokerEvictionHint *hint, gboolean is_waiting);
+void stoker_io_context_end (StokerIoContext *context);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC (StokerIoContext, stoker_io_context_end)
 
 typedef struct {
   StokerIo io;
   StokerVfs *vfs;
   guint64 dir;
   char *below; /* where in @dir the store is; "" for @dir itself */
-  /* A block's files have no checksums, so each is read in the one version that was pinned. */
-  gboolean is_pinned;
-  /* Only for one that commits, whose calls come from the library's threads and belong to no errand. */
+  /* A block's files have no checksums, so each is read in the one version that was set. */
+  gboolean has_fixed_versions;
+  /* The next four are for an I/O that commits, whose calls come from the library's threads and belong to no
+   * I/O context. */
   gboolean commits;
   const StokerCreds *creds;
   mode_t file_mode, dir_mode;
   atomic_int failure;
-  atomic_llong doubted_at;
+  atomic_llong recheck_since;
   atomic_llong reserved;   /* of the views' budget */
-  atomic_bool was_refused; /* by that */
+  atomic_bool was_refused; /* the budget had no room */
 
   pthread_mutex_t lock; /* innermost but for the nodes'; guards the rest */
-  char *dir_path;       /* the last that it had */
+  char *dir_path;       /* the last path that @dir had */
   GHashTable *versions; /* path -> StokerFound: a file stays readable from the cache after its removal */
 } StokerCachedIo;
 
@@ -56,16 +57,12 @@ extern const StokerIoOps stoker_cached_io_reading;
 
 /* Where @path is in the source. */
 char *stoker_cached_io_path (StokerCachedIo *io, const char *path);
-void stoker_cached_io_pin (StokerCachedIo *io, const char *path, const StokerFound *found);
-/* The version that it reads, if it has one. */
+void stoker_cached_io_set_version (StokerCachedIo *io, const char *path, const StokerFound *found);
+/* Gives the version in which @path is read, if that is known yet. */
 gboolean stoker_cached_io_version (StokerCachedIo *io, const char *path, StokerFound *found);
 /* Has the source asked again about each file, as a damaged one may have been repaired. */
-void stoker_cached_io_doubt (StokerCachedIo *io);
-/* Sets @file to a reference. Needs an errand. */
+void stoker_cached_io_recheck (StokerCachedIo *io);
+/* Sets @file to a reference. Needs an I/O context. */
 int stoker_cached_io_find (StokerCachedIo *io, const char *path, StokerFile **file);
 
 StokerCachedFile *stoker_cached_file_new (const char *path, int fd);
-
-/* commit-io.c. What it makes gets the modes of @like_file and @like_dir. */
-StokerCachedIo *stoker_commit_io_new (StokerCachedIo *store, const char *below, const StokerCreds *creds,
-                                      mode_t like_file, mode_t like_dir);

@@ -1,7 +1,6 @@
-/* A view cannot be made, moved or replaced. Unlinking one succeeds, so that `rm -r` does, but removes only
- * the real file that it may hide. */
+#include "daemon/views/name-changes.h"
+
 #include "daemon/vfs/notify.h"
-#include "daemon/views/names.h"
 #include "daemon/views/places.h"
 #include "daemon/views/plain-dirs.h"
 #include "daemon/writes/through/apply.h"
@@ -54,7 +53,7 @@ remove_view (const StokerViewPlace *place, const StokerChangeRequest *change, co
     result = stoker_apply_remove (vfs, call->creds, 0, (StokerPlace){ 0, path }, S_ISDIR (found.attr.mode));
   if (result < 0 && result != -ENOENT && result != -ENOTDIR)
     return result;
-  stoker_ghosts_lay (place);
+  stoker_tombstones_remove (place);
   return 0;
 }
 
@@ -74,10 +73,10 @@ note_removal (StokerViews *views, guint64 parent, const char *name)
     return;
   g_autoptr (StokerRoot) root = stoker_root_get (views, parent, is_block, FALSE);
   if (root)
-    stoker_ghosts_raise (root);
+    stoker_tombstones_add (root);
 }
 
-/* The lookup before it has shown that the name is no view. */
+/* The kernel's lookup before this change has shown that the name is no view. */
 static void
 note_arrival (StokerViews *views, guint64 parent, const char *name)
 {
@@ -107,7 +106,7 @@ store_completed_by (StokerVfs *vfs, guint64 parent, const char *name)
 
 /* The kernel may remember real files that views hide from now on. */
 static void
-revoke_hidden (StokerVfs *vfs, const StokerCall *call, guint64 store, gint64 patience)
+revoke_hidden (StokerVfs *vfs, const StokerCall *call, guint64 store, gint64 timeout)
 {
   g_autofree char *dir = stoker_nodes_path (vfs->nodes, store);
   g_autoptr (GArray) staged = NULL;
@@ -120,7 +119,7 @@ revoke_hidden (StokerVfs *vfs, const StokerCall *call, guint64 store, gint64 pat
     const char *name = i < listed ? stoker_listing_name (listing, i)
                                   : g_array_index (staged, StokerOverlayName, i - listed).name;
     if (stoker_is_view_name (name))
-      stoker_notify_name (vfs->notifier, store, name, stoker_now () + patience);
+      stoker_notify_name (vfs->notifier, store, name, stoker_now () + timeout);
   }
 }
 
@@ -129,14 +128,15 @@ complete_store (StokerChangeRequest *change, const StokerCall *call, guint64 sto
 {
   StokerVfs *vfs = change->request.vfs;
   int result = call ? STOKER_PASS : -EAGAIN;
+  /* The layers are numbered from the source upwards. */
   for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
     if (vfs->providers[layer] && vfs->providers[layer]->change)
       result = vfs->providers[layer]->change (change, call);
-  /* A notice needs the store's directory, which the kernel may hold for this very request. */
-  gboolean is_held =
+  /* A notice needs the store's directory, which the kernel may have locked for this very request. */
+  gboolean is_locked =
       change->request.node == store || (change->verb == STOKER_VERB_RENAME && change->other == store);
   if (result == 0)
-    revoke_hidden (vfs, call, store, is_held ? 0 : STOKER_NOTICE_TIMEOUT);
+    revoke_hidden (vfs, call, store, is_locked ? 0 : STOKER_NOTICE_TIMEOUT);
   return result;
 }
 

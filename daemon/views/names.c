@@ -15,7 +15,7 @@ stoker_views_describe_dir (StokerViews *views, const StokerCall *call, guint64 d
   while (dir && stoker_layer_of (views->vfs, dir) == STOKER_LAYER_VIEW)
     dir = stoker_nodes_parent (views->vfs->nodes, dir, NULL);
   int result = dir ? stoker_describe (views->vfs, call, dir, 0, found) : -ESTALE;
-  found->attr.nlink = 1; /* which tells find that it says nothing of subdirectories */
+  found->attr.nlink = 1; /* This tells find that the count says nothing of subdirectories. */
   found->name_left = 0;
   return MIN (result, 0);
 }
@@ -53,7 +53,7 @@ enter (const Lookup *lookup, StokerViewPlace *place)
   if (result < 0 || S_ISDIR (place->type))
     return result < 0 ? result : enter_dir (lookup);
 
-  g_autoptr (StokerViewFile) file = stoker_view_drafts_lead (place);
+  g_autoptr (StokerViewFile) file = stoker_view_drafts_find (place);
   result = file ? 0 : stoker_view_file_at (place, lookup->parent, lookup->name, &file);
   if (result < 0)
     return result;
@@ -96,6 +96,7 @@ look_below (const Lookup *lookup)
 {
   StokerVfs *vfs = lookup->views->vfs;
   int result = STOKER_PASS;
+  /* The layers are numbered from the source upwards. */
   for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
     if (vfs->providers[layer] && vfs->providers[layer]->lookup)
       result = vfs->providers[layer]->lookup (vfs, lookup->call, lookup->parent, lookup->name, lookup->found,
@@ -147,7 +148,7 @@ look_in_source_dir (const Lookup *lookup)
   StokerViews *views = lookup->views;
   gboolean may_be_block = g_str_equal (lookup->name, STOKER_BLOCK_VIEW);
   if (!may_be_block && stoker_plain_dirs_has (views->plain_dirs, lookup->parent)
-      && !stoker_ghosts_may_be_about (views))
+      && !stoker_tombstones_may_exist (views))
     return STOKER_PASS;
   g_autofree char *dir = stoker_nodes_path (views->vfs->nodes, lookup->parent);
   if (!dir)
@@ -159,7 +160,7 @@ look_in_source_dir (const Lookup *lookup)
   int result = marked < 0 ? marked : -ENOENT;
   if (marked > 0)
     result = enter_in_store (lookup, dir);
-  else if (marked == 0 && stoker_ghosts_may_be_about (views))
+  else if (marked == 0 && stoker_tombstones_may_exist (views))
     result = enter_in_root (lookup, FALSE, FALSE);
   if (result != -ENOENT)
     return result;
@@ -246,7 +247,7 @@ stoker_views_add_names (StokerVfs *vfs, const StokerCall *call, guint64 dir, con
   int result = list_place (&place, call, names);
   if (result < 0)
     return result == -EAGAIN ? result : 0;
-  stoker_ghosts_set (root, place.edition);
+  stoker_tombstones_note_listing (root, place.version);
   list_last (listing, is_store ? STOKER_MANIFESTS : STOKER_BLOCK_HEADER, names);
   return 0;
 }

@@ -24,12 +24,12 @@ guint64 stoker_pages_count (const StokerPages *pages);
 
 /* Have all the pages that the range touches been written? */
 gboolean stoker_pages_cover (const StokerPages *pages, guint64 offset, guint64 size);
-/* The rest of the pages that it touches must have been written before, or lie past the view's end. */
+/* The rest of the pages that the range touches must have been written before, or lie past the view's end. */
 int stoker_pages_write (StokerPages *pages, guint64 offset, const void *data, gsize size);
-/* Lays them over the bytes in @buffer. */
+/* Lays the written pages over the bytes in @buffer. */
 int stoker_pages_overlay (const StokerPages *pages, guint64 offset, gsize size, guint8 *buffer);
 
-/* The offsets of the windows that have any, rising, as guint64. */
+/* The offsets of the windows that have written pages, rising, as guint64. */
 GArray *stoker_pages_windows (const StokerPages *pages);
 /* Moves @offset to the first written byte before @end, and returns how many follow it up to there; or 0. */
 guint64 stoker_pages_next_run (const StokerPages *pages, guint64 *offset, guint64 end);

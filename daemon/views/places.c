@@ -5,12 +5,12 @@
 
 #define GENERATIONS "generations"
 #define SHARDS "shards"
-#define GHOST_LIFE (600 * STOKER_SECOND)
+#define TOMBSTONE_LIFE (600 * STOKER_SECOND)
 
 void
 stoker_view_place_clear (StokerViewPlace *place)
 {
-  g_clear_pointer (&place->edition, stoker_edition_unref);
+  g_clear_pointer (&place->version, stoker_view_version_unref);
   g_clear_pointer (&place->root, stoker_root_unref);
   g_clear_pointer (&place->path, g_free);
 }
@@ -104,29 +104,29 @@ stoker_view_place_of (StokerViewPlace *place, StokerViews *views, guint64 node, 
   return root ? stoker_view_place_parse (place, root, path->str) : -ENOENT;
 }
 
-/* Ghosts */
+/* Tombstones */
 
 void
-stoker_ghosts_set (StokerRoot *root, StokerEdition *listed)
+stoker_tombstones_note_listing (StokerRoot *root, StokerViewVersion *listed)
 {
-  g_autoptr (StokerEdition) former = NULL;
+  g_autoptr (StokerViewVersion) former = NULL;
   STOKER_LOCK_GUARD (&root->lock);
   former = root->listed;
-  root->listed = stoker_edition_ref (listed);
-  root->dismantled_at = 0;
+  root->listed = stoker_view_version_ref (listed);
+  root->tombstones_since = 0;
   g_hash_table_remove_all (root->unlinked);
 }
 
 void
-stoker_ghosts_raise (StokerRoot *root)
+stoker_tombstones_add (StokerRoot *root)
 {
   STOKER_LOCK_GUARD (&root->lock);
   if (root->listed)
-    root->views->dismantled_at = root->dismantled_at = stoker_now ();
+    root->views->tombstones_since = root->tombstones_since = stoker_now ();
 }
 
 void
-stoker_ghosts_lay (const StokerViewPlace *place)
+stoker_tombstones_remove (const StokerViewPlace *place)
 {
   STOKER_LOCK_GUARD (&place->root->lock);
   if (place->root->listed)
@@ -134,34 +134,34 @@ stoker_ghosts_lay (const StokerViewPlace *place)
 }
 
 static gboolean
-is_recent (gint64 dismantled_at)
+is_recent (gint64 tombstones_since)
 {
-  return dismantled_at && stoker_now () - dismantled_at < GHOST_LIFE;
+  return tombstones_since && stoker_now () - tombstones_since < TOMBSTONE_LIFE;
 }
 
 gboolean
-stoker_ghosts_may_be_about (const StokerViews *views)
+stoker_tombstones_may_exist (const StokerViews *views)
 {
-  return is_recent (views->dismantled_at);
+  return is_recent (views->tombstones_since);
 }
 
 static mode_t
-type_in (const StokerEdition *edition, const char *name)
+type_in (const StokerViewVersion *version, const char *name)
 {
-  return GPOINTER_TO_UINT (g_hash_table_lookup (edition->types, name));
+  return GPOINTER_TO_UINT (g_hash_table_lookup (version->types, name));
 }
 
 static gboolean
-find_ghost (StokerViewPlace *place)
+find_tombstone (StokerViewPlace *place)
 {
   StokerRoot *root = place->root;
   STOKER_LOCK_GUARD (&root->lock);
-  if (!is_recent (root->dismantled_at) || !type_in (root->listed, place->path)
+  if (!is_recent (root->tombstones_since) || !type_in (root->listed, place->path)
       || g_hash_table_contains (root->unlinked, place->path))
     return FALSE;
-  place->edition = stoker_edition_ref (root->listed);
+  place->version = stoker_view_version_ref (root->listed);
   place->type = type_in (root->listed, place->path);
-  place->is_ghost = TRUE;
+  place->is_tombstone = TRUE;
   return TRUE;
 }
 
@@ -177,18 +177,18 @@ is_of_tensors (const char *name)
 static int
 find_once (StokerViewPlace *place, const StokerCall *call, gint64 since)
 {
-  g_autoptr (StokerEdition) edition = NULL;
+  g_autoptr (StokerViewVersion) version = NULL;
   g_autoptr (GArray) generations = NULL;
   /* The way to older generations stays open when the newest is damaged. */
   int result = place->kind == STOKER_PLACE_GENERATIONS
                    ? stoker_root_generations (place->root, call, since, &generations)
-                   : stoker_root_edition (place->root, call, place->generation, since, &edition);
+                   : stoker_root_version (place->root, call, place->generation, since, &version);
   if (result < 0)
     return result;
-  place->type = edition && *place->name ? type_in (edition, place->name) : S_IFDIR;
+  place->type = version && *place->name ? type_in (version, place->name) : S_IFDIR;
   if (!place->type || (place->is_sharded && *place->name && !is_of_tensors (place->name)))
     return -ENOENT;
-  place->edition = g_steal_pointer (&edition);
+  place->version = g_steal_pointer (&version);
   return 0;
 }
 
@@ -197,7 +197,7 @@ stoker_view_place_find (StokerViewPlace *place, const StokerCall *call, gint64 s
 {
   gint64 began = stoker_now ();
   int result = find_once (place, call, since);
-  if (result != 0 && result != -EAGAIN && find_ghost (place))
+  if (result != 0 && result != -EAGAIN && find_tombstone (place))
     return 0;
   /* On a writable mount, a name that has been added shows at the next lookup. */
   if (result == -ENOENT && !since && !place->root->views->vfs->options->read_only)
@@ -219,10 +219,10 @@ stoker_view_place_check_rights (const StokerViewPlace *place, const StokerCall *
   StokerVfs *vfs = place->root->views->vfs;
   if (!call)
     return vfs->options->allow_other ? -EAGAIN : 0;
-  if (!call->creds || place->is_ghost)
+  if (!call->creds || place->is_tombstone)
     return 0;
   g_autofree char *path =
-      stoker_view_place_on_source (place, place->edition ? place->edition->key_file : STOKER_MANIFESTS);
+      stoker_view_place_on_source (place, place->version ? place->version->key_file : STOKER_MANIFESTS);
   return path ? stoker_views_check_file (vfs, call, path, since) : -ENOENT;
 }
 
@@ -254,7 +254,7 @@ stoker_view_place_list (const StokerViewPlace *place, const StokerCall *call, GA
 {
   if (place->kind != STOKER_PLACE_VIEWS)
     return place->kind == STOKER_PLACE_GENERATIONS ? list_generations (place, call, names) : 0;
-  for (char **path = place->edition->names; *path; path++) {
+  for (char **path = place->version->names; *path; path++) {
     const char *below = stoker_path_below (*path, place->name);
     if (!below || (place->is_sharded && !is_of_tensors (*path)))
       continue;

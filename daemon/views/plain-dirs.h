@@ -13,14 +13,14 @@ typedef enum {
 
 StokerPlainDirs *stoker_plain_dirs_new (StokerVfs *vfs);
 
-/* Was it found plain a moment ago? This is all that most lookups cost. */
+/* Was @dir found plain a moment ago? This is all that most lookups cost. */
 gboolean stoker_plain_dirs_has (StokerPlainDirs *dirs, guint64 dir);
 StokerDirGuess stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, const char *path);
 
-/* It has no marker, and has a file of its own. The library makes no store in such a directory. */
+/* @dir has no marker, and has a file of its own. The library makes no store in such a directory. */
 void stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir);
-/* Was it added, however long ago? */
+/* Was @dir added, however long ago? */
 gboolean stoker_plain_dirs_had (StokerPlainDirs *dirs, guint64 dir);
 void stoker_plain_dirs_remove (StokerPlainDirs *dirs, guint64 dir);
-/* Adds or removes it. Returns TRUE if it has a marker. */
+/* Adds or removes @dir. Returns TRUE if it has a marker. */
 gboolean stoker_plain_dirs_note_listing (StokerPlainDirs *dirs, guint64 dir, const StokerListing *listing);

@@ -1,6 +1,7 @@
 #include "daemon/views/refusals.h"
 
 #include "daemon/protocol/wire.h"
+#include "daemon/views/drafts.h"
 #include "lib/base/path.h"
 
 #define ON_SHARE "refused"
@@ -12,8 +13,8 @@ typedef struct {
 } Refusal;
 
 struct StokerRefusals {
-  pthread_mutex_t lock; /* guards lots; taken before the index's */
-  GHashTable *lots;     /* name -> Refusal */
+  pthread_mutex_t lock; /* guards by_name; taken before the index's */
+  GHashTable *by_name;  /* of Refusal */
 };
 
 static void
@@ -28,7 +29,7 @@ StokerRefusals *
 stoker_refusals_new (void)
 {
   StokerRefusals *refusals = g_new0 (StokerRefusals, 1);
-  refusals->lots = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, free_refusal);
+  refusals->by_name = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, free_refusal);
   return refusals;
 }
 
@@ -46,12 +47,12 @@ typedef struct {
   const char *path; /* of the view */
   guint64 base_generation;
   const StokerChangedRows *rows;
-} Lot;
+} Refused;
 
 static gboolean
-persist (StokerIo *io, const Lot *lot, GError **error)
+persist (StokerIo *io, const Refused *refused, GError **error)
 {
-  const StokerChangedRows *rows = lot->rows;
+  const StokerChangedRows *rows = refused->rows;
   const StokerTensor *tensor = rows->tensor;
   guint64 count = rows->numbers->len, shape[STOKER_MAX_DIMS] = { count, STOKER_PAGE };
   StokerTensorWrite writes[] = {
@@ -59,7 +60,7 @@ persist (StokerIo *io, const Lot *lot, GError **error)
     { { "pages", shape, 2, STOKER_DTYPE_U8 }, rows->values, .size = rows->size },
   };
   if (tensor) {
-    /* A tensor with no rows of its own is kept whole. */
+    /* A tensor with no rows of its own is saved whole. */
     gboolean is_whole = tensor->ndim == 0 || tensor->shape[0] != stoker_tensor_rows (tensor);
     for (guint i = !is_whole; i < tensor->ndim; i++)
       shape[i] = tensor->shape[i];
@@ -68,7 +69,7 @@ persist (StokerIo *io, const Lot *lot, GError **error)
   }
   g_autoptr (json_t) extra =
       json_pack ("{s:{s:s*, s:o, s:I}}", "refused", "tensor", tensor ? tensor->name : NULL, "view",
-                 stoker_json_text (lot->path), "base_generation", (json_int_t)lot->base_generation);
+                 stoker_json_text (refused->path), "base_generation", (json_int_t)refused->base_generation);
   g_autofree char *text = json_dumps (extra, JSON_COMPACT);
   g_autoptr (StokerStore) store = stoker_store_open_io (io, STOKER_STORE_CREATE, error);
   return store
@@ -77,14 +78,14 @@ persist (StokerIo *io, const Lot *lot, GError **error)
 
 /* Returns the path of the marker in the source, or NULL. */
 static char *
-keep_on_share (StokerViewFile *file, const Lot *lot, char **where)
+save_on_share (StokerViewFile *file, const Refused *refused, char **where)
 {
-  g_autofree char *below = stoker_path_join (ON_SHARE, lot->name);
+  g_autofree char *below = stoker_path_join (ON_SHARE, refused->name);
   g_autoptr (StokerCachedIo) outer = stoker_view_draft_io (file, "");
   g_autoptr (StokerCachedIo) io = stoker_view_draft_io (file, below);
   if (outer->io.ops->mkdir (&outer->io, ON_SHARE) == 0)
     outer->io.ops->sync_dir (&outer->io, "");
-  if (!persist (&io->io, lot, NULL) || outer->io.ops->sync_dir (&outer->io, ON_SHARE) < 0)
+  if (!persist (&io->io, refused, NULL) || outer->io.ops->sync_dir (&outer->io, ON_SHARE) < 0)
     return NULL;
 
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
@@ -103,11 +104,11 @@ path_on_node (const StokerViews *views, const char *name)
   return stoker_path_join (cache_dir ? stoker_cache_dir_path (cache_dir) : g_get_tmp_dir (), whole_name);
 }
 
-/* The daemon has no umask, so it is the directory that keeps them private. */
+/* The daemon has no umask, so it is the directory that makes the rows private. */
 static char *
-keep_on_node (const Lot *lot, GError **error)
+save_on_node (const Refused *refused, GError **error)
 {
-  g_autofree char *path = path_on_node (lot->views, lot->name);
+  g_autofree char *path = path_on_node (refused->views, refused->name);
   struct stat st;
   if (mkdir (path, S_IRWXU) != 0
       && (lstat (path, &st) != 0 || !S_ISDIR (st.st_mode) || st.st_uid != geteuid ())) {
@@ -115,53 +116,54 @@ keep_on_node (const Lot *lot, GError **error)
     return NULL;
   }
   g_autoptr (StokerIo) io = stoker_io_new_plain (path);
-  return persist (io, lot, error) ? g_steal_pointer (&path) : NULL;
+  return persist (io, refused, error) ? g_steal_pointer (&path) : NULL;
 }
 
-/* On this node alone, unless there is a @file in whose store to try first. */
+/* Saves on this node alone, unless there is a @file in whose store to try first. */
 static void
-keep (const Lot *lot, StokerViewFile *file, const char *cause)
+save_refused (const Refused *refused, StokerViewFile *file, const char *cause)
 {
-  const StokerChangedRows *rows = lot->rows;
+  const StokerChangedRows *rows = refused->rows;
   g_autoptr (GError) error = NULL;
   g_autofree char *where = NULL;
-  Refusal refusal = { .marker = rows->values && file ? keep_on_share (file, lot, &where) : NULL };
+  Refusal refusal = { .marker = rows->values && file ? save_on_share (file, refused, &where) : NULL };
   if (rows->values && !where)
-    where = keep_on_node (lot, &error);
+    where = save_on_node (refused, &error);
 
   g_autofree char *message =
-      where ? g_strdup_printf ("%s: %u %s were not committed, and are kept in %s: %s", lot->path,
+      where ? g_strdup_printf ("%s: %u %s were not committed, and are kept in %s: %s", refused->path,
                                rows->numbers->len, rows->tensor ? "changed rows" : "written pages", where,
                                cause)
             : g_strdup_printf ("%s: changed rows were not committed, and could not be kept (%s): %s",
-                               lot->path, error ? error->message : "they cannot be copied", cause);
-  stoker_views_complain (lot->views, message);
-  refusal.report = json_pack ("{s:o, s:I, s:I, s:o, s:o}", "path", stoker_json_text (lot->path), //
-                              "rows", (json_int_t)(rows->tensor ? rows->numbers->len : 0),       //
-                              "bytes", (json_int_t)rows->size,                                   //
-                              "kept_in", stoker_json_text (where),                               //
+                               refused->path, error ? error->message : "they cannot be copied", cause);
+  stoker_views_report_error (refused->views, message);
+  refusal.report = json_pack ("{s:o, s:I, s:I, s:o, s:o}", "path", stoker_json_text (refused->path), //
+                              "rows", (json_int_t)(rows->tensor ? rows->numbers->len : 0),           //
+                              "bytes", (json_int_t)rows->size,                                       //
+                              "kept_in", stoker_json_text (where),                                   //
                               "cause", stoker_json_text (cause));
-  STOKER_LOCK_GUARD (&lot->views->refusals->lock);
-  g_hash_table_insert (lot->views->refusals->lots, g_strdup (lot->name),
+  STOKER_LOCK_GUARD (&refused->views->refusals->lock);
+  g_hash_table_insert (refused->views->refusals->by_name, g_strdup (refused->name),
                        g_memdup2 (&refusal, sizeof refusal));
 }
 
 void
-stoker_refusals_keep (StokerViewFile *file, const StokerChangedRows *rows, const char *cause)
+stoker_refusals_save (StokerViewFile *file, const StokerChangedRows *rows, const char *cause)
 {
   StokerViewDraft *draft = file->draft;
   g_autofree char *path = stoker_view_file_path (file);
-  if (!draft->kept_as)
-    draft->kept_as = new_name ();
-  keep (&(Lot){ file->place.root->views, draft->kept_as, path, draft->base->generation, rows }, file, cause);
+  if (!draft->saved_as)
+    draft->saved_as = new_name ();
+  save_refused (&(Refused){ file->place.root->views, draft->saved_as, path, draft->base->generation, rows },
+                file, cause);
 }
 
 char *
-stoker_refusals_keep_pages (StokerViews *views, const char *path, guint64 base_generation,
+stoker_refusals_save_pages (StokerViews *views, const char *path, guint64 base_generation,
                             const StokerChangedRows *pages, const char *cause)
 {
   char *name = new_name ();
-  keep (&(Lot){ views, name, path, base_generation, pages }, NULL, cause);
+  save_refused (&(Refused){ views, name, path, base_generation, pages }, NULL, cause);
   return name;
 }
 
@@ -172,7 +174,7 @@ stoker_refusals_withdraw (StokerViews *views, const char *name)
   stoker_remove_tree (path);
   g_warning ("%s has been removed: its rows were committed after all", path);
   STOKER_LOCK_GUARD (&views->refusals->lock);
-  g_hash_table_remove (views->refusals->lots, name);
+  g_hash_table_remove (views->refusals->by_name, name);
 }
 
 static int
@@ -181,15 +183,15 @@ compare_names (const void *a, const void *b)
   return strcmp (a, b);
 }
 
-/* A lot that the user has removed has been dealt with. */
+/* A refusal that the user has removed has been dealt with. */
 json_t *
 stoker_refusals_report (StokerViews *views)
 {
   json_t *list = json_array ();
   STOKER_LOCK_GUARD (&views->refusals->lock);
-  g_autoptr (GList) names = g_list_sort (g_hash_table_get_keys (views->refusals->lots), compare_names);
+  g_autoptr (GList) names = g_list_sort (g_hash_table_get_keys (views->refusals->by_name), compare_names);
   for (const GList *name = names; name; name = name->next) {
-    const Refusal *refusal = g_hash_table_lookup (views->refusals->lots, name->data);
+    const Refusal *refusal = g_hash_table_lookup (views->refusals->by_name, name->data);
     StokerFound found;
     if (!refusal->marker || stoker_index_peek (views->vfs->cache->index, refusal->marker, &found))
       json_array_append_new (list, json_deep_copy (refusal->report));

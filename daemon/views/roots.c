@@ -1,12 +1,13 @@
 #include "daemon/views/roots.h"
 
+#include "lib/base/box.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
 #define ROOT_LIFE (120 * STOKER_SECOND)
-#define EDITION_LIFE (10 * STOKER_SECOND)
-#define EDITION_REST STOKER_SECOND
-#define MOST_UNUSED_EDITIONS 4
+#define VERSION_LIFE (10 * STOKER_SECOND)
+#define VERSION_REST STOKER_SECOND
+#define MOST_UNUSED_VERSIONS 4
 #define FILES_WORTH_A_LISTING 4
 
 /* The table */
@@ -32,14 +33,14 @@ stoker_root_get (StokerViews *views, guint64 node, gboolean is_block, gboolean m
   if (!root && !makes)
     return NULL;
   if (!root) {
-    root = g_new (StokerRoot, 1);
-    *root = (StokerRoot){ .refs = 1,
-                          .views = views,
-                          .node = node,
-                          .is_block = is_block,
-                          .editions = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_edition_unref),
-                          .drafts = g_ptr_array_new (),
-                          .unlinked = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL) };
+    root = stoker_box_new (StokerRoot);
+    *root =
+        (StokerRoot){ .views = views,
+                      .node = node,
+                      .is_block = is_block,
+                      .versions = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_view_version_unref),
+                      .drafts = g_ptr_array_new (),
+                      .unlinked = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL) };
     g_hash_table_insert (views->roots, key, root);
   }
   root->used_at = stoker_now ();
@@ -49,42 +50,45 @@ stoker_root_get (StokerViews *views, guint64 node, gboolean is_block, gboolean m
 StokerRoot *
 stoker_root_ref (StokerRoot *root)
 {
-  root->refs++;
-  return root;
+  return stoker_box_acquire (root);
 }
 
-void
-stoker_root_unref (StokerRoot *root)
+static void
+clear_root (void *data)
 {
-  if (--root->refs > 0)
-    return;
+  StokerRoot *root = data;
   g_clear_pointer (&root->manifests, stoker_listing_unref);
   g_clear_pointer (&root->generations, g_array_unref);
-  g_clear_pointer (&root->listed, stoker_edition_unref);
-  g_ptr_array_unref (root->editions);
+  g_clear_pointer (&root->listed, stoker_view_version_unref);
+  g_ptr_array_unref (root->versions);
   g_ptr_array_unref (root->drafts);
   g_hash_table_unref (root->unlinked);
   pthread_mutex_destroy (&root->commit_lock);
   pthread_mutex_destroy (&root->load_lock);
   pthread_mutex_destroy (&root->lock);
-  g_free (root);
 }
 
-/* An edition that stays gives back the memory in which it keeps what it has decoded. */
+void
+stoker_root_unref (StokerRoot *root)
+{
+  stoker_box_release (root, clear_root);
+}
+
+/* A version that stays gives back the memory of what it has decoded. */
 static gboolean
 expire_root (void *key, void *value, void *data)
 {
   StokerRoot *root = value;
   gint64 now = *(gint64 *)data;
   STOKER_LOCK_GUARD (&root->lock);
-  for (guint i = root->editions->len; i-- > 0;) {
-    StokerEdition *edition = root->editions->pdata[i];
-    if (now - edition->used_at > EDITION_LIFE && edition->refs == 1 && i + 1 < root->editions->len)
-      g_ptr_array_remove_index (root->editions, i);
-    else if (now - edition->used_at > EDITION_REST && edition->snapshot)
-      stoker_snapshot_trim (edition->snapshot);
+  for (guint i = root->versions->len; i-- > 0;) {
+    StokerViewVersion *version = root->versions->pdata[i];
+    if (now - version->used_at > VERSION_LIFE && stoker_box_is_sole (version) && i + 1 < root->versions->len)
+      g_ptr_array_remove_index (root->versions, i);
+    else if (now - version->used_at > VERSION_REST && version->snapshot)
+      stoker_snapshot_trim (version->snapshot);
   }
-  return root->refs == 1 && now - root->used_at > ROOT_LIFE;
+  return stoker_box_is_sole (root) && now - root->used_at > ROOT_LIFE;
 }
 
 void
@@ -95,91 +99,91 @@ stoker_roots_expire (StokerViews *views, gint64 now)
 }
 
 static void
-shed_root (void *key, void *value, void *data)
+evict_from_root (void *key, void *value, void *data)
 {
   StokerRoot *root = value;
   gint64 since = *(gint64 *)data;
   STOKER_LOCK_GUARD (&root->lock);
-  if (root->listed && !root->dismantled_at && root->listed->used_at <= since)
-    g_clear_pointer (&root->listed, stoker_edition_unref);
-  for (guint i = root->editions->len; i-- > 0;) {
-    const StokerEdition *edition = root->editions->pdata[i];
-    if (edition->refs == 1 && edition->used_at <= since)
-      g_ptr_array_remove_index (root->editions, i);
+  if (root->listed && !root->tombstones_since && root->listed->used_at <= since)
+    g_clear_pointer (&root->listed, stoker_view_version_unref);
+  for (guint i = root->versions->len; i-- > 0;) {
+    const StokerViewVersion *version = root->versions->pdata[i];
+    if (stoker_box_is_sole (version) && version->used_at <= since)
+      g_ptr_array_remove_index (root->versions, i);
   }
 }
 
 void
-stoker_roots_shed (StokerViews *views, gint64 since)
+stoker_roots_evict (StokerViews *views, gint64 since)
 {
   STOKER_LOCK_GUARD (&views->lock);
-  g_hash_table_foreach (views->roots, shed_root, &since);
+  g_hash_table_foreach (views->roots, evict_from_root, &since);
 }
 
-/* Editions */
+/* Versions */
 
-static StokerEdition *
-use (StokerEdition *edition)
+static StokerViewVersion *
+use (StokerViewVersion *version)
 {
-  edition->used_at = stoker_now ();
-  return stoker_edition_ref (edition);
+  version->used_at = stoker_now ();
+  return stoker_view_version_ref (version);
 }
 
-/* Returns a reference to it, or to its equal if there is one already. */
-static StokerEdition *
-adopt (StokerRoot *root, StokerEdition *edition, guint64 survey)
+/* Returns a reference to @version, or to its equal if the root has one already. */
+static StokerViewVersion *
+adopt (StokerRoot *root, StokerViewVersion *version, guint64 listing_number)
 {
   STOKER_LOCK_GUARD (&root->lock);
-  for (guint i = 0; i < root->editions->len; i++) {
-    StokerEdition *known = root->editions->pdata[i];
-    if (known->id == edition->id && known->generation == edition->generation) {
-      known->survey = survey;
+  for (guint i = 0; i < root->versions->len; i++) {
+    StokerViewVersion *known = root->versions->pdata[i];
+    if (known->id == version->id && known->generation == version->generation) {
+      known->listing_number = listing_number;
       return use (known);
     }
   }
-  /* Or a store that commits often would have many, each with its memory. */
-  for (guint i = root->editions->len; i-- > 0;) {
-    StokerEdition *former = root->editions->pdata[i];
-    if (former->refs == 1 && root->editions->len - i >= MOST_UNUSED_EDITIONS)
-      g_ptr_array_remove_index (root->editions, i);
+  /* A store that commits often must not pile up versions, each with its memory. */
+  for (guint i = root->versions->len; i-- > 0;) {
+    StokerViewVersion *former = root->versions->pdata[i];
+    if (stoker_box_is_sole (former) && root->versions->len - i >= MOST_UNUSED_VERSIONS)
+      g_ptr_array_remove_index (root->versions, i);
     else if (former->snapshot)
       stoker_snapshot_trim (former->snapshot);
   }
-  edition->survey = survey;
-  g_ptr_array_add (root->editions, stoker_edition_ref (edition));
-  return use (edition);
+  version->listing_number = listing_number;
+  g_ptr_array_add (root->versions, stoker_view_version_ref (version));
+  return use (version);
 }
 
 static int
-explain (StokerRoot *root, const StokerErrand *errand, const GError *error)
+explain (StokerRoot *root, const StokerIoContext *context, const GError *error)
 {
-  if (errand->failure == -EACCES || error->code == STOKER_ERROR_NOT_FOUND)
-    return errand->failure == -EACCES ? -EACCES : -ENOENT;
-  stoker_views_complain (root->views, error->message);
+  if (context->failure == -EACCES || error->code == STOKER_ERROR_NOT_FOUND)
+    return context->failure == -EACCES ? -EACCES : -ENOENT;
+  stoker_views_report_error (root->views, error->message);
   return -EIO;
 }
 
 static void
-begin_loading (StokerErrand *errand, StokerRoot *root, const StokerCall *call)
+begin_loading (StokerIoContext *context, StokerRoot *root, const StokerCall *call)
 {
-  stoker_errand_begin (errand, root->views->vfs, call, &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED },
-                       FALSE);
+  stoker_io_context_begin (context, root->views->vfs, call,
+                           &(StokerEvictionHint){ .set = STOKER_SET_FAVOURED }, FALSE);
 }
 
 /* Loads that run at once can use up the budget between them, so one that is refused tries again alone. @io
  * has reserved nothing else. */
-static StokerEdition *
-load_edition (StokerViews *views, StokerCachedIo *io, guint64 id, const StokerAttr *block, GError **error)
+static StokerViewVersion *
+load_version (StokerViews *views, StokerCachedIo *io, guint64 id, const StokerAttr *block, GError **error)
 {
   for (gboolean is_alone = FALSE;; is_alone = TRUE) {
     (is_alone ? pthread_rwlock_wrlock : pthread_rwlock_rdlock) (&views->loading);
-    StokerEdition *edition =
-        block ? stoker_edition_of_block (io, id, block, error) : stoker_edition_of_store (io, id, error);
-    if (!edition)
+    StokerViewVersion *version = block ? stoker_view_version_of_block (io, id, block, error)
+                                       : stoker_view_version_of_store (io, id, error);
+    if (!version)
       stoker_io_unreserve (&io->io, io->reserved);
     pthread_rwlock_unlock (&views->loading);
-    if (edition || is_alone || !io->was_refused)
-      return edition;
+    if (version || is_alone || !io->was_refused)
+      return version;
     g_clear_error (error);
   }
 }
@@ -187,41 +191,42 @@ load_edition (StokerViews *views, StokerCachedIo *io, guint64 id, const StokerAt
 /* Stores */
 
 static gboolean
-recall_survey (StokerRoot *root, const StokerListing *manifests, GArray **generations, guint64 *survey)
+recall_generations (StokerRoot *root, const StokerListing *manifests, GArray **generations,
+                    guint64 *listing_number)
 {
   STOKER_LOCK_GUARD (&root->lock);
   if (root->manifests != manifests)
     return FALSE;
   *generations = g_array_copy (root->generations);
-  *survey = root->survey;
+  *listing_number = root->listing_number;
   return TRUE;
 }
 
 static int
-take_survey (StokerRoot *root, const StokerCall *call, const char *dir, StokerListing *manifests)
+read_generations (StokerRoot *root, const StokerCall *call, const char *dir, StokerListing *manifests)
 {
   g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->vfs, root->node, dir, "", NULL);
   g_autoptr (GError) error = NULL;
   g_autofree guint64 *numbers = NULL;
   gsize count = 0;
-  g_auto (StokerErrand) errand = { 0 };
-  begin_loading (&errand, root, call);
+  g_auto (StokerIoContext) context = { 0 };
+  begin_loading (&context, root, call);
   g_autoptr (StokerStore) store = stoker_store_open_io (&io->io, 0, &error);
   if (!store || !stoker_store_generations (store, &numbers, &count, &error))
-    return explain (root, &errand, error);
+    return explain (root, &context, error);
 
   STOKER_LOCK_GUARD (&root->lock);
   g_clear_pointer (&root->manifests, stoker_listing_unref);
   g_clear_pointer (&root->generations, g_array_unref);
   root->manifests = stoker_listing_ref (manifests);
   root->generations = g_array_append_vals (g_array_new (FALSE, FALSE, sizeof (guint64)), numbers, count);
-  root->survey++;
+  root->listing_number++;
   return 0;
 }
 
 static int
-survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since, GArray **generations,
-              guint64 *survey)
+list_generations (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since,
+                  GArray **generations, guint64 *listing_number)
 {
   StokerCache *cache = root->views->vfs->cache;
   g_autofree char *path = stoker_path_join (dir, STOKER_MANIFESTS);
@@ -233,14 +238,14 @@ survey_store (StokerRoot *root, const StokerCall *call, const char *dir, gint64 
     result = stoker_index_list (cache->index, call, path, since, STOKER_LIST_NAMES, &manifests);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ENOENT : result;
-  if (recall_survey (root, manifests, generations, survey))
+  if (recall_generations (root, manifests, generations, listing_number))
     return 0;
   if (!call)
     return -EAGAIN;
 
   STOKER_LOCK_GUARD (&root->load_lock);
-  while (result == 0 && !recall_survey (root, manifests, generations, survey))
-    result = take_survey (root, call, dir, manifests);
+  while (result == 0 && !recall_generations (root, manifests, generations, listing_number))
+    result = read_generations (root, call, dir, manifests);
   return result;
 }
 
@@ -257,75 +262,76 @@ choose_generation (const GArray *generations, guint64 *generation)
   return FALSE;
 }
 
-/* Finds one that was current in @survey or later, or that was made from the file @manifest, if that is given.
+/* Finds a version that was current in @listing_number or later, or that was made from the file @manifest, if
+ * that is given.
  */
-static StokerEdition *
-recall_generation (StokerRoot *root, guint64 generation, guint64 survey, const StokerAttr *manifest)
+static StokerViewVersion *
+recall_generation (StokerRoot *root, guint64 generation, guint64 listing_number, const StokerAttr *manifest)
 {
   STOKER_LOCK_GUARD (&root->lock);
-  for (guint i = root->editions->len; i-- > 0;) {
-    StokerEdition *edition = root->editions->pdata[i];
+  for (guint i = root->versions->len; i-- > 0;) {
+    StokerViewVersion *version = root->versions->pdata[i];
     StokerFound loaded;
-    if (edition->generation != generation)
+    if (version->generation != generation)
       continue;
     if (manifest)
-      edition->survey = stoker_cached_io_version (edition->io, edition->key_file, &loaded)
-                                && stoker_attr_same_version (&loaded.attr, manifest)
-                            ? MAX (edition->survey, survey)
-                            : 0;
-    if (edition->survey >= survey)
-      return use (edition);
+      version->listing_number = stoker_cached_io_version (version->io, version->key_file, &loaded)
+                                        && stoker_attr_same_version (&loaded.attr, manifest)
+                                    ? MAX (version->listing_number, listing_number)
+                                    : 0;
+    if (version->listing_number >= listing_number)
+      return use (version);
   }
   return NULL;
 }
 
 static int
 load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guint64 generation,
-                 guint64 survey, gint64 since, StokerEdition **edition)
+                 guint64 listing_number, gint64 since, StokerViewVersion **version)
 {
   StokerVfs *vfs = root->views->vfs;
-  g_autofree char *manifest = stoker_edition_manifest (generation);
+  g_autofree char *manifest = stoker_view_version_manifest (generation);
   g_autofree char *path = stoker_path_join (dir, manifest);
   StokerFound found;
   int result = stoker_index_lookup (vfs->cache->index, call, path, since, &found);
   STOKER_LOCK_GUARD (&root->load_lock);
-  if (result < 0 || (*edition = recall_generation (root, generation, survey, &found.attr)))
+  if (result < 0 || (*version = recall_generation (root, generation, listing_number, &found.attr)))
     return result;
 
   g_autoptr (StokerCachedIo) io = stoker_cached_io_new (vfs, root->node, dir, "", NULL);
   g_autoptr (GError) error = NULL;
-  g_auto (StokerErrand) errand = { 0 };
-  begin_loading (&errand, root, call);
-  g_autoptr (StokerEdition) loaded = load_edition (root->views, io, generation, NULL, &error);
+  g_auto (StokerIoContext) context = { 0 };
+  begin_loading (&context, root, call);
+  g_autoptr (StokerViewVersion) loaded = load_version (root->views, io, generation, NULL, &error);
   if (!loaded)
-    return explain (root, &errand, error);
-  *edition = adopt (root, loaded, survey);
-  stoker_cached_io_pin ((*edition)->io, manifest, &found);
+    return explain (root, &context, error);
+  *version = adopt (root, loaded, listing_number);
+  stoker_cached_io_set_version ((*version)->io, manifest, &found);
   return 0;
 }
 
 static int
 find_generation (StokerRoot *root, const StokerCall *call, const char *dir, guint64 generation, gint64 since,
-                 StokerEdition **edition)
+                 StokerViewVersion **version)
 {
   g_autoptr (GArray) generations = NULL;
-  guint64 survey = 0;
-  int result = survey_store (root, call, dir, since, &generations, &survey);
+  guint64 listing_number = 0;
+  int result = list_generations (root, call, dir, since, &generations, &listing_number);
   if (!generations || !choose_generation (generations, &generation))
     return result < 0 ? result : -ENOENT;
   /* A store that has been made anew may have the same names in manifests/. */
-  *edition = since ? NULL : recall_generation (root, generation, survey, NULL);
-  if (*edition)
+  *version = since ? NULL : recall_generation (root, generation, listing_number, NULL);
+  if (*version)
     return 0;
-  return call ? load_generation (root, call, dir, generation, survey, since, edition) : -EAGAIN;
+  return call ? load_generation (root, call, dir, generation, listing_number, since, version) : -EAGAIN;
 }
 
 int
 stoker_root_generations (StokerRoot *root, const StokerCall *call, gint64 since, GArray **generations)
 {
   g_autofree char *dir = stoker_nodes_path (root->views->vfs->nodes, root->node);
-  guint64 survey = 0;
-  return dir ? survey_store (root, call, dir, since, generations, &survey) : -ENOENT;
+  guint64 listing_number = 0;
+  return dir ? list_generations (root, call, dir, since, generations, &listing_number) : -ENOENT;
 }
 
 /* Blocks */
@@ -337,10 +343,11 @@ stoker_is_block_data_file (const char *name)
   return digits >= 6 && !name[digits];
 }
 
-/* Pins each of its files in @io. Their versions together make its @id, and the latest gives its mtime. */
+/* Fixes the version of each of the block's files in @io. Their versions together make its @id, and the latest
+ * gives its mtime. */
 static int
-pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 since, guint64 *id,
-           StokerAttr *attr)
+fix_block_versions (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 since, guint64 *id,
+                    StokerAttr *attr)
 {
   static const char *const texts[] = { STOKER_BLOCK_HEADER, "attr-v2", "attr", NULL };
   StokerCache *cache = io->vfs->cache;
@@ -359,7 +366,7 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
     result = stoker_index_lookup (cache->index, call, path, since, &found);
     if (result < 0 || !S_ISREG (found.attr.mode))
       continue;
-    stoker_cached_io_pin (io, name, &found);
+    stoker_cached_io_set_version (io, name, &found);
     *id = stoker_hash_pair (stoker_attr_content (&found.attr).key, *id);
     latest = MAX (latest, found.attr.mtime);
     if (g_str_equal (name, STOKER_BLOCK_HEADER))
@@ -369,51 +376,52 @@ pin_block (StokerCachedIo *io, const StokerCall *call, const char *dir, gint64 s
   return result == 0 && !attr->mode ? -ENOENT : result;
 }
 
-static StokerEdition *
+static StokerViewVersion *
 recall_block (StokerRoot *root, guint64 id)
 {
   STOKER_LOCK_GUARD (&root->lock);
-  for (guint i = 0; i < root->editions->len; i++)
-    if (((StokerEdition *)root->editions->pdata[i])->id == id)
-      return use (root->editions->pdata[i]);
+  for (guint i = 0; i < root->versions->len; i++)
+    if (((StokerViewVersion *)root->versions->pdata[i])->id == id)
+      return use (root->versions->pdata[i]);
   return NULL;
 }
 
 /* Anybody may call a file "header", so one that does not parse is no error. */
 static int
-find_block (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since, StokerEdition **edition)
+find_block (StokerRoot *root, const StokerCall *call, const char *dir, gint64 since,
+            StokerViewVersion **version)
 {
   g_autoptr (StokerCachedIo) io = stoker_cached_io_new (root->views->vfs, root->node, dir, "", NULL);
   guint64 id = 0;
   StokerAttr attr = { 0 };
-  io->is_pinned = TRUE;
-  int result = pin_block (io, call, dir, since, &id, &attr);
-  if (result < 0 || (*edition = recall_block (root, id)))
+  io->has_fixed_versions = TRUE;
+  int result = fix_block_versions (io, call, dir, since, &id, &attr);
+  if (result < 0 || (*version = recall_block (root, id)))
     return result;
   if (!call)
     return -EAGAIN;
 
-  g_auto (StokerErrand) errand = { 0 };
-  begin_loading (&errand, root, call);
+  g_auto (StokerIoContext) context = { 0 };
+  begin_loading (&context, root, call);
   g_autoptr (GError) error = NULL;
-  g_autoptr (StokerEdition) loaded = load_edition (root->views, io, id, &attr, &error);
+  g_autoptr (StokerViewVersion) loaded = load_version (root->views, io, id, &attr, &error);
   if (!loaded && io->was_refused)
-    stoker_views_complain (root->views, error->message);
+    stoker_views_report_error (root->views, error->message);
   if (!loaded)
-    return errand.failure ? errand.failure : -ENOENT;
-  *edition = adopt (root, loaded, 0);
+    return context.failure ? context.failure : -ENOENT;
+  *version = adopt (root, loaded, 0);
   return 0;
 }
 
 int
-stoker_root_edition (StokerRoot *root, const StokerCall *call, guint64 generation, gint64 since,
-                     StokerEdition **edition)
+stoker_root_version (StokerRoot *root, const StokerCall *call, guint64 generation, gint64 since,
+                     StokerViewVersion **version)
 {
   g_autofree char *dir = stoker_nodes_path (root->views->vfs->nodes, root->node);
   if (!dir)
     return -ENOENT;
   if (!root->is_block)
-    return find_generation (root, call, dir, generation, since, edition);
-  int result = find_block (root, call, dir, since, edition);
-  return result == -ESTALE ? find_block (root, call, dir, stoker_now (), edition) : result;
+    return find_generation (root, call, dir, generation, since, version);
+  int result = find_block (root, call, dir, since, version);
+  return result == -ESTALE ? find_block (root, call, dir, stoker_now (), version) : result;
 }

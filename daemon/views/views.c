@@ -2,27 +2,17 @@
 
 #include "daemon/protocol/wire.h"
 #include "daemon/vfs/sticky-errors.h"
-#include "daemon/views/legacy.h"
+#include "daemon/views/draft-writes.h"
+#include "daemon/views/inherited.h"
+#include "daemon/views/name-changes.h"
 #include "daemon/views/names.h"
 #include "daemon/views/plain-dirs.h"
 #include "daemon/views/read.h"
+#include "daemon/views/recovery.h"
 #include "daemon/views/refusals.h"
 #include "lib/base/hash.h"
 
 #define RETRY_LIFE (2 * STOKER_SECOND)
-
-void
-stoker_views_complain (StokerViews *views, const char *message)
-{
-  {
-    STOKER_LOCK_GUARD (&views->lock);
-    if (!g_strcmp0 (message, views->last_error))
-      return;
-    g_free (views->last_error);
-    views->last_error = g_strdup (message);
-  }
-  g_warning ("%s", message);
-}
 
 static gboolean
 is_dir (StokerVfs *vfs, guint64 node)
@@ -64,7 +54,7 @@ is_second_try (StokerViews *views, const StokerViewFile *file, pid_t caller, gbo
   return is_second;
 }
 
-/* -ESTALE if its name leads elsewhere by now. */
+/* Returns -ESTALE if the file's name leads elsewhere by now. */
 static int
 check_current (StokerViewFile *file, const StokerRequest *request, const StokerCall *call, gint64 since)
 {
@@ -73,11 +63,11 @@ check_current (StokerViewFile *file, const StokerRequest *request, const StokerC
   int result = stoker_view_place_find (&place, call, since);
   if (result < 0 && result != -ENOENT)
     return result;
-  if (place.is_ghost)
-    stoker_ghosts_lay (&place);
-  gboolean is_current = result == 0 && !place.is_ghost
-                        && (file->draft ? stoker_view_draft_is_current (file, place.edition->generation)
-                                        : place.edition->id == file->place.edition->id);
+  if (place.is_tombstone)
+    stoker_tombstones_remove (&place);
+  gboolean is_current = result == 0 && !place.is_tombstone
+                        && (file->draft ? stoker_view_draft_is_current (file, place.version->generation)
+                                        : place.version->id == file->place.version->id);
   return is_second_try (place.root->views, file, request->caller, !is_current) || is_current ? 0 : -ESTALE;
 }
 
@@ -137,9 +127,17 @@ change_data (StokerViews *views, StokerChangeRequest *change, const StokerCall *
     return stoker_view_draft_change (file, change, call);
   if (result == -EAGAIN || change->verb != STOKER_VERB_RELEASE)
     return result;
-  if (change->file && change->file->state) /* for when its draft can be revived */
+  /* A draft that is restored later must not count this writer. */
+  if (change->file && change->file->state)
     *(atomic_bool *)change->file->state = TRUE;
   return 0;
+}
+
+static gboolean
+changes_a_name (StokerVerb verb)
+{
+  return verb == STOKER_VERB_MAKE || verb == STOKER_VERB_CREATE || verb == STOKER_VERB_LINK
+         || verb == STOKER_VERB_REMOVE || verb == STOKER_VERB_RENAME;
 }
 
 static int
@@ -149,7 +147,7 @@ offer_change (StokerChangeRequest *change, const StokerCall *call)
   StokerViews *views = stoker_views_of (vfs);
   if (vfs->options->read_only && change->verb != STOKER_VERB_ACCESS)
     return STOKER_PASS;
-  if (change->verb <= STOKER_VERB_RENAME)
+  if (changes_a_name (change->verb))
     return stoker_views_change_name (views, change, call);
   if (stoker_layer_of (vfs, change->request.node) != STOKER_LAYER_VIEW)
     return STOKER_PASS;
@@ -173,8 +171,15 @@ offer_change (StokerChangeRequest *change, const StokerCall *call)
 
 /* Upkeep */
 
+static void
+evict (StokerViews *views, gint64 since)
+{
+  stoker_view_files_evict (views, since);
+  stoker_roots_evict (views, since);
+}
+
 static void *
-keep_house (void *data)
+expire_periodically (void *data)
 {
   StokerViews *views = data;
   for (;;) {
@@ -189,23 +194,24 @@ keep_house (void *data)
 void
 stoker_views_start (StokerVfs *vfs, gboolean are_listed)
 {
+  static const StokerProvider provider = { .lookup = stoker_views_lookup,
+                                           .list = stoker_views_list,
+                                           .describe = describe,
+                                           .open = open_to_read,
+                                           .read = stoker_views_read,
+                                           .change = offer_change };
   StokerViews *views = g_new (StokerViews, 1);
-  *views = (StokerViews){ .provider = { .lookup = stoker_views_lookup,
-                                        .list = stoker_views_list,
-                                        .describe = describe,
-                                        .open = open_to_read,
-                                        .read = stoker_views_read,
-                                        .change = offer_change },
-                          .vfs = vfs,
+  *views = (StokerViews){ .vfs = vfs,
                           .are_listed = are_listed,
-                          .readers = stoker_pool (STOKER_POOL_READ),
+                          .evict = evict,
                           .plain_dirs = stoker_plain_dirs_new (vfs),
                           .refusals = stoker_refusals_new (),
                           .roots = stoker_roots_new (),
                           .files = stoker_view_files_new () };
-  vfs->providers[STOKER_LAYER_VIEW] = &views->provider;
-  stoker_legacies_inherit (views);
-  pthread_detach (stoker_thread_start ("views", keep_house, views));
+  vfs->layer_state[STOKER_LAYER_VIEW] = views;
+  vfs->providers[STOKER_LAYER_VIEW] = &provider;
+  stoker_inherited_load (views);
+  pthread_detach (stoker_thread_start ("views", expire_periodically, views));
 }
 
 json_t *

@@ -39,3 +39,9 @@ stoker_box_release (void *box, GDestroyNotify clear)
     clear (box);
   g_free (head);
 }
+
+gboolean
+stoker_box_is_sole (const void *box)
+{
+  return ((const Head *)box - 1)->refs == 1;
+}

@@ -12,3 +12,5 @@ void *stoker_box_acquire (void *box);
 gboolean stoker_box_is_shared (const void *box);
 /* With the last reference, calls @clear, which may be NULL, and frees it. */
 void stoker_box_release (void *box, GDestroyNotify clear);
+/* Is the caller's reference the only one? That lasts only while nobody else can find the box. */
+gboolean stoker_box_is_sole (const void *box);

@@ -1,12 +1,13 @@
 /* Waiting for commits: for `stoker sync`, a reload and the end of a mount. The source may hang, so threads
  * make the commits, and are not waited for without end. */
-#include "daemon/views/legacy.h"
+#include "daemon/views/commit.h"
+#include "daemon/views/inherited.h"
 #include "daemon/views/refusals.h"
 #include "daemon/views/views.h"
 
 #define TICK (10 * STOKER_MS)
 /* Whoever ends a mount may soon kill it, so pages are saved long before their commit is given up. */
-#define RESCUE_AFTER (3 * STOKER_SECOND)
+#define SAVE_PAGES_AFTER (3 * STOKER_SECOND)
 #define CAUSE "the mount ended before the share had answered their commit"
 
 static gboolean
@@ -35,13 +36,14 @@ join_until (pthread_t thread, gint64 deadline)
   return FALSE;
 }
 
-/* Returns FALSE if some have not ended by the @deadline, which moves with their size if it @is_patient. */
+/* Returns FALSE if some have not ended by the @deadline, which moves with their size if it @allows_for_size.
+ */
 static gboolean
-commit_all (StokerViews *views, gboolean is_ending, gint64 deadline, gboolean is_patient)
+commit_all (StokerViews *views, gboolean is_ending, gint64 deadline, gboolean allows_for_size)
 {
-  while (stoker_legacies_are_due (views, is_ending) && stoker_now () < deadline)
+  while (stoker_inherited_are_due (views, is_ending) && stoker_now () < deadline)
     g_usleep (TICK);
-  gboolean have_ended = !stoker_legacies_are_due (views, is_ending);
+  gboolean have_ended = !stoker_inherited_are_due (views, is_ending);
 
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
   g_autofree pthread_t *threads = g_new (pthread_t, files->len);
@@ -50,7 +52,7 @@ commit_all (StokerViews *views, gboolean is_ending, gint64 deadline, gboolean is
     StokerViewFile *file = files->pdata[i];
     if (!is_due (file, is_ending))
       continue;
-    deadline += is_patient ? stoker_view_draft_commit_time (file->draft) : 0;
+    deadline += allows_for_size ? stoker_view_draft_commit_time (file->draft) : 0;
     threads[count++] = stoker_thread_start ("commit", commit_last, stoker_view_file_ref (file));
   }
   for (guint i = 0; i < count; i++)
@@ -58,10 +60,10 @@ commit_all (StokerViews *views, gboolean is_ending, gint64 deadline, gboolean is
   return have_ended;
 }
 
-/* The commit that hangs has the draft's turn, so it is the lock that keeps the pages still. Returns the lot's
- * name, or NULL if there is no need for one. */
+/* The commit that hangs has the draft's write_lock, so it is the draft's other lock that stops the pages from
+ * changing. Returns the refusal's name, or NULL if there is no need for one. */
 static char *
-rescue (StokerViewFile *file)
+save_pages (StokerViewFile *file)
 {
   StokerViews *views = file->place.root->views;
   g_auto (StokerChangedRows) pages = { 0 };
@@ -74,14 +76,14 @@ rescue (StokerViewFile *file)
     base_generation = file->draft->base->generation;
   }
   g_autofree char *path = stoker_view_file_path (file);
-  return stoker_refusals_keep_pages (views, path, base_generation, &pages, CAUSE);
+  return stoker_refusals_save_pages (views, path, base_generation, &pages, CAUSE);
 }
 
-/* An inherited draft is among the others before it stops being a legacy. */
+/* An inherited draft is among the others before it leaves its own table. */
 static gboolean
 are_all_committed (StokerViews *views)
 {
-  if (stoker_legacies_are_due (views, TRUE))
+  if (stoker_inherited_are_due (views, TRUE))
     return FALSE;
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
   for (guint i = 0; i < files->len; i++)
@@ -95,34 +97,34 @@ end_commits (StokerViews *views, gint64 deadline)
 {
   /* An unmount has just waited, while the mount was still there. */
   gboolean has_waited = views->given_up_at && stoker_now () - views->given_up_at < 2 * STOKER_SECOND;
-  if (commit_all (views, TRUE, MIN (deadline, stoker_now () + RESCUE_AFTER), FALSE))
+  if (commit_all (views, TRUE, MIN (deadline, stoker_now () + SAVE_PAGES_AFTER), FALSE))
     return;
 
-  /* First, as one may become a draft at any time. */
-  g_autoptr (GPtrArray) inherited_lots = stoker_legacies_rescue (views, CAUSE);
+  /* The inherited ones come first, as any of them may become an ordinary draft meanwhile. */
+  g_autoptr (GPtrArray) inherited_names = stoker_inherited_save_pages (views, CAUSE);
   g_autoptr (GPtrArray) files = stoker_view_drafts_all (views);
-  g_autoptr (GPtrArray) lots = g_ptr_array_new_with_free_func (g_free);
+  g_autoptr (GPtrArray) names = g_ptr_array_new_with_free_func (g_free);
   for (guint i = 0; i < files->len; i++)
-    g_ptr_array_add (lots, rescue (files->pdata[i]));
+    g_ptr_array_add (names, save_pages (files->pdata[i]));
 
   if (!has_waited)
     commit_all (views, TRUE, deadline, TRUE);
   for (guint i = 0; i < files->len; i++)
-    if (lots->pdata[i] && !((StokerViewFile *)files->pdata[i])->draft->page_count)
-      stoker_refusals_withdraw (views, lots->pdata[i]);
+    if (names->pdata[i] && !((StokerViewFile *)files->pdata[i])->draft->page_count)
+      stoker_refusals_withdraw (views, names->pdata[i]);
   if (are_all_committed (views))
-    for (guint i = 0; i < inherited_lots->len; i++)
-      stoker_refusals_withdraw (views, inherited_lots->pdata[i]);
+    for (guint i = 0; i < inherited_names->len; i++)
+      stoker_refusals_withdraw (views, inherited_names->pdata[i]);
 }
 
 gboolean
-stoker_views_await_commits (StokerVfs *vfs, gint64 patience)
+stoker_views_await_commits (StokerVfs *vfs, gint64 timeout)
 {
-  return commit_all (stoker_views_of (vfs), FALSE, stoker_now () + patience, FALSE);
+  return commit_all (stoker_views_of (vfs), FALSE, stoker_now () + timeout, FALSE);
 }
 
 gboolean
-stoker_views_settle (StokerVfs *vfs, gboolean is_ending)
+stoker_views_drain (StokerVfs *vfs, gboolean is_ending)
 {
   StokerViews *views = stoker_views_of (vfs);
   gint64 deadline =
