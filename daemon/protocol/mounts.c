@@ -24,7 +24,19 @@ stoker_mount_free (StokerMount *mount)
   g_free (mount->mountpoint);
   g_free (mount->root);
   g_free (mount->name);
+  g_free (mount->journal_dir);
   g_free (mount);
+}
+
+char *
+stoker_mount_label (const char *name, const char *journal_dir)
+{
+  GString *label = g_string_new (name);
+  if (journal_dir)
+    g_string_append_printf (label, ":%s", journal_dir);
+  g_string_replace (label, "\\", "\\\\", 0);
+  g_string_replace (label, ",", "\\,", 0);
+  return g_string_free (label, FALSE);
 }
 
 /* "ID PARENT MAJOR:MINOR ROOT MOUNTPOINT OPTIONS [TAGS...] - TYPE NAME OPTIONS", with octal escapes. */
@@ -49,6 +61,11 @@ parse_line (const char *line)
     .owner = owner ? g_ascii_strtoull (owner + strlen ("user_id="), NULL, 10) : 0,
     .minor = g_ascii_strtoull (strchr (head[2], ':') + 1, NULL, 10),
   };
+  char *colon = mount->is_stoker ? strstr (mount->name, ":/") : NULL;
+  if (colon) {
+    mount->journal_dir = g_strdup (colon + 1);
+    *colon = '\0';
+  }
   return mount;
 }
 

@@ -7,8 +7,9 @@
 
 typedef struct {
   char *mountpoint;
-  char *root; /* the directory of the filesystem that is mounted there: "/" unless it is a bind */
-  char *name; /* a Stoker mount's is that of its control socket */
+  char *root;        /* the directory of the filesystem that is mounted there: "/" unless it is a bind */
+  char *name;        /* a Stoker mount's is that of its control socket */
+  char *journal_dir; /* the cache directory of a Stoker mount that may have unflushed writes, or NULL */
   gboolean is_stoker;
   gboolean is_trigger; /* an automounter's, with nothing mounted on it yet */
   gboolean allows_others;
@@ -18,6 +19,10 @@ typedef struct {
 
 void stoker_mount_free (StokerMount *mount);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerMount, stoker_mount_free)
+
+/* What the kernel's table is to show as a mount's source. That outlives its processes, so it has
+ * @journal_dir, unless that is NULL. The result is escaped for a list of mount options. */
+char *stoker_mount_label (const char *name, const char *journal_dir);
 
 /* Of StokerMount, without those that another covers. */
 GPtrArray *stoker_mounts_list (void);

@@ -10,6 +10,7 @@
 #include "daemon/settings.h"
 #include "daemon/supervisor/guardian.h"
 #include "daemon/supervisor/supervisor.h"
+#include "daemon/writes/unflushed.h"
 #include "lib/base/path.h"
 
 #include <signal.h>
@@ -168,7 +169,11 @@ stoker_start (const StokerStart *start, GError **error)
     return stoker_fail_errno (error, mountpoint, "cannot make the mountpoint", errno);
   StokerGuardian guardian;
   StokerFate fate = STOKER_NEVER_SERVED;
-  int device = stoker_session_mount (start->options, mountpoint, setup.name, error);
+  gboolean has_journal =
+      setup.cache_dir
+      && (start->options->writes != STOKER_WRITES_THROUGH || !stoker_check_flushed (setup.cache_dir, NULL));
+  g_autofree char *label = stoker_mount_label (setup.name, has_journal ? setup.cache_dir : NULL);
+  int device = stoker_session_mount (start->options, mountpoint, label, error);
   if (device < 0)
     suggest_in_place (&setup.places, error);
   if (device >= 0

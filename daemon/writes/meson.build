@@ -5,6 +5,7 @@ subdir('flush')
 daemon_libraries += static_library(
   'stoker-writes',
   files(
+    'unflushed.c',
     'writes.c',
   ),
   dependencies: daemon_dependencies,

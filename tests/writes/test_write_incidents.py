@@ -246,3 +246,21 @@ def test_so_are_a_launchers_flags_and_a_plain_mount(share, scratch, stoker):
     result = stoker("mount", share.path, scratch / "mount", *flags, prefix=["env", "SLURM_NNODES=4"])
     stoker("unmount", scratch / "mount", check=True)
     assert "several nodes" in result.stderr
+
+@pytest.mark.parametrize("is_flushed", [False, True], ids=["unflushed", "flushed"])
+def test_unmounting_a_dead_mount_tells_of_what_it_has_left(start_node, scratch, is_flushed):
+    node = start_node("back", cache=scratch / r"a, b\c:/cache")
+    node.hold_flusher()
+    (node.path / "model.pt").write_bytes(b"new")
+    if is_flushed:
+        node.release_flusher()
+    node.crash()
+    result = run_stoker("unmount", node.path)
+    assert not node.path.is_mount()
+    assert result.returncode == (0 if is_flushed else 1)
+    assert (f"{node.daemon.cache}: the daemon has died" in result.stderr) != is_flushed
+
+    node.share.heal()
+    node.start()
+    node.sync()
+    assert files_in(node.disk) == {"model.pt": b"new"}

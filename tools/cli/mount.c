@@ -1,4 +1,5 @@
 /* stoker mount, and stoker unmount. */
+#include "daemon/writes/unflushed.h"
 #include "tools/cli/cli.h"
 
 #define IDLE_TIMEOUT (500 * STOKER_MS)
@@ -41,7 +42,8 @@ static gboolean
 unmount (const StokerMount *mount, gboolean lazily, gboolean *has_drained, GError **error)
 {
   if (stoker_mount_is_dead (mount))
-    return stoker_mount_clear_dead (mount, error);
+    return stoker_mount_clear_dead (mount, error)
+           && (!mount->journal_dir || stoker_check_flushed (mount->journal_dir, error));
   /* First while the mount is there: that shows progress, and lets a `stoker-mpi flush` find it. */
   g_autoptr (json_t) first = stoker_cli_drain (mount);
   *has_drained = stoker_cli_tell_of_notes (mount, first);

@@ -5,7 +5,6 @@
 #include "daemon/writes/overlay/acl-rules.h"
 #include "lib/base/path.h"
 
-#define RECORD "incidents"
 #define MOST_NOTES 100 /* of each kind, for each user; the rest are counted */
 
 typedef struct {
@@ -50,14 +49,15 @@ stoker_notes_save_locked (StokerOverlay *overlay)
   g_autoptr (json_t) record =
       json_pack ("{s:o, s:o, s:[I, I]}", "source", stoker_json_text (overlay->vfs->places->source),
                  "incidents", incidents, "loss", (json_int_t)notes->loss.from, (json_int_t)notes->loss.until);
-  notes->is_unsaved = stoker_record_save (overlay->dir, RECORD, is_empty ? NULL : record) < 0;
+  notes->is_unsaved =
+      stoker_record_save (overlay->dir, STOKER_INCIDENTS_RECORD, is_empty ? NULL : record) < 0;
 }
 
 void
 stoker_notes_load_locked (StokerOverlay *overlay)
 {
   StokerNotes *notes = overlay->notes = g_new0 (StokerNotes, 1);
-  g_autoptr (json_t) record = stoker_record_load (overlay->dir, RECORD);
+  g_autoptr (json_t) record = stoker_record_load (overlay->dir, STOKER_INCIDENTS_RECORD);
   g_autoptr (json_t) source = stoker_json_text (overlay->vfs->places->source);
   gboolean is_ours = json_equal (json_object_get (record, "source"), source);
   const json_t *incidents = json_object_get (record, "incidents"), *loss = json_object_get (record, "loss");

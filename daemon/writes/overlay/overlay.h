@@ -26,6 +26,7 @@
 
 #define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_FILESYSTEM_RECORD "filesystem"
+#define STOKER_INCIDENTS_RECORD "incidents"
 
 typedef struct StokerOverlay StokerOverlay;
 
