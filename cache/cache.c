@@ -67,6 +67,12 @@ new_prefetcher (StokerCache *cache)
                                                         .stats = &cache->stats });
 }
 
+static void
+lend_to_index (void *chunks, gsize size)
+{
+  stoker_chunks_lend_memory (chunks, size);
+}
+
 StokerCache *
 stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
@@ -77,9 +83,10 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->source = source;
   stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =
-      stoker_chunks_new (settings->dir, settings->disk_limit, settings->memory_limit, &cache->stats);
-  cache->index = stoker_index_new (source, &cache->freshness, settings->class_rules,
-                                   (StokerIndexMemory){ .limit = settings->memory_limit / 2 });
+      stoker_chunks_new (settings->disks, settings->disk_count, settings->memory_limit, &cache->stats);
+  cache->index =
+      stoker_index_new (source, &cache->freshness, settings->class_rules,
+                        (StokerIndexMemory){ settings->memory_limit / 2, lend_to_index, cache->chunks });
   cache->resolver =
       stoker_resolver_new (source, cache->index, (StokerLinkStore){ load_link, save_link, cache->chunks });
   cache->walk_ahead = stoker_walk_ahead_new (cache->index);

@@ -8,8 +8,11 @@
 #include "cache/prefetch/prefetch.h"
 
 typedef struct {
-  StokerCacheDir *dir; /* NULL: memory only */
-  guint64 disk_limit, memory_limit, bandwidth;
+  const StokerCacheDisk *disks; /* none for memory only */
+  guint disk_count;
+  StokerCacheDir *dir; /* of the first of them, which has the journal; or NULL */
+  guint64 disk_limit;  /* likewise */
+  guint64 memory_limit, bandwidth;
   gint64 ttl, source_timeout, idle_timeout;
   guint fetchers, max_open_files;
   gboolean read_only, immutable, allow_other, prefetch;

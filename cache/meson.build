@@ -1,4 +1,4 @@
-cache_dependencies = [base, zstd, dependency('sqlite3', version: '>= 3.31')]
+cache_dependencies = [base, zstd, cc.find_library('m'), dependency('sqlite3', version: '>= 3.31')]
 cache_libraries = []
 
 subdir('model')

@@ -1,14 +1,24 @@
-/* The cache directory's lock. The supervisor holds it too, so that no other daemon gets in between two
- * serving processes. Main thread only. */
+/* A mount's locks in its cache directories: an area on each disk, and perhaps a journal directory.
+ *
+ * The supervisor takes them and stores them, so that no other mount gets in between two serving processes.
+ * They are the process's own state. Main thread only. */
 #pragma once
 
 #include "cache/cache.h"
 #include "daemon/config/setup.h"
 
-/* Resolves the settings, with the directory that the mount has had so far. */
-gboolean stoker_cache_lock_take (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,
-                                 GError **error);
-/* A directory that was deleted is made anew, with a lock of its own. */
-void stoker_cache_lock_renew (const StokerCacheDir *dir);
-/* Writes out what waits in memory, and leaves the directory locked for a successor. */
-void stoker_cache_lock_hand_over (StokerCache *cache);
+/* For the supervisor. Returns the locks to store, as StokerStoredFd, or NULL. Sets @default_dir if the
+ * options name no directory and there is a default one. */
+GArray *stoker_cache_lock_take (const StokerOptions *options, StokerSource *source, char **default_dir,
+                                GError **error);
+
+/* For a serving process. Takes over the stored locks, and resolves the settings. After a restart it leaves
+ * out a disk that has failed, unless writes are staged there. */
+gboolean stoker_cache_lock_inherit (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,
+                                    GError **error);
+/* A directory that was deleted is made anew, with a lock of its own, which this stores. */
+void stoker_cache_lock_renew (void);
+/* From now on, the next mount waits for the locks instead of taking other places. */
+void stoker_cache_lock_note_ending (void);
+/* Lets the next mount in. Call it once the chunk store and the journal are closed. */
+void stoker_cache_lock_release (void);

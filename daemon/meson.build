@@ -13,7 +13,7 @@ subdir('fuse')
 subdir('control')
 daemon_libraries += static_library(
   'stoker-serve',
-  files('cache-lock.c', 'health.c', 'serve.c', 'settings.c'),
+  files('cache-lock.c', 'health.c', 'journal-dirs.c', 'serve.c', 'settings.c'),
   c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

@@ -142,7 +142,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_status_sample (vfs);
     stoker_health_report (vfs);
     stoker_tunnels_expire ();
-    stoker_cache_lock_renew (cache->settings.dir);
+    stoker_cache_lock_renew ();
     stoker_files_expire (cache->files, stoker_now ());
     stoker_backings_keep_house (vfs);
     stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
@@ -181,7 +181,7 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
   stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)
       || !stoker_session_adopt (vfs, (int)stoker_fdstore_take_one (STOKER_STORED_DEVICE).fd, error)
-      || !stoker_cache_lock_take (setup, source, &settings, error)
+      || !stoker_cache_lock_inherit (setup, source, &settings, error)
       || !start_parts (vfs, source, &settings, error))
     return FALSE;
 
@@ -196,7 +196,7 @@ hand_over (StokerVfs *vfs)
 {
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "RELOADING=1");
   stoker_views_drain (vfs, FALSE); /* the long wait, while requests are still served */
-  stoker_cache_lock_hand_over (vfs->cache);
+  stoker_cache_close (vfs->cache);
   stoker_session_pause (stoker_now () + HANDOVER_TIMEOUT);
   stoker_views_drain (vfs, FALSE);
   stoker_tell_supervisor (STOKER_LINK_HANDOVER, NULL);
@@ -235,6 +235,7 @@ static G_NORETURN void
 end_mount (StokerVfs *vfs, const StokerSetup *setup, StokerControl *control)
 {
   stoker_shared_status ()->stopping = TRUE;
+  stoker_cache_lock_note_ending ();
   stoker_tell_supervisor (STOKER_LINK_NOTICE, "STOPPING=1");
   stoker_views_drain (vfs, TRUE);
   stoker_notifier_stop (vfs->notifier, stoker_now () + STOKER_SECOND);
@@ -248,6 +249,7 @@ end_mount (StokerVfs *vfs, const StokerSetup *setup, StokerControl *control)
     complaint =
         g_strdup ("some changes are not on the share as they were made; the warnings above say which");
   stoker_cache_close (vfs->cache);
+  stoker_cache_lock_release ();
   stoker_tell_supervisor (STOKER_LINK_ENDED, complaint);
   stoker_control_finish (control, report);
   exit (0);

@@ -1,10 +1,11 @@
 #include "daemon/settings.h"
 
+#include "cache/chunks/survey.h"
 #include "daemon/vfs/vfs.h"
-#include "daemon/writes/writes.h"
 #include "lib/base/ram.h"
 
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 
 #define DEFAULT_OPEN_FILES 4096
 #define LARGEST_DEFAULT_BUFFER (2 * STOKER_GIB)
@@ -18,52 +19,83 @@ raise_descriptor_limit (void)
   return setrlimit (RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
 }
 
-/* The threads of a killed daemon hold the directory until the last of them has left the kernel. */
-static StokerCacheDir *
-await_cache_dir (const char *path, guint64 fingerprint, GError **error)
+typedef struct {
+  dev_t device;
+  guint64 total, free;
+} Filesystem;
+
+/* Directories that lie on one filesystem each get an equal part of it. */
+static Filesystem *
+measure_filesystems (const GArray *disks)
 {
-  for (gint64 deadline = stoker_now () + STOKER_SECOND; stoker_now () < deadline; g_usleep (10 * STOKER_MS)) {
-    g_autoptr (GError) failure = NULL;
-    StokerCacheDir *dir = stoker_cache_dir_open (path, fingerprint, &failure);
-    if (dir)
-      return dir;
-    if (!g_error_matches (failure, STOKER_ERROR, STOKER_ERROR_BUSY))
-      break;
+  Filesystem *all = g_new0 (Filesystem, disks->len);
+  for (guint i = 0; i < disks->len; i++) {
+    const char *path = stoker_cache_dir_path (g_array_index (disks, StokerCacheDisk, i).dir);
+    struct statvfs fs = { 0 };
+    struct stat st = { 0 };
+    if (stat (path, &st) == 0 && statvfs (path, &fs) == 0)
+      all[i] =
+          (Filesystem){ st.st_dev, (guint64)fs.f_blocks * fs.f_frsize, (guint64)fs.f_bavail * fs.f_frsize };
   }
-  return stoker_cache_dir_open (path, fingerprint, error);
+  for (guint i = 0; i < disks->len; i++) {
+    guint sharers = 1;
+    for (guint other = 0; other < disks->len; other++)
+      sharers += other != i && all[other].device == all[i].device;
+    all[i].total /= sharers;
+    all[i].free /= sharers;
+  }
+  return all;
 }
 
-static gboolean
-take_disk (const StokerOptions *options, StokerSource *source, StokerCacheSettings *settings, GError **error)
+/* Equally, but for disks that have less room than that. Each comes with its room as its limit. */
+static void
+divide (GArray *disks, guint64 size)
 {
-  gboolean has_staging = FALSE;
-  if (!stoker_writes_check_dir (options, source, &has_staging, error))
-    return FALSE;
-  if (stoker_size_resolve (&options->cache_size, G_MAXINT64, G_MAXUINT64) < STOKER_SMALLEST_DISK_TIER
-      && !has_staging)
-    return TRUE;
-  const StokerPlaces *places = stoker_source_places (source);
-  const char *const avoid[] = { places->source, places->mountpoint, NULL };
-  guint64 fingerprint = stoker_source_fingerprint (source);
-  settings->dir = options->cache_dir ? await_cache_dir (options->cache_dir, fingerprint, error)
-                                     : stoker_cache_dir_open_default (fingerprint, avoid);
-  if (!settings->dir)
-    return !options->cache_dir;
-
-  guint64 total = 0, usable = 0;
-  stoker_cache_dir_space (settings->dir, &total, &usable);
-  settings->disk_limit =
-      MAX (stoker_size_resolve (&options->cache_size, total, usable / 2), STOKER_SMALLEST_DISK_TIER);
-  return TRUE;
+  StokerCacheDisk *all = (StokerCacheDisk *)disks->data;
+  guint64 low = 0, high = size, sum = 0;
+  while (low < high) {
+    guint64 level = high - (high - low) / 2;
+    sum = 0;
+    for (guint i = 0; i < disks->len; i++)
+      sum += MIN (all[i].limit, level);
+    if (sum <= size)
+      low = level;
+    else
+      high = level - 1;
+  }
+  sum = 0;
+  for (guint i = 0; i < disks->len; i++)
+    sum += all[i].limit = MIN (all[i].limit, low);
+  for (guint i = 0; i < disks->len; i++)
+    all[i].limit += (size - sum) / disks->len + (i < (size - sum) % disks->len);
 }
 
-gboolean
-stoker_settings_resolve (const StokerOptions *options, StokerSource *source, StokerCacheSettings *settings,
-                         GError **error)
+static void
+set_limits (GArray *disks, const StokerSize *size)
+{
+  StokerCacheDisk *all = (StokerCacheDisk *)disks->data;
+  g_autofree Filesystem *filesystems = measure_filesystems (disks);
+  gboolean is_absolute = size->given && !size->relative;
+  gboolean needs_room = !size->given || (is_absolute && disks->len > 1);
+  for (guint i = 0; i < disks->len; i++) {
+    guint64 room =
+        needs_room ? filesystems[i].free + stoker_survey_total (stoker_cache_dir_path (all[i].dir)) : 0;
+    all[i].limit = is_absolute ? room : stoker_size_resolve (size, filesystems[i].total, room / 2);
+  }
+  if (is_absolute)
+    divide (disks, size->bytes);
+  for (guint i = 0; i < disks->len; i++)
+    all[i].limit = MAX (all[i].limit, STOKER_SMALLEST_DISK_TIER);
+}
+
+void
+stoker_settings_resolve (const StokerOptions *options, GArray *disks, StokerCacheSettings *settings)
 {
   /* Half of the descriptors are for open files, and the rest for a few in each thread of several pools. */
   guint64 descriptors = raise_descriptor_limit ();
   *settings = (StokerCacheSettings){
+    .disks = (const StokerCacheDisk *)disks->data,
+    .disk_count = disks->len,
     .bandwidth = options->bandwidth.bytes,
     .ttl = options->ttl,
     .source_timeout = options->source_timeout,
@@ -80,12 +112,14 @@ stoker_settings_resolve (const StokerOptions *options, StokerSource *source, Sto
     .class_rules = options->class_rules,
     .stable = options->stable_in_source,
   };
-  if (!take_disk (options, source, settings, error))
-    return FALSE;
+  if (disks->len) {
+    set_limits (disks, &options->cache_size);
+    settings->dir = g_array_index (disks, StokerCacheDisk, 0).dir;
+    settings->disk_limit = g_array_index (disks, StokerCacheDisk, 0).limit;
+  }
 
   /* With a disk tier the daemon's memory is only a buffer; without one it is the cache. */
   guint64 ram = stoker_ram_measure ().total;
   settings->memory_limit = stoker_size_resolve (
       &options->memory, ram, settings->dir ? MIN (ram / 16, LARGEST_DEFAULT_BUFFER) : ram / 4);
-  return TRUE;
 }

@@ -4,6 +4,6 @@
 #include "cache/cache.h"
 #include "daemon/config/options.h"
 
-/* Takes the cache directory, and raises the limit on descriptors. Leaves the page cache unset. */
-gboolean stoker_settings_resolve (const StokerOptions *options, StokerSource *source,
-                                  StokerCacheSettings *settings, GError **error);
+/* Borrows @disks for good: an array of StokerCacheDisk whose limits it sets. Raises the limit on descriptors,
+ * and leaves the page cache unset. */
+void stoker_settings_resolve (const StokerOptions *options, GArray *disks, StokerCacheSettings *settings);

@@ -230,4 +230,4 @@ def test_bandwidth_limits_background_traffic(share, mount):
 
 
 def test_cache_names_its_format(share, mount):
-    assert re.match(r"stoker cache 2\n", cache_files(mount(share.path), "owner")[0].read_text())
+    assert re.match(r"stoker cache 3\n", cache_files(mount(share.path), "owner")[0].read_text())

@@ -75,7 +75,7 @@ def test_reads_and_writes_of_the_cache_outlast_a_shortage(share, mount, pinned):
 @pytest.mark.parametrize("name", ["catalog.sqlite", "00000001.segment"])
 def test_a_shortage_at_the_start_only_delays_the_cache(share, mount, pinned, name):
     content, cache = pinned
-    path = cache / "stoker-cache" / name
+    [path] = cache.glob(f"stoker-cache/*/{name}")
     fail = ["-e", "trace=open,openat", "-e", "inject=open,openat:error=EMFILE:when=1..3"]
     prefix = ["strace", "-D", "-f", "-o", cache / "calls", "-P", path, "-P", name, *fail]
     daemon = mount(share.path, cache=cache, prefix=prefix, env={"LSAN_OPTIONS": "detect_leaks=0"})

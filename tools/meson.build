@@ -1,6 +1,7 @@
 subdir('client')
 
 cli_sources = files(
+  'cli/cache.c',
   'cli/job-size.c',
   'cli/launch.c',
   'cli/main.c',

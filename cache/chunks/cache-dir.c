@@ -1,234 +1,298 @@
 #include "cache/chunks/cache-dir.h"
 
+#include "cache/chunks/area.h"
 #include "lib/base/base.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#define INNER "stoker-cache"
+#define TOP "stoker-cache"
 #define OWNER "owner"
-#define ALIASES "aliases"
-#define LARGEST_ALIASES (16 * STOKER_MIB)
-#define CATALOG "catalog.sqlite"
-#define CATALOG_JOURNAL CATALOG "-journal"
-#define SEGMENT_SUFFIX ".segment"
-#define MAX_DEFAULT_DIRS 256
+#define SIGNATURE "stoker cache "
+#define JOURNAL_DIR_PREFIX "stoker-job-"
+#define MAX_MOUNTS 1024 /* of one source at once */
+#define ENDING_TIMEOUT STOKER_SECOND
 
+/* Only the area's descriptor changes, by dup3() in a rebuild. */
 struct StokerCacheDir {
-  char *path;
-  char *owner_text;
-  int fd; /* of the inner directory, and locked. The number never changes: a rebuild uses dup3() */
-  atomic_bool refuses_direct_io;
+  char *path, *area_path;
+  char *source;
+  int area;
+  guint journal;
+  char *journal_path;
 };
 
-typedef struct {
-  char text[sizeof "12345678" SEGMENT_SUFFIX];
-} SegmentName;
+/* Locks */
 
-static SegmentName
-name_segment (guint32 segment)
+/* A mark is a read lock on one of these bytes of the directory, which can be seen without being taken. */
+enum { TAKER_BYTE, ENDING_BYTE };
+
+static int
+set_mark (int fd, off_t byte, short type)
 {
-  SegmentName name;
-  g_snprintf (name.text, sizeof name.text, "%08x" SEGMENT_SUFFIX, segment);
-  return name;
+  return fcntl (fd, F_OFD_SETLK, &(struct flock){ .l_type = type, .l_start = byte, .l_len = 1 });
+}
+
+static gboolean
+has_mark (int fd, off_t byte)
+{
+  struct flock probe = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
+  return fcntl (fd, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
+}
+
+StokerDirUser
+stoker_dir_user (int fd)
+{
+  return !has_mark (fd, TAKER_BYTE)   ? STOKER_DIR_NO_MOUNT
+         : has_mark (fd, ENDING_BYTE) ? STOKER_DIR_ENDING_MOUNT
+                                      : STOKER_DIR_RUNNING_MOUNT;
+}
+
+/* The mark is on a descriptor of its own, which no other process is given and which is never closed. */
+void
+stoker_dir_mark (int fd)
+{
+  int own = openat (fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (set_mark (own, TAKER_BYTE, F_RDLCK) != 0)
+    stoker_close (&own);
+}
+
+void
+stoker_dir_mark_ending (int fd)
+{
+  set_mark (fd, ENDING_BYTE, F_RDLCK);
 }
 
 int
-stoker_cache_dir_open_segment (StokerCacheDir *dir, guint32 segment, int flags)
+stoker_dir_lock (int fd)
 {
-  SegmentName name = name_segment (segment);
-  flags |= O_CLOEXEC | O_NOFOLLOW | O_NOATIME;
-  int fd =
-      dir->refuses_direct_io ? -EINVAL : stoker_result (openat (dir->fd, name.text, flags | O_DIRECT, 0600));
-  if (fd != -EINVAL)
-    return fd;
-  dir->refuses_direct_io = TRUE;
-  return stoker_result (openat (dir->fd, name.text, flags, 0600));
+  gint64 deadline = stoker_now () + ENDING_TIMEOUT;
+  int result = 0;
+  while ((result = stoker_result (flock (fd, LOCK_EX | LOCK_NB))) == -EWOULDBLOCK
+         && stoker_dir_user (fd) != STOKER_DIR_RUNNING_MOUNT && stoker_now () < deadline)
+    g_usleep (5 * STOKER_MS);
+  /* Its mount may have let go since the last try. */
+  return result == -EWOULDBLOCK ? stoker_result (flock (fd, LOCK_EX | LOCK_NB)) : result;
 }
 
 void
-stoker_cache_dir_delete_segment (StokerCacheDir *dir, guint32 segment)
+stoker_dir_unlock (int fd)
 {
-  SegmentName name = name_segment (segment);
-  unlinkat (dir->fd, name.text, 0);
+  flock (fd, LOCK_UN);
+  set_mark (fd, ENDING_BYTE, F_UNLCK);
 }
 
-GArray *
-stoker_cache_dir_list_segments (const StokerCacheDir *dir)
+static gboolean
+is_same_file (int fd, const char *path)
 {
-  GArray *segments = g_array_new (FALSE, FALSE, sizeof (guint32));
-  int fd = openat (dir->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  DIR *stream = fd < 0 ? NULL : fdopendir (fd);
-  if (!stream) {
-    if (stoker_is_shortage (-errno))
-      g_clear_pointer (&segments, g_array_unref);
-    stoker_close (&fd);
-    return segments;
+  struct stat a, b;
+  return fstat (fd, &a) == 0 && lstat (path, &b) == 0 && a.st_ino == b.st_ino && a.st_dev == b.st_dev;
+}
+
+static gboolean
+is_full (int result)
+{
+  return result == -ENOSPC || result == -EDQUOT;
+}
+
+/* The top folder */
+
+/* Gives 0 for a folder that is new, or whose format cannot be read. */
+static gboolean
+read_format (const char *path, int top, guint *format, GError **error)
+{
+  char text[64] = "";
+  stoker_autofd int fd = stoker_result (openat (top, OWNER, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  gssize got = fd < 0 ? fd : stoker_pread_full (fd, text, sizeof text - 1, 0);
+  if (stoker_is_shortage (got))
+    return stoker_fail_errno (error, path, "cannot read the cache directory", (int)got);
+  *format = g_str_has_prefix (text, SIGNATURE) ? g_ascii_strtoull (text + strlen (SIGNATURE), NULL, 10) : 0;
+  return *format <= STOKER_CACHE_FORMAT
+         || stoker_fail (error, STOKER_ERROR_FAILED, path,
+                         "holds a cache in format %u, which needs a later Stoker; name another --cache-dir",
+                         *format);
+}
+
+int
+stoker_cache_dir_open_top (const char *path, GError **error)
+{
+  g_autofree char *top_path = stoker_path_join (path, TOP);
+  guint format = 0;
+  int top = stoker_result (open (top_path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (top == -ENOENT)
+    stoker_fail (error, STOKER_ERROR_NOT_FOUND, path, "holds no cache");
+  else if (top < 0)
+    stoker_fail_errno (error, path, "cannot open the cache directory", top);
+  else if (read_format (path, top, &format, error))
+    return top;
+  stoker_close (&top);
+  return -1;
+}
+
+static gboolean
+make_top (const char *path, GError **error)
+{
+  static const char owner[] = SIGNATURE G_STRINGIFY (STOKER_CACHE_FORMAT) "\n";
+  g_autofree char *top_path = stoker_path_join (path, TOP);
+  guint format = 0;
+  if (g_mkdir_with_parents (path, 0700) != 0)
+    return stoker_fail_errno (error, path, "cannot make the cache directory", errno);
+  stoker_autofd int top = stoker_private_dir_open (top_path, 0700, error);
+  if (top < 0 || !read_format (path, top, &format, error))
+    return FALSE;
+  if (faccessat (top, ".", W_OK, AT_EACCESS) != 0)
+    return stoker_fail_errno (error, path, "cannot write to the cache directory", errno);
+  if (format == STOKER_CACHE_FORMAT)
+    return TRUE;
+
+  /* The earlier formats had one area, which was this folder. */
+  stoker_area_empty (top);
+  stoker_autofd int fd =
+      stoker_result (openat (top, OWNER, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  int result = fd < 0 ? fd : (int)stoker_pwrite_full (fd, owner, strlen (owner), 0);
+  if (result >= 0)
+    result = stoker_result (ftruncate (fd, (off_t)strlen (owner)));
+  return result == 0 || is_full (result)
+         || stoker_fail_errno (error, path, "cannot write to the cache directory", result);
+}
+
+/* Areas */
+
+/* Returns a locked descriptor or a negative errno. Another mount may remove an idle area meanwhile. */
+static int
+lock_area (const char *area_path)
+{
+  for (guint tries = 0; tries < 3; tries++) {
+    if (mkdir (area_path, 0700) != 0 && errno != EEXIST)
+      return -errno;
+    int area = stoker_area_open (AT_FDCWD, area_path);
+    int result = area < 0 ? area : stoker_dir_lock (area);
+    if (result == 0 && is_same_file (area, area_path)) {
+      stoker_dir_mark (area);
+      return area;
+    }
+    stoker_close (&area);
+    if (result < 0 && result != -ENOENT)
+      return result;
   }
-  for (const struct dirent *entry; (entry = readdir (stream));) {
-    guint32 segment = g_ascii_strtoull (entry->d_name, NULL, 16);
-    SegmentName name = name_segment (segment);
-    if (g_str_equal (entry->d_name, name.text))
-      g_array_append_val (segments, segment);
-  }
-  closedir (stream);
-  return segments;
-}
-
-void
-stoker_cache_dir_delete_catalog (StokerCacheDir *dir)
-{
-  unlinkat (dir->fd, CATALOG, 0);
-  unlinkat (dir->fd, CATALOG_JOURNAL, 0);
-}
-
-static guint64
-size_on_disk (const StokerCacheDir *dir, const char *name)
-{
-  struct stat st;
-  return fstatat (dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 ? (guint64)st.st_blocks * 512 : 0;
-}
-
-guint64
-stoker_cache_dir_overhead (const StokerCacheDir *dir)
-{
-  return size_on_disk (dir, CATALOG) + size_on_disk (dir, ALIASES) + size_on_disk (dir, OWNER)
-         + size_on_disk (dir, ".") + STOKER_BLOCK;
-}
-
-void
-stoker_cache_dir_space (const StokerCacheDir *dir, guint64 *total, guint64 *usable)
-{
-  struct statfs fs = { 0 };
-  fstatfs (dir->fd, &fs);
-  *total = (guint64)fs.f_blocks * fs.f_bsize;
-  *usable = (guint64)fs.f_bavail * fs.f_bsize;
-
-  g_autoptr (GArray) segments = stoker_cache_dir_list_segments (dir);
-  for (guint i = 0; segments && i < segments->len; i++) {
-    SegmentName name = name_segment (g_array_index (segments, guint32, i));
-    *usable += size_on_disk (dir, name.text);
-  }
+  return -ENOENT;
 }
 
 int
 stoker_cache_dir_check (const StokerCacheDir *dir)
 {
-  char text[128] = "";
-  stoker_autofd int fd =
-      stoker_result (openat (dir->fd, OWNER, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-  gssize got = fd < 0 ? fd : stoker_pread_full (fd, text, sizeof text - 1, 0);
-  if (stoker_is_shortage (got))
-    return (int)got;
-  return g_str_equal (text, dir->owner_text) ? 0 : -ENOENT;
+  int result = 0;
+  g_autofree char *source = stoker_area_load_source (dir->area, &result);
+  if (stoker_is_shortage (result))
+    return result;
+  return g_strcmp0 (source, dir->source) == 0 ? 0 : -ENOENT;
 }
 
+/* A full disk is no reason to refuse a mount: the area then fails its check, and is rebuilt later. */
 static gboolean
 start_afresh (StokerCacheDir *dir, GError **error)
 {
-  g_autoptr (GArray) segments = stoker_cache_dir_list_segments (dir);
-  if (!segments)
+  if (!stoker_area_empty (dir->area))
     return stoker_fail (error, STOKER_ERROR_FAILED, dir->path, "out of descriptors or memory");
-  stoker_cache_dir_delete_catalog (dir);
-  unlinkat (dir->fd, ALIASES, 0);
-  for (guint i = 0; i < segments->len; i++)
-    stoker_cache_dir_delete_segment (dir, g_array_index (segments, guint32, i));
-
-  stoker_autofd int fd =
-      stoker_result (openat (dir->fd, OWNER, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600));
-  ssize_t result = fd < 0 ? fd : stoker_pwrite_full (fd, dir->owner_text, strlen (dir->owner_text), 0);
-  /* A full disk is no reason to refuse a mount: the cache is not intact, and is tried again later. */
-  return result >= 0 || result == -ENOSPC || result == -EDQUOT
-         || stoker_fail_errno (error, dir->path, "cannot write to the cache directory", (int)result);
+  int result = stoker_area_save_source (dir->area, dir->source);
+  return result == 0 || is_full (result)
+         || stoker_fail_errno (error, dir->path, "cannot write to the cache directory", result);
 }
 
-static gboolean
-keep_or_empty (StokerCacheDir *dir, GError **error)
+char *
+stoker_cache_dir_area_path_of (const char *path, const char *area_name)
 {
-  int result = stoker_cache_dir_check (dir);
-  if (stoker_is_shortage (result))
-    return stoker_fail_errno (error, dir->path, "cannot read the cache directory", result);
-  return result == 0 || start_afresh (dir, error);
-}
-
-static int
-open_inner (const char *path, GError **error)
-{
-  g_autofree char *inner = stoker_path_join (path, INNER);
-  if (g_mkdir_with_parents (path, 0700) != 0) {
-    stoker_fail_errno (error, path, "cannot make the cache directory", errno);
-    return -1;
-  }
-  return stoker_private_dir_open (inner, 0700, error);
-}
-
-static gboolean
-take (const char *path, int fd, GError **error)
-{
-  if (flock (fd, LOCK_EX | LOCK_NB) == 0)
-    return TRUE;
-  if (errno == EWOULDBLOCK)
-    return stoker_fail (error, STOKER_ERROR_BUSY, path,
-                        "the cache directory is in use by another Stoker daemon");
-  return stoker_fail_errno (error, path, "cannot lock the cache directory", errno);
+  return g_build_filename (path, TOP, area_name, NULL);
 }
 
 static void
-free_dir (StokerCacheDir *dir)
+choose_area (StokerCacheDir *dir, guint64 fingerprint, guint number)
 {
-  stoker_close (&dir->fd);
+  g_autofree char *name = stoker_area_name (fingerprint, number);
+  g_free (dir->area_path);
+  dir->area_path = stoker_cache_dir_area_path_of (dir->path, name);
+}
+
+static gboolean
+take_area (StokerCacheDir *dir, guint64 fingerprint, int held, guint most, GError **error)
+{
+  dir->area = -EWOULDBLOCK;
+  for (guint number = 1; held >= 0 && dir->area < 0 && number <= most; number++) {
+    choose_area (dir, fingerprint, number);
+    if (is_same_file (held, dir->area_path) && flock (held, LOCK_EX | LOCK_NB) == 0)
+      dir->area = stoker_result (fcntl (held, F_DUPFD_CLOEXEC, 0));
+  }
+  if (held >= 0 && dir->area < 0)
+    flock (held, LOCK_UN);
+  for (guint number = 1; dir->area == -EWOULDBLOCK && number <= most; number++) {
+    choose_area (dir, fingerprint, number);
+    dir->area = lock_area (dir->area_path);
+  }
+
+  if (is_full (dir->area)) {
+    dir->area = open ("/dev/null", O_RDONLY | O_CLOEXEC); /* a number for a rebuild to use */
+    return dir->area >= 0 || stoker_fail_errno (error, dir->path, "cannot open the cache directory", errno);
+  }
+  if (dir->area == -EWOULDBLOCK)
+    return stoker_fail (error, STOKER_ERROR_BUSY, dir->path,
+                        "the cache directory is in use by too many mounts of this source");
+  int result = dir->area < 0 ? dir->area : stoker_cache_dir_check (dir);
+  if (dir->area >= 0 && result == -ENOENT)
+    return start_afresh (dir, error);
+  return result == 0 || stoker_fail_errno (error, dir->path, "cannot use the cache directory", result);
+}
+
+static StokerCacheDir *
+open_dir (const char *path, const StokerCacheSource *source, int held, guint most, GError **error)
+{
+  StokerCacheDir *dir = g_new (StokerCacheDir, 1);
+  *dir =
+      (StokerCacheDir){ .path = stoker_path_resolve (path), .source = g_strdup (source->path), .area = -1 };
+  if (make_top (dir->path, error) && take_area (dir, source->fingerprint, held, most, error))
+    return dir;
+  stoker_close (&dir->area);
   g_free (dir->path);
-  g_free (dir->owner_text);
+  g_free (dir->area_path);
+  g_free (dir->source);
   g_free (dir);
+  return NULL;
 }
 
 StokerCacheDir *
-stoker_cache_dir_open (const char *path, guint64 source_fingerprint, GError **error)
+stoker_cache_dir_open (const char *path, const StokerCacheSource *source, int held, GError **error)
 {
-  StokerCacheDir *dir = g_new0 (StokerCacheDir, 1);
-  dir->path = stoker_path_resolve (path);
-  dir->owner_text = g_strdup_printf ("stoker cache %d\nsource %016" G_GINT64_MODIFIER "x\n",
-                                     STOKER_CACHE_FORMAT, source_fingerprint);
-  dir->fd = open_inner (dir->path, error);
-  if (dir->fd >= 0 && take (dir->path, dir->fd, error) && keep_or_empty (dir, error))
-    return dir;
-  free_dir (dir);
-  return NULL;
+  return open_dir (path, source, held, MAX_MOUNTS, error);
 }
 
 gboolean
 stoker_cache_dir_rebuild (StokerCacheDir *dir, GError **error)
 {
-  struct stat old, new;
-  stoker_autofd int fd = open_inner (dir->path, error);
-  if (fd < 0)
+  if (!make_top (dir->path, error))
     return FALSE;
-  gboolean same = fstat (dir->fd, &old) == 0 && fstat (fd, &new) == 0
-                  && old.st_ino == new.st_ino &&old.st_dev == new.st_dev;
-  if (!same && !take (dir->path, fd, error))
-    return FALSE;
-  if (!same && dup3 (fd, dir->fd, O_CLOEXEC) < 0)
-    return stoker_fail_errno (error, dir->path, "cannot reopen the cache directory", errno);
+  if (!is_same_file (dir->area, dir->area_path)) {
+    stoker_autofd int area = lock_area (dir->area_path);
+    int result = area < 0 ? area : stoker_result (dup3 (area, dir->area, O_CLOEXEC));
+    if (result < 0)
+      return stoker_fail_errno (error, dir->path, "cannot use the cache directory", result);
+  }
   return start_afresh (dir, error);
 }
 
 void
 stoker_cache_dir_release (StokerCacheDir *dir)
 {
-  flock (dir->fd, LOCK_UN);
+  stoker_dir_unlock (dir->area);
 }
 
 int
-stoker_cache_dir_lock (const StokerCacheDir *dir)
+stoker_cache_dir_area (const StokerCacheDir *dir)
 {
-  return dir->fd;
+  return dir->area;
 }
 
 const char *
@@ -237,35 +301,76 @@ stoker_cache_dir_path (const StokerCacheDir *dir)
   return dir->path;
 }
 
+const char *
+stoker_cache_dir_area_path (const StokerCacheDir *dir)
+{
+  return dir->area_path;
+}
+
+/* Journal directories */
+
 char *
-stoker_cache_dir_catalog_path (const StokerCacheDir *dir)
+stoker_journal_dir_path (const char *path, guint number)
 {
-  return g_build_filename (dir->path, INNER, CATALOG, NULL);
+  return number == 1 ? g_strdup (path) : g_strdup_printf ("%s/" JOURNAL_DIR_PREFIX "%u", path, number);
 }
 
-GBytes *
-stoker_cache_dir_load_aliases (const StokerCacheDir *dir)
+guint
+stoker_journal_dir_count (const char *path)
 {
-  struct stat st;
-  stoker_autofd int fd = openat (dir->fd, ALIASES, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (fd < 0 || fstat (fd, &st) != 0 || (guint64)st.st_size > LARGEST_ALIASES)
-    return NULL;
-  g_autofree void *data = g_malloc (st.st_size);
-  if (stoker_pread_full (fd, data, st.st_size, 0) != st.st_size)
-    return NULL;
-  return g_bytes_new_take (g_steal_pointer (&data), st.st_size);
+  guint64 count = 1, number = 0;
+  g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
+  for (const char *name; dir && (name = g_dir_read_name (dir));)
+    if (g_str_has_prefix (name, JOURNAL_DIR_PREFIX)
+        && g_ascii_string_to_unsigned (name + strlen (JOURNAL_DIR_PREFIX), 10, 2, G_MAXUINT16, &number, NULL))
+      count = MAX (count, number);
+  return count;
 }
 
-/* In place and unsynced: a torn file fails its checksum, which costs only time. */
+static guint64
+measure_tree (const char *top)
+{
+  guint64 bytes = 0;
+  g_autoptr (GPtrArray) paths = g_ptr_array_new_with_free_func (g_free);
+  g_ptr_array_add (paths, g_strdup (top));
+  for (guint i = 0; i < paths->len; i++) {
+    struct stat st;
+    if (lstat (paths->pdata[i], &st) != 0)
+      continue;
+    bytes += (guint64)st.st_blocks * 512;
+    g_autoptr (GDir) dir = S_ISDIR (st.st_mode) ? g_dir_open (paths->pdata[i], 0, NULL) : NULL;
+    for (const char *name; dir && (name = g_dir_read_name (dir));)
+      g_ptr_array_add (paths, stoker_path_join (paths->pdata[i], name));
+  }
+  return bytes;
+}
+
+guint64
+stoker_journal_dir_bytes (const char *path, guint number)
+{
+  g_autofree char *home = stoker_journal_dir_path (path, number);
+  g_autofree char *staging = stoker_path_join (home, STOKER_STAGING_DIR);
+  g_autofree char *set_aside = stoker_path_join (home, STOKER_SET_ASIDE_DIR);
+  return (number > 1 ? STOKER_BLOCK : 0) + measure_tree (staging) + measure_tree (set_aside);
+}
+
 void
-stoker_cache_dir_save_aliases (StokerCacheDir *dir, GBytes *aliases)
+stoker_cache_dir_set_journal (StokerCacheDir *dir, guint number)
 {
-  gsize size = g_bytes_get_size (aliases);
-  stoker_autofd int fd = openat (dir->fd, ALIASES, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (fd >= 0
-      && (stoker_pwrite_full (fd, g_bytes_get_data (aliases, NULL), size, 0) < 0
-          || ftruncate (fd, (off_t)size) != 0))
-    unlinkat (dir->fd, ALIASES, 0);
+  dir->journal = number;
+  dir->journal_path = stoker_journal_dir_path (dir->path, number);
+}
+
+const char *
+stoker_cache_dir_journal_path (const StokerCacheDir *dir)
+{
+  return dir->journal_path;
+}
+
+guint
+stoker_cache_dir_journal (const StokerCacheDir *dir)
+{
+  return dir->journal;
 }
 
 /* Defaults */
@@ -285,15 +390,32 @@ stoker_is_local_disk (const char *path)
   return FALSE;
 }
 
+/* The folders that may hold this user's default directories, the best first. */
+static GPtrArray *
+list_homes (void)
+{
+  const char *const bases[] = { g_getenv ("SLURM_TMPDIR"), g_getenv ("TMPDIR"), "/var/tmp" };
+  GPtrArray *homes = g_ptr_array_new_with_free_func (g_free);
+  for (gsize i = 0; i < G_N_ELEMENTS (bases); i++) {
+    if (!bases[i] || !*bases[i] || !stoker_is_local_disk (bases[i]))
+      continue;
+    g_autofree char *base = stoker_path_resolve (bases[i]);
+    g_autofree char *home = g_strdup_printf ("%s/" TOP "-%u", base, geteuid ());
+    if (!g_ptr_array_find_with_equal_func (homes, home, g_str_equal, NULL))
+      g_ptr_array_add (homes, g_steal_pointer (&home));
+  }
+  return homes;
+}
+
 static StokerCacheDir *
-open_first_free (const char *home, guint64 source_fingerprint)
+open_first_free (const char *home, const StokerCacheSource *source)
 {
   stoker_autofd int home_fd = stoker_private_dir_open (home, 0700, NULL);
-  for (guint number = 1; home_fd >= 0 && number <= MAX_DEFAULT_DIRS; number++) {
-    g_autofree char *path =
-        g_strdup_printf ("%s/%016" G_GINT64_MODIFIER "x-%u", home, source_fingerprint, number);
+  for (guint number = 1; home_fd >= 0 && number <= MAX_MOUNTS; number++) {
+    g_autofree char *name = stoker_area_name (source->fingerprint, number);
+    g_autofree char *path = stoker_path_join (home, name);
     g_autoptr (GError) error = NULL;
-    StokerCacheDir *dir = stoker_cache_dir_open (path, source_fingerprint, &error);
+    StokerCacheDir *dir = open_dir (path, source, -1, 1, &error);
     if (dir || error->code != STOKER_ERROR_BUSY)
       return dir;
   }
@@ -301,20 +423,31 @@ open_first_free (const char *home, guint64 source_fingerprint)
 }
 
 StokerCacheDir *
-stoker_cache_dir_open_default (guint64 source_fingerprint, const char *const *avoid)
+stoker_cache_dir_open_default (const StokerCacheSource *source, const char *const *avoid)
 {
-  const char *const bases[] = { g_getenv ("SLURM_TMPDIR"), g_getenv ("TMPDIR"), "/var/tmp" };
-  for (gsize i = 0; i < G_N_ELEMENTS (bases); i++) {
-    if (!bases[i] || !*bases[i] || !stoker_is_local_disk (bases[i]))
-      continue;
-    g_autofree char *base = stoker_path_resolve (bases[i]);
-    g_autofree char *home = g_strdup_printf ("%s/stoker-cache-%u", base, geteuid ());
+  g_autoptr (GPtrArray) homes = list_homes ();
+  for (guint i = 0; i < homes->len; i++) {
     gboolean allowed = TRUE;
     for (const char *const *place = avoid; *place; place++)
-      allowed &= !stoker_path_below (home, *place);
-    StokerCacheDir *dir = allowed ? open_first_free (home, source_fingerprint) : NULL;
+      allowed &= !stoker_path_below (homes->pdata[i], *place);
+    StokerCacheDir *dir = allowed ? open_first_free (homes->pdata[i], source) : NULL;
     if (dir)
       return dir;
   }
   return NULL;
+}
+
+GStrv
+stoker_cache_dir_list_defaults (void)
+{
+  GPtrArray *paths = g_ptr_array_new ();
+  g_autoptr (GPtrArray) homes = list_homes ();
+  for (guint i = 0; i < homes->len; i++) {
+    stoker_autofd int home = stoker_area_open (AT_FDCWD, homes->pdata[i]);
+    g_autoptr (GPtrArray) names = stoker_area_list (home);
+    for (guint k = 0; names && k < names->len; k++)
+      g_ptr_array_add (paths, stoker_path_join (homes->pdata[i], names->pdata[k]));
+  }
+  g_ptr_array_add (paths, NULL);
+  return (GStrv)g_ptr_array_free (paths, FALSE);
 }

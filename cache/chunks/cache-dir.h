@@ -1,59 +1,80 @@
-/* The directory of the disk tier, held by one daemon at a time.
+/* A mount's place in a cache directory, which any number of one user's mounts and sources may share.
  *
- * Everything lives in DIR/stoker-cache, which is private:
- *   owner            "stoker cache VERSION", and the fingerprint of the source
- *   catalog.sqlite   see catalog.h
- *   aliases          see aliases.h
- *   XXXXXXXX.segment cached data
- * Only files with these names are ever deleted. */
+ * Cached data lives in DIR/stoker-cache, which is private. There each mount locks an area of its source; see
+ * area.h. Unflushed writes live outside it, in numbered journal directories, and nothing here deletes them.
+ *
+ * A lock is a flock(), so it lasts until the last thread of a killed daemon has left the kernel, or until an
+ * unmounted one has drained. Marks tell such a lock, which is worth a wait, from that of a running mount. */
 #pragma once
 
 #include <glib.h>
 
-#define STOKER_CACHE_FORMAT 2
+#define STOKER_CACHE_FORMAT 3
+
+/* The folders of a journal directory. */
+#define STOKER_STAGING_DIR "stoker-writes"
+#define STOKER_SET_ASIDE_DIR "stoker-kept"
 
 typedef struct StokerCacheDir StokerCacheDir;
 
-/* Takes @path, making it if need be, and empties a cache that was made for another source or format.
- * Fails with STOKER_ERROR_BUSY if another daemon holds it. */
-StokerCacheDir *stoker_cache_dir_open (const char *path, guint64 source_fingerprint, GError **error);
+typedef struct {
+  const char *path;
+  guint64 fingerprint;
+} StokerCacheSource;
 
-/* Takes this user's first free default directory for the source, on a local disk and outside @avoid, a
- * list of directories that ends with NULL. Returns NULL if there is no such disk. */
-StokerCacheDir *stoker_cache_dir_open_default (guint64 source_fingerprint, const char *const *avoid);
+/* Makes @path if need be, and takes the first free area of @source. Empties a cache of an earlier format, and
+ * refuses one of a later format. @held is -1, or the lock of an earlier process of this mount, whose area it
+ * takes if that is still there. */
+StokerCacheDir *stoker_cache_dir_open (const char *path, const StokerCacheSource *source, int held,
+                                       GError **error);
 
-/* Lets the next daemon in. No other call may follow, but for those that read segments. */
+/* Takes this user's first default directory for @source that no mount uses, on a local disk and outside
+ * @avoid, a list of directories that ends with NULL. Returns NULL if there is no such disk. */
+StokerCacheDir *stoker_cache_dir_open_default (const StokerCacheSource *source, const char *const *avoid);
+/* The default directories that this user has. */
+GStrv stoker_cache_dir_list_defaults (void);
+
+/* Lets the next mount have the area. Only reads of its segments may follow. */
 void stoker_cache_dir_release (StokerCacheDir *dir);
-
-/* The descriptor that holds its lock. */
-int stoker_cache_dir_lock (const StokerCacheDir *dir);
+/* The descriptor of the area, which holds its lock. The number never changes. */
+int stoker_cache_dir_area (const StokerCacheDir *dir);
 
 /* As the user knows it. */
 const char *stoker_cache_dir_path (const StokerCacheDir *dir);
-char *stoker_cache_dir_catalog_path (const StokerCacheDir *dir);
+const char *stoker_cache_dir_area_path (const StokerCacheDir *dir);
+char *stoker_cache_dir_area_path_of (const char *path, const char *area_name);
 
-/* The size of its filesystem, and what the cache could take of it. */
-void stoker_cache_dir_space (const StokerCacheDir *dir, guint64 *total, guint64 *usable);
-
-/* Returns 0, -ENOENT once somebody has deleted it, or a shortage that leaves that unknown. */
+/* Returns 0, -ENOENT once somebody has deleted the area, or a shortage that leaves that unknown. */
 int stoker_cache_dir_check (const StokerCacheDir *dir);
-/* Makes it anew, and empty. */
+/* Makes the area anew, and empty. */
 gboolean stoker_cache_dir_rebuild (StokerCacheDir *dir, GError **error);
 
-/* Any thread. Returns a descriptor, with O_DIRECT where the filesystem has it, or a negative errno. */
-int stoker_cache_dir_open_segment (StokerCacheDir *dir, guint32 segment, int flags);
-void stoker_cache_dir_delete_segment (StokerCacheDir *dir, guint32 segment);
-/* Their numbers, as guint32. */
-/* NULL in a shortage of descriptors or memory. */
-GArray *stoker_cache_dir_list_segments (const StokerCacheDir *dir);
+/* Opens DIR/stoker-cache without making it. Fails with STOKER_ERROR_NOT_FOUND if there is none. */
+int stoker_cache_dir_open_top (const char *path, GError **error);
 
-void stoker_cache_dir_delete_catalog (StokerCacheDir *dir);
-/* What the catalog and the directory itself take on the disk. */
-guint64 stoker_cache_dir_overhead (const StokerCacheDir *dir);
+/* The path of a journal directory. The first is @path itself, and numbers count from 1. */
+char *stoker_journal_dir_path (const char *path, guint number);
+/* The highest number of those that exist. */
+guint stoker_journal_dir_count (const char *path);
+/* What unflushed and set-aside writes take there. This looks at every file. */
+guint64 stoker_journal_dir_bytes (const char *path, guint number);
 
-/* NULL if there are none. */
-GBytes *stoker_cache_dir_load_aliases (const StokerCacheDir *dir);
-void stoker_cache_dir_save_aliases (StokerCacheDir *dir, GBytes *aliases);
+/* The journal directory that this mount uses: 0 and NULL unless set, which is done before the store starts.
+ */
+void stoker_cache_dir_set_journal (StokerCacheDir *dir, guint number);
+guint stoker_cache_dir_journal (const StokerCacheDir *dir);
+const char *stoker_cache_dir_journal_path (const StokerCacheDir *dir);
+
+typedef enum { STOKER_DIR_NO_MOUNT, STOKER_DIR_ENDING_MOUNT, STOKER_DIR_RUNNING_MOUNT } StokerDirUser;
+
+/* Locks the directory @fd, and waits a second for that unless a running mount has it. Returns 0, -EWOULDBLOCK
+ * if another has it, or another negative errno. */
+int stoker_dir_lock (int fd);
+void stoker_dir_unlock (int fd);
+/* These two say that a mount runs for as long as this process does, and that it has begun to end. */
+void stoker_dir_mark (int fd);
+void stoker_dir_mark_ending (int fd);
+StokerDirUser stoker_dir_user (int fd);
 
 /* Is @path on a disk of this machine? */
 gboolean stoker_is_local_disk (const char *path);

@@ -1,6 +1,5 @@
 #include "cache/chunks/catalog.h"
 
-#include "cache/chunks/cache-dir.h"
 #include "lib/base/base.h"
 #include "lib/base/hash.h"
 
@@ -31,21 +30,23 @@ stoker_catalog_open (const char *path, gboolean *is_short)
   static const char set_up[] =
       "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;"
       "PRAGMA secure_delete = OFF; PRAGMA cache_size = -512; PRAGMA cell_size_check = ON;"
-      "CREATE TABLE IF NOT EXISTS records (kind, key, checksum, value, PRIMARY KEY (kind, key));"
-      "PRAGMA user_version = " G_STRINGIFY (STOKER_CACHE_FORMAT);
-  int fd = open (path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
-                 0600); /* SQLite would make it readable by all */
+      "CREATE TABLE IF NOT EXISTS records (kind, key, checksum, value, PRIMARY KEY (kind, key));";
+  /* SQLite would make it readable by all. */
+  int fd = open (path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
   *is_short = fd < 0 && stoker_is_shortage (-errno);
+  /* This writes, so it is left out for a catalog that exists, which must open on a full disk too. */
+  g_autofree char *sql =
+      g_strconcat (lseek (fd, 0, SEEK_END) == 0 ? "PRAGMA auto_vacuum = FULL;" : "", set_up, NULL);
   stoker_close (&fd);
   if (*is_short)
     return NULL;
 
-  /* The directory's lock is enough. SQLite's own could linger with a killed process. */
+  /* The area's lock is enough. SQLite's own could linger with a killed process. */
   StokerCatalog *catalog = g_new0 (StokerCatalog, 1);
   if (note_outcome (catalog, sqlite3_open_v2 (path, &catalog->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                                               "unix-none"))
           == SQLITE_OK
-      && note_outcome (catalog, sqlite3_exec (catalog->db, set_up, NULL, NULL, NULL)) == SQLITE_OK)
+      && note_outcome (catalog, sqlite3_exec (catalog->db, sql, NULL, NULL, NULL)) == SQLITE_OK)
     return catalog;
   *is_short = catalog->was_short;
   stoker_catalog_close (catalog);
@@ -149,4 +150,19 @@ stoker_catalog_keys (StokerCatalog *catalog, StokerRecordKind kind)
     g_strv_builder_add (keys, key ? key : "");
   }
   return g_strv_builder_end (keys);
+}
+
+void
+stoker_catalog_trim (StokerCatalog *catalog, StokerRecordKind kind, guint64 most)
+{
+  /* A record that is put gets a row number above all others. */
+  g_autoptr (sqlite3_stmt) statement =
+      prepare (catalog,
+               "DELETE FROM records WHERE rowid IN (SELECT id FROM ("
+               "  SELECT rowid AS id, sum (length (value) + 2 * length (key) + 32) OVER (ORDER BY rowid DESC)"
+               "  AS newer FROM records WHERE kind = ?1) WHERE newer > ?2)",
+               kind, NULL);
+  if (statement)
+    sqlite3_bind_int64 (statement, 2, (gint64)most);
+  step (catalog, statement);
 }

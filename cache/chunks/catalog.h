@@ -15,6 +15,7 @@ typedef enum { STOKER_RECORD_SEGMENT = 1, STOKER_RECORD_NOTE = 3 } StokerRecordK
  */
 StokerCatalog *stoker_catalog_open (const char *path, gboolean *is_short);
 void stoker_catalog_close (StokerCatalog *catalog);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerCatalog, stoker_catalog_close)
 
 /* TRUE once any call has met damage: the file should be deleted and written anew. */
 gboolean stoker_catalog_is_damaged (const StokerCatalog *catalog);
@@ -27,3 +28,5 @@ void stoker_catalog_delete (StokerCatalog *catalog, StokerRecordKind kind, const
 /* The size of the record's value; 0 if there is none. */
 gsize stoker_catalog_size (StokerCatalog *catalog, StokerRecordKind kind, const char *key);
 GStrv stoker_catalog_keys (StokerCatalog *catalog, StokerRecordKind kind);
+/* Deletes the records of @kind that were put longest ago, until the rest take at most @most bytes. */
+void stoker_catalog_trim (StokerCatalog *catalog, StokerRecordKind kind, guint64 most);

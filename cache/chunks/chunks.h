@@ -1,7 +1,11 @@
-/* The chunk cache: units of files by content ID, in memory and on the disk, within hard limits.
+/* The chunk store: units of files by content ID, in memory and on any number of disks, within hard limits.
  *
- * Any thread. Nothing here calls the source, and nothing fails: what cannot be kept or read back intact is
- * simply not present. */
+ * Any thread. Nothing here calls the source, and nothing fails: what cannot be stored or read back intact is
+ * simply not present. Bytes are returned only under the content ID that they were put with.
+ *
+ * Each disk has its own lock, writers, catalog and eviction, and fails alone. A chunk goes to the disk that
+ * wins a rendezvous hash of its content's seed and its number, or to the next if that one is down or full. It
+ * is looked for on all, so a change to the list of disks loses only what was on those that left. */
 #pragma once
 
 #include "cache/chunks/cache-dir.h"
@@ -15,9 +19,14 @@ typedef struct StokerChunks StokerChunks;
 #define STOKER_SMALLEST_DISK_TIER (256 * STOKER_KIB)
 
 typedef struct {
+  StokerCacheDir *dir;
+  guint64 limit; /* on all of the directory, which other sources and mounts may share */
+} StokerCacheDisk;
+
+typedef struct {
   StokerEvictionHint hint;
   gboolean compress;
-  gboolean transient; /* hold it in memory for its reader, and give it no lasting place */
+  gboolean transient; /* it waits in memory for its reader, and gets no lasting place */
   gboolean delivered; /* the kernel has it, so it need not wait in memory */
 } StokerAdmission;
 
@@ -27,6 +36,10 @@ typedef struct {
   guint64 cached_bytes; /* of files' data, as stored */
   guint64 capacity;     /* the most that cached_bytes can be */
   guint64 pinned_bytes;
+  guint failed_disks; /* whose last write failed */
+  /* On the disk that has the journal: this mount's share, and what it has there or could take from idle
+   * sources. */
+  guint64 first_disk_limit, first_disk_bytes;
 } StokerChunksUsage;
 
 /* What a set can count on, in bytes as stored. */
@@ -37,10 +50,11 @@ typedef struct {
   gboolean can_evict; /* some data that is not the set's own would give way to it */
 } StokerRoom;
 
-/* With no @dir, memory is the whole cache. Returns at once, and reads the catalog in the background. */
-StokerChunks *stoker_chunks_new (StokerCacheDir *dir, guint64 disk_limit, guint64 memory_limit,
+/* With no @disks, memory is the whole cache. Returns at once, and reads the catalogs in the background. */
+StokerChunks *stoker_chunks_new (const StokerCacheDisk *disks, guint count, guint64 memory_limit,
                                  StokerStats *stats);
-/* Writes out what waits in memory, and releases the directory. Later calls find the cache read-only. */
+/* Writes out what waits in memory. Later calls find the store read-only, and its directories may be released.
+ */
 void stoker_chunks_close (StokerChunks *chunks);
 
 /* Bit N of a mask stands for unit @first + N. @count is at most 32. */
@@ -66,26 +80,40 @@ void stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content
  * clock, or 0. */
 gint64 stoker_chunks_touch (StokerChunks *chunks, const StokerContent *content, guint64 chunk,
                             const StokerEvictionHint *hint);
+/* A reader is at work in @hint's set, hit or miss. */
 void stoker_chunks_note_read (StokerChunks *chunks, const StokerEvictionHint *hint);
+/* Gives the file's data its next place in a plan, or with 0 none. */
 void stoker_chunks_schedule (StokerChunks *chunks, const StokerContent *content, guint64 due);
-/* These two return a number of the file's own bytes. */
+
+/* These three return a number of the file's own bytes. The estimate looks at a few chunks of a large file. */
 guint64 stoker_chunks_drop (StokerChunks *chunks, const StokerContent *content);
 guint64 stoker_chunks_cached_bytes (StokerChunks *chunks, const StokerContent *content);
-/* And these two, room in the cache: what its pinned data takes, and what @size bytes would, uncompressed. */
+guint64 stoker_chunks_estimate_cached_bytes (StokerChunks *chunks, const StokerContent *content);
+/* These two return room in the store: what the file's pinned data takes, and what @size bytes would raw. */
 guint64 stoker_chunks_pinned_bytes (StokerChunks *chunks, const StokerContent *content);
 guint64 stoker_chunks_room_for (const StokerChunks *chunks, guint64 size);
 
-/* An estimate, at most 50 ms old, that never waits for a lock or the disk. */
+/* An estimate, about 20 ms old at most, that never waits for a lock or the disk. */
 StokerRoom stoker_chunks_room (StokerChunks *chunks, const StokerEvictionHint *hint);
-/* Could @hint's set grow by @bytes without giving up data of its own? */
-gboolean stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes);
-/* The most that @hint's set could hold without taking from sets in use. */
-guint64 stoker_chunks_reach (StokerChunks *chunks, const StokerEvictionHint *hint);
-StokerChunksUsage stoker_chunks_usage (StokerChunks *chunks);
-/* The last trouble with the disk tier, or NULL. */
-char *stoker_chunks_last_error (StokerChunks *chunks);
 
-/* Are readers waiting for the disk at this moment? */
+/* Could @hint's set grow by @bytes without giving up data of its own? */
+static inline gboolean
+stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes)
+{
+  StokerRoom room = stoker_chunks_room (chunks, hint);
+  return room.free >= MAX (bytes, 1) || room.can_evict;
+}
+
+static inline guint64
+stoker_chunks_reach (StokerChunks *chunks, const StokerEvictionHint *hint)
+{
+  return stoker_chunks_room (chunks, hint).reach;
+}
+
+StokerChunksUsage stoker_chunks_usage (StokerChunks *chunks);
+/* The last trouble with each disk that has had any, or NULL. */
+char *stoker_chunks_last_error (StokerChunks *chunks);
+/* Are readers waiting for the first disk at this moment? */
 gboolean stoker_chunks_disk_is_busy (const StokerChunks *chunks);
 
 /* Notes are small values of this source that outlast the mount, unless the cache is lost or has no disk.
@@ -94,11 +122,12 @@ gboolean stoker_chunks_disk_is_busy (const StokerChunks *chunks);
 void stoker_chunks_save_note (StokerChunks *chunks, const char *key, GBytes *note);
 GBytes *stoker_chunks_load_note (StokerChunks *chunks, const char *key);
 
-/* Stores the aliases, if they have changed. Blocks on the cache disk. */
+/* Stores the aliases, if they have changed. Blocks on the first disk. */
 void stoker_chunks_save_aliases (StokerChunks *chunks);
 
-/* Leaves @bytes of the disk limit to somebody else. Returns once they are free, which may block on the cache
- * disk. */
+/* Leaves @bytes of the memory limit, and at most half, to somebody else, in place of what was left so far. */
+void stoker_chunks_lend_memory (StokerChunks *chunks, guint64 bytes);
+/* The same for the first disk's limit. Returns once they are free, which may block on that disk. */
 void stoker_chunks_yield_disk (StokerChunks *chunks, guint64 bytes);
-/* The most that can be left so. */
+/* The most that can be left so. It changes as other mounts of the directory come and go. */
 guint64 stoker_chunks_most_to_yield (const StokerChunks *chunks);

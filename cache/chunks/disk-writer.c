@@ -1,151 +1,181 @@
-/* The thread that moves dirty extents to the disk in batches, and keeps the catalog up to date. */
-#include "cache/chunks/chunks-private.h"
+#include "cache/chunks/disk-writer.h"
+
+#include "cache/chunks/extents.h"
+#include "cache/chunks/segments.h"
+#include "cache/chunks/space.h"
+#include "lib/base/box.h"
 
 #define BATCH_SIZE STOKER_LARGEST_BUFFER
 #define LINGER (100 * STOKER_MS) /* for a batch to fill */
-#define SAVE_INTERVAL STOKER_SECOND
-#define FULL_SAVE_INTERVAL (300 * STOKER_SECOND) /* of the LRU order, which changes every record */
 
-gboolean
-stoker_disk_writer_is_due (const StokerChunks *chunks)
-{
-  return chunks->dirty.length
-         && (chunks->memory_waiters || chunks->dirty_bytes >= MIN (BATCH_SIZE, chunks->memory_limit / 4));
-}
+typedef struct {
+  GPtrArray *extents; /* references to MemoryExtent */
+  gsize size;         /* with each padded to a block */
+  gsize unaligned;    /* the part of that which is not in buffers */
+} Batch;
 
-/* Returns FALSE when the cache closes and nothing is left to write. */
 static gboolean
-await_work (StokerChunks *chunks, gint64 save_at)
+is_due_locked (const StokerVolume *volume)
 {
-  STOKER_LOCK_GUARD (&chunks->lock);
-  gint64 deadline = STOKER_FOREVER;
-  while (!chunks->closing && !stoker_disk_writer_is_due (chunks)) {
-    if (chunks->dirty.length)
-      deadline = MIN (deadline, chunks->dirty_since + LINGER);
-    if (chunks->holes->len)
-      deadline = MIN (deadline, stoker_now () + LINGER / 10);
-    if (chunks->unsaved)
-      deadline = MIN (deadline, save_at);
-    if (!stoker_wait_until (&chunks->work, &chunks->lock, deadline))
+  return volume->dirty.length
+         && (volume->closing || volume->memory_waiters
+             || volume->dirty_bytes >= MIN (BATCH_SIZE, volume->memory_limit / 4));
+}
+
+void
+stoker_disk_writer_queue_locked (StokerVolume *volume, MemoryExtent *memory)
+{
+  gboolean is_first = g_queue_is_empty (&volume->dirty);
+  if (is_first)
+    volume->dirty_since = stoker_now ();
+  stoker_memory_extent_move (volume, memory, &volume->dirty);
+  if (is_first || is_due_locked (volume))
+    pthread_cond_signal (&volume->writers_work);
+}
+
+/* Returns FALSE when the volume closes and nothing is left to write. */
+static gboolean
+await_batch (StokerVolume *volume, Batch *batch)
+{
+  STOKER_LOCK_GUARD (&volume->lock);
+  while (!is_due_locked (volume)
+         && !(volume->dirty.length && stoker_now () >= volume->dirty_since + LINGER)) {
+    if (volume->closing)
+      return FALSE;
+    stoker_wait_until (&volume->writers_work, &volume->lock,
+                       volume->dirty.length ? volume->dirty_since + LINGER : STOKER_FOREVER);
+  }
+
+  for (MemoryExtent *memory; (memory = g_queue_peek_head (&volume->dirty));) {
+    gsize padded = stoker_round_up (memory->size, STOKER_BLOCK);
+    if (batch->size + padded > BATCH_SIZE)
       break;
+    batch->size += padded;
+    batch->unaligned += memory->is_buffer ? 0 : padded;
+    stoker_memory_extent_move (volume, memory, NULL);
+    g_ptr_array_add (batch->extents, stoker_box_acquire (memory));
   }
-  return !chunks->closing || chunks->dirty.length;
+  volume->dirty_since = stoker_now ();
+  if (is_due_locked (volume))
+    pthread_cond_signal (&volume->writers_work);
+  return TRUE;
 }
 
-static gsize
-take_batch (StokerChunks *chunks, GPtrArray *batch)
+/* Buffers are written from where they are. The other extents are copied to @scratch, for O_DIRECT's sake. */
+static guint
+lay_out (const Batch *batch, guint8 *scratch, struct iovec *parts)
 {
-  gsize size = 0;
-  STOKER_LOCK_GUARD (&chunks->lock);
-  for (Resident *resident; (resident = g_queue_peek_head (&chunks->dirty));) {
-    gsize padded = stoker_round_up (resident->size, STOKER_BLOCK);
-    if (size + padded > BATCH_SIZE)
-      break;
-    size += padded;
-    resident->refs++;
-    stoker_resident_move (chunks, resident, NULL);
-    g_ptr_array_add (batch, resident);
-  }
-  return size;
-}
-
-static void
-pack_batch (const GPtrArray *batch, guint8 *buffer)
-{
-  for (guint i = 0; i < batch->len; i++) {
-    const Resident *resident = batch->pdata[i];
-    gsize padded = stoker_round_up (resident->size, STOKER_BLOCK);
-    memcpy (buffer, resident->data, resident->size);
-    memset (buffer + resident->size, 0, padded - resident->size);
-    buffer += padded;
-  }
-}
-
-/* With no @segment the write failed, and the extents live on in memory for as long as they can. */
-static void
-finish_batch (StokerChunks *chunks, const GPtrArray *batch, Segment *segment, guint32 block)
-{
-  STOKER_LOCK_GUARD (&chunks->lock);
-  for (guint i = 0; i < batch->len; i++) {
-    Resident *resident = batch->pdata[i];
-    guint32 blocks = stoker_div_up (resident->size, STOKER_BLOCK);
-    if (resident->slot && segment) {
-      stoker_extent_place (chunks, resident->slot, segment, block);
-      segment->grown = chunks->unsaved = TRUE;
-    } else if (resident->slot) {
-      stoker_eviction_remove (chunks->eviction, resident->slot);
-      stoker_extent_at (chunks, resident->slot)->transient = TRUE;
-    } else if (segment) {
-      Hole hole = { segment->id, block, blocks };
-      g_array_append_val (chunks->holes, hole);
+  guint count = 0;
+  for (guint i = 0; i < batch->extents->len; i++) {
+    const MemoryExtent *memory = batch->extents->pdata[i];
+    gsize padded = stoker_round_up (memory->size, STOKER_BLOCK);
+    guint8 *start = memory->is_buffer ? memory->data : scratch;
+    if (!memory->is_buffer) {
+      memcpy (scratch, memory->data, memory->size);
+      memset (scratch + memory->size, 0, padded - memory->size);
+      scratch += padded;
     }
-    if (resident->slot)
-      stoker_resident_settle (chunks, resident);
+    if (count && (guint8 *)parts[count - 1].iov_base + parts[count - 1].iov_len == start)
+      parts[count - 1].iov_len += padded;
+    else
+      parts[count++] = (struct iovec){ start, padded };
+  }
+  return count;
+}
+
+static int
+append_batch (StokerVolume *volume, const Batch *batch, SegmentAppend *append)
+{
+  g_autoptr (StokerBuffer) scratch = batch->unaligned ? stoker_buffer_new (batch->unaligned) : NULL;
+  g_autofree struct iovec *parts = g_new (struct iovec, batch->extents->len);
+  *append = (SegmentAppend){ .size = batch->size };
+  return stoker_segments_append (volume, append, parts, lay_out (batch, scratch, parts));
+}
+
+static gboolean
+reserve (StokerVolume *volume, gsize size)
+{
+  if (stoker_cache_dir_check (volume->dir) == 0) {
+    STOKER_LOCK_GUARD (&volume->lock);
+    if (stoker_space_try_reserve_locked (volume, size))
+      return TRUE;
+  }
+  STOKER_LOCK_GUARD (&volume->upkeep_lock);
+  return stoker_space_check_area (volume) && stoker_space_reserve (volume, size, TRUE);
+}
+
+/* With no @append the write failed, and the extents live on in memory for as long as they can. */
+static void
+finish_batch (StokerVolume *volume, const Batch *batch, const SegmentAppend *append)
+{
+  STOKER_LOCK_GUARD (&volume->lock);
+  guint32 block = append ? append->block : 0;
+  for (guint i = 0; i < batch->extents->len; i++) {
+    MemoryExtent *memory = batch->extents->pdata[i];
+    guint32 blocks = stoker_div_up (memory->size, STOKER_BLOCK);
+    if (memory->slot && append) {
+      stoker_extent_place (volume, memory->slot, append->segment, block);
+      append->segment->grown = volume->unsaved = TRUE;
+    } else if (memory->slot) {
+      stoker_extent_make_transient (volume, memory->slot);
+    } else if (append) {
+      stoker_extents_add_hole (volume, append->segment, block, blocks);
+    }
+    if (memory->slot)
+      stoker_memory_extent_release (volume, memory);
     block += blocks;
   }
-  while (chunks->memory_bytes > chunks->memory_limit && stoker_residents_shed (chunks, TRUE))
+  if (append)
+    stoker_segments_end_append_locked (volume, append, TRUE);
+  if (append && volume->disk_down_until <= stoker_now ())
+    volume->disk_down_until = 0;
+  while (volume->memory_bytes > volume->memory_limit && stoker_memory_extents_shed (volume, TRUE))
     continue;
-  pthread_cond_broadcast (&chunks->progress);
+  pthread_cond_broadcast (&volume->progress);
 }
 
 static void
-write_batch (StokerChunks *chunks)
+abandon_append (StokerVolume *volume, const SegmentAppend *append)
 {
-  g_autoptr (GPtrArray) batch = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_resident_unref);
-  gsize size = take_batch (chunks, batch);
-  if (!size)
-    return;
-
-  Segment *segment = NULL;
-  guint32 block = 0;
-  if (stoker_segments_check_directory (chunks) && stoker_segments_make_room (chunks, size)) {
-    g_autoptr (StokerBuffer) buffer = stoker_buffer_new (size);
-    pack_batch (batch, buffer);
-    int result = stoker_segments_append (chunks, buffer, size, &segment, &block);
-    if (result < 0)
-      stoker_segments_note_failure (chunks, g_strerror (-result));
-  }
-  finish_batch (chunks, batch, segment, block);
+  STOKER_LOCK_GUARD (&volume->lock);
+  stoker_segments_end_append_locked (volume, append, FALSE);
+  pthread_cond_broadcast (&volume->progress);
 }
 
-/* Returns FALSE to be called again. */
 static gboolean
-restore (StokerChunks *chunks)
+make_room_on_full_disk (StokerVolume *volume, gsize size)
 {
-  STOKER_LOCK_GUARD (&chunks->disk_lock);
-  if (stoker_records_restore (chunks))
-    return TRUE;
-  STOKER_LOCK_GUARD (&chunks->lock);
-  return chunks->closing;
+  STOKER_LOCK_GUARD (&volume->upkeep_lock);
+  stoker_segments_punch_holes (volume);
+  return stoker_quota_free_disk (volume->quota) > size;
+}
+
+static gboolean
+write_batch (StokerVolume *volume, const Batch *batch, SegmentAppend *append)
+{
+  for (guint tries = 1; reserve (volume, batch->size); tries++) {
+    int result = append_batch (volume, batch, append);
+    if (result == 0)
+      return TRUE;
+    abandon_append (volume, append);
+    if (result != -ENOSPC || tries > WRITERS || !make_room_on_full_disk (volume, batch->size)) {
+      stoker_space_note_failure (volume, g_strerror (-result));
+      break;
+    }
+  }
+  return FALSE;
 }
 
 void *
-stoker_disk_writer_run (void *data)
+stoker_disk_writer_run (void *volume)
 {
-  StokerChunks *chunks = data;
-
-  gint64 save_at = 0, save_all_at = stoker_now () + FULL_SAVE_INTERVAL;
-  while (!restore (chunks))
-    g_usleep (10 * SHORTAGE_PAUSE);
-
-  while (await_work (chunks, save_at)) {
-    STOKER_LOCK_GUARD (&chunks->disk_lock);
-    stoker_segments_punch_holes (chunks);
-    write_batch (chunks);
-
-    gint64 now = stoker_now ();
-    if (now >= save_at) {
-      stoker_records_save (chunks, now >= save_all_at);
-      save_at = now + SAVE_INTERVAL;
-      save_all_at = now >= save_all_at ? now + FULL_SAVE_INTERVAL : save_all_at;
-    }
+  for (;;) {
+    g_autoptr (GPtrArray) extents =
+        g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_memory_extent_unref);
+    Batch batch = { .extents = extents };
+    if (!await_batch (volume, &batch))
+      return NULL;
+    SegmentAppend append;
+    finish_batch (volume, &batch, write_batch (volume, &batch, &append) ? &append : NULL);
   }
-
-  STOKER_LOCK_GUARD (&chunks->disk_lock);
-  stoker_segments_punch_holes (chunks);
-  stoker_records_save (chunks, TRUE);
-  g_clear_pointer (&chunks->catalog, stoker_catalog_close);
-  chunks->released = TRUE;
-  stoker_cache_dir_release (chunks->dir);
-  return NULL;
 }

@@ -30,14 +30,14 @@ typedef struct {
 typedef struct {
   guint64 due;
   guint32 slot;
-} Appointment;
+} Planned;
 
 struct StokerEviction {
-  GArray *items;            /* Item by slot */
-  GArray *sets;             /* Set; the fixed ones are at the index of their key */
-  GHashTable *set_by_key;   /* key -> index */
-  GSequence *schedule;      /* Appointment, the soonest first */
-  GHashTable *appointments; /* slot -> GSequenceIter */
+  GArray *items;          /* Item by slot */
+  GArray *sets;           /* Set; the fixed ones are at the index of their key */
+  GHashTable *set_by_key; /* key -> index */
+  GSequence *schedule;    /* Planned, the soonest first */
+  GHashTable *planned;    /* slot -> GSequenceIter */
   guint64 bytes;
 };
 
@@ -60,7 +60,7 @@ stoker_eviction_new (void)
   eviction->sets = g_array_sized_new (FALSE, TRUE, sizeof (Set), MAX_SETS); /* so that a Set never moves */
   eviction->set_by_key = g_hash_table_new (NULL, NULL);
   eviction->schedule = g_sequence_new (g_free);
-  eviction->appointments = g_hash_table_new (NULL, NULL);
+  eviction->planned = g_hash_table_new (NULL, NULL);
   for (guint32 key = 0; key < STOKER_SET_FIRST_DATASET; key++)
     g_array_append_vals (eviction->sets, &(Set){ .key = key }, 1);
   return eviction;
@@ -73,7 +73,7 @@ stoker_eviction_free (StokerEviction *eviction)
   g_array_unref (eviction->sets);
   g_hash_table_unref (eviction->set_by_key);
   g_sequence_free (eviction->schedule);
-  g_hash_table_unref (eviction->appointments);
+  g_hash_table_unref (eviction->planned);
   g_free (eviction);
 }
 
@@ -114,22 +114,22 @@ ensure_set (StokerEviction *eviction, guint32 key)
 static int
 compare_due (const void *left, const void *right, void *unused)
 {
-  const Appointment *a = left, *b = right;
+  const Planned *a = left, *b = right;
   return a->due < b->due ? -1 : a->due > b->due;
 }
 
 static void
-enlist (StokerEviction *eviction, guint32 slot, guint64 due)
+link_item (StokerEviction *eviction, guint32 slot, guint64 due)
 {
   Item *item = item_at (eviction, slot);
   Set *set = set_at (eviction, item->set);
   set->bytes += item->bytes;
   item->scheduled = due && item->set != STOKER_SET_PINNED;
   if (item->scheduled) {
-    Appointment *appointment = g_new (Appointment, 1);
-    *appointment = (Appointment){ due, slot };
-    g_hash_table_insert (eviction->appointments, GUINT_TO_POINTER (slot),
-                         g_sequence_insert_sorted (eviction->schedule, appointment, compare_due, NULL));
+    Planned *entry = g_new (Planned, 1);
+    *entry = (Planned){ due, slot };
+    g_hash_table_insert (eviction->planned, GUINT_TO_POINTER (slot),
+                         g_sequence_insert_sorted (eviction->schedule, entry, compare_due, NULL));
     return;
   }
   item->older = set->newest;
@@ -142,14 +142,14 @@ enlist (StokerEviction *eviction, guint32 slot, guint64 due)
 }
 
 static void
-delist (StokerEviction *eviction, guint32 slot)
+unlink_item (StokerEviction *eviction, guint32 slot)
 {
   const Item *item = item_at (eviction, slot);
   Set *set = set_at (eviction, item->set);
   set->bytes -= item->bytes;
   if (item->scheduled) {
-    g_sequence_remove (g_hash_table_lookup (eviction->appointments, GUINT_TO_POINTER (slot)));
-    g_hash_table_remove (eviction->appointments, GUINT_TO_POINTER (slot));
+    g_sequence_remove (g_hash_table_lookup (eviction->planned, GUINT_TO_POINTER (slot)));
+    g_hash_table_remove (eviction->planned, GUINT_TO_POINTER (slot));
     return;
   }
   if (item->older)
@@ -172,13 +172,13 @@ stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes, c
     .bytes = bytes, .used_at = now_ms, .set = ensure_set (eviction, hint->set), .prefetched = hint->prefetched
   };
   eviction->bytes += bytes;
-  enlist (eviction, slot, hint->due);
+  link_item (eviction, slot, hint->due);
 }
 
 void
 stoker_eviction_remove (StokerEviction *eviction, guint32 slot)
 {
-  delist (eviction, slot);
+  unlink_item (eviction, slot);
   eviction->bytes -= item_at (eviction, slot)->bytes;
 }
 
@@ -190,11 +190,11 @@ stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvict
   gboolean stays = item->set == STOKER_SET_PINNED || hint->set == STOKER_SET_GENERAL;
   guint set = stays ? item->set : ensure_set (eviction, hint->set);
 
-  delist (eviction, slot);
+  unlink_item (eviction, slot);
   item->set = set;
   item->used_at = now_ms;
   item->prefetched = item->prefetched && hint->prefetched;
-  enlist (eviction, slot, hint->due);
+  link_item (eviction, slot, hint->due);
 }
 
 void
@@ -202,8 +202,8 @@ stoker_eviction_schedule (StokerEviction *eviction, guint32 slot, guint64 due)
 {
   if (!due && !item_at (eviction, slot)->scheduled)
     return;
-  delist (eviction, slot);
-  enlist (eviction, slot, due);
+  unlink_item (eviction, slot);
+  link_item (eviction, slot, due);
 }
 
 /* Epochs */
@@ -247,10 +247,10 @@ is_in_use (const Set *set, const Set *asker, gint64 now_ms)
 /* Choosing */
 
 static guint32
-oldest_loose (StokerEviction *eviction, const Set *asker, const StokerEvictionHint *hint,
-              gboolean others_only, gint64 now_ms)
+oldest_unprotected (StokerEviction *eviction, const Set *asker, const StokerEvictionHint *hint,
+                    gboolean others_only, gint64 now_ms)
 {
-  gboolean keeps_own = others_only || (!hint->planned && (asker->cyclic || repeats (asker)));
+  gboolean protects_own = others_only || (!hint->planned && (asker->cyclic || repeats (asker)));
   guint32 victim = 0;
   gint64 greatest_age = G_MININT64;
 
@@ -266,7 +266,7 @@ oldest_loose (StokerEviction *eviction, const Set *asker, const StokerEvictionHi
      * data, during the one before. A guess at what will be read is worth no more than the last guess was. */
     gint64 own_horizon = MAX (others_only ? 0 : asker->last_epoch_began, now_ms - LAPSED_MS);
     gint64 horizon = set == asker ? own_horizon : asker->epoch_began;
-    if (keeps_own && asker->epoch_began && used_at >= horizon)
+    if (protects_own && asker->epoch_began && used_at >= horizon)
       continue;
     gint64 age = (now_ms - used_at) / (i == STOKER_SET_FAVOURED ? FAVOUR : 1);
     if (age > greatest_age) {
@@ -282,8 +282,7 @@ needed_last (StokerEviction *eviction, guint64 after)
 {
   if (g_sequence_is_empty (eviction->schedule))
     return 0;
-  const Appointment *last =
-      g_sequence_get (g_sequence_iter_prev (g_sequence_get_end_iter (eviction->schedule)));
+  const Planned *last = g_sequence_get (g_sequence_iter_prev (g_sequence_get_end_iter (eviction->schedule)));
   return last->due > after ? last->slot : 0;
 }
 
@@ -319,11 +318,11 @@ stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint
   }
 
   const Set *asker = set_at (eviction, ensure_set (eviction, hint->set));
-  guint32 loose = oldest_loose (eviction, asker, hint, others_only, now_ms);
-  gboolean is_own = loose && set_at (eviction, item_at (eviction, loose)->set) == asker;
-  guint32 victim = !loose || is_own ? fair_share_victim (eviction, asker) : 0;
+  guint32 unprotected = oldest_unprotected (eviction, asker, hint, others_only, now_ms);
+  gboolean is_own = unprotected && set_at (eviction, item_at (eviction, unprotected)->set) == asker;
+  guint32 victim = !unprotected || is_own ? fair_share_victim (eviction, asker) : 0;
   if (!victim)
-    victim = loose;
+    victim = unprotected;
   return victim || !hint->due ? victim : needed_last (eviction, hint->due);
 }
 

@@ -25,7 +25,7 @@ void stoker_eviction_schedule (StokerEviction *eviction, guint32 slot, guint64 d
 /* A reader is at work in @hint's set, hit or miss. */
 void stoker_eviction_note_read (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms);
 
-/* The slot that gives way to @hint, or 0 if none should. With @others_only, none of its own set's
+/* The slot that gives way to data with @hint, or 0 if none should. With @others_only, none of its own set's
  * that has been used within a day. */
 guint32 stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint,
                                 gboolean others_only, gint64 now_ms);

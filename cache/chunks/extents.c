@@ -1,9 +1,9 @@
-/* The table of extents, and their bytes in memory. */
-#include "cache/chunks/chunks-private.h"
+#include "cache/chunks/extents.h"
 
-/* The kernel has what was read. A little is kept all the same, as it asks for a unit in several pieces. */
-#define MAX_SPENT_BYTES (8 * STOKER_MIB)
-#define RESIDENT_OVERHEAD (sizeof (Resident) + 64) /* malloc's, and the hash table's */
+#include "lib/base/box.h"
+
+/* The kernel has what was read. A little stays all the same, as it asks for a unit in several pieces. */
+#define MAX_CONSUMED_BYTES (8 * STOKER_MIB)
 
 G_STATIC_ASSERT (sizeof (Extent) == 32);
 
@@ -21,34 +21,34 @@ hash_extent (const void *record)
 }
 
 void
-stoker_extents_init (StokerChunks *chunks)
+stoker_extents_init (StokerVolume *volume)
 {
-  stoker_table_init (&chunks->extents, sizeof (Extent), hash_extent);
-  chunks->eviction = stoker_eviction_new ();
-  chunks->residents = g_hash_table_new (NULL, NULL);
-  chunks->segments = g_hash_table_new (NULL, NULL);
-  chunks->holes = g_array_new (FALSE, FALSE, sizeof (Hole));
+  stoker_table_init (&volume->extents, sizeof (Extent), hash_extent);
+  volume->eviction = stoker_eviction_new ();
+  volume->memory = g_hash_table_new (NULL, NULL);
+  volume->segments = g_hash_table_new (NULL, NULL);
+  volume->holes = g_array_new (FALSE, FALSE, sizeof (Hole));
 }
 
 guint32
-stoker_extent_next (StokerChunks *chunks, guint64 key, guint64 chunk, guint32 slot)
+stoker_extent_next (StokerVolume *volume, guint64 key, guint64 chunk, guint32 slot)
 {
-  slot = slot ? stoker_table_next (&chunks->extents, slot)
-              : stoker_table_first (&chunks->extents, hash_chunk (key, chunk));
+  slot = slot ? stoker_table_next (&volume->extents, slot)
+              : stoker_table_first (&volume->extents, hash_chunk (key, chunk));
   while (slot
-         && (stoker_extent_at (chunks, slot)->key != key
-             || stoker_extent_at (chunks, slot)->first / STOKER_CHUNK_UNITS != chunk))
-    slot = stoker_table_next (&chunks->extents, slot);
+         && (stoker_extent_at (volume, slot)->key != key
+             || stoker_extent_at (volume, slot)->first / STOKER_CHUNK_UNITS != chunk))
+    slot = stoker_table_next (&volume->extents, slot);
   return slot;
 }
 
 guint32
-stoker_extents_mask (StokerChunks *chunks, guint64 key, guint64 first, guint count)
+stoker_extents_mask (StokerVolume *volume, guint64 key, guint64 first, guint count)
 {
   guint32 mask = 0;
   for (guint64 chunk = first / STOKER_CHUNK_UNITS; chunk * STOKER_CHUNK_UNITS < first + count; chunk++) {
-    for (guint32 slot = 0; (slot = stoker_extent_next (chunks, key, chunk, slot));) {
-      const Extent *extent = stoker_extent_at (chunks, slot);
+    for (guint32 slot = 0; (slot = stoker_extent_next (volume, key, chunk, slot));) {
+      const Extent *extent = stoker_extent_at (volume, slot);
       guint64 from = MAX (extent->first, first),
               to = MIN ((guint64)extent->first + extent->count, first + count);
       if (from < to)
@@ -58,173 +58,190 @@ stoker_extents_mask (StokerChunks *chunks, guint64 key, guint64 first, guint cou
   return mask;
 }
 
-gsize
-stoker_units_stored_size (const StokerUnit *units, guint count)
-{
-  gsize size = 0;
-  for (guint i = 0; i < count; i++)
-    size += stoker_unit_stored_size (units[i]);
-  return size;
-}
-
 guint32
-stoker_extent_add (StokerChunks *chunks, guint64 key, guint64 first, const StokerUnit *units, guint count)
+stoker_extent_add (StokerVolume *volume, guint64 key, guint64 first, const StokerUnit *units, guint count)
 {
-  guint32 slot = stoker_table_take (&chunks->extents);
-  Extent *extent = stoker_extent_at (chunks, slot);
-  *extent = (Extent){ .first = first, .key = key, .count = count, .units.one = units[0] };
+  guint32 slot = stoker_table_take (&volume->extents);
+  Extent *extent = stoker_extent_at (volume, slot);
+  *extent = (Extent){ .first = first, .key = key, .count = count, .units.one = units[0], .transient = TRUE };
   if (count > 1)
     extent->units.many = g_memdup2 (units, count * sizeof (StokerUnit));
-  stoker_table_link (&chunks->extents, slot);
+  stoker_table_link (&volume->extents, slot);
   return slot;
 }
 
 void
-stoker_extent_place (StokerChunks *chunks, guint32 slot, Segment *segment, guint32 block)
+stoker_extent_admit (StokerVolume *volume, guint32 slot, guint32 bytes, const StokerEvictionHint *hint,
+                     gint64 used_at_ms)
 {
-  Extent *extent = stoker_extent_at (chunks, slot);
+  stoker_extent_at (volume, slot)->transient = FALSE;
+  stoker_eviction_insert (volume->eviction, slot, bytes, hint, used_at_ms);
+  volume->cached_bytes = stoker_eviction_total_bytes (volume->eviction);
+}
+
+void
+stoker_extent_make_transient (StokerVolume *volume, guint32 slot)
+{
+  if (stoker_extent_at (volume, slot)->transient)
+    return;
+  stoker_extent_at (volume, slot)->transient = TRUE;
+  stoker_eviction_remove (volume->eviction, slot);
+  volume->cached_bytes = stoker_eviction_total_bytes (volume->eviction);
+}
+
+void
+stoker_extent_place (StokerVolume *volume, guint32 slot, Segment *segment, guint32 block)
+{
+  Extent *extent = stoker_extent_at (volume, slot);
   extent->segment = segment->id;
   extent->block = block;
   segment->extents++;
   g_array_append_val (segment->slots, slot);
 }
 
-static Segment *
-segment_of (StokerChunks *chunks, const Extent *extent)
-{
-  return extent->segment ? g_hash_table_lookup (chunks->segments, GUINT_TO_POINTER (extent->segment)) : NULL;
-}
-
 void
-stoker_extent_note_change (StokerChunks *chunks, guint32 slot)
+stoker_extents_add_hole (StokerVolume *volume, const Segment *segment, guint32 block, guint32 blocks)
 {
-  Segment *segment = segment_of (chunks, stoker_extent_at (chunks, slot));
-  if (segment)
-    segment->changed = TRUE;
+  g_array_append_vals (volume->holes, &(Hole){ segment->id, block, blocks }, 1);
+  if (volume->holes->len == 1)
+    pthread_cond_signal (&volume->upkeep_work);
 }
 
 static void
-detach_resident (StokerChunks *chunks, Resident *resident)
+detach_memory (StokerVolume *volume, MemoryExtent *memory)
 {
-  stoker_resident_move (chunks, resident, NULL);
-  g_hash_table_remove (chunks->residents, GUINT_TO_POINTER (resident->slot));
-  stoker_extent_at (chunks, resident->slot)->resident = FALSE;
-  chunks->memory_bytes -= stoker_resident_cost (resident->size);
-  resident->slot = 0;
-  stoker_resident_unref (resident);
+  stoker_memory_extent_move (volume, memory, NULL);
+  g_hash_table_remove (volume->memory, GUINT_TO_POINTER (memory->slot));
+  stoker_extent_at (volume, memory->slot)->in_memory = FALSE;
+  volume->memory_bytes -= memory->cost;
+  memory->slot = 0;
+  stoker_memory_extent_unref (memory);
 }
 
 void
-stoker_extent_remove (StokerChunks *chunks, guint32 slot)
+stoker_extent_remove (StokerVolume *volume, guint32 slot)
 {
-  Extent *extent = stoker_extent_at (chunks, slot);
-  Segment *segment = segment_of (chunks, extent);
+  Extent *extent = stoker_extent_at (volume, slot);
+  Segment *segment = stoker_segment_find (volume, extent->segment);
   if (segment) {
-    gsize size = stoker_units_stored_size (stoker_extent_units (extent), extent->count);
-    Hole hole = { segment->id, extent->block, stoker_div_up (size, STOKER_BLOCK) };
-    g_array_append_val (chunks->holes, hole);
+    stoker_extents_add_hole (volume, segment, extent->block,
+                             stoker_div_up (stoker_extent_size (extent), STOKER_BLOCK));
     segment->extents--;
     segment->changed = TRUE;
-    if (chunks->holes->len == 1)
-      pthread_cond_signal (&chunks->work);
   }
-  if (extent->resident)
-    detach_resident (chunks, stoker_resident_of (chunks, slot));
-  if (!extent->transient)
-    stoker_eviction_remove (chunks->eviction, slot);
+  if (extent->in_memory)
+    detach_memory (volume, stoker_memory_extent_of (volume, slot));
+  stoker_extent_make_transient (volume, slot);
 
-  stoker_table_unlink (&chunks->extents, slot);
+  stoker_table_unlink (&volume->extents, slot);
   if (extent->count > 1)
     g_free (extent->units.many);
   *extent = (Extent){ 0 };
-  stoker_table_give_back (&chunks->extents, slot);
+  stoker_table_give_back (&volume->extents, slot);
 }
 
 void
-stoker_extent_evict (StokerChunks *chunks, guint32 slot)
+stoker_extent_evict (StokerVolume *volume, guint32 slot)
 {
-  const Extent *extent = stoker_extent_at (chunks, slot);
-  gsize size = stoker_units_stored_size (stoker_extent_units (extent), extent->count);
+  const Extent *extent = stoker_extent_at (volume, slot);
   if (!extent->transient)
-    chunks->stats->evicted += size;
+    volume->stats->evicted += stoker_extent_size (extent);
   if (extent->unread)
-    chunks->stats->prefetch_unused += size;
-  stoker_extent_remove (chunks, slot);
+    volume->stats->prefetch_unused += stoker_extent_size (extent);
+  stoker_extent_remove (volume, slot);
 }
 
-guint64
-stoker_resident_cost (gsize size)
+/* Memory extents */
+
+MemoryExtent *
+stoker_memory_extent_new (const StokerEncoded *encoded, guint64 seed)
 {
-  return size + RESIDENT_OVERHEAD;
+  MemoryExtent *memory = stoker_box_new (MemoryExtent);
+  gsize taken = encoded->is_buffer ? stoker_buffer_capacity (encoded->data) : encoded->size;
+  *memory = (MemoryExtent){ .link.data = memory,
+                            .data = encoded->data,
+                            .seed = seed,
+                            .size = encoded->size,
+                            .cost = taken + MEMORY_EXTENT_OVERHEAD,
+                            .is_buffer = encoded->is_buffer };
+  return memory;
+}
+
+static void
+clear_memory_extent (void *data)
+{
+  MemoryExtent *memory = data;
+  if (memory->is_buffer)
+    stoker_buffer_free (memory->data);
+  else
+    g_free (memory->data);
 }
 
 void
-stoker_resident_unref (Resident *resident)
+stoker_memory_extent_unref (MemoryExtent *memory)
 {
-  if (--resident->refs == 0)
-    g_free (resident);
+  stoker_box_release (memory, clear_memory_extent);
 }
 
-Resident *
-stoker_resident_of (StokerChunks *chunks, guint32 slot)
+MemoryExtent *
+stoker_memory_extent_of (StokerVolume *volume, guint32 slot)
 {
-  return stoker_extent_at (chunks, slot)->resident
-             ? g_hash_table_lookup (chunks->residents, GUINT_TO_POINTER (slot))
+  return stoker_extent_at (volume, slot)->in_memory
+             ? g_hash_table_lookup (volume->memory, GUINT_TO_POINTER (slot))
              : NULL;
 }
 
 void
-stoker_resident_attach (StokerChunks *chunks, guint32 slot, Resident *resident)
+stoker_memory_extent_attach (StokerVolume *volume, guint32 slot, MemoryExtent *memory)
 {
-  resident->link.data = resident;
-  resident->slot = slot;
-  stoker_extent_at (chunks, slot)->resident = TRUE;
-  g_hash_table_insert (chunks->residents, GUINT_TO_POINTER (slot), resident);
-  chunks->memory_bytes += stoker_resident_cost (resident->size);
+  memory->slot = slot;
+  stoker_extent_at (volume, slot)->in_memory = TRUE;
+  g_hash_table_insert (volume->memory, GUINT_TO_POINTER (slot), stoker_box_acquire (memory));
+  volume->memory_bytes += memory->cost;
 }
 
 static guint64 *
-tally_of (StokerChunks *chunks, const GQueue *queue)
+tally_of (StokerVolume *volume, const GQueue *queue)
 {
-  return queue == &chunks->dirty   ? &chunks->dirty_bytes
-         : queue == &chunks->spent ? &chunks->spent_bytes
-                                   : NULL;
+  return queue == &volume->dirty      ? &volume->dirty_bytes
+         : queue == &volume->consumed ? &volume->consumed_bytes
+                                      : NULL;
 }
 
 void
-stoker_resident_move (StokerChunks *chunks, Resident *resident, GQueue *queue)
+stoker_memory_extent_move (StokerVolume *volume, MemoryExtent *memory, GQueue *queue)
 {
-  guint64 *from = tally_of (chunks, resident->queue), *to = tally_of (chunks, queue);
+  guint64 *from = tally_of (volume, memory->queue), *to = tally_of (volume, queue);
   if (from)
-    *from -= stoker_resident_cost (resident->size);
+    *from -= memory->cost;
   if (to)
-    *to += stoker_resident_cost (resident->size);
-  if (resident->queue)
-    g_queue_unlink (resident->queue, &resident->link);
-  resident->queue = queue;
+    *to += memory->cost;
+  if (memory->queue)
+    g_queue_unlink (memory->queue, &memory->link);
+  memory->queue = queue;
   if (queue)
-    g_queue_push_tail_link (queue, &resident->link);
+    g_queue_push_tail_link (queue, &memory->link);
 }
 
 void
-stoker_resident_settle (StokerChunks *chunks, Resident *resident)
+stoker_memory_extent_release (StokerVolume *volume, MemoryExtent *memory)
 {
-  stoker_resident_move (chunks, resident, resident->awaited ? &chunks->waiting : &chunks->spent);
-  while (chunks->spent_bytes > MAX_SPENT_BYTES)
-    stoker_residents_shed (chunks, FALSE);
+  stoker_memory_extent_move (volume, memory, memory->expects_reader ? &volume->awaited : &volume->consumed);
+  while (volume->consumed_bytes > MAX_CONSUMED_BYTES)
+    stoker_memory_extents_shed (volume, FALSE);
 }
 
 gboolean
-stoker_residents_shed (StokerChunks *chunks, gboolean awaited_too)
+stoker_memory_extents_shed (StokerVolume *volume, gboolean awaited_too)
 {
-  Resident *resident = g_queue_peek_head (&chunks->spent);
-  if (!resident && awaited_too)
-    resident = g_queue_peek_head (&chunks->waiting);
-  if (!resident)
+  MemoryExtent *memory = g_queue_peek_head (&volume->consumed);
+  if (!memory && awaited_too)
+    memory = g_queue_peek_head (&volume->awaited);
+  if (!memory)
     return FALSE;
-  if (stoker_extent_at (chunks, resident->slot)->transient)
-    stoker_extent_evict (chunks, resident->slot);
+  if (stoker_extent_at (volume, memory->slot)->transient)
+    stoker_extent_evict (volume, memory->slot);
   else
-    detach_resident (chunks, resident);
+    detach_memory (volume, memory);
   return TRUE;
 }

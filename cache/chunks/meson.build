@@ -1,14 +1,21 @@
 cache_libraries += static_library(
   'stoker-chunks',
   files(
+    'area.c',
     'cache-dir.c',
     'catalog.c',
     'chunks.c',
     'disk-writer.c',
     'eviction.c',
     'extents.c',
+    'quota.c',
     'records.c',
+    'segment-record.c',
     'segments.c',
+    'space.c',
+    'survey.c',
+    'upkeep.c',
+    'volume.c',
   ),
   dependencies: cache_dependencies,
 )

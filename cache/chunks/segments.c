@@ -1,69 +1,140 @@
-/* Segment files, and the space that they take. */
-#include "cache/chunks/chunks-private.h"
+#include "cache/chunks/segments.h"
 
-#include "cache/model/aliases.h"
-#include "lib/base/text.h"
+#include "cache/chunks/extents.h"
+#include "cache/chunks/segment-record.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define RETRY_DISK_AFTER (3 * STOKER_SECOND)
+/* Accounts */
+
+guint64
+stoker_segments_slack (const StokerVolume *volume)
+{
+  return 32 * STOKER_KIB + MIN (volume->disk_limit / 512, 16 * STOKER_MIB);
+}
+
+guint64
+stoker_segments_used_locked (const StokerVolume *volume)
+{
+  return volume->segment_bytes + volume->overhead_bytes + volume->writing_bytes + volume->yielded_bytes;
+}
+
+guint64
+stoker_segments_beside_data_locked (const StokerVolume *volume)
+{
+  return volume->overhead_bytes + volume->yielded_bytes + 2 * stoker_segments_slack (volume)
+         + g_hash_table_size (volume->segments) * STOKER_BLOCK;
+}
+
+void
+stoker_segments_update_capacity_locked (StokerVolume *volume)
+{
+  guint64 share = volume->share, taken = stoker_segments_beside_data_locked (volume);
+  volume->capacity = share - MIN (taken, share);
+}
+
+void
+stoker_segments_measure_overhead (StokerVolume *volume)
+{
+  guint64 bytes = stoker_area_overhead (volume->area);
+  STOKER_LOCK_GUARD (&volume->lock);
+  volume->overhead_bytes = bytes;
+  stoker_segments_update_capacity_locked (volume);
+}
+
+/* What the filesystem says that the segment takes. A shortage leaves that as it was @before. */
+static guint64
+measure (int fd, guint64 before)
+{
+  struct stat st;
+  if (stoker_is_shortage (fd))
+    return before;
+  return fd >= 0 && fstat (fd, &st) == 0 ? (guint64)st.st_blocks * 512 : 0;
+}
+
+static void
+set_disk_bytes_locked (StokerVolume *volume, Segment *segment, guint64 bytes)
+{
+  volume->segment_bytes += bytes - segment->disk_bytes;
+  segment->disk_bytes = bytes;
+}
 
 Segment *
-stoker_segment_add (StokerChunks *chunks, guint32 id)
+stoker_segment_add_locked (StokerVolume *volume, guint32 id, guint64 disk_bytes)
 {
   Segment *segment = g_new0 (Segment, 1);
   segment->id = id;
   segment->slots = g_array_new (FALSE, FALSE, sizeof (guint32));
-  STOKER_LOCK_GUARD (&chunks->lock);
-  g_hash_table_insert (chunks->segments, GUINT_TO_POINTER (id), segment);
+  g_hash_table_insert (volume->segments, GUINT_TO_POINTER (id), segment);
+  set_disk_bytes_locked (volume, segment, disk_bytes);
+  stoker_segments_update_capacity_locked (volume);
   return segment;
 }
 
+/* Appending */
+
+/* Filesystems let one write at a time extend a file, so each writer has a segment to itself. */
 static void
-delete_segment (StokerChunks *chunks, Segment *segment)
+take_segment (StokerVolume *volume, SegmentAppend *append)
 {
-  {
-    STOKER_LOCK_GUARD (&chunks->lock);
-    g_hash_table_remove (chunks->segments, GUINT_TO_POINTER (segment->id));
+  STOKER_LOCK_GUARD (&volume->lock);
+  while (volume->open_segments && ((Segment *)volume->open_segments->data)->is_punching)
+    pthread_cond_wait (&volume->progress, &volume->lock);
+  Segment *segment = volume->open_segments ? volume->open_segments->data
+                                           : stoker_segment_add_locked (volume, volume->next_segment++, 0);
+  volume->open_segments = g_slist_remove (volume->open_segments, segment);
+  segment->is_writing = TRUE;
+  append->segment = segment;
+  append->block = segment->end;
+  append->disk_bytes = segment->disk_bytes;
+}
+
+static int
+write_parts (int fd, struct iovec *parts, guint count, guint64 offset)
+{
+  while (count) {
+    gssize wrote = pwritev (fd, parts, (int)MIN (count, IOV_MAX), (off_t)offset);
+    if (wrote < 0 && errno == EINTR)
+      continue;
+    if (wrote <= 0)
+      return wrote < 0 ? -errno : -EIO;
+    offset += wrote;
+    for (; count && (gsize)wrote >= parts->iov_len; parts++, count--)
+      wrote -= (gssize)parts->iov_len;
+    if (count)
+      *parts = (struct iovec){ (guint8 *)parts->iov_base + wrote, parts->iov_len - wrote };
   }
-  stoker_cache_dir_delete_segment (chunks->dir, segment->id);
-  stoker_records_delete (chunks, segment->id);
-  chunks->segment_bytes -= segment->disk_bytes;
-  if (chunks->current == segment)
-    chunks->current = NULL;
-  g_array_unref (segment->slots);
-  g_free (segment);
+  return 0;
+}
+
+int
+stoker_segments_append (StokerVolume *volume, SegmentAppend *append, struct iovec *parts, guint count)
+{
+  take_segment (volume, append);
+  stoker_autofd int fd = stoker_area_open_segment (volume->area, append->segment->id,
+                                                   O_WRONLY | (append->block ? 0 : O_CREAT | O_TRUNC));
+  int result = fd < 0 ? fd : write_parts (fd, parts, count, append->block * STOKER_BLOCK);
+  append->disk_bytes = measure (fd, append->disk_bytes);
+  return result;
 }
 
 void
-stoker_segment_measure (StokerChunks *chunks, Segment *segment, int fd)
+stoker_segments_end_append_locked (StokerVolume *volume, const SegmentAppend *append, gboolean succeeded)
 {
-  struct stat st;
-  if (stoker_is_shortage (fd))
-    return;
-  guint64 bytes = fd >= 0 && fstat (fd, &st) == 0 ? (guint64)st.st_blocks * 512 : 0;
-  chunks->segment_bytes += bytes - segment->disk_bytes;
-  segment->disk_bytes = bytes;
+  guint64 full = CLAMP (volume->disk_limit / 16, STOKER_MIB, 128 * STOKER_MIB);
+  Segment *segment = append->segment;
+  set_disk_bytes_locked (volume, segment, append->disk_bytes);
+  volume->writing_bytes -= append->size;
+  segment->is_writing = FALSE;
+  segment->end += append->size / STOKER_BLOCK;
+  if (!succeeded)
+    stoker_extents_add_hole (volume, segment, append->block, append->size / STOKER_BLOCK);
+  else if (segment->end * STOKER_BLOCK < full)
+    volume->open_segments = g_slist_prepend (volume->open_segments, segment);
 }
 
-/* Left free for what the filesystem adds to a write or a hole, and for the catalog's journal. */
-static guint64
-slack (const StokerChunks *chunks)
-{
-  return 32 * STOKER_KIB + MIN (chunks->disk_limit / 512, 16 * STOKER_MIB);
-}
-
-void
-stoker_segments_update_capacity (StokerChunks *chunks)
-{
-  guint64 overhead = stoker_cache_dir_overhead (chunks->dir) + chunks->yielded;
-  chunks->disk_bytes = chunks->segment_bytes + overhead;
-
-  STOKER_LOCK_GUARD (&chunks->lock);
-  overhead += 2 * slack (chunks) + g_hash_table_size (chunks->segments) * STOKER_BLOCK;
-  chunks->capacity = chunks->disk_limit - MIN (overhead, chunks->disk_limit);
-}
+/* Holes */
 
 static int
 compare_holes (const void *left, const void *right)
@@ -72,29 +143,51 @@ compare_holes (const void *left, const void *right)
   return a->segment != b->segment ? (a->segment < b->segment ? -1 : 1) : (int)a->block - (int)b->block;
 }
 
+static void
+delete_segment (StokerVolume *volume, Segment *segment)
+{
+  g_autofree char *key = stoker_segment_record_key (segment->id);
+  stoker_area_delete_segment (volume->area, segment->id);
+  if (volume->catalog)
+    stoker_catalog_delete (volume->catalog, STOKER_RECORD_SEGMENT, key);
+
+  STOKER_LOCK_GUARD (&volume->lock);
+  g_hash_table_remove (volume->segments, GUINT_TO_POINTER (segment->id));
+  volume->open_segments = g_slist_remove (volume->open_segments, segment);
+  set_disk_bytes_locked (volume, segment, 0);
+  pthread_cond_broadcast (&volume->progress);
+  g_array_unref (segment->slots);
+  g_free (segment);
+}
+
+/* Returns NULL if it has gone. */
+static Segment *
+begin_punching (StokerVolume *volume, guint32 id, gboolean *is_empty)
+{
+  STOKER_LOCK_GUARD (&volume->lock);
+  Segment *segment = stoker_segment_find (volume, id);
+  if (!segment)
+    return NULL;
+  segment->is_punching = TRUE;
+  while (segment->is_writing)
+    pthread_cond_wait (&volume->progress, &volume->lock);
+  *is_empty = !segment->extents;
+  return segment;
+}
+
 /* @holes are sorted, and all in one segment. Returns FALSE if they have to wait for a descriptor. */
 static gboolean
-punch_segment (StokerChunks *chunks, const Hole *holes, guint count)
+punch_segment (StokerVolume *volume, const Hole *holes, guint count)
 {
-  Segment *segment = NULL;
   gboolean is_empty = FALSE;
-  {
-    STOKER_LOCK_GUARD (&chunks->lock);
-    segment = g_hash_table_lookup (chunks->segments, GUINT_TO_POINTER (holes->segment));
-    is_empty = segment && !segment->extents;
-  }
+  Segment *segment = begin_punching (volume, holes->segment, &is_empty);
   if (is_empty)
-    delete_segment (chunks, segment);
+    delete_segment (volume, segment);
   if (is_empty || !segment)
     return TRUE;
 
   /* Where holes cannot be punched, space comes back a whole segment at a time. */
-  stoker_autofd int fd = stoker_cache_dir_open_segment (chunks->dir, segment->id, O_WRONLY);
-  if (stoker_is_shortage (fd)) {
-    STOKER_LOCK_GUARD (&chunks->lock);
-    g_array_append_vals (chunks->holes, holes, count);
-    return FALSE;
-  }
+  stoker_autofd int fd = stoker_area_open_segment (volume->area, segment->id, O_WRONLY);
   for (guint i = 0; fd >= 0 && i < count;) {
     guint64 from = holes[i].block, to = from;
     for (; i < count && holes[i].block == to; i++)
@@ -104,21 +197,27 @@ punch_segment (StokerChunks *chunks, const Hole *holes, guint count)
         != 0)
       break;
   }
-  if (fd >= 0 || fd == -ENOENT)
-    stoker_segment_measure (chunks, segment, fd);
-  return TRUE;
+  guint64 bytes = fd >= 0 || fd == -ENOENT ? measure (fd, 0) : segment->disk_bytes;
+
+  STOKER_LOCK_GUARD (&volume->lock);
+  set_disk_bytes_locked (volume, segment, bytes);
+  if (stoker_is_shortage (fd))
+    g_array_append_vals (volume->holes, holes, count);
+  segment->is_punching = FALSE;
+  pthread_cond_broadcast (&volume->progress);
+  return !stoker_is_shortage (fd);
 }
 
 gboolean
-stoker_segments_punch_holes (StokerChunks *chunks)
+stoker_segments_punch_holes (StokerVolume *volume)
 {
   g_autoptr (GArray) holes = NULL;
   {
-    STOKER_LOCK_GUARD (&chunks->lock);
-    if (!chunks->holes->len)
+    STOKER_LOCK_GUARD (&volume->lock);
+    if (!volume->holes->len)
       return TRUE;
-    holes = chunks->holes;
-    chunks->holes = g_array_new (FALSE, FALSE, sizeof (Hole));
+    holes = volume->holes;
+    volume->holes = g_array_new (FALSE, FALSE, sizeof (Hole));
   }
 
   g_array_sort (holes, compare_holes);
@@ -127,148 +226,8 @@ stoker_segments_punch_holes (StokerChunks *chunks)
   for (guint from = 0, to = 0; from < holes->len; from = to) {
     while (to < holes->len && all[to].segment == all[from].segment)
       to++;
-    is_done &= punch_segment (chunks, all + from, to - from);
+    is_done &= punch_segment (volume, all + from, to - from);
   }
-  stoker_segments_update_capacity (chunks);
+  stoker_segments_measure_overhead (volume);
   return is_done;
-}
-
-/* Returns FALSE if there was nothing to evict. */
-static gboolean
-evict_bytes (StokerChunks *chunks, guint64 bytes)
-{
-  STOKER_LOCK_GUARD (&chunks->lock);
-  guint64 before = stoker_eviction_total_bytes (chunks->eviction);
-  for (guint32 slot; before - stoker_eviction_total_bytes (chunks->eviction) < bytes
-                     && (slot = stoker_eviction_last_resort (chunks->eviction));)
-    stoker_extent_evict (chunks, slot);
-  return before > 0;
-}
-
-static gboolean
-evict_until_room (StokerChunks *chunks, guint64 bytes)
-{
-  for (;;) {
-    gboolean frees_space = stoker_segments_punch_holes (chunks);
-    guint64 needed = chunks->disk_bytes + bytes + slack (chunks);
-    if (needed <= chunks->disk_limit)
-      return TRUE;
-    if (!frees_space || !evict_bytes (chunks, needed - chunks->disk_limit))
-      return FALSE;
-  }
-}
-
-gboolean
-stoker_segments_make_room (StokerChunks *chunks, guint64 bytes)
-{
-  if (bytes + slack (chunks) + stoker_cache_dir_overhead (chunks->dir) + chunks->yielded > chunks->disk_limit)
-    return FALSE;
-  return evict_until_room (chunks, bytes);
-}
-
-/* The catalog does not shrink when its segments go. */
-guint64
-stoker_chunks_most_to_yield (const StokerChunks *chunks)
-{
-  return chunks->disk_limit
-         - MIN (chunks->disk_limit, slack (chunks) + stoker_cache_dir_overhead (chunks->dir));
-}
-
-void
-stoker_chunks_yield_disk (StokerChunks *chunks, guint64 bytes)
-{
-  stoker_chunks_usage (chunks); /* waits for the catalog, without which nothing can be evicted */
-  STOKER_LOCK_GUARD (&chunks->disk_lock);
-  if (chunks->released)
-    return;
-  chunks->yielded = bytes;
-  stoker_segments_update_capacity (chunks);
-  evict_until_room (chunks, 0);
-}
-
-void
-stoker_chunks_save_aliases (StokerChunks *chunks)
-{
-  g_autoptr (GBytes) aliases = chunks->dir ? stoker_aliases_serialize (chunks->disk_limit / 64) : NULL;
-  if (!aliases)
-    return;
-  STOKER_LOCK_GUARD (&chunks->disk_lock);
-  if (chunks->released || !stoker_segments_make_room (chunks, g_bytes_get_size (aliases)))
-    return;
-  stoker_cache_dir_save_aliases (chunks->dir, aliases);
-  stoker_segments_update_capacity (chunks);
-}
-
-int
-stoker_segments_append (StokerChunks *chunks, const guint8 *data, gsize size, Segment **segment,
-                        guint32 *block)
-{
-  guint64 full = CLAMP (chunks->disk_limit / 16, STOKER_MIB, 128 * STOKER_MIB);
-  if (!chunks->current || chunks->current_end * STOKER_BLOCK >= full) {
-    chunks->current = stoker_segment_add (chunks, chunks->next_segment++);
-    chunks->current_end = 0;
-  }
-
-  Segment *current = chunks->current;
-  stoker_autofd int fd = stoker_cache_dir_open_segment (
-      chunks->dir, current->id, O_WRONLY | (chunks->current_end ? 0 : O_CREAT | O_TRUNC));
-  ssize_t result = fd < 0 ? fd : stoker_pwrite_full (fd, data, size, chunks->current_end * STOKER_BLOCK);
-  stoker_segment_measure (chunks, current, fd);
-  stoker_segments_update_capacity (chunks);
-  if (result < 0) {
-    Hole partly_written = { current->id, chunks->current_end, size / STOKER_BLOCK };
-    chunks->current = NULL;
-    STOKER_LOCK_GUARD (&chunks->lock);
-    g_array_append_val (chunks->holes, partly_written);
-    return (int)result;
-  }
-  *segment = current;
-  *block = chunks->current_end;
-  chunks->current_end += size / STOKER_BLOCK;
-  return 0;
-}
-
-void
-stoker_segments_note_failure (StokerChunks *chunks, const char *message)
-{
-  g_autofree char *line =
-      g_strdup_printf ("%s: %s; reading through", stoker_cache_dir_path (chunks->dir), message);
-  STOKER_LOCK_GUARD (&chunks->lock);
-  g_free (chunks->last_error);
-  chunks->last_error = stoker_text_printable (line);
-  chunks->disk_down_until = stoker_now () + RETRY_DISK_AFTER;
-}
-
-static void
-forget_everything_on_disk (StokerChunks *chunks)
-{
-  g_clear_pointer (&chunks->catalog, stoker_catalog_close);
-  chunks->current = NULL;
-  {
-    STOKER_LOCK_GUARD (&chunks->lock);
-    for (guint32 slot = 1; slot < chunks->extents.end; slot++)
-      if (stoker_extent_at (chunks, slot)->segment)
-        stoker_extent_remove (chunks, slot);
-  }
-  stoker_segments_punch_holes (chunks);
-}
-
-gboolean
-stoker_segments_check_directory (StokerChunks *chunks)
-{
-  int result = chunks->lost_at ? -ENOENT : stoker_cache_dir_check (chunks->dir);
-  if (result != -ENOENT)
-    return result == 0;
-
-  /* Wait before making it anew: whoever is deleting it may not have finished. */
-  if (!chunks->lost_at) {
-    chunks->lost_at = stoker_now ();
-    forget_everything_on_disk (chunks);
-  } else if (stoker_now () - chunks->lost_at >= RETRY_DISK_AFTER
-             && stoker_cache_dir_rebuild (chunks->dir, NULL) && stoker_cache_dir_check (chunks->dir) == 0) {
-    chunks->lost_at = 0;
-    return TRUE;
-  }
-  stoker_segments_note_failure (chunks, "the cache directory was deleted or cannot be written");
-  return FALSE;
 }

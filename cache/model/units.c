@@ -102,6 +102,27 @@ stoker_units_encode (StokerContentId content, guint64 first, const guint8 *data,
 }
 
 gboolean
+stoker_units_encode_in_place (StokerContentId content, guint64 first, const guint8 *data, gsize size,
+                              gboolean compress, StokerUnit *units)
+{
+  for (gsize at = 0; compress && at < size; at += STOKER_UNIT_SIZE)
+    if (looks_compressible (data + at, MIN (size - at, STOKER_UNIT_SIZE)))
+      return FALSE;
+  for (gsize at = 0, i = 0; at < size; at += STOKER_UNIT_SIZE, i++)
+    units[i] = describe (content, first + i, CODEC_RAW, data + at, MIN (size - at, STOKER_UNIT_SIZE));
+  return TRUE;
+}
+
+gsize
+stoker_units_stored_size (const StokerUnit *units, guint count)
+{
+  gsize size = 0;
+  for (guint i = 0; i < count; i++)
+    size += stoker_unit_stored_size (units[i]);
+  return size;
+}
+
+gboolean
 stoker_unit_verify (StokerContentId content, guint64 index, StokerUnit unit, const guint8 *stored)
 {
   return describe (content, index, codec_of (unit), stored, stoker_unit_stored_size (unit)) == unit;

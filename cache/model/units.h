@@ -31,6 +31,12 @@ stoker_unit_mask (guint first, guint count)
 gsize stoker_units_encode (StokerContentId content, guint64 first, const guint8 *data, gsize size,
                            gboolean compress, guint8 *stored, StokerUnit *units);
 
+/* The same for @data that is stored as it is, with no copy. With @compress it does nothing and returns FALSE
+ * if some of it may be worth packing. */
+gboolean stoker_units_encode_in_place (StokerContentId content, guint64 first, const guint8 *data, gsize size,
+                                       gboolean compress, StokerUnit *units);
+gsize stoker_units_stored_size (const StokerUnit *units, guint count);
+
 gboolean stoker_unit_verify (StokerContentId content, guint64 index, StokerUnit unit, const guint8 *stored);
 /* Writes exactly @size bytes to @data, which may be @stored if the unit is raw, or returns FALSE. */
 gboolean stoker_unit_decode (StokerUnit unit, const guint8 *stored, guint8 *data, gsize size);

@@ -11,7 +11,7 @@
 
 typedef enum {
   SWITCH,
-  PATH,
+  DISKS,
   SIZE,
   RATE,
   DURATION,
@@ -36,8 +36,10 @@ typedef struct {
 #define FIELD(name) offsetof (StokerOptions, name)
 
 static const Option table[] = {
-  { "cache-dir", PATH, FIELD (cache_dir), "where the disk cache lives (default: on a local disk)" },
-  { "cache-size", SIZE, FIELD (cache_size), "its limit; 0 for memory only (default: half the free space)" },
+  { "cache-dir", DISKS, FIELD (cache_dirs),
+    "where the cache lives, once for each disk (default: on a local one)" },
+  { "cache-size", SIZE, FIELD (cache_size),
+    "their limit together; 0 for memory only (default: half the free space)" },
   { "memory", SIZE, FIELD (memory), "the limit on data in the daemon's own memory" },
   { "read-only", SWITCH, FIELD (read_only), "trade freshness at open for the fastest reads" },
   { "stable", PATHS, FIELD (stable),
@@ -78,7 +80,7 @@ static const struct {
   const char *expected;
 } kinds[] = {
   [SWITCH] = { "", "yes or no" },
-  [PATH] = { "DIR", "a path" },
+  [DISKS] = { "DIR", "a path" },
   [SIZE] = { "SIZE", "a size, such as 512M, 1.5G or 80%" },
   [RATE] = { "SIZE", "a size a second, such as 100M" },
   [DURATION] = { "DURATION", "a duration, such as 90s, 5m or 1h" },
@@ -112,6 +114,7 @@ stoker_options_new (void)
     .fetchers = 64,
     .log_level = G_LOG_LEVEL_WARNING,
     .class_rules = g_array_new (FALSE, FALSE, sizeof (StokerClassRule)),
+    .cache_dirs = g_ptr_array_new_with_free_func (g_free),
     .stable = g_ptr_array_new_with_free_func (g_free),
   };
   g_array_set_clear_func (options->class_rules, clear_rule);
@@ -124,7 +127,7 @@ stoker_options_free (StokerOptions *options)
   g_array_unref (options->class_rules);
   g_ptr_array_unref (options->stable);
   g_strfreev (options->stable_in_source);
-  g_free (options->cache_dir);
+  g_ptr_array_unref (options->cache_dirs);
   g_free (options->source);
   g_free (options->mountpoint);
   g_free (options->source_mount);
@@ -220,7 +223,7 @@ is_address (const char *text)
 static gboolean
 is_path (const Option *option)
 {
-  return option->kind == PATH || option->kind == PLACE || option->kind == PATHS;
+  return option->kind == DISKS || option->kind == PLACE || option->kind == PATHS;
 }
 
 /* No shell expands the ~ in a file, or after a flag's = sign. */
@@ -245,13 +248,12 @@ parse_value (StokerOptions *options, const Option *option, const char *text)
 {
   void *field = (char *)options + option->offset;
   guint64 count = 0;
-  g_autofree char *path = option->kind == PATH ? from_directory (options, text) : NULL;
+  g_autofree char *path = option->kind == DISKS ? from_directory (options, text) : NULL;
   switch (option->kind) {
   case SWITCH:
     return parse_switch (text, field);
-  case PATH:
-    g_free (*(char **)field);
-    *(char **)field = stoker_path_resolve (path);
+  case DISKS:
+    g_ptr_array_add (*(GPtrArray **)field, stoker_path_resolve (path));
     return *text != '\0';
   case WRITES: {
     int position = position_in ("through back collective", text);
@@ -393,6 +395,12 @@ scan_flags (StokerOptions *options, char **words, const char **config, GPtrArray
 static gboolean
 check_together (const StokerOptions *options, GError **error)
 {
+  for (guint i = 0, first = 0; i < options->cache_dirs->len; i++)
+    if (g_ptr_array_find_with_equal_func (options->cache_dirs, options->cache_dirs->pdata[i], g_str_equal,
+                                          &first)
+        && first < i)
+      return stoker_fail (error, STOKER_ERROR_USAGE, options->cache_dirs->pdata[i],
+                          "is given twice as --cache-dir");
   if (options->writes != STOKER_WRITES_THROUGH && options->read_only)
     return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "cannot go with --read-only or --immutable");
   if (options->writes != STOKER_WRITES_THROUGH
@@ -424,11 +432,16 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
   /* The first rule that matches wins, so the flags' go before the file's. */
   gsize rule_count = 0;
   g_autofree StokerClassRule *from_file = g_array_steal (options->class_rules, &rule_count);
+  guint dirs_from_file = options->cache_dirs->len;
   gboolean parsed = scan_flags (options, words, &config, operands, error);
   g_array_append_vals (options->class_rules, from_file, rule_count);
   if (!parsed)
     return FALSE;
 
+  /* The flags' cache directories replace the file's. */
+  if (options->cache_dirs->len > dirs_from_file)
+    g_ptr_array_remove_range (options->cache_dirs, 0, dirs_from_file);
+  options->cache_dir = options->cache_dirs->len ? options->cache_dirs->pdata[0] : NULL;
   options->words = g_strdupv (words);
   if (!operands->len && options->source)
     g_ptr_array_add (operands, options->source);
@@ -452,7 +465,10 @@ hash_value (const Option *option, const void *field, guint64 seed)
 {
   const StokerSize *size = field;
   switch (option->kind) {
-  case PATH:
+  case DISKS:
+    for (guint i = 0; i < (*(GPtrArray *const *)field)->len; i++)
+      seed = hash_text ((*(GPtrArray *const *)field)->pdata[i], seed);
+    return seed;
   case ADDRESS:
     return hash_text (*(char *const *)field, seed);
   case SIZE:

@@ -13,7 +13,8 @@
 typedef enum { STOKER_WRITES_THROUGH, STOKER_WRITES_BACK, STOKER_WRITES_COLLECTIVE } StokerWriteMode;
 
 typedef struct {
-  char *cache_dir;
+  GPtrArray *cache_dirs; /* resolved */
+  const char *cache_dir; /* the first of them, or NULL */
   StokerSize cache_size, memory, bandwidth;
   gboolean read_only, immutable, no_prefetch, allow_other, acl, follow_symlinks, foreground;
   gint64 ttl, source_timeout, idle_timeout;

@@ -17,7 +17,7 @@ typedef struct {
   StokerPlaces places;
   guint64 source_fingerprint;
   char *name;      /* in the mount table, and of the control socket */
-  char *cache_dir; /* the one that was taken, or NULL */
+  char *cache_dir; /* the default one that was taken, or NULL */
   char *program;   /* the path that it was run by, where an upgrade would put another */
   gboolean logs_to_stderr;
   gboolean is_shared; /* it ends with its last holder */

@@ -141,7 +141,8 @@ hold (Client *client, const json_t *request)
     answer (
         fd,
         refusal (
-            "the mountpoint is busy: Stoker is mounted there already, with another source or other options"));
+            "the mountpoint is busy: Stoker is mounted there already, for another Slurm job or with another "
+            "source or other options"));
     return;
   }
   {

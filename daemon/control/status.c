@@ -1,12 +1,12 @@
 #include "daemon/control/status.h"
 
 #include "cache/prefetch/prefetch.h"
+#include "daemon/fuse/session.h"
 #include "daemon/reads/reads.h"
 #include "daemon/vfs/request.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
-#include "daemon/fuse/session.h"
 
 #define SAMPLES 10
 #define FILES_TO_MEASURE 4096 /* of a larger dataset, the cached share is that of an even sample */
@@ -70,8 +70,8 @@ describe_longest_wait (StokerVfs *vfs)
     return json_null ();
   g_autofree char *own = stoker_nodes_path (vfs->nodes, wait.node);
   g_autofree char *path = g_build_filename (vfs->places->source, own ? own : "", wait.name, NULL);
-  return json_pack ("{s:s?, s:o, s:f}", "operation", stoker_operation_name (wait.opcode), "path", stoker_json_text (path),
-                    "seconds", (double)wait.duration / STOKER_SECOND);
+  return json_pack ("{s:s?, s:o, s:f}", "operation", stoker_operation_name (wait.opcode), "path",
+                    stoker_json_text (path), "seconds", (double)wait.duration / STOKER_SECOND);
 }
 
 static void
@@ -94,8 +94,13 @@ add_cache (json_t *report, StokerCache *cache)
   json_object_set_new (
       report, "cache_dir",
       stoker_json_text (cache->settings.dir ? stoker_cache_dir_path (cache->settings.dir) : NULL));
+  json_t *dirs = json_array ();
+  for (guint i = 0; i < cache->settings.disk_count; i++)
+    json_array_append_new (dirs, stoker_json_text (stoker_cache_dir_path (cache->settings.disks[i].dir)));
+  json_object_set_new (report, "cache_dirs", dirs);
   set_count (report, "cache_bytes", usage.cached_bytes);
   set_count (report, "cache_limit_bytes", usage.disk_limit ? usage.disk_limit : usage.memory_limit);
+  set_count (report, "failed_disks", usage.failed_disks);
   set_count (report, "disk_bytes", usage.disk_bytes);
   set_count (report, "memory_bytes", usage.memory_bytes);
   set_count (report, "memory_limit_bytes", usage.memory_limit);
@@ -150,7 +155,7 @@ measure_file (StokerCache *cache, const StokerFound *found, Share *share)
     return;
   StokerFileInfo info = stoker_file_info ("", found);
   share->bytes += info.content.size;
-  share->cached += stoker_chunks_cached_bytes (cache->chunks, &info.content);
+  share->cached += stoker_chunks_estimate_cached_bytes (cache->chunks, &info.content);
 }
 
 static void

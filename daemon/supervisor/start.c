@@ -1,13 +1,13 @@
 #include "daemon/supervisor/start.h"
 
 #include "cache/source/posix/posix.h"
+#include "daemon/cache-lock.h"
 #include "daemon/config/setup.h"
 #include "daemon/config/source-wait.h"
 #include "daemon/config/stable.h"
 #include "daemon/fuse/session.h"
 #include "daemon/protocol/mounts.h"
 #include "daemon/protocol/wire.h"
-#include "daemon/settings.h"
 #include "daemon/supervisor/guardian.h"
 #include "daemon/supervisor/supervisor.h"
 #include "daemon/writes/unflushed.h"
@@ -20,18 +20,21 @@
 /* Checks */
 
 static gboolean
-check_places (const StokerPlaces *places, const char *cache_dir, GError **error)
+check_places (const StokerPlaces *places, const GPtrArray *cache_dirs, GError **error)
 {
   const char *below = stoker_path_below (places->mountpoint, places->source);
   if (below && *below)
     return stoker_fail (error, STOKER_ERROR_FAILED, places->mountpoint,
                         "the mountpoint lies inside the source %s", places->source);
-  if (cache_dir && stoker_path_below (cache_dir, places->source))
-    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
-                        "the cache directory lies inside the source %s", places->source);
-  if (cache_dir && stoker_path_below (cache_dir, places->mountpoint))
-    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
-                        "the cache directory lies inside the mountpoint %s", places->mountpoint);
+  for (guint i = 0; i < cache_dirs->len; i++) {
+    const char *cache_dir = cache_dirs->pdata[i];
+    if (stoker_path_below (cache_dir, places->source))
+      return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
+                          "the cache directory lies inside the source %s", places->source);
+    if (stoker_path_below (cache_dir, places->mountpoint))
+      return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
+                          "the cache directory lies inside the mountpoint %s", places->mountpoint);
+  }
   return TRUE;
 }
 
@@ -112,15 +115,18 @@ static gboolean
 prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *setup, GError **error)
 {
   static StokerSource *source;
-  static StokerCacheSettings settings;
   const StokerOptions *options = start->options;
   source = stoker_posix_source_new (start->source, start->mountpoint, options->follow_symlinks, error);
   if (!source)
     return FALSE;
   const StokerPlaces *places = stoker_source_places (source);
-  if (!check_places (places, options->cache_dir, error) || !check_mountpoint (places, error)
+  if (!check_places (places, options->cache_dirs, error) || !check_mountpoint (places, error)
       || !stoker_stable_resolve ((StokerOptions *)options, source, error)
-      || !stoker_session_check_device (error) || !stoker_settings_resolve (options, source, &settings, error))
+      || !stoker_session_check_device (error))
+    return FALSE;
+  g_autofree char *cache_dir = NULL;
+  g_autoptr (GArray) locks = stoker_cache_lock_take (options, source, &cache_dir, error);
+  if (!locks)
     return FALSE;
 
   *setup = (StokerSetup){
@@ -128,7 +134,7 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
     .places = *places,
     .source_fingerprint = stoker_source_fingerprint (source),
     .name = g_strdup_printf ("stoker:%08x%08x", g_random_int (), g_random_int ()),
-    .cache_dir = settings.dir ? g_strdup (stoker_cache_dir_path (settings.dir)) : NULL,
+    .cache_dir = g_steal_pointer (&cache_dir),
     .program = own_path (),
     .logs_to_stderr = options->foreground,
     .is_shared = start->holder >= 0,
@@ -141,8 +147,10 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
   stoker_supervisor_store (supervisor, STOKER_STORED_SETUP, 0, saved);
   stoker_supervisor_store (supervisor, STOKER_STORED_CONTROL, 0, listener);
   stoker_supervisor_store (supervisor, STOKER_STORED_SOURCE, 0, stoker_source_root (source));
-  if (settings.dir)
-    stoker_supervisor_store (supervisor, STOKER_STORED_CACHE_LOCK, 0, stoker_cache_dir_lock (settings.dir));
+  for (guint i = 0; i < locks->len; i++) {
+    const StokerStoredFd *lock = &g_array_index (locks, StokerStoredFd, i);
+    stoker_supervisor_store (supervisor, STOKER_STORED_CACHE_LOCK, lock->key, (int)lock->fd);
+  }
   if (setup->is_shared)
     stoker_supervisor_store (supervisor, STOKER_STORED_HOLDER, 0, start->holder);
   return TRUE;

@@ -23,18 +23,19 @@ is_on_local_disk (const char *path)
 }
 
 gboolean
-stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gboolean *has_staging,
-                         GError **error)
+stoker_writes_check_disk (const char *cache_dir, GError **error)
 {
-  const char *cache_dir = options->cache_dir;
-  g_autofree char *path = cache_dir ? stoker_path_join (cache_dir, STOKER_STAGING_DIR) : NULL;
-  if (options->writes != STOKER_WRITES_THROUGH && !is_on_local_disk (cache_dir))
-    return stoker_fail (
-        error, STOKER_ERROR_FAILED, cache_dir,
-        "--writes back and collective need a cache directory on a local disk, and this is not one");
-  stoker_autofd int dir =
-      path ? stoker_result (open (path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW)) : -ENOENT;
-  *has_staging = dir >= 0;
+  return is_on_local_disk (cache_dir)
+         || stoker_fail (
+             error, STOKER_ERROR_FAILED, cache_dir,
+             "--writes back and collective need a cache directory on a local disk, and this is not one");
+}
+
+gboolean
+stoker_writes_check_journal (const char *cache_dir, StokerSource *source, GError **error)
+{
+  g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
+  stoker_autofd int dir = stoker_result (open (path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW));
   if (dir == -ENOENT || dir == -ENOTDIR)
     return TRUE;
 
@@ -48,10 +49,6 @@ stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gbo
   if (!content.has_header || !stoker_journal_has_steps (&content))
     return TRUE;
   g_autofree char *owner = stoker_text_printable (content.header.source);
-  if (!g_str_equal (content.header.source, stoker_source_places (source)->source))
-    return stoker_fail (error, STOKER_ERROR_FAILED, cache_dir,
-                        "holds unflushed writes for %s; mount that with this cache directory to send them",
-                        owner);
   if (stoker_is_successor ())
     return TRUE;
 
@@ -96,7 +93,8 @@ stoker_writes_start (StokerVfs *vfs, GError **error)
   vfs->layer_state[STOKER_LAYER_OPEN_INODE] = stoker_through_new ();
   vfs->providers[STOKER_LAYER_OPEN_INODE] = &stoker_open_inode_provider;
   const StokerCacheDir *dir = vfs->cache->settings.dir;
-  return !dir || start_overlay (vfs, stoker_cache_dir_path (dir), error);
+  const char *journal_dir = dir ? stoker_cache_dir_journal_path (dir) : NULL;
+  return !journal_dir || start_overlay (vfs, journal_dir, error);
 }
 
 void

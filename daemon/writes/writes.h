@@ -11,10 +11,11 @@
 
 #include "daemon/writes/overlay/overlay.h"
 
-/* Call before the cache directory is taken, which would empty it for another source. Sets @has_staging if an
- * earlier mount may have left unflushed writes there. */
-gboolean stoker_writes_check_dir (const StokerOptions *options, StokerSource *source, gboolean *has_staging,
-                                  GError **error);
+/* May writes be staged in @cache_dir? */
+gboolean stoker_writes_check_disk (const char *cache_dir, GError **error);
+/* Refuses a journal of @source's path, in the journal directory @cache_dir, that is of a later format or was
+ * written for another filesystem. */
+gboolean stoker_writes_check_journal (const char *cache_dir, StokerSource *source, GError **error);
 /* Call once the cache and the nodes are there, and before the first request. */
 gboolean stoker_writes_start (StokerVfs *vfs, GError **error);
 /* Call about once a second. */

@@ -218,13 +218,13 @@ def test_locks_are_kept_on_the_source_until_their_holder_closes(scratch, mount, 
     wait_for(lambda: not is_locked(path, lock), "the lock to end")
 
 
-def test_no_other_daemon_gets_the_cache_and_it_stays_warm(share, mount, stoker, scratch):
+def test_no_other_daemon_gets_the_cache_and_it_stays_warm(share, mount, stoker):
     make_file(share.disk / "file.tar", 3 * MIB)
     daemon = mount(share.path)
     stoker("warm", daemon.path, check=True)
     stoker("reload", daemon.path, check=True)
     crash(daemon.path)
-    assert "in use" in stoker("mount", share.path, scratch / "other", "--cache-dir", daemon.cache).stderr
+    assert mount(share.path, cache=daemon.cache).status()["cache_bytes"] == 0
     share.reset()
     assert len((daemon.path / "file.tar").read_bytes()) == 3 * MIB
     assert share.counters().bytes_read == 0

@@ -1,5 +1,6 @@
 unit_tests = [
   'acl',
+  'chunks',
   'classify',
   'epochs',
   'eviction',

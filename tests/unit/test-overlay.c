@@ -100,8 +100,13 @@ start (void)
   memory_source_write (source, "old.pt", "0123456789", 10);
   StokerOptions *options = stoker_options_new ();
   options->writes = STOKER_WRITES_BACK;
-  StokerCacheSettings settings = { .dir = stoker_cache_dir_open (cache_dir, 1, NULL),
-                                   .disk_limit = 64 * STOKER_MIB,
+  static StokerCacheDisk disk = { .limit = 64 * STOKER_MIB };
+  disk.dir = stoker_cache_dir_open (cache_dir, &(StokerCacheSource){ "/source", 1 }, -1, NULL);
+  stoker_cache_dir_set_journal (disk.dir, 1);
+  StokerCacheSettings settings = { .disks = &disk,
+                                   .disk_count = 1,
+                                   .dir = disk.dir,
+                                   .disk_limit = disk.limit,
                                    .memory_limit = 64 * STOKER_MIB,
                                    .ttl = options->ttl,
                                    .source_timeout = options->source_timeout,

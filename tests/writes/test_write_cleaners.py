@@ -93,22 +93,11 @@ def test_an_fsync_fails_if_nothing_can_be_put_back(back):
 
 
 def test_the_directory_stays_locked(back, scratch):
-    """That is how systemd-tmpfiles is told to stay away, and a second mount once the rest has gone."""
+    """That is how systemd-tmpfiles is told to stay away."""
     fd = os.open(back.staging, os.O_RDONLY)
     assert errno_of(lambda: fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)) == errno.EWOULDBLOCK
     os.close(fd)
     shutil.rmtree(back.daemon.cache / "stoker-cache")
-    (scratch / "second").mkdir()
-    result = run_stoker(
-        "run",
-        back.share.path,
-        scratch / "second",
-        "--writes",
-        "back",
-        "--cache-dir",
-        back.daemon.cache,
-        "--",
-        "true",
-    )
-    assert result.returncode == 1
-    assert "in use" in result.stderr
+    flags = "--writes", "back", "--cache-dir", back.daemon.cache
+    run_stoker("run", back.share.path, scratch / "second", *flags, "--", "true", check=True)
+    assert (back.daemon.cache / "stoker-job-2").is_dir()

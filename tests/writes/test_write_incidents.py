@@ -103,7 +103,7 @@ def test_a_plain_umount_leaves_it_to_the_next_command(share, scratch, stoker):
     stoker(*mount, check=True)
     subprocess.run(["sh", "-c", RACE, share.disk], env={"STOKER_MOUNT": scratch / "mount"}, check=True)
     wait_for(lambda: subprocess.run(["umount", scratch / "mount"], check=False).returncode == 0, "umount")
-    wait_for(lambda: stoker(*mount).returncode == 0, "the cache directory")
+    stoker(*mount, check=True)
     assert stoker("unmount", scratch / "mount").returncode == 1
 
 

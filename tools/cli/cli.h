@@ -25,6 +25,7 @@ int stoker_cli_inspect (char **words);
 int stoker_cli_warm (char **words);
 int stoker_cli_evict (char **words);
 int stoker_cli_plan (char **words);
+int stoker_cli_cache (char **words);
 
 /* status.c */
 
@@ -57,6 +58,12 @@ gboolean stoker_cli_cover (const char *source, const char *mountpoint, GError **
 json_t *stoker_cli_gather_reports (const char *path, GError **error);
 /* stoker status --prometheus, for the mount that @path lies on, or with NULL for all. */
 int stoker_cli_print_metrics (const char *path);
+
+/* run.c */
+
+/* A mount takes over one journal. Where several of @source wait, as after jobs that were killed side by side,
+ * this sends all but one through mounts of its own. */
+void stoker_cli_send_other_journals (const char *source, const StokerOptions *options);
 
 /* launch.c */
 

@@ -31,6 +31,9 @@ static const StokerCliCommand mount_commands[] = {
     "" },
   { "plan", stoker_cli_plan, "MOUNTPOINT [LIST] [--json]", "Announce the order in which files will be read",
     "" },
+  { "cache", stoker_cli_cache, "[DIR...] [--clear SOURCE] [--json]",
+    "Show what cache directories hold for each source",
+    "  --clear SOURCE  drop its cached data, pinned or not; unflushed writes stay\n" },
   { "serve", stoker_cli_serve, NULL, NULL, NULL },
   { 0 },
 };

@@ -21,6 +21,7 @@ stoker_cli_mount (char **words)
   stoker_cli_warn_of_several_nodes (options, NULL);
   g_autofree char *mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
   stoker_autofd int lock = stoker_mountpoint_lock (mountpoint);
+  stoker_cli_send_other_journals (operands->pdata[0], options);
   if (options->foreground)
     return stoker_cli_serve_here (operands->pdata[0], mountpoint, options, lock);
   return stoker_cli_launch (operands->pdata[0], mountpoint, options, NULL, 0, &error)

@@ -1,4 +1,6 @@
-/* stoker run: a mount for the length of one command, shared with others that ask for the same. */
+/* stoker run: a mount for the length of one command, shared with others of the same job that ask for the
+ * same. */
+#include "daemon/journal-dirs.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
@@ -14,20 +16,26 @@ typedef struct {
   char *mountpoint;
   const char *covered; /* with --in-place, the source */
   gboolean owns_mountpoint;
-  guint64 key;
+  guint64 key; /* of the source, the options and the Slurm job */
   const StokerOptions *options;
 } Wanted;
+
+static guint64
+hash_text (const char *text, guint64 seed)
+{
+  return stoker_hash (text, strlen (text), seed);
+}
 
 /* The same for every job, since some tools key their own caches by path. Not under $TMPDIR, which differs
  * between jobs and may be on the share. */
 static char *
-default_mountpoint (const Wanted *wanted, GError **error)
+default_mountpoint (const StokerOptions *options, guint64 key, GError **error)
 {
   g_autofree char *tmp = stoker_path_resolve ("/tmp");
   g_autofree char *home =
-      g_strdup_printf ("%s/stoker-%s%u", tmp, wanted->options->allow_other ? "public-" : "", geteuid ());
-  stoker_autofd int fd = stoker_private_dir_open (home, wanted->options->allow_other ? 0755 : 0700, error);
-  return fd < 0 ? NULL : g_strdup_printf ("%s/%016" G_GINT64_MODIFIER "x", home, wanted->key);
+      g_strdup_printf ("%s/stoker-%s%u", tmp, options->allow_other ? "public-" : "", geteuid ());
+  stoker_autofd int fd = stoker_private_dir_open (home, options->allow_other ? 0755 : 0700, error);
+  return fd < 0 ? NULL : g_strdup_printf ("%s/%016" G_GINT64_MODIFIER "x", home, key);
 }
 
 /* Sets @holder to -1 if there is no mount to join, or it was just ending. */
@@ -46,16 +54,6 @@ try_to_join (const Wanted *wanted, int *holder, GError **error)
   if (!json_is_true (json_object_get (answer, "held")))
     stoker_close (holder);
   return !refusal || stoker_fail (error, STOKER_ERROR_BUSY, wanted->mountpoint, "%s", refusal);
-}
-
-static int
-hold_mount (const Wanted *wanted, GError **error)
-{
-  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
-  int holder = -1;
-  if (try_to_join (wanted, &holder, error) && holder < 0)
-    stoker_cli_launch (wanted->source, wanted->mountpoint, wanted->options, &holder, wanted->key, error);
-  return holder;
 }
 
 static void
@@ -78,14 +76,15 @@ print_summary (const char *mountpoint)
     fprintf (stderr, "stoker: %s\n", advice);
 }
 
-/* The last to let go waits, so that the next job finds the cache directory free. Returns FALSE unless all
+/* The last to let go waits, so that the next job finds the cached data free. Returns FALSE unless all
  * that was written is on the share as it was made. */
 static gboolean
-release_mount (const Wanted *wanted, int holder)
+release_mount (const Wanted *wanted, int holder, gboolean summarizes)
 {
   g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
   g_autoptr (json_t) first = mount && wanted->options->cache_dir ? stoker_cli_drain (mount) : NULL;
-  print_summary (wanted->mountpoint);
+  if (summarizes)
+    print_summary (wanted->mountpoint);
   gboolean is_as_made = stoker_cli_tell_of_notes (mount, first);
   stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
   g_autoptr (json_t) release = json_object ();
@@ -103,6 +102,76 @@ release_mount (const Wanted *wanted, int holder)
     return FALSE;
   }
   return stoker_cli_tell_of_unsent (report) && is_as_made;
+}
+
+void
+stoker_cli_send_other_journals (const char *source, const StokerOptions *options)
+{
+  g_autofree char *resolved = options->cache_dir ? stoker_path_resolve (source) : NULL;
+  StokerOptions quiet = *options;
+  quiet.foreground = FALSE;
+  guint waiting = stoker_journal_dirs_count_waiting (options, resolved);
+  for (guint before = G_MAXUINT; waiting > 1 && waiting < before;) {
+    g_autofree char *mountpoint = default_mountpoint (options, (guint64)getpid (), NULL);
+    Wanted wanted = {
+      .source = source, .mountpoint = mountpoint, .owns_mountpoint = TRUE, .options = &quiet
+    };
+    stoker_autofd int holder = -1;
+    if (!mountpoint || !stoker_cli_launch (source, mountpoint, &quiet, &holder, 0, NULL))
+      break;
+    release_mount (&wanted, holder, FALSE);
+    before = waiting;
+    waiting = stoker_journal_dirs_count_waiting (options, resolved);
+  }
+  g_autofree char *name = waiting > 1 ? stoker_text_printable (source) : NULL;
+  if (name)
+    fprintf (stderr,
+             "stoker: warning: %s: %u earlier mounts left unflushed writes, and this one takes over only the "
+             "first; later mounts take the rest\n",
+             name, waiting);
+}
+
+static int
+hold_mount (const Wanted *wanted, GError **error)
+{
+  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+  int holder = -1;
+  if (try_to_join (wanted, &holder, error) && holder < 0) {
+    stoker_cli_send_other_journals (wanted->source, wanted->options);
+    stoker_cli_launch (wanted->source, wanted->mountpoint, wanted->options, &holder, wanted->key, error);
+  }
+  return holder;
+}
+
+/* Slurm kills a daemon with the job that started it. So while one job's mount is at the @usual place, another
+ * job's goes to a numbered one beside it. Sets the mountpoint of @wanted. */
+static int
+hold_default_mount (Wanted *wanted, const char *usual, GError **error)
+{
+  g_autofree char *home = stoker_path_parent (usual);
+  g_autofree char *prefix = g_strconcat (stoker_path_name (usual), "-", NULL);
+  g_autoptr (GDir) dir = g_dir_open (home, 0, NULL);
+  int holder = -1;
+  for (const char *name; holder < 0 && dir && (name = g_dir_read_name (dir));) {
+    if (!g_str_has_prefix (name, prefix))
+      continue;
+    g_free (wanted->mountpoint);
+    wanted->mountpoint = stoker_path_join (home, name);
+    stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+    try_to_join (wanted, &holder, NULL);
+  }
+
+  for (guint number = 1; holder < 0; number++) {
+    g_autoptr (GError) failure = NULL;
+    g_free (wanted->mountpoint);
+    wanted->mountpoint = number == 1 ? g_strdup (usual) : g_strdup_printf ("%s-%u", usual, number);
+    holder = hold_mount (wanted, &failure);
+    if (failure && failure->code != STOKER_ERROR_BUSY) {
+      g_propagate_error (error, g_steal_pointer (&failure));
+      break;
+    }
+  }
+  return holder;
 }
 
 static G_NORETURN void
@@ -196,19 +265,25 @@ stoker_cli_run (char **words)
   stoker_cli_warn_of_several_nodes (options, command);
 
   g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);
-  Wanted wanted = { operands->pdata[0],
-                    NULL,
-                    in_place ? source : NULL,
-                    in_place || operands->len == 1,
-                    stoker_hash (source, strlen (source), stoker_options_fingerprint (options)),
-                    options };
-  g_autofree char *mountpoint = wanted.owns_mountpoint ? default_mountpoint (&wanted, &error)
-                                                       : stoker_mount_resolve_path (operands->pdata[1]);
-  wanted.mountpoint = mountpoint;
-  stoker_autofd int holder = mountpoint ? hold_mount (&wanted, &error) : -1;
+  const char *job = g_getenv ("SLURM_JOB_ID");
+  guint64 key = hash_text (source, stoker_options_fingerprint (options));
+  Wanted wanted = { .source = operands->pdata[0],
+                    .covered = in_place ? source : NULL,
+                    .owns_mountpoint = in_place || operands->len == 1,
+                    .key = hash_text (job ? job : "", key),
+                    .options = options };
+  stoker_autofd int holder = -1;
+  if (wanted.owns_mountpoint) {
+    g_autofree char *usual = default_mountpoint (options, key, &error);
+    holder = usual ? hold_default_mount (&wanted, usual, &error) : -1;
+  } else {
+    wanted.mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
+    holder = hold_mount (&wanted, &error);
+  }
+  g_autofree char *mountpoint G_GNUC_UNUSED = wanted.mountpoint;
   if (holder < 0)
     return stoker_cli_report (error);
 
   int status = run_command (command, &wanted, holder);
-  return release_mount (&wanted, holder) || status ? status : STOKER_EXIT_FAILURE;
+  return release_mount (&wanted, holder, TRUE) || status ? status : STOKER_EXIT_FAILURE;
 }

@@ -69,7 +69,10 @@ print_cache (const json_t *status)
   g_autofree char *dir = stoker_cli_text (status, "cache_dir");
   print_row ("Reads", "%s hit, %s pushed ahead, %s missed", hit, pushed, missed);
   print_row ("Prefetch", "%s, of which %s went unused", prefetched, unused);
-  print_row ("Cache", "%s of %s in %s; %s evicted", used, limit, *dir ? dir : "memory", evicted);
+  gsize disks = json_array_size (json_object_get (status, "cache_dirs"));
+  g_autofree char *more = disks > 1 ? g_strdup_printf (" and %zu more", disks - 1) : NULL;
+  print_row ("Cache", "%s of %s in %s%s; %s evicted", used, limit, *dir ? dir : "memory", more ? more : "",
+             evicted);
 }
 
 static void

@@ -42,17 +42,68 @@ static const struct {
   { 0x01021994, TRUE },  /* tmpfs */
 };
 
+/* Labels
+ *
+ * A filesystem below the source is labelled by where it is mounted, because the label goes into content IDs
+ * and a device number does not outlast a remount. No two that are mounted at once have the same label. */
+
+static GStrv
+read_mount_table (void)
+{
+  g_autofree char *table = NULL;
+  return g_strsplit (g_file_get_contents ("/proc/self/mountinfo", &table, NULL, NULL) ? table : "", "\n", -1);
+}
+
+/* A hash of the root and the mountpoint of the device's first mount; 0 if it has none. */
+static guint64
+find_place (char **mounts, guint64 device)
+{
+  g_autofree char *wanted = g_strdup_printf (" %u:%u ", major (device), minor (device));
+  for (; mounts && *mounts; mounts++) {
+    g_auto (GStrv) fields = strstr (*mounts, wanted) ? g_strsplit (*mounts, " ", 6) : NULL;
+    if (fields && g_strv_length (fields) == 6)
+      return stoker_hash (fields[4], strlen (fields[4]), stoker_hash (fields[3], strlen (fields[3]), 0)) | 1;
+  }
+  return 0;
+}
+
+/* Takes the label over from any filesystem that has been unmounted. */
+static gboolean
+take_label_locked (StokerPosix *posix, char **mounts, const StokerHabits *habits)
+{
+  GHashTableIter iterator;
+  void *each = NULL;
+  g_hash_table_iter_init (&iterator, posix->habits);
+  while (g_hash_table_iter_next (&iterator, &each, NULL)) {
+    StokerHabits *other = each;
+    if (other->label != habits->label || other->device == habits->device || other->has_left)
+      continue;
+    if (!habits->is_mount || !other->is_mount || find_place (mounts, other->device))
+      return FALSE;
+    other->has_left = TRUE;
+  }
+  return TRUE;
+}
+
 static StokerHabits
-learn_habits (guint64 key, int dir, const char *name, int flags)
+learn_habits (guint64 device, char **mounts, int dir, const char *name, int flags)
 {
   int no_links = flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0;
   stoker_autofd int fd = *name ? openat (dir, name, O_PATH | O_CLOEXEC | no_links) : -1;
   struct statfs fs = { 0 };
   fstatfs (fd >= 0 ? fd : dir, &fs);
+  guint64 fsid = 0, place = find_place (mounts, device);
+  memcpy (&fsid, &fs.f_fsid, sizeof fsid);
+  StokerHabits habits = { .device = device,
+                          .label =
+                              (place ? place : stoker_hash_pair (fsid ? fsid : device, 0)) % G_MAXUINT16 + 1,
+                          .is_mount = place != 0 };
   for (gsize i = 0; i < G_N_ELEMENTS (known_types); i++)
-    if (known_types[i].type == (unsigned)fs.f_type)
-      return (StokerHabits){ key, TRUE, known_types[i].is_coherent, TRUE };
-  return (StokerHabits){ .key = key };
+    if (known_types[i].type == (unsigned)fs.f_type) {
+      habits.keeps_numbers = habits.opens_validate = TRUE;
+      habits.is_coherent = known_types[i].is_coherent;
+    }
+  return habits;
 }
 
 const StokerHabits *
@@ -68,17 +119,30 @@ stoker_posix_habits (StokerSource *source, const struct statx *st, int dir, cons
     STOKER_LOCK_GUARD (&posix->lock);
     habits = g_hash_table_lookup (posix->habits, &key);
   }
-  if (habits)
+  if (habits && !habits->has_left)
     return habits;
 
-  StokerHabits learnt = learn_habits (key, dir, name, flags);
+  /* The number of one that has left is another's by now, unless a file that is still open has led here. */
+  gboolean is_root = device == posix->device;
+  g_auto (GStrv) mounts = is_root ? NULL : read_mount_table ();
+  StokerHabits learnt = learn_habits (device, mounts, dir, name, flags);
+  if (habits && !learnt.is_mount && !is_root)
+    return habits;
+  learnt.key = key;
+  learnt.label = is_root ? 0 : learnt.label;
+
   STOKER_LOCK_GUARD (&posix->lock);
   habits = g_hash_table_lookup (posix->habits, &key);
-  if (!habits) {
+  if (!habits || habits->has_left) {
+    if (habits)
+      posix->former_habits = g_slist_prepend (posix->former_habits, habits);
+    for (guint tries = 0; !is_root && tries < G_MAXUINT16 && !take_label_locked (posix, mounts, &learnt);
+         tries++)
+      learnt.label = learnt.label % G_MAXUINT16 + 1;
     habits = g_memdup2 (&learnt, sizeof learnt);
     g_hash_table_add (posix->habits, habits);
   }
-  if (device == posix->device)
+  if (is_root)
     posix->usual_habits = habits;
   else
     posix->has_other_filesystems = TRUE;

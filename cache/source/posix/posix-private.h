@@ -10,6 +10,10 @@ typedef struct {
   gboolean keeps_numbers;     /* a file's inode number lasts, and is no other file's */
   gboolean is_coherent;       /* the client never answers with an old name or attribute */
   atomic_bool opens_validate; /* after an open, the client's attributes are as good as its bytes */
+  guint64 device;
+  guint16 label;        /* stands for it in a StokerAttr */
+  gboolean is_mount;    /* it was in the mount table, where a subvolume is not */
+  atomic_bool has_left; /* it was unmounted, and another has its label */
 } StokerHabits;
 
 typedef struct {
@@ -29,8 +33,9 @@ typedef struct {
   atomic_bool is_probed;
   atomic_bool skips_probe; /* of the root as it was first */
 
-  pthread_mutex_t lock; /* innermost; guards the rest */
-  GHashTable *habits;   /* key -> StokerHabits */
+  pthread_mutex_t lock;  /* innermost; guards the rest */
+  GHashTable *habits;    /* key -> StokerHabits */
+  GSList *former_habits; /* that callers may still point to */
 } StokerPosix;
 
 static inline StokerPosix *

@@ -12,9 +12,8 @@
 #define VERSION_FIELDS (STATX_BASIC_STATS & ~STATX_ATIME)
 
 static void
-take_version (const StokerSource *source, const struct statx *st, StokerAttr *attr)
+take_version (const StokerHabits *habits, const struct statx *st, StokerAttr *attr)
 {
-  dev_t device = makedev (st->stx_dev_major, st->stx_dev_minor);
   gboolean is_device = S_ISCHR (st->stx_mode) || S_ISBLK (st->stx_mode);
   attr->ino = st->stx_ino;
   attr->size = is_device ? makedev (st->stx_rdev_major, st->stx_rdev_minor) : st->stx_size;
@@ -25,7 +24,7 @@ take_version (const StokerSource *source, const struct statx *st, StokerAttr *at
   attr->uid = st->stx_uid;
   attr->gid = st->stx_gid;
   attr->mode = st->stx_mode;
-  attr->device = device == stoker_posix (source)->device ? 0 : stoker_hash_pair (device, 0) % G_MAXUINT16 + 1;
+  attr->device = habits->label;
 }
 
 /* A file handle holds the inode's generation, and the client knows it without asking the server. */
@@ -120,7 +119,7 @@ stoker_posix_stat_at (StokerSource *source, int dir, const char *name, const cha
   const StokerHabits *habits = stoker_posix_habits (source, &st, dir, name, flags);
   if (habits_out)
     *habits_out = habits;
-  take_version (source, &st, attr);
+  take_version (habits, &st, attr);
   attr->atime = stoker_time_pack (st.stx_atime.tv_sec, st.stx_atime.tv_nsec);
   attr->place = habits->keeps_numbers ? 0
                 : path                ? place_of_path (path)

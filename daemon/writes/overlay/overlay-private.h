@@ -12,7 +12,6 @@
 #include "daemon/writes/overlay/disk-table.h"
 #include "daemon/writes/overlay/work.h"
 
-#define STOKER_SET_ASIDE_DIR "stoker-kept"
 /* The supervisor's names for descriptors. */
 #define STOKER_STORED_BASE "base"
 #define STOKER_STORED_DIRECT "direct"

@@ -24,7 +24,6 @@
 
 #include <jansson.h>
 
-#define STOKER_STAGING_DIR "stoker-writes"
 #define STOKER_FILESYSTEM_RECORD "filesystem"
 #define STOKER_INCIDENTS_RECORD "incidents"
 

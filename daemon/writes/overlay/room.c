@@ -115,9 +115,9 @@ measure_shortfall_locked (StokerOverlay *overlay, gboolean counts_free_space)
   pthread_mutex_lock (&overlay->lock);
   overlay->is_granting = FALSE;
   pthread_cond_broadcast (&overlay->changed);
-  guint64 within_reach =
-      usage.disk_bytes - MIN (usage.disk_bytes, overlay->yielded) + needed_locked (overlay, 0) + free;
-  return usage.disk_limit - MIN (usage.disk_limit, within_reach);
+  guint64 within_reach = usage.first_disk_bytes - MIN (usage.first_disk_bytes, overlay->yielded)
+                         + needed_locked (overlay, 0) + free;
+  return usage.first_disk_limit - MIN (usage.first_disk_limit, within_reach);
 }
 
 /* Lowers the limit to what the disk has given, which evicts clean data as the overlay grows. A quota does not
