@@ -104,12 +104,6 @@ stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, gu
   return room.free >= MAX (bytes, 1) || room.can_evict;
 }
 
-static inline guint64
-stoker_chunks_reach (StokerChunks *chunks, const StokerEvictionHint *hint)
-{
-  return stoker_chunks_room (chunks, hint).reach;
-}
-
 StokerChunksUsage stoker_chunks_usage (StokerChunks *chunks);
 /* The last trouble with each disk that has had any, or NULL. */
 char *stoker_chunks_last_error (StokerChunks *chunks);

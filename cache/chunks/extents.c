@@ -141,6 +141,27 @@ stoker_extent_remove (StokerVolume *volume, guint32 slot)
 }
 
 void
+stoker_extent_truncate (StokerVolume *volume, guint32 slot, guint count)
+{
+  Extent *extent = stoker_extent_at (volume, slot);
+  Segment *segment = stoker_segment_find (volume, extent->segment);
+  guint32 blocks_before = stoker_div_up (stoker_extent_size (extent), STOKER_BLOCK);
+  if (count == 1) {
+    g_autofree StokerUnit *many = extent->units.many;
+    extent->units.one = many[0];
+  }
+  extent->count = count;
+  guint32 blocks = stoker_div_up (stoker_extent_size (extent), STOKER_BLOCK);
+  stoker_extents_add_hole (volume, segment, extent->block + blocks, blocks_before - blocks);
+  segment->changed = TRUE;
+
+  StokerEvictionHint hint = { .set = stoker_eviction_set_of (volume->eviction, slot) };
+  gint64 used_at_ms = stoker_eviction_used_at (volume->eviction, slot);
+  stoker_extent_make_transient (volume, slot);
+  stoker_extent_admit (volume, slot, blocks * STOKER_BLOCK, &hint, used_at_ms);
+}
+
+void
 stoker_extent_evict (StokerVolume *volume, guint32 slot)
 {
   const Extent *extent = stoker_extent_at (volume, slot);

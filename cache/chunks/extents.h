@@ -19,6 +19,8 @@ void stoker_extent_admit (StokerVolume *volume, guint32 slot, guint32 bytes, con
 void stoker_extent_make_transient (StokerVolume *volume, guint32 slot);
 void stoker_extent_place (StokerVolume *volume, guint32 slot, Segment *segment, guint32 block);
 void stoker_extent_remove (StokerVolume *volume, guint32 slot);
+/* Leaves the first @count of the units of an extent that is on the disk alone. */
+void stoker_extent_truncate (StokerVolume *volume, guint32 slot, guint count);
 /* Removes it, and counts that. */
 void stoker_extent_evict (StokerVolume *volume, guint32 slot);
 void stoker_extents_add_hole (StokerVolume *volume, const Segment *segment, guint32 block, guint32 blocks);

@@ -192,9 +192,10 @@ punch_segment (StokerVolume *volume, const Hole *holes, guint count)
     guint64 from = holes[i].block, to = from;
     for (; i < count && holes[i].block == to; i++)
       to += holes[i].blocks;
-    if (fallocate (fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(from * STOKER_BLOCK),
-                   (off_t)((to - from) * STOKER_BLOCK))
-        != 0)
+    if (to > from
+        && fallocate (fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(from * STOKER_BLOCK),
+                      (off_t)((to - from) * STOKER_BLOCK))
+               != 0)
       break;
   }
   guint64 bytes = fd >= 0 || fd == -ENOENT ? measure (fd, 0) : segment->disk_bytes;

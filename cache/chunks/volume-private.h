@@ -1,7 +1,7 @@
 /* The inside of a volume. Its files call only those before them: extents, segments, space, records, then
  * disk-writer and upkeep, then volume.
  *
- * An extent is a run of units within one chunk, stored together and never changed. It is
+ * An extent is a run of units within one chunk, stored together and never added to. It is
  *   dirty      in memory, and queued for the disk;
  *   on disk    in a segment, and perhaps still in memory for a reader that is coming;
  *   in memory  for good, where there is no disk; or

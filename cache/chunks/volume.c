@@ -215,8 +215,16 @@ drop_damaged (StokerVolume *volume, const StokerContent *content, const Piece *p
                                    : extent->segment == piece->segment && extent->block == piece->block;
   if (!unmoved || extent->key != content->id.key)
     return; /* it was evicted under the reader, which is no damage */
-  volume->stats->damaged += stoker_extent_size (extent);
-  stoker_extent_remove (volume, piece->slot);
+  /* The units before the piece stay: their reader has passed them, and would not fetch them again. */
+  guint intact = extent->in_memory ? 0 : piece->first - extent->first;
+  if (intact >= extent->count)
+    return;
+  volume->stats->damaged +=
+      stoker_units_stored_size (stoker_extent_units (extent) + intact, extent->count - intact);
+  if (intact)
+    stoker_extent_truncate (volume, piece->slot, intact);
+  else
+    stoker_extent_remove (volume, piece->slot);
 }
 
 guint32
