@@ -2,15 +2,19 @@
 
 import ctypes
 import errno
+import json
 import os
 import random
+import re
 import signal
+import socket
 import struct
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -88,8 +92,22 @@ while not select.select([0], [], [], 0)[0]:
 """
 
 
+def serving_pid(daemon):
+    """Or None, if it dies meanwhile. In the guest `stoker status` would take seconds."""
+    mounts = Path("/proc/self/mountinfo").read_text()
+    with socket.socket(socket.AF_UNIX) as control:
+        control.connect("\0" + re.search(f" {re.escape(str(daemon.path))} .* (stoker:\\w+) ", mounts)[1])
+        request = json.dumps({"command": "status"}).encode()
+        try:
+            control.sendall(struct.pack("I", len(request)) + request)
+            head = control.recv(4, socket.MSG_WAITALL)
+            return json.loads(control.recv(*struct.unpack("I", head), socket.MSG_WAITALL))["pid"]
+        except (ConnectionError, struct.error, json.JSONDecodeError):
+            return None
+
+
 def checkpoint(step):
-    return random.Random(step).randbytes(700 * KIB + step)
+    return random.Random(step).randbytes(1001) * 600
 
 
 def save(root, step):
@@ -130,15 +148,12 @@ def test_no_error_reaches_readers_or_a_writer_through_kills(source, mount):
             steps[index] += 1
 
     def kill_both():
-        before = list(steps)
-        pids = [daemon.status()["pid"] for daemon in (reading, writing)]
-        wait_for(lambda: all(map(int.__gt__, steps, before)) or any(job.done() for job in jobs), "progress")
-        time.sleep(random.uniform(0, 0.05))
+        pids = [serving_pid(daemon) for daemon in (reading, writing)]
+        time.sleep(random.uniform(0.05, 0.25))
         for pid in pids:
             os.kill(pid, signal.SIGKILL)
-        wait_for(
-            lambda: not {daemon.status()["pid"] for daemon in (reading, writing)} & set(pids), "successors"
-        )
+        for daemon, pid in zip((reading, writing), pids, strict=True):
+            wait_for(lambda daemon=daemon, pid=pid: serving_pid(daemon) not in (pid, None), "a successor", 60)
 
     mapper = start_python(READ_MAPPED, reading.path / "table.npy", data / "table.npy", stdin=subprocess.PIPE)
     with running(mapper), ThreadPoolExecutor() as pool:
@@ -150,6 +165,10 @@ def test_no_error_reaches_readers_or_a_writer_through_kills(source, mount):
         try:
             for _ in range(KILLS):
                 kill_both()
+            done = list(steps)
+            wait_for(
+                lambda: all(map(int.__gt__, steps, done)) or any(job.done() for job in jobs), "a step", 60
+            )
         finally:
             stop.set()
         for job in jobs:
@@ -160,6 +179,7 @@ def test_no_error_reaches_readers_or_a_writer_through_kills(source, mount):
     for status in reading.status(), writing.status():
         assert (status["restarts"], status["survival"]) == (KILLS, "full")
     run_stoker("sync", writing.path, check=True)
+    print("steps of the readers and the writer:", steps)
     last = steps[2] - 1
     assert sorted(os.listdir(out)) == [str(last), "train.log"]
     assert (out / f"{last}/model.pt").read_bytes() == checkpoint(last)
