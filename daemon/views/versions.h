@@ -22,7 +22,7 @@ typedef struct {
   GHashTable *types; /* each of the names, and each directory that they lie in -> S_IFREG or S_IFDIR */
 
   atomic_llong used_at;
-  /* Guarded by the root's lock: when this was last found to be what the manifest of its number holds. */
+  /* Guarded by the root's lock: the root's last listing in which this was its generation's manifest. */
   guint64 listing_number;
 } StokerViewVersion;
 

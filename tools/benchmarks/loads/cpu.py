@@ -23,7 +23,6 @@ from ..readers import (
     read_files,
     read_ranges,
     shuffled,
-    total_bytes,
     verify,
     walk,
     whole_files,
@@ -47,11 +46,15 @@ def cpu_seconds_of_script(script: str, *words: Path) -> float:
 def cold_and_cached(
     source: Path, read: Callable[[Path], object], copy_script: str, unit: str, scale: float
 ) -> Callable[[Way], Figures]:
+    def copy(way: Way) -> float:
+        way.forget()
+        way.cache.mkdir()
+        return cpu_seconds_of_script(copy_script, source, way.cache)
+
     def run(way: Way) -> Figures:
         if way.name == "local":
-            way.cache.mkdir()
-            drop_page_cache()
-            seconds = cpu_seconds_of_script(copy_script, source, way.cache)
+            # The better of two: a virtual machine's memory and disk are slow at first touch.
+            seconds = min(copy(way) for _ in range(2))
             return {f"{state}_{unit}": seconds * scale for state in ("cold", "cached")}
         figures = {}
         with way.job(source=source, memory=256 * MIB) as job:
@@ -72,7 +75,7 @@ def prepare_stream(share: Share) -> Workload:
     blocks = ranges(source, name, MIB)
     copy = f'dd if="$0/{name}" of="$1/copy" bs=1M conv=fsync status=none'
     return Workload(
-        size, cold_and_cached(source, lambda root: read_ranges(root, [blocks]), copy, "s_a_gib", GIB / size)
+        0, cold_and_cached(source, lambda root: read_ranges(root, [blocks]), copy, "s_a_gib", GIB / size)
     )
 
 
@@ -85,7 +88,7 @@ def prepare_files(share: Share) -> Workload:
         read_files(root, reads)
 
     copy = 'cp -r "$0/." "$1"; sync -f "$1"'
-    return Workload(total_bytes(reads), cold_and_cached(source, read, copy, "us_a_file", 1e6 / FILES))
+    return Workload(0, cold_and_cached(source, read, copy, "us_a_file", 1e6 / FILES))
 
 
 def prepare_readers(share: Share) -> Workload:
@@ -132,7 +135,7 @@ def prepare_readers(share: Share) -> Workload:
                 "threads_waiting_for_a_lock": waiting.value,
             }
 
-    return Workload(sum(map(total_bytes, files)), run)
+    return Workload(0, run)
 
 
 LOADS = [

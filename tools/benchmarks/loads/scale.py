@@ -11,7 +11,7 @@ from pathlib import Path
 from rig import MIB, Share
 
 from ..load import Figures, Load, Workload
-from ..readers import Read, fingerprint, read_files, shuffled, total_bytes, verify, walk
+from ..readers import Read, fingerprint, read_files, shuffled, verify, walk
 from ..usage import cpu_seconds, cpu_seconds_once_quiet, peak_resident_bytes, source_in_memory
 from ..ways import Way, drop_page_cache
 
@@ -60,6 +60,8 @@ def prepare(share: Share, *, count: int) -> Workload:
                     figures["idle_cpu_percent"] = 100 * (cpu_seconds(pid) - figures["full_cpu_s"]) / IDLE_S
         figures["cpu_full_over_tenth"] = figures["full_cpu_s"] / figures["tenth_cpu_s"]
         figures["bytes_a_file_beyond_memory"] = max(0, figures["full_peak_mib"] * MIB - MEMORY) / count
+        growth = (figures["full_peak_mib"] - figures["tenth_peak_mib"]) * MIB
+        figures["bytes_each_further_file"] = growth / (count - count // 10)
 
         with start_job() as job:
             sample = trees["full"][0]
@@ -73,7 +75,7 @@ def prepare(share: Share, *, count: int) -> Workload:
             figures["wide_directory_s"] = job.seconds()
         return figures
 
-    return Workload(total_bytes(trees["full"]), run)
+    return Workload(0, run)
 
 
 LOADS = [
