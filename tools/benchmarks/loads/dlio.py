@@ -1,4 +1,4 @@
-"""dlio_benchmark, the engine of MLPerf Storage, scaled down so that a job needs most of the link.
+"""dlio_benchmark, the engine of MLPerf Storage, scaled down so that a job needs most of what the share gives.
 
 The figure is its accelerator utilisation in percent, for one epoch. $DLIO names the program.
 """
@@ -33,13 +33,14 @@ RESNET50 = {
 }
 JPEGS = {
     "dataset.format": "jpeg",
-    "dataset.num_files_train": 3200,
+    "dataset.num_files_train": 2400,
     "dataset.num_subfolders_train": 20,
     "dataset.record_length": 40_000,
     "dataset.record_length_stdev": 0,
     "dataset.record_length_resize": 4096,
     "reader.batch_size": 32,
-    "train.computation_time": 0.04,
+    "reader.read_threads": 2,
+    "train.computation_time": 0.08,
 }
 
 
@@ -95,6 +96,6 @@ LOADS = [
     for name, summary, workload, settings in (
         ("dlio-unet3d", "210 shuffled .npz of 4 MB", "unet3d_a100", UNET3D),
         ("dlio-resnet50", "16 TFRecord files of 46 MB", "resnet50_a100", RESNET50),
-        ("dlio-jpeg", "3,200 small shuffled JPEGs", "unet3d_a100", JPEGS),
+        ("dlio-jpeg", "2,400 small shuffled JPEGs", "unet3d_a100", JPEGS),
     )
 ]
