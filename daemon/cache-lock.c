@@ -148,6 +148,12 @@ stoker_cache_lock_take (const StokerOptions *options, StokerSource *source, char
   return locks;
 }
 
+const char *
+stoker_cache_lock_journal_dir (void)
+{
+  return disks->len ? stoker_cache_dir_journal_path (disk_at (0)->dir) : NULL;
+}
+
 /* Serving */
 
 static void

@@ -12,6 +12,9 @@
 GArray *stoker_cache_lock_take (const StokerOptions *options, StokerSource *source, char **default_dir,
                                 GError **error);
 
+/* The journal directory that was taken, or NULL. */
+const char *stoker_cache_lock_journal_dir (void);
+
 /* For a serving process. Takes over the stored locks, and resolves the settings. After a restart it leaves
  * out a disk that has failed, unless writes are staged there. */
 gboolean stoker_cache_lock_inherit (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,

@@ -293,6 +293,20 @@ stoker_chunks_room (StokerChunks *chunks, const StokerEvictionHint *hint)
   return sum;
 }
 
+gboolean
+stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes)
+{
+  guint64 free_bytes = 0;
+  for (guint i = 0; i < chunks->count; i++) {
+    StokerVolume *volume = chunks->members[i].volume;
+    if (!stoker_volume_takes_data (volume))
+      continue;
+    if (stoker_volume_can_evict (volume, hint) || (free_bytes += stoker_volume_free_bytes (volume)) >= bytes)
+      return TRUE;
+  }
+  return FALSE;
+}
+
 StokerChunksUsage
 stoker_chunks_usage (StokerChunks *chunks)
 {

@@ -95,14 +95,8 @@ guint64 stoker_chunks_room_for (const StokerChunks *chunks, guint64 size);
 
 /* An estimate, about 20 ms old at most, that never waits for a lock or the disk. */
 StokerRoom stoker_chunks_room (StokerChunks *chunks, const StokerEvictionHint *hint);
-
-/* Could @hint's set grow by @bytes without giving up data of its own? */
-static inline gboolean
-stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes)
-{
-  StokerRoom room = stoker_chunks_room (chunks, hint);
-  return room.free >= MAX (bytes, 1) || room.can_evict;
-}
+/* Could @hint's set grow by @bytes without giving up data of its own? This is exact, and locks. */
+gboolean stoker_chunks_has_room (StokerChunks *chunks, const StokerEvictionHint *hint, guint64 bytes);
 
 StokerChunksUsage stoker_chunks_usage (StokerChunks *chunks);
 /* The last trouble with each disk that has had any, or NULL. */

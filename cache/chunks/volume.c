@@ -430,6 +430,13 @@ stoker_volume_note_read (StokerVolume *volume, const StokerEvictionHint *hint)
   stoker_eviction_note_read (volume->eviction, hint, stoker_volume_now_ms (volume));
 }
 
+gboolean
+stoker_volume_can_evict (StokerVolume *volume, const StokerEvictionHint *hint)
+{
+  LOCK_WHEN_LOADED (volume);
+  return stoker_eviction_victim (volume->eviction, hint, TRUE, stoker_volume_now_ms (volume)) != 0;
+}
+
 enum { BLOCKS_SHIFT = 1, HASH_SHIFT = 40 };
 
 static guint64

@@ -58,6 +58,7 @@ guint64 stoker_volume_free_bytes (const StokerVolume *volume);
 gboolean stoker_volume_disk_is_busy (const StokerVolume *volume);
 
 guint64 stoker_volume_room_for (const StokerVolume *volume, guint64 size);
+gboolean stoker_volume_can_evict (StokerVolume *volume, const StokerEvictionHint *hint);
 StokerRoom stoker_volume_room (StokerVolume *volume, const StokerEvictionHint *hint);
 StokerChunksUsage stoker_volume_usage (StokerVolume *volume);
 char *stoker_volume_last_error (StokerVolume *volume);

@@ -177,10 +177,11 @@ stoker_start (const StokerStart *start, GError **error)
     return stoker_fail_errno (error, mountpoint, "cannot make the mountpoint", errno);
   StokerGuardian guardian;
   StokerFate fate = STOKER_NEVER_SERVED;
+  const char *journal_dir = stoker_cache_lock_journal_dir ();
   gboolean has_journal =
-      setup.cache_dir
-      && (start->options->writes != STOKER_WRITES_THROUGH || !stoker_check_flushed (setup.cache_dir, NULL));
-  g_autofree char *label = stoker_mount_label (setup.name, has_journal ? setup.cache_dir : NULL);
+      journal_dir
+      && (start->options->writes != STOKER_WRITES_THROUGH || !stoker_check_flushed (journal_dir, NULL));
+  g_autofree char *label = stoker_mount_label (setup.name, has_journal ? journal_dir : NULL);
   int device = stoker_session_mount (start->options, mountpoint, label, error);
   if (device < 0)
     suggest_in_place (&setup.places, error);
