@@ -20,6 +20,7 @@ struct StokerFetcher {
   StokerThrottle *throttle;
   const StokerPageCache *kernel;
   StokerStats *stats;
+  atomic_uint futile_gathers; /* long misses since one was last extended by a neighbour */
   StokerFetchStripe stripes[STOKER_FETCH_STRIPES];
 };
 

@@ -5,10 +5,11 @@
 #include "lib/base/box.h"
 #include "lib/base/pools.h"
 
-/* The kernel cuts a long read into requests of this size, and sends them one straight after another. */
+/* The kernel reads ahead in requests of this size, and may send several one straight after another. */
 #define FULL_REQUEST (2 * STOKER_UNIT_SIZE)
 #define SHORTEST_GATHER ((gint64)50)
 #define LONGEST_GATHER ((gint64)300)
+#define FUTILE_GATHERS 8 /* in a row, after which only one miss in so many waits for neighbours */
 #define LONGEST_PATIENCE (10 * STOKER_MS)
 
 static guint64
@@ -87,7 +88,10 @@ gather (StokerFetch *fetch)
   StokerFetchStripe *stripe = stoker_fetch_stripe (fetch->fetcher, &fetch->content);
   gint64 pause = MIN (stoker_throttle_latency (fetch->fetcher->throttle) / 8, LONGEST_GATHER);
   STOKER_LOCK_GUARD (&stripe->lock);
-  while (pause >= SHORTEST_GATHER && fetch->expects_neighbour && fetch->count < STOKER_CHUNK_UNITS
+  guint futile = fetch->expects_neighbour ? fetch->fetcher->futile_gathers++ : 0;
+  gboolean tries =
+      pause >= SHORTEST_GATHER && (futile < FUTILE_GATHERS || futile % (2 * FUTILE_GATHERS) == 0);
+  while (tries && fetch->expects_neighbour && fetch->count < STOKER_CHUNK_UNITS
          && stoker_now () < fetch->asked_at + pause)
     stoker_wait_until (&stripe->ended, &stripe->lock, fetch->asked_at + pause);
   fetch->state = STOKER_FETCH_READING;
@@ -172,6 +176,7 @@ extend_neighbour_locked (StokerFetchStripe *stripe, const StokerRead *read, guin
         && fetch->call.creds == read->call.creds && fetch->count + count <= STOKER_CHUNK_UNITS) {
       fetch->first = MIN (fetch->first, first);
       fetch->count += count;
+      read->fetcher->futile_gathers = 0;
       return fetch;
     }
   }

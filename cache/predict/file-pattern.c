@@ -172,8 +172,12 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
         && earlier->start + stride <= offset + PAGE)
       detector->record_size = MIN (MAX (earlier->next - earlier->start, length), G_MAXUINT32);
   }
-  *stream_to_replace (detector) =
-      (StokerStream){ .start = offset, .next = offset + length, .touched = detector->reads };
+  StokerStream *stream = stream_to_replace (detector);
+  *stream = (StokerStream){ .start = offset, .next = offset + length, .touched = detector->reads };
+  if (shape->expected_end && length > LARGEST_PROBE && !stride) {
+    advise_stream (detector, shape, stream, advice);
+    return;
+  }
 
   /* Among scattered reads, four fall in line by chance now and then. */
   if (stride && (detector->scatter < JUMPS_FOR_RANDOM || detector->stride_hits++ >= 2)) {

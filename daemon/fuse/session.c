@@ -10,9 +10,9 @@
 #include <sys/mman.h>
 
 #define DEVICE "/dev/fuse"
-/* The kernel reads up to two requests past the end of a long one. At 1 MiB that was half again of a Parquet
- * column. */
-#define LARGEST_READ 131072
+/* As long as a share's usual requests, so that the kernel reads ahead, and follows a reader's advice, as it would
+ * on the share. */
+#define LARGEST_READ 1048576
 #define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
 /* Less than a request has pages for, so that one from an unaligned buffer is not cut short, which would put
@@ -33,7 +33,7 @@ on_init (void *data, struct fuse_conn_info *connection)
   connection->want |= connection->capable & (FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_DONT_MASK);
   connection->want |= connection->capable & (vfs->options->allow_other ? FUSE_CAP_POSIX_ACL : 0);
   connection->max_read = LARGEST_READ;
-  connection->max_write = vfs->options->read_only ? LARGEST_READ : STOKER_MIB;
+  connection->max_write = LARGEST_READ;
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
   vfs->skips_opens = !stoker_sees_opens (vfs->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
@@ -101,7 +101,7 @@ stoker_session_mount (const StokerOptions *options, const char *mountpoint, cons
 static gsize
 largest_write (const StokerOptions *options)
 {
-  return options->read_only ? LARGEST_READ : LARGEST_WRITE;
+  return options->read_only ? 128 * STOKER_KIB : LARGEST_WRITE;
 }
 
 /* The kernel sends it only once, and libfuse serves nothing until it has seen it. */
