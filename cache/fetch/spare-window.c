@@ -3,6 +3,8 @@
 #define SMALLEST_WINDOW (128 * STOKER_KIB)
 #define FIRST_WINDOW (384 * STOKER_KIB)
 #define USUAL_MEMORY 16 /* calls */
+#define MEMORY_AFTER_PAUSE 4
+#define OUTLIER 4 /* times the mean */
 #define CALLS_IN_PERIOD 8
 #define LONGEST_PERIOD (40 * STOKER_MS)
 /* A demand is not held back, so it meets a longer queue than prefetch does, and it is the one that matters.
@@ -12,13 +14,18 @@
 /* In calls: the backlog of demands has cleared after the first, and the rest of a pause is measured. */
 #define CLEARING 1
 #define PAUSE 2
-#define PAUSE_INTERVAL 400
+
+/* A job starts slowly, which spoils the first yardstick, so pauses come often until it has run for a while.
+ */
+#define SHORTEST_RUN (50 * STOKER_MS)
+#define LONGEST_RUN STOKER_SECOND
+#define FEWEST_CALLS_IN_RUN 16
 
 /* A job may lose this share of its time to prefetch, and of what the prefetch saves it. */
 #define TOLERATED_LOSS 0.05
-#define REINVESTED_GAIN 0.8
+#define REINVESTED_GAIN 0.5
 /* A longer queue than this many misses adds nothing to the rate. */
-#define LONGEST_QUEUE 2.0
+#define LONGEST_QUEUE 0.75
 
 void
 stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window)
@@ -37,7 +44,15 @@ stoker_spare_window_resumes_at (const StokerSpareWindow *self)
 gboolean
 stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now)
 {
-  self->is_paused |= now - self->resumed_at > PAUSE_INTERVAL * MAX (self->recent, STOKER_MS);
+  if (now - self->asked_at > LONGEST_RUN)
+    self->busy_since = self->resumed_at = now;
+  self->asked_at = now;
+  gint64 run = CLAMP (self->resumed_at - self->busy_since, SHORTEST_RUN, LONGEST_RUN);
+  if (now - self->resumed_at > MAX (run, FEWEST_CALLS_IN_RUN * self->round_trip) && !self->is_paused) {
+    self->is_paused = TRUE;
+    for (guint i = 0; i < STOKER_CALL_SIZES; i++)
+      self->usual[i].count = MIN (self->usual[i].count, MEMORY_AFTER_PAUSE);
+  }
   if (self->is_paused) {
     if (self->in_flight[STOKER_PRIORITY_SPARE] || now < stoker_spare_window_resumes_at (self))
       return FALSE;
@@ -80,6 +95,8 @@ size_class (guint64 bytes)
 static void
 note_usual (StokerSpareWindow *self, guint size, gint64 duration)
 {
+  if (self->usual[size].count >= MEMORY_AFTER_PAUSE)
+    duration = MIN (duration, OUTLIER * self->usual[size].mean);
   self->usual[size].count += self->usual[size].count < USUAL_MEMORY;
   self->usual[size].mean += (duration - self->usual[size].mean) / self->usual[size].count;
   self->round_trip = self->usual[size].mean;

@@ -36,7 +36,8 @@ typedef struct {
   guint64 in_flight[STOKER_PRIORITY_COUNT];
   gint64 spare_ended_at; /* when the last of it left the link */
   gboolean is_paused;
-  gint64 resumed_at;
+  gint64 resumed_at, asked_at;
+  gint64 busy_since; /* when spare prefetch began, after a second without any */
 
   struct {
     gint64 mean;
