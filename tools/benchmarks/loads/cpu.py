@@ -103,7 +103,7 @@ def prepare_readers(share: Share) -> Workload:
         waiting = multiprocessing.RawValue("d")
 
         def sample(end: float) -> None:
-            samples = []
+            samples: list[int] = []
             while time.monotonic() < end or not samples:
                 samples.append(threads_waiting_for_a_mutex(pid))
                 time.sleep(0.01)
@@ -119,10 +119,13 @@ def prepare_readers(share: Share) -> Workload:
                 count += 1
             return count
 
-        def work(index: int) -> float | None:
+        def work(index: int) -> float:
             start.wait(60)
             end = time.monotonic() + READING_S
-            return read(index, end) if index < READERS else sample(end)
+            if index < READERS:
+                return read(index, end)
+            sample(end)
+            return 0
 
         with way.job(source=source) as job:
             pid = job.serving_pid()
