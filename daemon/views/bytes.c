@@ -69,7 +69,7 @@ overlay (StokerViewDraft *draft, Base *base, guint64 offset, gsize size, guint8 
 {
   STOKER_LOCK_GUARD (&draft->lock);
   if (base->view == draft->view || stoker_pages_cover (draft->pages, offset, size))
-    return stoker_pages_overlay (draft->pages, offset, size, buffer);
+    return stoker_pages_overlay (draft->pages, offset, size, buffer) < 0 ? -EIO : 0;
   clear_base (base);
   *base = (Base){ stoker_view_version_ref (draft->base), stoker_view_ref (draft->view) };
   return 1;

@@ -83,6 +83,13 @@ find_numbers (StokerChangedRows *rows, StokerViewFile *file)
 }
 
 static int
+write_all (int fd, const void *data, gsize size, guint64 offset)
+{
+  gssize written = stoker_pwrite_full (fd, data, size, offset);
+  return (int)MIN (written, 0);
+}
+
+static int
 copy_range (StokerViewFile *file, guint64 offset, guint64 size, int fd, guint64 to)
 {
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (MIN (size, STOKER_PAGE_WINDOW));
@@ -92,7 +99,7 @@ copy_range (StokerViewFile *file, guint64 offset, guint64 size, int fd, guint64 
     gsize length = MIN (size - done, STOKER_PAGE_WINDOW);
     result = stoker_view_draft_read (file, &call, offset + done, length, buffer);
     if (result == 0)
-      result = (int)MIN (stoker_pwrite_full (fd, buffer, length, to + done), 0);
+      result = write_all (fd, buffer, length, to + done);
   }
   return result;
 }
@@ -144,7 +151,7 @@ append_pages (GArray *offsets, const StokerPages *pages, guint64 window, int fd)
   for (guint64 run = 0; (run = stoker_pages_next_run (pages, &offset, window + STOKER_PAGE_WINDOW));) {
     int result = stoker_pages_overlay (pages, offset, run, buffer);
     if (result == 0)
-      result = (int)MIN (stoker_pwrite_full (fd, buffer, run, offsets->len * STOKER_PAGE), 0);
+      result = write_all (fd, buffer, run, offsets->len * STOKER_PAGE);
     if (result < 0)
       return result;
     for (guint64 end = offset + run; offset < end; offset += STOKER_PAGE)

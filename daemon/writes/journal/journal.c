@@ -217,8 +217,10 @@ stoker_journal_rewrite (StokerJournal *journal, const StokerJournalHeader *heade
   if (journal->arrears != arrears)
     return 0;
   journal->arrears = NULL;
-  if (result == 0)
-    result = (int)MIN (stoker_pwrite_full (file->fd, arrears->str, arrears->len, out->len), 0);
+  if (result == 0) {
+    gssize written = stoker_pwrite_full (file->fd, arrears->str, arrears->len, out->len);
+    result = (int)MIN (written, 0);
+  }
   if (result == 0)
     result = stoker_result (renameat (journal->dir, DRAFT, journal->dir, STOKER_JOURNAL_NAME));
   if (result < 0) {

@@ -191,8 +191,9 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
     return result == STOKER_PASS ? rename_node (change, call, TRUE) : result;
   case STOKER_VERB_SET_ATTRS:
     result = change_inode (change, call);
-    return result < 0 ? result
-                      : MIN (stoker_describe (vfs, call, change->request.node, 0, &change->found), 0);
+    if (result >= 0)
+      result = stoker_describe (vfs, call, change->request.node, 0, &change->found);
+    return MIN (result, 0);
   case STOKER_VERB_SET_XATTR:
     result = change_inode (change, call);
     if (stoker_is_acl_xattr (change->name)) /* the mode has changed with it */
