@@ -177,5 +177,5 @@ void
 stoker_cache_forget (StokerCache *cache, const StokerContent *content)
 {
   stoker_files_forget (cache->files, content->id);
-  stoker_chunks_drop (cache->chunks, content);
+  stoker_fetcher_drop (cache->fetcher, content);
 }

@@ -123,15 +123,13 @@ stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guin
 }
 
 gssize
-stoker_fetch_slice_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset, gsize size)
+stoker_fetch_head_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, gsize size)
 {
   const StokerContent *content = &prefetch->file->info.content;
-  if (stoker_chunks_present (fetcher->chunks, content, offset / STOKER_UNIT_SIZE, 1))
+  if (!stoker_slice_is_lasting (0, size) || stoker_chunks_present (fetcher->chunks, content, 0, 1))
     return 0;
-  return fetch_all (fetcher,
-                    &(Ahead){ .model = { .extent = STOKER_EXTENT_SLICE,
-                                         .content = stoker_slice_of (content, offset, size),
-                                         .origin = offset },
-                              .prefetch = prefetch,
-                              .wanted = stoker_unit_mask (0, stoker_div_up (size, STOKER_UNIT_SIZE)) });
+  return fetch_all (fetcher, &(Ahead){ .model = { .extent = STOKER_EXTENT_SLICE,
+                                                  .content = stoker_slice_of (content, 0, size) },
+                                       .prefetch = prefetch,
+                                       .wanted = 1 });
 }

@@ -57,6 +57,8 @@ typedef struct {
 StokerFetchStripe *stoker_fetch_stripe (StokerFetcher *fetcher, const StokerContent *content);
 /* The content that stands for a range of @whole which is not whole units. */
 StokerContent stoker_slice_of (const StokerContent *whole, guint64 offset, gsize size);
+/* So few are that all of a file's can be found again, to be dropped. */
+gboolean stoker_slice_is_lasting (guint64 offset, gsize size);
 StokerFetch *stoker_fetch_at_locked (StokerFetchStripe *stripe, const StokerContent *content, guint64 unit);
 /* Those of the @wanted units from @base on that are neither cached nor on their way. */
 guint32 stoker_fetch_unclaimed_locked (StokerFetcher *fetcher, const StokerContent *content, guint64 base,

@@ -36,7 +36,7 @@ typedef enum {
   STOKER_EXTENT_UNITS, /* the units that it touches */
   STOKER_EXTENT_CHUNK, /* the rest of their chunk as well */
   STOKER_EXTENT_EXACT, /* no more than is asked, of which only whole units are cached */
-  STOKER_EXTENT_SLICE, /* no more than is asked, which is cached for the very same request */
+  STOKER_EXTENT_SLICE, /* the same, but a head of a few pages is cached for the very same request */
 } StokerFetchExtent;
 
 /* The caller fills in the first part, and all of it has to last until @done. */
@@ -83,11 +83,13 @@ typedef struct {
 
 /* These fetch on the caller's thread, and return the bytes fetched or a negative errno: -EBUSY if the link
  * had nothing to spare. The first takes those of the @wanted units of a chunk that are neither cached nor on
- * their way. The second takes what a read with STOKER_EXTENT_SLICE would. */
+ * their way. The second takes the head that a read with STOKER_EXTENT_SLICE would cache, if any. */
 gssize stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 chunk,
                            guint32 wanted);
-gssize stoker_fetch_slice_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
-                                 gsize size);
+gssize stoker_fetch_head_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, gsize size);
+
+/* Drops all that is cached of @content, its slices too. Returns how many of its bytes were in whole units. */
+guint64 stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content);
 
 /* Waits until what readers have been given is in the chunk store, or until @deadline. */
 void stoker_fetcher_drain (StokerFetcher *fetcher, gint64 deadline);

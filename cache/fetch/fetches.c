@@ -5,6 +5,8 @@
 #include "lib/base/hash.h"
 #include "lib/base/trace.h"
 
+#define LARGEST_LASTING_SLICE (STOKER_UNIT_SIZE / 2)
+
 StokerFetcher *
 stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
                     const StokerPageCache *kernel, StokerStats *stats)
@@ -29,6 +31,22 @@ stoker_slice_of (const StokerContent *whole, guint64 offset, gsize size)
   return (StokerContent){
     { .key = stoker_hash_pair (whole->id.key, range), .seed = stoker_hash_pair (whole->id.seed, range) }, size
   };
+}
+
+gboolean
+stoker_slice_is_lasting (guint64 offset, gsize size)
+{
+  return offset == 0 && size % STOKER_BLOCK == 0 && size <= LARGEST_LASTING_SLICE;
+}
+
+guint64
+stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content)
+{
+  for (gsize size = STOKER_BLOCK; size <= MIN (content->size, LARGEST_LASTING_SLICE); size += STOKER_BLOCK) {
+    StokerContent slice = stoker_slice_of (content, 0, size);
+    stoker_chunks_drop (fetcher->chunks, &slice);
+  }
+  return stoker_chunks_drop (fetcher->chunks, content);
 }
 
 /* The first that has any of @count units from @first on. */
@@ -163,7 +181,10 @@ store (const StokerFetch *fetch, const StokerContent *content, guint64 start)
 void
 stoker_fetch_complete (StokerFetch *fetch, gboolean valid)
 {
-  if (valid && fetch->extent == STOKER_EXTENT_EXACT)
+  gboolean is_passing_slice = fetch->extent == STOKER_EXTENT_EXACT
+                              || (fetch->extent == STOKER_EXTENT_SLICE
+                                  && !stoker_slice_is_lasting (fetch->origin, fetch->content.size));
+  if (valid && is_passing_slice)
     store (fetch, &fetch->file->info.content, stoker_fetch_offset (fetch));
   else if (valid)
     store (fetch, &fetch->content, fetch->first * STOKER_UNIT_SIZE);

@@ -17,7 +17,8 @@
 #define MAX_DIRECTORIES 65536
 #define LONG_PASS (5 * STOKER_SECOND)
 #define JUST_READ (STOKER_SECOND / 10)
-#define HORIZON (STOKER_SECOND / 4) /* what the fill will have covered this soon counts as covered */
+#define LONGEST_HORIZON STOKER_SECOND
+#define SHORTEST_MEASURE (50 * STOKER_MS)
 
 typedef struct {
   char *path;
@@ -44,6 +45,7 @@ typedef struct {
   guint32 epoch; /* in which the pass began */
   gint64 began_at, rest_until, push_left;
   guint64 population, walked;  /* names in the set, and those that this pass has been through */
+  guint64 visits;              /* of the job, that were seen in this pass */
   guint64 files, bytes, moved; /* of this pass, or the last */
   guint reads_since_pass, idle_passes;
 } Fill;
@@ -63,7 +65,7 @@ begin_pass_locked (Fill *fill)
   /* Pushing more than stays in the kernel pays once, for the epoch that has just begun. */
   fill->push_left = (gint64)fill->bytes <= budget ? budget : 0;
   fill->idle_passes = fill->moved || !fill->files ? 0 : MIN (fill->idle_passes + 1, 16);
-  fill->files = fill->bytes = fill->moved = fill->walked = 0;
+  fill->files = fill->bytes = fill->moved = fill->walked = fill->visits = 0;
   fill->next_place = 0;
   fill->cache_is_full = fill->was_cut_short = FALSE;
   fill->began_at = stoker_now ();
@@ -101,11 +103,15 @@ is_pass_due_locked (Fill *fill, const StokerDataset *dataset)
 
 /* Pieces */
 
+/* What the fill will have passed by the time that the job has read a twentieth of the set counts as covered.
+ */
 static void
 count_walked_locked (Fill *fill, gint64 now)
 {
-  double elapsed = (double)MAX (now - fill->began_at, HORIZON / 4);
-  double soon = (double)++fill->walked * (1 + HORIZON / elapsed);
+  double elapsed = (double)MAX (now - fill->began_at, SHORTEST_MEASURE);
+  double horizon =
+      MIN (elapsed * (double)fill->population / 20 / (double)MAX (fill->visits, 1), LONGEST_HORIZON);
+  double soon = (double)++fill->walked * (1 + horizon / elapsed);
   fill->job->coverage =
       fill->population ? MIN (soon / (double)fill->population, 1) / (1 << fill->prefetcher->backoff) : 0;
 }
@@ -314,6 +320,7 @@ take_tree_hint_locked (Fill *fill, const StokerHint *hint, const StokerVisit *vi
   gboolean has_new_place = add_place_locked (fill, dir, FALSE);
   has_new_place |= hint->order.widen && add_place_locked (fill, hint->order.widen, TRUE);
   fill->extensions |= extension_bit (visit->path);
+  fill->visits++;
   fill->population = stoker_dataset_population (hint->dataset);
   fill->reader = (StokerReader){ visit->reader, stoker_now () };
   fill->in_pass |= has_new_place && !fill->cache_is_full;

@@ -225,8 +225,7 @@ stoker_load_file (StokerPrefetcher *prefetcher, const StokerFileInfo *info, cons
     if (!as_slices)
       load_range (&loading, start, size);
     else if (start == 0)
-      count_fetched (&loading,
-                     stoker_fetch_slice_ahead (prefetcher->parts.fetcher, &loading.prefetch, 0, size));
+      count_fetched (&loading, stoker_fetch_head_ahead (prefetcher->parts.fetcher, &loading.prefetch, size));
     limit -= size;
   }
   if (grants && loading.loaded.fetched && !loading.loaded.error) /* so the source has let this user open it */

@@ -238,7 +238,7 @@ stoker_command_evict (const StokerCommand *command)
       continue; /* only who may pin may unpin */
     stoker_fetch_await (vfs->cache->fetcher, &file->content, 0, file->content.size,
                         stoker_source_call (vfs->cache->source, NULL).deadline);
-    evicted += stoker_chunks_drop (vfs->cache->chunks, &file->content);
+    evicted += stoker_fetcher_drop (vfs->cache->fetcher, &file->content);
     if (node)
       stoker_notify_pages (vfs->notifier, node);
   }

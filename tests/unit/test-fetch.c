@@ -247,16 +247,18 @@ test_exact_reads_fetch_what_is_asked (void)
 }
 
 static void
-test_a_slice_that_was_fetched_ahead_is_a_hit (void)
+test_a_slice_that_was_fetched_ahead_is_a_hit_until_dropped (void)
 {
   Rig *rig = new_rig ();
   StokerPrefetch prefetch = { .file = rig->file, .priority = STOKER_PRIORITY_AHEAD };
-  g_assert_cmpint (stoker_fetch_slice_ahead (rig->fetcher, &prefetch, 0, 4 * STOKER_BLOCK), ==,
-                   4 * STOKER_BLOCK);
+  g_assert_cmpint (stoker_fetch_head_ahead (rig->fetcher, &prefetch, 4 * STOKER_BLOCK), ==, 4 * STOKER_BLOCK);
   g_assert_cmpint (read_now (rig, 0, 4 * STOKER_BLOCK, STOKER_EXTENT_SLICE), ==, 0);
   g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_READ), ==, 1);
   g_assert_cmpint (read_now (rig, 4 * STOKER_BLOCK, 4 * STOKER_BLOCK, STOKER_EXTENT_SLICE), ==, 0);
   g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_READ), ==, 2);
+  stoker_fetcher_drop (rig->fetcher, &rig->file->info.content);
+  g_assert_cmpint (read_now (rig, 0, 4 * STOKER_BLOCK, STOKER_EXTENT_SLICE), ==, 0);
+  g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_READ), ==, 3);
 }
 
 static void
@@ -284,8 +286,8 @@ main (int argc, char **argv)
   g_test_add_func ("/fetch/an-error-is-passed-on-and-not-remembered",
                    test_an_error_is_passed_on_and_not_remembered);
   g_test_add_func ("/fetch/exact-reads-fetch-what-is-asked", test_exact_reads_fetch_what_is_asked);
-  g_test_add_func ("/fetch/a-slice-that-was-fetched-ahead-is-a-hit",
-                   test_a_slice_that_was_fetched_ahead_is_a_hit);
+  g_test_add_func ("/fetch/a-slice-that-was-fetched-ahead-is-a-hit-until-dropped",
+                   test_a_slice_that_was_fetched_ahead_is_a_hit_until_dropped);
   g_test_add_func ("/fetch/prefetch-leaves-out-what-is-cached", test_prefetch_leaves_out_what_is_cached);
   return g_test_run ();
 }
