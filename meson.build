@@ -35,8 +35,9 @@ zstd = dependency('libzstd')
 fuse = dependency('fuse3', version: '>= 3.10', include_type: 'system')
 python = import('python').find_installation(get_option('wheel') ? '' : 'python3')
 
-# A wheel has the libraries inside its package, and no links to them.
-library_dir = get_option('wheel') ? python.get_install_dir() / 'stoker' : get_option('libdir')
+# A wheel has the programs and libraries inside its package, and no links to them.
+program_dir = get_option('wheel') ? python.get_install_dir() / 'stoker/bin' : get_option('bindir')
+library_dir = get_option('wheel') ? python.get_install_dir() / 'stoker/lib' : get_option('libdir')
 library_version = get_option('wheel') ? '0' : meson.project_version()
 
 subdir('lib')

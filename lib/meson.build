@@ -1,9 +1,4 @@
 xxhash = dependency('libxxhash', version: '>= 0.8.0')
-has_dispatch = cc.has_function(
-  'XXH3_64bits_withSeed_dispatch',
-  prefix: '#include <xxh_x86dispatch.h>',
-  dependencies: xxhash,
-)
 
 public_includes = include_directories('include')
 
@@ -30,7 +25,6 @@ base = declare_dependency(
       'base/text.c',
       'base/trace.c',
     ),
-    c_args: has_dispatch ? ['-DHAVE_XXH_DISPATCH'] : [],
     include_directories: [top, public_includes],
     gnu_symbol_visibility: 'hidden',
     dependencies: [glib, threads, xxhash, zlib],

@@ -18,10 +18,17 @@ subdir('cli/scan')
 subdir('cli/graph')
 subdir('cli/node')
 
-stoker = executable('stoker', cli_sources, dependencies: cli_dependencies, install: true)
+stoker = executable(
+  'stoker',
+  cli_sources,
+  dependencies: cli_dependencies,
+  install: true,
+  install_dir: program_dir,
+  install_tag: 'runtime',
+)
 
 subdir('mpi')
 if not get_option('wheel')
   subdir('rig/slowshare')
-  subdir('packaging')
 endif
+subdir('packaging')

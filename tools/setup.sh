@@ -163,23 +163,6 @@ need_rclone() {
   RCLONE=rclone
 }
 
-# Sets PROMTOOL. Installing its package would start a Prometheus server, so it is only unpacked.
-need_promtool() {
-  export PROMTOOL=${PROMTOOL:-$(command -v promtool || echo "$DEPS/promtool/usr/bin/promtool")}
-  have "$PROMTOOL" && return
-  local package=prometheus
-  update_package_lists
-  [[ $(LC_ALL=C apt-cache policy promtool) =~ Candidate:\ [0-9] ]] && package=promtool
-  say "Unpacking promtool into $DEPS/promtool"
-  mkdir -p "$DEPS/promtool"
-  (
-    cd "$DEPS/promtool" || exit
-    quietly apt-get download "$package"
-    dpkg-deb --fsys-tarfile ./*.deb | tar x ./usr/bin/promtool
-    rm ./*.deb
-  )
-}
-
 # unpack_packages DIRECTORY PACKAGE...: adds their files to DIRECTORY, and runs none of their scripts.
 unpack_packages() (
   mkdir -p "$1"/{debs,usr/{bin,lib,sbin}} && cd "$1" || exit
@@ -192,6 +175,19 @@ unpack_packages() (
   done
   rm -r debs
 )
+
+# Sets PROMETHEUS and PROMTOOL. Installing their packages would start a server, so they are only unpacked.
+need_prometheus() {
+  local files=$DEPS/prometheus packages=(prometheus)
+  export PROMETHEUS=$files/bin/prometheus PROMTOOL=$files/bin/promtool
+  [[ ! -e $files/.complete ]] || return 0
+  update_package_lists
+  if [[ $(LC_ALL=C apt-cache policy promtool) =~ Candidate:\ [0-9] ]]; then packages+=(promtool); fi
+  say "Unpacking Prometheus into $files"
+  rm -rf "$files"
+  unpack_packages "$files" "${packages[@]}" || die "could not unpack: ${packages[*]}"
+  touch "$files/.complete"
+}
 
 # What apt would have to add to this machine to install the packages.
 missing_for() { apt-get install -s --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }'; }

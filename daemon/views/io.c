@@ -238,9 +238,9 @@ reserve (StokerIo *io, gint64 bytes)
 }
 
 static void
-free_io (StokerIo *io)
+clear_io (StokerIo *io)
 {
-  g_autofree StokerCachedIo *self = (StokerCachedIo *)io;
+  StokerCachedIo *self = (StokerCachedIo *)io;
   reserve (io, -self->reserved);
   g_hash_table_unref (self->versions);
   pthread_mutex_destroy (&self->lock);
@@ -254,7 +254,7 @@ const StokerIoOps stoker_cached_io_reading = {
   .read = read_file,
   .close = close_file,
   .list = list_names,
-  .free = free_io,
+  .clear = clear_io,
   .reserve = reserve,
 };
 
@@ -262,14 +262,14 @@ StokerCachedIo *
 stoker_cached_io_new (StokerVfs *vfs, guint64 dir, const char *dir_path, const char *below,
                       const StokerIoOps *ops)
 {
-  StokerCachedIo *self = g_new (StokerCachedIo, 1);
-  *self = (StokerCachedIo){ .vfs = vfs,
+  g_autofree char *name = g_build_path ("/", vfs->places->mountpoint, dir_path, below, NULL);
+  StokerCachedIo *self = stoker_io_new (sizeof *self, ops ? ops : &stoker_cached_io_reading, name, 1);
+  *self = (StokerCachedIo){ .io = self->io,
+                            .vfs = vfs,
                             .dir = dir,
                             .below = g_strdup (below),
                             .dir_path = g_strdup (dir_path),
                             .versions = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free) };
-  g_autofree char *name = g_build_path ("/", vfs->places->mountpoint, dir_path, below, NULL);
-  stoker_io_init (&self->io, ops ? ops : &stoker_cached_io_reading, name, 1);
   return self;
 }
 

@@ -1,14 +1,16 @@
 #include "lib/base/hash.h"
 
 #include <xxhash.h>
-#ifdef HAVE_XXH_DISPATCH
-#include <xxh_x86dispatch.h>
-#endif
+
+/* It picks vector code for the processor, but only some builds of xxHash have it. The library that is loaded
+ * need not be the one that was linked: in a conda environment it is conda's. */
+extern __typeof__ (XXH3_64bits_withSeed) XXH3_64bits_withSeed_dispatch __attribute__ ((weak));
 
 guint64
 stoker_hash (const void *data, gsize length, guint64 seed)
 {
-  return XXH3_64bits_withSeed (data, length, seed);
+  return (XXH3_64bits_withSeed_dispatch ? XXH3_64bits_withSeed_dispatch : XXH3_64bits_withSeed) (data, length,
+                                                                                                 seed);
 }
 
 /* The library picks its code at the first long input, without a lock: do that before there are threads. */

@@ -16,4 +16,8 @@ libstoker_sources += files(
   'text-table.c',
   'write.c',
 )
-libstoker_dependencies += [cc.find_library('metis', has_headers: 'metis.h'), cc.find_library('m')]
+libstoker_dependencies += cc.find_library('m')
+
+metis = cc.find_library('metis', has_headers: 'metis.h', required: get_option('metis'))
+libstoker_sources += files(metis.found() ? 'metis.c' : 'no-metis.c')
+libstoker_dependencies += metis

@@ -2,9 +2,7 @@
 
 #include "lib/base/base.h"
 #include "lib/graph/large.h"
-
-#include <metis.h>
-#include <signal.h>
+#include "lib/graph/metis.h"
 
 #define FEW_COMPONENTS 1000
 
@@ -174,34 +172,6 @@ stoker_adjacency_free (StokerAdjacency *graph)
   g_free (graph);
 }
 
-G_STATIC_ASSERT (sizeof (idx_t) == sizeof (guint32));
-
-static int
-call_metis (const StokerAdjacency *graph, guint32 n_parts, gboolean recursive, int seed, guint32 *parts)
-{
-  static pthread_mutex_t lock;
-  idx_t options[METIS_NOPTIONS];
-  METIS_SetDefaultOptions (options);
-  options[METIS_OPTION_SEED] = MAX (seed, -1);
-  idx_t nodes = (idx_t)graph->n_nodes;
-  idx_t wanted = (idx_t)n_parts;
-  idx_t constraints = 1;
-  idx_t cut = 0;
-
-  /* METIS catches these two, and puts the old handlers back without their flags. */
-  STOKER_LOCK_GUARD (&lock);
-  struct sigaction on_term;
-  struct sigaction on_abort;
-  sigaction (SIGTERM, NULL, &on_term);
-  sigaction (SIGABRT, NULL, &on_abort);
-  int status = (recursive ? METIS_PartGraphRecursive : METIS_PartGraphKway) (
-      &nodes, &constraints, (idx_t *)graph->starts, (idx_t *)graph->neighbours, NULL, NULL, NULL, &wanted,
-      NULL, NULL, options, &cut, (idx_t *)parts);
-  sigaction (SIGTERM, &on_term, NULL);
-  sigaction (SIGABRT, &on_abort, NULL);
-  return status;
-}
-
 /* With few nodes for each part, METIS leaves some parts empty and others crowded. Then the nodes that a part
  * has beyond an even share go to the parts that have less. */
 static void
@@ -232,12 +202,8 @@ stoker_adjacency_split (const StokerAdjacency *graph, guint32 n_parts, gboolean 
 {
   g_autofree guint32 *parts = stoker_graph_large_new (guint32, graph->n_nodes);
   gboolean has_edges = graph->starts[graph->n_nodes] > 0;
-  int status = has_edges ? call_metis (graph, n_parts, recursive, seed, parts) : METIS_OK;
-  if (status != METIS_OK) {
-    stoker_fail (error, STOKER_ERROR_FAILED, subject, "METIS %s",
-                 status == METIS_ERROR_MEMORY ? "ran out of memory" : "failed, or was told to end");
+  if (has_edges && !stoker_metis_split (graph, n_parts, recursive, seed, parts, subject, error))
     return NULL;
-  }
   fill_empty_parts (parts, graph->n_nodes, n_parts);
   return g_steal_pointer (&parts);
 }

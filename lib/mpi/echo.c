@@ -152,10 +152,9 @@ echo_list (StokerIo *io, const char *path, GPtrArray *names)
 }
 
 static void
-echo_free (StokerIo *io)
+echo_clear (StokerIo *io)
 {
   stoker_io_unref (files_of (io));
-  g_free (io);
 }
 
 static ssize_t
@@ -200,7 +199,7 @@ static const StokerIoOps echo_ops = { .open = echo_open,
                                       .read = echo_read,
                                       .close = echo_close,
                                       .list = echo_list,
-                                      .free = echo_free,
+                                      .clear = echo_clear,
                                       .write = echo_write,
                                       .sync = echo_sync,
                                       .sync_dir = echo_sync_dir,
@@ -250,9 +249,8 @@ receive_notes (StokerTeam *team, Echo *echo)
 gboolean
 stoker_echo_open (StokerTeam *team, StokerIo *files, StokerOpener opener, void *data, GError **error)
 {
-  Echo *echo = g_new0 (Echo, 1);
+  Echo *echo = stoker_io_new (sizeof *echo, &echo_ops, files->name, files->threads);
   g_autoptr (StokerIo) io = &echo->io;
-  stoker_io_init (io, &echo_ops, files->name, files->threads);
   echo->files = stoker_io_ref (files);
   echo->records = team->rank == 0;
   echo->notes = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, free_note);

@@ -81,10 +81,9 @@ plain_list (StokerIo *io, const char *path, GPtrArray *names)
 }
 
 static void
-plain_free (StokerIo *io)
+plain_clear (StokerIo *io)
 {
   g_free (((Plain *)io)->root);
-  g_free (io);
 }
 
 static ssize_t
@@ -165,7 +164,7 @@ stoker_io_new_plain (const char *path)
     .read = plain_read,
     .close = plain_close,
     .list = plain_list,
-    .free = plain_free,
+    .clear = plain_clear,
     .write = plain_write,
     .sync = plain_sync,
     .sync_dir = plain_sync_dir,
@@ -176,9 +175,8 @@ stoker_io_new_plain (const char *path)
     .rename = plain_rename,
     .truncate = plain_truncate,
   };
-  Plain *plain = g_new0 (Plain, 1);
+  Plain *plain = stoker_io_new (sizeof *plain, &ops, path, THREADS);
   g_autofree char *here = g_path_is_absolute (path) ? g_strdup ("/") : g_get_current_dir ();
-  stoker_io_init (&plain->io, &ops, path, THREADS);
   plain->root = g_build_filename (here, path, NULL);
   return &plain->io;
 }

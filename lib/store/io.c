@@ -1,25 +1,35 @@
 #include "lib/store/io.h"
 
-void
-stoker_io_init (StokerIo *io, const StokerIoOps *ops, const char *name, guint threads)
+#include "lib/base/box.h"
+
+void *
+stoker_io_new (gsize size, const StokerIoOps *ops, const char *name, guint threads)
 {
-  *io = (StokerIo){ .ops = ops, .name = g_strdup (name), .threads = MAX (threads, 1), .refs = 1 };
+  StokerIo *io = stoker_box_alloc (size);
+  *io = (StokerIo){ .ops = ops, .name = g_strdup (name), .threads = MAX (threads, 1) };
+  return io;
 }
 
 StokerIo *
 stoker_io_ref (StokerIo *io)
 {
-  io->refs++;
-  return io;
+  return stoker_box_acquire (io);
+}
+
+static void
+clear_io (void *data)
+{
+  StokerIo *io = data;
+  if (io->ops->clear)
+    io->ops->clear (io);
+  g_free (io->name);
 }
 
 void
 stoker_io_unref (StokerIo *io)
 {
-  if (!io || --io->refs > 0)
-    return;
-  g_clear_pointer (&io->name, g_free);
-  io->ops->free (io);
+  if (io)
+    stoker_box_release (io, clear_io);
 }
 
 gboolean

@@ -24,7 +24,8 @@ typedef struct {
   int (*close) (StokerIo *io, void *file);
   /* Adds the names in a directory, from g_malloc(), as they are now. */
   int (*list) (StokerIo *io, const char *path, GPtrArray *names);
-  void (*free) (StokerIo *io);
+  /* Optional. Frees what the implementation owns, with the last reference. */
+  void (*clear) (StokerIo *io);
 
   ssize_t (*write) (StokerIo *io, void *file, const void *buffer, gsize size, guint64 offset);
   int (*sync) (StokerIo *io, void *file);
@@ -47,10 +48,10 @@ struct StokerIo {
   const StokerIoOps *ops;
   char *name;    /* the directory, for messages */
   guint threads; /* how many calls bulk work keeps in flight; with 1, every call is on the caller's thread */
-  atomic_int refs;
 };
 
-void stoker_io_init (StokerIo *io, const StokerIoOps *ops, const char *name, guint threads);
+/* Returns an implementation of @size bytes, zeroed but for its StokerIo. */
+void *stoker_io_new (gsize size, const StokerIoOps *ops, const char *name, guint threads);
 StokerIo *stoker_io_ref (StokerIo *io);
 void stoker_io_unref (StokerIo *io);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerIo, stoker_io_unref)

@@ -36,6 +36,7 @@ libstoker_sources += files(
   'snapshot.c',
   'store.c',
   'tensor.c',
+  'verify.c',
   'view-names.c',
   'view.c',
   'whole.c',

@@ -14,7 +14,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerSnapshot, stoker_snapshot_close)
 /* Takes a reference to @io. */
 StokerStore *stoker_store_open_io (StokerIo *io, unsigned flags, GError **error);
 StokerIo *stoker_store_io (StokerStore *store);
-/* The report of stoker_store_verify(). */
+/* The report of stoker_store_verify(), with no "hidden_files" yet. */
 json_t *stoker_store_check (StokerStore *store, guint64 generation, GError **error);
 
 /* stoker_snapshot_close() drops a reference. */

@@ -33,17 +33,10 @@ close_zeros (StokerIo *io, void *file)
 }
 
 static void
-free_zeros (StokerIo *io)
-{
-  g_free (io);
-}
-
-static void
 read_views (StokerManifest *manifest)
 {
-  static const StokerIoOps ops = { open_zeros, size_of_zeros, read_zeros, close_zeros, .free = free_zeros };
-  g_autoptr (StokerIo) io = g_new (StokerIo, 1);
-  stoker_io_init (io, &ops, "store", 1);
+  static const StokerIoOps ops = { open_zeros, size_of_zeros, read_zeros, close_zeros, .list = NULL };
+  g_autoptr (StokerIo) io = stoker_io_new (sizeof *io, &ops, "store", 1);
   g_autoptr (StokerSnapshot) snapshot = stoker_snapshot_new (io, manifest);
   g_auto (GStrv) paths = stoker_view_names (snapshot, TRUE);
   for (char **path = paths; *path && path < paths + 32; path++) {

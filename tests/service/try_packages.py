@@ -5,6 +5,7 @@ It is not named as a test, because building the packages takes longer than all t
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,9 +53,21 @@ def away(scratch, share):
     environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "USE_PYTHON": USE_PYTHON}
     environment |= dict.fromkeys(["HOME", "TMPDIR"], str(scratch / "home"))
 
-    def run(as_root, as_nobody):
+    def run(as_root, as_nobody, *namespaces):
         script = f'{DEVICE}\n{as_root}\nmount -t tmpfs none {TOP}; exec "$@"'
-        command = ["unshare", "--mount", "sh", "-ec", script, "-", *as_user(NOBODY), "sh", "-ec", as_nobody]
+        command = [
+            "unshare",
+            "--mount",
+            *namespaces,
+            "sh",
+            "-ec",
+            script,
+            "-",
+            *as_user(NOBODY),
+            "sh",
+            "-ec",
+            as_nobody,
+        ]
         result = subprocess.run(
             command, cwd=scratch, env=environment, capture_output=True, text=True, check=False
         )
@@ -78,12 +91,81 @@ def test_pip_install_without_root(away, origin):
     assert away(fetch, script) == ["content", "content", "10"]
 
 
+def test_the_wheel_needs_only_python_and_fuse3(away, scratch):
+    download = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "-q",
+        "--only-binary=:all:",
+        "--dest",
+        scratch / "home",
+    ]
+    version = subprocess.check_output(["/usr/bin/python3", "-V"], text=True).split()[1]
+    subprocess.run([*download, "--python-version", version, only("*manylinux_2_28*.whl")], check=True)
+    (scratch / "home/script").write_text(f"""
+        python3 -m venv home/venv; . home/venv/bin/activate
+        pip install -q --no-index --find-links home stoker >&2
+        {MOUNT_AND_CRASH}
+        python -c "$USE_PYTHON"
+        stoker run share -- sed -n 's/^SigIgn:.*\\(....\\)$/\\1/p' /proc/self/status
+    """)
+    enter = f"""
+        mkdir root; mount -t tmpfs none root; cp -a {os.environ["STOKER_BARE_ROOT"]}/. root
+        test -z "$(find root -name 'libglib*' -o -name 'libjansson*')"
+        mkdir -p root/dev root/proc root/var/tmp root{scratch}/home root{scratch}/share
+        mkdir -pm 1777 root/tmp
+        for place in /dev /proc {scratch}/home {scratch}/share; do mount --rbind $place root$place; done
+        echo nobody:x:{NOBODY}:{NOBODY}::/:/bin/sh >root/etc/passwd; ln -s /proc/self/mounts root/etc/mtab
+        chmod u+s root/bin/fusermount3
+        chroot --userspec={NOBODY}:{NOBODY} root sh -ec 'cd {scratch}; . home/script'
+    """
+    assert away(enter, "") == ["content", "content", "10", "0000"]
+
+
+def test_the_wheel_loads_beside_the_libraries_of_conda(scratch):
+    subprocess.run([sys.executable, "-m", "zipfile", "-e", only("*.whl"), scratch], check=True)
+    script = """
+import ctypes, numpy, stoker
+for name in "libglib-2.0.so.0", "libzstd.so.1", "libxxhash.so.0":
+    ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+store = stoker.Store("store")
+store.persist({"x": numpy.arange(5000)})
+assert store.restore()["x"].sum() == 12497500
+assert "stoker/lib/stoker/libstoker-glib" in open("/proc/self/maps").read()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=scratch, check=True)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "tarball"])
+def test_stoker_mpi_is_built_beside_a_package(away, origin):
+    install = "tar -C home -xf *.tar.gz; top=$(echo home/stoker-*); PATH=$PWD/$top/bin:$PATH"
+    if origin == "wheel":
+        install = """
+            python3 -m venv home/venv; . home/venv/bin/activate; pip install -q --no-deps ./*.whl >&2
+            top=$(echo home/venv/lib/*/site-packages/stoker)
+        """
+    script = f"""
+        {install}
+        stoker-build-mpi >&2
+        python3 -c "import ctypes; ctypes.CDLL('$top/lib/libstoker-mpi.so.0').stoker_mpi_persist"
+        stoker mount share home/mnt --cache-dir home/cache --writes collective
+        trap 'stoker unmount home/mnt' EXIT
+        echo saved >home/mnt/model.pt
+        mpirun -n 1 stoker-mpi flush home/mnt >&2
+        cat share/model.pt
+    """
+    prepare = f"cp {only('*.whl')} {only('*-linux-*.tar.gz')} .; chmod 777 share; ip link set lo up"
+    assert away(prepare, script, "--net") == ["saved"]
+
+
 def test_tarball_runs_from_anywhere_on_an_old_c_library(away, scratch):
     script = f"""
         tar -C home -xf *.tar.gz; mv home/stoker-* "home/some where"; PATH="$PWD/home/some where/bin:$PATH"
         {MOUNT_AND_CRASH}
     """
-    assert away(f"cp {only('*.tar.gz')} .", script) == ["content"]
+    assert away(f"cp {only('*-linux-*.tar.gz')} .", script) == ["content"]
 
     top = scratch / "home/some where"
     for file in top / "bin/stoker", top / "lib/libstoker.so.0", *top.glob("lib/stoker/*"):

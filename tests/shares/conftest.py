@@ -4,16 +4,22 @@ Those on NFS need the guest's kernel. `tools/guest pytest tests/shares` runs the
 the others.
 """
 
+import os
+
 import pytest
 from sources import KINDS, NFS, open_source
 
 from mounting import checked_mounts
 
+# The emulator is slow, so by default each version of NFS runs either with root squash or without.
+SPARED = () if os.environ.get("STOKER_TEST_EVERY_SOURCE") else ("nfs3", "nfs4-squashed")
+USUAL_KINDS = [kind for kind in KINDS if kind not in SPARED]
+
 
 def pytest_generate_tests(metafunc):
     if "source" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("sources")
-        kinds = mark.args if mark else KINDS
+        kinds = mark.args if mark else USUAL_KINDS
         assert set(kinds) <= set(KINDS)
         cases = [pytest.param(kind, marks=[pytest.mark.guest] * (kind in NFS)) for kind in kinds]
         metafunc.parametrize("source", cases, indirect=True)

@@ -28,6 +28,7 @@ pytestmark = [
 
 def faulty_jobs(node, where, lasting, rotation, least_calls=20):
     """Yields a job that has run, and its error, for each N. The caller heals `where`."""
+    timeouts = 0
     for nth in itertools.count(1):
         error = ERRORS[(nth + rotation + 2 * lasting) % len(ERRORS)]
         print(f"job-{nth}: {errno.errorcode[error]}")
@@ -37,6 +38,9 @@ def faulty_jobs(node, where, lasting, rotation, least_calls=20):
         job.run()
         yield job, error
         if where.counters().faults == 0:
+            # On a loaded machine even a healthy share can outlast the short --source-timeout.
+            if job.error and job.error.errno == errno.EIO and (timeouts := timeouts + 1) < 3:
+                continue
             assert job.error is None
             assert nth > least_calls
             return

@@ -15,5 +15,7 @@ if mpi.found()
     ),
     dependencies: [client, libstoker_mpi],
     install: true,
+    install_dir: program_dir,
+    install_tag: 'runtime',
   )
 endif

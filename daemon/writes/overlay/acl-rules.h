@@ -4,6 +4,8 @@
 #include "cache/model/attr.h"
 #include "cache/model/creds.h"
 
+#include <unistd.h>
+
 /* The permission bits that a POSIX ACL stands for, and that a default one leaves to a new file. */
 mode_t stoker_acl_mode (GBytes *acl);
 /* As after a chmod. With no @acl, one that says no more than @mode. */

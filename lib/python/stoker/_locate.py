@@ -33,8 +33,8 @@ def library(name: str) -> str:
     file = f"lib{name}.so.0"
     if directory := os.environ.get("STOKER_LIBRARY_DIR"):
         return str(next(Path(directory).glob(f"*/{file}"), Path(directory, file)))
-    if (_PACKAGE / file).exists():
-        return str(_PACKAGE / file)
+    if (_PACKAGE / "lib" / file).exists():
+        return str(_PACKAGE / "lib" / file)
     try:
         top = program().parents[1]  # a prefix, or a build directory
     except Error:

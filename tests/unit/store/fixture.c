@@ -65,10 +65,9 @@ faulty_list (StokerIo *io, const char *path, GPtrArray *names)
 }
 
 static void
-faulty_free (StokerIo *io)
+faulty_clear (StokerIo *io)
 {
   stoker_io_unref (PLAIN (io));
-  g_free (io);
 }
 
 static ssize_t
@@ -117,11 +116,10 @@ FaultyIo *
 faulty_io_new (const char *path)
 {
   static const StokerIoOps ops = { faulty_open,          faulty_size,  faulty_read,  faulty_close,
-                                   faulty_list,          faulty_free,  faulty_write, faulty_sync,
+                                   faulty_list,          faulty_clear, faulty_write, faulty_sync,
                                    faulty_sync_dir,      faulty_mkdir, faulty_link,  faulty_unlink,
                                    .rmdir = faulty_rmdir };
-  FaultyIo *faulty = g_new0 (FaultyIo, 1);
-  stoker_io_init (&faulty->io, &ops, path, 1);
+  FaultyIo *faulty = stoker_io_new (sizeof *faulty, &ops, path, 1);
   faulty->plain = stoker_io_new_plain (path);
   return faulty;
 }

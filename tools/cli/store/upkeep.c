@@ -1,5 +1,6 @@
 /* stoker verify and stoker compact. */
 #include "lib/base/text.h"
+#include "lib/export/verify.h"
 #include "tools/cli/store/store.h"
 
 static json_int_t
@@ -62,7 +63,7 @@ stoker_cli_verify (char **words)
     return STOKER_EXIT_USAGE;
   g_autoptr (GError) error = NULL;
   g_autoptr (StokerStore) store = stoker_cli_store_open (path, 0, &error);
-  g_autoptr (json_t) report = store ? stoker_store_check (store, generation, &error) : NULL;
+  g_autoptr (json_t) report = store ? stoker_store_report (store, generation, &error) : NULL;
   stoker_cli_clear_progress ();
   if (!report)
     return stoker_cli_report (error);
