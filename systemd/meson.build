@@ -37,4 +37,5 @@ configure_file(
   install_dir: get_option('sbindir'),
   install_mode: 'rwxr-xr-x',
 )
+install_data('stoker-alerts.yml', 'stoker-dashboard.json', install_dir: get_option('datadir') / 'stoker')
 install_data('example.conf', 'example.flush', install_dir: get_option('datadir') / 'doc/stoker/examples')

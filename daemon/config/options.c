@@ -61,6 +61,7 @@ static const Option table[] = {
     "how long an unread file's state is kept (default: 60s)" },
   { "allow-other", SWITCH, FIELD (allow_other), "let other users in, each with their own rights" },
   { "acl", SWITCH, FIELD (acl), "no effect: --allow-other applies the source's ACLs" },
+  { "noexec", SWITCH, FIELD (noexec), "refuse to run programs from the mount" },
   { "follow-symlinks", SWITCH, FIELD (follow_symlinks), "cache the targets of links that leave the source" },
   { "no-list-views", SWITCH, FIELD (no_list_views),
     "leave the views of stores out of listings, as for a backup" },
@@ -505,7 +506,7 @@ const char *
 stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b)
 {
   static const char fixed[] = "source mountpoint cache-dir read-only immutable allow-other follow-symlinks "
-                              "writes no-restart no-list-views acl";
+                              "writes no-restart no-list-views acl noexec";
   for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++) {
     const void *first = (const char *)a + option->offset, *second = (const char *)b + option->offset;
     if (position_in (fixed, option->name) >= 0

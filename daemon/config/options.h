@@ -30,7 +30,7 @@ typedef struct {
   char *source, *mountpoint; /* stand in for the operands */
   char *source_mount, *metrics;
   gint64 wait_for_source;
-  gboolean no_restart, no_list_views;
+  gboolean no_restart, no_list_views, noexec;
 
   /* What they were parsed from. The last two may be set beforehand. */
   GStrv words;

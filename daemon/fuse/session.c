@@ -16,7 +16,8 @@
 #define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
 /* Less than a request has pages for, so that one from an unaligned buffer is not cut short, which would put
- * all later ones out of step with the share's pages. A short one also turns round before the link runs dry. */
+ * all later ones out of step with the share's pages. A short one also turns round before the link runs dry.
+ */
 #define LARGEST_WRITE (512 * STOKER_KIB)
 
 /* The supervisor's is never run, and only owns the descriptor. */
@@ -90,10 +91,11 @@ int
 stoker_session_mount (const StokerOptions *options, const char *mountpoint, const char *name, GError **error)
 {
   /* One user is not judged by mode bits, because an ACL on the source may give more. */
-  g_autofree char *flags = g_strconcat (options->read_only ? "ro," : "rw,",
+  g_autofree char *flags = g_strconcat (options->read_only ? "ro," : "rw,", options->noexec ? "noexec," : "",
                                         MAX_READ ",nosuid,nodev,noatime,subtype=stoker,fsname=", name,
                                         options->allow_other ? ",allow_other,default_permissions" : "", NULL);
-  return open_session (flags, NULL, error) && mount_quietly (mountpoint, error) ? fuse_session_fd (session) : -1;
+  return open_session (flags, NULL, error) && mount_quietly (mountpoint, error) ? fuse_session_fd (session)
+                                                                                : -1;
 }
 
 /* Taking up the connection */
@@ -124,7 +126,8 @@ init_request (void)
 }
 
 /* libfuse answers into the pipe @answers, so that the terms can be amended, and a successor's dropped. Before
- * 3.17 it does not pass on the wish for parallel lookups, and it ties a request's pages to the largest write. */
+ * 3.17 it does not pass on the wish for parallel lookups, and it ties a request's pages to the largest write.
+ */
 static gboolean
 answer_init (const StokerOptions *options, int device, int answers)
 {
@@ -134,11 +137,13 @@ answer_init (const StokerOptions *options, int device, int answers)
     guint8 later_terms[256];
   } answer = { 0 };
   const struct fuse_init_in *offer = (const void *)(init_request () + 1);
-  fuse_session_process_buf (session, &(struct fuse_buf){ .size = init_request ()->len, .mem = init_request () });
+  fuse_session_process_buf (session,
+                            &(struct fuse_buf){ .size = init_request ()->len, .mem = init_request () });
   ssize_t size = read (answers, &answer, sizeof answer);
   answer.terms.flags |= offer->flags & FUSE_PARALLEL_DIROPS;
   answer.terms.max_write = MIN (answer.terms.max_write, largest_write (options));
-  return size > 0 && (stoker_is_successor () || write (device, &answer, size) == size) && !answer.header.error;
+  return size > 0 && (stoker_is_successor () || write (device, &answer, size) == size)
+         && !answer.header.error;
 }
 
 gboolean
@@ -151,8 +156,10 @@ stoker_session_adopt (StokerVfs *vfs, int device, GError **error)
   g_autofree char *path = g_strdup_printf ("/dev/fd/%d", ends[1]);
   if (!open_session (MAX_READ, vfs, error) || !mount_quietly (path, error))
     return FALSE;
-  if (!receive_init (device) || !answer_init (vfs->options, device, answers) || dup3 (device, ends[1], O_CLOEXEC) < 0)
-    return stoker_fail (error, STOKER_ERROR_FAILED, vfs->places->mountpoint, "the kernel closed the FUSE connection");
+  if (!receive_init (device) || !answer_init (vfs->options, device, answers)
+      || dup3 (device, ends[1], O_CLOEXEC) < 0)
+    return stoker_fail (error, STOKER_ERROR_FAILED, vfs->places->mountpoint,
+                        "the kernel closed the FUSE connection");
   close (device);
   vfs->kernel = stoker_kernel_of (session);
   stoker_slots_open (largest_write (vfs->options));

@@ -24,6 +24,7 @@ static const Family of_mounts[] = {
   { "prefetch_unused_bytes_total", "prefetch_unused_bytes", "Prefetched data evicted unread.", NULL },
   { "evicted_bytes_total", "evicted_bytes", "Data evicted from the cache.", NULL },
   { "damaged_bytes_total", "damaged_bytes", "Cached data that failed its checksum.", NULL },
+  { "failed_disks", "failed_disks", "Cache disks that have failed.", NULL },
   { "cache_bytes", "cache_bytes", "Data in the cache, as stored.", NULL },
   { "cache_limit_bytes", "cache_limit_bytes", "The limit on the cache.", NULL },
   { "pinned_bytes", "pinned_bytes", "Cached data that is pinned.", NULL },

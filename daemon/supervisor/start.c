@@ -69,6 +69,17 @@ check_mountpoint (const StokerPlaces *places, GError **error)
   return TRUE;
 }
 
+/* The source opens for a squashed root, who would then be refused all that is in it. */
+static gboolean
+check_source (const StokerPlaces *places, const StokerOptions *options, GError **error)
+{
+  stoker_autofd int fd = open (places->source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  return options->allow_other || fd >= 0 || errno != EACCES
+         || stoker_fail (
+             error, STOKER_ERROR_FAILED, places->source,
+             "cannot open the source: root is squashed; with --allow-other it serves those who may read it");
+}
+
 /* A shared dataset is seldom the user's to write, which fusermount3 asks of a mountpoint. */
 static void
 suggest_in_place (const StokerPlaces *places, GError **error)
@@ -120,8 +131,8 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
   if (!source)
     return FALSE;
   const StokerPlaces *places = stoker_source_places (source);
-  if (!check_places (places, options->cache_dirs, error) || !check_mountpoint (places, error)
-      || !stoker_stable_resolve ((StokerOptions *)options, source, error)
+  if (!check_source (places, options, error) || !check_places (places, options->cache_dirs, error)
+      || !check_mountpoint (places, error) || !stoker_stable_resolve ((StokerOptions *)options, source, error)
       || !stoker_session_check_device (error))
     return FALSE;
   g_autofree char *cache_dir = NULL;

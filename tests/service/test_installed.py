@@ -21,8 +21,11 @@ def test_units_pass_verification(prefix, scratch):
 
 def test_a_line_in_fstab(prefix, share, scratch):
     (share.disk / "file").write_text("content\n")
+    (share.disk / "program").write_text("#!/bin/sh\n")
+    (share.disk / "program").chmod(0o755)
     (scratch / "mnt").mkdir()
-    options = f'defaults,ro,nofail,_netdev,x-systemd.automount,cache_dir={scratch}/cache,disable="push,model"'
+    options = "defaults,ro,user,lazytime,strictatime,nofail,_netdev,x-systemd.automount,"
+    options += f'cache_dir={scratch}/cache,disable="push,model"'
     (scratch / "fstab").write_text(f"{share.path} {scratch}/mnt stoker {options} 0 0\n")
     script = f"""
         mount --bind {prefix}/sbin /sbin
@@ -30,11 +33,12 @@ def test_a_line_in_fstab(prefix, share, scratch):
         trap 'umount mnt' EXIT
         mount --fstab fstab -a
         cat mnt/file
+        mnt/program || echo $?
         {prefix}/bin/stoker status mnt | grep -o 'read-only mode'
         mount -t stoker {share.path} cache -o cache-sise=1 || echo $?
     """
     result = run("unshare", "--mount", "sh", "-ec", script, cwd=scratch)
-    assert result.stdout == "content\nread-only mode\n1\n"
+    assert result.stdout == "content\n126\nread-only mode\n1\n"
     assert "the nearest is 'cache-size'" in result.stderr
 
 
@@ -107,3 +111,10 @@ def test_every_link_in_the_manual_leads_somewhere():
             if not target.exists() or anchor not in anchors(target):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+def test_the_recipes_of_packages_name_this_version(stoker):
+    version = stoker("--version").stdout.split()[-1]
+    for name in "stoker.spec", "recipe.yaml":
+        text = (Path(__file__).parents[2] / "tools/packaging" / name).read_text()
+        assert re.findall(r"^ *[Vv]ersion: +(\S+)", text, re.MULTILINE) == [version]

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 from servicing import control_socket, crash, free_port, is_dropped, status_at
 
-from rig import KIB, make_samples, stoker_program, wait_for
+from rig import KIB, MIB, make_file, make_samples, stoker_program, wait_for
 from rig.programs import find_program
 
 ODD_NAME = 'a "b"\\\n\x1b[2J\udcff'
@@ -210,3 +210,42 @@ def test_doctor_finds_faults_and_says_how_to_fix_them(share, stoker):
     assert "limits.conf" in checks["open-files"]["fix"]
     assert "not on a local disk" in checks["cache-disk"]["finding"]
     assert all(check["fix"] for check in checks.values() if check["result"] != "ok")
+
+
+def test_doctor_measures_a_share_and_writes_only_when_asked(share, stoker):
+    def measure(*flags):
+        share.reset()
+        return json.loads(stoker("doctor", share.path, "--json", *flags, check=True).stdout)["source"]
+
+    make_samples(share.disk / "train", 5, KIB)
+    make_file(share.disk / "train/shard.tar", 16 * MIB)
+    share.set(latency_ms=12, bandwidth=100e6, whole_seconds=True, skew_seconds=-90)
+    source = measure()
+    assert share.counters().changes == 0
+    assert share.counters().bytes_read >= 16 * MIB
+    assert (source["type"], source["inodes_last"]) == ("fuse.slowshare", False)
+    assert (source["tick_seconds"], source["skew_seconds"]) == (1, None)
+    assert source["round_trip_seconds"] >= 0.012
+    assert 0 < source["bytes_per_second"] < 110e6
+    assert [each["option"] for each in source["suggestions"]] == [
+        "--read-only",
+        "--fetchers 256",
+        "--writes back",
+    ]
+
+    assert -91 < measure("--write")["skew_seconds"] < -60
+    assert [path.name for path in share.disk.iterdir()] == ["train"]
+    share.set(skew_seconds=3600, cache_seconds=0)
+    (share.path / "train/new").touch()
+    assert re.search(r"warning +clock +the server's is at least 3\d+", stoker("doctor", share.path).stdout)
+
+
+def test_doctor_measures_a_local_disk_and_names_a_source_that_is_missing(scratch, stoker):
+    (scratch / "data").mkdir()
+    source = json.loads(stoker("doctor", scratch / "data", "--write", "--json", check=True).stdout)["source"]
+    assert (source["skew_seconds"], source["bytes_per_second"]) == (0, None)
+    assert source["tick_seconds"] < 0.01
+    status, checks = diagnose(stoker, scratch / "missing")
+    assert (status, checks["source"]["result"]) == (1, "failure")
+    assert "No such file" in checks["source"]["finding"]
+    assert stoker("doctor", "--write").returncode == 2

@@ -52,6 +52,11 @@ void stoker_cli_warn_of_several_nodes (const StokerOptions *options, char **comm
 /* Moves this process, which has no other threads, into a mount namespace where @mountpoint covers @source. */
 gboolean stoker_cli_cover (const char *source, const char *mountpoint, GError **error);
 
+/* node/mountpoint.c */
+
+/* Resolves a mountpoint as the user gave it, to a place where the mount can be removed again. */
+char *stoker_cli_choose_mountpoint (const char *given, GError **error);
+
 /* node/reports.c */
 
 /* An array with the status of the mount that @path lies on, or with NULL, of each that answers. */

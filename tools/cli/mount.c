@@ -19,7 +19,9 @@ stoker_cli_mount (char **words)
     return stoker_cli_report (error);
 
   stoker_cli_warn_of_several_nodes (options, NULL);
-  g_autofree char *mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
+  g_autofree char *mountpoint = stoker_cli_choose_mountpoint (operands->pdata[1], &error);
+  if (!mountpoint)
+    return stoker_cli_report (error);
   stoker_autofd int lock = stoker_mountpoint_lock (mountpoint);
   stoker_cli_send_other_journals (operands->pdata[0], options);
   if (options->foreground)

@@ -277,8 +277,8 @@ stoker_cli_run (char **words)
     g_autofree char *usual = default_mountpoint (options, key, &error);
     holder = usual ? hold_default_mount (&wanted, usual, &error) : -1;
   } else {
-    wanted.mountpoint = stoker_mount_resolve_path (operands->pdata[1]);
-    holder = hold_mount (&wanted, &error);
+    wanted.mountpoint = stoker_cli_choose_mountpoint (operands->pdata[1], &error);
+    holder = wanted.mountpoint ? hold_mount (&wanted, &error) : -1;
   }
   g_autofree char *mountpoint G_GNUC_UNUSED = wanted.mountpoint;
   if (holder < 0)

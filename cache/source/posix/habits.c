@@ -106,6 +106,12 @@ learn_habits (guint64 device, char **mounts, int dir, const char *name, int flag
   return habits;
 }
 
+gboolean
+stoker_posix_has_lasting_inodes (int dir)
+{
+  return learn_habits (0, NULL, dir, "", 0).keeps_numbers;
+}
+
 const StokerHabits *
 stoker_posix_habits (StokerSource *source, const struct statx *st, int dir, const char *name, int flags)
 {

@@ -47,8 +47,6 @@ stoker_posix (const StokerSource *source)
 /* root.c */
 
 void stoker_posix_note_root (StokerSource *source);
-/* The type, origin and place of the mount that @path lies on. */
-char *stoker_posix_describe_filesystem (const char *path);
 /* Makes the share's client ask its server what @name in @dir leads to now. */
 void stoker_posix_look_up_anew (int dir, const char *name);
 /* Takes what is at the source's path now for the root, if it is on the same share. Without @asks_server it

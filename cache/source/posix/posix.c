@@ -36,6 +36,16 @@ stoker_posix_source_new (const char *path, const char *mountpoint, gboolean foll
 {
   struct stat st;
   int root = open (path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  /* A squashed root has only to hold the directory: each call below it is made as the user who asks. */
+  if (root < 0 && errno == EACCES && stoker_creds_can_assume ()) {
+    root = open (path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0 && errno == EACCES) {
+      stoker_fail (error, STOKER_ERROR_FAILED, path,
+                   "cannot open the source: root is squashed, and may not pass a directory above it; "
+                   "mount that directory, with --allow-other");
+      return NULL;
+    }
+  }
   if (root < 0 || fstat (root, &st) != 0) {
     stoker_fail_errno (error, path, "cannot open the source", errno);
     stoker_close (&root);

@@ -25,5 +25,9 @@ int stoker_posix_file_fd (const StokerSourceFile *file);
 int stoker_source_flock (int fd, int operation);
 int stoker_source_range_lock (int fd, int command, struct flock *range);
 
+/* The type, origin and place of the mount that @path lies on, with spaces between them. */
+char *stoker_posix_describe_filesystem (const char *path);
+/* Is the filesystem of @dir of a type whose inode numbers last? May block. */
+gboolean stoker_posix_has_lasting_inodes (int dir);
 /* May all users pass through the directories above @path, which is absolute? May block. */
 gboolean stoker_path_is_reachable_by_all (const char *path);

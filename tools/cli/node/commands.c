@@ -9,7 +9,9 @@ const StokerCliCommand stoker_cli_node_commands[] = {
   { "reload", stoker_cli_reload, "MOUNTPOINT | --config FILE",
     "Apply a changed config file, or an upgrade, to a running mount",
     "  --config FILE  take the mountpoint from there\n" },
-  { "doctor", stoker_cli_doctor, "[--cache-dir DIR] [--json]", "Check this machine, and say what to fix",
+  { "doctor", stoker_cli_doctor, "[SOURCE [--write]] [--cache-dir DIR] [--json]",
+    "Check this machine and a share, and say what to fix",
+    "  --write          make and remove one file in SOURCE, to measure its clock\n"
     "  --cache-dir DIR  check this disk, in place of the default one\n" },
   { "mount-helper", stoker_cli_mount_helper, NULL, NULL, NULL },
   { 0 },

@@ -1,11 +1,12 @@
-/* stoker doctor. A failure stops mounts from working; a warning limits a feature or the speed. */
+/* stoker doctor, and its checks of this machine. */
 #include "cache/chunks/cache-dir.h"
 #include "daemon/fuse/session.h"
 #include "lib/base/path.h"
+#include "tools/cli/node/checks.h"
 #include "tools/cli/node/node.h"
 
-#include <stdint.h>
 #include <linux/magic.h>
+#include <stdint.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
@@ -15,33 +16,16 @@
 #define ENOUGH_PROCESSES 1024
 #define ENOUGH_SPACE (10 * STOKER_GIB)
 
-typedef enum { FINE, WARNING, FAILURE } Verdict;
-
-static const char *const verdict_names[] = { "ok", "warning", "failure" };
-
-/* @fix is left out where all is fine. */
-static G_GNUC_PRINTF (5, 6) void note (json_t *checks, const char *name, Verdict verdict, const char *fix,
-                                       const char *format, ...)
-{
-  va_list arguments;
-  va_start (arguments, format);
-  g_autofree char *finding = g_strdup_vprintf (format, arguments);
-  va_end (arguments);
-  json_array_append_new (checks, json_pack ("{s:s, s:s, s:o, s:o}", "name", name, "result",
-                                            verdict_names[verdict], "finding", stoker_json_text (finding),
-                                            "fix", stoker_json_text (verdict == FINE ? NULL : fix)));
-}
-
 static void
 check_device (json_t *checks)
 {
   g_autoptr (GError) error = NULL;
   if (stoker_session_check_device (&error)) {
-    note (checks, "fuse", FINE, NULL, "/dev/fuse can be opened");
+    stoker_checks_add (checks, "fuse", STOKER_FINE, NULL, "/dev/fuse can be opened");
     return;
   }
   g_auto (GStrv) parts = g_strsplit (error->message, "; ", 2);
-  note (checks, "fuse", FAILURE, parts[1], "%s", parts[0]);
+  stoker_checks_add (checks, "fuse", STOKER_FAILURE, parts[1], "%s", parts[0]);
 }
 
 static void
@@ -50,22 +34,24 @@ check_mounting (json_t *checks)
   struct stat st;
   g_autofree char *helper = stoker_fusermount_find ();
   if (geteuid () == 0)
-    note (checks, "fusermount", FINE, NULL, "root needs none");
+    stoker_checks_add (checks, "fusermount", STOKER_FINE, NULL, "root needs none");
   else if (!helper || stat (helper, &st) != 0)
-    note (checks, "fusermount", FAILURE, "install the fuse3 package", "fusermount3 is not installed");
+    stoker_checks_add (checks, "fusermount", STOKER_FAILURE, "install the fuse3 package",
+                       "fusermount3 is not installed");
   else
-    note (checks, "fusermount", st.st_mode & S_ISUID && st.st_uid == 0 ? FINE : FAILURE,
-          "install the fuse3 package, or as root run `chmod u+s` on it", "%s is %ssetuid root", helper,
-          st.st_mode & S_ISUID && st.st_uid == 0 ? "" : "not ");
+    stoker_checks_add (checks, "fusermount",
+                       st.st_mode & S_ISUID && st.st_uid == 0 ? STOKER_FINE : STOKER_FAILURE,
+                       "install the fuse3 package, or as root run `chmod u+s` on it", "%s is %ssetuid root",
+                       helper, st.st_mode & S_ISUID && st.st_uid == 0 ? "" : "not ");
 
   g_autofree char *rules = NULL;
   gboolean allowed =
       geteuid () == 0
       || (g_file_get_contents ("/etc/fuse.conf", &rules, NULL, NULL)
           && g_regex_match_simple ("^\\s*user_allow_other\\s*$", rules, G_REGEX_MULTILINE | G_REGEX_RAW, 0));
-  note (checks, "allow-other", allowed ? FINE : WARNING,
-        "for Docker or other users, add the line `user_allow_other` to /etc/fuse.conf", "--allow-other is %s",
-        allowed ? "permitted" : "not permitted");
+  stoker_checks_add (checks, "allow-other", allowed ? STOKER_FINE : STOKER_WARNING,
+                     "for Docker or other users, add the line `user_allow_other` to /etc/fuse.conf",
+                     "--allow-other is %s", allowed ? "permitted" : "not permitted");
 }
 
 static void
@@ -76,11 +62,12 @@ check_kernel (json_t *checks)
   char *rest = NULL;
   guint64 version = 1000 * g_ascii_strtoull (system.release, &rest, 10);
   version += *rest ? g_ascii_strtoull (rest + 1, NULL, 10) : 0;
-  note (checks, "kernel", version >= 4018 ? FINE : FAILURE, "use Linux 4.18 or later", "Linux %s",
-        system.release);
+  stoker_checks_add (checks, "kernel", version >= 4018 ? STOKER_FINE : STOKER_FAILURE,
+                     "use Linux 4.18 or later", "Linux %s", system.release);
 
-  note (checks, "survival", version >= 4020 ? FINE : WARNING, "use Linux 4.20 or later", "%s",
-        version >= 4020 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
+  stoker_checks_add (
+      checks, "survival", version >= 4020 ? STOKER_FINE : STOKER_WARNING, "use Linux 4.20 or later", "%s",
+      version >= 4020 ? "a crash is a pause" : "a mount survives a crash, but calls in flight may fail");
 }
 
 /* Some systems allow the namespace, and then nothing in it. */
@@ -93,19 +80,20 @@ check_namespaces (json_t *checks)
     _exit (stoker_cli_cover ("/proc/self", "/proc/self", NULL) ? 0 : 1);
   if (child > 0)
     waitpid (child, &status, 0);
-  note (checks, "namespaces", status == 0 ? FINE : WARNING,
-        "as root, raise the sysctl user.max_user_namespaces; on Ubuntu also set "
-        "kernel.apparmor_restrict_unprivileged_userns=0",
-        "`stoker run --in-place` %s", status == 0 ? "works" : "cannot make its namespace");
+  stoker_checks_add (checks, "namespaces", status == 0 ? STOKER_FINE : STOKER_WARNING,
+                     "as root, raise the sysctl user.max_user_namespaces; on Ubuntu also set "
+                     "kernel.apparmor_restrict_unprivileged_userns=0",
+                     "`stoker run --in-place` %s", status == 0 ? "works" : "cannot make its namespace");
 }
 
 static void
 check_limit (json_t *checks, const char *name, rlim_t limit, rlim_t enough, const char *fix)
 {
   if (limit == RLIM_INFINITY)
-    note (checks, name, FINE, NULL, "no limit");
+    stoker_checks_add (checks, name, STOKER_FINE, NULL, "no limit");
   else
-    note (checks, name, limit >= enough ? FINE : WARNING, fix, "limited to %ju", (uintmax_t)limit);
+    stoker_checks_add (checks, name, limit >= enough ? STOKER_FINE : STOKER_WARNING, fix, "limited to %ju",
+                       (uintmax_t)limit);
 }
 
 static void
@@ -147,13 +135,14 @@ check_cache_disk (json_t *checks, const char *given)
   g_autofree char *space_text = stoker_size_format (space);
   g_autofree char *itself = g_strconcat (place, "/.", NULL);
   if (access (itself, W_OK) != 0)
-    note (checks, "cache-disk", given ? FAILURE : WARNING, fix, "%s: %s", place, g_strerror (errno));
+    stoker_checks_add (checks, "cache-disk", given ? STOKER_FAILURE : STOKER_WARNING, fix, "%s: %s", place,
+                       g_strerror (errno));
   else if (!stoker_is_local_disk (place))
-    note (checks, "cache-disk", WARNING, fix, "%s is %s", place,
-          fs.f_type == TMPFS_MAGIC ? "in memory" : "not on a local disk");
+    stoker_checks_add (checks, "cache-disk", STOKER_WARNING, fix, "%s is %s", place,
+                       fs.f_type == TMPFS_MAGIC ? "in memory" : "not on a local disk");
   else
-    note (checks, "cache-disk", space >= ENOUGH_SPACE ? FINE : WARNING, fix, "%s has %s free", place,
-          space_text);
+    stoker_checks_add (checks, "cache-disk", space >= ENOUGH_SPACE ? STOKER_FINE : STOKER_WARNING, fix,
+                       "%s has %s free", place, space_text);
 }
 
 static void
@@ -167,19 +156,21 @@ check_mpi (json_t *checks)
   g_autofree char *srun = g_find_program_in_path ("srun");
   int status = -1;
   if (!program)
-    note (checks, "mpi", WARNING, "for collective writes, install Open MPI and build again",
-          "stoker-mpi is not installed");
+    stoker_checks_add (checks, "mpi", STOKER_WARNING,
+                       "for collective writes, install Open MPI and build again",
+                       "stoker-mpi is not installed");
   else if (!g_spawn_sync (NULL, (char *[]){ program, "--version", NULL }, NULL,
                           G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, NULL, NULL,
                           &status, NULL)
            || status != 0)
-    note (checks, "mpi", WARNING, "load the MPI that it was built with", "%s does not start", program);
+    stoker_checks_add (checks, "mpi", STOKER_WARNING, "load the MPI that it was built with",
+                       "%s does not start", program);
   else
-    note (checks, "mpi", mpirun || srun ? FINE : WARNING, "install Open MPI, or load its module",
-          "%s, and %s", program,
-          mpirun ? mpirun
-          : srun ? srun
-                 : "no mpirun");
+    stoker_checks_add (checks, "mpi", mpirun || srun ? STOKER_FINE : STOKER_WARNING,
+                       "install Open MPI, or load its module", "%s, and %s", program,
+                       mpirun ? mpirun
+                       : srun ? srun
+                              : "no mpirun");
 }
 
 static void
@@ -189,36 +180,38 @@ check_mounts (json_t *checks)
   for (guint i = 0; i < mounts->len; i++) {
     const StokerMount *mount = mounts->pdata[i];
     if (mount->is_stoker && stoker_mount_is_open_to_caller (mount) && stoker_mount_is_dead (mount))
-      note (checks, "mounts", WARNING, "mount it again, or run `stoker unmount` on it",
-            "%s has lost its daemon", mount->mountpoint);
+      stoker_checks_add (checks, "mounts", STOKER_WARNING, "mount it again, or run `stoker unmount` on it",
+                         "%s has lost its daemon", mount->mountpoint);
   }
 }
 
 static void
-print_check (const json_t *check)
+print_suggestions (const json_t *suggestions)
 {
-  g_autofree char *name = stoker_cli_text (check, "name");
-  g_autofree char *result = stoker_cli_text (check, "result");
-  g_autofree char *finding = stoker_cli_text (check, "finding");
-  g_autofree char *fix = stoker_cli_text (check, "fix");
-  printf ("%-8s %-12s %s\n", result, name, finding);
-  if (*fix)
-    printf ("%-21s fix: %s\n", "", fix);
+  for (gsize i = 0; i < json_array_size (suggestions); i++) {
+    const json_t *suggestion = json_array_get (suggestions, i);
+    printf ("%s  %-15s %s\n", i ? "" : "\nOptions to consider:\n",
+            json_string_value (json_object_get (suggestion, "option")),
+            json_string_value (json_object_get (suggestion, "reason")));
+  }
 }
 
 int
 stoker_cli_doctor (char **words)
 {
-  gboolean as_json = FALSE, has_failed = FALSE;
+  gboolean as_json = FALSE, may_write = FALSE;
   g_autofree char *cache_dir = NULL;
   const GOptionEntry entries[] = { { "json", .arg_data = &as_json },
+                                   { "write", .arg_data = &may_write },
                                    { "cache-dir", .arg = G_OPTION_ARG_FILENAME, .arg_data = &cache_dir },
                                    { 0 } };
   g_auto (GStrv) operands = stoker_cli_parse ("doctor", words, entries);
   if (!operands)
     return STOKER_EXIT_USAGE;
-  if (*operands)
-    return stoker_cli_usage_error ("doctor", "takes no operands");
+  if (g_strv_length (operands) > 1)
+    return stoker_cli_usage_error ("doctor", "takes at most one source");
+  if (may_write && !*operands)
+    return stoker_cli_usage_error ("doctor", "--write needs a source");
 
   g_autoptr (json_t) checks = json_array ();
   check_device (checks);
@@ -229,15 +222,14 @@ stoker_cli_doctor (char **words)
   check_cache_disk (checks, cache_dir);
   check_mpi (checks);
   check_mounts (checks);
+  json_t *source = *operands ? stoker_checks_add_source (checks, *operands, may_write) : NULL;
 
-  for (gsize i = 0; i < json_array_size (checks); i++) {
-    const json_t *check = json_array_get (checks, i);
-    has_failed |= g_str_equal (json_string_value (json_object_get (check, "result")), verdict_names[FAILURE]);
-    if (!as_json)
-      print_check (check);
-  }
-  g_autoptr (json_t) report = json_pack ("{s:O}", "checks", checks);
-  if (as_json)
+  g_autoptr (json_t) report = json_pack ("{s:O, s:o*}", "checks", checks, "source", source);
+  if (as_json) {
     stoker_cli_print_json (report);
-  return has_failed ? STOKER_EXIT_FAILURE : 0;
+  } else {
+    stoker_checks_print (checks);
+    print_suggestions (json_object_get (source, "suggestions"));
+  }
+  return stoker_checks_have_failed (checks) ? STOKER_EXIT_FAILURE : 0;
 }

@@ -7,12 +7,11 @@ enum { EXIT_INCORRECT_INVOCATION = 1, EXIT_MOUNT_FAILURE = 32 }; /* mount(8)'s *
 static gboolean
 is_not_ours (const char *option)
 {
-  static const char *const generic[] = { "",         "defaults",   "rw",    "auto",   "noauto", "nofail",
-                                         "_netdev",  "user",       "users", "nouser", "dev",    "nodev",
-                                         "suid",     "nosuid",     "exec",  "async",  "atime",  "noatime",
-                                         "relatime", "nodiratime", NULL };
-  return g_strv_contains (generic, option) || !g_ascii_strncasecmp (option, "x-", 2)
-         || g_str_has_prefix (option, "comment=") || g_str_has_prefix (option, "user=");
+  return !*option
+         || g_regex_match_simple ("^(defaults|rw|nofail|_netdev|exec|async|silent|loud|nomand"
+                                  "|(no)?(auto|users?|owner|group|dev|suid|iversion|lazytime)"
+                                  "|(no)?(|dir|rel|strict)atime|([xX]-|comment=|user=|u?helper=).*)$",
+                                  option, G_REGEX_RAW, 0);
 }
 
 /* A comma between double quotes belongs to the value, as in mount(8). */
