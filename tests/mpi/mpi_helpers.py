@@ -66,7 +66,7 @@ def holding(node):
         line for line in Path("/proc/self/mountinfo").read_text().splitlines() if f" {node.path} " in line
     )
     with socket.socket(socket.AF_UNIX) as control, control.makefile("rb") as answers:
-        control.connect("\0" + line.partition(" - ")[2].split()[1])
+        control.connect("\0" + line.partition(" - ")[2].split()[1].partition(":/")[0])
         greeting = json.dumps({"command": "cluster", "job": "flush", "protocol": 1})
         for frame in greeting, "", json.dumps({"step": "hold", "limit": 10**7}):
             control.sendall(struct.pack("I", len(frame)) + frame.encode())

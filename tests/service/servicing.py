@@ -36,7 +36,7 @@ def control_socket(path):
     )
     client = socket.socket(socket.AF_UNIX)
     client.settimeout(20)
-    client.connect("\0" + line.split(" - ")[1].split()[1])
+    client.connect("\0" + line.split(" - ")[1].split()[1].partition(":/")[0])
     return client
 
 
