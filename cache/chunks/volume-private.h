@@ -63,7 +63,7 @@ typedef struct {
   guint64 disk_bytes;               /* as the filesystem counts them */
   guint32 end;                      /* in blocks, for as long as it is appended to */
   gboolean is_writing, is_punching; /* each waits for the other, so that disk_bytes is measured at rest */
-  gboolean grown;                   /* since the catalog was told: new extents, */
+  gboolean grown;                   /* since the catalog was told: new extents or pins, */
   gboolean changed;                 /* or reads and removals */
 } Segment;
 

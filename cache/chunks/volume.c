@@ -104,6 +104,7 @@ typedef struct {
   gsize offset; /* within the extent */
   guint64 first;
   guint count;
+  gboolean has_unwanted; /* units, whose places in the buffer may hold bytes from another volume */
   StokerUnit units[STOKER_CHUNK_UNITS];
 } Piece;
 
@@ -113,10 +114,14 @@ use_locked (StokerVolume *volume, guint32 slot, const StokerEvictionHint *hint, 
   Extent *extent = stoker_extent_at (volume, slot);
   extent->unread &= hint->prefetched;
   if (!extent->transient) {
+    gboolean is_new_pin = hint->set == STOKER_SET_PINNED
+                          && stoker_eviction_set_of (volume->eviction, slot) != STOKER_SET_PINNED;
     stoker_eviction_touch (volume->eviction, slot, hint, stoker_volume_now_ms (volume));
     Segment *segment = stoker_segment_find (volume, extent->segment);
     if (segment)
       segment->changed = TRUE;
+    if (segment && is_new_pin) /* if this mount is killed, the others know its pins by the catalog alone */
+      segment->grown = volume->unsaved = TRUE;
   }
 
   MemoryExtent *memory = stoker_memory_extent_of (volume, slot);
@@ -148,6 +153,7 @@ gather_locked (StokerVolume *volume, guint64 key, guint64 first, guint32 wanted,
                         stoker_units_stored_size (units, from - extent->first),
                         from,
                         to - from,
+                        (stoker_unit_mask (from - first, to - from) & ~wanted) != 0,
                         { 0 } };
       memcpy (piece->units, units + (from - extent->first), piece->count * sizeof (StokerUnit));
       if (piece->memory)
@@ -180,7 +186,7 @@ read_from_disk (StokerVolume *volume, const StokerContent *content, const Piece 
 {
   gsize lead = piece->offset % STOKER_BLOCK;
   gsize size = lead + stoker_units_stored_size (piece->units, piece->count);
-  gboolean in_place = lead == 0;
+  gboolean in_place = lead == 0 && !piece->has_unwanted;
   for (guint i = 0; i < piece->count; i++)
     in_place &= stoker_unit_is_raw (piece->units[i])
                 && stoker_unit_stored_size (piece->units[i]) == unit_size (content, piece->first + i);

@@ -286,6 +286,42 @@ test_disks_share_the_data_and_fail_alone (void)
   g_assert_cmpuint (found[1] + found[2], ==, 1000);
 }
 
+static int
+zero_segment (const char *path, const struct stat *st, int kind, struct FTW *walk)
+{
+  return g_str_has_suffix (path, ".segment")
+         && (truncate (path, 0) != 0 || truncate (path, st->st_size) != 0);
+}
+
+/* Several files, because the disk that is asked first depends on a hash. */
+static void
+test_a_damaged_copy_does_not_spoil_a_good_one (void)
+{
+  const gsize unit = STOKER_UNIT_SIZE, size = 3 * unit;
+  Store *damaged = open_store ("/x", "a", 32 * MIB, 8 * MIB),
+        *good = open_store ("/x", "b", 32 * MIB, 8 * MIB);
+  for (guint i = 0; i < 16; i++) {
+    StokerContent content = file (i, size);
+    g_autoptr (StokerBuffer) bytes = make_chunk (&content, 0);
+    put_file (damaged, content, STOKER_SET_GENERAL);
+    stoker_chunks_put (good->chunks, &content, 1, bytes + unit, unit, &(StokerAdmission){ 0 });
+  }
+  close_store (damaged);
+  close_store (good);
+  g_autofree char *path = path_of ('a');
+  g_assert_cmpint (nftw (path, zero_segment, 8, FTW_PHYS), ==, 0);
+
+  Store *store = open_store ("/x", "ab", 32 * MIB, 8 * MIB);
+  for (guint i = 0; i < 16; i++) {
+    StokerContent content = file (i, size);
+    g_autoptr (StokerBuffer) expected = make_chunk (&content, 0), got = stoker_buffer_new (size);
+    g_assert_cmpuint (stoker_chunks_read (store->chunks, &content, 0, 7, got, &(StokerEvictionHint){ 0 }), ==,
+                      2);
+    g_assert_true (memcmp (got + unit, expected + unit, unit) == 0);
+  }
+  close_store (store);
+}
+
 static void
 test_a_full_disk_passes_chunks_on (void)
 {
@@ -370,6 +406,7 @@ main (int argc, char **argv)
   g_test_add_func ("/chunks/estimate", test_estimate);
   g_test_add_func ("/chunks/notes", test_notes_are_bounded);
   g_test_add_func ("/chunks/disks", test_disks_share_the_data_and_fail_alone);
+  g_test_add_func ("/chunks/damaged-copy", test_a_damaged_copy_does_not_spoil_a_good_one);
   g_test_add_func ("/chunks/full-disk", test_a_full_disk_passes_chunks_on);
   g_test_add_func ("/chunks/idle-sources", test_the_idle_source_used_longest_ago_makes_way);
   g_test_add_func ("/chunks/running-mounts", test_running_mounts_come_to_equal_shares);
