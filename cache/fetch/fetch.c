@@ -126,20 +126,23 @@ read_for_waiters (StokerFetch *fetch, StokerSourceFile *opened, gboolean just_ch
 
 /* The check after the readers have their bytes. The next miss in the file would bring one, so it waits a
  * little. */
-static gboolean
+static void
 confirm (StokerFetch *fetch, StokerSourceFile *opened, gint64 read_at)
 {
   StokerFetcher *fetcher = fetch->fetcher;
-  if (stoker_is_read_at_once (fetch->file, stoker_fetch_size (fetch)))
-    return TRUE;
+  if (stoker_is_read_at_once (fetch->file, stoker_fetch_size (fetch))) {
+    stoker_fetch_complete (fetch, TRUE);
+    return;
+  }
   gint64 patience = stoker_pool_has_backlog (stoker_pool (STOKER_POOL_FETCH))
                         ? 0
                         : MIN (stoker_throttle_latency (fetcher->throttle), LONGEST_PATIENCE);
   int result = stoker_validate (fetch->file, opened, &fetch->call, read_at, read_at + patience);
+  /* First, or a reader who loses its pages could come back and be given the same bytes. */
+  stoker_fetch_complete (fetch, result == 0);
   if (result == -ESTALE)
     fetcher->kernel->revoke (fetcher->kernel->data, &fetch->file->info, stoker_fetch_offset (fetch),
                              stoker_fetch_size (fetch));
-  return result == 0;
 }
 
 static void
@@ -155,7 +158,7 @@ run_fetch (void *data)
   gint64 read_at = stoker_now ();
   stoker_fetch_deliver (fetch, result);
   if (result == 0 && !fetch->is_racy)
-    stoker_fetch_complete (fetch, confirm (fetch, opened, read_at));
+    confirm (fetch, opened, read_at);
 }
 
 /* Joining */

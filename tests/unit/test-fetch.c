@@ -13,12 +13,11 @@ typedef struct {
   StokerPageCache kernel;
   guint8 *bytes;
   StokerFile *file;
-  atomic_uint revoked;
 
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t changed;
   int gated; /* the kind of call that waits, or -1 */
-  guint at_gate, finished;
+  guint at_gate, finished, revoked;
   int read_error;
 } Rig;
 
@@ -61,7 +60,11 @@ await_count (Rig *rig, const guint *count, guint wanted)
 static void
 revoke_range (void *data, const StokerFileInfo *file, guint64 offset, gsize size)
 {
-  ((Rig *)data)->revoked++;
+  Rig *rig = data;
+  g_assert_true (stoker_fetch_await (rig->fetcher, &file->content, offset, size, 0)); /* nobody can join it */
+  STOKER_LOCK_GUARD (&rig->lock);
+  rig->revoked++;
+  pthread_cond_broadcast (&rig->changed);
 }
 
 /* The parts last as long as the process, so the rigs stay within reach. */
@@ -223,7 +226,8 @@ test_an_edit_during_a_read_is_revoked_and_not_cached (void)
   set_gate (rig, -1);
   await_count (rig, &rig->finished, 1);
   await_idle (rig);
-  g_assert_true (rig->revoked == 1 || reader.result == -ESTALE);
+  if (reader.result != -ESTALE)
+    await_count (rig, &rig->revoked, 1);
   g_assert_cmpuint (stoker_chunks_cached_bytes (rig->chunks, &rig->file->info.content), ==, 0);
 }
 
