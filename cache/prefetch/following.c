@@ -66,7 +66,7 @@ take_into_window (Following *self, Piece *piece, guint64 *cost)
     for (guint i = 0; i < forecast.ranges.count; i++)
       *cost = MAX (*cost, stoker_load_cost (self->prefetcher, &info.content, forecast.ranges.ranges[i],
                                             STOKER_PRIORITY_AHEAD));
-  return *cost || weight_of (self, &forecast) > STOKER_CHUNK_SIZE;
+  return *cost || MIN (stoker_range_set_bytes (&forecast.ranges), piece->limit) > STOKER_CHUNK_SIZE;
 }
 
 static gboolean

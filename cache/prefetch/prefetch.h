@@ -4,7 +4,7 @@
  * 2. Patterns belong to a job (jobs.h), and end with it.
  * 3. Only the engine (engine.h) runs background work, and only through the throttle.
  *
- * Any thread. Lock order: a file's read-ahead, the table of jobs, a job, the engine. */
+ * Any thread. Lock order: a file's read-ahead, the plans, the table of jobs, a job, the engine. */
 #pragma once
 
 #include "cache/fetch/fetch.h"

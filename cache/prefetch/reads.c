@@ -140,10 +140,13 @@ stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, gui
                           .is_columnar = file->is_columnar,
                           .is_library = file->is_library,
                           .may_push = TRUE };
+
+  STOKER_LOCK_GUARD (&self->lock);
+  /* The read of a file's end takes it out of its plan. Another read that came between that and the predictor
+   * would begin an unplanned pass, and so a fill. */
   StokerEvictionHint plan = { 0 };
   stoker_plans_note_read (prefetcher->plans, read, &plan);
 
-  STOKER_LOCK_GUARD (&self->lock);
   /* Its first bytes may have shown it to be of another class. */
   if (self->is_begun && !self->forecast.is_in_dataset && stoker_class_traits (access.klass)->favoured)
     self->forecast = (StokerForecast){ .eviction.set = STOKER_SET_FAVOURED };
