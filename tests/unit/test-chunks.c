@@ -388,7 +388,10 @@ test_an_idle_journal_is_counted_and_stays (void)
   g_mkdir_with_parents (staging, 0700);
   stoker_autofd int fd = open (data, O_WRONLY | O_CREAT, 0600);
   g_assert_cmpint (posix_fallocate (fd, 0, 6 * MIB), ==, 0);
-  cache_file ("/x", 12 * MIB, file (1, 12 * MIB), STOKER_SET_GENERAL);
+  /* With more memory, a batch may be evicted before it is written, and still takes its room. */
+  Store *store = open_store ("/x", "a", 12 * MIB, MIB);
+  put_file (store, file (1, 12 * MIB), STOKER_SET_GENERAL);
+  close_store (store);
   g_assert_cmpuint (size_on_disk ('a'), <=, 12 * MIB);
   g_assert_cmpuint (size_on_disk ('a'), >, 10 * MIB);
   g_assert_cmpint (access (data, F_OK), ==, 0);
