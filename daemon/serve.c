@@ -12,8 +12,6 @@
 #include "daemon/protocol/mounts.h"
 #include "daemon/protocol/systemd.h"
 #include "daemon/protocol/unsent.h"
-#include "daemon/reads/backing.h"
-#include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/notify.h"
@@ -64,12 +62,10 @@ static void
 add_source_layer (StokerVfs *vfs, StokerSource *source)
 {
   static StokerProvider provider;
-  static StokerReads reads;
   provider = stoker_source_provider;
   provider.change = stoker_through_change;
-  reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
+  stoker_reads_start (vfs, source);
   vfs->providers[STOKER_LAYER_SOURCE] = &provider;
-  vfs->layer_state[STOKER_LAYER_SOURCE] = &reads;
   vfs->await_names = stoker_overlay_await_names;
 }
 
@@ -144,8 +140,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_tunnels_expire ();
     stoker_cache_lock_renew ();
     stoker_files_expire (cache->files, stoker_now ());
-    stoker_backings_keep_house (vfs);
-    stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
+    stoker_reads_keep_house (vfs);
     store_new_root (cache->source);
     stoker_writes_tick (vfs);
     stoker_prefetcher_expire (cache->prefetcher, stoker_now ());

@@ -198,8 +198,8 @@ free_locked (StokerIndex *index, Dir *dir)
 static gboolean
 is_needed (const StokerIndex *index, const Dir *dir, gint64 now)
 {
-  return !dir->parent || dir->first_child || dir->pins || dir->busy || dir->queued
-         || now - dir->changed_at < RECENT || (is_oversized (index, dir) && now - dir->used_at < RECENT);
+  return !dir->parent || dir->first_child || dir->pins || dir->busy || now - dir->changed_at < RECENT
+         || (is_oversized (index, dir) && now - dir->used_at < RECENT);
 }
 
 static void

@@ -3,7 +3,6 @@
 
 #include "cache/index/index.h"
 #include "lib/base/base.h"
-#include "lib/base/pool.h"
 
 /* A directory's names come from its listing. Those that were checked one by one and are not in it are its
  * extras. */
@@ -38,12 +37,13 @@ struct StokerIndex {
   StokerSource *source;
   const StokerFreshness *freshness;
   const GArray *class_rules;
-  StokerPool *listers;
 
   pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
   pthread_cond_t dir_idle;
   GHashTable *dirs; /* path -> Dir */
   GQueue order;     /* the least recently used first, and each Dir before its parent */
+  GQueue jobs;      /* that wait for a thread */
+  guint threads;    /* of the background pool, that run them */
   StokerIndexMemory memory;
   gsize size, reported_size;
   guint epoch;    /* the source's, at the last check */
@@ -73,6 +73,22 @@ void stoker_index_set_listing_locked (StokerIndex *index, Dir *dir, StokerListin
 void stoker_index_distrust_below_locked (Dir *top, gint64 until);
 /* Frees the names in a tree that is gone. @top may be NULL. */
 void stoker_index_empty_below_locked (StokerIndex *index, Dir *top);
+
+/* jobs.c */
+
+typedef struct Job Job;
+struct Job {
+  void (*run) (const Job *job);
+  StokerIndex *index;
+  const StokerCreds *creds;
+  Dir *dir;   /* pinned until the job has run */
+  char *path; /* may be NULL; the job owns it */
+  StokerListMode mode;
+  gint64 since;
+};
+
+/* Runs a copy of @job in the background. */
+void stoker_index_queue_locked (const Job *job);
 
 /* entries.c */
 

@@ -4,7 +4,6 @@
 #include "cache/model/racy.h"
 #include "lib/base/path.h"
 
-#define LISTERS 32
 #define CLIENT_CACHE_TIME (60 * STOKER_SECOND) /* the longest that NFS keeps attributes */
 
 StokerFileInfo
@@ -26,7 +25,6 @@ stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const 
   index->freshness = freshness;
   index->class_rules = class_rules;
   index->memory = memory;
-  index->listers = stoker_pool_new ("list", LISTERS);
   index->dirs = g_hash_table_new (g_str_hash, g_str_equal);
   return index;
 }

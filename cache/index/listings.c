@@ -136,18 +136,9 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
 
 /* In the background */
 
-typedef struct {
-  StokerIndex *index;
-  Dir *dir;
-  const StokerCreds *creds;
-  StokerListMode mode;
-  char *name;
-} Job;
-
 static void
-list_in_background (void *data)
+list_in_background (const Job *job)
 {
-  g_autofree Job *job = data;
   g_autoptr (StokerListing) listing = NULL;
   stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, 0, job->mode,
                      &listing);
@@ -164,8 +155,7 @@ stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir
       || listing_holds_locked (index, dir, 0, mode))
     return;
   dir->queued = TRUE;
-  stoker_pool_push (index->listers, list_in_background,
-                    g_memdup2 (&(Job){ index, dir, creds, mode, NULL }, sizeof (Job)));
+  stoker_index_queue_locked (&(Job){ list_in_background, index, creds, dir, .mode = mode });
 }
 
 void
@@ -183,19 +173,15 @@ stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, cons
 }
 
 static void
-check_in_background (void *data)
+check_in_background (const Job *job)
 {
-  g_autofree Job *job = data;
-  g_autofree char *name = job->name;
-  g_autofree char *path = stoker_path_join (job->dir->path, name);
   StokerFound found;
-  stoker_index_ask (job->index, &(StokerCall){ .creds = job->creds }, path, STOKER_ASK_ATTRS, &found);
+  stoker_index_ask (job->index, &(StokerCall){ .creds = job->creds }, job->path, STOKER_ASK_ATTRS, &found);
 
   STOKER_INDEX_GUARD (job->index);
-  StokerEntry *entry = stoker_index_entry_locked (job->dir, name);
+  StokerEntry *entry = stoker_index_entry_locked (job->dir, stoker_path_name (job->path));
   if (entry)
     entry->is_queued = FALSE;
-  job->dir->pins--;
 }
 
 static void
@@ -208,9 +194,8 @@ check_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, guint
   if (entry->is_queued || entry->gone || found.name_left)
     return;
   entry->is_queued = TRUE;
-  dir->pins++;
-  stoker_pool_push (index->listers, check_in_background,
-                    g_memdup2 (&(Job){ index, dir, creds, .name = g_strdup (name) }, sizeof (Job)));
+  stoker_index_queue_locked (
+      &(Job){ check_in_background, index, creds, dir, .path = stoker_path_join (dir->path, name) });
 }
 
 /* Programs go by name, or in the source's order. */

@@ -6,6 +6,7 @@ cache_libraries += static_library(
     'gather.c',
     'grants.c',
     'index.c',
+    'jobs.c',
     'listings.c',
     'resolver.c',
     'sets.c',

@@ -64,14 +64,9 @@ queue_more_locked (StokerWalkAhead *ahead, const StokerCreds *creds, const char 
 }
 
 static gboolean
-is_above (void *path, void *visit, void *current)
-{
-  return stoker_path_below (current, path) != NULL;
-}
-static gboolean
 is_elsewhere (void *path, void *visit, void *current)
 {
-  return !is_above (path, visit, current);
+  return !stoker_path_below (current, path);
 }
 
 void

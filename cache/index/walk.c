@@ -15,7 +15,7 @@ typedef struct {
 struct StokerWalk {
   StokerIndex *index;
   const StokerCreds *creds;
-  gint64 patience;
+  gint64 timeout;
   gboolean recursive, by_name;
   GSList *frames; /* the deepest first */
   char *failed_path;
@@ -46,7 +46,7 @@ new_walk (StokerIndex *index, const StokerCall *call, gboolean recursive, gboole
   StokerWalk *walk = g_new (StokerWalk, 1);
   *walk = (StokerWalk){ .index = index,
                         .creds = call->creds,
-                        .patience = call->deadline - stoker_now (),
+                        .timeout = call->deadline - stoker_now (),
                         .recursive = recursive,
                         .by_name = by_name };
   return walk;
@@ -84,7 +84,7 @@ stoker_walk_free (StokerWalk *walk)
 static gboolean
 open_frame (StokerWalk *walk, Frame *frame)
 {
-  StokerCall call = { walk->creds, stoker_now () + walk->patience };
+  StokerCall call = { walk->creds, stoker_now () + walk->timeout };
   int result = stoker_index_list (walk->index, &call, frame->path, 0, STOKER_LIST_HINTS, &frame->listing);
   if (result < 0 && !walk->failed_path) {
     walk->failed_path = g_strdup (frame->path);

@@ -79,7 +79,7 @@ add_causes_of_waiting (json_t *report, StokerVfs *vfs)
 {
   guint64 count = 0;
   gint64 duration = 0;
-  g_autofree char *stable = stoker_check_costs_report (stoker_reads_of (vfs)->check_costs,
+  g_autofree char *stable = stoker_check_costs_report (stoker_check_costs_of (vfs),
                                                        stoker_waits_sum (vfs->waits), &count, &duration);
   set_count (report, "checked_opens", count);
   set_seconds (report, "check_seconds", duration);

@@ -1,7 +1,7 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
-#include "daemon/reads/source-file.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/views/views.h"
 #include "daemon/writes/through/upload-names.h"

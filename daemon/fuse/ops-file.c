@@ -27,7 +27,7 @@ check_open (StokerRequest *request, const StokerCall *call, StokerNode *node)
   }
   result = result == STOKER_PASS ? -ESTALE : result;
   if (result == -ESTALE && call)
-    stoker_openers_note_stale (stoker_reads_of (vfs)->openers, request->caller, request->node);
+    stoker_openers_note_stale (stoker_openers_of (vfs), request->caller, request->node);
   return result;
 }
 

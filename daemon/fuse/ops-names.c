@@ -4,7 +4,6 @@
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
-#include "daemon/reads/source-file.h"
 #include "daemon/vfs/change.h"
 #include "daemon/writes/writes.h"
 
@@ -26,7 +25,7 @@ stoker_entry_param (StokerVfs *vfs, guint64 node, const StokerFound *found)
     .entry_timeout = seconds (MIN (found->name_left, is_hard_link ? HARD_LINK_TIMEOUT : STOKER_FOREVER)),
     .attr_timeout = seconds (found->attr_left),
   };
-  if (stoker_openers_may_have_early (stoker_reads_of (vfs)->openers, node))
+  if (stoker_openers_may_have_early (stoker_openers_of (vfs), node))
     entry.entry_timeout = 0;
   stoker_attr_to_stat (&found->attr, &entry.attr);
   guint64 number = stoker_nodes_number (vfs->nodes, node);

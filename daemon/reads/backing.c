@@ -2,13 +2,13 @@
 
 #include "cache/source/posix/posix.h"
 #include "daemon/reads/openers.h"
-#include "daemon/reads/reads.h"
+#include "daemon/reads/reads-private.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/request.h"
 
 #include <sys/resource.h>
 
-#define KEPT "backing"
+#define FDSTORE_KIND "backing"
 /* The kernel tells of a last close after the fact. */
 #define RELEASE_LAG (3 * STOKER_MS)
 #define CLOSE_TIMEOUT STOKER_SECOND
@@ -53,11 +53,11 @@ stoker_backings_new (StokerSource *source)
   backings->old_handles = g_hash_table_new (NULL, NULL);
   backings->by_node = g_hash_table_new (NULL, NULL);
 
-  g_autoptr (GArray) inherited = stoker_fdstore_take (KEPT);
+  g_autoptr (GArray) inherited = stoker_fdstore_take (FDSTORE_KIND);
   for (guint i = 0; i < inherited->len; i++) {
-    const StokerStoredFd *kept = &g_array_index (inherited, StokerStoredFd, i);
-    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)kept->fd);
-    add_locked (backings, kept->key, stoker_posix_file_new (source, descriptor), TRUE);
+    const StokerStoredFd *stored = &g_array_index (inherited, StokerStoredFd, i);
+    g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)stored->fd);
+    add_locked (backings, stored->key, stoker_posix_file_new (source, descriptor), TRUE);
   }
   return backings;
 }
@@ -144,7 +144,7 @@ begin_closing (StokerVfs *vfs, guint64 node)
     return NULL;
   g_hash_table_remove (backings->by_node, GSIZE_TO_POINTER (node));
   if (backing && backing->is_stored)
-    stoker_fdstore_drop (KEPT, node);
+    stoker_fdstore_drop (FDSTORE_KIND, node);
 
   Closing *closing = g_new (Closing, 1);
   *closing = (Closing){ backings, node, descriptor, g_steal_pointer (&file), { .data = closing } };
@@ -216,7 +216,7 @@ store (StokerBackings *backings, guint64 node)
   Backing *backing = find_locked (backings, node);
   int fd = backing && !backing->is_stored ? stoker_posix_file_fd (backing->descriptor) : -1;
   if (fd >= 0)
-    backing->is_stored = stoker_fdstore_put (KEPT, node, fd, NULL, 0);
+    backing->is_stored = stoker_fdstore_put (FDSTORE_KIND, node, fd, NULL, 0);
   return backing != NULL;
 }
 

@@ -4,7 +4,9 @@
  * A node has one, from an open until its last handle is released. Any thread. */
 #pragma once
 
-#include "daemon/reads/reads.h"
+#include "daemon/vfs/provider.h"
+
+typedef struct StokerBackings StokerBackings;
 
 /* Takes over those of the process before. */
 StokerBackings *stoker_backings_new (StokerSource *source);

@@ -5,27 +5,30 @@
 #include "daemon/vfs/notify.h"
 #include "lib/base/hash.h"
 
-typedef enum { NO_WITNESS, WITNESS_DIFFERS, WITNESS_AGREES, WITNESS_AGREES_ON_TEXT } Testimony;
+/* From the weakest evidence to the strongest, which compare_samples() relies on. */
+typedef enum { NO_SAMPLE, SAMPLE_DIFFERS, SAMPLE_MATCHES, SAMPLE_MATCHES_ON_TEXT } Comparison;
 
-static Testimony
-hear_witness (StokerVfs *vfs, const StokerSample *witness, const StokerRead *read, const StokerChange *change)
+static Comparison
+compare_sample (StokerVfs *vfs, const StokerSample *sample, const StokerRead *read,
+                const StokerResolution *change)
 {
-  if (!witness->size)
-    return NO_WITNESS;
+  if (!sample->size)
+    return NO_SAMPLE;
   g_autoptr (StokerBuffer) buffer = NULL;
   gssize got = stoker_cache_read_through (vfs->cache, &read->call, change->path, change->backing,
-                                          &change->found.attr, witness->offset, witness->size, &buffer);
-  if (got != witness->size || stoker_hash (buffer + witness->offset % STOKER_BLOCK, got, 0) != witness->hash)
-    return WITNESS_DIFFERS;
-  for (const guint8 *byte = buffer + witness->offset % STOKER_BLOCK; got-- > 0; byte++)
+                                          &change->found.attr, sample->offset, sample->size, &buffer);
+  if (got != sample->size || stoker_hash (buffer + sample->offset % STOKER_BLOCK, got, 0) != sample->hash)
+    return SAMPLE_DIFFERS;
+  for (const guint8 *byte = buffer + sample->offset % STOKER_BLOCK; got-- > 0; byte++)
     if (*byte < '\a')
-      return WITNESS_AGREES;
-  return WITNESS_AGREES_ON_TEXT;
+      return SAMPLE_MATCHES;
+  return SAMPLE_MATCHES_ON_TEXT;
 }
 
 /* Are the first and the last bytes that the kernel was given still the same on the source? */
-static Testimony
-hear_witnesses (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerChange *change)
+static Comparison
+compare_samples (StokerVfs *vfs, const StokerNode *node, const StokerRead *read,
+                 const StokerResolution *change)
 {
   g_autoptr (StokerFile) file = stoker_files_find (vfs->cache->files, node->content.id);
   StokerSample first = { 0 }, last = { 0 };
@@ -34,13 +37,13 @@ hear_witnesses (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, 
     first = file->first_served;
     last = file->last_served;
   }
-  Testimony of_first = hear_witness (vfs, &first, read, change);
-  Testimony of_last = hear_witness (vfs, &last, read, change);
+  Comparison of_first = compare_sample (vfs, &first, read, change);
+  Comparison of_last = compare_sample (vfs, &last, read, change);
   return MIN (of_first, of_last);
 }
 
 static StokerSwitch
-choose_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerChange *change)
+choose_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerResolution *change)
 {
   const StokerAttr *now = &change->found.attr;
   if (!node->has_pages && !node->switching)
@@ -48,7 +51,7 @@ choose_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, c
   /* Text grows at its end alone. A binary format also rewrites its header or its index. */
   if (now->size > node->content.size
       && (node->klass == STOKER_CLASS_LOG
-          || hear_witnesses (vfs, node, read, change) == WITNESS_AGREES_ON_TEXT))
+          || compare_samples (vfs, node, read, change) == SAMPLE_MATCHES_ON_TEXT))
     return STOKER_SWITCH_APPEND;
 
   /* The share would go on with the new bytes. A reader at the start of a small file has had nothing yet. */
@@ -57,36 +60,36 @@ choose_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, c
     return STOKER_SWITCH_INVALIDATE;
   /* chmod, chown and link change the ctime alone. */
   gboolean looks_unwritten = now->size == node->content.size && stoker_mtime_hash (now) == node->mtime_hash;
-  return looks_unwritten && hear_witnesses (vfs, node, read, change) != WITNESS_DIFFERS
+  return looks_unwritten && compare_samples (vfs, node, read, change) != SAMPLE_DIFFERS
              ? STOKER_SWITCH_INVALIDATE
              : STOKER_SWITCH_TORN;
 }
 
-static StokerChangeVerdict
+static StokerReadAction
 make_switch (StokerVfs *vfs, const StokerNode *node, const StokerRead *read, const StokerReaderRange *asked,
-             const StokerChange *change)
+             const StokerResolution *change)
 {
   StokerSwitch how = choose_switch (vfs, node, read, change);
   StokerContent old;
   if (how == STOKER_SWITCH_TORN) /* before the reader can ask for a page of the new version */
     stoker_sticky_errors_set (vfs->sticky_errors, asked, ESTALE);
   if (!stoker_nodes_begin_switch (vfs->nodes, node->id, &change->found, how, &old))
-    return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
+    return how == STOKER_SWITCH_TORN ? STOKER_ACTION_TORN : STOKER_ACTION_RETRY;
   stoker_cache_forget (vfs->cache, &old);
 
   /* At once, so that the next read() asks for them, and with that waits until the old pages have gone. */
   stoker_notify_attributes (vfs->notifier, node->id);
   if (how == STOKER_SWITCH_IF_UNREAD || how == STOKER_SWITCH_APPEND)
-    return change->found.attr.size < old.size ? STOKER_CHANGE_REFUSE : STOKER_CHANGE_READ_THROUGH;
+    return change->found.attr.size < old.size ? STOKER_ACTION_REFUSE : STOKER_ACTION_READ_THROUGH;
   stoker_notify_switch_soon (vfs->notifier, node->id, asked->offset + asked->size,
                              how == STOKER_SWITCH_TORN ? 0 : stoker_now () + STOKER_NOTICE_TIMEOUT);
-  return how == STOKER_SWITCH_TORN ? STOKER_CHANGE_TORN : STOKER_CHANGE_RETRY;
+  return how == STOKER_SWITCH_TORN ? STOKER_ACTION_TORN : STOKER_ACTION_RETRY;
 }
 
-StokerChange
-stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const StokerRead *read)
+StokerResolution
+stoker_changed_resolve (StokerVfs *vfs, const StokerReaderRange *asked, const StokerRead *read)
 {
-  StokerChange change = { .verdict = STOKER_CHANGE_REFUSE, .error = -ESTALE };
+  StokerResolution change = { .action = STOKER_ACTION_REFUSE, .error = -ESTALE };
   gint64 now = stoker_now ();
   StokerNode node;
 
@@ -105,18 +108,18 @@ stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const Stoke
   if (result < 0 || !stoker_nodes_get (vfs->nodes, asked->node, &node)) {
     change.error = result < 0 ? result : -ESTALE;
   } else if (node.layer != STOKER_LAYER_SOURCE) {
-    change.verdict = STOKER_CHANGE_RETRY;
+    change.action = STOKER_ACTION_RETRY;
   } else if (node.torn) {
-    change.verdict = STOKER_CHANGE_TORN;
+    change.action = STOKER_ACTION_TORN;
   } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {
     /* Another thread has dealt with it, or only the file's path was old. */
     if (stoker_content_equal (node.content.id, read->file->info.content.id))
       stoker_files_forget (vfs->cache->files, node.content.id);
-    change.verdict = STOKER_CHANGE_RETRY;
+    change.action = STOKER_ACTION_RETRY;
   } else if (node.switching && !node.has_pages && change.found.attr.size >= node.content.size) {
-    change.verdict = STOKER_CHANGE_READ_THROUGH; /* all that the kernel has is being dropped */
+    change.action = STOKER_ACTION_READ_THROUGH; /* all that the kernel has is being dropped */
   } else {
-    change.verdict = make_switch (vfs, &node, read, asked, &change);
+    change.action = make_switch (vfs, &node, read, asked, &change);
   }
   return change;
 }

@@ -8,19 +8,21 @@
 #include "daemon/vfs/sticky-errors.h"
 
 typedef enum {
-  STOKER_CHANGE_RETRY,        /* read whatever version the node has now */
-  STOKER_CHANGE_READ_THROUGH, /* it may be growing still, so read it as it is, from @path */
-  STOKER_CHANGE_REFUSE,       /* fail this request; the kernel's next may succeed */
-  STOKER_CHANGE_TORN,         /* the reader must see an error */
-} StokerChangeVerdict;
+  STOKER_ACTION_RETRY,        /* read whatever version the node has now */
+  STOKER_ACTION_READ_THROUGH, /* it may be growing still, so read it as it is, from @path */
+  STOKER_ACTION_REFUSE,       /* fail this request; the kernel's next may succeed */
+  STOKER_ACTION_TORN,         /* the reader must see an error */
+} StokerReadAction;
 
 typedef struct {
-  StokerChangeVerdict verdict;
+  StokerReadAction action;
   int error; /* for the last two */
   StokerFound found;
   char *path;                /* the caller frees it, */
   StokerSourceFile *backing; /* and drops this, which may be NULL */
-} StokerChange;
+} StokerResolution;
 
-/* Blocks on the source. One thread at a time may judge a node and act on a verdict to read through. */
-StokerChange stoker_change_judge (StokerVfs *vfs, const StokerReaderRange *asked, const StokerRead *read);
+/* Blocks on the source. One thread at a time may resolve a change of a node, and read through if that is the
+ * action. */
+StokerResolution stoker_changed_resolve (StokerVfs *vfs, const StokerReaderRange *asked,
+                                         const StokerRead *read);

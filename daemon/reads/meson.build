@@ -5,6 +5,7 @@ daemon_libraries += static_library(
     'changed.c',
     'check-costs.c',
     'openers.c',
+    'reads.c',
     'recheck.c',
     'refresh.c',
     'source-lookup.c',

@@ -1,5 +1,7 @@
 #include "daemon/reads/openers.h"
 
+#include "daemon/reads/reads-private.h"
+
 #define EARLY_LIFE STOKER_SECOND
 #define CREDIT 2 /* lookups that may go by without an open, such as a stat before each */
 
@@ -25,6 +27,12 @@ StokerOpeners *
 stoker_openers_new (void)
 {
   return g_new0 (StokerOpeners, 1);
+}
+
+StokerOpeners *
+stoker_openers_of (const StokerVfs *vfs)
+{
+  return stoker_reads_of (vfs)->openers;
 }
 
 static StokerSourceFile *

@@ -8,9 +8,12 @@
  * thread. Functions that drop a descriptor may block on the source. */
 #pragma once
 
-#include "daemon/reads/reads.h"
+#include "daemon/vfs/vfs.h"
+
+typedef struct StokerOpeners StokerOpeners;
 
 StokerOpeners *stoker_openers_new (void);
+StokerOpeners *stoker_openers_of (const StokerVfs *vfs);
 
 typedef enum {
   STOKER_OPENER_UNLIKELY,

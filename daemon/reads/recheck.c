@@ -288,7 +288,7 @@ stoker_recheck_locate (StokerVfs *vfs, const StokerCall *call, guint64 node, gin
 }
 
 int
-stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
+stoker_recheck_update (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
                        StokerFound *found)
 {
   int result = 0;
@@ -328,7 +328,7 @@ stoker_recheck_node (StokerVfs *vfs, const StokerCall *call, guint64 node, gint6
   gint64 notice_deadline = names > 1 && call ? stoker_now () + STOKER_NOTICE_TIMEOUT : 0;
   int result = stoker_recheck_locate (vfs, call, node, since, names > 1, notice_deadline, found, NULL);
   if (result == 0)
-    result = stoker_recheck_settle (vfs, call, node, NULL, found);
+    result = stoker_recheck_update (vfs, call, node, NULL, found);
   return result == 0 && names > 1 && count_names (vfs, node) < names ? STOKER_LOST_A_NAME : result;
 }
 
@@ -337,7 +337,7 @@ recheck_open_file (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerS
                    gboolean asks_server, StokerFound *found)
 {
   int result = stoker_recheck_backing (vfs, call, node, backing, asks_server, found);
-  return result < 0 ? result : stoker_recheck_settle (vfs, call, node, backing, found);
+  return result < 0 ? result : stoker_recheck_update (vfs, call, node, backing, found);
 }
 
 int
@@ -368,7 +368,7 @@ stoker_recheck_anyhow (StokerVfs *vfs, const StokerCall *call, guint64 node, gin
     return 0;
   int result = stoker_recheck_locate (vfs, call, node, since, TRUE, notice_deadline, &found, NULL);
   if (result == 0)
-    result = stoker_recheck_settle (vfs, call, node, NULL, &found);
+    result = stoker_recheck_update (vfs, call, node, NULL, &found);
   if (result == 0 && !S_ISREG (before.type)
       && !stoker_content_equal (before.content.id, stoker_attr_content (&found.attr)))
     stoker_notify_attributes (vfs->notifier, node);

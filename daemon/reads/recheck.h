@@ -43,7 +43,7 @@ int stoker_recheck_locate (StokerVfs *vfs, const StokerCall *call, guint64 node,
 int stoker_recheck_backing (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *backing,
                             gboolean asks_server, StokerFound *found);
 /* Brings the node to the version that was found, or to a later one. @file may be NULL. */
-int stoker_recheck_settle (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
+int stoker_recheck_update (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *file,
                            StokerFound *found);
 
 /* As stoker_recheck_node(), but without @since an open file outlasts its names. */

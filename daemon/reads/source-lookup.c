@@ -5,9 +5,8 @@
  * from any other call. So each goes to the server, and the kernel keeps the name for a moment: it asks again
  * by itself before it creates. */
 #include "daemon/reads/openers.h"
-#include "daemon/reads/reads.h"
+#include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
-#include "daemon/reads/source-file.h"
 #include "lib/base/path.h"
 
 #define SAME_WALK STOKER_MS
@@ -66,8 +65,8 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
 }
 
 int
-stoker_source_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
-                      StokerFound *found, guint64 *node)
+stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
+                     StokerFound *found, guint64 *node)
 {
   StokerRequest *request = kernel_lookup;
   gboolean may_be_strict = request && request->node == parent && !vfs->skips_opens;

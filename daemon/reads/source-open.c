@@ -2,9 +2,8 @@
 #include "cache/prefetch/prefetch.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
-#include "daemon/reads/reads.h"
+#include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
-#include "daemon/reads/source-file.h"
 #include "daemon/vfs/sticky-errors.h"
 
 #define MAX_MOVES 4 /* of a file by this daemon, while it is being opened */
@@ -14,13 +13,6 @@
   {                                                                                                          \
     (path), (node)->content, (node)->ino, (node)->device, (node)->klass                                      \
   }
-
-const StokerProvider stoker_source_provider = {
-  .lookup = stoker_source_lookup,
-  .describe = stoker_recheck_describe,
-  .open = stoker_reads_open,
-  .read = stoker_reads_read,
-};
 
 int
 stoker_check_rights (StokerRequest *request, const StokerCall *call, const char *path,
@@ -148,7 +140,7 @@ open_by_names (StokerRequest *request, const StokerCall *call, StokerSourceFile 
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -ENXIO ? -ESTALE : result;
   stoker_index_note_open (vfs->cache->index, path, &stoker_source_file_version (opened)->attr,
                           stoker_source_file_version (opened)->checked_at, &found);
-  result = stoker_recheck_settle (vfs, call, request->node, opened, &found);
+  result = stoker_recheck_update (vfs, call, request->node, opened, &found);
   if (result == 0)
     *descriptor = g_steal_pointer (&opened);
   return result;

@@ -3,15 +3,15 @@
 #include "cache/model/racy.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/changed.h"
-#include "daemon/reads/source-file.h"
+#include "daemon/reads/reads-private.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/vfs/sticky-errors.h"
 
 #define MAX_TRIES 16
 
 /* Reads of one growing file take turns, or each would move its version on under the others. Held across
- * calls to the source, and only by the threads that judge changes. */
-static pthread_mutex_t courts[64];
+ * calls to the source, and only by the threads that resolve changes. */
+static pthread_mutex_t stripe_locks[64];
 
 typedef struct {
   StokerRequest request;
@@ -49,13 +49,13 @@ on_timeout (StokerRequest *request)
   stoker_sticky_errors_set (request->vfs->sticky_errors, &((Read *)request)->asked, EIO);
 }
 
-static void judge_change (void *data);
+static void resolve_change (void *data);
 
 static void
-hand_to_judge (Read *self)
+resolve_later (Read *self)
 {
   stoker_request_park (&self->request);
-  stoker_pool_push (stoker_pool (STOKER_POOL_READ), judge_change, self);
+  stoker_pool_push (stoker_pool (STOKER_POOL_READ), resolve_change, self);
 }
 
 static void
@@ -68,7 +68,7 @@ on_done (StokerRead *read, const guint8 *bytes, int result)
   if (result == -ESTALE
       || (result == 0
           && !stoker_nodes_serve (vfs->nodes, self->request.node, content->id, read->is_racy, &node))) {
-    hand_to_judge (self);
+    resolve_later (self);
     return;
   }
   if (result < 0) {
@@ -121,7 +121,7 @@ start (Read *self)
 }
 
 static void
-read_through (Read *self, const StokerChange *change)
+read_through (Read *self, const StokerResolution *change)
 {
   StokerCache *cache = self->request.vfs->cache;
   g_autoptr (StokerBuffer) buffer = NULL;
@@ -156,7 +156,7 @@ hand_over (Read *self)
 }
 
 static void
-judge_change (void *data)
+resolve_change (void *data)
 {
   Read *self = data;
   if (hand_over (self))
@@ -165,17 +165,17 @@ judge_change (void *data)
     fail (self, -ESTALE, FALSE);
     return;
   }
-  StokerChange change;
+  StokerResolution change;
   {
-    STOKER_LOCK_GUARD (&courts[self->request.node % G_N_ELEMENTS (courts)]);
-    change = stoker_change_judge (self->request.vfs, &self->asked, &self->read);
-    if (change.verdict == STOKER_CHANGE_READ_THROUGH)
+    STOKER_LOCK_GUARD (&stripe_locks[self->request.node % G_N_ELEMENTS (stripe_locks)]);
+    change = stoker_changed_resolve (self->request.vfs, &self->asked, &self->read);
+    if (change.action == STOKER_ACTION_READ_THROUGH)
       read_through (self, &change);
   }
-  if (change.verdict == STOKER_CHANGE_RETRY)
+  if (change.action == STOKER_ACTION_RETRY)
     start (self);
-  else if (change.verdict != STOKER_CHANGE_READ_THROUGH && !hand_over (self))
-    fail (self, change.error, change.verdict == STOKER_CHANGE_TORN || change.error == -EIO);
+  else if (change.action != STOKER_ACTION_READ_THROUGH && !hand_over (self))
+    fail (self, change.error, change.action == STOKER_ACTION_TORN || change.error == -EIO);
   g_clear_pointer (&change.backing, stoker_source_file_unref);
   g_free (change.path);
 }

@@ -1,6 +1,6 @@
 #include "daemon/views/versions.h"
 
-#include "daemon/reads/source-file.h"
+#include "daemon/reads/reads.h"
 #include "lib/base/box.h"
 #include "lib/export/views.h"
 

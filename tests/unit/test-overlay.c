@@ -1,8 +1,6 @@
 /* The overlay over a source in memory. Each test plays the kernel and the flusher, in a process of its own.
  */
 #include "cache/source/posix/change.h"
-#include "daemon/reads/backing.h"
-#include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/vfs/change.h"
 #include "daemon/writes/overlay/work.h"
@@ -94,7 +92,6 @@ start (void)
                                        .is_interrupted = is_interrupted,
                                        .drop_pages = drop_pages,
                                        .drop_name = drop_name };
-  static StokerReads reads;
   g_log_set_always_fatal (G_LOG_LEVEL_CRITICAL); /* an incident is logged as a warning */
   source = memory_source_new ();
   memory_source_write (source, "old.pt", "0123456789", 10);
@@ -117,9 +114,8 @@ start (void)
   stoker_pools_configure (settings.fetchers);
   stoker_vfs_start (&vfs);
   vfs.cache = stoker_cache_new (source, &settings);
-  reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
+  stoker_reads_start (&vfs, source);
   vfs.providers[STOKER_LAYER_SOURCE] = &stoker_source_provider;
-  vfs.layer_state[STOKER_LAYER_SOURCE] = &reads;
   vfs.layer_state[STOKER_LAYER_OPEN_INODE] = stoker_through_new ();
   vfs.await_names = stoker_overlay_await_names;
 

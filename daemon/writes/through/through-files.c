@@ -195,7 +195,7 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
   if (!same && !(flags & O_TRUNC)) {
     stoker_index_note_open (vfs->cache->index, path, &attr, began, found);
     g_autoptr (StokerSourceFile) file = stoker_posix_file_new (vfs->cache->source, descriptor);
-    result = stoker_recheck_settle (vfs, call, node, file, found);
+    result = stoker_recheck_update (vfs, call, node, file, found);
   }
   if (result == 0)
     become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
@@ -210,7 +210,7 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   StokerVfs *vfs = request->vfs;
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   g_autoptr (StokerSourceFile) early =
-      stoker_openers_note_open (stoker_reads_of (vfs)->openers, request->caller, request->node, NULL);
+      stoker_openers_note_open (stoker_openers_of (vfs), request->caller, request->node, NULL);
   /* The open itself checks the one name of a file that nobody here writes. */
   gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (vfs, request->node));
   int result =
@@ -220,7 +220,7 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   if (result == 0)
     result = open_node (change, call, early, &change->found);
   if (result == -ESTALE)
-    stoker_openers_note_stale (stoker_reads_of (vfs)->openers, request->caller, request->node);
+    stoker_openers_note_stale (stoker_openers_of (vfs), request->caller, request->node);
   return result;
 }
 

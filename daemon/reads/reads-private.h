@@ -1,0 +1,24 @@
+#pragma once
+
+#include "daemon/reads/backing.h"
+#include "daemon/reads/openers.h"
+#include "daemon/reads/reads.h"
+
+typedef struct {
+  StokerBackings *backings;
+  StokerOpeners *openers;
+  StokerCheckCosts *check_costs;
+} StokerReads;
+
+static inline StokerReads *
+stoker_reads_of (const StokerVfs *vfs)
+{
+  return vfs->layer_state[STOKER_LAYER_SOURCE];
+}
+
+/* The provider's functions, in source-lookup.c, source-open.c and source-read.c. */
+
+int stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
+                         StokerFound *found, guint64 *node);
+int stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
+void stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size);

@@ -1,0 +1,31 @@
+#include "daemon/reads/reads-private.h"
+
+#include "daemon/reads/recheck.h"
+
+const StokerProvider stoker_source_provider = {
+  .lookup = stoker_reads_lookup,
+  .describe = stoker_recheck_describe,
+  .open = stoker_reads_open,
+  .read = stoker_reads_read,
+};
+
+void
+stoker_reads_start (StokerVfs *vfs, StokerSource *source)
+{
+  StokerReads *reads = g_new (StokerReads, 1);
+  *reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
+  vfs->layer_state[STOKER_LAYER_SOURCE] = reads;
+}
+
+void
+stoker_reads_keep_house (StokerVfs *vfs)
+{
+  stoker_backings_keep_house (vfs);
+  stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
+}
+
+StokerCheckCosts *
+stoker_check_costs_of (const StokerVfs *vfs)
+{
+  return stoker_reads_of (vfs)->check_costs;
+}
