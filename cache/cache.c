@@ -112,7 +112,8 @@ StokerClass
 stoker_cache_class_by_head (const StokerCache *cache, const StokerFileInfo *file, const guint8 *head,
                             gsize size)
 {
-  if (file->klass == STOKER_CLASS_DATASET || file->klass == STOKER_CLASS_TENSOR)
+  if (file->klass == STOKER_CLASS_DATASET || file->klass == STOKER_CLASS_TENSOR
+      || file->klass == STOKER_CLASS_ENVIRONMENT)
     return file->klass; /* its place among its siblings has decided */
   return stoker_classify (
       cache->settings.class_rules,

@@ -53,12 +53,35 @@ empty_locked (StokerIndex *index, Dir *dir)
 
 /* Making and finding */
 
+static gboolean
+is_environment (const Dir *dir)
+{
+  const Dir *parent = dir->parent;
+  return parent
+         && (parent->is_environment || stoker_is_package_directory (dir->path)
+             || (parent->has_marker && stoker_is_environment_part (stoker_path_name (dir->path))));
+}
+
+void
+stoker_index_find_markers_locked (Dir *dir)
+{
+  gboolean had_marker = dir->has_marker;
+  dir->has_marker = FALSE;
+  for (const char *const *name = stoker_environment_markers; *name; name++) {
+    const StokerEntry *marker = stoker_index_entry_locked (dir, *name);
+    dir->has_marker |= marker && !marker->gone;
+  }
+  for (Dir *below = dir; below && dir->has_marker != had_marker; below = stoker_index_next_below (dir, below))
+    below->is_environment = is_environment (below);
+}
+
 /* It may have been known before, so it starts with what its parent remembers of those that were freed. */
 static Dir *
 add_locked (StokerIndex *index, Dir *parent, char *path)
 {
   Dir *dir = g_new (Dir, 1);
   *dir = (Dir){ .path = path, .parent = parent, .link.data = dir };
+  dir->is_environment = is_environment (dir);
   if (parent) {
     dir->doubted_until = parent->doubted_until;
     dir->floor = dir->changed_at = dir->lost_at = parent->lost_at;

@@ -30,6 +30,11 @@ typedef struct Dir {
   guint32 quick_misses; /* lookups of listed files in quick succession */
   gboolean busy;        /* a thread is listing it */
   gboolean queued;
+  gboolean is_environment; /* or is in one */
+  gboolean has_marker;     /* of an environment */
+  gint64 probed_at;        /* for those markers */
+  gint64 confirmed_at;     /* when a check began that found it to be this inode: */
+  guint64 confirmed_ino;
   gboolean holds_set; /* a file in or below it has been found to be in a large set */
 } Dir;
 
@@ -40,10 +45,11 @@ struct StokerIndex {
 
   pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
   pthread_cond_t dir_idle;
-  GHashTable *dirs; /* path -> Dir */
-  GQueue order;     /* the least recently used first, and each Dir before its parent */
-  GQueue jobs;      /* that wait for a thread */
-  guint threads;    /* of the background pool, that run them */
+  GHashTable *dirs;     /* path -> Dir */
+  GQueue order;         /* the least recently used first, and each Dir before its parent */
+  GHashTable *checking; /* the paths in environments whose checks are under way */
+  GQueue jobs;          /* that wait for a thread */
+  guint threads;        /* of the background pool, that run them */
   StokerIndexMemory memory;
   gsize size, reported_size;
   guint epoch;    /* the source's, at the last check */
@@ -70,6 +76,8 @@ StokerEntry *stoker_index_add_extra_locked (StokerIndex *index, Dir *dir, const 
 void stoker_index_remove_extra_locked (StokerIndex *index, Dir *dir, const char *name);
 /* Takes @listing, which may be NULL. The caller has taken or freed the old listing and the extras. */
 void stoker_index_set_listing_locked (StokerIndex *index, Dir *dir, StokerListing *listing);
+/* Call when the names in @dir may have changed. */
+void stoker_index_find_markers_locked (Dir *dir);
 void stoker_index_distrust_below_locked (Dir *top, gint64 until);
 /* Frees the names in a tree that is gone. @top may be NULL. */
 void stoker_index_empty_below_locked (StokerIndex *index, Dir *top);
@@ -96,8 +104,12 @@ gint64 stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gi
 void stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry,
                                    StokerFound *found);
 StokerClass stoker_index_classify (StokerIndex *index, const char *path, const StokerAttr *attr,
-                                   guint32 siblings, gboolean in_block);
+                                   guint32 siblings, gboolean in_block, gboolean in_environment);
 gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
+/* Is @known the server's word on a file of an environment, to which @seen from the client's cache adds
+ * nothing? */
+gboolean stoker_index_outweighs_locked (StokerIndex *index, const Dir *dir, const StokerEntry *known,
+                                        const StokerEntry *seen);
 void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
 /* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
 const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,

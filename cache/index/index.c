@@ -25,6 +25,7 @@ stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const 
   index->freshness = freshness;
   index->class_rules = class_rules;
   index->memory = memory;
+  index->checking = g_hash_table_new (g_str_hash, g_str_equal);
   index->dirs = g_hash_table_new (g_str_hash, g_str_equal);
   return index;
 }
@@ -59,7 +60,8 @@ adopt_check_locked (StokerIndex *index, const char *path, StokerEntry *seen, Sto
   gboolean is_overtaken = (gint64)seen->checked_at <= dir->changed_at && (!known || !known->checked_at);
   const StokerEntry *entry = is_overtaken ? seen : stoker_index_record_locked (index, dir, path, seen);
   if (is_overtaken)
-    seen->klass = stoker_index_classify (index, path, &seen->attr, dir->estimated_names, FALSE);
+    seen->klass =
+        stoker_index_classify (index, path, &seen->attr, dir->estimated_names, FALSE, dir->is_environment);
   if (entry->bare || entry->from_client)
     entry = seen;
   if (entry->gone)

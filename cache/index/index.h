@@ -22,6 +22,7 @@ typedef struct {
   gboolean bare;            /* only the inode number and the type are known */
   gboolean is_cached;       /* the share's client keeps its name */
   gboolean is_in_large_set; /* of small files, or a directory above such files */
+  gboolean is_in_environment;
   gint64 checked_at;
   gint64 name_left; /* for how much longer the name may be trusted, */
   gint64 attr_left; /* and the attributes */

@@ -29,7 +29,8 @@ await_idle_locked (StokerIndex *index, Dir *dir, const StokerCall *call)
 }
 
 static void
-prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, gint64 listed_at)
+prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, gint64 listed_at,
+                 gboolean in_environment)
 {
   gboolean in_block = stoker_index_is_bigfile_block (listing);
   g_autoptr (GString) child = g_string_new (path);
@@ -38,7 +39,8 @@ prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, g
   for (guint32 i = 0; i < listing->count; i++) {
     StokerEntry *entry = &listing->entries[i];
     g_string_append (g_string_truncate (child, stem), stoker_listing_name (listing, i));
-    entry->klass = stoker_index_classify (index, child->str, &entry->attr, listing->count, in_block);
+    entry->klass =
+        stoker_index_classify (index, child->str, &entry->attr, listing->count, in_block, in_environment);
     entry->checked_at = entry->bare ? 0 : listed_at;
     entry->from_client = TRUE;
   }
@@ -51,6 +53,17 @@ record_again_locked (StokerIndex *index, Dir *dir, const char *name, StokerEntry
   stoker_index_record_locked (index, dir, path, &known);
 }
 
+static void
+keep_check_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *known)
+{
+  StokerEntry *listed = dir->is_environment ? stoker_listing_find (dir->listing, name) : NULL;
+  if (!listed || !stoker_index_outweighs_locked (index, dir, known, listed))
+    return;
+  listed->checked_at = 0;
+  listed->from_client = FALSE;
+  record_again_locked (index, dir, name, *known);
+}
+
 /* What was learnt while the listing was being read outlasts it: a rename finds its node by the index. */
 static void
 keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old, GHashTable *extras)
@@ -58,6 +71,8 @@ keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old,
   for (guint32 i = 0; old && i < old->count; i++)
     if ((gint64)old->entries[i].checked_at > dir->listed_at)
       record_again_locked (index, dir, stoker_listing_name (old, i), old->entries[i]);
+    else
+      keep_check_locked (index, dir, stoker_listing_name (old, i), &old->entries[i]);
   if (!extras)
     return;
   GHashTableIter iterator;
@@ -66,13 +81,14 @@ keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old,
     const StokerEntry *extra = value;
     if ((extra->checked_at ? (gint64)extra->checked_at : dir->changed_at) > dir->listed_at)
       record_again_locked (index, dir, name, *extra);
+    else
+      keep_check_locked (index, dir, name, extra);
   }
 }
 
 static void
 adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
 {
-  prepare_listing (index, dir->path, listing, listed_at);
   guint32 most_peers = stoker_index_count_peers (listing);
 
   g_autoptr (StokerListing) old = NULL; /* freed after the lock is let go */
@@ -96,6 +112,7 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
       stoker_index_note_directory_locked (child, &listing->entries[i].attr, listed_at);
   }
   keep_later_facts_locked (index, dir, old, old_extras);
+  stoker_index_find_markers_locked (dir);
 
   for (Dir *child = dir->first_child; child && listed_at > dir->changed_at; child = child->next_sibling)
     if (!stoker_index_entry_locked (dir, stoker_path_name (child->path)))
@@ -107,6 +124,7 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
                    StokerListMode mode, StokerListing **listing)
 {
   Dir *dir = NULL;
+  gboolean in_environment = FALSE;
   {
     STOKER_INDEX_GUARD (index);
     dir = stoker_index_dir_locked (index, path);
@@ -119,14 +137,17 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
     if (!call)
       return -EAGAIN;
     dir->busy = TRUE;
+    in_environment = dir->is_environment;
   }
 
   gint64 began = stoker_now ();
   int result = stoker_freshness_is_strict (index->freshness, path)
                    ? stoker_source_list (index->source, call, path, listing)
                    : stoker_source_list_anew (index->source, call, path, listing);
-  if (result == 0)
+  if (result == 0) {
+    prepare_listing (index, path, *listing, began, in_environment);
     adopt_listing (index, dir, *listing, began);
+  }
 
   STOKER_INDEX_GUARD (index);
   dir->busy = FALSE;

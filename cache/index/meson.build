@@ -3,6 +3,7 @@ cache_libraries += static_library(
   files(
     'dirs.c',
     'entries.c',
+    'environments.c',
     'gather.c',
     'grants.c',
     'index.c',

@@ -17,6 +17,7 @@ static const StokerClassTraits traits[] = {
   [STOKER_CLASS_TENSOR] = { "tensor", 256 * STOKER_KIB, .on_disk = TRUE, .compressible = TRUE },
   [STOKER_CLASS_CONFIG] = { "config", STOKER_MIB, .on_disk = TRUE, .favoured = TRUE, .compressible = TRUE },
   [STOKER_CLASS_LOG] = { .name = "log" },
+  [STOKER_CLASS_ENVIRONMENT] = { "environment", STOKER_MIB, .on_disk = TRUE, .favoured = TRUE },
 };
 
 const StokerClassTraits *
@@ -342,7 +343,8 @@ stoker_classify (const GArray *rules, const StokerFileFacts *file)
     if (fnmatch (rule->glob + (*rule->glob == '/'), subject, 0) == 0)
       return rule->klass;
   }
-  return class_of_name (&name);
+  StokerClass klass = class_of_name (&name);
+  return file->in_environment && klass != STOKER_CLASS_MODEL ? STOKER_CLASS_ENVIRONMENT : klass;
 }
 
 gboolean

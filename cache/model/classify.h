@@ -10,6 +10,7 @@ typedef enum {
   STOKER_CLASS_TENSOR,
   STOKER_CLASS_CONFIG,
   STOKER_CLASS_LOG,
+  STOKER_CLASS_ENVIRONMENT,
   STOKER_CLASS_COUNT
 } StokerClass;
 
@@ -34,7 +35,7 @@ typedef struct {
   const char *path;
   guint64 size;
   guint32 siblings; /* names in its directory; 0 if unknown */
-  gboolean in_bigfile_block;
+  gboolean in_bigfile_block, in_environment;
   const guint8 *head; /* its first bytes, or NULL */
   gsize head_size;
 } StokerFileFacts;

@@ -28,6 +28,25 @@ stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *
   return FALSE;
 }
 
+const char *const stoker_environment_markers[] = { "pyvenv.cfg", "conda-meta", NULL };
+
+gboolean
+stoker_is_package_directory (const char *path)
+{
+  const char *name = stoker_path_name (path);
+  if (g_str_equal (name, "site-packages") || g_str_equal (name, "dist-packages"))
+    return TRUE;
+  g_autofree char *parent = g_str_has_prefix (name, "python3.") ? stoker_path_parent (path) : NULL;
+  return parent && g_str_has_prefix (stoker_path_name (parent), "lib")
+         && stoker_is_environment_part (stoker_path_name (parent));
+}
+
+gboolean
+stoker_is_environment_part (const char *name)
+{
+  return g_str_equal (name, "bin") || g_str_equal (name, "lib") || g_str_equal (name, "lib64");
+}
+
 /* Both stay under the promise, because the kernel rounds its timeouts up. */
 StokerAges
 stoker_freshness_ages (const StokerFreshness *freshness, gboolean is_in_large_set)
@@ -48,4 +67,11 @@ stoker_freshness_strict_ages (const StokerFreshness *freshness, gboolean keeps, 
 {
   StokerAges most = stoker_freshness_ages (freshness, is_in_large_set);
   return (StokerAges){ keeps ? MIN (most.name, STRICT_SET_AGE) : 0, MIN (most.attr, STRICT_ATTR_AGE) };
+}
+
+StokerAges
+stoker_freshness_environment_ages (const StokerFreshness *freshness, gboolean is_directory)
+{
+  StokerAges most = stoker_freshness_strict_ages (freshness, TRUE, FALSE);
+  return is_directory ? (StokerAges){ most.name, 0 } : (StokerAges){ 0, most.attr };
 }

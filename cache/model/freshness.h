@@ -22,6 +22,15 @@ gboolean stoker_freshness_is_strict (const StokerFreshness *freshness, const cha
 /* Is @path, which is not the root, a directory on the way to a stable one? Its name is then stable too. */
 gboolean stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path);
 
+/* An installed Python environment is part of a strict path where a check holds for the processes that started
+ * before it. It is a directory that one of these two says so of, and all below that. */
+
+/* Does the directory's own path show it? */
+gboolean stoker_is_package_directory (const char *path);
+/* Does it if it stands beside one of the markers? The rest of such a directory may be a project's. */
+gboolean stoker_is_environment_part (const char *name);
+extern const char *const stoker_environment_markers[]; /* ends with NULL */
+
 /* Of what is stable, or only guides prefetch. */
 StokerAges stoker_freshness_ages (const StokerFreshness *freshness, gboolean is_in_large_set);
 /* Of a listing that only guides a guess. */
@@ -30,3 +39,6 @@ gint64 stoker_freshness_listing_age (const StokerFreshness *freshness);
  * creates it. So it can be left a name that the share's own client @keeps too. */
 StokerAges stoker_freshness_strict_ages (const StokerFreshness *freshness, gboolean keeps,
                                          gboolean is_in_large_set);
+/* What it may keep of an environment. It must ask for something in each walk of a path, or the daemon would
+ * not hear of a new process: for a file's name, or a directory's attributes. */
+StokerAges stoker_freshness_environment_ages (const StokerFreshness *freshness, gboolean is_directory);

@@ -1,5 +1,6 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/environments.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/moves.h"
@@ -69,7 +70,9 @@ list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
   StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_index_list (vfs->cache->index, call, dir->path, since, mode, &listing);
+  int result = stoker_environment_list (vfs, call, dir->path, &listing);
+  if (result == STOKER_PASS)
+    result = stoker_index_list (vfs->cache->index, call, dir->path, since, mode, &listing);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
 
@@ -318,11 +321,9 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
 }
 
 static void
-on_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset,
-                       struct fuse_file_info *info)
+on_readdirplus (fuse_req_t req, fuse_ino_t node, size_t size, off_t offset, struct fuse_file_info *info)
 {
-  Readdir readdir = { stoker_request_begin (req), info->fh, size,
-                      offset };
+  Readdir readdir = { stoker_request_begin (req), info->fh, size, offset };
   stoker_request_run (&readdir.request, sizeof readdir, attempt_readdir, stoker_pool (STOKER_POOL_NAMES));
 }
 

@@ -1,6 +1,7 @@
 /* Names, attributes and links. */
 #include "cache/prefetch/prefetch.h"
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
@@ -112,7 +113,8 @@ attempt_getattr_to_read (StokerRequest *request, const StokerCall *call)
   if (result != -ESTALE || !stoker_nodes_get (request->vfs->nodes, request->node, &node) || node.layer
       || !S_ISREG (node.type))
     return result;
-  STOKER_REPLY (stoker_request_claim (request), attr, &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
+  STOKER_REPLY (stoker_request_claim (request), attr,
+                &(struct stat){ .st_mode = S_IFREG, .st_size = (off_t)node.content.size }, 0);
   return 0;
 }
 
@@ -142,7 +144,8 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
   if (!path || !stoker_nodes_get (vfs->nodes, request->node, &node))
     return -ESTALE;
   int result = stoker_check_rights (request, call, path, node.content.id);
-  if (result == 0 && stoker_freshness_is_strict (&vfs->cache->freshness, path))
+  if (result == 0 && stoker_freshness_is_strict (&vfs->cache->freshness, path)
+      && !stoker_environment_since_for_name (vfs, path))
     result = call ? stoker_source_readlink (vfs->cache->source, call, path, &target) : -EAGAIN;
   else if (result == 0)
     result = stoker_resolver_readlink (vfs->cache->resolver, call, path, &node.content, &target);
@@ -188,7 +191,7 @@ attempt_access (StokerRequest *request, const StokerCall *call)
   g_autofree char *path = NULL;
   int result = stoker_change_offer (
       &(StokerChangeRequest){ .request = *request, .verb = STOKER_VERB_ACCESS, .flags = mask }, call);
-  if (result != STOKER_PASS || !mask)
+  if (mask ? result != STOKER_PASS : !stoker_environment_has_node (request->vfs, request->node))
     return mask ? result : 0;
   result = stoker_recheck_locate (request->vfs, call, request->node, 0, FALSE, 0, &found, &path);
   /* The mode does not tell of a source that is mounted read-only. */

@@ -25,6 +25,7 @@ struct StokerBackings {
   pthread_mutex_t lock; /* guards the rest; taken before the handles' and a file's */
   pthread_cond_t closed;
   GHashTable *by_node; /* node -> Backing */
+  GHashTable *attrs;   /* node -> StokerAttr */
   GQueue closing;      /* Closing */
 };
 
@@ -52,6 +53,7 @@ stoker_backings_new (StokerSource *source)
   backings->limit = MIN (descriptors.rlim_cur / 4, G_MAXUINT);
   backings->old_handles = g_hash_table_new (NULL, NULL);
   backings->by_node = g_hash_table_new (NULL, NULL);
+  backings->attrs = g_hash_table_new_full (NULL, NULL, NULL, g_free);
 
   g_autoptr (GArray) inherited = stoker_fdstore_take (FDSTORE_KIND);
   for (guint i = 0; i < inherited->len; i++) {
@@ -76,6 +78,29 @@ stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerSourceFile *descriptor
   if (!find_locked (backings, node) && g_hash_table_size (backings->by_node) < backings->limit
       && stoker_handles_count (vfs->handles, node))
     add_locked (backings, node, stoker_source_file_ref (descriptor), FALSE);
+}
+
+void
+stoker_backing_offer_attr (StokerVfs *vfs, guint64 node, const StokerAttr *attr)
+{
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
+  STOKER_LOCK_GUARD (&backings->lock);
+  g_hash_table_insert (backings->attrs, GSIZE_TO_POINTER (node), g_memdup2 (attr, sizeof *attr));
+}
+
+gboolean
+stoker_backing_recall (StokerVfs *vfs, guint64 node, StokerFound *found)
+{
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
+  StokerNode state;
+  if (!stoker_nodes_get (vfs->nodes, node, &state))
+    return FALSE;
+  STOKER_LOCK_GUARD (&backings->lock);
+  const StokerAttr *attr = g_hash_table_lookup (backings->attrs, GSIZE_TO_POINTER (node));
+  if (!attr || !stoker_content_equal (stoker_attr_content (attr), state.content.id))
+    return FALSE;
+  *found = (StokerFound){ .attr = *attr, .klass = state.klass };
+  return TRUE;
 }
 
 static StokerFile *
@@ -138,6 +163,7 @@ begin_closing (StokerVfs *vfs, guint64 node)
   STOKER_LOCK_GUARD (&backings->lock);
   if (stoker_handles_count (vfs->handles, node))
     return NULL;
+  g_hash_table_remove (backings->attrs, GSIZE_TO_POINTER (node));
   g_autofree Backing *backing = find_locked (backings, node);
   StokerSourceFile *descriptor = backing ? backing->descriptor : file ? stoker_file_peek_source (file) : NULL;
   if (!descriptor)

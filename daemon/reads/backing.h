@@ -18,6 +18,11 @@ StokerSourceFile *stoker_backing_find (StokerVfs *vfs, guint64 node);
 /* Makes @file, which is the node's, read through its backing. Does not block. */
 void stoker_backing_lend (StokerVfs *vfs, guint64 node, StokerFile *file);
 
+/* The caller has a handle of @node, whose bytes are all cached, so that @attr can stand in for a backing. */
+void stoker_backing_offer_attr (StokerVfs *vfs, guint64 node, const StokerAttr *attr);
+/* FALSE if nothing stands in, or the node has moved on to another version. */
+gboolean stoker_backing_recall (StokerVfs *vfs, guint64 node, StokerFound *found);
+
 /* A handle of @node has been closed. May keep a FUSE worker for as long as a close on the source takes. */
 void stoker_backing_release (StokerVfs *vfs, guint64 node);
 /* A name of @node is about to go. Closes whatever the source would keep its file for, unless that is really

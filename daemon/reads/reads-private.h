@@ -2,12 +2,14 @@
 
 #include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/processes.h"
 #include "daemon/reads/reads.h"
 
 typedef struct {
   StokerBackings *backings;
   StokerOpeners *openers;
   StokerCheckCosts *check_costs;
+  StokerProcesses *processes;
 } StokerReads;
 
 static inline StokerReads *

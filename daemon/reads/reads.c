@@ -13,7 +13,8 @@ void
 stoker_reads_start (StokerVfs *vfs, StokerSource *source)
 {
   StokerReads *reads = g_new (StokerReads, 1);
-  *reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new () };
+  *reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new (),
+                          stoker_processes_new () };
   vfs->layer_state[STOKER_LAYER_SOURCE] = reads;
 }
 
@@ -21,6 +22,7 @@ void
 stoker_reads_keep_house (StokerVfs *vfs)
 {
   stoker_backings_keep_house (vfs);
+  stoker_processes_expire (stoker_reads_of (vfs)->processes);
   stoker_openers_expire (stoker_reads_of (vfs)->openers, stoker_pool (STOKER_POOL_NAMES));
 }
 

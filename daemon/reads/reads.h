@@ -2,7 +2,7 @@
  *
  * Invariants:
  * 1. A strict path is answered by the source each time, and a stable one from the index for as long as its
- * check holds (cache/model/freshness.h).
+ * check holds (cache/model/freshness.h). An environment is checked once for each process (environments.h).
  * 2. The kernel hears of a new version only after it has dropped the pages of the old one (recheck.h).
  * 3. A file that is open keeps its bytes wherever it would on the share (backing.h).
  * 4. A read that finds another version gives no mixture that the share would not give (changed.h). */

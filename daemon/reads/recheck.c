@@ -1,7 +1,9 @@
 #include "daemon/reads/recheck.h"
 
+#include "cache/index/environments.h"
 #include "cache/model/aliases.h"
 #include "daemon/reads/backing.h"
+#include "daemon/reads/environments.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/vfs/provider.h"
@@ -20,6 +22,12 @@ stoker_recheck_is_strict (StokerVfs *vfs, const char *path)
 void
 stoker_recheck_limit_ages (StokerVfs *vfs, StokerFound *found)
 {
+  if (found->is_in_environment) {
+    StokerAges ages = stoker_freshness_environment_ages (&vfs->cache->freshness, S_ISDIR (found->attr.mode));
+    found->name_left = ages.name;
+    found->attr_left = ages.attr;
+    return;
+  }
   /* The kernel does nothing about a rename between two names that it has for one inode. */
   gboolean may_keep = found->is_cached && (S_ISDIR (found->attr.mode) || found->attr.nlink <= 1);
   StokerAges ages = stoker_freshness_strict_ages (&vfs->cache->freshness, may_keep, found->is_in_large_set);
@@ -28,16 +36,20 @@ stoker_recheck_limit_ages (StokerVfs *vfs, StokerFound *found)
   found->attr_left = MAX (ages.attr - age, 0);
 }
 
-/* A strict path is never answered from memory. Without @since it is @ask that says how far to go. */
+/* A strict path is answered from memory only in an environment. Without @since it is @ask that says how far
+ * to go. */
 static int
 check_path (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 since, StokerAsk ask,
             StokerFound *found)
 {
   if (!stoker_recheck_is_strict (vfs, path))
     return stoker_index_lookup (vfs->cache->index, call, path, since, found);
-  int result = call
-                   ? stoker_index_check (vfs->cache->index, call, path, since ? STOKER_ASK_ATTRS : ask, found)
-                   : -EAGAIN;
+  gint64 as_of = since ? 0 : stoker_environment_since_for_name (vfs, path);
+  int result = -EAGAIN;
+  if (as_of)
+    result = stoker_index_lookup_as_of (vfs->cache->index, call, path, as_of, found);
+  else if (call)
+    result = stoker_index_check (vfs->cache->index, call, path, since ? STOKER_ASK_ATTRS : ask, found);
   if (result == 0)
     stoker_recheck_limit_ages (vfs, found);
   return result;
@@ -187,6 +199,12 @@ stoker_recheck_enter (StokerVfs *vfs, const StokerCall *call, guint64 parent, co
   return stoker_recheck_enter_asking (vfs, call, parent, name, STOKER_ASK_NOTHING, found, node);
 }
 
+static gboolean
+is_answered_from_memory (StokerVfs *vfs, const char *path)
+{
+  return !stoker_recheck_is_strict (vfs, path) || stoker_environment_since_for_name (vfs, path);
+}
+
 /* Returns -ENOENT if the name leads nowhere, or to another file. */
 static int
 try_name (StokerVfs *vfs, const StokerCall *call, guint64 node, const char *path, gint64 since,
@@ -256,7 +274,7 @@ locate_once (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since,
     gint64 began = stoker_now ();
     int result = try_name (vfs, call, node, name->path, since, &seen);
     /* A name is given up only on the source's own word, as the index may know less than the node. */
-    if (result == -ENOENT && !since && !stoker_recheck_is_strict (vfs, name->path))
+    if (result == -ENOENT && !since && is_answered_from_memory (vfs, name->path))
       result = try_name (vfs, call, node, name->path, began, &seen);
     int moved = result == -ENOENT ? was_moved (vfs, call, node, name->path) : 0;
     if (moved || (result == -ENOENT && call && follow_directory (vfs, call, node)))
@@ -347,7 +365,7 @@ stoker_recheck_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, g
   if (since)
     return stoker_recheck_node (vfs, call, node, since, found);
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
-  gboolean is_strict = path && stoker_recheck_is_strict (vfs, path);
+  gboolean is_strict = path && !is_answered_from_memory (vfs, path);
   int result = !path || is_strict ? -ESTALE : stoker_recheck_node (vfs, call, node, 0, found);
   if (result != -ESTALE || !call)
     return result == -ESTALE ? -EAGAIN : result;
@@ -355,6 +373,8 @@ stoker_recheck_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, g
   g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
   if (backing)
     result = recheck_open_file (vfs, call, node, backing, FALSE, found);
+  else if (stoker_backing_recall (vfs, node, found))
+    result = 0;
   return result == -ESTALE && is_strict ? stoker_recheck_node (vfs, call, node, 0, found) : result;
 }
 

@@ -4,6 +4,8 @@
  * step of a path is a stat() there. Where the client caches names, a lookup cannot tell an exclusive create
  * from any other call. So each goes to the server, and the kernel keeps the name for a moment: it asks again
  * by itself before it creates. */
+#include "cache/index/environments.h"
+#include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
@@ -64,23 +66,21 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   return result;
 }
 
-int
-stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
-                     StokerFound *found, guint64 *node)
+static int
+look_up_strictly (StokerRequest *request, const StokerCall *call, const char *dir, const char *path,
+                  StokerFound *found, guint64 *node)
 {
-  StokerRequest *request = kernel_lookup;
-  gboolean may_be_strict = request && request->node == parent && !vfs->skips_opens;
-  g_autofree char *dir = may_be_strict ? stoker_nodes_path (vfs->nodes, parent) : NULL;
-  g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
-  if (!path || !stoker_recheck_is_strict (vfs, path))
-    return stoker_recheck_enter (vfs, call, parent, name, found, node);
-  if (!call)
+  StokerVfs *vfs = request->vfs;
+  guint64 parent = request->node;
+  const char *name = stoker_path_name (path);
+  gboolean is_environment = stoker_environment_since (vfs, dir) != 0;
+  if (!call && !is_environment)
     return -EAGAIN;
 
   stoker_openers_note_path (stoker_reads_of (vfs)->openers, request->caller);
   int result = check_directory (vfs, call, parent, dir);
-  if (result < 0)
-    return result;
+  if (result < 0 || is_environment)
+    return result < 0 ? result : stoker_recheck_enter (vfs, call, parent, name, found, node);
   /* The name may go to yet another file while its node is being found, and the kernel has but one retry. */
   result = -ESTALE;
   for (int tries = 0; result == -ESTALE && tries < MAX_TRIES; tries++) {
@@ -96,6 +96,25 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
       && stoker_nodes_get (vfs->nodes, *node, &state) && !state.has_children
       && state.layer != STOKER_LAYER_STAGED)
     found->name_left = 0;
+  return result;
+}
+
+int
+stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
+                     StokerFound *found, guint64 *node)
+{
+  StokerRequest *request = kernel_lookup;
+  g_autofree char *dir = request && request->node == parent ? stoker_nodes_path (vfs->nodes, parent) : NULL;
+  g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
+  gboolean probes = path && stoker_index_may_be_environment (vfs->cache->index, path);
+  if (probes && !call)
+    return -EAGAIN;
+
+  int result = path && !vfs->skips_opens && stoker_recheck_is_strict (vfs, path)
+                   ? look_up_strictly (request, call, dir, path, found, node)
+                   : stoker_recheck_enter (vfs, call, parent, name, found, node);
+  if (probes && result == 0 && S_ISDIR (found->attr.mode))
+    stoker_index_probe_environment (vfs->cache->index, call, path);
   return result;
 }
 

@@ -1,6 +1,7 @@
 /* What an open of a source file has to check: its version, and the caller's rights. */
 #include "cache/prefetch/prefetch.h"
 #include "daemon/reads/backing.h"
+#include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
@@ -185,10 +186,39 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
     return 0;
   const char *path = g_array_index (names, StokerNodeName, 0).path;
   note_open (request, node, path);
-  if (!is_pathless && node->content.size && !is_cold (vfs->cache, node))
+  if (!is_pathless && node->klass != STOKER_CLASS_ENVIRONMENT && node->content.size
+      && !is_cold (vfs->cache, node))
     stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path,
                              stoker_now () - stoker_source_file_version (descriptor)->checked_at);
   return 0;
+}
+
+static gboolean
+needs_no_source (StokerCache *cache, const StokerContent *content)
+{
+  if (content->size <= STOKER_CHUNK_SIZE && stoker_fetch_is_under_way (cache->fetcher, content->id, 0))
+    return TRUE;
+  return stoker_chunks_cached_bytes (cache->chunks, content) == content->size;
+}
+
+/* Passes on a file that may have to be read from the source, where it could be replaced by then. */
+static int
+open_in_environment (StokerRequest *request, const StokerCall *call, const char *path, StokerNode *node)
+{
+  StokerVfs *vfs = request->vfs;
+  StokerFound found;
+  if (!stoker_environment_since_for_name (vfs, path) || !stoker_nodes_get (vfs->nodes, request->node, node)
+      || !needs_no_source (vfs->cache, &node->content))
+    return STOKER_PASS;
+  int result = stoker_recheck_node (vfs, call, request->node, 0, &found);
+  if (result < 0 || !stoker_content_equal (stoker_attr_content (&found.attr), node->content.id))
+    return result == -EAGAIN ? result : STOKER_PASS;
+
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
+  result = check_rights_by_names (request, call, names, node);
+  if (result == 0)
+    stoker_backing_offer_attr (vfs, request->node, &found.attr);
+  return result;
 }
 
 int
@@ -197,7 +227,9 @@ stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *n
   StokerVfs *vfs = request->vfs;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
   gboolean is_strict = !path || stoker_recheck_is_strict (vfs, path);
-  int result = is_strict ? open_strictly (request, call, node) : open_stable (request, call, FALSE, node);
+  int result = path ? open_in_environment (request, call, path, node) : STOKER_PASS;
+  if (result == STOKER_PASS)
+    result = is_strict ? open_strictly (request, call, node) : open_stable (request, call, FALSE, node);
   if (result == -ESTALE && !is_strict)
     result = open_stable (request, call, TRUE, node);
   if (result == 0)

@@ -211,12 +211,30 @@ stoker_request_finish (StokerRequest *request, int result)
   return 0;
 }
 
+static _Thread_local StokerRequest *current;
+
+StokerRequest *
+stoker_request_current (void)
+{
+  return current;
+}
+
+static int
+make_attempt (StokerRequest *request, StokerAttempt attempt, const StokerCall *call)
+{
+  StokerRequest *outer = current;
+  current = request;
+  int result = attempt (request, call);
+  current = outer;
+  return result;
+}
+
 static void
 run_parked (void *data)
 {
   g_autofree StokerRequest *request = data;
   StokerCall call = { request->creds, request->arrived_at + request->vfs->options->source_timeout };
-  stoker_request_finish (request, request->attempt (request, &call));
+  stoker_request_finish (request, make_attempt (request, request->attempt, &call));
 }
 
 /* A check that the share's client answers from its cache takes less time than to wake another thread. */
@@ -235,7 +253,7 @@ stoker_run_blocking (StokerJob job, void *data)
 void
 stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, StokerPool *pool)
 {
-  int result = attempt (request, NULL);
+  int result = make_attempt (request, attempt, NULL);
   if (result != -EAGAIN) {
     stoker_request_finish (request, result);
     return;

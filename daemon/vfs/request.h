@@ -64,6 +64,9 @@ const StokerCreds *stoker_request_identify (StokerRequest *request);
 /* @request begins a struct of @size bytes, which is copied if it has to wait for a thread of @pool. */
 void stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, StokerPool *pool);
 
+/* The request whose attempt this thread is making for that function, or NULL. */
+StokerRequest *stoker_request_current (void);
+
 void stoker_request_park (StokerRequest *request);
 /* Takes it out of the watcher's care while it waits for something other than the source. Returns FALSE if
  * it has been answered. */
