@@ -1,5 +1,6 @@
 #include "cache/cache.h"
 
+#include "cache/prefetch/replay.h"
 #include "lib/base/hash.h"
 #include "lib/base/pools.h"
 
@@ -26,6 +27,7 @@ stoker_cache_close (StokerCache *cache)
   g_autoptr (GBytes) note = mount ? g_bytes_new (mount, strlen (mount)) : NULL;
   if (note)
     stoker_chunks_save_note (cache->chunks, PROBED_MOUNT, note);
+  stoker_replay_save_histories (cache->prefetcher);
   stoker_chunks_close (cache->chunks);
 }
 

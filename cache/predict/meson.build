@@ -3,6 +3,7 @@ cache_libraries += static_library(
   files(
     'epochs.c',
     'file-pattern.c',
+    'history.c',
     'predictor.c',
     'template.c',
     'tree-pattern.c',

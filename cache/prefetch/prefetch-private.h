@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cache/prefetch/histories.h"
 #include "cache/prefetch/jobs.h"
 #include "cache/prefetch/load.h"
 
@@ -13,6 +14,7 @@ struct StokerPrefetcher {
   StokerJobs *jobs;
   StokerPlans *plans;
   StokerListed *listed;
+  StokerHistories *histories;
 
   atomic_ullong pattern_counts[STOKER_PATTERN_COUNT];
   atomic_ullong push_budget;

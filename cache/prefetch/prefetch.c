@@ -14,6 +14,7 @@ stoker_prefetcher_new (const StokerPrefetchParts *parts)
                        stoker_is_enabled (prefetcher, STOKER_PATTERN_EPOCH), prefetcher->pattern_counts);
   prefetcher->plans = stoker_plans_new (prefetcher);
   prefetcher->listed = stoker_listed_new ();
+  prefetcher->histories = stoker_histories_new (&prefetcher->parts);
   prefetcher->push_budget = stoker_ram_measure ().available / 2;
   prefetcher->ram_measured_at = stoker_now ();
   return prefetcher;
@@ -45,6 +46,7 @@ void
 stoker_prefetcher_expire (StokerPrefetcher *prefetcher, gint64 now)
 {
   stoker_plans_expire (prefetcher->plans, now);
+  stoker_histories_keep_house (prefetcher->histories);
   stoker_jobs_expire (prefetcher->jobs, now);
   stoker_update_backoff (prefetcher, now);
 }

@@ -34,6 +34,9 @@ stoker_environment_has_node (StokerVfs *vfs, guint64 node)
 int
 stoker_environment_list (StokerVfs *vfs, const StokerCall *call, const char *path, StokerListing **listing)
 {
+  if (stoker_request_current () && stoker_index_is_environment (vfs->cache->index, path))
+    stoker_processes_note (stoker_reads_of (vfs)->processes, stoker_request_current (),
+                           &(StokerHistoryEvent){ STOKER_HISTORY_LIST, path, .is_routine = TRUE });
   gint64 since = stoker_environment_since (vfs, path);
   return since ? stoker_index_list_as_of (vfs->cache->index, call, path, since, listing) : STOKER_PASS;
 }

@@ -16,13 +16,14 @@ typedef struct {
 } Thread;
 
 struct StokerProcesses {
-  pthread_mutex_t lock; /* guards threads; taken before a replay's */
+  pthread_mutex_t lock; /* guards threads */
   GHashTable *threads;  /* ID -> Thread */
 };
 
 static void
 clear_process (void *data)
 {
+  g_clear_pointer (&((StokerProcess *)data)->replay, stoker_replay_end);
 }
 
 void
@@ -114,6 +115,8 @@ new_process (StokerRequest *request)
 {
   StokerProcess *process = stoker_box_new (StokerProcess);
   process->seen_at = request->arrived_at;
+  process->replay = stoker_replay_new (request->vfs->cache->prefetcher, request->caller,
+                                       stoker_request_identify (request), process->seen_at);
   return process;
 }
 
@@ -139,6 +142,14 @@ stoker_processes_find (StokerProcesses *processes, StokerRequest *request)
   if (leader != id)
     remember (processes, id, identity, process);
   return process;
+}
+
+void
+stoker_processes_note (StokerProcesses *processes, StokerRequest *request, const StokerHistoryEvent *event)
+{
+  g_autoptr (StokerProcess) process = stoker_processes_find (processes, request);
+  if (process && process->replay)
+    stoker_replay_note (process->replay, event);
 }
 
 static gboolean

@@ -109,6 +109,9 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
   gboolean probes = path && stoker_index_may_be_environment (vfs->cache->index, path);
   if (probes && !call)
     return -EAGAIN;
+  if (path && stoker_index_is_environment (vfs->cache->index, dir))
+    stoker_processes_note (stoker_reads_of (vfs)->processes, request,
+                           &(StokerHistoryEvent){ STOKER_HISTORY_NAME, path, .is_routine = TRUE });
 
   int result = path && !vfs->skips_opens && stoker_recheck_is_strict (vfs, path)
                    ? look_up_strictly (request, call, dir, path, found, node)

@@ -196,7 +196,8 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
 static gboolean
 needs_no_source (StokerCache *cache, const StokerContent *content)
 {
-  if (content->size <= STOKER_CHUNK_SIZE && stoker_fetch_is_under_way (cache->fetcher, content->id, 0))
+  if (content->size <= STOKER_CHUNK_SIZE
+      && !stoker_fetch_await (cache->fetcher, content, 0, content->size, 0))
     return TRUE;
   return stoker_chunks_cached_bytes (cache->chunks, content) == content->size;
 }

@@ -109,15 +109,32 @@ take_current_version (Read *self)
   return TRUE;
 }
 
+/* Datasets have predictors of their own, and would crowd all else out of the history. */
+static void
+note_in_history (Read *self)
+{
+  const StokerFileInfo *file = &self->read.file->info;
+  if (file->klass == STOKER_CLASS_DATASET || file->klass == STOKER_CLASS_TENSOR
+      || file->klass == STOKER_CLASS_LOG || !*file->path)
+    return;
+  StokerHistoryEvent event = {
+    STOKER_HISTORY_NAME, file->path,        file->klass == STOKER_CLASS_ENVIRONMENT,
+    file->content.size,  self->read.offset, self->read.size
+  };
+  stoker_processes_note (stoker_reads_of (self->request.vfs)->processes, &self->request, &event);
+}
+
 static void
 start (Read *self)
 {
-  if (!take_current_version (self))
+  if (!take_current_version (self)) {
     fail (self, -ESTALE, FALSE);
-  else if (self->read.size == 0)
+  } else if (self->read.size == 0) {
     on_done (&self->read, NULL, 0);
-  else
+  } else {
+    note_in_history (self);
     stoker_cache_read (self->request.vfs->cache, &self->read, self->request.caller);
+  }
 }
 
 static void

@@ -6,6 +6,7 @@ unit_tests = [
   'eviction',
   'fetch',
   'file-pattern',
+  'history',
   'index',
   'kernel',
   'links',
