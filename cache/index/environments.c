@@ -90,7 +90,7 @@ recall_or_claim_locked (StokerIndex *index, const StokerCall *call, const char *
       return -EAGAIN;
     }
     if (!stoker_wait_until (&index->dir_idle, &index->lock,
-                            MAX (call->deadline, stoker_now () + STOKER_SECOND)))
+                            MAX (call->deadline, stoker_now () + STOKER_SHORTEST_WAIT)))
       return -EIO;
   }
 }

@@ -4,6 +4,9 @@
 #include "cache/index/index.h"
 #include "lib/base/base.h"
 
+/* In an environment even a call that retries no error waits so long for another thread's answer. */
+#define STOKER_SHORTEST_WAIT (5 * STOKER_SECOND)
+
 /* A directory's names come from its listing. Those that were checked one by one and are not in it are its
  * extras. */
 typedef struct Dir {

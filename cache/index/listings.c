@@ -21,8 +21,9 @@ listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerLi
 static gboolean
 await_idle_locked (StokerIndex *index, Dir *dir, const StokerCall *call)
 {
+  gint64 deadline = MAX (call->deadline, dir->is_environment ? stoker_now () + STOKER_SHORTEST_WAIT : 0);
   dir->pins++;
-  while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, call->deadline))
+  while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, deadline))
     continue;
   dir->pins--;
   return !dir->busy;

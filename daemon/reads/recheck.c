@@ -238,7 +238,8 @@ find_among_siblings (StokerVfs *vfs, const StokerCall *call, guint64 node, const
 }
 
 /* A process may work in a directory that another node renames, or below one. Returns TRUE if @node has a new
- * path because the highest such directory has been found under another name beside its old one. */
+ * path because the highest such directory has been found under another name beside its old one. Not so in an
+ * environment, where the kernel keeps the old name, and would reach the old files by it. */
 static gboolean
 follow_directory (StokerVfs *vfs, const StokerCall *call, guint64 node)
 {
@@ -250,6 +251,7 @@ follow_directory (StokerVfs *vfs, const StokerCall *call, guint64 node)
        node = stoker_nodes_parent (vfs->nodes, node, NULL)) {
     g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
     if (!path || state.layer || !stoker_recheck_is_strict (vfs, path)
+        || stoker_index_is_environment (vfs->cache->index, path)
         || (stoker_index_peek (vfs->cache->index, "", &found) && found.attr.place)
         || (highest && try_name (vfs, call, node, path, 0, &found) != -ENOENT))
       break;

@@ -91,6 +91,8 @@ save_on_share (StokerViewFile *file, const Refused *refused, char **where)
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
   StokerCall call = stoker_source_call (io->vfs->cache->source, io->creds);
   StokerFound found;
+  g_autofree char *dir = stoker_path_parent (marker);
+  stoker_index_pin (io->vfs->cache->index, dir); /* the report goes by what it knows of the marker */
   stoker_index_lookup (io->vfs->cache->index, &call, marker, 0, &found);
   *where = g_strdup (io->io.name);
   return marker;

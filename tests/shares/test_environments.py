@@ -23,7 +23,9 @@ LOOK = """
 
 def look(root):
     """Each of these commands is a new process."""
-    return subprocess.run(["sh", "-c", LOOK, "sh", root, SITE], capture_output=True, text=True).stdout
+    return subprocess.run(
+        ["sh", "-c", LOOK, "sh", root, SITE], capture_output=True, text=True, check=False
+    ).stdout
 
 
 def write(path, text):
