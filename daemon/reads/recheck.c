@@ -356,7 +356,12 @@ static int
 recheck_open_file (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerSourceFile *backing,
                    gboolean asks_server, StokerFound *found)
 {
+  StokerNode state;
   int result = stoker_recheck_backing (vfs, call, node, backing, asks_server, found);
+  /* The client may have cached a state that the file was only passing through, such as being empty. */
+  if (result == 0 && !asks_server && stoker_nodes_get (vfs->nodes, node, &state)
+      && !stoker_content_equal (stoker_attr_content (&found->attr), state.content.id))
+    result = stoker_recheck_backing (vfs, call, node, backing, TRUE, found);
   return result < 0 ? result : stoker_recheck_update (vfs, call, node, backing, found);
 }
 
