@@ -1,6 +1,7 @@
 """What is checked and loaded ahead of a process: by its user's history, or as it enters a Python package."""
 
 import compileall
+import os
 import subprocess
 import time
 
@@ -46,32 +47,30 @@ def await_silence(share):
     wait_for(is_silent, "prefetch to end")
 
 
-def finish_without_the_share(share, process):
-    assert process.stdout.readline() == "\n"
-    await_silence(share)
-    share.set(hang="all", only=f"{SITE}/pkg/*")
-    assert process.communicate("\n", timeout=30)[0] == f"{sum(range(MODULES))}\n"
-    share.heal()
+def import_with_a_pause(share, root):
+    """Returns what has been read. The modules that follow the pause cost next to no calls of their own."""
+    share.reset()
+    with importer(root) as process:
+        assert process.stdout.readline() == "\n"
+        wait_for(lambda: share.calls()["query"] > 2 * MODULES, "checks of the modules and their bytecode")
+        await_silence(share)
+        before = share.counters().round_trips
+        assert process.communicate("\n", timeout=60)[0] == f"{sum(range(MODULES))}\n"
+    assert share.counters().round_trips - before < MODULES
+    return share.paths_read()
 
 
 def test_a_package_is_fetched_as_it_is_entered_and_then_checked_by_history(share, mount):
     install(share.disk)
     daemon = mount(share.path, "--ttl", "1h")
-    with importer(daemon.path) as process:
-        finish_without_the_share(share, process)
-    assert len(share.paths_read()) == MODULES + 1
-    assert all("/pkg/__pycache__/" in path for path in share.paths_read())
+    read = import_with_a_pause(share, daemon.path)
+    assert len(read) == MODULES + 1
+    assert all("/pkg/__pycache__/" in path for path in read)
+    assert import_with_a_pause(share, daemon.path) == {}
 
-    for remounts in (False, True):
-        if remounts:
-            assert daemon.stop() == 0
-            daemon = mount(share.path, "--ttl", "1h", cache=daemon.cache)
-            subprocess.run(["ls", daemon.path / SITE], check=True)
-            await_silence(share)
-        share.reset()
-        with importer(daemon.path) as process:
-            finish_without_the_share(share, process)
-        assert share.paths_read() == {}
+    assert daemon.stop() == 0
+    daemon = mount(share.path, "--ttl", "1h", cache=daemon.cache)
+    assert import_with_a_pause(share, daemon.path) == {}
 
 
 def test_a_walk_of_an_environment_fetches_nothing(share, mount):
@@ -109,3 +108,31 @@ def test_history_loads_the_ranges_that_its_own_user_read(share, mount, uid):
     read = share.paths_read()
     assert set(read) == ({*names, "table"} if uid == 1001 else set(names[:6]))
     assert read.get("table", 0) <= needed < MIB
+
+
+def test_the_kernel_keeps_an_absent_name_until_a_refresh(share, mount):
+    share.set(cache_seconds=0)
+    install(share.disk, ["pkg"])
+    daemon = mount(share.path, "--immutable")
+    package = os.open(daemon.path / SITE / "pkg", os.O_PATH)
+    before = daemon.status()["requests"]["lookup"]
+    assert not any(os.access("new.py", os.F_OK, dir_fd=package) for _ in range(1000))
+    assert daemon.status()["requests"]["lookup"] - before < 500
+    (share.disk / SITE / "pkg/new.py").touch()
+    assert not os.access("new.py", os.F_OK, dir_fd=package)
+    run_stoker("refresh", daemon.path, check=True)
+    assert os.access("new.py", os.F_OK, dir_fd=package)
+    os.close(package)
+
+
+def test_a_link_that_the_kernel_keeps_is_whole_and_follows_a_refresh(share, mount):
+    """Made again in place, it is likely to get the same inode number."""
+    link = share.disk / "link"
+    link.symlink_to("../outside-0")
+    daemon = mount(share.disk, "--immutable")
+    for number in range(3):
+        for _ in range(2):
+            assert os.readlink(daemon.path / "link") == f"{share.disk.parent}/outside-{number}"
+        link.unlink()
+        link.symlink_to(f"../outside-{number + 1}")
+        run_stoker("refresh", daemon.path, check=True)

@@ -142,6 +142,28 @@ stoker_index_note_open (StokerIndex *index, const char *path, const StokerAttr *
 
 /* Lookups */
 
+/* @entry is NULL, or has gone. */
+static gint64
+absence_left_locked (StokerIndex *index, const Dir *dir, const StokerEntry *entry, gint64 since)
+{
+  gint64 absent_at = entry ? (gint64)entry->checked_at : dir->named_at;
+  gint64 age = stoker_freshness_ages (index->freshness, stoker_index_is_set_locked (dir)).name;
+  if (absent_at < since || stoker_freshness_is_strict (index->freshness, dir->path ? dir->path : ""))
+    return 0;
+  return stoker_index_time_left (dir, absent_at, age, stoker_now ());
+}
+
+gint64
+stoker_index_absence_left (StokerIndex *index, const char *path)
+{
+  STOKER_INDEX_GUARD (index);
+  Dir *dir = stoker_index_parent_locked (index, path);
+  const StokerEntry *entry = stoker_index_entry_locked (dir, stoker_path_name (path));
+  if ((entry && !entry->gone) || !(dir->is_environment || stoker_index_is_set_locked (dir)))
+    return 0;
+  return absence_left_locked (index, dir, entry, 0);
+}
+
 static int
 recall_locked (StokerIndex *index, Dir *dir, const char *name, gint64 since, StokerFound *found)
 {
@@ -151,11 +173,7 @@ recall_locked (StokerIndex *index, Dir *dir, const char *name, gint64 since, Sto
     gboolean is_recent = !since || (found->checked_at >= since && !entry->from_client);
     return found->name_left > 0 && is_recent ? 0 : -EAGAIN;
   }
-  gint64 absent_at = entry ? (gint64)entry->checked_at : dir->named_at;
-  gint64 age = stoker_freshness_ages (index->freshness, stoker_index_is_set_locked (dir)).name;
-  gboolean holds = absent_at >= since && stoker_index_time_left (dir, absent_at, age, stoker_now ()) > 0;
-  return holds && !stoker_freshness_is_strict (index->freshness, dir->path ? dir->path : "") ? -ENOENT
-                                                                                             : -EAGAIN;
+  return absence_left_locked (index, dir, entry, since) ? -ENOENT : -EAGAIN;
 }
 
 int

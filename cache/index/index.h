@@ -52,6 +52,9 @@ gboolean stoker_index_note_open (StokerIndex *index, const char *path, const Sto
                                  StokerFound *found);
 /* The last that was seen of @path, however old. */
 gboolean stoker_index_peek (StokerIndex *index, const char *path, StokerFound *found);
+/* For how much longer @path is known to be absent, if that is in an environment or a large set; otherwise 0.
+ */
+gint64 stoker_index_absence_left (StokerIndex *index, const char *path);
 /* Was @path the last name to be checked in its directory, and not found? */
 gboolean stoker_index_was_absent (StokerIndex *index, const char *path);
 

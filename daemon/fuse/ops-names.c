@@ -1,5 +1,4 @@
 /* Names, attributes and links. */
-#include "cache/prefetch/prefetch.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
@@ -40,7 +39,6 @@ typedef struct {
   char name[NAME_MAX + 1];
 } Lookup;
 
-/* The kernel keeps no negative entries: they could not be revoked, and the index answers them. */
 static int
 attempt_lookup (StokerRequest *request, const StokerCall *call)
 {
@@ -48,8 +46,13 @@ attempt_lookup (StokerRequest *request, const StokerCall *call)
   guint64 node = 0;
   StokerVfs *vfs = request->vfs;
   int result = stoker_lookup_for_kernel (request, call, ((Lookup *)request)->name, &found, &node);
+  gint64 absence_life =
+      result == -ENOENT ? stoker_lookup_absence_life (request, ((Lookup *)request)->name) : 0;
+  if (absence_life)
+    stoker_reply_entry (stoker_request_claim (request),
+                        &(struct fuse_entry_param){ .entry_timeout = seconds (absence_life) });
   if (result < 0)
-    return result;
+    return absence_life ? 0 : result;
 
   struct fuse_entry_param entry = stoker_entry_param (vfs, node, &found);
   if (!stoker_reply_entry (stoker_request_claim (request), &entry))
@@ -128,7 +131,6 @@ on_getattr (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 static int
 attempt_readlink (StokerRequest *request, const StokerCall *call)
 {
-  StokerVfs *vfs = request->vfs;
   StokerChangeRequest asked = { .request = *request, .verb = STOKER_VERB_READLINK };
   int overlaid = stoker_change_offer (&asked, call);
   if (overlaid != STOKER_PASS) {
@@ -138,28 +140,11 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
     return overlaid;
   }
 
-  StokerNode node;
-  g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
   g_autofree char *target = NULL;
-  if (!path || !stoker_nodes_get (vfs->nodes, request->node, &node))
-    return -ESTALE;
-  int result = stoker_check_rights (request, call, path, node.content.id);
-  if (result == 0 && stoker_freshness_is_strict (&vfs->cache->freshness, path)
-      && !stoker_environment_since_for_name (vfs, path))
-    result = call ? stoker_source_readlink (vfs->cache->source, call, path, &target) : -EAGAIN;
-  else if (result == 0)
-    result = stoker_resolver_readlink (vfs->cache->resolver, call, path, &node.content, &target);
-  if (result < 0)
-    return result == -EINVAL || result == -ENOENT ? -ESTALE : result;
-
-  gboolean leaves = FALSE;
-  g_autofree char *translated = stoker_link_translate (vfs->places, path, target, &leaves);
-  if (strlen (translated) >= PATH_MAX)
-    return -ENAMETOOLONG;
-  vfs->outward_links += leaves;
-  stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target, request->caller);
-  STOKER_REPLY (stoker_request_claim (request), readlink, translated);
-  return 0;
+  int result = stoker_read_link (request, call, &target);
+  if (result == 0)
+    STOKER_REPLY (stoker_request_claim (request), readlink, target);
+  return result;
 }
 
 static void

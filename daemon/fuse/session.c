@@ -4,14 +4,15 @@
 #include "daemon/fuse/ops.h"
 #include "daemon/fuse/replay.h"
 #include "daemon/state/fdstore.h"
+#include "lib/base/kernel.h"
 #include "lib/base/test-hook.h"
 
 #include <poll.h>
 #include <sys/mman.h>
 
 #define DEVICE "/dev/fuse"
-/* As long as a share's usual requests, so that the kernel reads ahead, and follows a reader's advice, as it would
- * on the share. */
+/* As long as a share's usual requests, so that the kernel reads ahead, and follows a reader's advice, as it
+ * would on the share. */
 #define LARGEST_READ 1048576
 #define MAX_READ "max_read=" G_STRINGIFY (LARGEST_READ)
 
@@ -38,6 +39,9 @@ on_init (void *data, struct fuse_conn_info *connection)
   /* Read-ahead that waits for the source must never use up the kernel's allowance, or hits would queue. */
   connection->max_background = connection->congestion_threshold = G_MAXUINT16;
   vfs->skips_opens = !stoker_sees_opens (vfs->options) && connection->capable & FUSE_CAP_NO_OPEN_SUPPORT;
+  /* A target that has been translated may be longer than the link. */
+  if (vfs->skips_opens && stoker_kernel_caches_whole_links ())
+    connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
 }
 
 gboolean

@@ -10,6 +10,7 @@ daemon_libraries += static_library(
     'reads.c',
     'recheck.c',
     'refresh.c',
+    'source-link.c',
     'source-lookup.c',
     'source-open.c',
     'source-read.c',

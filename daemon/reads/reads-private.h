@@ -5,11 +5,15 @@
 #include "daemon/reads/processes.h"
 #include "daemon/reads/reads.h"
 
+/* The longest that the kernel keeps an absent name. It cannot be revoked, so a refresh waits for as long. */
+#define STOKER_ABSENCE_LIFE (750 * STOKER_MS)
+
 typedef struct {
   StokerBackings *backings;
   StokerOpeners *openers;
   StokerCheckCosts *check_costs;
   StokerProcesses *processes;
+  atomic_llong absent_at; /* when the kernel was last given an absent name to keep, or 0 */
 } StokerReads;
 
 static inline StokerReads *

@@ -12,9 +12,10 @@ const StokerProvider stoker_source_provider = {
 void
 stoker_reads_start (StokerVfs *vfs, StokerSource *source)
 {
+  gboolean has_predecessor = stoker_nodes_count (vfs->nodes) > 1;
   StokerReads *reads = g_new (StokerReads, 1);
   *reads = (StokerReads){ stoker_backings_new (source), stoker_openers_new (), stoker_check_costs_new (),
-                          stoker_processes_new () };
+                          stoker_processes_new (), has_predecessor ? stoker_now () : 0 };
   vfs->layer_state[STOKER_LAYER_SOURCE] = reads;
 }
 

@@ -28,3 +28,8 @@ StokerFile *stoker_file_of (StokerVfs *vfs, const StokerNode *node);
 /* Does what stoker_lookup() does, for a LOOKUP request, whose node is the directory. */
 int stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
                               StokerFound *found, guint64 *node);
+/* That lookup has found no such name. Returns for how long the kernel may keep that. */
+gint64 stoker_lookup_absence_life (const StokerRequest *request, const char *name);
+/* Gives the target of the request's link as the mount shows it. The caller frees that, even after a failure.
+ */
+int stoker_read_link (StokerRequest *request, const StokerCall *call, char **translated);

@@ -1,10 +1,12 @@
 #include "daemon/reads/refresh.h"
 
+#include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/notify.h"
 #include "lib/base/path.h"
 
 #define MAX_UNDER_WAY 256
+#define TIMEOUT_SLACK (50 * STOKER_MS) /* the kernel starts a timeout at the reply, and rounds it up */
 
 /* Rechecks that run side by side. */
 typedef struct {
@@ -163,6 +165,7 @@ stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
     stoker_index_refresh (vfs->cache->index, paths->pdata[i]);
   }
 
+  gint64 absent_at = stoker_reads_of (vfs)->absent_at;
   g_autoptr (GHashTable) openers = find_openers (vfs);
   Round round = { .vfs = vfs, .began = stoker_now () + 1, .openers = openers };
   g_autoptr (GArray) targets = g_array_new (FALSE, FALSE, sizeof (Target));
@@ -179,5 +182,8 @@ stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
     error = dispatch (&round, target->node);
   }
   int last = await_fewer (&round, 0);
+  gint64 wait = absent_at + STOKER_ABSENCE_LIFE + TIMEOUT_SLACK - stoker_now ();
+  if (absent_at && vfs->skips_opens && wait > 0)
+    g_usleep (wait);
   return error ? error : last;
 }

@@ -130,3 +130,18 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
   kernel_lookup = NULL;
   return result;
 }
+
+/* Only where this node makes no names, one user sees all, and no view can come to have the name. */
+gint64
+stoker_lookup_absence_life (const StokerRequest *request, const char *name)
+{
+  StokerVfs *vfs = request->vfs;
+  g_autofree char *dir = vfs->skips_opens ? stoker_nodes_path (vfs->nodes, request->node) : NULL;
+  g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
+  if (!path || !stoker_index_absence_left (vfs->cache->index, path))
+    return 0;
+  /* Either a refresh sees this time, or the second answer sees the refresh. */
+  stoker_reads_of (vfs)->absent_at = stoker_now ();
+  gint64 left = stoker_index_absence_left (vfs->cache->index, path);
+  return MIN (left, STOKER_ABSENCE_LIFE);
+}

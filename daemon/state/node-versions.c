@@ -158,8 +158,9 @@ match_version_locked (Record *record, const StokerFound *found)
   if (record->type == DT_REG && found->attr.place && record->stamp == stoker_attr_stamp (&found->attr))
     stoker_alias_add (&found->attr, record->content);
   StokerContentId content = stoker_attr_content (&found->attr);
-  /* Only a regular file has pages that could be left behind. */
-  if (record->type == DT_REG && !stoker_content_equal (record->content, content))
+  /* Only a regular file, or a link that has been read, has pages that could be left behind. */
+  if ((record->type == DT_REG || (record->type == DT_LNK && record->has_pages))
+      && !stoker_content_equal (record->content, content))
     return found->checked_at < (gint64)record->checked_at ? STOKER_NODE_AHEAD : STOKER_NODE_OUTDATED;
   if (record->has_racy_pages && found->checked_at > (gint64)record->checked_at)
     return STOKER_NODE_OUTDATED;

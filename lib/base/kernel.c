@@ -1,5 +1,6 @@
 #include "lib/base/kernel.h"
 
+#include <string.h>
 #include <sys/utsname.h>
 
 /* Distributions number their kernels in their own ways, which makes those look older than they are. */
@@ -52,4 +53,11 @@ stoker_kernel_zeroes_page_tails (void)
   if (g_file_get_contents ("/proc/cmdline", &cmdline, NULL, NULL))
     g_file_get_contents (config_path, &config, NULL, NULL);
   return stoker_kernel_would_zero_page_tails (name.release, cmdline ? cmdline : "", config);
+}
+
+gboolean
+stoker_kernel_caches_whole_links (void)
+{
+  struct utsname name;
+  return uname (&name) == 0 && strverscmp (name.release, "6.14") >= 0;
 }

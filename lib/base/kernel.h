@@ -8,3 +8,7 @@
 gboolean stoker_kernel_zeroes_page_tails (void);
 /* The same for any kernel: its `uname -r`, its command line, and its build configuration or NULL. */
 gboolean stoker_kernel_would_zero_page_tails (const char *release, const char *cmdline, const char *config);
+
+/* Before Linux 6.14, FUSE cuts a link's cached target to the link's st_size. FALSE if the running kernel may.
+ */
+gboolean stoker_kernel_caches_whole_links (void);
