@@ -1,6 +1,7 @@
 """One cache directory serves many sources and jobs, and one mount may have several."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -121,6 +122,21 @@ def test_journals_outlast_other_sources_and_reach_their_own(share, mount, scratc
     disks = "--cache-dir", scratch / "new", "--cache-dir", scratch / "cache"
     run_stoker("run", share.path / "a", *disks, "--", "true", check=True)
     assert [(share.disk / f"a/{number}.pt").read_bytes() for number in (0, 1)] == [b"\1" * MIB, b"\2" * MIB]
+
+
+def test_a_running_daemon_of_an_earlier_release_keeps_its_directory(share, scratch):
+    (top := scratch / "cache/stoker-cache").mkdir(mode=0o700, parents=True)
+    (top / "owner").write_text("stoker cache 1\n")
+    job = "run", share.path, "--writes", "back", "--cache-dir", scratch / "cache", "--", "true"
+    lock = os.open(top, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        result = run_stoker(*job)
+    finally:
+        os.close(lock)
+    assert result.returncode and "earlier release" in result.stderr
+    assert snapshot(scratch / "cache") == {top / "owner": b"stoker cache 1\n"}
+    run_stoker(*job, check=True)
 
 
 def test_slurm_jobs_never_share_a_daemon(share, scratch):

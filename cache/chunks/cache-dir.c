@@ -134,6 +134,19 @@ stoker_cache_dir_open_top (const char *path, GError **error)
   return -1;
 }
 
+/* A daemon of an earlier format locks this folder for as long as it runs, and takes no lock on its journal.
+ * A survey locks it for a moment. */
+static gboolean
+stays_locked (int top)
+{
+  gint64 deadline = stoker_now () + ENDING_TIMEOUT;
+  for (; flock (top, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK; g_usleep (5 * STOKER_MS))
+    if (stoker_now () > deadline)
+      return TRUE;
+  flock (top, LOCK_UN);
+  return FALSE;
+}
+
 static gboolean
 make_top (const char *path, GError **error)
 {
@@ -149,6 +162,10 @@ make_top (const char *path, GError **error)
     return stoker_fail_errno (error, path, "cannot write to the cache directory", errno);
   if (format == STOKER_CACHE_FORMAT)
     return TRUE;
+  if (format && stays_locked (top))
+    return stoker_fail (
+        error, STOKER_ERROR_BUSY, path,
+        "the cache directory is in use by a daemon of an earlier release; unmount that first");
 
   /* The earlier formats had one area, which was this folder. */
   stoker_area_empty (top);
