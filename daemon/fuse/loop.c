@@ -109,10 +109,12 @@ work (void *data)
       continue;
     if (got < (ssize_t)sizeof slot->request)
       break;
-    if (stoker_slot_wants_reply (slot))
+    if (stoker_slot_wants_reply (slot)) {
       slot = serve (slot);
-    else /* these never wait, so a flood of them starts no threads */
+    } else { /* these never wait, so a flood of them starts no threads */
       stoker_dispatch (session, slot, FALSE);
+      slot->request.unique = 0; /* or a successor could serve the next request under an interrupt's number */
+    }
   }
   fuse_session_exit (session); /* so that libfuse does not log the replies that now fail */
   eventfd_write (stop_event, 1);
