@@ -1,5 +1,6 @@
 #include "daemon/writes/flush/flusher.h"
 
+#include "daemon/protocol/wire.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/writes/flush/filesystem.h"
 #include "daemon/writes/flush/land.h"
@@ -136,10 +137,15 @@ run_lander (void *data)
 void
 stoker_flusher_start (StokerOverlay *overlay, StokerSource *source)
 {
+  /* A record that identifies the filesystem stays, since a share that has been detached describes itself as
+   * none. */
+  g_autoptr (json_t) recorded = stoker_overlay_filesystem (overlay);
+  gint64 describes_at = stoker_is_successor () ? 0 : stoker_now () + NAMES_LIFE;
   Flusher *flusher = g_new (Flusher, 1);
-  *flusher = (Flusher){ .overlay = overlay,
-                        .source = source,
-                        .describes_at = stoker_is_successor () ? 0 : stoker_now () + NAMES_LIFE,
-                        .swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL) };
+  *flusher =
+      (Flusher){ .overlay = overlay,
+                 .source = source,
+                 .describes_at = stoker_filesystem_is_anonymous (recorded) ? describes_at : STOKER_FOREVER,
+                 .swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL) };
   pthread_detach (stoker_thread_start ("land", run_lander, flusher));
 }

@@ -36,6 +36,13 @@ use_of_upload (guint64 id, void *data)
              : STOKER_UPLOAD_IN_USE;
 }
 
+json_t *
+stoker_overlay_filesystem (StokerOverlay *overlay)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  return json_deep_copy (overlay->filesystem);
+}
+
 void
 stoker_overlay_record_filesystem (StokerOverlay *overlay, json_t *description)
 {

@@ -51,6 +51,8 @@ int stoker_overlay_await_names (StokerVfs *vfs, const StokerCall *call);
 void stoker_overlay_tick (StokerOverlay *overlay);
 /* Records beside the journal which filesystem that belongs to. Takes @description. */
 void stoker_overlay_record_filesystem (StokerOverlay *overlay, json_t *description);
+/* Returns a copy of what has been recorded, or NULL. */
+json_t *stoker_overlay_filesystem (StokerOverlay *overlay);
 
 typedef struct {
   guint64 dirty_bytes, dirty_changes, conflicts;
