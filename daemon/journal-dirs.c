@@ -3,12 +3,12 @@
 #include "daemon/protocol/wire.h"
 #include "daemon/writes/journal/frames.h"
 #include "daemon/writes/journal/record.h"
+#include "daemon/writes/overlay/overlay.h"
 #include "lib/base/path.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 
-#define INCIDENTS_RECORD "incidents"
 #define ENDING_MOUNT_TIMEOUT (250 * STOKER_MS) /* for a mount that has just been killed or unmounted */
 
 /* What a mount looks for, the most urgent first. */
@@ -27,6 +27,16 @@ user_of (const char *path)
   return stoker_dir_user (dir);
 }
 
+static gboolean
+has_data_files (const char *staging_path)
+{
+  g_autoptr (GDir) dir = g_dir_open (staging_path, 0, NULL);
+  for (const char *name; dir && (name = g_dir_read_name (dir));)
+    if (g_str_has_suffix (name, STOKER_DATA_SUFFIX))
+      return TRUE;
+  return FALSE;
+}
+
 gboolean
 stoker_journal_dir_inspect (const char *path, StokerJournalDirState *state, GError **error)
 {
@@ -43,12 +53,15 @@ stoker_journal_dir_inspect (const char *path, StokerJournalDirState *state, GErr
   if (content.format > STOKER_JOURNAL_FORMAT)
     return stoker_fail (error, STOKER_ERROR_FAILED, staging_path,
                         "holds unflushed writes in format %u, which needs a later Stoker", content.format);
-  state->has_writes = content.is_damaged || (content.has_header && stoker_journal_has_steps (&content));
-  if (state->has_writes) {
+  state->has_writes =
+      content.is_damaged
+      || (content.has_header ? stoker_journal_has_steps (&content) : has_data_files (staging_path));
+  if (state->has_writes && content.has_header) {
     state->source = g_strdup (content.header.source);
   } else {
-    g_autoptr (json_t) incidents = stoker_record_load (staging, INCIDENTS_RECORD);
-    state->source = g_strdup (json_string_value (json_object_get (incidents, "source")));
+    g_autoptr (json_t) record =
+        stoker_record_load (staging, state->has_writes ? STOKER_FILESYSTEM_RECORD : STOKER_INCIDENTS_RECORD);
+    state->source = g_strdup (json_string_value (json_object_get (record, "source")));
   }
   return TRUE;
 }
@@ -59,16 +72,19 @@ stoker_journal_dir_state_clear (StokerJournalDirState *state)
   g_clear_pointer (&state->source, g_free);
 }
 
-/* A journal that does not name its source goes to the first mount, which sets its data aside. */
+/* Writes whose source neither the journal nor a record names go to the first mount. */
 static gboolean
 matches (const StokerJournalDirState *state, const char *source, Wanted wanted)
 {
   g_autoptr (json_t) as_recorded = stoker_json_text (source);
+  gboolean is_own =
+      state->source
+      && (g_str_equal (state->source, source) || !g_strcmp0 (state->source, json_string_value (as_recorded)));
   switch (wanted) {
   case OWN_WRITES:
-    return state->has_writes && (!state->source || g_str_equal (state->source, source));
+    return state->has_writes && (!state->source || is_own);
   case OWN_INCIDENTS:
-    return !state->has_writes && !g_strcmp0 (state->source, json_string_value (as_recorded));
+    return !state->has_writes && is_own;
   default:
     return !state->has_writes && !state->source;
   }

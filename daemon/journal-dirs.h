@@ -9,7 +9,7 @@
 #include "daemon/config/options.h"
 
 typedef struct {
-  char *source;        /* that it belongs to; NULL if none, or if a damaged journal does not say */
+  char *source;        /* that it belongs to; NULL if none, or if damage has left that unknown */
   gboolean exists;     /* some mount has used it */
   gboolean has_writes; /* that are unflushed */
   StokerDirUser user;

@@ -46,14 +46,13 @@ stoker_writes_check_journal (const char *cache_dir, StokerSource *source, GError
   if (content.format > STOKER_JOURNAL_FORMAT)
     return stoker_fail (error, STOKER_ERROR_FAILED, path,
                         "holds unflushed writes in format %u, which needs a later Stoker", content.format);
-  if (!content.has_header || !stoker_journal_has_steps (&content))
+  if (stoker_is_successor () || !stoker_journal_has_steps (&content))
     return TRUE;
-  g_autofree char *owner = stoker_text_printable (content.header.source);
-  if (stoker_is_successor ())
-    return TRUE;
+  g_autofree char *owner = stoker_text_printable (stoker_source_places (source)->source);
 
   /* The fingerprint has the root's inode number, which FUSE makes up anew for each mount. */
-  if (content.header.fingerprint != stoker_source_fingerprint (source) && !stoker_filesystem_is_fuse (source))
+  if (content.has_header && content.header.fingerprint != stoker_source_fingerprint (source)
+      && !stoker_filesystem_is_fuse (source))
     return stoker_fail (
         error, STOKER_ERROR_FAILED, cache_dir,
         "holds unflushed writes for %s, which is now another directory: is the share mounted?", owner);

@@ -9,7 +9,7 @@ import pytest
 from writing import files_in
 
 from helpers import overwrite, wait_until_reads
-from rig import KIB, MIB, RigError, is_mounted, make_file, replace_file, wait_for
+from rig import KIB, MIB, RigError, make_file, replace_file, wait_for
 
 
 def crash_with(node, change):
@@ -94,18 +94,27 @@ def test_the_synced_part_of_an_open_log_and_of_an_open_edit_survive(back):
     assert files_in(back.disk) == {"train.log": b"synced", "runs.db": b"synced" + content[6:]}
 
 
-def test_unflushed_data_is_never_given_to_another_source(back, scratch, stoker):
-    crash_with(back, lambda root: (root / "model.pt").write_bytes(b"data"))
-    for name in "other", "other-mount":
-        (scratch / name).mkdir()
-    result = stoker("mount", scratch / "other", scratch / "other-mount", "--cache-dir", back.daemon.cache)
-    assert result.returncode == 1
-    assert str(back.share.path) in result.stderr
-    assert not is_mounted(scratch / "other-mount")
-    assert os.listdir(scratch / "other") == []
+@pytest.mark.parametrize("harm", ["none", "header", "removed"])
+def test_unflushed_data_is_never_given_to_another_source(back, scratch, stoker, harm):
+    crash_with(back, lambda root: (root / "model.pt").write_bytes(b"precious"))
+    journal = back.staging / "journal"
+    if harm == "header":
+        overwrite(journal, b"\xff" * 4, len("stoker journal 1\n"))
+    elif harm == "removed":
+        journal.unlink()
+    (other := scratch / "other").mkdir()
+    stoker("run", other, "--writes", "back", "--cache-dir", back.daemon.cache, "--", "true", check=True)
+    assert os.listdir(other) == []
+
     back.start()
-    sync(back)
-    assert files_in(back.disk) == {"model.pt": b"data"}
+    if harm == "none":
+        sync(back)
+    else:
+        assert "journal" in words_of(back)
+    if harm == "removed":
+        assert kept_copies(back, b"precious")
+    else:
+        assert files_in(back.disk) == {"model.pt": b"precious"}
 
 
 def test_a_journal_is_not_replayed_into_the_empty_mountpoint_of_the_share(back, stoker):

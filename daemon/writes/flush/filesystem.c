@@ -158,6 +158,8 @@ json_t *
 stoker_filesystem_describe (StokerSource *source)
 {
   json_t *description = describe_mount (source);
+  /* This tells whose the writes are once the journal has lost its header. */
+  json_object_set_new (description, "source", stoker_json_text (stoker_source_places (source)->source));
   if (stoker_filesystem_is_anonymous (description))
     json_object_set_new (description, "names", sample_names (source));
   return description;

@@ -13,6 +13,7 @@
 
 #define STOKER_JOURNAL_FORMAT 1
 #define STOKER_JOURNAL_NAME "journal"
+#define STOKER_DATA_SUFFIX ".data"
 
 typedef struct {
   guint64 fingerprint; /* of the source */

@@ -7,8 +7,6 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 
-#define SUFFIX ".data"
-
 typedef struct {
   StokerDescriptor *file;
   gboolean is_direct;
@@ -76,7 +74,7 @@ stoker_staging_take_dir (const char *cache_dir, gboolean may_be_locked, GError *
 char *
 stoker_staging_name (guint64 id)
 {
-  return g_strdup_printf ("%016" G_GINT64_MODIFIER "x" SUFFIX, id);
+  return g_strdup_printf ("%016" G_GINT64_MODIFIER "x" STOKER_DATA_SUFFIX, id);
 }
 
 GArray *
