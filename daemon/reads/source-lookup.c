@@ -109,15 +109,17 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
   gboolean probes = path && stoker_index_may_be_environment (vfs->cache->index, path);
   if (probes && !call)
     return -EAGAIN;
-  if (path && stoker_index_is_environment (vfs->cache->index, dir))
-    stoker_processes_note (stoker_reads_of (vfs)->processes, request,
-                           &(StokerHistoryEvent){ STOKER_HISTORY_NAME, path, .is_routine = TRUE });
 
   int result = path && !vfs->skips_opens && stoker_recheck_is_strict (vfs, path)
                    ? look_up_strictly (request, call, dir, path, found, node)
                    : stoker_recheck_enter (vfs, call, parent, name, found, node);
   if (probes && result == 0 && S_ISDIR (found->attr.mode))
     stoker_index_probe_environment (vfs->cache->index, call, path);
+  /* A directory is looked up whenever the kernel's time for it runs out, and so has no place in the order. */
+  gboolean is_step = result == -ENOENT || (result == 0 && !S_ISDIR (found->attr.mode));
+  if (path && is_step && stoker_index_is_environment (vfs->cache->index, dir))
+    stoker_processes_note (stoker_reads_of (vfs)->processes, request,
+                           &(StokerHistoryEvent){ STOKER_HISTORY_NAME, path, .is_routine = TRUE });
   return result;
 }
 
