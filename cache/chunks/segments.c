@@ -65,11 +65,79 @@ stoker_segment_add_locked (StokerVolume *volume, guint32 id, guint64 disk_bytes)
 {
   Segment *segment = g_new0 (Segment, 1);
   segment->id = id;
+  segment->link.data = segment;
   segment->slots = g_array_new (FALSE, FALSE, sizeof (guint32));
   g_hash_table_insert (volume->segments, GUINT_TO_POINTER (id), segment);
   set_disk_bytes_locked (volume, segment, disk_bytes);
   stoker_segments_update_capacity_locked (volume);
   return segment;
+}
+
+/* Reading */
+
+/* The caller drops the reference, without the lock. */
+static StokerDescriptor *
+steal_reader_locked (StokerVolume *volume, Segment *segment)
+{
+  if (!segment || !segment->reader)
+    return NULL;
+  g_queue_unlink (&volume->read_segments, &segment->link);
+  return g_steal_pointer (&segment->reader);
+}
+
+StokerDescriptor *
+stoker_segment_reader_locked (StokerVolume *volume, guint32 id)
+{
+  Segment *segment = stoker_segment_find (volume, id);
+  if (!segment || !segment->reader)
+    return NULL;
+  g_queue_unlink (&volume->read_segments, &segment->link);
+  g_queue_push_tail_link (&volume->read_segments, &segment->link);
+  return stoker_descriptor_ref (segment->reader);
+}
+
+static void
+add_reader (StokerVolume *volume, guint32 id, StokerDescriptor *reader)
+{
+  g_autoptr (StokerDescriptor) oldest = NULL;
+  STOKER_LOCK_GUARD (&volume->lock);
+  Segment *segment = stoker_segment_find (volume, id);
+  if (!segment || segment->reader || volume->closing)
+    return;
+  segment->reader = stoker_descriptor_ref (reader);
+  g_queue_push_tail_link (&volume->read_segments, &segment->link);
+  if (volume->read_segments.length > volume->most_readers)
+    oldest = steal_reader_locked (volume, g_queue_peek_head (&volume->read_segments));
+}
+
+gssize
+stoker_segment_read (StokerVolume *volume, guint32 id, StokerDescriptor *reader, guint8 *buffer, gsize size,
+                     guint64 offset)
+{
+  struct stat st;
+  g_autoptr (StokerDescriptor) opened = NULL;
+  if (reader && fstat (reader->fd, &st) == 0 && !st.st_nlink)
+    return -ENOENT;
+  if (!reader) {
+    int fd = stoker_area_open_segment (volume->area, id, O_RDONLY);
+    if (fd < 0)
+      return fd;
+    reader = opened = stoker_descriptor_new (fd);
+    add_reader (volume, id, reader);
+  }
+  volume->disk_reads++;
+  gssize got = stoker_pread_full (reader->fd, buffer, size, offset);
+  volume->disk_reads--;
+  return got;
+}
+
+void
+stoker_segments_close_readers (StokerVolume *volume)
+{
+  g_autoptr (GPtrArray) readers = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_descriptor_unref);
+  STOKER_LOCK_GUARD (&volume->lock);
+  while (volume->read_segments.length)
+    g_ptr_array_add (readers, steal_reader_locked (volume, g_queue_peek_head (&volume->read_segments)));
 }
 
 /* Appending */
@@ -151,7 +219,9 @@ delete_segment (StokerVolume *volume, Segment *segment)
   if (volume->catalog)
     stoker_catalog_delete (volume->catalog, STOKER_RECORD_SEGMENT, key);
 
+  g_autoptr (StokerDescriptor) reader = NULL;
   STOKER_LOCK_GUARD (&volume->lock);
+  reader = steal_reader_locked (volume, segment);
   g_hash_table_remove (volume->segments, GUINT_TO_POINTER (segment->id));
   volume->open_segments = g_slist_remove (volume->open_segments, segment);
   set_disk_bytes_locked (volume, segment, 0);

@@ -19,6 +19,15 @@ void stoker_segments_measure_overhead (StokerVolume *volume);
 
 Segment *stoker_segment_add_locked (StokerVolume *volume, guint32 id, guint64 disk_bytes);
 
+/* A reference to the segment's descriptor for reading, or NULL if it is not open. */
+StokerDescriptor *stoker_segment_reader_locked (StokerVolume *volume, guint32 id);
+/* Reads from @reader, or without one opens the segment and leaves it open. Returns the bytes read or a
+ * negative errno, which is -ENOENT once the file has been deleted. */
+gssize stoker_segment_read (StokerVolume *volume, guint32 id, StokerDescriptor *reader, guint8 *buffer,
+                            gsize size, guint64 offset);
+/* An open file takes room on the disk even after somebody has deleted it, so none stays open for long. */
+void stoker_segments_close_readers (StokerVolume *volume);
+
 /* A write to the end of a segment, of a whole number of blocks that are counted in writing_bytes. */
 typedef struct {
   gsize size;

@@ -6,6 +6,7 @@
 
 #define TICK (100 * STOKER_MS)       /* the longest that another mount waits to be heard */
 #define PUNCH_DELAY (10 * STOKER_MS) /* for neighbouring holes to gather */
+#define READERS_LIFE STOKER_SECOND
 #define SAVE_INTERVAL STOKER_SECOND
 #define FULL_SAVE_INTERVAL (300 * STOKER_SECOND) /* of the LRU order, which changes every record */
 
@@ -42,7 +43,7 @@ stoker_upkeep_run (void *data)
   StokerVolume *volume = data;
   gboolean is_restored = restore (volume);
 
-  gint64 save_at = 0, save_all_at = stoker_now () + FULL_SAVE_INTERVAL;
+  gint64 close_at = 0, save_at = 0, save_all_at = stoker_now () + FULL_SAVE_INTERVAL;
   for (gboolean is_unsaved = FALSE; await_work (volume, &is_unsaved);) {
     STOKER_LOCK_GUARD (&volume->upkeep_lock);
     stoker_segments_punch_holes (volume);
@@ -50,6 +51,10 @@ stoker_upkeep_run (void *data)
       stoker_space_renew_if_stale (volume);
 
     gint64 now = stoker_now ();
+    if (now >= close_at) {
+      stoker_segments_close_readers (volume);
+      close_at = now + READERS_LIFE;
+    }
     if (is_unsaved && now >= save_at) {
       stoker_records_save (volume, now >= save_all_at);
       save_at = now + SAVE_INTERVAL;
@@ -59,6 +64,7 @@ stoker_upkeep_run (void *data)
 
   STOKER_LOCK_GUARD (&volume->upkeep_lock);
   stoker_segments_punch_holes (volume);
+  stoker_segments_close_readers (volume);
   stoker_records_save (volume, TRUE);
   g_clear_pointer (&volume->catalog, stoker_catalog_close);
   stoker_segments_measure_overhead (volume);

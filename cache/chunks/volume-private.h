@@ -20,6 +20,7 @@
 #include "cache/chunks/eviction.h"
 #include "cache/chunks/quota.h"
 #include "cache/chunks/volume.h"
+#include "lib/base/descriptor.h"
 #include "lib/base/table.h"
 
 #define SHORTAGE_PAUSE (10 * STOKER_MS) /* before another try, when descriptors or memory have run out */
@@ -65,6 +66,8 @@ typedef struct {
   gboolean is_writing, is_punching; /* each waits for the other, so that disk_bytes is measured at rest */
   gboolean grown;                   /* since the catalog was told: new extents or pins, */
   gboolean changed;                 /* or reads and removals */
+  StokerDescriptor *reader;         /* or NULL */
+  GList link;                       /* in read_segments, while it has a reader */
 } Segment;
 
 typedef struct {
@@ -109,6 +112,8 @@ struct StokerVolume {
   gint64 dirty_since;
   GHashTable *segments;  /* id -> Segment, which only the holder of upkeep_lock removes */
   GSList *open_segments; /* those that a writer may take and append to, the latest first */
+  GQueue read_segments;  /* those that are open for reading, the one read longest ago first */
+  guint most_readers;
   guint32 next_segment;
   GArray *holes; /* to be punched */
   guint64 segment_bytes, overhead_bytes, writing_bytes;

@@ -8,11 +8,12 @@
 #include "lib/base/box.h"
 #include "lib/base/hash.h"
 
-#include <fcntl.h>
+#include <sys/resource.h>
 
 #define DISK_TIMEOUT (2 * STOKER_SECOND) /* for the writers to free memory */
 #define ESTIMATE_LIFE (20 * STOKER_MS)
 #define CHUNKS_PER_LOCK 256
+#define MOST_READERS 512
 
 /* The rest is for data that is only passing through. */
 static guint64
@@ -38,6 +39,9 @@ stoker_volume_new (const StokerCacheDisk *disk, guint64 memory_limit, StokerStat
   volume->dir = disk->dir;
   volume->area = stoker_cache_dir_area (disk->dir);
   volume->share = volume->disk_limit = disk->limit;
+  struct rlimit descriptors = { 1024, 1024 };
+  getrlimit (RLIMIT_NOFILE, &descriptors);
+  volume->most_readers = MIN (descriptors.rlim_cur / 256, MOST_READERS);
   volume->quota = stoker_quota_new (disk->dir, disk->limit);
   stoker_segments_update_capacity_locked (volume);
   volume->upkeep = stoker_thread_start ("cache-upkeep", stoker_upkeep_run, volume);
@@ -100,6 +104,7 @@ stoker_volume_present (StokerVolume *volume, const StokerContent *content, guint
 typedef struct {
   guint32 slot;
   MemoryExtent *memory;
+  StokerDescriptor *reader; /* of the segment, if that is open */
   guint32 segment, block;
   gsize offset; /* within the extent */
   guint64 first;
@@ -148,6 +153,7 @@ gather_locked (StokerVolume *volume, guint64 key, guint64 first, guint32 wanted,
       Piece *piece = &pieces[count++];
       *piece = (Piece){ slot,
                         stoker_memory_extent_of (volume, slot),
+                        extent->in_memory ? NULL : stoker_segment_reader_locked (volume, extent->segment),
                         extent->segment,
                         extent->block,
                         stoker_units_stored_size (units, from - extent->first),
@@ -193,14 +199,9 @@ read_from_disk (StokerVolume *volume, const StokerContent *content, const Piece 
   g_autoptr (StokerBuffer) scratch = in_place ? NULL : stoker_buffer_new (size);
   guint8 *stored = in_place ? data : scratch;
 
-  /* An open costs little beside the read, bounds the descriptors, and notices a deleted cache. */
-  stoker_autofd int fd = stoker_area_open_segment (volume->area, piece->segment, O_RDONLY);
-  if (fd < 0)
-    return fd;
-  volume->disk_reads++;
-  ssize_t got = stoker_pread_full (fd, stored, stoker_round_up (size, STOKER_BLOCK),
-                                   piece->block * STOKER_BLOCK + piece->offset - lead);
-  volume->disk_reads--;
+  gssize got = stoker_segment_read (volume, piece->segment, piece->reader, stored,
+                                    stoker_round_up (size, STOKER_BLOCK),
+                                    piece->block * STOKER_BLOCK + piece->offset - lead);
   if (got < 0)
     return (int)got;
   return (gsize)got >= size && unpack (content, piece, stored + lead, data) ? 0 : -EBADMSG;
@@ -266,6 +267,8 @@ stoker_volume_read (StokerVolume *volume, const StokerContent *content, guint64 
       drop_damaged (volume, content, piece);
     if (piece->memory)
       stoker_memory_extent_unref (piece->memory);
+    if (piece->reader)
+      stoker_descriptor_unref (piece->reader);
   }
   return found;
 }

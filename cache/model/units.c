@@ -6,7 +6,7 @@
 
 enum { CODEC_RAW, CODEC_ZSTD };
 enum { CODEC_SHIFT = 16, CHECKSUM_SHIFT = 18 };
-enum { ZSTD_LEVEL = 3, PROBE_SPOTS = 8, PROBE_BYTES = 128, MAX_FAILURES = 2 };
+enum { ZSTD_LEVEL = 3, PROBE_SPOTS = 8, PROBE_BYTES = 128, MAX_FAILURES = 2, PROBED_UNIT_STEP = 3 };
 
 /* Contexts are large, and there are many more threads than compress at once. */
 static pthread_mutex_t contexts_lock; /* innermost; guards both lists */
@@ -105,7 +105,7 @@ gboolean
 stoker_units_encode_in_place (StokerContentId content, guint64 first, const guint8 *data, gsize size,
                               gboolean compress, StokerUnit *units)
 {
-  for (gsize at = 0; compress && at < size; at += STOKER_UNIT_SIZE)
+  for (gsize at = 0; compress && at < size; at += PROBED_UNIT_STEP * STOKER_UNIT_SIZE)
     if (looks_compressible (data + at, MIN (size - at, STOKER_UNIT_SIZE)))
       return FALSE;
   for (gsize at = 0, i = 0; at < size; at += STOKER_UNIT_SIZE, i++)

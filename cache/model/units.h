@@ -32,7 +32,7 @@ gsize stoker_units_encode (StokerContentId content, guint64 first, const guint8 
                            gboolean compress, guint8 *stored, StokerUnit *units);
 
 /* The same for @data that is stored as it is, with no copy. With @compress it does nothing and returns FALSE
- * if some of it may be worth packing. */
+ * if a sample of it looks worth packing. */
 gboolean stoker_units_encode_in_place (StokerContentId content, guint64 first, const guint8 *data, gsize size,
                                        gboolean compress, StokerUnit *units);
 gsize stoker_units_stored_size (const StokerUnit *units, guint count);
