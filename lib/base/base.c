@@ -1,5 +1,6 @@
 #include "lib/base/base.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
@@ -96,12 +97,26 @@ stoker_fail_errno (GError **error, const char *subject, const char *action, int 
   return stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s: %s", action, g_strerror (ABS (errnum)));
 }
 
-/* The kernel hands out the lowest free number, so all below the probe's are in use. */
+/* The lowest free number says little: a call that opens a directory and then a file leaves the same gap each
+ * time. But the kernel hands out the highest numbers last, so they are counted only once those are in use. */
 gboolean
 stoker_has_spare_descriptors (void)
 {
+  enum { GLANCE = 8 };
   struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };
   getrlimit (RLIMIT_NOFILE, &limit);
+  int end = (int)MIN (limit.rlim_cur, G_MAXINT), reserve = MIN (end / 8, 256), unused = 0;
+  while (unused < GLANCE && fcntl (end - reserve + unused, F_GETFD) < 0)
+    unused++;
+  if (unused == GLANCE)
+    return TRUE;
+
   stoker_autofd int probe = eventfd (0, EFD_CLOEXEC);
-  return probe >= 0 && (rlim_t)probe < limit.rlim_cur - MIN (limit.rlim_cur / 8, 256);
+  for (int count = 0, from = 0; count < reserve; count++) {
+    stoker_autofd int next = fcntl (probe, F_DUPFD_CLOEXEC, from);
+    if (next < 0)
+      return FALSE;
+    from = next + 1;
+  }
+  return TRUE;
 }
