@@ -86,7 +86,7 @@ lay_out (const Batch *batch, guint8 *scratch, struct iovec *parts)
 static int
 append_batch (StokerVolume *volume, const Batch *batch, SegmentAppend *append)
 {
-  g_autoptr (StokerBuffer) scratch = batch->unaligned ? stoker_buffer_new (batch->unaligned) : NULL;
+  g_autoptr (StokerBuffer) scratch = stoker_buffer_new (batch->unaligned);
   g_autofree struct iovec *parts = g_new (struct iovec, batch->extents->len);
   *append = (SegmentAppend){ .size = batch->size };
   return stoker_segments_append (volume, append, parts, lay_out (batch, scratch, parts));

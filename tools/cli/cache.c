@@ -234,7 +234,7 @@ stoker_cli_cache (char **words)
     json_t *dir = describe_dir (paths->pdata[i], &clearing, &error);
     if (dir && (*operands || json_array_size (json_object_get (dir, "sources"))))
       json_array_append (dirs, dir);
-    else if (!dir && (*operands || error->code != STOKER_ERROR_NOT_FOUND))
+    else if (!dir && (*operands || !g_error_matches (error, STOKER_ERROR, STOKER_ERROR_NOT_FOUND)))
       status = stoker_cli_report (error);
     json_decref (dir);
   }

@@ -100,7 +100,8 @@ learn_habits (guint64 device, char **mounts, int dir, const char *name, int flag
                           .is_mount = place != 0 };
   for (gsize i = 0; i < G_N_ELEMENTS (known_types); i++)
     if (known_types[i].type == (unsigned)fs.f_type) {
-      habits.keeps_numbers = habits.opens_validate = TRUE;
+      habits.keeps_numbers = TRUE;
+      habits.opens_validate = TRUE;
       habits.is_coherent = known_types[i].is_coherent;
     }
   return habits;
