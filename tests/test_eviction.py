@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,3 +102,13 @@ def test_the_cache_directory_never_passes_its_limit(share, mount):
             reader.result()
     assert daemon.status()["evicted_bytes"] > 0
     assert 16 * MIB < peak <= 32 * MIB
+
+
+def test_shards_that_are_read_in_order_again_keep_their_place(share, mount):
+    names = [make_file(share.disk / f"{index:02}.tar", 2 * MIB).name for index in range(24)]
+    daemon = mount(share.path, "--read-only", *FLAGS)
+    for _ in range(4):
+        share.reset()
+        subprocess.run(["cat", *names], cwd=daemon.path, stdout=subprocess.DEVNULL, check=True)
+        drop_pages(*(daemon.path / name for name in names))
+    assert share.counters().bytes_read <= 0.7 * len(names) * 2 * MIB
