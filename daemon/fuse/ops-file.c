@@ -7,6 +7,7 @@
 #include "daemon/vfs/change.h"
 #include "daemon/vfs/locks.h"
 #include "daemon/vfs/moves.h"
+#include "daemon/vfs/resent.h"
 
 #define MAX_HANDOVERS 8
 
@@ -50,6 +51,7 @@ attempt_open (StokerRequest *request, const StokerCall *call)
     return -EAGAIN;
   g_autoptr (StokerOpenFile) file =
       stoker_open_file_new (request->node, stoker_request_identify (request), O_RDONLY);
+  file->request = request->number;
   struct fuse_file_info info = { .fh = stoker_open_file_publish (vfs->handles, file) };
   int result = check_open (request, call, &node);
 
@@ -71,6 +73,8 @@ on_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
     return;
   }
   StokerRequest request = stoker_request_begin (req);
+  if (request.is_resent)
+    stoker_resent_abandon_handles (&request);
   if (request.vfs->skips_opens)
     stoker_request_finish (&request, -ENOSYS);
   else

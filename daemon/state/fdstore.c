@@ -50,8 +50,8 @@ stoker_fdstore_inherit (int fd, GError **error)
     return stoker_fail (error, STOKER_ERROR_USAGE, "serve", "not started by a supervisor that it knows");
   if (found.version != STOKER_LINK_VERSION) {
     handoff.link = found.link;
-    stoker_exit_unfit ("release " STOKER_VERSION
-                       " cannot take over a mount of this other release; unmount it, and mount it again");
+    stoker_exit_unfit ("the installed release cannot take over a mount that another has made; unmount it, "
+                       "and mount it again");
   }
   stoker_autofd int shared_fd = found.shared;
   void *mapped = mmap (NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, shared_fd, 0);

@@ -8,7 +8,7 @@ typedef struct {
 } Opening;
 
 static pthread_mutex_t lock; /* innermost; guards openings */
-static GArray *openings;     /* of the inherited writers */
+static GArray *openings;     /* of the inherited files */
 
 void
 stoker_resent_start (StokerHandles *handles)
@@ -17,7 +17,7 @@ stoker_resent_start (StokerHandles *handles)
   openings = g_array_new (FALSE, FALSE, sizeof (Opening));
   for (guint64 handle = 0; stoker_handles_next (handles, &handle, &facts);) {
     Opening opening = { facts.request, facts.node, handle };
-    if (facts.kind >= STOKER_HANDLE_WRITER)
+    if (facts.kind != STOKER_HANDLE_DIRECTORY)
       g_array_append_val (openings, opening);
   }
 }
@@ -36,7 +36,14 @@ take_opening (guint64 request, Opening *opening)
   return FALSE;
 }
 
-/* The kernel never heard of the first handle, and would never release it. */
+void
+stoker_resent_abandon_handles (const StokerRequest *request)
+{
+  for (Opening opening; take_opening (request->number, &opening);)
+    stoker_change_abandon_handle (request->vfs, opening.node, opening.handle);
+}
+
+/* The first handle ends only after the second has been opened, so that the file always has a writer. */
 static int
 open_again (StokerChangeRequest *change, const StokerCall *call, gboolean is_shared)
 {
@@ -45,8 +52,9 @@ open_again (StokerChangeRequest *change, const StokerCall *call, gboolean is_sha
   if (was_opened || !is_shared)
     change->file->flags &= ~O_EXCL;
   int result = stoker_change_offer (change, call);
-  for (; was_opened; was_opened = take_opening (change->request.number, &first))
+  if (was_opened)
     stoker_change_abandon_handle (change->request.vfs, first.node, first.handle);
+  stoker_resent_abandon_handles (&change->request);
   return result == -EEXIST ? -EIO : result;
 }
 

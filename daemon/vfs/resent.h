@@ -5,5 +5,8 @@
 
 /* Call before any handle is opened. */
 void stoker_resent_start (StokerHandles *handles);
+/* Ends the handles that earlier processes opened for this request. The kernel never heard of them, and would
+ * never release them. */
+void stoker_resent_abandon_handles (const StokerRequest *request);
 /* In place of stoker_change_offer(), for a request that has been resent. */
 int stoker_resent_offer (StokerChangeRequest *change, const StokerCall *call);

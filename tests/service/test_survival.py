@@ -186,6 +186,26 @@ def test_a_caller_that_is_killed_just_before_a_crash_is_freed(share, mount):
         share.heal()
 
 
+def test_an_open_in_flight_leaves_nothing_open_on_the_share(share, mount):
+    make_file(share.disk / "step/model.pt", 100)
+    share.set(silly_rename=True)
+    root = mount(share.path).path
+    with (root / "step/model.pt").open("rb") as first:
+        share.set(hang="all")
+        try:
+            with running(start_python(READ, f"/proc/{os.getpid()}/fd/{first.fileno()}")) as reader:
+                wait_for(
+                    lambda: (status_at(root)["waiting_for"] or {}).get("operation") == "open", "the open"
+                )
+                crash(root)
+                share.heal()
+                assert reader.stdout.read() == "100\n"
+        finally:
+            share.heal()
+    (root / "step/model.pt").unlink()
+    wait_for(lambda: not os.listdir(share.disk / "step"), "the share to let the file go", 10)
+
+
 def test_a_wait_for_a_lock_goes_on_through_a_crash(scratch, mount):
     path = make_file(scratch / "source/state.db", 100)
     root = mount(path.parent).path
@@ -323,7 +343,7 @@ def test_a_release_that_cannot_take_over_tells_the_supervisor(stoker, scratch):
         message = ours.recv(4 * KIB)
     assert struct.unpack_from("Q", message) == (unfit,)
     assert message[text_offset:].endswith(b"unmount it, and mount it again")
-    assert message[text_offset:].startswith(b"release ")
+    assert message[text_offset:].startswith(b"the installed release ")
 
 
 def test_reload_applies_a_good_config_and_keeps_the_old_for_a_bad(share, mount, stoker, scratch):
