@@ -27,4 +27,4 @@ stoker_reads_of (const StokerVfs *vfs)
 int stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                          StokerFound *found, guint64 *node);
 int stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *node);
-void stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size);
+void stoker_reads_read (const StokerRequest *request, const StokerNode *node, guint64 offset, gsize size);

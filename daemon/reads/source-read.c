@@ -17,6 +17,7 @@ typedef struct {
   StokerRequest request;
   StokerReaderRange asked;
   StokerRead read;
+  StokerNode node;    /* as it was at the latest try */
   guint64 first_size; /* the file's, when the request came */
   guint tries;
 } Read;
@@ -98,14 +99,15 @@ static gboolean
 take_current_version (Read *self)
 {
   StokerVfs *vfs = self->request.vfs;
-  StokerNode node;
-  if (self->tries++ == MAX_TRIES || !stoker_nodes_get (vfs->nodes, self->request.node, &node))
+  const StokerNode *node = &self->node;
+  guint earlier = self->tries++;
+  if (earlier == MAX_TRIES || !node->id || (earlier && !stoker_nodes_get (vfs->nodes, node->id, &self->node)))
     return FALSE;
   g_clear_pointer (&self->read.file, stoker_file_unref);
-  self->read.file = stoker_file_of (vfs, &node);
-  stoker_backing_lend (vfs, node.id, self->read.file);
-  self->read.size = MIN (self->asked.size, node.content.size - MIN (self->asked.offset, node.content.size));
-  self->first_size = self->tries == 1 ? node.content.size : self->first_size;
+  self->read.file = stoker_file_of (vfs, node);
+  stoker_backing_lend (vfs, node->id, self->read.file);
+  self->read.size = MIN (self->asked.size, node->content.size - MIN (self->asked.offset, node->content.size));
+  self->first_size = earlier ? self->first_size : node->content.size;
   return TRUE;
 }
 
@@ -198,12 +200,13 @@ resolve_change (void *data)
 }
 
 void
-stoker_reads_read (const StokerRequest *request, guint64 offset, gsize size)
+stoker_reads_read (const StokerRequest *request, const StokerNode *node, guint64 offset, gsize size)
 {
   StokerVfs *vfs = request->vfs;
   Read *self = g_new (Read, 1);
   *self = (Read){
     .request = *request,
+    .node = *node,
     .asked = { request->node, request->caller, offset, size },
     .read = { .call = stoker_source_call (vfs->cache->source, request->creds),
               .offset = offset,

@@ -2,12 +2,19 @@
 
 #define MAX_HANDOVERS 8
 
+/* Leaves @state as it is if the node has gone. */
+static StokerLayer
+find_layer (StokerVfs *vfs, guint64 node, StokerNode *state)
+{
+  return stoker_nodes_get (vfs->nodes, node, state) && vfs->providers[state->layer] ? state->layer
+                                                                                    : STOKER_LAYER_SOURCE;
+}
+
 StokerLayer
 stoker_layer_of (StokerVfs *vfs, guint64 node)
 {
-  StokerNode state = { 0 };
-  stoker_nodes_get (vfs->nodes, node, &state);
-  return vfs->providers[state.layer] ? state.layer : STOKER_LAYER_SOURCE;
+  StokerNode state;
+  return find_layer (vfs, node, &state);
 }
 
 int
@@ -68,24 +75,27 @@ stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 si
 void
 stoker_read (StokerRequest *request, guint64 offset, gsize size)
 {
+  StokerNode node = { 0 };
+  StokerLayer layer = find_layer (request->vfs, request->node, &node);
   if (size > STOKER_CHUNK_SIZE)
     stoker_request_finish (request, -EINVAL);
   else
-    request->vfs->providers[stoker_layer_of (request->vfs, request->node)]->read (request, offset, size);
+    request->vfs->providers[layer]->read (request, &node, offset, size);
 }
 
 void
 stoker_read_elsewhere (StokerRequest *request, StokerLayer not_here, guint64 offset, gsize size)
 {
   enum { TOO_OFTEN = 16 };
-  StokerLayer layer = stoker_layer_of (request->vfs, request->node);
+  StokerNode node = { 0 };
+  StokerLayer layer = find_layer (request->vfs, request->node, &node);
   if (!stoker_request_unpark (request))
     return;
   request->on_timeout = NULL;
   if (layer == not_here && ++request->handovers >= TOO_OFTEN)
     stoker_request_finish (request, -ESTALE);
   else
-    request->vfs->providers[layer]->read (request, offset, size);
+    request->vfs->providers[layer]->read (request, &node, offset, size);
   request->reply = NULL;
 }
 

@@ -31,8 +31,9 @@ struct StokerProvider {
   int (*describe) (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
   /* May the request's caller open it for reading now? May return STOKER_OPEN_DROPS_PAGES. */
   int (*open) (StokerRequest *request, const StokerCall *call, StokerNode *node);
-  /* Replies to the read, sooner or later, without blocking on anything but the cache disk. */
-  void (*read) (const StokerRequest *request, guint64 offset, gsize size);
+  /* Replies to the read, sooner or later, without blocking on anything but the cache disk. @node is the
+   * request's, as it was a moment ago; its ID is 0 if it has gone. */
+  void (*read) (const StokerRequest *request, const StokerNode *node, guint64 offset, gsize size);
   /* Optional. Is offered every change, whatever the layer of its node; see change.h. */
   int (*change) (StokerChangeRequest *change, const StokerCall *call);
 };

@@ -46,7 +46,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
 }
 
 void
-stoker_views_read (const StokerRequest *request, guint64 offset, gsize size)
+stoker_views_read (const StokerRequest *request, const StokerNode *node, guint64 offset, gsize size)
 {
   Read read = { *request, { request->node, request->caller, offset, size } };
   read.request.on_timeout = on_timeout;

@@ -155,7 +155,7 @@ assert_holds (const char *name, const char *expected)
     .vfs = &vfs, .node = look_up (name), .arrived_at = stoker_now (), .reply = &reply
   };
   g_assert_cmpint (stoker_layer_of (&vfs, request.node), ==, STOKER_LAYER_STAGED);
-  stoker_overlay_provider.read (&request, 0, STOKER_BLOCK);
+  stoker_overlay_provider.read (&request, &(StokerNode){ .id = request.node }, 0, STOKER_BLOCK);
   g_autofree char *text = g_async_queue_pop (reply.texts);
   g_assert_cmpstr (text, ==, expected);
 }

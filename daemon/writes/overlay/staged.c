@@ -253,7 +253,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
 }
 
 static void
-read_staged (const StokerRequest *request, guint64 offset, gsize size)
+read_staged (const StokerRequest *request, const StokerNode *node, guint64 offset, gsize size)
 {
   stoker_read_run (request, offset, size, attempt_read);
 }

@@ -3,6 +3,7 @@
 #include "cache/source/posix/change.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/state/region.h"
+#include "lib/base/pools.h"
 #include "lib/base/pool.h"
 
 #include <sys/mman.h>
@@ -30,7 +31,6 @@ static pthread_mutex_t lock; /* guards the rest, and all of a ring but its bytes
 static pthread_cond_t progress;
 static StokerRegion region; /* has its full size from the first use on */
 static Stream streams[STREAMS];
-static StokerPool *senders;
 
 static Ring *
 ring_of (const Stream *stream)
@@ -82,7 +82,6 @@ void
 stoker_behind_inherit (const StokerStreamWriter *writers, gsize count)
 {
   STOKER_LOCK_GUARD (&lock);
-  senders = stoker_pool_new ("write-behind", STREAMS);
   stoker_region_open (&region, "write-behind", FORMAT);
   for (Stream *stream = streams; region.size >= STREAMS * sizeof (Ring) && stream < streams + STREAMS;
        stream++) {
@@ -90,7 +89,7 @@ stoker_behind_inherit (const StokerStreamWriter *writers, gsize count)
       if (writers[i].key == ring_of (stream)->key)
         *stream = (Stream){ .writer = writers[i], .is_sending = TRUE };
     if (stream->is_sending)
-      stoker_pool_push (senders, send_again, stream);
+      stoker_pool_push (stoker_pool (STOKER_POOL_WRITE_BEHIND), send_again, stream);
     else
       ring_of (stream)->key = 0;
   }
@@ -199,7 +198,7 @@ stoker_behind_add (const StokerStreamWriter *writer, guint64 offset, const void 
   STOKER_IN_ORDER ();
   ring->to = offset + size;
   if (!stream->is_sending)
-    stoker_pool_push (senders, send_all, stream);
+    stoker_pool_push (stoker_pool (STOKER_POOL_WRITE_BEHIND), send_all, stream);
   stream->is_sending = TRUE;
   return TRUE;
 }
