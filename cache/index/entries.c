@@ -22,6 +22,7 @@ stoker_index_describe_locked (StokerIndex *index, Dir *dir, const char *name, co
                           .is_cached = entry->is_cached,
                           .is_in_large_set = stoker_index_is_in_set_locked (index, dir, name, entry),
                           .is_in_environment = dir->is_environment,
+                          .is_doubted = entry->from_client && (gint64)entry->checked_at <= dir->doubted_until,
                           .checked_at = entry->checked_at };
   /* Nothing is read by a directory's attributes, and a listing is the best word on its name. */
   gboolean may_trust_client =

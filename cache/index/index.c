@@ -100,10 +100,19 @@ check_once (StokerIndex *index, const StokerCall *call, const char *path, Stoker
   return seen.is_doubted && ask ? -EAGAIN : adopt_check_locked (index, path, &seen, found);
 }
 
+static gboolean
+doubts_client (StokerIndex *index, const char *path)
+{
+  STOKER_INDEX_GUARD (index);
+  return stoker_now () < stoker_index_parent_locked (index, path)->doubted_until;
+}
+
 int
 stoker_index_ask (StokerIndex *index, const StokerCall *call, const char *path, StokerAsk ask,
                   StokerFound *found)
 {
+  if (!(ask & STOKER_ASK_ATTRS) && doubts_client (index, path))
+    ask |= STOKER_ASK_ATTRS;
   int result = ask && !is_known (index, path) ? -EAGAIN : check_once (index, call, path, ask, found);
   return result == -EAGAIN ? check_once (index, call, path, ask | STOKER_ASK_NAME, found) : result;
 }

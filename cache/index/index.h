@@ -23,6 +23,7 @@ typedef struct {
   gboolean is_cached;       /* the share's client keeps its name */
   gboolean is_in_large_set; /* of small files, or a directory above such files */
   gboolean is_in_environment;
+  gboolean is_doubted; /* the share's client may have had this since before a refresh */
   gint64 checked_at;
   gint64 name_left; /* for how much longer the name may be trusted, */
   gint64 attr_left; /* and the attributes */

@@ -212,7 +212,7 @@ enter_entry (StokerVfs *vfs, guint64 parent, const OpenDir *dir, guint32 positio
     return FALSE;
 
   g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
-  if (path && stoker_recheck_is_strict (vfs, path))
+  if (path && !found.is_doubted && stoker_recheck_is_strict (vfs, path))
     stoker_recheck_limit_ages (vfs, &found);
   StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
   if (result == STOKER_PASS && !found.bare)
