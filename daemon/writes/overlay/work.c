@@ -176,7 +176,8 @@ stoker_work_mark_begun (StokerWork *work, gboolean has_begun)
 {
   StokerStep *step = work->step;
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  work->flags = step->flags = has_begun ? step->flags | STOKER_STEP_BEGUN : step->flags & ~STOKER_STEP_BEGUN;
+  step->flags = has_begun ? step->flags | STOKER_STEP_BEGUN : step->flags & ~STOKER_STEP_BEGUN;
+  work->flags = step->flags;
   step->uploaded.mtime = stoker_time_now ();
   stoker_touch_step_locked (work->overlay, step);
   stoker_commit_sync_locked (work->overlay);
