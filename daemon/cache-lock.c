@@ -113,8 +113,7 @@ open_disks (const StokerOptions *options, StokerSource *source, char **default_d
         options->cache_dir ? options->cache_dirs->pdata[i] : *default_dir, &owner, held, &failure);
     if (dir) {
       add_disk (dir, i);
-    } else if (stored && stoker_is_successor ()
-               && !(has_journal && options->writes != STOKER_WRITES_THROUGH)) {
+    } else if (stored && stoker_is_successor () && !has_journal) {
       /* A cache disk that has failed costs time, and must not cost the mount. */
       g_warning ("%s; going on without it", failure->message);
     } else {

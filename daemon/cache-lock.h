@@ -16,7 +16,7 @@ GArray *stoker_cache_lock_take (const StokerOptions *options, StokerSource *sour
 const char *stoker_cache_lock_journal_dir (void);
 
 /* For a serving process. Takes over the stored locks, and resolves the settings. After a restart it leaves
- * out a disk that has failed, unless writes are staged there. */
+ * out a disk that has failed, unless the journal is there. */
 gboolean stoker_cache_lock_inherit (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,
                                     GError **error);
 /* A directory that was deleted is made anew, with a lock of its own, which this stores. */
