@@ -37,7 +37,8 @@ start_worker (void)
   }
   /* At a limit on threads, those that there are do the work. */
   Counts old = counts;
-  while (!atomic_compare_exchange_weak (&counts, &old, ((Counts){ old.workers - 1, old.readers - 1, old.spares, 0 })))
+  while (!atomic_compare_exchange_weak (&counts, &old,
+                                        ((Counts){ old.workers - 1, old.readers - 1, old.spares, 0 })))
     continue;
 }
 
@@ -80,7 +81,8 @@ become_reader (void)
 static StokerSlot *
 serve (StokerSlot *slot)
 {
-  atomic_store_explicit (&stoker_shared_status ()->latest_request, slot->request.unique, memory_order_relaxed);
+  atomic_store_explicit (&stoker_shared_status ()->latest_request, slot->request.unique,
+                         memory_order_relaxed);
   become_busy ();
   if (paused) { /* the request stays in its slot, for the next process to begin */
     become_reader ();

@@ -45,15 +45,13 @@ new_writer (fuse_ino_t node, const struct fuse_file_info *info)
 static void
 on_mknod (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)
 {
-  run (req, STOKER_VERB_MAKE,
-       (StokerChangeRequest){ .name = name, .mode = mode, .device = device });
+  run (req, STOKER_VERB_MAKE, (StokerChangeRequest){ .name = name, .mode = mode, .device = device });
 }
 
 static void
 on_mkdir (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-  run (req, STOKER_VERB_MAKE,
-       (StokerChangeRequest){ .name = name, .mode = mode | S_IFDIR });
+  run (req, STOKER_VERB_MAKE, (StokerChangeRequest){ .name = name, .mode = mode | S_IFDIR });
 }
 
 static void
@@ -85,8 +83,8 @@ on_rmdir (fuse_req_t req, fuse_ino_t parent, const char *name)
 }
 
 static void
-on_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
-                  const char *new_name, unsigned flags)
+on_rename (fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent, const char *new_name,
+           unsigned flags)
 {
   if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
     stoker_refuse (req, EINVAL);
@@ -149,8 +147,7 @@ on_getxattr (fuse_req_t req, fuse_ino_t node, const char *name, size_t size)
   else if (name && (options->read_only ? options->allow_other : !is_passed_on (options, name)))
     stoker_refuse (req, EOPNOTSUPP);
   else
-    run (req, STOKER_VERB_GET_XATTR,
-         (StokerChangeRequest){ .name = name, .room = size });
+    run (req, STOKER_VERB_GET_XATTR, (StokerChangeRequest){ .name = name, .room = size });
 }
 
 static void
@@ -160,8 +157,7 @@ on_listxattr (fuse_req_t req, fuse_ino_t node, size_t size)
 }
 
 static void
-on_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size,
-                    int flags)
+on_setxattr (fuse_req_t req, fuse_ino_t node, const char *name, const char *value, size_t size, int flags)
 {
   if (!is_passed_on (((StokerVfs *)fuse_req_userdata (req))->options, name))
     stoker_refuse (req, EOPNOTSUPP);
@@ -179,8 +175,7 @@ on_removexattr (fuse_req_t req, fuse_ino_t node, const char *name)
 /* Data */
 
 static void
-on_create (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
-                  struct fuse_file_info *info)
+on_create (fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
 {
   run (req, STOKER_VERB_CREATE,
        (StokerChangeRequest){ .name = name, .mode = mode | S_IFREG, .file = new_writer (0, info) });
@@ -193,8 +188,8 @@ stoker_op_open_to_write (fuse_req_t req, fuse_ino_t node, struct fuse_file_info 
 }
 
 static void
-run_on_file (fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info,
-             StokerVerb verb, StokerChangeRequest change)
+run_on_file (fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info, StokerVerb verb,
+             StokerChangeRequest change)
 {
   change.file = file_of (req, node, info);
   if (change.file)
@@ -206,7 +201,7 @@ run_on_file (fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info,
 /* A mapping's pages go through any handle, and never to the end of the file. */
 static void
 on_write (fuse_req_t req, fuse_ino_t node, const char *data, size_t size, off_t offset,
-                 struct fuse_file_info *info)
+          struct fuse_file_info *info)
 {
   run_on_file (
       req, node, info, STOKER_VERB_WRITE,
@@ -216,7 +211,7 @@ on_write (fuse_req_t req, fuse_ino_t node, const char *data, size_t size, off_t 
 
 static void
 on_fallocate (fuse_req_t req, fuse_ino_t node, int mode, off_t offset, off_t size,
-                     struct fuse_file_info *info)
+              struct fuse_file_info *info)
 {
   run_on_file (req, node, info, STOKER_VERB_ALLOCATE,
                (StokerChangeRequest){ .flags = mode, .offset = offset, .size = size });

@@ -2,8 +2,8 @@
  * them.
  *
  * Waiting is done by trying again, so that a signal can end it. */
-#include "cache/source/posix/posix.h"
 #include "cache/source/posix/change.h"
+#include "cache/source/posix/posix.h"
 #include "daemon/fuse/ops.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/recheck.h"
@@ -130,8 +130,7 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
 }
 
 static void
-run_locking (Locking *locking, fuse_req_t req, fuse_ino_t node,
-             const struct fuse_file_info *info)
+run_locking (Locking *locking, fuse_req_t req, fuse_ino_t node, const struct fuse_file_info *info)
 {
   locking->request = stoker_request_begin (req);
   locking->id = (StokerLockOwner){ node, locking->id.is_flock, info->lock_owner, info->fh };
@@ -154,8 +153,7 @@ on_flock (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, int oper
 static void
 on_setlk (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info, struct flock *range, int sleep)
 {
-  run_locking (&(Locking){ .waits = sleep, .range = *range }, req, node,
-               info);
+  run_locking (&(Locking){ .waits = sleep, .range = *range }, req, node, info);
 }
 
 static void

@@ -1,9 +1,10 @@
 #include "daemon/fuse/reply.h"
 
-#include "lib/base/trace.h"
 #include "daemon/fuse/operations.h"
+#include "lib/base/trace.h"
 
-/* The thread that dispatches it and the one that answers it each have a share, and either may finish first. */
+/* The thread that dispatches it and the one that answers it each have a share, and either may finish first.
+ */
 struct StokerReply {
   fuse_req_t req; /* NULL until a handler of ours has it */
   guint64 number;
@@ -62,8 +63,9 @@ trace_request (const struct fuse_in_header *header, gboolean is_resent)
   const char *name = stoker_operation_name (counted_opcode (header));
   g_autofree char *operation = name ? g_strdup (name) : g_strdup_printf ("opcode %u", header->opcode);
   g_autofree char *arguments = describe_arguments (header);
-  STOKER_TRACE ("request: %" G_GUINT64_FORMAT " %s of node %" G_GUINT64_FORMAT "%s, by %u%s", (guint64)header->unique,
-                operation, (guint64)header->nodeid, arguments, header->pid, is_resent ? ", again" : "");
+  STOKER_TRACE ("request: %" G_GUINT64_FORMAT " %s of node %" G_GUINT64_FORMAT "%s, by %u%s",
+                (guint64)header->unique, operation, (guint64)header->nodeid, arguments, header->pid,
+                is_resent ? ", again" : "");
 }
 
 /* Dispatching */
@@ -78,7 +80,8 @@ stoker_dispatch (struct fuse_session *session, const StokerSlot *slot, gboolean 
   current.reply = reply;
   if (G_UNLIKELY (stoker_is_tracing))
     trace_request (&slot->request, is_resent);
-  fuse_session_process_buf (session, &(struct fuse_buf){ .size = slot->request.len, .mem = (void *)&slot->request });
+  fuse_session_process_buf (session,
+                            &(struct fuse_buf){ .size = slot->request.len, .mem = (void *)&slot->request });
   if (reply->req && reply->shares == 2)
     return reply;
   g_free (reply);
@@ -149,7 +152,8 @@ stoker_reply_req (const StokerReply *reply)
 gboolean
 stoker_reply_end (StokerReply *reply, int result, const char *what)
 {
-  STOKER_TRACE ("reply: %" G_GUINT64_FORMAT " %s%s", reply->number, what, result ? ", refused by the kernel" : "");
+  STOKER_TRACE ("reply: %" G_GUINT64_FORMAT " %s%s", reply->number, what,
+                result ? ", refused by the kernel" : "");
   drop_share (reply);
   return result == 0;
 }
@@ -178,6 +182,7 @@ stoker_reply_data (StokerReply *reply, const void *bytes, gsize size)
 gboolean
 stoker_reply_entry (StokerReply *reply, const struct fuse_entry_param *entry)
 {
-  g_autofree char *what = G_UNLIKELY (stoker_is_tracing) ? g_strdup_printf ("node %" G_GUINT64_FORMAT, entry->ino) : NULL;
+  g_autofree char *what =
+      G_UNLIKELY (stoker_is_tracing) ? g_strdup_printf ("node %" G_GUINT64_FORMAT, entry->ino) : NULL;
   return reply && stoker_reply_end (reply, fuse_reply_entry (reply->req, entry), what);
 }

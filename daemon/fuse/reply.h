@@ -29,7 +29,8 @@ gboolean stoker_reply_entry (StokerReply *reply, const struct fuse_entry_param *
 #define STOKER_REPLY(reply, kind, ...)                                                                       \
   ({                                                                                                         \
     StokerReply *claimed = (reply);                                                                          \
-    claimed && stoker_reply_end (claimed, fuse_reply_##kind (stoker_reply_req (claimed), __VA_ARGS__), #kind); \
+    claimed &&stoker_reply_end (claimed, fuse_reply_##kind (stoker_reply_req (claimed), __VA_ARGS__),        \
+                                #kind);                                                                      \
   })
 
 fuse_req_t stoker_reply_req (const StokerReply *reply);

@@ -8,8 +8,8 @@
  * 4. There is one open file of /dev/fuse. The kernel would fail the requests of a clone when that closed. */
 #pragma once
 
-#include "daemon/vfs/vfs.h"
 #include "daemon/fuse/operations.h"
+#include "daemon/vfs/vfs.h"
 
 /* Says what to do if this user cannot use FUSE at all. */
 gboolean stoker_session_check_device (GError **error);

@@ -61,7 +61,8 @@ stoker_slots_open (gsize largest_write)
     inherit (&g_array_index (stored, StokerStoredFd, i));
 
   file = memfd_create (STORED_SLOTS, MFD_CLOEXEC);
-  if (file < 0 || !stoker_fdstore_put (STORED_SLOTS, stoker_fdstore_new_key (), file, &(guint64){ block_size }, 1)) {
+  if (file < 0
+      || !stoker_fdstore_put (STORED_SLOTS, stoker_fdstore_new_key (), file, &(guint64){ block_size }, 1)) {
     stoker_region_give_up ();
     stoker_close (&file);
   }
@@ -186,7 +187,8 @@ stoker_slots_trim (void)
 static int
 compare_numbers (const void *a, const void *b)
 {
-  guint64 first = (*(StokerSlot *const *)a)->request.unique, second = (*(StokerSlot *const *)b)->request.unique;
+  guint64 first = (*(StokerSlot *const *)a)->request.unique,
+          second = (*(StokerSlot *const *)b)->request.unique;
   return (first > second) - (first < second);
 }
 

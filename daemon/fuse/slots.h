@@ -4,8 +4,8 @@
  * request is here before read() returns. One that has to wait is copied to a slot that fits it.
  *
  * A slot says that a request was read, and not that it is unanswered, nor even that it is whole: only the
- * kernel knows that. Each process has slots of its own, since a thread of a killed one may yet read a request.
- * Any thread. */
+ * kernel knows that. Each process has slots of its own, since a thread of a killed one may yet read a
+ * request. Any thread. */
 #pragma once
 
 #include "lib/base/base.h"

@@ -135,14 +135,14 @@ exchange (void *data)
   if (result < 0)
     stoker_reply_status (self->request.reply, result);
   else
-    STOKER_REPLY (self->request.reply, ioctl, 0, &self->piece, offsetof (StokerTunnelPiece, bytes) + self->piece.size);
+    STOKER_REPLY (self->request.reply, ioctl, 0, &self->piece,
+                  offsetof (StokerTunnelPiece, bytes) + self->piece.size);
 }
 
 /* Any other is refused. Python asks whether each file that it opens is a terminal. */
 static void
-on_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument,
-                        struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
-                        size_t out_size)
+on_ioctl (fuse_req_t req, fuse_ino_t node, unsigned command, void *argument, struct fuse_file_info *info,
+          unsigned flags, const void *in, size_t in_size, size_t out_size)
 {
   if (command != (unsigned)STOKER_TUNNEL_IOCTL || in_size != sizeof (StokerTunnelPiece)) {
     stoker_request_count (req);

@@ -17,7 +17,8 @@ typedef struct {
   int fd;
 } StokerRegion;
 
-/* Shared memory is not to be had, for the reason in errno. The mount goes on, but will not survive a crash. */
+/* Shared memory is not to be had, for the reason in errno. The mount goes on, but will not survive a crash.
+ */
 void stoker_region_give_up (void);
 
 /* Takes over the region of this name, or makes it. A process that finds another @format ends as unfit. */

@@ -6,5 +6,5 @@
 #ifdef STOKER_TEST_HOOKS
 #define STOKER_TEST_HOOK(variable) g_getenv (variable)
 #else
-#define STOKER_TEST_HOOK(variable) ((const char *) NULL)
+#define STOKER_TEST_HOOK(variable) ((const char *)NULL)
 #endif

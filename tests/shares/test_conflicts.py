@@ -7,7 +7,7 @@ import os
 import pytest
 from sources import open_source
 
-from rig import KIB, MIB, run_stoker, wait_for
+from rig import KIB, MIB, is_mounted, run_stoker, wait_for
 
 LONG_AGO = (10**9, 10**9)
 
@@ -105,6 +105,11 @@ def test_a_lone_node_meets_no_conflict(source, mount):
     assert files_in(source.disk / "run") == files_in(root) == expected | {"step-5/shard": content}
 
 
+def clear_dead_mount(path):
+    """The unmount fails even when it removes the mount, since changes are left unflushed."""
+    wait_for(lambda: run_stoker("unmount", path) and not is_mounted(path), "the daemon to end")
+
+
 @pytest.mark.sources("bucket", "sshfs", "rclone", "nfs3", "nfs4")
 def test_nor_does_its_journal_after_a_new_mount_of_the_share(source, mount):
     seed(source, [f"{name}/file" for name in "abcde"])
@@ -124,7 +129,7 @@ def test_nor_does_its_journal_after_a_new_mount_of_the_share(source, mount):
         (root / "b/file").rename(root / "e/file")
         expected = files_in(root)
         node.kill()
-    wait_for(lambda: run_stoker("unmount", root).returncode == 0, "the daemon to end")
+    clear_dead_mount(root)
     client = source.clients[0]
     client.restart() if source.kind == "bucket" else (client.stop(), client.start())
     for path in sorted(source.a.rglob("*"), reverse=True):  # so that inodes get other numbers
@@ -143,7 +148,7 @@ def test_a_journal_is_refused_to_another_share_at_the_same_path(source, mount, s
     with holding_back(node):
         (node.path / "run/new.pt").write_bytes(b"new")
         node.kill()
-    wait_for(lambda: run_stoker("unmount", node.path).returncode == 0, "the daemon to end")
+    clear_dead_mount(node.path)
     for client in source.clients:
         client.stop()
     with open_source(source.kind, scratch) as other:

@@ -247,6 +247,7 @@ def test_so_are_a_launchers_flags_and_a_plain_mount(share, scratch, stoker):
     stoker("unmount", scratch / "mount", check=True)
     assert "several nodes" in result.stderr
 
+
 @pytest.mark.parametrize("is_flushed", [False, True], ids=["unflushed", "flushed"])
 def test_unmounting_a_dead_mount_tells_of_what_it_has_left(start_node, scratch, is_flushed):
     node = start_node("back", cache=scratch / r"a, b\c:/cache")

@@ -234,6 +234,7 @@ def test_a_stuck_user_leaves_room_for_the_others(start_node, share, size):
     assert files_in(share.disk / "bob") == expected
     node.crash()
 
+
 def test_a_disk_that_was_full_refuses_nothing_once_it_has_room(local_disk, start_on_local_disk):
     node = start_on_local_disk("back")
     (node.disk / "train.log").write_bytes(b"1")

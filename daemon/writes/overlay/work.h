@@ -5,8 +5,8 @@
  * negative errno. */
 #pragma once
 
-#include "cache/written.h"
 #include "cache/source/posix/change.h"
+#include "cache/written.h"
 #include "daemon/writes/journal/step.h"
 #include "daemon/writes/overlay/overlay.h"
 #include "daemon/writes/through/apply.h"

@@ -98,7 +98,7 @@ def run(
     keep: Path | None = None,
     output: IO[bytes] | None = None,
     cpus: int = 1,
-    timeout: float = 1200,
+    timeout: float = 2400,
 ) -> int:
     """Boots, runs `command` in the current directory, and returns its status. Writes in `keep` are kept."""
     files = _unpacked_files()
