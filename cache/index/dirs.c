@@ -84,6 +84,7 @@ add_locked (StokerIndex *index, Dir *parent, char *path)
   dir->is_environment = is_environment (dir);
   if (parent) {
     dir->doubted_until = parent->doubted_until;
+    dir->crowded_at = parent->crowded_at;
     dir->floor = dir->changed_at = dir->lost_at = parent->lost_at;
     dir->next_sibling = parent->first_child;
     if (parent->first_child)
@@ -205,6 +206,7 @@ free_locked (StokerIndex *index, Dir *dir)
 {
   Dir *parent = dir->parent;
   parent->lost_at = MAX (MAX (parent->lost_at, dir->lost_at), MAX (dir->floor, dir->changed_at));
+  parent->crowded_at = stoker_now ();
   parent->children--;
   *(dir->previous_sibling ? &dir->previous_sibling->next_sibling : &parent->first_child) = dir->next_sibling;
   if (dir->next_sibling)

@@ -12,11 +12,12 @@
 typedef struct Dir {
   char *path;
   struct Dir *parent, *first_child, *next_sibling, *previous_sibling;
-  GList link;     /* in the order of use */
-  gsize size;     /* that it is counted with, its listing and extras included */
-  guint pins;     /* by those who use it without the lock */
-  gint64 used_at; /* kept only for an oversized one */
-  gint64 lost_at; /* the latest floor or change of the Dirs below it that have been freed */
+  GList link;        /* in the order of use */
+  gsize size;        /* that it is counted with, its listing and extras included */
+  guint pins;        /* by those who use it without the lock */
+  gint64 used_at;    /* kept only for an oversized one */
+  gint64 lost_at;    /* the latest floor or change of the Dirs below it that have been freed */
+  gint64 crowded_at; /* when one of those was last freed */
   StokerListing *listing;
   GHashTable *extras;   /* name -> StokerEntry */
   gint64 floor;         /* checks up to this time do not count */

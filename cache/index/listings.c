@@ -5,6 +5,7 @@
 
 /* Checks ahead of a program that stats one listed file after another, as `ls -l` does. */
 #define CHECKS_AHEAD 16
+#define CROWDED_TIME (30 * STOKER_SECOND)
 #define QUICK_MISSES 3
 #define QUICK_PAUSE (20 * STOKER_MS)
 
@@ -170,11 +171,18 @@ list_in_background (const Job *job)
   job->dir->misses = 0;
 }
 
+/* In a tree that does not fit, a listing that is made on a guess would be freed before it had paid. */
+static gboolean
+is_crowded (const Dir *dir)
+{
+  return dir->parent && dir->parent->crowded_at && stoker_now () - dir->parent->crowded_at < CROWDED_TIME;
+}
+
 void
 stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, StokerListMode mode)
 {
-  if (dir->queued || dir->busy || !stoker_freshness_listing_age (index->freshness)
-      || listing_holds_locked (index, dir, 0, mode))
+  if (dir->queued || dir->busy || (mode == STOKER_LIST_HINTS && is_crowded (dir))
+      || !stoker_freshness_listing_age (index->freshness) || listing_holds_locked (index, dir, 0, mode))
     return;
   dir->queued = TRUE;
   stoker_index_queue_locked (&(Job){ list_in_background, index, creds, dir, .mode = mode });
@@ -249,7 +257,7 @@ stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir
     return;
   guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
   gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set;
-  if (listing_would_help && ++dir->misses > 2 + names / 512)
+  if (listing_would_help && !is_crowded (dir) && ++dir->misses > 2 + names / 512)
     stoker_index_list_soon_locked (index, creds, dir, found ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
   else if (!listing_would_help)
     check_ahead_locked (index, creds, dir, name);

@@ -161,7 +161,13 @@ test_memory_levels_off (void)
   g_assert_cmpuint (rig->size, >, limit / 2);
   g_assert_cmpint (look_up (rig, NULL, "pinned/file"), ==, 6);
   g_assert_cmpint (look_up (rig, NULL, "set/1/absent"), ==, -EAGAIN);
-  g_assert_cmpint (look_up (rig, call, "set/1/100"), ==, 1);
+
+  guint listings = memory_source_calls (rig->source, MEMORY_LIST);
+  for (guint i = FILES; i < 10 * FILES; i++) {
+    g_snprintf (path, sizeof path, "set/%u/%u", i / FILES, i);
+    g_assert_cmpint (look_up (rig, call, path), ==, 1);
+  }
+  g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_LIST), ==, listings);
 }
 
 int
