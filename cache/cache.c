@@ -8,6 +8,101 @@
 #define DRAIN_TIMEOUT (250 * STOKER_MS)
 #define PROBED_MOUNT "probed mount"
 
+/* Never changes once made. */
+struct StokerCache {
+  StokerCacheSettings settings;
+  StokerFreshness freshness;
+  StokerStats stats;
+  StokerSource *source;
+  StokerChunks *chunks;
+  StokerIndex *index;
+  StokerResolver *resolver;
+  StokerWalkAhead *walk_ahead;
+  StokerGrants *grants; /* NULL without allow_other */
+  StokerFiles *files;
+  StokerThrottle *throttle;
+  StokerFetcher *fetcher;
+  StokerPrefetcher *prefetcher;
+};
+
+const StokerCacheSettings *
+stoker_cache_settings (const StokerCache *cache)
+{
+  return &cache->settings;
+}
+
+const StokerFreshness *
+stoker_cache_freshness (const StokerCache *cache)
+{
+  return &cache->freshness;
+}
+
+StokerStats *
+stoker_cache_stats (StokerCache *cache)
+{
+  return &cache->stats;
+}
+
+StokerSource *
+stoker_cache_source (const StokerCache *cache)
+{
+  return cache->source;
+}
+
+StokerChunks *
+stoker_cache_chunks (const StokerCache *cache)
+{
+  return cache->chunks;
+}
+
+StokerIndex *
+stoker_cache_index (const StokerCache *cache)
+{
+  return cache->index;
+}
+
+StokerResolver *
+stoker_cache_resolver (const StokerCache *cache)
+{
+  return cache->resolver;
+}
+
+StokerWalkAhead *
+stoker_cache_walk_ahead (const StokerCache *cache)
+{
+  return cache->walk_ahead;
+}
+
+StokerGrants *
+stoker_cache_grants (const StokerCache *cache)
+{
+  return cache->grants;
+}
+
+StokerFiles *
+stoker_cache_files (const StokerCache *cache)
+{
+  return cache->files;
+}
+
+StokerThrottle *
+stoker_cache_throttle (const StokerCache *cache)
+{
+  return cache->throttle;
+}
+
+StokerFetcher *
+stoker_cache_fetcher (const StokerCache *cache)
+{
+  return cache->fetcher;
+}
+
+StokerPrefetcher *
+stoker_cache_prefetcher (const StokerCache *cache)
+{
+  return cache->prefetcher;
+}
+
 /* In the background, because the mount does not wait for the catalog. */
 static void
 load_habits (void *data)

@@ -23,24 +23,24 @@ typedef struct {
   StokerPageCache page_cache;
 } StokerCacheSettings;
 
-/* Never changes once made. */
-typedef struct {
-  StokerCacheSettings settings;
-  StokerFreshness freshness;
-  StokerStats stats;
-  StokerSource *source;
-  StokerChunks *chunks;
-  StokerIndex *index;
-  StokerResolver *resolver;
-  StokerWalkAhead *walk_ahead;
-  StokerGrants *grants; /* NULL without allow_other */
-  StokerFiles *files;
-  StokerThrottle *throttle;
-  StokerFetcher *fetcher;
-  StokerPrefetcher *prefetcher;
-} StokerCache;
+typedef struct StokerCache StokerCache;
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
+
+/* Its parts, which never change. */
+const StokerCacheSettings *stoker_cache_settings (const StokerCache *cache);
+const StokerFreshness *stoker_cache_freshness (const StokerCache *cache);
+StokerStats *stoker_cache_stats (StokerCache *cache);
+StokerSource *stoker_cache_source (const StokerCache *cache);
+StokerChunks *stoker_cache_chunks (const StokerCache *cache);
+StokerIndex *stoker_cache_index (const StokerCache *cache);
+StokerResolver *stoker_cache_resolver (const StokerCache *cache);
+StokerWalkAhead *stoker_cache_walk_ahead (const StokerCache *cache);
+StokerGrants *stoker_cache_grants (const StokerCache *cache); /* NULL without allow_other */
+StokerFiles *stoker_cache_files (const StokerCache *cache);
+StokerThrottle *stoker_cache_throttle (const StokerCache *cache);
+StokerFetcher *stoker_cache_fetcher (const StokerCache *cache);
+StokerPrefetcher *stoker_cache_prefetcher (const StokerCache *cache);
 
 /* Stores what is on its way and what has been learnt of the share, and closes the chunk store. */
 void stoker_cache_close (StokerCache *cache);

@@ -97,12 +97,12 @@ send_for (const StokerRanges *ranges, StokerFile *file, const Piece *piece)
                               .call = ranges->call,
                               .offset = offset,
                               .size = MIN (piece->count * STOKER_UNIT_SIZE, file->info.content.size - offset),
-                              .admission = stoker_admission_for (ranges->cache->prefetcher, file->info.klass,
-                                                                 &ranges->eviction),
+                              .admission = stoker_admission_for (stoker_cache_prefetcher (ranges->cache),
+                                                                 file->info.klass, &ranges->eviction),
                               .will_wait = will_wait,
                               .done = on_done } };
   fetch->read.admission.delivered = TRUE;
-  stoker_fetch (ranges->cache->fetcher, &fetch->read);
+  stoker_fetch (stoker_cache_fetcher (ranges->cache), &fetch->read);
   return fetch;
 }
 
@@ -126,7 +126,7 @@ stoker_ranges_announce (StokerRanges *ranges, StokerFile *file, guint64 offset, 
        offset < end && ranges->announced_bytes < MOST_ANNOUNCED;) {
     Piece piece = piece_at (offset, end);
     offset += piece.size;
-    if (stoker_chunks_present (ranges->cache->chunks, content, piece.first, piece.count)
+    if (stoker_chunks_present (stoker_cache_chunks (ranges->cache), content, piece.first, piece.count)
             == stoker_unit_mask (0, piece.count)
         || find_announced (ranges, file, &piece))
       continue;
@@ -153,14 +153,14 @@ take_cached (const StokerRanges *ranges, const StokerFile *file, const Piece *pi
   gboolean is_direct = piece->size == piece->count * STOKER_UNIT_SIZE && (gsize)buffer % STOKER_BLOCK == 0;
   g_autoptr (StokerBuffer) units = is_direct ? NULL : stoker_buffer_new (piece->count * STOKER_UNIT_SIZE);
   guint32 wanted = stoker_unit_mask (0, piece->count);
-  if (stoker_chunks_read (ranges->cache->chunks, &file->info.content, piece->first, wanted,
+  if (stoker_chunks_read (stoker_cache_chunks (ranges->cache), &file->info.content, piece->first, wanted,
                           units ? units : buffer, &ranges->eviction)
       != wanted)
     return FALSE;
   if (units)
     memcpy (buffer, units + piece->offset % STOKER_UNIT_SIZE, piece->size);
   if (ranges->is_waiting)
-    ranges->cache->stats.hit += piece->size;
+    stoker_cache_stats (ranges->cache)->hit += piece->size;
   return TRUE;
 }
 
@@ -198,7 +198,7 @@ stoker_ranges_load (StokerRanges *ranges, StokerFile *file, guint64 offset, guin
   for (guint64 end = MIN (offset + size, file->info.content.size); !all.error && end > offset;) {
     Piece piece = piece_at (MAX (offset, (end - 1) / STOKER_CHUNK_SIZE * STOKER_CHUNK_SIZE), end);
     StokerLoaded loaded =
-        stoker_load_range (ranges->cache->prefetcher, file, &load, piece.offset, piece.size);
+        stoker_load_range (stoker_cache_prefetcher (ranges->cache), file, &load, piece.offset, piece.size);
     all = (StokerLoaded){ loaded.error, all.fetched + loaded.fetched, 0 };
     end = piece.offset;
   }

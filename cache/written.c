@@ -17,11 +17,12 @@ struct StokerWritten {
 static StokerAdmission
 keep_for (const StokerCache *cache, const char *path)
 {
-  const StokerClassTraits *traits =
-      stoker_class_traits (stoker_classify (cache->settings.class_rules, &(StokerFileFacts){ .path = path }));
+  const StokerClassTraits *traits = stoker_class_traits (
+      stoker_classify (stoker_cache_settings (cache)->class_rules, &(StokerFileFacts){ .path = path }));
   return (StokerAdmission){ .hint.set = traits->favoured ? STOKER_SET_FAVOURED : STOKER_SET_GENERAL,
-                            .compress = traits->compressible
-                                        && !(cache->settings.disabled & STOKER_RESPONSE_COMPRESSION),
+                            .compress =
+                                traits->compressible
+                                && !(stoker_cache_settings (cache)->disabled & STOKER_RESPONSE_COMPRESSION),
                             .delivered = TRUE };
 }
 
@@ -51,7 +52,7 @@ void
 stoker_written_free (StokerWritten *written)
 {
   if (!written->adopted)
-    stoker_chunks_drop (written->cache->chunks, &written->content);
+    stoker_chunks_drop (stoker_cache_chunks (written->cache), &written->content);
   g_byte_array_unref (written->partial);
   g_byte_array_unref (written->head);
   g_free (written);
@@ -60,8 +61,8 @@ stoker_written_free (StokerWritten *written)
 void
 stoker_written_put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size)
 {
-  stoker_chunks_put (written->cache->chunks, &written->content, chunk * STOKER_CHUNK_UNITS, data, size,
-                     &written->keep);
+  stoker_chunks_put (stoker_cache_chunks (written->cache), &written->content, chunk * STOKER_CHUNK_UNITS,
+                     data, size, &written->keep);
 }
 
 static void

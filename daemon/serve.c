@@ -139,16 +139,16 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_health_report (vfs);
     stoker_tunnels_expire ();
     stoker_cache_lock_renew ();
-    stoker_files_expire (cache->files, stoker_now ());
+    stoker_files_expire (stoker_cache_files (cache), stoker_now ());
     stoker_reads_keep_house (vfs);
-    store_new_root (cache->source);
+    store_new_root (stoker_cache_source (cache));
     stoker_writes_tick (vfs);
-    stoker_prefetcher_expire (cache->prefetcher, stoker_now ());
-    log_if_new (stoker_source_last_error (cache->source), &source_error);
-    log_if_new (stoker_chunks_last_error (cache->chunks), &disk_error);
+    stoker_prefetcher_expire (stoker_cache_prefetcher (cache), stoker_now ());
+    log_if_new (stoker_source_last_error (stoker_cache_source (cache)), &source_error);
+    log_if_new (stoker_chunks_last_error (stoker_cache_chunks (cache)), &disk_error);
 
-    guint64 now =
-        cache->stats.source_read + cache->stats.hit + cache->stats.pushed + vfs->requests[FUSE_READDIRPLUS];
+    guint64 now = stoker_cache_stats (cache)->source_read + stoker_cache_stats (cache)->hit
+                  + stoker_cache_stats (cache)->pushed + vfs->requests[FUSE_READDIRPLUS];
     if (now == activity && !trimmed) {
       malloc_trim (0);
       stoker_buffers_trim ();

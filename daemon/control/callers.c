@@ -36,7 +36,7 @@ leads_through_link (StokerCache *cache, const StokerCall *call, const char *path
   StokerFound found;
   for (const char *slash = path; (slash = strchr (slash, '/')); slash++) {
     g_autofree char *head = g_strndup (path, slash - path);
-    if (stoker_index_lookup (cache->index, call, head, 0, &found) != 0)
+    if (stoker_index_lookup (stoker_cache_index (cache), call, head, 0, &found) != 0)
       return FALSE;
     if (S_ISLNK (found.attr.mode))
       return TRUE;
@@ -48,14 +48,14 @@ leads_through_link (StokerCache *cache, const StokerCall *call, const char *path
 static gboolean
 is_refused (StokerCache *cache, const StokerCreds *creds, const char *path)
 {
-  StokerCall call = stoker_source_call (cache->source, creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (cache), creds);
   StokerFound found;
   g_autofree char *resolved = NULL;
-  int result = stoker_source_access (cache->source, &call, path, R_OK);
+  int result = stoker_source_access (stoker_cache_source (cache), &call, path, R_OK);
   if (result == -EACCES || !leads_through_link (cache, &call, path))
     return result != 0 && result != -ENOENT;
-  return stoker_resolver_resolve (cache->resolver, &call, path, &resolved, &found) != 0
-         || stoker_source_access (cache->source, &call, resolved, R_OK) != 0;
+  return stoker_resolver_resolve (stoker_cache_resolver (cache), &call, path, &resolved, &found) != 0
+         || stoker_source_access (stoker_cache_source (cache), &call, resolved, R_OK) != 0;
 }
 
 const char *
@@ -81,13 +81,14 @@ static gboolean
 review_file (gsize index, void *data, GError **error)
 {
   Review *review = data;
-  StokerGrants *grants = review->cache->grants;
+  StokerGrants *grants = stoker_cache_grants (review->cache);
   const StokerFileInfo *file = &g_array_index (review->files, StokerFileInfo, index);
-  StokerCall call = stoker_source_call (review->cache->source, review->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (review->cache), review->creds);
   guint64 token = stoker_grants_token (grants, review->creds, file->path, file->content.id);
   review->readable[index] =
       stoker_grants_has (grants, token)
-      || stoker_source_may_read (review->cache->source, &call, file->path, file->content.id) == 0;
+      || stoker_source_may_read (stoker_cache_source (review->cache), &call, file->path, file->content.id)
+             == 0;
   if (review->readable[index])
     stoker_grants_add (grants, token);
   return TRUE;
@@ -135,7 +136,7 @@ drop_unreadable (Review *review, StokerGathered *gathered, GHashTable *named)
 StokerGathered *
 stoker_caller_gather (StokerCache *cache, const StokerCreds *creds, const GPtrArray *paths)
 {
-  StokerGathered *gathered = stoker_gather (cache->resolver, creds, paths);
+  StokerGathered *gathered = stoker_gather (stoker_cache_resolver (cache), creds, paths);
   if (!creds)
     return gathered;
   g_autoptr (GHashTable) named = g_hash_table_new (g_str_hash, g_str_equal);
@@ -185,14 +186,14 @@ static gboolean
 may_know_of (StokerCache *cache, const StokerCreds *creds, const char *path)
 {
   StokerFound found;
-  if (!stoker_index_peek (cache->index, path, &found))
-    return stoker_source_access (cache->source, &(StokerCall){ creds, 0 }, path, R_OK) == 0;
+  if (!stoker_index_peek (stoker_cache_index (cache), path, &found))
+    return stoker_source_access (stoker_cache_source (cache), &(StokerCall){ creds, 0 }, path, R_OK) == 0;
   StokerContentId content = stoker_attr_content (&found.attr);
-  guint64 token = stoker_grants_token (cache->grants, creds, path, content);
-  if (!stoker_grants_has (cache->grants, token)
-      && stoker_source_may_read (cache->source, &(StokerCall){ creds, 0 }, path, content) == 0)
-    stoker_grants_add (cache->grants, token);
-  return stoker_grants_has (cache->grants, token);
+  guint64 token = stoker_grants_token (stoker_cache_grants (cache), creds, path, content);
+  if (!stoker_grants_has (stoker_cache_grants (cache), token)
+      && stoker_source_may_read (stoker_cache_source (cache), &(StokerCall){ creds, 0 }, path, content) == 0)
+    stoker_grants_add (stoker_cache_grants (cache), token);
+  return stoker_grants_has (stoker_cache_grants (cache), token);
 }
 
 json_t *

@@ -73,13 +73,14 @@ stoker_command_refresh (const StokerCommand *command)
   g_autofree gboolean *was_known = g_new (gboolean, paths->len + 1);
   StokerFound found;
   for (guint i = 0; i < paths->len; i++)
-    was_known[i] = stoker_index_peek (vfs->cache->index, paths->pdata[i], &found);
+    was_known[i] = stoker_index_peek (stoker_cache_index (vfs->cache), paths->pdata[i], &found);
 
   int failure = stoker_refresh (vfs, paths);
   for (guint i = 0; !failure && i < paths->len; i++) {
-    StokerCall call = stoker_source_call (vfs->cache->source, NULL);
+    StokerCall call = stoker_source_call (stoker_cache_source (vfs->cache), NULL);
     g_autofree char *resolved = NULL;
-    int result = stoker_resolver_resolve (vfs->cache->resolver, &call, paths->pdata[i], &resolved, &found);
+    int result = stoker_resolver_resolve (stoker_cache_resolver (vfs->cache), &call, paths->pdata[i],
+                                          &resolved, &found);
     if (result == 0 && !g_str_equal (resolved, paths->pdata[i]))
       g_ptr_array_add (targets, g_steal_pointer (&resolved));
     else if (result < 0 && result != -EXDEV && (result != -EACCES || !was_known[i])
@@ -100,7 +101,7 @@ class_by_head (StokerCache *cache, const StokerFileInfo *file)
 {
   g_autoptr (StokerBuffer) head = stoker_buffer_new (STOKER_UNIT_SIZE);
   if (!file->content.size
-      || !stoker_chunks_read (cache->chunks, &file->content, 0, 1, head,
+      || !stoker_chunks_read (stoker_cache_chunks (cache), &file->content, 0, 1, head,
                               &(StokerEvictionHint){ .prefetched = TRUE }))
     return file->klass;
   return stoker_cache_class_by_head (cache, file, head, MIN (file->content.size, HEAD_SIZE));
@@ -130,15 +131,16 @@ stoker_command_inspect (const StokerCommand *command)
 
   for (guint i = 0; i < gathered->files->len; i++) {
     const StokerFileInfo *info = &g_array_index (gathered->files, StokerFileInfo, i);
-    g_autoptr (StokerFile) file = stoker_files_find (cache->files, info->content.id);
+    g_autoptr (StokerFile) file = stoker_files_find (stoker_cache_files (cache), info->content.id);
     StokerPattern pattern = file ? add_open_file (answer, file) : STOKER_PATTERN_NONE;
     StokerClass own = gathered->files->len == 1 ? class_by_head (cache, info) : info->klass;
     class_bytes[own] += info->content.size + 1;
     klass = class_bytes[own] > class_bytes[klass] ? own : klass;
     in_files = pattern ? pattern : in_files;
-    in_tree = in_tree ? in_tree : stoker_prefetcher_pattern_at (cache->prefetcher, info->path);
-    cached += stoker_chunks_cached_bytes (cache->chunks, &info->content);
-    add_count (answer, "pinned_bytes", stoker_chunks_pinned_bytes (cache->chunks, &info->content));
+    in_tree = in_tree ? in_tree : stoker_prefetcher_pattern_at (stoker_cache_prefetcher (cache), info->path);
+    cached += stoker_chunks_cached_bytes (stoker_cache_chunks (cache), &info->content);
+    add_count (answer, "pinned_bytes",
+               stoker_chunks_pinned_bytes (stoker_cache_chunks (cache), &info->content));
   }
 
   StokerPattern pattern = !in_tree || (in_files && gathered->files->len == 1) ? in_files : in_tree;
@@ -163,7 +165,7 @@ fetch_pieces (const StokerCommand *command, json_t *answer, const StokerGathered
     total += stoker_chunk_size (&stoker_piece_file (files, piece)->content, piece.chunk);
   }
   g_autoptr (StokerWarm) warm =
-      stoker_warm_start (command->vfs->cache->prefetcher, command->creds, files, pieces, pin);
+      stoker_warm_start (stoker_cache_prefetcher (command->vfs->cache), command->creds, files, pieces, pin);
   const StokerFileInfo *failed = NULL;
   gint64 report_at = stoker_now () + PROGRESS_INTERVAL;
   /* After EIO the source is down, and each file would wait out its own timeout. */
@@ -194,7 +196,7 @@ stoker_command_warm (const StokerCommand *command)
   json_t *answer = NULL;
   g_autoptr (StokerGathered) gathered = gather (command, &answer);
   guint64 needed = 0, available = 0, done = 0;
-  stoker_warm_measure (cache->prefetcher, gathered, &needed, &available);
+  stoker_warm_measure (stoker_cache_prefetcher (cache), gathered, &needed, &available);
   if (needed > available && !json_is_true (json_object_get (command->request, "partial"))) {
     g_autofree char *needed_text = stoker_size_format (needed);
     g_autofree char *available_text = stoker_size_format (available);
@@ -206,19 +208,19 @@ stoker_command_warm (const StokerCommand *command)
   }
 
   gboolean pins = json_is_true (json_object_get (command->request, "pin"));
-  g_autoptr (GArray) pieces =
-      stoker_warm_list_pieces (cache->prefetcher, gathered, needed > available ? available : G_MAXUINT64);
-  stoker_warm_announce (cache->prefetcher, gathered, pieces, pins);
+  g_autoptr (GArray) pieces = stoker_warm_list_pieces (stoker_cache_prefetcher (cache), gathered,
+                                                       needed > available ? available : G_MAXUINT64);
+  stoker_warm_announce (stoker_cache_prefetcher (cache), gathered, pieces, pins);
   if (!fetch_pieces (command, answer, gathered, pieces, pins, &done))
     return answer;
 
   guint64 cached = 0;
   for (guint i = 0; i < gathered->files->len; i++)
-    cached += stoker_chunks_cached_bytes (cache->chunks,
+    cached += stoker_chunks_cached_bytes (stoker_cache_chunks (cache),
                                           &g_array_index (gathered->files, StokerFileInfo, i).content);
   add_count (answer, "cached_bytes", cached);
   g_autofree char *trouble =
-      cached < done && needed <= available ? stoker_chunks_last_error (cache->chunks) : NULL;
+      cached < done && needed <= available ? stoker_chunks_last_error (stoker_cache_chunks (cache)) : NULL;
   if (trouble)
     json_object_set_new (answer, "error", json_string (trouble));
   return answer;
@@ -234,11 +236,11 @@ stoker_command_evict (const StokerCommand *command)
   for (guint i = 0; i < gathered->files->len; i++) {
     const StokerFileInfo *file = &g_array_index (gathered->files, StokerFileInfo, i);
     guint64 node = stoker_nodes_find (vfs->nodes, file);
-    if (command->creds && stoker_chunks_pinned_bytes (vfs->cache->chunks, &file->content))
+    if (command->creds && stoker_chunks_pinned_bytes (stoker_cache_chunks (vfs->cache), &file->content))
       continue; /* only who may pin may unpin */
-    stoker_fetch_await (vfs->cache->fetcher, &file->content, 0, file->content.size,
-                        stoker_source_call (vfs->cache->source, NULL).deadline);
-    evicted += stoker_fetcher_drop (vfs->cache->fetcher, &file->content);
+    stoker_fetch_await (stoker_cache_fetcher (vfs->cache), &file->content, 0, file->content.size,
+                        stoker_source_call (stoker_cache_source (vfs->cache), NULL).deadline);
+    evicted += stoker_fetcher_drop (stoker_cache_fetcher (vfs->cache), &file->content);
     if (node)
       stoker_notify_pages (vfs->notifier, node);
   }
@@ -250,6 +252,7 @@ json_t *
 stoker_command_plan (const StokerCommand *command)
 {
   json_t *answer = NULL;
-  stoker_prefetcher_plan (command->vfs->cache->prefetcher, command->creds, gather (command, &answer));
+  stoker_prefetcher_plan (stoker_cache_prefetcher (command->vfs->cache), command->creds,
+                          gather (command, &answer));
   return answer;
 }

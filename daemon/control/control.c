@@ -247,7 +247,8 @@ reload (const Client *client)
 {
   StokerControl *control = client->control;
   g_autoptr (GError) error = NULL;
-  if (!stoker_reload_prepare (control->setup, control->vfs->cache->source, client->fd, &error)) {
+  if (!stoker_reload_prepare (control->setup, stoker_cache_source (control->vfs->cache), client->fd,
+                              &error)) {
     g_warning ("not reloaded: %s", error->message);
     answer (client->fd, json_pack ("{s:o}", "error", stoker_json_text (error->message)));
     return;

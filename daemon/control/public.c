@@ -23,7 +23,7 @@ static void *
 run_review (void *data)
 {
   const StokerVfs *vfs = data;
-  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (vfs->cache->prefetcher);
+  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (stoker_cache_prefetcher (vfs->cache));
   const StokerPlaces *places = vfs->places;
   GHashTable *found = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   gboolean is_reachable = stoker_path_is_reachable_by_all (places->mountpoint);
@@ -35,7 +35,7 @@ run_review (void *data)
   for (guint i = 0; is_reachable && i < datasets->len; i++) {
     const char *path = g_array_index (datasets, StokerDatasetReport, i).path;
     g_autofree char *on_mount = stoker_path_join (places->mountpoint, path);
-    if (stoker_source_is_public (vfs->cache->source, path))
+    if (stoker_source_is_public (stoker_cache_source (vfs->cache), path))
       add_path (found, on_mount);
   }
 

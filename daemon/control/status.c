@@ -23,7 +23,8 @@ static guint sample_count;
 static Sample
 take_sample (StokerVfs *vfs)
 {
-  return (Sample){ stoker_now (), stoker_waits_stalled (vfs->waits), vfs->cache->stats.source_read };
+  return (Sample){ stoker_now (), stoker_waits_stalled (vfs->waits),
+                   stoker_cache_stats (vfs->cache)->source_read };
 }
 
 void
@@ -90,13 +91,15 @@ add_causes_of_waiting (json_t *report, StokerVfs *vfs)
 static void
 add_cache (json_t *report, StokerCache *cache)
 {
-  StokerChunksUsage usage = stoker_chunks_usage (cache->chunks);
-  json_object_set_new (
-      report, "cache_dir",
-      stoker_json_text (cache->settings.dir ? stoker_cache_dir_path (cache->settings.dir) : NULL));
+  StokerChunksUsage usage = stoker_chunks_usage (stoker_cache_chunks (cache));
+  json_object_set_new (report, "cache_dir",
+                       stoker_json_text (stoker_cache_settings (cache)->dir
+                                             ? stoker_cache_dir_path (stoker_cache_settings (cache)->dir)
+                                             : NULL));
   json_t *dirs = json_array ();
-  for (guint i = 0; i < cache->settings.disk_count; i++)
-    json_array_append_new (dirs, stoker_json_text (stoker_cache_dir_path (cache->settings.disks[i].dir)));
+  for (guint i = 0; i < stoker_cache_settings (cache)->disk_count; i++)
+    json_array_append_new (
+        dirs, stoker_json_text (stoker_cache_dir_path (stoker_cache_settings (cache)->disks[i].dir)));
   json_object_set_new (report, "cache_dirs", dirs);
   set_count (report, "cache_bytes", usage.cached_bytes);
   set_count (report, "cache_limit_bytes", usage.disk_limit ? usage.disk_limit : usage.memory_limit);
@@ -106,23 +109,23 @@ add_cache (json_t *report, StokerCache *cache)
   set_count (report, "memory_limit_bytes", usage.memory_limit);
   set_count (report, "pinned_bytes", usage.pinned_bytes);
 
-  set_count (report, "hit_bytes", cache->stats.hit);
-  set_count (report, "miss_bytes", cache->stats.miss);
-  set_count (report, "pushed_bytes", cache->stats.pushed);
-  set_count (report, "source_read_bytes", cache->stats.source_read);
-  set_count (report, "source_written_bytes", cache->stats.source_written);
-  set_count (report, "prefetched_bytes", cache->stats.prefetched);
-  set_count (report, "prefetch_unused_bytes", cache->stats.prefetch_unused);
-  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (cache->prefetcher);
+  set_count (report, "hit_bytes", stoker_cache_stats (cache)->hit);
+  set_count (report, "miss_bytes", stoker_cache_stats (cache)->miss);
+  set_count (report, "pushed_bytes", stoker_cache_stats (cache)->pushed);
+  set_count (report, "source_read_bytes", stoker_cache_stats (cache)->source_read);
+  set_count (report, "source_written_bytes", stoker_cache_stats (cache)->source_written);
+  set_count (report, "prefetched_bytes", stoker_cache_stats (cache)->prefetched);
+  set_count (report, "prefetch_unused_bytes", stoker_cache_stats (cache)->prefetch_unused);
+  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (stoker_cache_prefetcher (cache));
   set_count (report, "prefetch_backoff", prefetch.backoff);
-  set_count (report, "evicted_bytes", cache->stats.evicted);
-  set_count (report, "damaged_bytes", cache->stats.damaged);
-  set_count (report, "open_files", stoker_files_count (cache->files));
+  set_count (report, "evicted_bytes", stoker_cache_stats (cache)->evicted);
+  set_count (report, "damaged_bytes", stoker_cache_stats (cache)->damaged);
+  set_count (report, "open_files", stoker_files_count (stoker_cache_files (cache)));
   set_count (report, "plans", prefetch.plans);
   set_count (report, "jobs", prefetch.jobs);
 
-  g_autofree char *source_error = stoker_source_last_error (cache->source);
-  g_autofree char *disk_error = stoker_chunks_last_error (cache->chunks);
+  g_autofree char *source_error = stoker_source_last_error (stoker_cache_source (cache));
+  g_autofree char *disk_error = stoker_chunks_last_error (stoker_cache_chunks (cache));
   json_object_set_new (report, "last_error", stoker_json_text (source_error ? source_error : disk_error));
 }
 
@@ -135,8 +138,8 @@ add_tallies (json_t *report, StokerVfs *vfs)
       set_count (requests, stoker_operation_name (opcode), vfs->requests[opcode]);
   for (StokerClass klass = 0; klass < STOKER_CLASS_COUNT; klass++)
     set_count (classes, stoker_class_traits (klass)->name,
-               stoker_files_class_count (vfs->cache->files, klass));
-  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (vfs->cache->prefetcher);
+               stoker_files_class_count (stoker_cache_files (vfs->cache), klass));
+  StokerPrefetchCounts prefetch = stoker_prefetcher_counts (stoker_cache_prefetcher (vfs->cache));
   for (StokerPattern pattern = STOKER_PATTERN_NONE + 1; pattern < STOKER_PATTERN_COUNT; pattern++)
     set_count (patterns, stoker_pattern_name (pattern), prefetch.patterns[pattern]);
   json_object_set_new (report, "requests", requests);
@@ -155,7 +158,7 @@ measure_file (StokerCache *cache, const StokerFound *found, Share *share)
     return;
   StokerFileInfo info = stoker_file_info ("", found);
   share->bytes += info.content.size;
-  share->cached += stoker_chunks_estimate_cached_bytes (cache->chunks, &info.content);
+  share->cached += stoker_chunks_estimate_cached_bytes (stoker_cache_chunks (cache), &info.content);
 }
 
 static void
@@ -169,11 +172,11 @@ unref_listing (void *listing)
 static json_t *
 cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
 {
-  g_auto (GStrv) dirs = stoker_index_listed_below (cache->index, dataset->path);
+  g_auto (GStrv) dirs = stoker_index_listed_below (stoker_cache_index (cache), dataset->path);
   g_autoptr (GPtrArray) listings = g_ptr_array_new_with_free_func (unref_listing);
   guint64 names = 0;
   for (char **dir = dirs; *dir; dir++) {
-    StokerListing *listing = stoker_index_peek_listing (cache->index, *dir);
+    StokerListing *listing = stoker_index_peek_listing (stoker_cache_index (cache), *dir);
     g_ptr_array_add (listings, listing); /* NULL if it has been dropped meanwhile */
     names += listing && (dataset->deep || g_str_equal (*dir, dataset->path)) ? listing->count : 0;
   }
@@ -186,11 +189,11 @@ cached_fraction (StokerCache *cache, const StokerDatasetReport *dataset)
     if (!listing || (!dataset->deep && !g_str_equal (dirs[i], dataset->path)))
       continue;
     for (; position < listing->count; position += step)
-      if (stoker_index_entry (cache->index, dirs[i], listing, position, &found))
+      if (stoker_index_entry (stoker_cache_index (cache), dirs[i], listing, position, &found))
         measure_file (cache, &found, &share);
     position -= listing->count;
   }
-  if (!dirs[0] && stoker_index_peek (cache->index, dataset->path, &found))
+  if (!dirs[0] && stoker_index_peek (stoker_cache_index (cache), dataset->path, &found))
     measure_file (cache, &found, &share);
   return share.bytes ? json_real ((double)share.cached / (double)share.bytes) : json_null ();
 }
@@ -199,7 +202,7 @@ static json_t *
 describe_datasets (StokerVfs *vfs)
 {
   json_t *list = json_array ();
-  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (vfs->cache->prefetcher);
+  g_autoptr (GArray) datasets = stoker_prefetcher_datasets (stoker_cache_prefetcher (vfs->cache));
   for (guint i = 0; i < datasets->len; i++) {
     const StokerDatasetReport *dataset = &g_array_index (datasets, StokerDatasetReport, i);
     g_autofree char *path = stoker_path_join (vfs->places->mountpoint, dataset->path);

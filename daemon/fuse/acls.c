@@ -86,16 +86,17 @@ ask_source (Question *question, const StokerCall *call, const StokerAttr *attr)
   g_autofree char *path = stoker_nodes_path (question->request.vfs->nodes, question->request.node);
   if (!path)
     return -ESTALE;
-  guint64 token = stoker_grants_token (cache->grants, NULL, path, stoker_attr_own_content (attr));
+  guint64 token =
+      stoker_grants_token (stoker_cache_grants (cache), NULL, path, stoker_attr_own_content (attr));
   GBytes *recalled = NULL;
-  if (recall (cache->grants, token, &recalled))
+  if (recall (stoker_cache_grants (cache), token, &recalled))
     return reply (question, recalled, attr->mode);
 
   g_autoptr (GBytes) acl = NULL;
   gboolean is_settled = stoker_racy_for (attr) == 0;
-  int result = call ? stoker_source_read_acl (cache->source, call, path, attr, &acl) : -EAGAIN;
+  int result = call ? stoker_source_read_acl (stoker_cache_source (cache), call, path, attr, &acl) : -EAGAIN;
   if (result == 0 && is_settled)
-    remember (cache->grants, token, acl);
+    remember (stoker_cache_grants (cache), token, acl);
   return result < 0 ? result : reply (question, acl, attr->mode);
 }
 

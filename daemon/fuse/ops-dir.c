@@ -50,7 +50,8 @@ ino_of (StokerVfs *vfs, guint64 id)
   st.st_ino = number ? number : st.st_ino;
   StokerFound found = { 0 };
   g_autofree char *path = vfs->providers[STOKER_LAYER_STAGED] ? stoker_nodes_path (vfs->nodes, id) : NULL;
-  if (vfs->providers[STOKER_LAYER_STAGED] && (!path || stoker_index_peek (vfs->cache->index, path, &found)))
+  if (vfs->providers[STOKER_LAYER_STAGED]
+      && (!path || stoker_index_peek (stoker_cache_index (vfs->cache), path, &found)))
     stoker_writes_show (vfs, id, &found.attr, &st);
   return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
@@ -66,18 +67,19 @@ static int
 list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerVfs *vfs = request->vfs;
-  dir->is_strict = stoker_freshness_is_strict (&vfs->cache->freshness, dir->path);
+  dir->is_strict = stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), dir->path);
   StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
   int result = stoker_environment_list (vfs, call, dir->path, &listing);
   if (result == STOKER_PASS)
-    result = stoker_index_list (vfs->cache->index, call, dir->path, since, mode, &listing);
+    result = stoker_index_list (stoker_cache_index (vfs->cache), call, dir->path, since, mode, &listing);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ESTALE : result;
 
   if (!stoker_nodes_is (vfs->nodes, request->node, &listing->version)) {
-    stoker_index_distrust (vfs->cache->index, dir->path); /* so that the kernel's next lookup is checked */
+    stoker_index_distrust (stoker_cache_index (vfs->cache),
+                           dir->path); /* so that the kernel's next lookup is checked */
     return -ESTALE;
   }
   result = stoker_check_rights (request, call, dir->path, stoker_attr_content (&listing->version));
@@ -169,8 +171,9 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
     return result;
 
   number_dots (vfs, request->node, dir);
-  if (dir->path && !dir->is_strict && vfs->cache->settings.prefetch && !comes_from_daemon (request))
-    stoker_walk_ahead_note (vfs->cache->walk_ahead, request->creds, dir->path, dir->listing,
+  if (dir->path && !dir->is_strict && stoker_cache_settings (vfs->cache)->prefetch
+      && !comes_from_daemon (request))
+    stoker_walk_ahead_note (stoker_cache_walk_ahead (vfs->cache), request->creds, dir->path, dir->listing,
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
   struct fuse_file_info info = { .fh = stoker_handles_open (vfs->handles, &facts, g_steal_pointer (&dir)) };
@@ -208,7 +211,9 @@ enter_entry (StokerVfs *vfs, guint64 parent, const OpenDir *dir, guint32 positio
   /* An overlay may have taken the name since the directory was opened. */
   int result = stoker_lookup_in_overlays (vfs, NULL, parent, name, &found, &node);
   if (result == -ENOENT
-      || (result < 0 && !stoker_index_entry (vfs->cache->index, dir->path, dir->listing, position, &found)))
+      || (result < 0
+          && !stoker_index_entry (stoker_cache_index (vfs->cache), dir->path, dir->listing, position,
+                                  &found)))
     return FALSE;
 
   g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
@@ -278,7 +283,7 @@ needs_new_listing (StokerVfs *vfs, guint64 node, const OpenDir *dir)
 {
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   return dir->was_read || stoker_now () - dir->listed_at > FIRST_READ_DELAY
-         || (path && stoker_index_changed_since (vfs->cache->index, path, dir->listed_at));
+         || (path && stoker_index_changed_since (stoker_cache_index (vfs->cache), path, dir->listed_at));
 }
 
 static int

@@ -122,7 +122,7 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
 
   /* Whoever held the lock may have changed the file. One that has been removed can be locked all the same. */
   StokerFound found;
-  StokerCall recheck = stoker_source_call (request->vfs->cache->source, call->creds);
+  StokerCall recheck = stoker_source_call (stoker_cache_source (request->vfs->cache), call->creds);
   result = stoker_layer_of (request->vfs, request->node) == STOKER_LAYER_SOURCE
                ? stoker_recheck_anyhow (request->vfs, &recheck, request->node, stoker_now (), 0)
                : stoker_describe (request->vfs, &recheck, request->node, stoker_now (), &found);

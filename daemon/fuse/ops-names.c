@@ -182,7 +182,7 @@ attempt_access (StokerRequest *request, const StokerCall *call)
   /* The mode does not tell of a source that is mounted read-only. */
   if (result < 0 || (!(mask & W_OK) && mode_allows (&found.attr, mask)))
     return result;
-  return call ? stoker_source_access (request->vfs->cache->source, call, path, mask) : -EAGAIN;
+  return call ? stoker_source_access (stoker_cache_source (request->vfs->cache), call, path, mask) : -EAGAIN;
 }
 
 static void
@@ -196,7 +196,8 @@ static int
 attempt_statfs (StokerRequest *request, const StokerCall *call)
 {
   struct statvfs space;
-  int result = call ? stoker_source_statfs (request->vfs->cache->source, call, &space) : -EAGAIN;
+  int result =
+      call ? stoker_source_statfs (stoker_cache_source (request->vfs->cache), call, &space) : -EAGAIN;
   if (result == 0)
     STOKER_REPLY (stoker_request_claim (request), statfs, &space);
   return result;

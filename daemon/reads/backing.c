@@ -108,7 +108,7 @@ find_file (StokerVfs *vfs, guint64 node)
 {
   StokerNode state;
   return stoker_nodes_get (vfs->nodes, node, &state) && S_ISREG (state.type)
-             ? stoker_files_find (vfs->cache->files, state.content.id)
+             ? stoker_files_find (stoker_cache_files (vfs->cache), state.content.id)
              : NULL;
 }
 
@@ -229,7 +229,8 @@ open_late (void *data)
   g_autofree char *path = stoker_nodes_path (vfs->nodes, late->node);
   g_autoptr (StokerSourceFile) descriptor = stoker_backing_find (vfs, late->node);
   if (!descriptor && path)
-    stoker_source_open (vfs->cache->source, &(StokerCall){ .creds = late->creds }, path, &descriptor);
+    stoker_source_open (stoker_cache_source (vfs->cache), &(StokerCall){ .creds = late->creds }, path,
+                        &descriptor);
   if (descriptor && stoker_nodes_is (vfs->nodes, late->node, &stoker_source_file_version (descriptor)->attr))
     stoker_backing_offer (vfs, late->node, descriptor);
 }

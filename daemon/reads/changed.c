@@ -30,7 +30,7 @@ static Comparison
 compare_samples (StokerVfs *vfs, const StokerNode *node, const StokerRead *read,
                  const StokerResolution *change)
 {
-  g_autoptr (StokerFile) file = stoker_files_find (vfs->cache->files, node->content.id);
+  g_autoptr (StokerFile) file = stoker_files_find (stoker_cache_files (vfs->cache), node->content.id);
   StokerSample first = { 0 }, last = { 0 };
   if (file) {
     STOKER_LOCK_GUARD (&file->lock);
@@ -114,7 +114,7 @@ stoker_changed_resolve (StokerVfs *vfs, const StokerReaderRange *asked, const St
   } else if (stoker_content_equal (stoker_attr_content (&change.found.attr), node.content.id)) {
     /* Another thread has dealt with it, or only the file's path was old. */
     if (stoker_content_equal (node.content.id, read->file->info.content.id))
-      stoker_files_forget (vfs->cache->files, node.content.id);
+      stoker_files_forget (stoker_cache_files (vfs->cache), node.content.id);
     change.action = STOKER_ACTION_RETRY;
   } else if (node.switching && !node.has_pages && change.found.attr.size >= node.content.size) {
     change.action = STOKER_ACTION_READ_THROUGH; /* all that the kernel has is being dropped */

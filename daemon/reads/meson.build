@@ -15,6 +15,5 @@ daemon_libraries += static_library(
     'source-open.c',
     'source-read.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

@@ -115,7 +115,7 @@ new_process (StokerRequest *request)
 {
   StokerProcess *process = stoker_box_new (StokerProcess);
   process->seen_at = request->arrived_at;
-  process->replay = stoker_replay_new (request->vfs->cache->prefetcher, request->caller,
+  process->replay = stoker_replay_new (stoker_cache_prefetcher (request->vfs->cache), request->caller,
                                        stoker_request_identify (request), process->seen_at);
   return process;
 }

@@ -15,7 +15,7 @@
 gboolean
 stoker_recheck_is_strict (StokerVfs *vfs, const char *path)
 {
-  const StokerFreshness *freshness = &vfs->cache->freshness;
+  const StokerFreshness *freshness = stoker_cache_freshness (vfs->cache);
   return stoker_freshness_is_strict (freshness, path) && !stoker_freshness_leads_to_stable (freshness, path);
 }
 
@@ -23,14 +23,16 @@ void
 stoker_recheck_limit_ages (StokerVfs *vfs, StokerFound *found)
 {
   if (found->is_in_environment) {
-    StokerAges ages = stoker_freshness_environment_ages (&vfs->cache->freshness, S_ISDIR (found->attr.mode));
+    StokerAges ages =
+        stoker_freshness_environment_ages (stoker_cache_freshness (vfs->cache), S_ISDIR (found->attr.mode));
     found->name_left = ages.name;
     found->attr_left = ages.attr;
     return;
   }
   /* The kernel does nothing about a rename between two names that it has for one inode. */
   gboolean may_keep = found->is_cached && (S_ISDIR (found->attr.mode) || found->attr.nlink <= 1);
-  StokerAges ages = stoker_freshness_strict_ages (&vfs->cache->freshness, may_keep, found->is_in_large_set);
+  StokerAges ages =
+      stoker_freshness_strict_ages (stoker_cache_freshness (vfs->cache), may_keep, found->is_in_large_set);
   gint64 age = stoker_now () - found->checked_at;
   found->name_left = MAX (ages.name - age, 0);
   found->attr_left = MAX (ages.attr - age, 0);
@@ -43,13 +45,14 @@ check_path (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 sin
             StokerFound *found)
 {
   if (!stoker_recheck_is_strict (vfs, path))
-    return stoker_index_lookup (vfs->cache->index, call, path, since, found);
+    return stoker_index_lookup (stoker_cache_index (vfs->cache), call, path, since, found);
   gint64 as_of = since ? 0 : stoker_environment_since_for_name (vfs, path);
   int result = -EAGAIN;
   if (as_of)
-    result = stoker_index_lookup_as_of (vfs->cache->index, call, path, as_of, found);
+    result = stoker_index_lookup_as_of (stoker_cache_index (vfs->cache), call, path, as_of, found);
   else if (call)
-    result = stoker_index_check (vfs->cache->index, call, path, since ? STOKER_ASK_ATTRS : ask, found);
+    result = stoker_index_check (stoker_cache_index (vfs->cache), call, path, since ? STOKER_ASK_ATTRS : ask,
+                                 found);
   if (result == 0)
     stoker_recheck_limit_ages (vfs, found);
   return result;
@@ -221,7 +224,7 @@ find_among_siblings (StokerVfs *vfs, const StokerCall *call, guint64 node, const
   guint64 parent = stoker_nodes_parent (vfs->nodes, node, NULL);
   g_autofree char *dir = stoker_path_parent (path);
   g_autoptr (StokerListing) listing = NULL;
-  if (stoker_source_list (vfs->cache->source, call, dir, &listing) < 0)
+  if (stoker_source_list (stoker_cache_source (vfs->cache), call, dir, &listing) < 0)
     return FALSE;
   for (guint32 i = 0; i < listing->count; i++) {
     const StokerAttr *attr = &listing->entries[i].attr;
@@ -251,8 +254,8 @@ follow_directory (StokerVfs *vfs, const StokerCall *call, guint64 node)
        node = stoker_nodes_parent (vfs->nodes, node, NULL)) {
     g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
     if (!path || state.layer || !stoker_recheck_is_strict (vfs, path)
-        || stoker_index_is_environment (vfs->cache->index, path)
-        || (stoker_index_peek (vfs->cache->index, "", &found) && found.attr.place)
+        || stoker_index_is_environment (stoker_cache_index (vfs->cache), path)
+        || (stoker_index_peek (stoker_cache_index (vfs->cache), "", &found) && found.attr.place)
         || (highest && try_name (vfs, call, node, path, 0, &found) != -ENOENT))
       break;
     highest = node;

@@ -44,7 +44,7 @@ static int
 refresh_node (const Round *round, guint64 node)
 {
   StokerVfs *vfs = round->vfs;
-  StokerCall call = stoker_source_call (vfs->cache->source, NULL);
+  StokerCall call = stoker_source_call (stoker_cache_source (vfs->cache), NULL);
   int result = stoker_recheck_anyhow (vfs, &call, node, round->began, call.deadline);
   if (result != -EACCES && result != -EPERM)
     return result;
@@ -118,14 +118,16 @@ find_openers (StokerVfs *vfs)
 static int
 check_way_to (StokerCache *cache, const char *path)
 {
-  StokerCall call = stoker_source_call (cache->source, NULL);
+  StokerCall call = stoker_source_call (stoker_cache_source (cache), NULL);
   StokerFound found;
-  int result = stoker_index_check (cache->index, &call, "", STOKER_ASK_ATTRS | STOKER_ASK_NAME, &found);
+  int result =
+      stoker_index_check (stoker_cache_index (cache), &call, "", STOKER_ASK_ATTRS | STOKER_ASK_NAME, &found);
   if (result < 0)
     return result == -EACCES ? 0 : result;
   for (const char *slash = path; result == 0 && (slash = strchr (slash, '/')); slash++) {
     g_autofree char *above = g_strndup (path, slash - path);
-    result = stoker_index_check (cache->index, &call, above, STOKER_ASK_ATTRS | STOKER_ASK_NAME, &found);
+    result = stoker_index_check (stoker_cache_index (cache), &call, above, STOKER_ASK_ATTRS | STOKER_ASK_NAME,
+                                 &found);
   }
   return result == -EACCES || result == -ENOENT ? 0 : result;
 }
@@ -162,7 +164,7 @@ stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
     g_hash_table_add (tops, paths->pdata[i]);
     if (g_hash_table_add (parents, stoker_path_parent (paths->pdata[i])))
       error = check_way_to (vfs->cache, paths->pdata[i]);
-    stoker_index_refresh (vfs->cache->index, paths->pdata[i]);
+    stoker_index_refresh (stoker_cache_index (vfs->cache), paths->pdata[i]);
   }
 
   gint64 absent_at = stoker_reads_of (vfs)->absent_at;

@@ -12,10 +12,10 @@ find_target (StokerRequest *request, const StokerCall *call, const char *path, c
   int result = stoker_check_rights (request, call, path, link->id);
   if (result < 0)
     return result;
-  if (stoker_freshness_is_strict (&vfs->cache->freshness, path)
+  if (stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), path)
       && !stoker_environment_since_for_name (vfs, path))
-    return call ? stoker_source_readlink (vfs->cache->source, call, path, target) : -EAGAIN;
-  return stoker_resolver_readlink (vfs->cache->resolver, call, path, link, target);
+    return call ? stoker_source_readlink (stoker_cache_source (vfs->cache), call, path, target) : -EAGAIN;
+  return stoker_resolver_readlink (stoker_cache_resolver (vfs->cache), call, path, link, target);
 }
 
 int
@@ -28,8 +28,8 @@ stoker_read_link (StokerRequest *request, const StokerCall *call, char **transla
   g_autofree char *target = NULL;
   if (!path || !stoker_nodes_get (vfs->nodes, request->node, &node))
     return -ESTALE;
-  gboolean is_racy =
-      !stoker_index_peek (vfs->cache->index, path, &found) || found.bare || stoker_racy_for (&found.attr);
+  gboolean is_racy = !stoker_index_peek (stoker_cache_index (vfs->cache), path, &found) || found.bare
+                     || stoker_racy_for (&found.attr);
   int result = find_target (request, call, path, &node.content, &target);
   if (result < 0)
     return result == -EINVAL || result == -ENOENT ? -ESTALE : result;
@@ -42,6 +42,6 @@ stoker_read_link (StokerRequest *request, const StokerCall *call, char **transla
   if (strlen (*translated) >= PATH_MAX)
     return -ENAMETOOLONG;
   vfs->outward_links += leaves;
-  stoker_prefetcher_note_link (vfs->cache->prefetcher, path, target, request->caller);
+  stoker_prefetcher_note_link (stoker_cache_prefetcher (vfs->cache), path, target, request->caller);
   return 0;
 }

@@ -26,7 +26,7 @@ check_directory (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char
   StokerFound found;
   if (!*path || !stoker_nodes_get (vfs->nodes, dir, &node) || node.layer
       || stoker_now () - node.checked_at < SAME_WALK
-      || (stoker_index_peek (vfs->cache->index, path, &found) && found.attr.place))
+      || (stoker_index_peek (stoker_cache_index (vfs->cache), path, &found) && found.attr.place))
     return 0;
   int result = stoker_recheck_node (vfs, call, dir, 0, &found);
   /* The kernel then walks the path again, in case it did come through the old name. */
@@ -40,7 +40,7 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
             guint64 *node)
 {
   StokerVfs *vfs = request->vfs;
-  gboolean is_known = stoker_index_peek (vfs->cache->index, path, found) && !found->bare;
+  gboolean is_known = stoker_index_peek (stoker_cache_index (vfs->cache), path, found) && !found->bare;
   if (is_known && !S_ISREG (found->attr.mode))
     return STOKER_PASS;
   StokerOpenerGuess guess = stoker_openers_note_lookup (stoker_reads_of (vfs)->openers, request->caller);
@@ -48,15 +48,18 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   if (!is_retry && !(guess && is_known && found->is_cached && found->attr.nlink == 1))
     return STOKER_PASS;
   /* To open a FIFO or a device would do something. */
-  int result = is_known ? 0 : stoker_index_check (vfs->cache->index, call, path, STOKER_ASK_EXISTS, found);
+  int result =
+      is_known ? 0
+               : stoker_index_check (stoker_cache_index (vfs->cache), call, path, STOKER_ASK_EXISTS, found);
   if (result < 0 || !S_ISREG (found->attr.mode))
     return result < 0 ? result : STOKER_PASS;
 
   g_autoptr (StokerSourceFile) descriptor = NULL;
-  result = stoker_source_open (vfs->cache->source, call, path, &descriptor);
+  result = stoker_source_open (stoker_cache_source (vfs->cache), call, path, &descriptor);
   if (result < 0 || !S_ISREG (stoker_source_file_version (descriptor)->attr.mode))
     return result == -ENOENT && is_retry ? result : STOKER_PASS;
-  if (!stoker_index_note_open (vfs->cache->index, path, &stoker_source_file_version (descriptor)->attr,
+  if (!stoker_index_note_open (stoker_cache_index (vfs->cache), path,
+                               &stoker_source_file_version (descriptor)->attr,
                                stoker_source_file_version (descriptor)->checked_at, found)
       && !is_retry)
     return STOKER_PASS;
@@ -106,7 +109,7 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
   StokerRequest *request = kernel_lookup;
   g_autofree char *dir = request && request->node == parent ? stoker_nodes_path (vfs->nodes, parent) : NULL;
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
-  gboolean probes = path && stoker_index_may_be_environment (vfs->cache->index, path);
+  gboolean probes = path && stoker_index_may_be_environment (stoker_cache_index (vfs->cache), path);
   if (probes && !call)
     return -EAGAIN;
 
@@ -114,10 +117,10 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
                    ? look_up_strictly (request, call, dir, path, found, node)
                    : stoker_recheck_enter (vfs, call, parent, name, found, node);
   if (probes && result == 0 && S_ISDIR (found->attr.mode))
-    stoker_index_probe_environment (vfs->cache->index, call, path);
+    stoker_index_probe_environment (stoker_cache_index (vfs->cache), call, path);
   /* A directory is looked up whenever the kernel's time for it runs out, and so has no place in the order. */
   gboolean is_step = result == -ENOENT || (result == 0 && !S_ISDIR (found->attr.mode));
-  if (path && is_step && stoker_index_is_environment (vfs->cache->index, dir))
+  if (path && is_step && stoker_index_is_environment (stoker_cache_index (vfs->cache), dir))
     stoker_processes_note (stoker_reads_of (vfs)->processes, request,
                            &(StokerHistoryEvent){ STOKER_HISTORY_NAME, path, .is_routine = TRUE });
   return result;
@@ -140,10 +143,10 @@ stoker_lookup_absence_life (const StokerRequest *request, const char *name)
   StokerVfs *vfs = request->vfs;
   g_autofree char *dir = vfs->skips_opens ? stoker_nodes_path (vfs->nodes, request->node) : NULL;
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
-  if (!path || !stoker_index_absence_left (vfs->cache->index, path))
+  if (!path || !stoker_index_absence_left (stoker_cache_index (vfs->cache), path))
     return 0;
   /* Either a refresh sees this time, or the second answer sees the refresh. */
   stoker_reads_of (vfs)->absent_at = stoker_now ();
-  gint64 left = stoker_index_absence_left (vfs->cache->index, path);
+  gint64 left = stoker_index_absence_left (stoker_cache_index (vfs->cache), path);
   return MIN (left, STOKER_ABSENCE_LIFE);
 }

@@ -23,32 +23,32 @@ stoker_check_rights (StokerRequest *request, const StokerCall *call, const char 
   const StokerCreds *creds = stoker_request_identify (request);
   if (!creds)
     return 0;
-  guint64 token = stoker_grants_token (cache->grants, creds, path, content);
-  if (stoker_grants_has (cache->grants, token))
+  guint64 token = stoker_grants_token (stoker_cache_grants (cache), creds, path, content);
+  if (stoker_grants_has (stoker_cache_grants (cache), token))
     return 0;
-  int result = call ? stoker_source_may_read (cache->source, call, path, content) : -EAGAIN;
+  int result = call ? stoker_source_may_read (stoker_cache_source (cache), call, path, content) : -EAGAIN;
   if (result == 0)
-    stoker_grants_add (cache->grants, token);
+    stoker_grants_add (stoker_cache_grants (cache), token);
   return result;
 }
 
 StokerFile *
 stoker_file_of (StokerVfs *vfs, const StokerNode *node)
 {
-  StokerFile *file = stoker_files_find (vfs->cache->files, node->content.id);
+  StokerFile *file = stoker_files_find (stoker_cache_files (vfs->cache), node->content.id);
   if (file)
     return file;
   /* One that has lost its name can still be read as far as it is cached. */
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node->id);
-  return stoker_files_add (vfs->cache->files, &NODE_FILE (node, path ? path : ""));
+  return stoker_files_add (stoker_cache_files (vfs->cache), &NODE_FILE (node, path ? path : ""));
 }
 
 static gboolean
 is_cold (StokerCache *cache, const StokerNode *node)
 {
   return !node->has_pages && node->content.size
-         && stoker_fetch_await (cache->fetcher, &node->content, 0, STOKER_CHUNK_SIZE, 0)
-         && !stoker_chunks_present (cache->chunks, &node->content, 0, 1);
+         && stoker_fetch_await (stoker_cache_fetcher (cache), &node->content, 0, STOKER_CHUNK_SIZE, 0)
+         && !stoker_chunks_present (stoker_cache_chunks (cache), &node->content, 0, 1);
 }
 
 /* A cold file has to be opened on the source anyway. Done now, a refusal or a replacement shows in open(),
@@ -59,7 +59,7 @@ open_on_source (StokerVfs *vfs, const StokerCall *call, const StokerNode *node)
   g_autoptr (StokerFile) file = stoker_file_of (vfs, node);
   g_autoptr (StokerSourceFile) descriptor = NULL;
   gboolean just_checked = FALSE;
-  int result = stoker_file_open (file, vfs->cache->source, call, &descriptor, &just_checked);
+  int result = stoker_file_open (file, stoker_cache_source (vfs->cache), call, &descriptor, &just_checked);
   if (result == 0)
     stoker_backing_offer (vfs, node->id, descriptor);
   return result;
@@ -76,8 +76,9 @@ check_rights_by_names (StokerRequest *request, const StokerCall *call, const GAr
     const char *path = g_array_index (names, StokerNodeName, i).path;
     result = stoker_check_rights (request, call, path, node->content.id);
     if (result == 0 && i > 0) { /* fetches in this user's name must go the same way */
-      stoker_files_forget (request->vfs->cache->files, node->content.id);
-      stoker_file_unref (stoker_files_add (request->vfs->cache->files, &NODE_FILE (node, path)));
+      stoker_files_forget (stoker_cache_files (request->vfs->cache), node->content.id);
+      stoker_file_unref (
+          stoker_files_add (stoker_cache_files (request->vfs->cache), &NODE_FILE (node, path)));
     }
     if (result != (stoker_creds_can_assume () ? -EACCES : 0))
       break;
@@ -88,8 +89,8 @@ check_rights_by_names (StokerRequest *request, const StokerCall *call, const GAr
 static void
 note_open (const StokerRequest *request, const StokerNode *node, const char *path)
 {
-  stoker_prefetcher_note_open (request->vfs->cache->prefetcher, &NODE_FILE (node, path), request->caller,
-                               request->creds);
+  stoker_prefetcher_note_open (stoker_cache_prefetcher (request->vfs->cache), &NODE_FILE (node, path),
+                               request->caller, request->creds);
 }
 
 /* The kernel has had the name checked recently enough. */
@@ -135,11 +136,11 @@ open_by_names (StokerRequest *request, const StokerCall *call, StokerSourceFile 
   result = names->len ? -EACCES : -ESTALE;
   for (guint i = 0; result == -EACCES && i < names->len; i++) {
     path = g_array_index (names, StokerNodeName, i).path;
-    result = stoker_source_open (vfs->cache->source, call, path, &opened);
+    result = stoker_source_open (stoker_cache_source (vfs->cache), call, path, &opened);
   }
   if (result < 0)
     return result == -ENOENT || result == -ENOTDIR || result == -ELOOP || result == -ENXIO ? -ESTALE : result;
-  stoker_index_note_open (vfs->cache->index, path, &stoker_source_file_version (opened)->attr,
+  stoker_index_note_open (stoker_cache_index (vfs->cache), path, &stoker_source_file_version (opened)->attr,
                           stoker_source_file_version (opened)->checked_at, &found);
   result = stoker_recheck_update (vfs, call, request->node, opened, &found);
   if (result == 0)
@@ -197,9 +198,9 @@ static gboolean
 needs_no_source (StokerCache *cache, const StokerContent *content)
 {
   if (content->size <= STOKER_CHUNK_SIZE
-      && !stoker_fetch_await (cache->fetcher, content, 0, content->size, 0))
+      && !stoker_fetch_await (stoker_cache_fetcher (cache), content, 0, content->size, 0))
     return TRUE;
-  return stoker_chunks_cached_bytes (cache->chunks, content) == content->size;
+  return stoker_chunks_cached_bytes (stoker_cache_chunks (cache), content) == content->size;
 }
 
 /* Passes on a file that may have to be read from the source, where it could be replaced by then. */

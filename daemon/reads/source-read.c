@@ -153,7 +153,7 @@ read_through (Read *self, const StokerResolution *change)
     on_done (&self->read, NULL, got < 0 ? (int)got : -ESTALE);
     return;
   }
-  cache->stats.miss += got;
+  stoker_cache_stats (cache)->miss += got;
   self->read.size = got;
   self->read.waited = TRUE;
   on_done (&self->read, buffer + self->asked.offset % STOKER_BLOCK, 0);
@@ -208,7 +208,7 @@ stoker_reads_read (const StokerRequest *request, const StokerNode *node, guint64
     .request = *request,
     .node = *node,
     .asked = { request->node, request->caller, offset, size },
-    .read = { .call = stoker_source_call (vfs->cache->source, request->creds),
+    .read = { .call = stoker_source_call (stoker_cache_source (vfs->cache), request->creds),
               .offset = offset,
               .will_wait = will_wait,
               .done = on_done },

@@ -48,7 +48,7 @@ load_range (StokerPrefetcher *prefetcher, void *owner, const StokerLoad *load, g
   if (!stoker_view_read (file->view, offset, size, buffer, NULL))
     return (StokerLoaded){ .error = -EIO };
   loader.loaded.pushed = stoker_notify_store (vfs->notifier, file->node, offset, buffer, size) ? size : 0;
-  vfs->cache->stats.pushed += loader.loaded.pushed;
+  stoker_cache_stats (vfs->cache)->pushed += loader.loaded.pushed;
   return loader.loaded;
 }
 
@@ -92,5 +92,6 @@ stoker_view_look_ahead (StokerViewFile *file, const StokerRequest *request, guin
                           .klass = file->is_model ? STOKER_CLASS_MODEL : STOKER_CLASS_TENSOR,
                           .may_push = !file->draft };
   StokerEvictionHint eviction = stoker_view_file_hint (file);
-  stoker_readahead_note (readahead_of (file, request->vfs->cache->prefetcher), &access, &eviction);
+  stoker_readahead_note (readahead_of (file, stoker_cache_prefetcher (request->vfs->cache)), &access,
+                         &eviction);
 }

@@ -19,7 +19,8 @@ gboolean
 stoker_budget_reserve (StokerViews *views, gint64 bytes)
 {
   static const gint64 idle_times[] = { 10 * STOKER_SECOND, STOKER_SECOND, 0 };
-  gint64 budget = (gint64)MAX (MEMORY_FACTOR * views->vfs->cache->settings.memory_limit, LEAST_BUDGET);
+  gint64 budget =
+      (gint64)MAX (MEMORY_FACTOR * stoker_cache_settings (views->vfs->cache)->memory_limit, LEAST_BUDGET);
   if (take (views, bytes, bytes > 0 ? budget : G_MAXINT64))
     return TRUE;
   for (gsize i = 0; bytes <= budget && i < G_N_ELEMENTS (idle_times); i++) {

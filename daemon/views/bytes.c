@@ -19,7 +19,8 @@ has_left_source (StokerViewVersion *version, const StokerCall *call)
 {
   g_autofree char *path = stoker_cached_io_path (version->io, version->key_file);
   StokerFound found;
-  return stoker_index_lookup (version->io->vfs->cache->index, call, path, stoker_now (), &found) == -ENOENT;
+  return stoker_index_lookup (stoker_cache_index (version->io->vfs->cache), call, path, stoker_now (), &found)
+         == -ENOENT;
 }
 
 int

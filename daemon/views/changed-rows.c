@@ -18,7 +18,7 @@ typedef struct {
 static StokerCall
 call_for (const StokerViewFile *file)
 {
-  return stoker_source_call (file->place.root->views->vfs->cache->source, file->draft->creds);
+  return stoker_source_call (stoker_cache_source (file->place.root->views->vfs->cache), file->draft->creds);
 }
 
 static void

@@ -16,7 +16,7 @@ note (StokerCachedIo *self, int result)
 static int
 note_new_name (StokerCachedIo *self, const char *on_source, int result)
 {
-  stoker_index_forget (self->vfs->cache->index, on_source, TRUE);
+  stoker_index_forget (stoker_cache_index (self->vfs->cache), on_source, TRUE);
   return note (self, result);
 }
 
@@ -27,7 +27,7 @@ open_file (StokerIo *io, const char *path, StokerIoMode mode, void **file)
   if (mode != STOKER_IO_CREATE)
     return stoker_cached_io_reading.open (io, path, mode, file);
   g_autofree char *on_source = stoker_cached_io_path (self, path);
-  int fd = stoker_source_open_as (self->vfs->cache->source, self->creds, on_source,
+  int fd = stoker_source_open_as (stoker_cache_source (self->vfs->cache), self->creds, on_source,
                                   O_WRONLY | O_CREAT | O_EXCL, self->file_mode, NULL);
   if (fd >= 0)
     *file = stoker_cached_file_new (path, fd);
@@ -42,7 +42,7 @@ close_file (StokerIo *io, void *file)
   g_autofree char *written = own->fd >= 0 ? stoker_cached_io_path (self, own->path) : NULL;
   int result = stoker_cached_io_reading.close (io, file);
   if (written)
-    stoker_index_forget (self->vfs->cache->index, written, FALSE);
+    stoker_index_forget (stoker_cache_index (self->vfs->cache), written, FALSE);
   return note (self, result);
 }
 
@@ -55,7 +55,7 @@ write_file (StokerIo *io, void *file, const void *buffer, gsize size, guint64 of
                                       (const char *)buffer + done, size - done, offset + done, FALSE);
     if (put <= 0)
       return note (self, put < 0 ? (int)put : -EIO);
-    self->vfs->cache->stats.source_written += put;
+    stoker_cache_stats (self->vfs->cache)->source_written += put;
     done += put;
   }
   return (ssize_t)size;
@@ -72,7 +72,7 @@ sync_dir (StokerIo *io, const char *path)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
   g_autofree char *on_source = stoker_cached_io_path (self, path);
-  return note (self, stoker_source_sync_dir (self->vfs->cache->source, self->creds, on_source));
+  return note (self, stoker_source_sync_dir (stoker_cache_source (self->vfs->cache), self->creds, on_source));
 }
 
 static int
@@ -81,7 +81,7 @@ make_dir (StokerIo *io, const char *path)
   StokerCachedIo *self = (StokerCachedIo *)io;
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   return note_new_name (self, on_source,
-                        stoker_source_make (self->vfs->cache->source, self->creds, on_source,
+                        stoker_source_make (stoker_cache_source (self->vfs->cache), self->creds, on_source,
                                             S_IFDIR | self->dir_mode, 0, NULL));
 }
 
@@ -90,7 +90,8 @@ link_file (StokerIo *io, const char *from, const char *to)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
   g_autofree char *old = stoker_cached_io_path (self, from), *new = stoker_cached_io_path (self, to);
-  return note_new_name (self, new, stoker_source_link (self->vfs->cache->source, self->creds, old, new));
+  return note_new_name (self, new,
+                        stoker_source_link (stoker_cache_source (self->vfs->cache), self->creds, old, new));
 }
 
 static int
@@ -98,8 +99,8 @@ remove_name (StokerIo *io, const char *path, gboolean is_dir)
 {
   StokerCachedIo *self = (StokerCachedIo *)io;
   g_autofree char *on_source = stoker_cached_io_path (self, path);
-  int result = stoker_source_remove (self->vfs->cache->source, self->creds, on_source, is_dir);
-  stoker_index_forget (self->vfs->cache->index, on_source, TRUE);
+  int result = stoker_source_remove (stoker_cache_source (self->vfs->cache), self->creds, on_source, is_dir);
+  stoker_index_forget (stoker_cache_index (self->vfs->cache), on_source, TRUE);
   return result;
 }
 

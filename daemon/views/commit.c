@@ -15,7 +15,7 @@ static StokerViewVersion *
 find_version (StokerViewFile *file, guint64 generation)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (root->views->vfs->cache), file->draft->creds);
   StokerViewVersion *version = NULL;
   stoker_root_version (root, &call, generation, 0, &version);
   return version;
@@ -68,7 +68,7 @@ static gboolean
 follow_compaction (StokerViewFile *file)
 {
   StokerRoot *root = file->place.root;
-  StokerCall call = stoker_source_call (root->views->vfs->cache->source, file->draft->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (root->views->vfs->cache), file->draft->creds);
   g_autoptr (StokerViewVersion) newest = NULL;
   guint64 follows = 0;
   if (stoker_root_version (root, &call, 0, stoker_now (), &newest) < 0)
@@ -112,7 +112,7 @@ commit_rows (StokerViewFile *file, const StokerChangedRows *rows, GError **error
 
   /* Whatever commit came first is not in the index. */
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
-  stoker_index_distrust (root->views->vfs->cache->index, manifests);
+  stoker_index_distrust (stoker_cache_index (root->views->vfs->cache), manifests);
   if ((*error)->code == STOKER_ERROR_CONFLICT || (*error)->code == STOKER_ERROR_NOT_FOUND)
     return -ESTALE;
   return io->failure ? io->failure : -EIO;

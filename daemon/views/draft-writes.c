@@ -10,7 +10,8 @@ check_rights (StokerViewFile *file, const StokerCall *call, gint64 since)
   StokerCachedIo *io = file->place.version->io;
   g_autofree char *manifests = stoker_cached_io_path (io, STOKER_MANIFESTS);
   int result = stoker_view_file_check_rights (file, call, since);
-  return result < 0 ? result : stoker_source_access (io->vfs->cache->source, call, manifests, W_OK);
+  return result < 0 ? result
+                    : stoker_source_access (stoker_cache_source (io->vfs->cache), call, manifests, W_OK);
 }
 
 static int

@@ -222,9 +222,9 @@ stoker_view_draft_io (StokerViewFile *file, const char *below)
 {
   StokerViewVersion *base = file->draft->base;
   g_autofree char *manifests = stoker_cached_io_path (base->io, STOKER_MANIFESTS);
-  StokerCall call = stoker_source_call (base->io->vfs->cache->source, file->draft->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (base->io->vfs->cache), file->draft->creds);
   StokerFound dir;
-  if (stoker_index_lookup (base->io->vfs->cache->index, &call, manifests, 0, &dir) < 0)
+  if (stoker_index_lookup (stoker_cache_index (base->io->vfs->cache), &call, manifests, 0, &dir) < 0)
     dir.attr.mode = S_IRWXU;
   return stoker_commit_io_new (base->io, below, file->draft->creds, stoker_view_version_rights (base).mode,
                                dir.attr.mode);

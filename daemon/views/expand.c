@@ -41,7 +41,7 @@ static gboolean
 add_below (Expansion *expansion, guint64 dir, const char *path)
 {
   StokerVfs *vfs = expansion->views->vfs;
-  StokerCall call = stoker_source_call (vfs->cache->source, expansion->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (vfs->cache), expansion->creds);
   gsize length = strcspn (path, "/");
   g_autofree char *name = g_strndup (path, length);
   g_autoptr (GArray) names = NULL;

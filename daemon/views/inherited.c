@@ -178,7 +178,8 @@ restore_unasked (void *data)
   g_autofree Restoration *restoration = data;
   g_autoptr (StokerViewFile) file = NULL;
   for (;;) {
-    StokerCall call = stoker_source_call (restoration->views->vfs->cache->source, restoration->creds);
+    StokerCall call =
+        stoker_source_call (stoker_cache_source (restoration->views->vfs->cache), restoration->creds);
     int result = stoker_view_file_of (restoration->views, &call, restoration->node, &file);
     if (result == 0 || result == -ESTALE)
       break;

@@ -30,7 +30,7 @@ begin_own_context (StokerCachedIo *self, StokerIoContext *context)
 {
   if (!self->commits)
     return;
-  StokerCall call = stoker_source_call (self->vfs->cache->source, self->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (self->vfs->cache), self->creds);
   stoker_io_context_begin (context, self->vfs, &call, &(StokerEvictionHint){ .set = STOKER_SET_GENERAL },
                            FALSE);
   context->since = stoker_now ();
@@ -87,7 +87,7 @@ stoker_cached_io_version (StokerCachedIo *io, const char *path, StokerFound *fou
 static int
 look_up (StokerCachedIo *self, const char *path, gint64 since, StokerFound *found)
 {
-  StokerIndex *index = self->vfs->cache->index;
+  StokerIndex *index = stoker_cache_index (self->vfs->cache);
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   gint64 began = stoker_now ();
   int result = stoker_index_lookup (index, &current->call, on_source, since, found);
@@ -116,7 +116,7 @@ find_version (StokerCachedIo *self, const char *path, StokerFound *found)
 int
 stoker_cached_io_find (StokerCachedIo *io, const char *path, StokerFile **file)
 {
-  StokerFiles *files = io->vfs->cache->files;
+  StokerFiles *files = stoker_cache_files (io->vfs->cache);
   StokerFound found;
   int result = find_version (io, path, &found);
   if (result < 0)
@@ -181,7 +181,7 @@ read_version (StokerCachedIo *self, const char *path, void *buffer, gsize size, 
   size = MIN (size, content->size - MIN (offset, content->size));
   result = stoker_ranges_read (current->ranges, file, offset, size, buffer);
   if (result == -ESTALE)
-    stoker_files_forget (self->vfs->cache->files, content->id);
+    stoker_files_forget (stoker_cache_files (self->vfs->cache), content->id);
   return result < 0 ? result : (ssize_t)size;
 }
 
@@ -216,8 +216,8 @@ list_names (StokerIo *io, const char *path, GPtrArray *names)
   begin_own_context (self, &own);
   g_autofree char *on_source = stoker_cached_io_path (self, path);
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_index_list (self->vfs->cache->index, &current->call, on_source, current->since,
-                                  STOKER_LIST_NAMES, &listing);
+  int result = stoker_index_list (stoker_cache_index (self->vfs->cache), &current->call, on_source,
+                                  current->since, STOKER_LIST_NAMES, &listing);
   for (guint32 i = 0; result == 0 && i < listing->count; i++)
     g_ptr_array_add (names, g_strdup (stoker_listing_name (listing, i)));
   return note (result);

@@ -28,6 +28,5 @@ daemon_libraries += static_library(
     'versions.c',
     'views.c',
   ),
-  c_args: fuse_arguments,
   dependencies: daemon_dependencies,
 )

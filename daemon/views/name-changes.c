@@ -36,7 +36,7 @@ yields_to_real (const StokerViewPlace *place, guint64 parent)
     return FALSE;
   g_autofree char *path = stoker_view_place_on_source (place, place->path);
   StokerFound found;
-  return path && stoker_index_peek (vfs->cache->index, path, &found);
+  return path && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found);
 }
 
 static int
@@ -48,7 +48,7 @@ remove_view (const StokerViewPlace *place, const StokerChangeRequest *change, co
   STOKER_LOCK_TREE (vfs, FALSE);
   g_autofree char *path = stoker_view_place_on_source (place, place->path);
   StokerFound found;
-  int result = path ? stoker_index_lookup (vfs->cache->index, call, path, 0, &found) : -ENOENT;
+  int result = path ? stoker_index_lookup (stoker_cache_index (vfs->cache), call, path, 0, &found) : -ENOENT;
   if (result == 0)
     result = stoker_apply_remove (vfs, call->creds, 0, (StokerPlace){ 0, path }, S_ISDIR (found.attr.mode));
   if (result < 0 && result != -ENOENT && result != -ENOTDIR)
@@ -101,7 +101,7 @@ store_completed_by (StokerVfs *vfs, guint64 parent, const char *name)
       store && g_str_equal (dir_name, STOKER_MANIFESTS) ? stoker_nodes_path (vfs->nodes, store) : NULL;
   g_autofree char *marker = dir ? stoker_path_join (dir, STOKER_STORE_MARKER) : NULL;
   StokerFound found;
-  return marker && stoker_index_peek (vfs->cache->index, marker, &found) ? store : 0;
+  return marker && stoker_index_peek (stoker_cache_index (vfs->cache), marker, &found) ? store : 0;
 }
 
 /* The kernel may remember real files that views hide from now on. */
@@ -113,7 +113,7 @@ revoke_hidden (StokerVfs *vfs, const StokerCall *call, guint64 store, gint64 tim
   g_autoptr (StokerListing) listing = NULL;
   stoker_list_overlays (vfs, call, store, &staged);
   if (dir)
-    stoker_index_list (vfs->cache->index, call, dir, 0, STOKER_LIST_NAMES, &listing);
+    stoker_index_list (stoker_cache_index (vfs->cache), call, dir, 0, STOKER_LIST_NAMES, &listing);
   guint listed = listing ? listing->count : 0;
   for (guint i = 0; i < listed + (staged ? staged->len : 0); i++) {
     const char *name = i < listed ? stoker_listing_name (listing, i)

@@ -78,8 +78,11 @@ probe (const Lookup *lookup, const char *dir, const char *name)
 {
   g_autofree char *path = stoker_path_join (dir, name);
   StokerFound found;
-  gint64 since = stoker_freshness_is_strict (&lookup->views->vfs->cache->freshness, dir) ? stoker_now () : 0;
-  int result = stoker_index_lookup (lookup->views->vfs->cache->index, lookup->call, path, since, &found);
+  gint64 since = stoker_freshness_is_strict (stoker_cache_freshness (lookup->views->vfs->cache), dir)
+                     ? stoker_now ()
+                     : 0;
+  int result =
+      stoker_index_lookup (stoker_cache_index (lookup->views->vfs->cache), lookup->call, path, since, &found);
   return result == -EAGAIN ? result : result == 0 && S_ISREG (found.attr.mode);
 }
 
@@ -88,7 +91,7 @@ was_seen (const Lookup *lookup, const char *dir, const char *name)
 {
   g_autofree char *path = stoker_path_join (dir, name);
   StokerFound found;
-  return stoker_index_peek (lookup->views->vfs->cache->index, path, &found);
+  return stoker_index_peek (stoker_cache_index (lookup->views->vfs->cache), path, &found);
 }
 
 static int
@@ -123,7 +126,7 @@ look_below_first (const Lookup *lookup, const char *dir, StokerDirGuess guess)
   else if (was_seen (lookup, dir, lookup->name))
     result = STOKER_PASS;
   /* A store can be copied among its own files, so where that has to show, only a probe renews the verdict. */
-  gboolean needs_probe = stoker_freshness_is_strict (&lookup->views->vfs->cache->freshness, dir)
+  gboolean needs_probe = stoker_freshness_is_strict (stoker_cache_freshness (lookup->views->vfs->cache), dir)
                          && stoker_plain_dirs_had (plain_dirs, lookup->parent);
   if ((result == 0 || result == STOKER_PASS) && guess != STOKER_DIR_MARKED && guess != STOKER_DIR_PLAIN
       && !needs_probe)
@@ -214,7 +217,8 @@ lies_in_store (StokerVfs *vfs, guint64 block)
   g_autofree char *store = stoker_nodes_path (vfs->nodes, stoker_nodes_parent (vfs->nodes, blocks, &name));
   g_autofree char *marker = store ? stoker_path_join (store, STOKER_STORE_MARKER) : NULL;
   StokerFound found;
-  return marker && g_str_equal (name, "blocks") && stoker_index_peek (vfs->cache->index, marker, &found);
+  return marker && g_str_equal (name, "blocks")
+         && stoker_index_peek (stoker_cache_index (vfs->cache), marker, &found);
 }
 
 /* A copy within the mount must get the views as real files before it has views of its own. So what makes

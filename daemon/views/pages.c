@@ -19,7 +19,7 @@ struct StokerPages {
 int
 stoker_scratch_file (StokerVfs *vfs)
 {
-  StokerCacheDir *dir = vfs->cache->settings.dir;
+  StokerCacheDir *dir = stoker_cache_settings (vfs->cache)->dir;
   int fd = dir ? open (stoker_cache_dir_path (dir), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR) : -1;
   return fd >= 0 ? fd : stoker_result (memfd_create ("view", MFD_CLOEXEC));
 }

@@ -107,27 +107,28 @@ guess (StokerVfs *vfs, guint64 dir, const char *path, gint64 learnt_at)
   g_autofree char *marker = stoker_path_join (path, STOKER_STORE_MARKER);
   g_autoptr (StokerListing) listing = NULL;
   StokerFound found;
-  if (stoker_index_peek (cache->index, marker, &found))
+  if (stoker_index_peek (stoker_cache_index (cache), marker, &found))
     return STOKER_DIR_MARKED;
   /* There the index remembers what is absent, and a new name may take --ttl to show. */
   if (vfs->options->read_only && vfs->options->ttl)
-    return is_leaf (cache->index, path)
-                   || stoker_index_lookup (cache->index, NULL, marker, 0, &found) == -ENOENT
+    return is_leaf (stoker_cache_index (cache), path)
+                   || stoker_index_lookup (stoker_cache_index (cache), NULL, marker, 0, &found) == -ENOENT
                ? STOKER_DIR_PLAIN
                : STOKER_DIR_UNKNOWN;
 
-  if (stoker_layer_of (vfs, dir) == STOKER_LAYER_STAGED && !stoker_index_peek (cache->index, path, &found))
+  if (stoker_layer_of (vfs, dir) == STOKER_LAYER_STAGED
+      && !stoker_index_peek (stoker_cache_index (cache), path, &found))
     return STOKER_DIR_PLAIN;
-  gboolean is_strict = stoker_freshness_is_strict (&cache->freshness, path);
+  gboolean is_strict = stoker_freshness_is_strict (stoker_cache_freshness (cache), path);
   if (learnt_at
       && stoker_now () - learnt_at
-             < (is_strict ? MOMENT / 2 : stoker_freshness_listing_age (&cache->freshness)))
+             < (is_strict ? MOMENT / 2 : stoker_freshness_listing_age (stoker_cache_freshness (cache))))
     return STOKER_DIR_PLAIN;
   if (learnt_at && is_strict)
     return STOKER_DIR_BARE;
-  if (stoker_index_list (cache->index, NULL, path, 0, STOKER_LIST_NAMES, &listing) == 0)
+  if (stoker_index_list (stoker_cache_index (cache), NULL, path, 0, STOKER_LIST_NAMES, &listing) == 0)
     return has_own_files (listing) && !is_strict ? STOKER_DIR_PLAIN : STOKER_DIR_BARE;
-  return is_leaf (cache->index, path) ? STOKER_DIR_BARE : STOKER_DIR_UNKNOWN;
+  return is_leaf (stoker_cache_index (cache), path) ? STOKER_DIR_BARE : STOKER_DIR_UNKNOWN;
 }
 
 StokerDirGuess

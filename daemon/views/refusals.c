@@ -89,11 +89,12 @@ save_on_share (StokerViewFile *file, const Refused *refused, char **where)
     return NULL;
 
   char *marker = stoker_cached_io_path (io, STOKER_STORE_MARKER);
-  StokerCall call = stoker_source_call (io->vfs->cache->source, io->creds);
+  StokerCall call = stoker_source_call (stoker_cache_source (io->vfs->cache), io->creds);
   StokerFound found;
   g_autofree char *dir = stoker_path_parent (marker);
-  stoker_index_pin (io->vfs->cache->index, dir); /* the report goes by what it knows of the marker */
-  stoker_index_lookup (io->vfs->cache->index, &call, marker, 0, &found);
+  stoker_index_pin (stoker_cache_index (io->vfs->cache),
+                    dir); /* the report goes by what it knows of the marker */
+  stoker_index_lookup (stoker_cache_index (io->vfs->cache), &call, marker, 0, &found);
   *where = g_strdup (io->io.name);
   return marker;
 }
@@ -101,7 +102,7 @@ save_on_share (StokerViewFile *file, const Refused *refused, char **where)
 static char *
 path_on_node (const StokerViews *views, const char *name)
 {
-  StokerCacheDir *cache_dir = views->vfs->cache->settings.dir;
+  StokerCacheDir *cache_dir = stoker_cache_settings (views->vfs->cache)->dir;
   g_autofree char *whole_name = g_strconcat (ON_NODE, name, NULL);
   return stoker_path_join (cache_dir ? stoker_cache_dir_path (cache_dir) : g_get_tmp_dir (), whole_name);
 }
@@ -195,7 +196,8 @@ stoker_refusals_report (StokerViews *views)
   for (const GList *name = names; name; name = name->next) {
     const Refusal *refusal = g_hash_table_lookup (views->refusals->by_name, name->data);
     StokerFound found;
-    if (!refusal->marker || stoker_index_peek (views->vfs->cache->index, refusal->marker, &found))
+    if (!refusal->marker
+        || stoker_index_peek (stoker_cache_index (views->vfs->cache), refusal->marker, &found))
       json_array_append_new (list, json_deep_copy (refusal->report));
   }
   return list;

@@ -233,9 +233,9 @@ list_generations (StokerRoot *root, const StokerCall *call, const char *dir, gin
   g_autoptr (StokerListing) manifests = NULL;
   g_autofree char *marker = stoker_path_join (dir, STOKER_STORE_MARKER);
   StokerFound found;
-  int result = stoker_index_lookup (cache->index, call, marker, 0, &found);
+  int result = stoker_index_lookup (stoker_cache_index (cache), call, marker, 0, &found);
   if (result == 0)
-    result = stoker_index_list (cache->index, call, path, since, STOKER_LIST_NAMES, &manifests);
+    result = stoker_index_list (stoker_cache_index (cache), call, path, since, STOKER_LIST_NAMES, &manifests);
   if (result < 0)
     return result == -ENOTDIR || result == -ELOOP ? -ENOENT : result;
   if (recall_generations (root, manifests, generations, listing_number))
@@ -293,7 +293,7 @@ load_generation (StokerRoot *root, const StokerCall *call, const char *dir, guin
   g_autofree char *manifest = stoker_view_version_manifest (generation);
   g_autofree char *path = stoker_path_join (dir, manifest);
   StokerFound found;
-  int result = stoker_index_lookup (vfs->cache->index, call, path, since, &found);
+  int result = stoker_index_lookup (stoker_cache_index (vfs->cache), call, path, since, &found);
   STOKER_LOCK_GUARD (&root->load_lock);
   if (result < 0 || (*version = recall_generation (root, generation, listing_number, &found.attr)))
     return result;
@@ -351,10 +351,10 @@ fix_block_versions (StokerCachedIo *io, const StokerCall *call, const char *dir,
 {
   static const char *const texts[] = { STOKER_BLOCK_HEADER, "attr-v2", "attr", NULL };
   StokerCache *cache = io->vfs->cache;
-  g_autoptr (StokerListing) known = stoker_index_peek_listing (cache->index, dir);
+  g_autoptr (StokerListing) known = stoker_index_peek_listing (stoker_cache_index (cache), dir);
   g_autoptr (StokerListing) listing = NULL;
   StokerListMode mode = known && known->count > FILES_WORTH_A_LISTING ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
-  int result = stoker_index_list (cache->index, call, dir, since, mode, &listing);
+  int result = stoker_index_list (stoker_cache_index (cache), call, dir, since, mode, &listing);
   StokerTime latest = 0;
 
   for (guint32 i = 0; result == 0 && i < listing->count; i++) {
@@ -363,7 +363,7 @@ fix_block_versions (StokerCachedIo *io, const StokerCall *call, const char *dir,
       continue;
     g_autofree char *path = stoker_path_join (dir, name);
     StokerFound found;
-    result = stoker_index_lookup (cache->index, call, path, since, &found);
+    result = stoker_index_lookup (stoker_cache_index (cache), call, path, since, &found);
     if (result < 0 || !S_ISREG (found.attr.mode))
       continue;
     stoker_cached_io_set_version (io, name, &found);

@@ -121,8 +121,9 @@ stoker_view_version_rights (StokerViewVersion *version)
 {
   g_autofree char *path = stoker_cached_io_path (version->io, version->key_file);
   StokerFound found;
-  return stoker_index_peek (version->io->vfs->cache->index, path, &found) && !found.bare ? found.attr
-                                                                                         : version->attr;
+  return stoker_index_peek (stoker_cache_index (version->io->vfs->cache), path, &found) && !found.bare
+             ? found.attr
+             : version->attr;
 }
 
 static int
@@ -130,7 +131,7 @@ check_file (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 sin
 {
   StokerRequest asker = { .vfs = vfs, .creds = call->creds, .parked = TRUE };
   StokerFound found;
-  int result = stoker_index_lookup (vfs->cache->index, call, path, since, &found);
+  int result = stoker_index_lookup (stoker_cache_index (vfs->cache), call, path, since, &found);
   return result < 0 ? result : stoker_check_rights (&asker, call, path, stoker_attr_content (&found.attr));
 }
 

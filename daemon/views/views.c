@@ -76,7 +76,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
 {
   StokerVfs *vfs = request->vfs;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
-  gboolean checks = stoker_freshness_is_strict (&vfs->cache->freshness, path ? path : "");
+  gboolean checks = stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), path ? path : "");
   g_autoptr (StokerViewFile) file = NULL;
   if (!call && (checks || vfs->options->allow_other))
     return -EAGAIN;

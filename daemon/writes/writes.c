@@ -69,7 +69,7 @@ stoker_writes_check_journal (const char *cache_dir, StokerSource *source, GError
 static gboolean
 start_overlay (StokerVfs *vfs, const char *cache_dir, GError **error)
 {
-  StokerSource *source = vfs->cache->source;
+  StokerSource *source = stoker_cache_source (vfs->cache);
   g_autofree char *path = stoker_path_join (cache_dir, STOKER_STAGING_DIR);
   if (vfs->options->writes == STOKER_WRITES_THROUGH && access (path, F_OK) != 0)
     return TRUE;
@@ -91,7 +91,7 @@ stoker_writes_start (StokerVfs *vfs, GError **error)
   umask (0); /* the kernel has applied the caller's */
   vfs->layer_state[STOKER_LAYER_OPEN_INODE] = stoker_through_new ();
   vfs->providers[STOKER_LAYER_OPEN_INODE] = &stoker_open_inode_provider;
-  const StokerCacheDir *dir = vfs->cache->settings.dir;
+  const StokerCacheDir *dir = stoker_cache_settings (vfs->cache)->dir;
   const char *journal_dir = dir ? stoker_cache_dir_journal_path (dir) : NULL;
   return !journal_dir || start_overlay (vfs, journal_dir, error);
 }
@@ -99,7 +99,7 @@ stoker_writes_start (StokerVfs *vfs, GError **error)
 void
 stoker_writes_tick (StokerVfs *vfs)
 {
-  stoker_chunks_save_aliases (vfs->cache->chunks);
+  stoker_chunks_save_aliases (stoker_cache_chunks (vfs->cache));
   if (stoker_overlay_of (vfs))
     stoker_overlay_tick (stoker_overlay_of (vfs));
 }

@@ -70,9 +70,10 @@ stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *jo
   const StokerVfs *vfs = dialog->command->vfs;
   int client = dialog->command->client;
   stoker_wire_set_timeout (client, 0); /* the rank may wait hours for its turn */
-  end_step (dialog, json_pack ("{s:I, s:o, s:I}", "identity", identity (), //
-                               "source", stoker_json_text (vfs->places->source), "fingerprint",
-                               (json_int_t)(stoker_source_fingerprint (vfs->cache->source) >> 1)));
+  end_step (dialog,
+            json_pack ("{s:I, s:o, s:I}", "identity", identity (), //
+                       "source", stoker_json_text (vfs->places->source), "fingerprint",
+                       (json_int_t)(stoker_source_fingerprint (stoker_cache_source (vfs->cache)) >> 1)));
 
   pthread_t pulses = stoker_thread_start ("pulse", send_pulses, dialog);
   while (!dialog->is_cut_off) {

@@ -57,7 +57,8 @@ piece_size (const Warm *warm, StokerPiece piece)
 static gboolean
 is_cached (const Warm *warm, StokerPiece piece)
 {
-  return stoker_range_is_cached (warm->cache->chunks, &stoker_piece_file (warm->files, piece)->content,
+  return stoker_range_is_cached (stoker_cache_chunks (warm->cache),
+                                 &stoker_piece_file (warm->files, piece)->content,
                                  piece.chunk * STOKER_CHUNK_SIZE, STOKER_CHUNK_SIZE);
 }
 
@@ -71,7 +72,7 @@ report (const Warm *warm)
     missing += is_cached (warm, piece) ? 0 : piece_size (warm, piece);
   }
   return json_pack ("{s:I, s:I, s:I}", "wanted", (json_int_t)bytes, "missing", (json_int_t)missing, "read",
-                    (json_int_t)(warm->cache->stats.source_read - warm->read_before));
+                    (json_int_t)(stoker_cache_stats (warm->cache)->source_read - warm->read_before));
 }
 
 /* Survey */
@@ -99,9 +100,9 @@ static gboolean
 check_room (const Warm *warm, GError **error)
 {
   guint64 needed = 0, for_all = 0, available = 0;
-  stoker_warm_measure (warm->cache->prefetcher, warm->files, &for_all, &available);
+  stoker_warm_measure (stoker_cache_prefetcher (warm->cache), warm->files, &for_all, &available);
   for (guint i = 0; i < warm->wanted->len; i++)
-    needed += stoker_chunks_room_for (warm->cache->chunks,
+    needed += stoker_chunks_room_for (stoker_cache_chunks (warm->cache),
                                       piece_size (warm, g_array_index (warm->wanted, StokerPiece, i)));
   if (needed <= available)
     return TRUE;
@@ -125,7 +126,7 @@ survey (void *job, const json_t *request, GError **error)
   Warm *warm = job;
   if (warm->files)
     return refuse (warm, "surveyed twice", error);
-  warm->files = stoker_gather (warm->cache->resolver, NULL, warm->dialog->command->paths);
+  warm->files = stoker_gather (stoker_cache_resolver (warm->cache), NULL, warm->dialog->command->paths);
   if (warm->files->failures->len) {
     const StokerGatherFailure *first = &g_array_index (warm->files->failures, StokerGatherFailure, 0);
     return fail_at (warm, first->path, first->errnum, error);
@@ -134,7 +135,7 @@ survey (void *job, const json_t *request, GError **error)
   choose_pieces (warm, stoker_json_count (request, "part") % parts, parts);
   if (!check_room (warm, error))
     return NULL;
-  stoker_warm_announce (warm->cache->prefetcher, warm->files, warm->wanted, warm->pin);
+  stoker_warm_announce (stoker_cache_prefetcher (warm->cache), warm->files, warm->wanted, warm->pin);
 
   guint64 digest = 0;
   for (guint i = 0; i < warm->files->files->len; i++)
@@ -165,7 +166,8 @@ start_relay (void *job, const json_t *request, GError **error)
         == reader)
       g_array_append_val (warm->own, piece);
   }
-  warm->reading = stoker_warm_start (warm->cache->prefetcher, NULL, warm->files, warm->own, warm->pin);
+  warm->reading =
+      stoker_warm_start (stoker_cache_prefetcher (warm->cache), NULL, warm->files, warm->own, warm->pin);
   return json_object ();
 }
 
@@ -191,10 +193,11 @@ pack_piece (const Warm *warm, StokerPiece piece, guint8 *buffer, guint8 *place)
   const StokerFileInfo *file = stoker_piece_file (warm->files, piece);
   gsize size = piece_size (warm, piece);
   guint32 units = stoker_unit_mask (0, stoker_div_up (size, STOKER_UNIT_SIZE));
-  StokerEvictionHint hint = stoker_warm_eviction_hint (warm->cache->prefetcher, file, warm->pin);
+  StokerEvictionHint hint =
+      stoker_warm_eviction_hint (stoker_cache_prefetcher (warm->cache), file, warm->pin);
   if (units
-      & ~stoker_chunks_read (warm->cache->chunks, &file->content, (guint64)piece.chunk * STOKER_CHUNK_UNITS,
-                             units, buffer, &hint))
+      & ~stoker_chunks_read (stoker_cache_chunks (warm->cache), &file->content,
+                             (guint64)piece.chunk * STOKER_CHUNK_UNITS, units, buffer, &hint))
     return 0;
   Label label = { file->content.id.key, piece.chunk, size, checksum (&file->content, piece.chunk, buffer) };
   memcpy (place, &label, sizeof label);
@@ -233,15 +236,19 @@ store_chunk (const Warm *warm, const Label *label, const guint8 *bytes)
       || label->size != stoker_chunk_size (&file->content, label->chunk))
     return;
   guint64 base = label->chunk * STOKER_CHUNK_UNITS;
-  guint32 absent = stoker_unit_mask (0, stoker_div_up (label->size, STOKER_UNIT_SIZE))
-                   & ~stoker_chunks_present (warm->cache->chunks, &file->content, base, STOKER_CHUNK_UNITS);
+  guint32 absent =
+      stoker_unit_mask (0, stoker_div_up (label->size, STOKER_UNIT_SIZE))
+      & ~stoker_chunks_present (stoker_cache_chunks (warm->cache), &file->content, base, STOKER_CHUNK_UNITS);
   if (!absent || label->checksum != checksum (&file->content, label->chunk, bytes))
     return;
 
-  StokerEvictionHint hint = stoker_warm_eviction_hint (warm->cache->prefetcher, file, warm->pin);
-  StokerAdmission admission = stoker_admission_for (warm->cache->prefetcher, file->klass, &hint);
+  StokerEvictionHint hint =
+      stoker_warm_eviction_hint (stoker_cache_prefetcher (warm->cache), file, warm->pin);
+  StokerAdmission admission =
+      stoker_admission_for (stoker_cache_prefetcher (warm->cache), file->klass, &hint);
   admission.delivered = TRUE;
-  stoker_chunks_put_units (warm->cache->chunks, &file->content, label->chunk, absent, bytes, &admission);
+  stoker_chunks_put_units (stoker_cache_chunks (warm->cache), &file->content, label->chunk, absent, bytes,
+                           &admission);
 }
 
 static json_t *
@@ -276,7 +283,7 @@ fetch_missing (void *job, const json_t *request, GError **error)
 {
   Warm *warm = job;
   g_autoptr (StokerWarm) reading =
-      stoker_warm_start (warm->cache->prefetcher, NULL, warm->files, warm->wanted, warm->pin);
+      stoker_warm_start (stoker_cache_prefetcher (warm->cache), NULL, warm->files, warm->wanted, warm->pin);
   for (guint i = 0; !warm->dialog->is_cut_off && i < warm->wanted->len; i++) {
     StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);
     int result = stoker_warm_await (reading, i, stoker_now () + STOKER_FOREVER);
@@ -285,8 +292,9 @@ fetch_missing (void *job, const json_t *request, GError **error)
     warm->dialog->progress += piece_size (warm, piece);
   }
   g_autoptr (json_t) answer = report (warm);
-  g_autofree char *trouble =
-      stoker_json_count (answer, "missing") ? stoker_chunks_last_error (warm->cache->chunks) : NULL;
+  g_autofree char *trouble = stoker_json_count (answer, "missing")
+                                 ? stoker_chunks_last_error (stoker_cache_chunks (warm->cache))
+                                 : NULL;
   return trouble ? refuse (warm, trouble, error) : g_steal_pointer (&answer);
 }
 
@@ -320,7 +328,7 @@ stoker_cluster_warm (StokerDialog *dialog, GError **error)
                 .pin = json_is_true (json_object_get (dialog->command->request, "pin")),
                 .by_key = g_hash_table_new (g_int64_hash, g_int64_equal),
                 .wanted = g_array_new (FALSE, FALSE, sizeof (StokerPiece)),
-                .read_before = cache->stats.source_read };
+                .read_before = stoker_cache_stats (cache)->source_read };
   stoker_dialog_run (dialog, steps, &warm);
   g_clear_pointer (&warm.reading, stoker_warm_free);
   g_clear_pointer (&warm.own, g_array_unref);

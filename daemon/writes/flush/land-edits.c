@@ -86,7 +86,7 @@ record_copy (StokerWork *works, const char *path)
   int result = stoker_source_sync_dir (works->source, works->creds, dir);
   if (result == 0)
     result = stoker_source_look_at (works->source, works->creds, path, FALSE, &attr);
-  stoker_index_forget (works->vfs->cache->index, path, TRUE);
+  stoker_index_forget (stoker_cache_index (works->vfs->cache), path, TRUE);
   if (result == 0)
     stoker_work_record (works, path, &attr);
   return result;
@@ -166,7 +166,7 @@ land_in_place (StokerWork *works, guint count, const char *path)
   stoker_work_mark_begun (works, TRUE);
   StokerContent base = { stoker_attr_content (&seen), seen.size };
   result = stoker_edits_write_in_place (works, count, fd);
-  stoker_index_forget (works->vfs->cache->index, path, FALSE);
+  stoker_index_forget (stoker_cache_index (works->vfs->cache), path, FALSE);
   /* Also after a failure, so that the next try can tell another node's change from this one's. */
   int looked = stoker_source_look (works->source, fd, result < 0, &seen);
   /* No cached byte outlasts an edit: another node's, made meanwhile, would hide behind the new version. */

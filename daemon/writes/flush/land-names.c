@@ -140,7 +140,7 @@ yield_to_duplicate (StokerWork *work, const char *path, const StokerAttr *duplic
   int result = stoker_apply_remove (vfs, work->creds, work->item.node, work->from, FALSE);
   if (result < 0)
     return result;
-  stoker_index_forget (vfs->cache->index, path, TRUE);
+  stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
   stoker_nodes_drop_name (vfs->nodes, work->victim.node, work->to.parent, stoker_path_name (path));
   stoker_work_record (work, path, duplicate);
   return 0;
@@ -178,8 +178,8 @@ find_renamed (StokerWork *work, const char *aside)
   if (result <= 0)
     return result < 0 ? result : skip (work, work->from.path);
   StokerNodes *nodes = work->vfs->nodes;
-  stoker_index_forget (work->vfs->cache->index, work->from.path, TRUE);
-  stoker_index_forget (work->vfs->cache->index, path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), work->from.path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
   stoker_nodes_drop_name (nodes, work->victim.node, work->to.parent, stoker_path_name (path));
   stoker_work_record (work, path, &seen);
   stoker_nodes_drop_name (nodes, work->item.node, work->from.parent, stoker_path_name (work->from.path));
@@ -261,7 +261,7 @@ is_refilled_in_round (StokerWork *work)
         || (!S_ISDIR (seen.mode) && !is_replaced_in_round (work, &seen)))
       return FALSE;
   }
-  stoker_index_forget (work->vfs->cache->index, work->from.path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), work->from.path, TRUE);
   stoker_work_note_conflict (work);
   stoker_work_note (work, work->from.path, "stays, because another node has filled it again");
   return TRUE;
@@ -277,7 +277,7 @@ land_remove (StokerWork *work)
   int result = stoker_look_on_server (work, path, &seen);
   if (result == 0 && !stoker_is_unchanged (&seen, &work->item.on_share)
       && is_replaced_in_round (work, &seen)) {
-    stoker_index_forget (work->vfs->cache->index, path, TRUE);
+    stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
     return 0;
   }
   if (result == 0 && (work->is_cautious || !stoker_is_unchanged (&seen, &work->item.on_share)))
@@ -287,7 +287,7 @@ land_remove (StokerWork *work)
     result = stoker_apply_remove (work->vfs, work->creds, work->item.node, work->from, S_ISDIR (seen.mode));
   }
   if (result == -ENOENT) {
-    stoker_index_forget (work->vfs->cache->index, path, TRUE);
+    stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
     stoker_nodes_drop_name (work->vfs->nodes, work->item.node, work->from.parent, stoker_path_name (path));
     return 0;
   }
@@ -378,7 +378,7 @@ stoker_land_attrs (StokerWork *work)
     return fd;
 
   result = change_inode (work, fd);
-  stoker_index_forget (work->vfs->cache->index, path, FALSE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), path, FALSE);
   if (stoker_is_unsupported (result) || result == -E2BIG || result == -ERANGE
       || (result == -EACCES && !(before.mode & S_IWUSR))) {
     stoker_work_incident (work, path, STOKER_ATTRS_REFUSED, g_strerror (-result));

@@ -113,7 +113,7 @@ stoker_land_tidy_put (StokerWork *work)
   int result = work->has_renamed ? 0 : stoker_source_remove (work->source, work->creds, temporary, FALSE);
   if (result == 0 || result == -ENOENT)
     result = stoker_source_look_at (work->source, work->creds, path, FALSE, &seen);
-  stoker_index_forget (work->vfs->cache->index, path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
   if (result < 0 && result != -ENOENT)
     return result;
 

@@ -26,8 +26,8 @@ void
 stoker_landing_conflict (StokerWork *work, const char *path, const char *aside)
 {
   const char *why = work->is_cautious ? "is left alone after a crash or a loss" : "has changed on the share";
-  stoker_index_forget (work->vfs->cache->index, work->from.path, TRUE);
-  stoker_index_forget (work->vfs->cache->index, work->to.path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), work->from.path, TRUE);
+  stoker_index_forget (stoker_cache_index (work->vfs->cache), work->to.path, TRUE);
 
   stoker_work_note_conflict (work);
   if (aside)

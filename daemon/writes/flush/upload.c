@@ -71,12 +71,12 @@ stoker_make_parents (const StokerWork *work, const char *path)
   for (const char *slash = path; (slash = strchr (slash + 1, '/'));) {
     g_autofree char *dir = g_strndup (path, slash - path);
     gboolean is_temp_dir = g_str_has_prefix (stoker_path_name (dir), STOKER_UPLOAD_PREFIX);
-    int result =
-        stoker_source_make (cache->source, work->creds, dir, S_IFDIR | (is_temp_dir ? 0700 : 0755), 0, NULL);
+    int result = stoker_source_make (stoker_cache_source (cache), work->creds, dir,
+                                     S_IFDIR | (is_temp_dir ? 0700 : 0755), 0, NULL);
     if (result < 0 && result != -EEXIST)
       return result;
     if (result == 0 && !is_temp_dir) {
-      stoker_index_forget (cache->index, dir, TRUE);
+      stoker_index_forget (stoker_cache_index (cache), dir, TRUE);
       stoker_work_note (work, dir, "was removed by another node, and has been made again for %s",
                         stoker_path_name (work->path));
     }
@@ -106,7 +106,8 @@ stoker_upload_send (const StokerWork *work, int fd, const guint8 *data, gsize si
   StokerCache *cache = work->vfs->cache;
   if (!stoker_work_await_rate (work, size))
     return -ECANCELED;
-  stoker_throttle_enter_upload (cache->throttle, size, work->flags & STOKER_STEP_LOG ? 0 : work->seq);
+  stoker_throttle_enter_upload (stoker_cache_throttle (cache), size,
+                                work->flags & STOKER_STEP_LOG ? 0 : work->seq);
   gint64 began = stoker_now ();
   gssize wrote = 0;
   for (gsize done = 0; wrote >= 0 && done < size; done += wrote) {
@@ -117,10 +118,11 @@ stoker_upload_send (const StokerWork *work, int fd, const guint8 *data, gsize si
   /* NFS would take gigabytes into its own cache, and then send them all ahead of any read. */
   if (wrote >= 0 && size >= STOKER_UNIT_SIZE)
     wrote = stoker_source_write_back (fd, offset, size);
-  stoker_throttle_leave_upload (cache->throttle, size, wrote < 0 ? 0 : size, stoker_now () - began);
+  stoker_throttle_leave_upload (stoker_cache_throttle (cache), size, wrote < 0 ? 0 : size,
+                                stoker_now () - began);
   if (wrote < 0)
     return (int)wrote;
-  cache->stats.source_written += size;
+  stoker_cache_stats (cache)->source_written += size;
   stoker_work_note_progress (work, size);
   return 0;
 }
@@ -208,7 +210,7 @@ give_way (const Copy *copy, gint64 piece_time)
 {
   gint64 deadline = stoker_now () + MIN (GIVING_WAY * piece_time, STOKER_SECOND / 4);
   for (int quiet = 0; quiet < 2 && stoker_now () < deadline; g_usleep (STOKER_MS))
-    quiet = stoker_chunks_disk_is_busy (copy->work->vfs->cache->chunks) ? 0 : quiet + 1;
+    quiet = stoker_chunks_disk_is_busy (stoker_cache_chunks (copy->work->vfs->cache)) ? 0 : quiet + 1;
 }
 
 static gboolean
@@ -219,7 +221,8 @@ send_pieces (gsize index, void *data, GError **error)
   for (guint64 offset = 0, number = 0; claim_piece (copy, &offset, &number);) {
     gint64 began = stoker_now ();
     int result = send_piece (copy, number, offset, buffer);
-    if (offset + PIECE < copy->size && stoker_chunks_disk_is_busy (copy->work->vfs->cache->chunks))
+    if (offset + PIECE < copy->size
+        && stoker_chunks_disk_is_busy (stoker_cache_chunks (copy->work->vfs->cache)))
       give_way (copy, stoker_now () - began);
     STOKER_LOCK_GUARD (&copy->lock);
     copy->error = copy->error ? copy->error : result;

@@ -217,7 +217,8 @@ check_support (StokerOverlay *overlay, const StokerCall *call)
 {
   if (overlay->has_xattrs || !call)
     return overlay->has_xattrs ? 0 : -EAGAIN;
-  stoker_autofd int root = stoker_source_open_as (overlay->vfs->cache->source, NULL, "", O_PATH, 0, NULL);
+  stoker_autofd int root =
+      stoker_source_open_as (stoker_cache_source (overlay->vfs->cache), NULL, "", O_PATH, 0, NULL);
   gssize result = root < 0 ? root : stoker_source_get_xattr (NULL, root, "user.stoker", NULL, 0);
   overlay->has_xattrs = result >= 0 || result == -ENODATA;
   return result == -EOPNOTSUPP ? -EOPNOTSUPP : 0;

@@ -30,7 +30,7 @@ ask_source (StokerOverlay *overlay, const StokerCreds *creds, guint64 node, int 
   STOKER_LOCK_TREE (vfs, FALSE);
   g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
   int mode = (flags & O_ACCMODE) == O_WRONLY ? O_WRONLY : O_RDWR;
-  int fd = path ? stoker_source_open_as (vfs->cache->source, creds, path,
+  int fd = path ? stoker_source_open_as (stoker_cache_source (vfs->cache), creds, path,
                                          mode | O_NONBLOCK | (flags & O_APPEND), 0, NULL)
                 : -ENOENT;
   if (fd >= 0)

@@ -80,7 +80,7 @@ check_empty (StokerChangeRequest *change, const StokerCall *call, const StokerIt
   STOKER_LOCK_TREE (vfs, FALSE);
   g_autofree char *path = stoker_nodes_path (vfs->nodes, dir->node);
   g_autoptr (StokerListing) listing = NULL;
-  result = path ? stoker_source_list (vfs->cache->source, call, path, &listing) : -ENOENT;
+  result = path ? stoker_source_list (stoker_cache_source (vfs->cache), call, path, &listing) : -ENOENT;
   for (guint32 i = 0; result == 0 && i < listing->count; i++) {
     const char *name = stoker_listing_name (listing, i);
     if (!g_hash_table_contains (removed, name) && !g_str_has_prefix (name, STOKER_UPLOAD_PREFIX))

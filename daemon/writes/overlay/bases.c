@@ -26,7 +26,7 @@ stoker_item_open_base (StokerOverlay *overlay, const StokerCall *call, StokerIte
     }
     g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
     g_autoptr (StokerSourceFile) opened = NULL;
-    int result = path ? stoker_source_open (vfs->cache->source, call, path, &opened) : -ESTALE;
+    int result = path ? stoker_source_open (stoker_cache_source (vfs->cache), call, path, &opened) : -ESTALE;
     if (result < 0 && result != -ENOENT && result != -ESTALE)
       return result;
     if (path && result < 0)

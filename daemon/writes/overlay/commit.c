@@ -162,7 +162,7 @@ rewrite_locked (StokerOverlay *overlay, gboolean lets_go)
     if (!((StokerStep *)link->data)->seq)
       add_whole_step (frames, link->data);
 
-  const StokerSource *source = overlay->vfs->cache->source;
+  const StokerSource *source = stoker_cache_source (overlay->vfs->cache);
   StokerJournalHeader header = { stoker_source_fingerprint (source), overlay->next_id,
                                  stoker_source_places (source)->source, (char *)stoker_boot_id () };
   untouch_all_locked (overlay);
@@ -236,7 +236,8 @@ int
 stoker_commit_prepare_locked (StokerOverlay *overlay)
 {
   int result = overlay->is_behind || !overlay->journal.file ? stoker_commit_rewrite_locked (overlay) : 0;
-  guint64 headroom = CLAMP (overlay->vfs->cache->settings.disk_limit / 128, 16 * STOKER_KIB, STOKER_MIB);
+  guint64 headroom =
+      CLAMP (stoker_cache_settings (overlay->vfs->cache)->disk_limit / 128, 16 * STOKER_KIB, STOKER_MIB);
   return result < 0 ? result
                     : note_result_locked (overlay, stoker_journal_reserve (&overlay->journal, headroom));
 }

@@ -344,7 +344,7 @@ write_out (StokerOverlay *overlay, const StokerStep *step, const guint8 *data, g
     return file->fd == -ENOENT ? -EIO : file->fd;
   if (stoker_step_is_direct (step)) {
     st->st_blocks = MAX (st->st_blocks, (blkcnt_t)stoker_div_up (offset + size, 512));
-    overlay->vfs->cache->stats.source_written += data ? size : 0;
+    stoker_cache_stats (overlay->vfs->cache)->source_written += data ? size : 0;
     return write_direct (step, file->fd, data, size, offset);
   }
   gssize result = data ? stoker_pwrite_full (file->fd, data, size, offset) : punch (file->fd, offset, size);

@@ -80,7 +80,7 @@ switch_locked (StokerOverlay *overlay, StokerStep *step, StokerDescriptor *file)
 static int
 move_locked (StokerOverlay *overlay, StokerStep *step)
 {
-  StokerSource *source = overlay->vfs->cache->source;
+  StokerSource *source = stoker_cache_source (overlay->vfs->cache);
   g_autofree char *path = stoker_direct_path (step->id, step->path);
   mode_t mode = step->item->attr.mode;
   guint64 size = step->item->attr.size;
@@ -97,7 +97,7 @@ move_locked (StokerOverlay *overlay, StokerStep *step)
   if (result == 0 && (stoker_step_has_ended (step) || stoker_data_step_is_unstored (step)))
     result = -EIO;
   if (result == 0) {
-    overlay->vfs->cache->stats.source_written += size;
+    stoker_cache_stats (overlay->vfs->cache)->source_written += size;
     result = switch_locked (overlay, step, to);
   } else if (to->fd >= 0) {
     stoker_direct_discard_locked (overlay, step);
@@ -144,7 +144,7 @@ stoker_direct_inherit (StokerOverlay *overlay)
 static int
 open_by_path (StokerOverlay *overlay, StokerStep *step, int flags)
 {
-  StokerSource *source = overlay->vfs->cache->source;
+  StokerSource *source = stoker_cache_source (overlay->vfs->cache);
   g_autofree char *path = stoker_direct_path (step->id, step->path);
   StokerAttr seen;
   int fd = stoker_source_open_as (source, step->creds, path, flags, 0, NULL);
@@ -183,7 +183,7 @@ stoker_direct_finish (StokerOverlay *overlay, StokerStep *step, StokerAttr *made
       return file->fd;
     stoker_data_file_replace (overlay, step->id, file, TRUE);
   }
-  int result = stoker_source_look (overlay->vfs->cache->source, file->fd, TRUE, made);
+  int result = stoker_source_look (stoker_cache_source (overlay->vfs->cache), file->fd, TRUE, made);
   STOKER_LOCK_GUARD (&overlay->lock);
   if (result == 0 && !(step->flags & STOKER_STEP_DURABLE))
     result = stoker_data_step_sync_locked (overlay, step);

@@ -144,11 +144,11 @@ stoker_dirs_may_change (StokerOverlay *overlay, const StokerCall *call, const St
   g_autofree char *path = stoker_nodes_path (vfs->nodes, dir->node);
   StokerAttr attr = { 0 };
   /* Without this, the share's client would answer from what it remembers. */
-  if (path && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &attr) == 0)
+  if (path && stoker_source_look_at (stoker_cache_source (vfs->cache), creds, path, TRUE, &attr) == 0)
     take_rights (overlay, dir, &attr);
-  int result =
-      path ? stoker_source_access (vfs->cache->source, &(StokerCall){ .creds = creds }, path, W_OK | X_OK)
-           : -ENOENT;
+  int result = path ? stoker_source_access (stoker_cache_source (vfs->cache), &(StokerCall){ .creds = creds },
+                                            path, W_OK | X_OK)
+                    : -ENOENT;
   if (result == -EIO) /* a source that fails must not stop a save */
     return by_mode ? 0 : -EACCES;
   STOKER_LOCK_GUARD (&overlay->dirs->lock);
@@ -169,7 +169,7 @@ read_default_acl (StokerVfs *vfs, const StokerCreds *creds, guint64 dir, GBytes 
   g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
   g_autofree char *bytes = g_malloc (XATTR_SIZE_MAX);
   stoker_autofd int fd =
-      path ? stoker_source_open_as (vfs->cache->source, creds, path, O_PATH, 0, NULL) : -ENOENT;
+      path ? stoker_source_open_as (stoker_cache_source (vfs->cache), creds, path, O_PATH, 0, NULL) : -ENOENT;
   gssize size = fd < 0 ? fd : stoker_source_get_xattr (creds, fd, STOKER_DEFAULT_ACL, bytes, XATTR_SIZE_MAX);
   if (size > 0)
     *acl = g_bytes_new (bytes, size);
@@ -234,7 +234,8 @@ is_store (StokerOverlay *overlay, const StokerCall *call, guint64 dir)
   StokerAttr attr;
   if (!call || !marker)
     return marker ? -EAGAIN : 0;
-  gboolean has_marker = stoker_source_look_at (vfs->cache->source, call->creds, marker, FALSE, &attr) == 0;
+  gboolean has_marker =
+      stoker_source_look_at (stoker_cache_source (vfs->cache), call->creds, marker, FALSE, &attr) == 0;
 
   STOKER_LOCK_GUARD (&overlay->dirs->lock);
   Facts *facts = facts_locked (overlay->dirs, dir);
@@ -298,9 +299,10 @@ learn_names (StokerOverlay *overlay, const StokerCall *call, guint64 dir)
   g_autoptr (StokerListing) listing = NULL;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, dir);
   gint64 began = stoker_now ();
-  gboolean is_listed =
-      path && stoker_list_overlays (vfs, call, dir, &staged) == 0
-      && stoker_source_list (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &listing) == 0;
+  gboolean is_listed = path && stoker_list_overlays (vfs, call, dir, &staged) == 0
+                       && stoker_source_list (stoker_cache_source (vfs->cache),
+                                              &(StokerCall){ .creds = call->creds }, path, &listing)
+                              == 0;
 
   STOKER_LOCK_GUARD (&overlay->dirs->lock);
   Facts *facts = facts_locked (overlay->dirs, dir);

@@ -17,10 +17,11 @@ dispose (void *data)
   g_autofree char *path = disposal->path, *new_path = disposal->new_path;
   StokerOverlay *overlay = disposal->overlay;
   StokerCache *cache = overlay->vfs->cache;
-  int result = new_path ? stoker_source_rename (cache->source, disposal->creds, path, new_path, 0)
-                        : stoker_source_remove (cache->source, disposal->creds, path, FALSE);
+  int result = new_path
+                   ? stoker_source_rename (stoker_cache_source (cache), disposal->creds, path, new_path, 0)
+                   : stoker_source_remove (stoker_cache_source (cache), disposal->creds, path, FALSE);
   if (new_path)
-    stoker_index_forget (cache->index, new_path, TRUE);
+    stoker_index_forget (stoker_cache_index (cache), new_path, TRUE);
   STOKER_LOCK_GUARD (&overlay->lock);
   if (new_path && result < 0)
     stoker_note_locked (overlay, path, "could not be renamed to %s: %s", stoker_path_name (new_path),

@@ -88,7 +88,7 @@ stoker_item_cover_locked (StokerOverlay *overlay, StokerItem *item)
   StokerFound seen;
   g_autofree char *path =
       item->steps.length || !item->writers ? NULL : stoker_nodes_path (vfs->nodes, node.id);
-  if (path && stoker_index_peek (vfs->cache->index, path, &seen) && !seen.bare
+  if (path && stoker_index_peek (stoker_cache_index (vfs->cache), path, &seen) && !seen.bare
       && stoker_content_equal (stoker_attr_content (&seen.attr), node.content.id)
       && !stoker_content_equal (stoker_attr_content (&item->on_share), node.content.id)) {
     item->attr = item->on_share = seen.attr;

@@ -76,7 +76,7 @@ stoker_name_rebind_locked (StokerOverlay *overlay, StokerStep *step)
   StokerItem *dir = stoker_item_ref_locked (stoker_item_find_locked (overlay, parent));
   g_autofree char *path = parent && !dir ? stoker_nodes_path (vfs->nodes, parent) : NULL;
   StokerFound found;
-  if (path && stoker_index_peek (vfs->cache->index, path, &found)
+  if (path && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found)
       && stoker_nodes_add_lookup (vfs->nodes, parent))
     dir = stoker_item_adopt_locked (overlay, parent, &found.attr);
   if (dir && text) {

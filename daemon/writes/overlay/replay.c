@@ -144,13 +144,15 @@ catch_up_with_rename (Replay *replay, const StokerStep *step, const StokerItem *
   g_autofree char *dir = stoker_nodes_path (vfs->nodes, new_dir->node);
   g_autofree char *path = dir ? stoker_path_join (dir, name) : NULL;
   StokerAttr seen;
-  if (!path || stoker_source_look_at (vfs->cache->source, step->creds, path, FALSE, &seen) < 0
+  if (!path || stoker_source_look_at (stoker_cache_source (vfs->cache), step->creds, path, FALSE, &seen) < 0
       || !stoker_may_be_same_file (&seen, &step->item->on_share))
     return;
   g_autofree char *old = stoker_nodes_path (vfs->nodes, step->item->node);
   if (stoker_number_counts (&seen)
       || (stoker_is_unchanged (&seen, &step->item->on_share)
-          && (!old || stoker_source_look_at (vfs->cache->source, step->creds, old, FALSE, &seen) == -ENOENT)))
+          && (!old
+              || stoker_source_look_at (stoker_cache_source (vfs->cache), step->creds, old, FALSE, &seen)
+                     == -ENOENT)))
     stoker_nodes_add_name (vfs->nodes, step->item->node, new_dir->node, name);
 }
 
@@ -294,13 +296,14 @@ inherit_bases (StokerOverlay *overlay)
     const StokerStoredFd *stored = &g_array_index (inherited, StokerStoredFd, i);
     g_autoptr (StokerDescriptor) base = stoker_descriptor_new ((int)stored->fd);
     StokerAttr attr = { 0 };
-    gboolean is_there = stoker_source_look (overlay->vfs->cache->source, base->fd, FALSE, &attr) == 0;
+    gboolean is_there =
+        stoker_source_look (stoker_cache_source (overlay->vfs->cache), base->fd, FALSE, &attr) == 0;
 
     STOKER_LOCK_GUARD (&overlay->lock);
     StokerItem *item = stoker_item_ref_locked (stoker_item_find_locked (overlay, stored->facts[0]));
     item = item || !is_there ? item : revive_locked (overlay, stored->facts[0], attr);
     if (item && !item->base && is_there && item->on_share.ino == attr.ino) {
-      item->base = stoker_posix_file_new (overlay->vfs->cache->source, base);
+      item->base = stoker_posix_file_new (stoker_cache_source (overlay->vfs->cache), base);
       item->base_key = stored->key;
     } else {
       stoker_fdstore_drop (STOKER_STORED_BASE, stored->key);
@@ -315,7 +318,7 @@ inherit_writers (StokerOverlay *overlay, const GPtrArray *writers)
   for (guint i = 0; i < writers->len; i++) {
     StokerOpenFile *file = writers->pdata[i];
     g_auto (StokerItemRefs) refs = { .overlay = overlay };
-    StokerCall call = stoker_source_call (overlay->vfs->cache->source, file->creds);
+    StokerCall call = stoker_source_call (stoker_cache_source (overlay->vfs->cache), file->creds);
     if (stoker_item_get (overlay, &call, file->node, 0, &refs.item) == 0) {
       STOKER_LOCK_GUARD (&overlay->lock);
       g_autofree char *path = stoker_mount_path_locked (overlay, file->node);

@@ -94,7 +94,7 @@ read_nfs4_acl (const StokerCreds *creds, int fd, mode_t mode)
 static int
 make_sample (const ProbeJob *job, Probe *found)
 {
-  StokerSource *source = job->overlay->vfs->cache->source;
+  StokerSource *source = stoker_cache_source (job->overlay->vfs->cache);
   const StokerCreds *creds = found->setting.creds;
   StokerAttr made = { 0 }, changed = { 0 };
   stoker_source_act_for (&(StokerRequester){ found->setting.umask, always, NULL });
@@ -128,8 +128,8 @@ run_probe (void *data)
   StokerRights *rights = job->overlay->rights;
   Setting setting = job->probe->setting; /* never changes */
   Probe found = { .setting = setting, .acts_as = setting.creds, .allowed = ACCESSPERMS };
-  found.is_known =
-      is_local (job->overlay->vfs->cache->source, setting.creds, path) || make_sample (job, &found) == 0;
+  found.is_known = is_local (stoker_cache_source (job->overlay->vfs->cache), setting.creds, path)
+                   || make_sample (job, &found) == 0;
   found.begun_at = stoker_now ();
   STOKER_LOCK_GUARD (&rights->lock);
   *job->probe = found;
@@ -270,7 +270,8 @@ stoker_rights_load_acl (StokerOverlay *overlay, const StokerCall *call, StokerIt
   g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
   g_autoptr (GBytes) acl = NULL;
   if (path)
-    stoker_source_read_acl (vfs->cache->source, &(StokerCall){ .creds = call->creds }, path, &on_share, &acl);
+    stoker_source_read_acl (stoker_cache_source (vfs->cache), &(StokerCall){ .creds = call->creds }, path,
+                            &on_share, &acl);
   STOKER_LOCK_GUARD (&overlay->lock);
   g_clear_pointer (&item->acl, g_bytes_unref);
   item->acl = g_steal_pointer (&acl);

@@ -40,7 +40,7 @@ regrant_locked (StokerOverlay *overlay, guint64 more)
 {
   while (overlay->is_granting)
     pthread_cond_wait (&overlay->changed, &overlay->lock);
-  overlay->most_to_use = stoker_chunks_most_to_yield (overlay->vfs->cache->chunks);
+  overlay->most_to_use = stoker_chunks_most_to_yield (stoker_cache_chunks (overlay->vfs->cache));
   guint64 most = most_locked (overlay), needed = needed_locked (overlay, more),
           shortfall = overlay->shortfall;
   guint64 spare = overlay->used + more ? MIN (most / 32, LARGEST_GRANT) : 0,
@@ -52,7 +52,7 @@ regrant_locked (StokerOverlay *overlay, guint64 more)
   overlay->granted = MIN (overlay->granted, grant);
   overlay->is_granting = TRUE;
   pthread_mutex_unlock (&overlay->lock);
-  stoker_chunks_yield_disk (overlay->vfs->cache->chunks, grant + shortfall);
+  stoker_chunks_yield_disk (stoker_cache_chunks (overlay->vfs->cache), grant + shortfall);
   pthread_mutex_lock (&overlay->lock);
   overlay->is_granting = FALSE;
   overlay->granted = grant;
@@ -110,7 +110,7 @@ measure_shortfall_locked (StokerOverlay *overlay, gboolean counts_free_space)
     pthread_cond_wait (&overlay->changed, &overlay->lock);
   overlay->is_granting = TRUE;
   pthread_mutex_unlock (&overlay->lock);
-  StokerChunksUsage usage = stoker_chunks_usage (overlay->vfs->cache->chunks);
+  StokerChunksUsage usage = stoker_chunks_usage (stoker_cache_chunks (overlay->vfs->cache));
   guint64 free = counts_free_space && fstatvfs (overlay->dir, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
   pthread_mutex_lock (&overlay->lock);
   overlay->is_granting = FALSE;
@@ -127,8 +127,8 @@ stoker_room_note_full_disk_locked (StokerOverlay *overlay, guint tries)
 {
   guint64 measured = measure_shortfall_locked (overlay, tries == 0);
   guint64 more = tries ? (64 * STOKER_KIB) << MIN (tries, 40) : 0;
-  overlay->shortfall =
-      MIN (MAX (measured, overlay->shortfall) + more, overlay->vfs->cache->settings.disk_limit);
+  overlay->shortfall = MIN (MAX (measured, overlay->shortfall) + more,
+                            stoker_cache_settings (overlay->vfs->cache)->disk_limit);
   overlay->disk_full_at = stoker_now ();
   regrant_locked (overlay, 0);
 }

@@ -104,7 +104,7 @@ add_work_locked (GArray *works, StokerOverlay *overlay, StokerStep *step, Stoker
   StokerWork work = { .task = task,
                       .overlay = overlay,
                       .vfs = overlay->vfs,
-                      .source = overlay->vfs->cache->source,
+                      .source = stoker_cache_source (overlay->vfs->cache),
                       .step = step,
                       .upload = &step->upload,
                       .id = step->id,

@@ -33,7 +33,7 @@ G_STATIC_ASSERT (sizeof (Entry) == sizeof (StokerDiskRecord));
 static guint64
 most_bytes (const StokerOverlay *overlay)
 {
-  return overlay->vfs->cache->settings.disk_limit / 8;
+  return stoker_cache_settings (overlay->vfs->cache)->disk_limit / 8;
 }
 
 void
@@ -397,7 +397,7 @@ has_other_names (const Look *look, const char *path)
   g_autoptr (GArray) staged = NULL;
   g_autoptr (StokerListing) listing = NULL;
   return stoker_list_overlays (vfs, &call, look->item->node, &staged) != 0
-         || stoker_source_list (vfs->cache->source, &call, path, &listing) < 0
+         || stoker_source_list (stoker_cache_source (vfs->cache), &call, path, &listing) < 0
          || hash_names (listing, staged) != look->listed_names;
 }
 
@@ -408,11 +408,11 @@ look_again (const Look *look)
   StokerItem *item = look->item;
   StokerAttr seen;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
-  if (!path || stoker_source_look_at (vfs->cache->source, look->creds, path, FALSE, &seen) < 0)
+  if (!path || stoker_source_look_at (stoker_cache_source (vfs->cache), look->creds, path, FALSE, &seen) < 0)
     return;
   gboolean has_changed = look->listed_names && has_other_names (look, path);
   if (S_ISDIR (seen.mode))
-    stoker_index_forget (vfs->cache->index, path, FALSE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, FALSE);
   STOKER_LOCK_GUARD (&look->overlay->lock);
   if (S_ISDIR (seen.mode) ? !stoker_attr_same_file (&seen, &item->on_share)
                           : !stoker_attr_same_bytes (&seen, &item->on_share))

@@ -93,7 +93,7 @@ may_read (StokerOverlay *overlay, const StokerCall *call, guint64 node)
   }
   if (!path || (call->creds && !stoker_creds_can_assume ()))
     return call->creds ? -EACCES : 0;
-  int result = stoker_source_access (vfs->cache->source, call, path, mask);
+  int result = stoker_source_access (stoker_cache_source (vfs->cache), call, path, mask);
   return result == -ENOENT ? -ESTALE : result;
 }
 
@@ -162,7 +162,8 @@ read_cached (StokerCache *cache, const StokerAttr *version, const Piece *piece, 
   guint32 wanted = stoker_unit_mask (0, count);
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (count * STOKER_UNIT_SIZE);
   if (wanted
-      & ~stoker_chunks_read (cache->chunks, &content, first, wanted, buffer, &(StokerEvictionHint){ 0 }))
+      & ~stoker_chunks_read (stoker_cache_chunks (cache), &content, first, wanted, buffer,
+                             &(StokerEvictionHint){ 0 }))
     return FALSE;
   memcpy (data, buffer + piece->from % STOKER_UNIT_SIZE, piece->to - piece->from);
   return TRUE;
@@ -181,7 +182,7 @@ read_base (StokerOverlay *overlay, const StokerCall *call, StokerItem *item, con
   gssize got = stoker_source_file_read (base, call, buffer, size, size, piece->from - lead);
   if (got < (gssize)size)
     return got < 0 ? (int)got : -ESTALE;
-  cache->stats.source_read += got;
+  stoker_cache_stats (cache)->source_read += got;
   memcpy (data, buffer + lead, size - lead);
   return 0;
 }
@@ -242,7 +243,8 @@ attempt_read (StokerRequest *request, const StokerCall *call)
       result = read_base (overlay, call, refs.item, piece, place);
   }
   if (result == 0 && stoker_request_unpark (request)) {
-    *(call ? &request->vfs->cache->stats.miss : &request->vfs->cache->stats.hit) += size;
+    *(call ? &stoker_cache_stats (request->vfs->cache)->miss
+           : &stoker_cache_stats (request->vfs->cache)->hit) += size;
     stoker_request_reply_data (request, data, size);
   }
   STOKER_LOCK_GUARD (&overlay->lock);

@@ -33,7 +33,7 @@ is_journal_spare_locked (const StokerOverlay *overlay)
 static void
 trim_journal_locked (StokerOverlay *overlay, gboolean is_idle)
 {
-  guint64 least = MIN (overlay->vfs->cache->settings.disk_limit / 64, STOKER_MIB);
+  guint64 least = MIN (stoker_cache_settings (overlay->vfs->cache)->disk_limit / 64, STOKER_MIB);
   guint64 files_made = overlay->files_made;
   if (is_idle && is_journal_spare_locked (overlay)) {
     /* A data file that came back after a power cut would look like one that the journal has lost. */

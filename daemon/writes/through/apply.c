@@ -18,9 +18,9 @@ stoker_place_node (StokerVfs *vfs, const StokerCreds *creds, StokerPlace place)
   StokerFound found;
   /* Below a renamed directory, and after a restart, the kernel has names that the index has not. */
   gboolean is_there =
-      stoker_index_peek (cache->index, place.path, &found)
-      || (!stoker_index_was_absent (cache->index, place.path)
-          && stoker_source_look_at (cache->source, creds, place.path, FALSE, &found.attr) == 0);
+      stoker_index_peek (stoker_cache_index (cache), place.path, &found)
+      || (!stoker_index_was_absent (stoker_cache_index (cache), place.path)
+          && stoker_source_look_at (stoker_cache_source (cache), creds, place.path, FALSE, &found.attr) == 0);
   return is_there && place.parent
              ? stoker_nodes_named (vfs->nodes, place.parent, stoker_path_name (place.path), &found.attr)
              : 0;
@@ -41,7 +41,8 @@ find_bytes (StokerVfs *vfs, guint64 node)
   bytes.is_worth_it =
       stoker_nodes_get (vfs->nodes, node, &bytes.node) && S_ISREG (bytes.node.type)
       && bytes.node.layer == STOKER_LAYER_SOURCE && bytes.node.content.size
-      && (bytes.node.has_pages || stoker_chunks_present (vfs->cache->chunks, &bytes.node.content, 0, 1));
+      && (bytes.node.has_pages
+          || stoker_chunks_present (stoker_cache_chunks (vfs->cache), &bytes.node.content, 0, 1));
   return bytes;
 }
 
@@ -57,9 +58,10 @@ validate_bytes (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const ch
 {
   StokerAttr before;
   Bytes bytes = find_bytes (vfs, node);
-  bytes.is_worth_it = bytes.is_worth_it
-                      && stoker_source_look_at (vfs->cache->source, creds, path, TRUE, &before) == 0
-                      && is_cached_version (&bytes, &before);
+  bytes.is_worth_it =
+      bytes.is_worth_it
+      && stoker_source_look_at (stoker_cache_source (vfs->cache), creds, path, TRUE, &before) == 0
+      && is_cached_version (&bytes, &before);
   return bytes;
 }
 
@@ -77,7 +79,8 @@ record_name (StokerVfs *vfs, const StokerCreds *creds, const Bytes *bytes, const
 {
   StokerAttr attr;
   StokerFound found;
-  gboolean is_known = stoker_source_look_at (vfs->cache->source, creds, path, bytes->is_worth_it, &attr) == 0;
+  gboolean is_known =
+      stoker_source_look_at (stoker_cache_source (vfs->cache), creds, path, bytes->is_worth_it, &attr) == 0;
   if (is_known)
     stoker_nodes_follow_rename (vfs->nodes, bytes->node.id, &attr);
   if (is_known && attr.place && S_ISREG (attr.mode))
@@ -85,19 +88,19 @@ record_name (StokerVfs *vfs, const StokerCreds *creds, const Bytes *bytes, const
   if (is_known && bytes->is_worth_it && (attr.place || attr.ino == bytes->node.ino)
       && attr.size == bytes->node.content.size && stoker_mtime_hash (&attr) == bytes->node.mtime_hash) {
     stoker_alias_add (&attr, bytes->node.content.id);
-    stoker_files_forget (vfs->cache->files, bytes->node.content.id); /* it has the old path */
+    stoker_files_forget (stoker_cache_files (vfs->cache), bytes->node.content.id); /* it has the old path */
   }
   stoker_record_node (vfs, bytes->node.id, &attr, &found);
   if (is_known)
-    stoker_index_record (vfs->cache->index, path, &attr, TRUE, NULL);
+    stoker_index_record (stoker_cache_index (vfs->cache), path, &attr, TRUE, NULL);
   else
-    stoker_index_forget (vfs->cache->index, path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
 }
 
 int
 stoker_apply_to_inode (StokerVfs *vfs, guint64 node, int fd, int (*change) (int fd, void *data), void *data)
 {
-  StokerSource *source = vfs->cache->source;
+  StokerSource *source = stoker_cache_source (vfs->cache);
   StokerAttr before, after = { 0 };
   StokerFound found;
   Bytes bytes = find_bytes (vfs, node);
@@ -126,11 +129,11 @@ stoker_open_inode (StokerVfs *vfs, const StokerCreds *creds, guint64 node)
     StokerAttr attr;
     const char *path = g_array_index (names, StokerNodeName, i).path;
     int flags = O_PATH | (S_ISLNK (state.type) ? O_NOFOLLOW : 0);
-    int fd = stoker_source_open_as (vfs->cache->source, creds, path, flags, 0, &attr);
+    int fd = stoker_source_open_as (stoker_cache_source (vfs->cache), creds, path, flags, 0, &attr);
     if (fd >= 0 ? stoker_nodes_is (vfs->nodes, node, &attr) : fd != -ENOENT && fd != -ELOOP && fd != -ENOTDIR)
       return fd;
     stoker_close (&fd);
-    stoker_index_forget (vfs->cache->index, path, FALSE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, FALSE);
   }
   g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
   return backing ? stoker_source_reopen (NULL, stoker_posix_file_fd (backing), O_PATH) : -ESTALE;
@@ -142,13 +145,13 @@ int
 stoker_apply_make (StokerVfs *vfs, const StokerCreds *creds, StokerPlace place, mode_t mode, dev_t device,
                    const char *target, StokerAttr *attr)
 {
-  int result = stoker_source_make (vfs->cache->source, creds, place.path, mode, device, target);
+  int result = stoker_source_make (stoker_cache_source (vfs->cache), creds, place.path, mode, device, target);
   if (result == 0)
-    result = stoker_source_look_at (vfs->cache->source, creds, place.path, FALSE, attr);
+    result = stoker_source_look_at (stoker_cache_source (vfs->cache), creds, place.path, FALSE, attr);
   if (result == 0)
-    stoker_index_record (vfs->cache->index, place.path, attr, TRUE, NULL);
+    stoker_index_record (stoker_cache_index (vfs->cache), place.path, attr, TRUE, NULL);
   else
-    stoker_index_forget (vfs->cache->index, place.path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), place.path, TRUE);
   return result;
 }
 
@@ -157,10 +160,10 @@ stoker_apply_link (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const
 {
   STOKER_LOCK_NODES (vfs, node, 0);
   Bytes bytes = validate_bytes (vfs, creds, node, from);
-  int result = stoker_source_link (vfs->cache->source, creds, from, to.path);
-  stoker_index_forget (vfs->cache->index, from, FALSE);
+  int result = stoker_source_link (stoker_cache_source (vfs->cache), creds, from, to.path);
+  stoker_index_forget (stoker_cache_index (vfs->cache), from, FALSE);
   if (result < 0) {
-    stoker_index_forget (vfs->cache->index, to.path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), to.path, TRUE);
     return result;
   }
   stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
@@ -186,7 +189,7 @@ prepare_victim (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, const 
                 gboolean *is_only_name)
 {
   StokerFound found;
-  *is_only_name = !stoker_index_peek (vfs->cache->index, path, &found) || found.attr.nlink <= 1;
+  *is_only_name = !stoker_index_peek (stoker_cache_index (vfs->cache), path, &found) || found.attr.nlink <= 1;
   Bytes bytes = *is_only_name ? find_bytes (vfs, victim) : validate_bytes (vfs, creds, victim, path);
   bytes.is_worth_it &= !*is_only_name;
   if (S_ISREG (bytes.node.type))
@@ -205,14 +208,15 @@ stoker_apply_remove (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, S
     STOKER_MOVE (vfs->moves, place.path, NULL);
     gboolean is_only_name = FALSE;
     Bytes bytes = prepare_victim (vfs, creds, victim, place.path, &is_only_name);
-    result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
-    if (result == -ENOTEMPTY && stoker_uploads_remove_stale (vfs->cache->source, creds, place.path))
-      result = stoker_source_remove (vfs->cache->source, creds, place.path, is_dir);
+    result = stoker_source_remove (stoker_cache_source (vfs->cache), creds, place.path, is_dir);
+    if (result == -ENOTEMPTY
+        && stoker_uploads_remove_stale (stoker_cache_source (vfs->cache), creds, place.path))
+      result = stoker_source_remove (stoker_cache_source (vfs->cache), creds, place.path, is_dir);
     if (result == 0 || result == -ENOENT) {
-      stoker_index_record (vfs->cache->index, place.path, NULL, TRUE, NULL);
+      stoker_index_record (stoker_cache_index (vfs->cache), place.path, NULL, TRUE, NULL);
       lose_name (vfs, creds, &bytes, place, is_only_name);
     } else {
-      stoker_index_forget (vfs->cache->index, place.path, TRUE);
+      stoker_index_forget (stoker_cache_index (vfs->cache), place.path, TRUE);
     }
   }
   stoker_open_inode_release (vfs, victim);
@@ -227,22 +231,22 @@ rename_and_record (StokerVfs *vfs, const StokerCreds *creds, guint64 node, Stoke
   gboolean was_only_name = FALSE;
   Bytes moved = validate_bytes (vfs, creds, node, from.path);
   Bytes replaced = prepare_victim (vfs, creds, victim, to.path, &was_only_name);
-  int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, flags);
+  int result = stoker_source_rename (stoker_cache_source (vfs->cache), creds, from.path, to.path, flags);
   if (result < 0 || (node && node == victim)) {
-    stoker_index_forget (vfs->cache->index, from.path, TRUE);
-    stoker_index_forget (vfs->cache->index, to.path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), from.path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), to.path, TRUE);
     return result;
   }
 
-  stoker_index_record (vfs->cache->index, from.path, NULL, TRUE, NULL);
+  stoker_index_record (stoker_cache_index (vfs->cache), from.path, NULL, TRUE, NULL);
   lose_name (vfs, creds, &replaced, to, was_only_name);
   stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
   stoker_nodes_drop_name (vfs->nodes, node, from.parent, stoker_path_name (from.path));
   record_name (vfs, creds, &moved, to.path);
   /* Bytes that stay under the old path could be taken for those of the next file there. */
   StokerFound now;
-  if (S_ISREG (moved.node.type) && stoker_index_peek (vfs->cache->index, to.path, &now) && now.attr.place
-      && !is_cached_version (&moved, &now.attr))
+  if (S_ISREG (moved.node.type) && stoker_index_peek (stoker_cache_index (vfs->cache), to.path, &now)
+      && now.attr.place && !is_cached_version (&moved, &now.attr))
     stoker_cache_forget (vfs->cache, &moved.node.content);
   return 0;
 }
@@ -254,7 +258,8 @@ exchange (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace fr
   STOKER_MOVE (vfs->moves, from.path, to.path);
   Bytes first = validate_bytes (vfs, creds, node, from.path),
         second = validate_bytes (vfs, creds, other, to.path);
-  int result = stoker_source_rename (vfs->cache->source, creds, from.path, to.path, RENAME_EXCHANGE);
+  int result =
+      stoker_source_rename (stoker_cache_source (vfs->cache), creds, from.path, to.path, RENAME_EXCHANGE);
   if (result < 0)
     return result;
   stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));

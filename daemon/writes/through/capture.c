@@ -99,7 +99,7 @@ static gboolean
 look (const StokerWriteCapture *capture, int fd, StokerAttr *version)
 {
   stoker_behind_await (capture->node, 0);
-  return stoker_source_look (capture->cache->source, fd, TRUE, version) == 0;
+  return stoker_source_look (stoker_cache_source (capture->cache), fd, TRUE, version) == 0;
 }
 
 static gboolean

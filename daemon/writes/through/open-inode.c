@@ -188,7 +188,8 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
   if (!inode && !stoker_handles_count (vfs->handles, node))
     return;
 
-  int fd = stoker_source_open_as (vfs->cache->source, creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
+  int fd =
+      stoker_source_open_as (stoker_cache_source (vfs->cache), creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   g_autoptr (StokerOpenInode) taken = fd >= 0 && stoker_nodes_is (vfs->nodes, node, &attr)
                                           ? stoker_open_inode_take (vfs, node, descriptor)
@@ -206,9 +207,9 @@ stoker_record_node (StokerVfs *vfs, guint64 node, const StokerAttr *attr, Stoker
   for (guint i = 0; i < names->len; i++) {
     StokerFound known;
     const char *path = g_array_index (names, StokerNodeName, i).path;
-    if (stoker_index_peek (vfs->cache->index, path, &known))
+    if (stoker_index_peek (stoker_cache_index (vfs->cache), path, &known))
       found->klass = known.klass;
-    stoker_index_forget (vfs->cache->index, path, FALSE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, FALSE);
   }
 }
 
@@ -220,7 +221,8 @@ give_back (StokerOpenInode *inode)
   StokerAttr attr = { 0 };
   StokerFound found;
   stoker_nodes_get (vfs->nodes, inode->node, &before);
-  gboolean is_known = stoker_source_look (vfs->cache->source, inode->descriptor->fd, TRUE, &attr) == 0;
+  gboolean is_known =
+      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, TRUE, &attr) == 0;
   gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (inode->capture, &attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
@@ -271,7 +273,8 @@ describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, St
   stoker_behind_await (node, 0);
   gint64 lasts = MIN (vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
-  int result = stoker_source_look (vfs->cache->source, inode->descriptor->fd, TRUE, &found->attr);
+  int result =
+      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, TRUE, &found->attr);
   if (since) /* there is no telling another node's changes from this one's */
     stoker_notify_pages (vfs->notifier, node);
   return result;
@@ -318,7 +321,9 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   g_autoptr (StokerSourceFile) reader = NULL;
   if (!inode || !stoker_nodes_get (request->vfs->nodes, request->node, node))
     return STOKER_PASS;
-  int result = call ? take_reader (inode, request->vfs->cache->source, call->creds, TRUE, &reader) : -EAGAIN;
+  int result =
+      call ? take_reader (inode, stoker_cache_source (request->vfs->cache), call->creds, TRUE, &reader)
+           : -EAGAIN;
   if (result == 0) {
     stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->vfs->notifier, request->node);
@@ -341,12 +346,12 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   stoker_behind_await (request->node, 0);
   g_autoptr (StokerSourceFile) reader = NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
-  gssize got = take_reader (inode, request->vfs->cache->source, call->creds, FALSE, &reader);
+  gssize got = take_reader (inode, stoker_cache_source (request->vfs->cache), call->creds, FALSE, &reader);
   if (got == 0)
     got = stoker_source_file_read (reader, call, buffer, read->size, read->size, read->offset);
   if (got >= 0 && stoker_request_unpark (request)) {
-    request->vfs->cache->stats.source_read += got;
-    request->vfs->cache->stats.miss += got;
+    stoker_cache_stats (request->vfs->cache)->source_read += got;
+    stoker_cache_stats (request->vfs->cache)->miss += got;
     stoker_request_reply_data (request, buffer, MIN ((gsize)got, read->size));
   }
   return (int)MIN (got, 0);

@@ -139,17 +139,17 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
   StokerVfs *vfs = change->request.vfs;
   int flags = source_flags (change->file->flags) | O_CREAT | (change->file->flags & O_EXCL);
   StokerAttr attr;
-  int fd = stoker_source_open_as (vfs->cache->source, call->creds, path, flags,
+  int fd = stoker_source_open_as (stoker_cache_source (vfs->cache), call->creds, path, flags,
                                   change->unmasked_mode & ALLPERMS, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (fd < 0 || !S_ISREG (attr.mode)) {
-    stoker_index_forget (vfs->cache->index, path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
     return fd >= 0 || fd == -ELOOP ? -ESTALE
                                    : fd; /* another node has just made it, and the kernel looks again */
   }
 
-  stoker_index_record (vfs->cache->index, path, &attr, TRUE, &change->found);
-  g_autoptr (StokerSourceFile) file = stoker_posix_file_new (vfs->cache->source, descriptor);
+  stoker_index_record (stoker_cache_index (vfs->cache), path, &attr, TRUE, &change->found);
+  g_autoptr (StokerSourceFile) file = stoker_posix_file_new (stoker_cache_source (vfs->cache), descriptor);
   int result =
       stoker_recheck_enter_open (vfs, call, change->request.node, path, file, &change->found, &change->entry);
   if (result < 0)
@@ -179,22 +179,23 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
   int flags = source_flags (change->file->flags);
   gint64 began = stoker_now ();
   StokerAttr attr;
-  int fd = same ? stoker_source_reopen (call->creds,
-                                        early ? stoker_posix_file_fd (early) : inode->descriptor->fd, flags)
-                : stoker_source_open_as (vfs->cache->source, call->creds, path, flags, 0, &attr);
+  int fd = same
+               ? stoker_source_reopen (call->creds,
+                                       early ? stoker_posix_file_fd (early) : inode->descriptor->fd, flags)
+               : stoker_source_open_as (stoker_cache_source (vfs->cache), call->creds, path, flags, 0, &attr);
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (!same
       && (fd >= 0 ? !stoker_nodes_is (vfs->nodes, node, &attr)
                   : fd == -ENOENT || fd == -ELOOP || fd == -EISDIR || fd == -ENOTDIR)) {
-    stoker_index_forget (vfs->cache->index, path, TRUE);
+    stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
     return -ESTALE;
   }
   if (fd < 0)
     return fd;
   int result = 0;
   if (!same && !(flags & O_TRUNC)) {
-    stoker_index_note_open (vfs->cache->index, path, &attr, began, found);
-    g_autoptr (StokerSourceFile) file = stoker_posix_file_new (vfs->cache->source, descriptor);
+    stoker_index_note_open (stoker_cache_index (vfs->cache), path, &attr, began, found);
+    g_autoptr (StokerSourceFile) file = stoker_posix_file_new (stoker_cache_source (vfs->cache), descriptor);
     result = stoker_recheck_update (vfs, call, node, file, found);
   }
   if (result == 0)
@@ -315,7 +316,7 @@ write_data (StokerChangeRequest *change, Writer *writer)
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += MAX (change->size, 1);
-  inode->vfs->cache->stats.source_written += change->size;
+  stoker_cache_stats (inode->vfs->cache)->source_written += change->size;
   /* Range locks promise that each of several writers sees the others' bytes. */
   StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (inode->vfs->locks, inode->node)
                                 ? STOKER_CAPTURED_UNKNOWN

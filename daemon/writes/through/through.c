@@ -83,8 +83,8 @@ only_drops_set_ids (const StokerChangeRequest *change, int fd)
   StokerVfs *vfs = change->request.vfs;
   StokerAttr now;
   return vfs->options->allow_other && change->attrs.which & STOKER_SET_MODE
-         && stoker_source_look (vfs->cache->source, fd, FALSE, &now) == 0 && change->request.creds
-         && now.uid != change->request.creds->uid && now.mode & (S_ISUID | S_ISGID)
+         && stoker_source_look (stoker_cache_source (vfs->cache), fd, FALSE, &now) == 0
+         && change->request.creds && now.uid != change->request.creds->uid && now.mode & (S_ISUID | S_ISGID)
          && !((now.mode ^ change->attrs.to.mode) & ALLPERMS & ~(S_ISUID | S_ISGID));
 }
 

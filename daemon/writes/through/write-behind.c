@@ -3,8 +3,8 @@
 #include "cache/source/posix/change.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/state/region.h"
-#include "lib/base/pools.h"
 #include "lib/base/pool.h"
+#include "lib/base/pools.h"
 
 #include <sys/mman.h>
 
