@@ -96,7 +96,7 @@ def serving_pid(daemon):
     """Or None, if it dies meanwhile. In the guest `stoker status` would take seconds."""
     mounts = Path("/proc/self/mountinfo").read_text()
     with socket.socket(socket.AF_UNIX) as control:
-        control.connect("\0" + re.search(f" {re.escape(str(daemon.path))} .* (stoker:\\w+) ", mounts)[1])
+        control.connect("\0" + re.search(f" {re.escape(str(daemon.path))} .* (stoker:\\w+)", mounts)[1])
         request = json.dumps({"command": "status"}).encode()
         try:
             control.sendall(struct.pack("I", len(request)) + request)
