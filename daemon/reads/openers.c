@@ -123,6 +123,13 @@ stoker_openers_may_have_early (StokerOpeners *openers, guint64 node)
   return openers->early_counts[node % SLOTS] > 0;
 }
 
+/* Its OPEN is on the way, and the kernel would not retry it again. So the file counts as open already. */
+static gboolean
+is_last_try (const Opener *opener, gint64 now)
+{
+  return now < opener->retries_until && now < opener->early_until;
+}
+
 /* Those of @node, or with 0 those that are too old. */
 static GSList *
 take_many (StokerOpeners *openers, guint64 node)
@@ -131,7 +138,8 @@ take_many (StokerOpeners *openers, guint64 node)
   gint64 now = stoker_now ();
   STOKER_LOCK_GUARD (&openers->lock);
   for (Opener *opener = openers->threads; opener < openers->threads + SLOTS; opener++)
-    if (opener->early && (node ? opener->early_node == node : now >= opener->early_until))
+    if (opener->early
+        && (node ? opener->early_node == node && !is_last_try (opener, now) : now >= opener->early_until))
       taken = g_slist_prepend (taken, take_early_locked (openers, opener));
   return taken;
 }
