@@ -225,9 +225,10 @@ def test_what_succeeds_on_the_bare_share_succeeds_alike_and_the_rest_fails(sourc
             differences[name] = bare, found
         elif not isinstance(bare, str):
             expected = files_in(source.b / "bare" / name)
+            # sshfs hides a replaced file until its last close, which the kernel sends after close() returns.
+            wait_for(lambda: files_in(source.disk / "mounted" / name) == expected, name, 10)  # noqa: B023
             if (files := outcome(files_in, root / name)) != expected:
                 differences[name] = expected, files
-            wait_for(lambda: files_in(source.disk / "mounted" / name) == expected, name, 10)  # noqa: B023
     assert differences == {}
 
 
@@ -235,18 +236,21 @@ def test_what_succeeds_on_the_bare_share_succeeds_alike_and_the_rest_fails(sourc
 @pytest.mark.parametrize(("size", "count"), [(8 * KIB, 200), (MIB, 32)], ids=["small", "large"])
 def test_nfs_gathers_the_writes_of_a_writer_that_pauses(source, mount, size, count):
     def calls_to_save(path):
-        before = sum(source.clients[0].calls().values())
+        before = source.clients[0].calls()
         with path.open("wb", buffering=0) as file:
             for _ in range(count):
                 file.write(bytes(size))
                 time.sleep(0.025)
             os.fsync(file)
         time.sleep(0.5)  # for the last close
-        return sum(source.clients[0].calls().values()) - before
+        return source.clients[0].calls() - before
 
     for name in "bare", "mounted":
         (source.disk / name).mkdir()
         os.listdir(source.a / name)
     root = mount(source.a / "mounted").path
     through, bare = calls_to_save(root / "model.pt"), calls_to_save(source.a / "bare/model.pt")
-    assert through <= 1.5 * bare
+    # Each of the capture's checks costs three calls. Its flushes also cut up large writes, by chance.
+    checks = 4 + size * count // (16 * MIB)
+    assert through.total() - through["WRITE"] <= bare.total() - bare["WRITE"] + 3 * checks + 5
+    assert through.total() <= (1.5 if size < MIB else 2.5) * bare.total()

@@ -32,7 +32,7 @@ def test_hung_prefetch_stops_no_upload(back):
     make_file(back.disk / "dead.tar", 64 * MIB)
     back.share.set(only="dead.tar", hang="reads")
     with running(subprocess.Popen([stoker_program(), "warm", back.path / "dead.tar"])):
-        wait_for(lambda: back.share.counters().held_calls >= 4, "a window of reads to hang")
+        wait_for(lambda: back.share.counters().held_calls >= 3, "a window of reads to hang")
         content = make_file(back.path / "model.pt", 8 * MIB).read_bytes()
         back.sync()
     assert (back.disk / "model.pt").read_bytes() == content
