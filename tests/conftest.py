@@ -1,7 +1,9 @@
 """Fixtures for tests on real mounts. $STOKER and $SLOWSHARE name the programs; the default is build/."""
 
+import collections
 import os
 import signal
+import zlib
 
 import pytest
 
@@ -25,11 +27,31 @@ def pytest_configure(config):
         enter_own_namespace()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--variants", type=int, metavar="N", help="of a test with parameters, run at most N, evenly spread"
+    )
+
+
+def surplus_variants(items, most):
+    """Each test has another starting point, so that over all tests every parameter gets its turn."""
+    by_test = collections.defaultdict(list)
+    for item in items:
+        by_test[item.nodeid.partition("[")[0]].append(item)
+    for name, variants in by_test.items():
+        start = zlib.crc32(name.encode())
+        chosen = {(start + turn * len(variants) // most) % len(variants) for turn in range(most)}
+        yield from (item for index, item in enumerate(variants) if index not in chosen)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """A test runs either in the guest or outside it."""
-    elsewhere = {item for item in items if bool(item.get_closest_marker("guest")) != guest.is_inside()}
-    config.hook.pytest_deselected(items=list(elsewhere))
-    items[:] = [item for item in items if item not in elsewhere]
+    left_out = {item for item in items if bool(item.get_closest_marker("guest")) != guest.is_inside()}
+    if most := config.getoption("--variants"):
+        left_out.update(list(surplus_variants([item for item in items if item not in left_out], most)))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

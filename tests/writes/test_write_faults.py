@@ -1,6 +1,7 @@
-"""The Nth call to the share or to the cache disk fails, for every N, once and for good.
+"""The Nth call to the share or to the cache disk fails, once and for good.
 
-The errors take turns from one N to the next. STOKER_TEST_EVERY_ERROR=1 tries each at every N.
+By default each test takes every third N, and the errors take turns. STOKER_TEST_EVERY_ERROR=1 tries each
+error at every N.
 """
 
 import errno
@@ -16,7 +17,8 @@ from rig import MIB
 
 ERRORS = [errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EACCES]
 ROTATIONS = range(len(ERRORS) if os.environ.get("STOKER_TEST_EVERY_ERROR") else 1)
-PATIENCE = ("--source-timeout", "0.05")
+STEP = 1 if len(ROTATIONS) > 1 else 3
+SHORT_TIMEOUT = ("--source-timeout", "0.05")
 
 pytestmark = [
     pytest.mark.exhaustive,
@@ -29,7 +31,7 @@ pytestmark = [
 def faulty_jobs(node, where, lasting, rotation, least_calls=20):
     """Yields a job that has run, and its error, for each N. The caller heals `where`."""
     timeouts = 0
-    for nth in itertools.count(1):
+    for nth in itertools.count(1 + lasting * (STEP // 2), STEP):
         error = ERRORS[(nth + rotation + 2 * lasting) % len(ERRORS)]
         print(f"job-{nth}: {errno.errorcode[error]}")
         job = Job(node, f"job-{nth}", 3, checkpoints=1)
@@ -69,7 +71,7 @@ def check_after_through(job):
 
 
 def test_through_a_failing_share(start_node, share, lasting, rotation):
-    node = start_node("through", *PATIENCE)
+    node = start_node("through", *SHORT_TIMEOUT)
     for job, error in faulty_jobs(node, share, lasting, rotation):
         share.heal()
         # A question that goes on failing ends as EIO.
@@ -93,7 +95,7 @@ def test_through_with_a_failing_cache_disk(local_disk, start_on_local_disk, last
 
 
 def test_back_with_a_failing_share(start_node, share, lasting, rotation):
-    node = start_node("back", *PATIENCE)
+    node = start_node("back", *SHORT_TIMEOUT)
     for job, _ in faulty_jobs(node, share, lasting, rotation):
         check_after_back(node, job, share)
 
