@@ -63,11 +63,12 @@ open_searched_parent (StokerSource *source, const char *path)
 
 /* Has the client look the name up if that is asked. Returns whether its attributes must be forced as well. */
 static gboolean
-prepare_name (const StokerHabits *habits, int dir, const char *name, StokerAsk ask)
+prepare_name (const StokerHabits *habits, int dir, const char *name, StokerAsk ask, gboolean *was_cached)
 {
   if (!ask || (habits && habits->is_coherent))
     return (ask & STOKER_ASK_ATTRS) != 0;
   int cached = *name ? stoker_posix_is_name_cached (dir, name) : -EINVAL;
+  *was_cached = cached > 0;
   if (cached && ask & STOKER_ASK_NAME && *name)
     stoker_posix_look_up_anew (dir, name);
   if (cached)
@@ -85,14 +86,17 @@ stat_once (StokerSource *source, const char *path, StokerAsk ask, StokerEntry *e
   if (dir < 0)
     return dir;
 
-  gboolean forces = prepare_name (habits, dir, name, ask);
+  gboolean was_cached = FALSE;
+  gboolean forces = prepare_name (habits, dir, name, ask, &was_cached);
   int result = stat_entry (source, dir, path, forces ? AT_STATX_FORCE_SYNC : 0, entry, &habits);
   /* What has gone may be an old file that the client still has under the name. */
   if (result == -ENOENT && forces && stoker_posix_is_name_cached (dir, name) == TRUE) {
     stoker_posix_look_up_anew (dir, name);
     result = stat_entry (source, dir, path, 0, entry, &habits);
   }
-  entry->is_cached = result == 0 && client_keeps_name (habits, dir, *name ? name : ".", &entry->attr);
+  /* Another thread's check of the directory can make the client drop a name just after it has used it. */
+  entry->is_cached =
+      result == 0 && (was_cached || client_keeps_name (habits, dir, *name ? name : ".", &entry->attr));
   return result;
 }
 
