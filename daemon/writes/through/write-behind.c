@@ -12,13 +12,15 @@
 #define STREAMS 4
 #define BATCH_SIZE (4 * STOKER_MIB)
 #define RING_SIZE (2 * BATCH_SIZE) /* one batch fills while the other is sent */
+#define LARGEST_PAGE 65536
 #define PREDECESSOR_TIMEOUT (10 * STOKER_SECOND)
 
 /* In the region. The byte at an offset of the file is at that offset modulo the size. */
 typedef struct {
   guint64 key;      /* of its writer; 0 if it is free */
   guint64 from, to; /* the offsets that have been answered and not sent */
-  _Alignas(65536) guint8 bytes[RING_SIZE];
+  guint8 padding[LARGEST_PAGE - 3 * sizeof (guint64)];
+  guint8 bytes[RING_SIZE];
 } Ring;
 
 typedef struct {
