@@ -49,7 +49,7 @@ __wrap_stoker_source_access (StokerSource *from, const StokerCall *call, const c
 /* The kernel */
 
 struct StokerReply {
-  GAsyncQueue *texts;
+  char *_Atomic text; /* NULL until the read is answered */
 };
 
 static gboolean
@@ -62,7 +62,7 @@ reply_status (StokerReply *reply, int result)
 static gboolean
 reply_data (StokerReply *reply, const void *bytes, gsize size)
 {
-  g_async_queue_push (reply->texts, g_strndup (bytes, size));
+  reply->text = g_strndup (bytes, size);
   return TRUE;
 }
 
@@ -150,13 +150,15 @@ look_up (const char *name)
 static void
 assert_holds (const char *name, const char *expected)
 {
-  StokerReply reply = { g_async_queue_new () };
+  StokerReply reply = { NULL };
   StokerRequest request = {
     .vfs = &vfs, .node = look_up (name), .arrived_at = stoker_now (), .reply = &reply
   };
   g_assert_cmpint (stoker_layer_of (&vfs, request.node), ==, STOKER_LAYER_STAGED);
   stoker_overlay_provider.read (&request, &(StokerNode){ .id = request.node }, 0, STOKER_BLOCK);
-  g_autofree char *text = g_async_queue_pop (reply.texts);
+  while (!reply.text)
+    g_usleep (STOKER_MS);
+  g_autofree char *text = reply.text;
   g_assert_cmpstr (text, ==, expected);
 }
 

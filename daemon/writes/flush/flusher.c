@@ -141,11 +141,11 @@ stoker_flusher_start (StokerOverlay *overlay, StokerSource *source)
    * none. */
   g_autoptr (json_t) recorded = stoker_overlay_filesystem (overlay);
   gint64 describes_at = stoker_is_successor () ? 0 : stoker_now () + NAMES_LIFE;
-  Flusher *flusher = g_new (Flusher, 1);
-  *flusher =
+  static Flusher flusher; /* a process has one, for as long as it lasts */
+  flusher =
       (Flusher){ .overlay = overlay,
                  .source = source,
                  .describes_at = stoker_filesystem_is_anonymous (recorded) ? describes_at : STOKER_FOREVER,
                  .swept_dirs = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL) };
-  pthread_detach (stoker_thread_start ("land", run_lander, flusher));
+  pthread_detach (stoker_thread_start ("land", run_lander, &flusher));
 }
