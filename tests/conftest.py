@@ -13,6 +13,8 @@ from rig.mounts import enter_own_namespace
 from rig.watchdog import Watchdog
 
 DEFAULT_TIMEOUT_S = 120
+# These test the simulated share and the library that Python loads, which are the plain build's.
+PLAIN_ONLY = ("tests/test_share", "tests/python/test_python_store.py")
 # Beside ASan, GCC's UBSan writes only to standard error. It is made to abort, and ASan logs that.
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": "handle_abort=1",
@@ -29,29 +31,38 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--variants", type=int, metavar="N", help="of a test with parameters, run at most N, evenly spread"
+        "--part",
+        choices=["all", "sample", "sanitized", "rest"],
+        default="all",
+        help="sample: each test with one set of its parameters; sanitized: those of the sample that can run "
+        "under the sanitizers; rest: all but those",
     )
 
 
-def surplus_variants(items, most):
-    """Each test has another starting point, so that over all tests every parameter gets its turn."""
+def sample_of(items):
+    """The choice goes by a test's name, so that over all tests every parameter gets its turn."""
     by_test = collections.defaultdict(list)
     for item in items:
         by_test[item.nodeid.partition("[")[0]].append(item)
-    for name, variants in by_test.items():
-        start = zlib.crc32(name.encode())
-        chosen = {(start + turn * len(variants) // most) % len(variants) for turn in range(most)}
-        yield from (item for index, item in enumerate(variants) if index not in chosen)
+    chosen = {variants[zlib.crc32(name.encode()) % len(variants)] for name, variants in by_test.items()}
+    return chosen | {item for item in items if item.get_closest_marker("unsampled")}
 
 
-@pytest.hookimpl(trylast=True)
+def can_be_sanitized(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return not marks & {"frameworks", "exhaustive"} and not item.nodeid.startswith(PLAIN_ONLY)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A test runs either in the guest or outside it."""
-    left_out = {item for item in items if bool(item.get_closest_marker("guest")) != guest.is_inside()}
-    if most := config.getoption("--variants"):
-        left_out.update(list(surplus_variants([item for item in items if item not in left_out], most)))
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+    here = [item for item in items if bool(item.get_closest_marker("guest")) == guest.is_inside()]
+    sample = sample_of(here)
+    sanitized = set(filter(can_be_sanitized, sample))
+    parts = {"all": set(here), "sample": sample, "sanitized": sanitized, "rest": set(here) - sanitized}
+    chosen = parts[config.getoption("--part")]
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="session")

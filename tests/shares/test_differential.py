@@ -29,7 +29,7 @@ TICK_S = 0.011
 CACHED = ("plain", "simulated", "coarse", *NFS)
 WHOLE_SECONDS = ("coarse", "bucket", "sshfs")
 
-pytestmark = pytest.mark.timeout(120 + 60 * SEEDS)
+pytestmark = [pytest.mark.timeout(120 + 60 * SEEDS), pytest.mark.unsampled]
 
 
 def operations_of(kind):
