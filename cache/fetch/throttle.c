@@ -78,8 +78,10 @@ stoker_throttle_call_size (const StokerThrottle *throttle, StokerPriority priori
 {
   if (priority != STOKER_PRIORITY_SPARE)
     return STOKER_CHUNK_SIZE;
-  return CLAMP ((guint64)1 << (g_bit_storage (throttle->spare_window) - 2), 2 * STOKER_UNIT_SIZE,
-                STOKER_CHUNK_SIZE);
+  guint64 window = throttle->spare_window, size = 2 * STOKER_UNIT_SIZE;
+  while (size < STOKER_CHUNK_SIZE && 4 * size <= window)
+    size *= 2;
+  return size;
 }
 
 gint64

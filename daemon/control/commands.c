@@ -70,7 +70,7 @@ stoker_command_refresh (const StokerCommand *command)
   const GPtrArray *paths = command->paths;
   json_t *answer = json_pack ("{s:[]}", "failures");
   g_autoptr (GPtrArray) targets = g_ptr_array_new_with_free_func (g_free);
-  g_autofree gboolean *was_known = g_new (gboolean, paths->len + 1);
+  g_autofree gboolean *was_known = g_new0 (gboolean, paths->len + 1);
   StokerFound found;
   for (guint i = 0; i < paths->len; i++)
     was_known[i] = stoker_index_peek (stoker_cache_index (vfs->cache), paths->pdata[i], &found);

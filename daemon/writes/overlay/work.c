@@ -189,6 +189,7 @@ stoker_work_fits_half_done (const StokerWork *work, const StokerAttr *seen)
   const StokerStep *first = work->step;
   guint64 least = work->item.on_share.size, most = least, bytes = 0;
   STOKER_LOCK_GUARD (&work->overlay->lock);
+  g_assert (first);
   for (const GList *link = &first->in_item; link && ((StokerStep *)link->data)->kind == STOKER_STEP_EDIT;
        link = link->next) {
     const StokerStep *edit = link->data;
