@@ -68,7 +68,7 @@ prepare_name (const StokerHabits *habits, int dir, const char *name, StokerAsk a
   if (!ask || (habits && habits->is_coherent))
     return (ask & STOKER_ASK_ATTRS) != 0;
   int cached = *name ? stoker_posix_is_name_cached (dir, name) : -EINVAL;
-  *was_cached = cached > 0;
+  *was_cached = cached > 0 && !(ask & STOKER_ASK_NAME);
   if (cached && ask & STOKER_ASK_NAME && *name)
     stoker_posix_look_up_anew (dir, name);
   if (cached)
