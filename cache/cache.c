@@ -15,6 +15,7 @@ struct StokerCache {
   StokerStats stats;
   StokerSource *source;
   StokerChunks *chunks;
+  StokerPeers *peers;
   StokerIndex *index;
   StokerResolver *resolver;
   StokerWalkAhead *walk_ahead;
@@ -53,6 +54,12 @@ StokerChunks *
 stoker_cache_chunks (const StokerCache *cache)
 {
   return cache->chunks;
+}
+
+StokerPeers *
+stoker_cache_peers (const StokerCache *cache)
+{
+  return cache->peers;
 }
 
 StokerIndex *
@@ -181,6 +188,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =
       stoker_chunks_new (settings->disks, settings->disk_count, settings->memory_limit, &cache->stats);
+  cache->peers = stoker_peers_new ();
   cache->index =
       stoker_index_new (source, &cache->freshness, settings->class_rules,
                         (StokerIndexMemory){ settings->memory_limit / 2, lend_to_index, cache->chunks });

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/index/walk-ahead.h"
+#include "cache/peer/peers.h"
 #include "cache/prefetch/prefetch.h"
 
 typedef struct {
@@ -33,6 +34,7 @@ const StokerFreshness *stoker_cache_freshness (const StokerCache *cache);
 StokerStats *stoker_cache_stats (StokerCache *cache);
 StokerSource *stoker_cache_source (const StokerCache *cache);
 StokerChunks *stoker_cache_chunks (const StokerCache *cache);
+StokerPeers *stoker_cache_peers (const StokerCache *cache);
 StokerIndex *stoker_cache_index (const StokerCache *cache);
 StokerResolver *stoker_cache_resolver (const StokerCache *cache);
 StokerWalkAhead *stoker_cache_walk_ahead (const StokerCache *cache);

@@ -7,6 +7,7 @@ typedef struct {
   atomic_ullong hit;  /* reads answered from the cache */
   atomic_ullong miss; /* reads that waited for the source */
   atomic_ullong source_read, source_written;
+  atomic_ullong peer_read, peer_served; /* from joined nodes, and to them */
   atomic_ullong prefetched;
   atomic_ullong prefetch_unused; /* evicted before anybody read it */
   atomic_ullong pushed;          /* put into the kernel's page cache ahead of the reader */

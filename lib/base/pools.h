@@ -11,6 +11,9 @@ typedef enum {
   STOKER_POOL_DISK,         /* the cache disk */
   STOKER_POOL_CHECK,        /* the source */
   STOKER_POOL_FETCH,        /* checks, the source, the cache disk */
+  STOKER_POOL_PEER_RANGES,  /* fetches from the source, for other nodes */
+  STOKER_POOL_PEER_NAMES,   /* whatever another node's question about names takes */
+  STOKER_POOL_ASK,          /* other nodes' ranges, the source */
   STOKER_POOL_READ,         /* fetches; briefly the kernel */
   STOKER_POOL_TRANSFER,     /* the source, room for staging */
   STOKER_POOL_WRITE_BEHIND, /* the source; transfers wait for it */
