@@ -10,10 +10,11 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 DEPS=${STOKER_DEPS:-${XDG_CACHE_HOME:-$HOME/.cache}/stoker-deps}
 
 BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libfuse3-dev fuse3 libglib2.0-dev
-  libxxhash-dev libsqlite3-dev libjansson-dev libzstd-dev zlib1g-dev libmetis-dev)
+  libxxhash-dev libsqlite3-dev libjansson-dev libzstd-dev zlib1g-dev libmetis-dev libcurl4-openssl-dev)
 # shellcheck disable=SC2034 # for those that source this file
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin iproute2)
 GUEST_PACKAGES=(busybox-static cachefilesd nfs-common nfs-kernel-server rpcbind)
+S3_SERVER_PACKAGES=(minio-server garage)
 CONDA_PACKAGES=(python=3.12 pip 'pytorch=*=cpu*' 'torchvision=*=cpu*' rclone)
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -161,6 +162,25 @@ need_rclone() {
   have "$RCLONE" && return
   have rclone || need_packages rclone
   RCLONE=rclone
+}
+
+# Sets MINIO and GARAGE, unless both are set. Debian packages neither.
+need_s3_servers() {
+  need_packages iproute2 openssl
+  [[ -z ${MINIO:-} || -z ${GARAGE:-} ]] || return 0
+  local prefix=$DEPS/s3-servers
+  export MINIO=$prefix/bin/minio GARAGE=$prefix/bin/garage
+  mkdir -p "$DEPS"
+  {
+    flock 9
+    if [[ ! -e $prefix/.complete ]]; then
+      have micromamba || die "the tests of buckets need micromamba, or MINIO and GARAGE set to those programs"
+      say "Installing from conda-forge into $prefix: ${S3_SERVER_PACKAGES[*]}"
+      rm -rf "$prefix"
+      quietly micromamba create -y -p "$prefix" --override-channels -c conda-forge "${S3_SERVER_PACKAGES[@]}"
+      touch "$prefix/.complete"
+    fi
+  } 9>"$prefix.lock"
 }
 
 # unpack_packages DIRECTORY PACKAGE...: adds their files to DIRECTORY, and runs none of their scripts.
