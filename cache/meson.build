@@ -3,6 +3,7 @@ cache_libraries = []
 
 subdir('model')
 subdir('predict')
+subdir('source/s3/client')
 subdir('source')
 subdir('chunks')
 subdir('peer')

@@ -1,3 +1,4 @@
 subdir('unit')
 subdir('fuzz')
 subdir('mpi')
+subdir('buckets')

@@ -63,6 +63,7 @@ LAYERS: dict[str, list[str] | None] = {
 # For each library: what its headers and symbols look like, and the only folders that may use it.
 CONFINED = {
     "libfuse": (re.compile(r"fuse3/|fuse[_.]"), ["daemon/fuse", "tools/rig"]),
+    "libcurl": (re.compile(r"curl[/_]"), ["cache/source/s3/client"]),
     "MPI": (re.compile(r"mpi\.h|MPI_"), ["lib/include", "lib/mpi", "tools/mpi"]),
 }
 

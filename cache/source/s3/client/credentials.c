@@ -1,0 +1,144 @@
+#include "cache/source/s3/client/credentials.h"
+
+#include "lib/base/box.h"
+#include "lib/base/trace.h"
+
+#define RENEWAL_LEAD (15 * 60 * STOKER_SECOND)
+#define SHORTEST_PAUSE (STOKER_SECOND / 2)
+#define LONGEST_PAUSE (16 * STOKER_SECOND)
+
+struct StokerS3Credentials {
+  StokerProvider *provider; /* used by whoever set is_renewing */
+  char *identity;
+
+  pthread_mutex_t lock; /* guards the rest; never held while the provider is asked */
+  pthread_cond_t renewed;
+  StokerS3Keys *keys;
+  gint64 renew_at; /* on the wall clock, which also runs while the machine sleeps */
+  gboolean is_renewing;
+  gint64 pause, resting_until; /* the pause grows for as long as the provider has nothing new */
+  char *failure;               /* of the last renewal, or NULL */
+};
+
+static gboolean
+has_expired (const StokerS3Keys *keys)
+{
+  return keys->expires_at && keys->expires_at <= g_get_real_time ();
+}
+
+static gboolean
+are_same (const StokerS3Keys *a, const StokerS3Keys *b)
+{
+  return g_str_equal (a->id, b->id) && g_str_equal (a->secret, b->secret) && !g_strcmp0 (a->token, b->token);
+}
+
+/* A service may hand out the same keys until shortly before their end, so it is asked at each half of what is
+ * left. */
+static void
+adopt_locked (StokerS3Credentials *credentials, StokerS3Keys *keys)
+{
+  stoker_s3_keys_unref (credentials->keys);
+  credentials->keys = keys;
+  gint64 left = keys->expires_at - g_get_real_time ();
+  credentials->renew_at =
+      keys->expires_at ? keys->expires_at - CLAMP (left / 2, 0, RENEWAL_LEAD) : G_MAXINT64;
+}
+
+StokerS3Credentials *
+stoker_s3_credentials_new (StokerProvider *provider, GError **error)
+{
+  g_autofree char *role = NULL;
+  StokerS3Keys *keys = stoker_provider_fetch (provider, &role, error);
+  if (!keys) {
+    stoker_provider_free (provider);
+    return NULL;
+  }
+  StokerS3Credentials *credentials = g_new0 (StokerS3Credentials, 1);
+  credentials->provider = provider;
+  credentials->identity = g_compute_checksum_for_string (G_CHECKSUM_SHA256, role, -1);
+  credentials->identity[32] = '\0';
+  adopt_locked (credentials, keys);
+  return credentials;
+}
+
+void
+stoker_s3_credentials_free (StokerS3Credentials *credentials)
+{
+  stoker_provider_free (credentials->provider);
+  stoker_s3_keys_unref (credentials->keys);
+  g_free (credentials->identity);
+  g_free (credentials->failure);
+  g_free (credentials);
+}
+
+const char *
+stoker_s3_credentials_identity (const StokerS3Credentials *credentials)
+{
+  return credentials->identity;
+}
+
+const char *
+stoker_s3_credentials_origin (const StokerS3Credentials *credentials)
+{
+  return stoker_provider_origin (credentials->provider);
+}
+
+/* Does nothing if another caller is at it, or has just been. Lets go of the lock meanwhile. */
+static void
+renew_locked (StokerS3Credentials *credentials)
+{
+  if (credentials->is_renewing || stoker_now () < credentials->resting_until)
+    return;
+  credentials->is_renewing = TRUE;
+  pthread_mutex_unlock (&credentials->lock);
+  g_autoptr (GError) error = NULL;
+  StokerS3Keys *keys = stoker_provider_fetch (credentials->provider, NULL, &error);
+  STOKER_TRACE ("s3: renewing credentials: %s", keys ? "done" : error->message);
+  pthread_mutex_lock (&credentials->lock);
+
+  gboolean is_new = keys && !are_same (keys, credentials->keys);
+  credentials->pause = CLAMP (is_new ? 0 : 2 * credentials->pause, SHORTEST_PAUSE, LONGEST_PAUSE);
+  credentials->resting_until = stoker_now () + credentials->pause;
+  g_free (credentials->failure);
+  credentials->failure = keys ? NULL : g_strdup (error->message);
+  if (keys)
+    adopt_locked (credentials, keys);
+  credentials->is_renewing = FALSE;
+  pthread_cond_broadcast (&credentials->renewed);
+}
+
+static void
+await_renewal_locked (StokerS3Credentials *credentials, gint64 deadline)
+{
+  while (credentials->is_renewing && stoker_wait_until (&credentials->renewed, &credentials->lock, deadline))
+    ;
+}
+
+/* Keys that come already expired are used all the same. Either this machine's clock is wrong, or the service
+ * is in trouble and AWS has extended them; the server will say. */
+StokerS3Keys *
+stoker_s3_credentials_get (StokerS3Credentials *credentials, gint64 deadline, GError **error)
+{
+  STOKER_LOCK_GUARD (&credentials->lock);
+  if (g_get_real_time () >= credentials->renew_at)
+    renew_locked (credentials);
+  if (has_expired (credentials->keys))
+    await_renewal_locked (credentials, deadline);
+  if (has_expired (credentials->keys) && (credentials->failure || credentials->is_renewing)) {
+    stoker_fail (error, STOKER_ERROR_FAILED, "the credentials have expired, and cannot be renewed", "%s",
+                 credentials->failure ? credentials->failure : "no answer yet");
+    return NULL;
+  }
+  return stoker_box_acquire (credentials->keys);
+}
+
+gboolean
+stoker_s3_credentials_replace (StokerS3Credentials *credentials, const StokerS3Keys *keys, gint64 deadline)
+{
+  STOKER_LOCK_GUARD (&credentials->lock);
+  if (are_same (keys, credentials->keys)) {
+    renew_locked (credentials);
+    await_renewal_locked (credentials, deadline);
+  }
+  return !are_same (keys, credentials->keys);
+}

@@ -1,0 +1,1 @@
+executable('s3-driver', 's3-driver.c', dependencies: [cache, jansson])
