@@ -159,6 +159,7 @@ new_prefetcher (StokerCache *cache)
                                                         .threads = settings->fetchers,
                                                         .memory_limit = settings->memory_limit,
                                                         .idle_timeout = settings->idle_timeout,
+                                                        .freshness = &cache->freshness,
                                                         .source = cache->source,
                                                         .index = cache->index,
                                                         .resolver = cache->resolver,
@@ -182,8 +183,9 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
   StokerCache *cache = g_new0 (StokerCache, 1);
   cache->settings = *settings;
-  cache->freshness = (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
-                                        (const char *const *)settings->stable };
+  cache->freshness =
+      (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
+                         (const char *const *)settings->stable, stoker_source_lacks_ctime (source) };
   cache->source = source;
   stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =
@@ -284,4 +286,12 @@ stoker_cache_forget (StokerCache *cache, const StokerContent *content)
 {
   stoker_files_forget (cache->files, content->id);
   stoker_fetcher_drop (cache->fetcher, content);
+}
+
+guint64
+stoker_cache_discard (StokerCache *cache, const StokerContent *content, gint64 deadline)
+{
+  stoker_files_forget (cache->files, content->id);
+  stoker_fetch_await (cache->fetcher, content, 0, content->size, deadline);
+  return stoker_fetcher_drop (cache->fetcher, content);
 }

@@ -65,3 +65,6 @@ gssize stoker_cache_read_through (StokerCache *cache, const StokerCall *call, co
 
 /* This version has gone from the source. */
 void stoker_cache_forget (StokerCache *cache, const StokerContent *content);
+/* This version is to be fetched anew, so what is on its way is waited for first. Returns the bytes dropped.
+ */
+guint64 stoker_cache_discard (StokerCache *cache, const StokerContent *content, gint64 deadline);

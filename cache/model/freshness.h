@@ -8,6 +8,7 @@ typedef struct {
   gboolean read_only;
   gboolean immutable;
   const char *const *stable; /* paths in the source; may be NULL */
+  gboolean lacks_ctime;      /* so other bytes can have the same version, as after a rename */
 } StokerFreshness;
 
 /* Ages up to which a check holds. A name's limit is the shorter, so that a file that was just opened by
@@ -19,6 +20,12 @@ typedef struct {
 
 /* Is every use of @path the share's to answer? Otherwise it is stable, and a check holds for a while. */
 gboolean stoker_freshness_is_strict (const StokerFreshness *freshness, const char *path);
+/* Can no check show that cached bytes of @path are still the share's? They then last until its next open. */
+static inline gboolean
+stoker_freshness_ends_at_open (const StokerFreshness *freshness, const char *path)
+{
+  return freshness->lacks_ctime && stoker_freshness_is_strict (freshness, path);
+}
 /* Is @path, which is not the root, a directory on the way to a stable one? Its name is then stable too. */
 gboolean stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path);
 

@@ -211,6 +211,8 @@ StokerLoaded
 stoker_load_file (StokerPrefetcher *prefetcher, const StokerFileInfo *info, const StokerLoad *load,
                   const StokerRangeSet *ranges, gboolean as_slices, guint64 limit)
 {
+  if (stoker_freshness_ends_at_open (prefetcher->parts.freshness, info->path))
+    return (StokerLoaded){ 0 };
   StokerGrants *grants = load->creds && stoker_creds_can_assume () ? prefetcher->parts.grants : NULL;
   guint64 token = grants ? stoker_grants_token (grants, load->creds, info->path, info->content.id) : 0;
   g_autoptr (StokerFile) file = stoker_file_new (info);

@@ -26,6 +26,7 @@ typedef struct {
   guint64 memory_limit;
   gint64 idle_timeout;
 
+  const StokerFreshness *freshness;
   StokerSource *source;
   StokerIndex *index;
   StokerResolver *resolver;

@@ -152,7 +152,7 @@ stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, gui
     self->forecast = (StokerForecast){ .eviction.set = STOKER_SET_FAVOURED };
   gboolean begins_pass = predict_locked (self, &access, plan.planned);
   StokerReadaheadAdvice advice = stoker_readahead_note_locked (self, &access, begins_pass);
-  if (advice.wants_whole)
+  if (advice.wants_whole && !stoker_freshness_ends_at_open (prefetcher->parts.freshness, self->info->path))
     start_whole_locked (self, &access, advice.is_model);
 
   read->extent = choose_extent_locked (self, &access, advice.exact);

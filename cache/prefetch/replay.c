@@ -100,7 +100,7 @@ check (StokerReplay *replay, const StokerCall *call, const Piece *piece, GQueue 
   g_autofree char *target = NULL;
   if (S_ISLNK (found.attr.mode))
     stoker_resolver_readlink (parts->resolver, call, piece->path, &info.content, &target);
-  else if (S_ISREG (found.attr.mode))
+  else if (S_ISREG (found.attr.mode) && !stoker_freshness_ends_at_open (parts->freshness, piece->path))
     add_loads (replay, piece, &info, more);
 }
 

@@ -276,6 +276,12 @@ stoker_source_is_public (StokerSource *source, const char *path)
   return HAS (source, is_public) && source->ops->posix->is_public (source, path);
 }
 
+gboolean
+stoker_source_lacks_ctime (StokerSource *source)
+{
+  return HAS (source, lacks_ctime) && source->ops->posix->lacks_ctime (source);
+}
+
 int
 stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result)
 {

@@ -61,6 +61,26 @@ add_count (json_t *answer, const char *key, guint64 count)
                        json_integer (json_integer_value (json_object_get (answer, key)) + (json_int_t)count));
 }
 
+static guint64
+evict (StokerVfs *vfs, const StokerFileInfo *file)
+{
+  guint64 node = stoker_nodes_find (vfs->nodes, file);
+  guint64 evicted = stoker_cache_discard (
+      vfs->cache, &file->content, stoker_source_call (stoker_cache_source (vfs->cache), NULL).deadline);
+  if (node)
+    stoker_notify_pages (vfs->notifier, node);
+  return evicted;
+}
+
+static void
+evict_all (const StokerCommand *command)
+{
+  g_autoptr (StokerGathered) gathered =
+      stoker_caller_gather (command->vfs->cache, command->creds, command->paths);
+  for (guint i = 0; i < gathered->files->len; i++)
+    evict (command->vfs, &g_array_index (gathered->files, StokerFileInfo, i));
+}
+
 /* A path that has gone from the source is no failure if the mount knew it: saying so is what refresh is for.
  * Where a path leads through a link, its target is refreshed too. */
 json_t *
@@ -92,6 +112,8 @@ stoker_command_refresh (const StokerCommand *command)
   if (failure)
     json_object_set_new (answer, "error",
                          json_sprintf ("cannot check the source: %s", g_strerror (-failure)));
+  else if (stoker_cache_freshness (vfs->cache)->lacks_ctime) /* so no check can tell what has changed */
+    evict_all (command);
   return answer;
 }
 
@@ -235,14 +257,9 @@ stoker_command_evict (const StokerCommand *command)
   guint64 evicted = 0;
   for (guint i = 0; i < gathered->files->len; i++) {
     const StokerFileInfo *file = &g_array_index (gathered->files, StokerFileInfo, i);
-    guint64 node = stoker_nodes_find (vfs->nodes, file);
-    if (command->creds && stoker_chunks_pinned_bytes (stoker_cache_chunks (vfs->cache), &file->content))
-      continue; /* only who may pin may unpin */
-    stoker_fetch_await (stoker_cache_fetcher (vfs->cache), &file->content, 0, file->content.size,
-                        stoker_source_call (stoker_cache_source (vfs->cache), NULL).deadline);
-    evicted += stoker_fetcher_drop (stoker_cache_fetcher (vfs->cache), &file->content);
-    if (node)
-      stoker_notify_pages (vfs->notifier, node);
+    /* Only who may pin may unpin. */
+    if (!command->creds || !stoker_chunks_pinned_bytes (stoker_cache_chunks (vfs->cache), &file->content))
+      evicted += evict (vfs, file);
   }
   add_count (answer, "evicted_bytes", evicted);
   return answer;

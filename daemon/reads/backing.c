@@ -80,6 +80,25 @@ stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerSourceFile *descriptor
     add_locked (backings, node, stoker_source_file_ref (descriptor), FALSE);
 }
 
+/* Gives the caller its reference, or NULL. */
+static StokerSourceFile *
+remove_locked (StokerBackings *backings, guint64 node)
+{
+  g_autofree Backing *backing = find_locked (backings, node);
+  g_hash_table_remove (backings->by_node, GSIZE_TO_POINTER (node));
+  if (backing && backing->is_stored)
+    stoker_fdstore_drop (FDSTORE_KIND, node);
+  return backing ? backing->descriptor : NULL;
+}
+
+void
+stoker_backing_retire (StokerVfs *vfs, guint64 node)
+{
+  g_autoptr (StokerSourceFile) former = NULL;
+  STOKER_LOCK_GUARD (&stoker_reads_of (vfs)->backings->lock);
+  former = remove_locked (stoker_reads_of (vfs)->backings, node);
+}
+
 void
 stoker_backing_offer_attr (StokerVfs *vfs, guint64 node, const StokerAttr *attr)
 {
@@ -164,13 +183,10 @@ begin_closing (StokerVfs *vfs, guint64 node)
   if (stoker_handles_count (vfs->handles, node))
     return NULL;
   g_hash_table_remove (backings->attrs, GSIZE_TO_POINTER (node));
-  g_autofree Backing *backing = find_locked (backings, node);
-  StokerSourceFile *descriptor = backing ? backing->descriptor : file ? stoker_file_peek_source (file) : NULL;
+  StokerSourceFile *descriptor = remove_locked (backings, node);
+  descriptor = descriptor || !file ? descriptor : stoker_file_peek_source (file);
   if (!descriptor)
     return NULL;
-  g_hash_table_remove (backings->by_node, GSIZE_TO_POINTER (node));
-  if (backing && backing->is_stored)
-    stoker_fdstore_drop (FDSTORE_KIND, node);
 
   Closing *closing = g_new (Closing, 1);
   *closing = (Closing){ backings, node, descriptor, g_steal_pointer (&file), { .data = closing } };

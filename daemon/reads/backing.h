@@ -13,6 +13,8 @@ StokerBackings *stoker_backings_new (StokerSource *source);
 
 /* The caller has a handle of @node. Takes a reference, unless it has a backing or descriptors are short. */
 void stoker_backing_offer (StokerVfs *vfs, guint64 node, StokerSourceFile *descriptor);
+/* The node is not to be read through its present backing any more. May block. */
+void stoker_backing_retire (StokerVfs *vfs, guint64 node);
 /* A reference, or NULL. Where opens are not seen, one that is being read from will do. */
 StokerSourceFile *stoker_backing_find (StokerVfs *vfs, guint64 node);
 /* Makes @file, which is the node's, read through its backing. Does not block. */

@@ -26,7 +26,7 @@ int stoker_recheck_enter_open (StokerVfs *vfs, const StokerCall *call, guint64 p
 int stoker_recheck_enter_bare (StokerVfs *vfs, const StokerCall *call, guint64 parent, const char *name,
                                StokerFound *found, guint64 *node);
 
-enum { STOKER_LOST_A_NAME = 1 };
+enum { STOKER_LOST_A_NAME = 2 }; /* an open may also give STOKER_OPEN_DROPS_PAGES */
 
 /* Brings the node up to date; -ESTALE if none of its names leads to it any longer. With @since, every name
  * is checked, and the result may be STOKER_LOST_A_NAME. */

@@ -55,12 +55,31 @@ refresh_node (const Round *round, guint64 node)
   return 0;
 }
 
+/* Bytes that were written here, and never read from the source, may hide a write that another node made at
+ * the same moment. So may the pages of the share's own client. */
+static void
+drop_if_aliased (StokerVfs *vfs, guint64 id)
+{
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, id);
+  StokerNode node;
+  StokerFound found;
+  if (!path || !stoker_nodes_get (vfs->nodes, id, &node) || !S_ISREG (node.type) || node.layer
+      || !stoker_index_peek (stoker_cache_index (vfs->cache), path, &found)
+      || stoker_content_equal (stoker_attr_own_content (&found.attr), node.content.id))
+    return;
+  stoker_cache_discard (vfs->cache, &node.content,
+                        stoker_source_call (stoker_cache_source (vfs->cache), NULL).deadline);
+  stoker_notify_pages (vfs->notifier, id);
+}
+
 static void
 run_check (void *data)
 {
   g_autofree Check *check = data;
   Round *round = check->round;
   int result = refresh_node (round, check->node);
+  if (result == 0)
+    drop_if_aliased (round->vfs, check->node);
 
   STOKER_LOCK_GUARD (&round->lock);
   round->error = result < 0 ? result : round->error;

@@ -182,16 +182,20 @@ open_strictly (StokerRequest *request, const StokerCall *call, StokerNode *node)
     result = check_rights_by_names (request, call, names, node);
   if (result < 0)
     return result;
-  stoker_backing_offer (vfs, request->node, descriptor);
-  if (!names->len)
-    return 0;
-  const char *path = g_array_index (names, StokerNodeName, 0).path;
-  note_open (request, node, path);
-  if (!is_pathless && node->klass != STOKER_CLASS_ENVIRONMENT && node->content.size
+  const char *path = names->len ? g_array_index (names, StokerNodeName, 0).path : NULL;
+  if (path && !is_pathless && node->klass != STOKER_CLASS_ENVIRONMENT && node->content.size
       && !is_cold (vfs->cache, node))
     stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path,
                              stoker_now () - stoker_source_file_version (descriptor)->checked_at);
-  return 0;
+  gboolean starts_anew = path && stoker_freshness_ends_at_open (stoker_cache_freshness (vfs->cache), path);
+  if (starts_anew) {
+    stoker_backing_retire (vfs, request->node);
+    stoker_cache_discard (vfs->cache, &node->content, call->deadline);
+  }
+  stoker_backing_offer (vfs, request->node, descriptor);
+  if (path)
+    note_open (request, node, path);
+  return starts_anew ? STOKER_OPEN_DROPS_PAGES : 0;
 }
 
 static gboolean
@@ -209,8 +213,8 @@ open_in_environment (StokerRequest *request, const StokerCall *call, const char 
 {
   StokerVfs *vfs = request->vfs;
   StokerFound found;
-  if (!stoker_environment_since_for_name (vfs, path) || !stoker_nodes_get (vfs->nodes, request->node, node)
-      || !needs_no_source (vfs->cache, &node->content))
+  if (stoker_cache_freshness (vfs->cache)->lacks_ctime || !stoker_environment_since_for_name (vfs, path)
+      || !stoker_nodes_get (vfs->nodes, request->node, node) || !needs_no_source (vfs->cache, &node->content))
     return STOKER_PASS;
   int result = stoker_recheck_node (vfs, call, request->node, 0, &found);
   if (result < 0 || !stoker_content_equal (stoker_attr_content (&found.attr), node->content.id))
@@ -234,7 +238,7 @@ stoker_reads_open (StokerRequest *request, const StokerCall *call, StokerNode *n
     result = is_strict ? open_strictly (request, call, node) : open_stable (request, call, FALSE, node);
   if (result == -ESTALE && !is_strict)
     result = open_stable (request, call, TRUE, node);
-  if (result == 0)
+  if (result >= 0)
     stoker_sticky_errors_clear (vfs->sticky_errors, request->node, request->caller);
   return result == STOKER_LOST_A_NAME ? -ESTALE : result; /* perhaps the one that is being opened */
 }

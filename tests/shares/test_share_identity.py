@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from helpers import drop_pages
+
 
 def put(path, content, second):
     path.with_name("next").write_bytes(content)
@@ -39,3 +41,41 @@ def test_a_lookalike_that_replaces_one_of_two_links_is_another_file(source, moun
         put(source.disk / "last.pt", b"new", second)
         assert not (root / "last.pt").samefile(root / "best.pt")
     assert [(root / name).read_bytes() for name in ("last.pt", "best.pt")] == [b"new", b"old"]
+
+
+def swap_behind_the_version(disk):
+    """Gives a.npy the bytes of b.npy, which has its size and its time."""
+    (disk / "b.npy").rename(disk / "a.npy")
+
+
+def make_twins(disk, size):
+    for name, byte in ("a.npy", b"a"), ("b.npy", b"b"):
+        put(disk / name, byte * size, 1_000_000_000)
+
+
+@pytest.mark.sources("sshfs", "rclone")
+@pytest.mark.uncached
+@pytest.mark.parametrize("size", [5000, 3_000_000])
+def test_without_a_ctime_each_open_reads_the_share(source, mount, size):
+    make_twins(source.disk, size)
+    root = mount(source.a).path
+    with open(root / "a.npy", "rb") as earlier:
+        assert earlier.read() == b"a" * size
+        swap_behind_the_version(source.disk)
+        bare = (source.a / "a.npy").read_bytes()
+        assert (root / "a.npy").read_bytes() == bare
+    assert (root / "a.npy").read_bytes() == b"b" * size
+
+
+@pytest.mark.sources("sshfs")
+@pytest.mark.uncached
+def test_without_a_ctime_a_stable_file_is_cached_until_a_refresh(source, mount, stoker):
+    make_twins(source.disk, 5000)
+    daemon = mount(source.a, "--read-only")
+    assert (daemon.path / "a.npy").read_bytes() == b"a" * 5000
+    drop_pages(daemon.path / "a.npy")
+    assert (daemon.path / "a.npy").read_bytes() == b"a" * 5000
+    assert daemon.status()["source_read_bytes"] == 5000
+    swap_behind_the_version(source.disk)
+    stoker("refresh", daemon.path, check=True)
+    assert (daemon.path / "a.npy").read_bytes() == b"b" * 5000

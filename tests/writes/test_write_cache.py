@@ -264,6 +264,18 @@ def test_another_nodes_write_to_a_new_file_shows(start_node, size, syncs_before,
     assert (node.path / "table.npy").read_bytes() == (node.disk / "table.npy").read_bytes()
 
 
+def test_a_refresh_shows_a_write_that_came_at_the_same_moment_as_ours(start_node, stoker):
+    node, block = start_node("through"), os.urandom(2 * MIB)
+    with (node.path / "table.npy").open("wb", buffering=0) as file:
+        file.write(block)
+        overwrite(node.disk / "table.npy", b"theirs", 0)
+        file.write(block)
+    await_release(node)
+    (node.path / "table.npy").read_bytes()
+    stoker("refresh", node.path, check=True)
+    assert (node.path / "table.npy").read_bytes() == (node.disk / "table.npy").read_bytes()
+
+
 @pytest.mark.parametrize("size", [10 * KIB, 2 * MIB])
 @each_mode
 def test_a_rewrite_in_the_same_whole_second_shows(node, size):

@@ -42,6 +42,12 @@ static const struct {
   { 0x01021994, TRUE },  /* tmpfs */
 };
 
+/* These show the mtime as the ctime. So does any file that has not changed since it was written, and only the
+ * type tells the two apart. */
+static const char *const types_without_ctime[] = {
+  "fuse.sshfs", "fuse.rclone", "fuse.gcsfuse", "fuse.mountpoint-s3", "fuse.blobfuse2", "fuse.goofys", NULL,
+};
+
 /* Labels
  *
  * A filesystem below the source is labelled by where it is mounted, because the label goes into content IDs
@@ -111,6 +117,21 @@ gboolean
 stoker_posix_has_lasting_inodes (int dir)
 {
   return learn_habits (0, NULL, dir, "", 0).keeps_numbers;
+}
+
+gboolean
+stoker_posix_lacks_ctime (StokerSource *source)
+{
+  guint64 device = stoker_posix (source)->device;
+  g_autofree char *wanted = g_strdup_printf (" %u:%u ", major (device), minor (device));
+  g_auto (GStrv) mounts = read_mount_table ();
+  for (char **mount = mounts; *mount; mount++) {
+    const char *tail = strstr (*mount, wanted) ? strstr (*mount, " - ") : NULL;
+    g_auto (GStrv) fields = tail ? g_strsplit (tail + strlen (" - "), " ", 2) : NULL;
+    if (fields && fields[0])
+      return g_strv_contains (types_without_ctime, fields[0]);
+  }
+  return FALSE;
 }
 
 const StokerHabits *

@@ -87,6 +87,7 @@ const StokerHabits *stoker_posix_habits (StokerSource *source, const struct stat
                                          const char *name, int flags);
 /* The root's, if no other filesystem has been met in the source; otherwise NULL. */
 const StokerHabits *stoker_posix_sole_habits (const StokerSource *source);
+gboolean stoker_posix_lacks_ctime (StokerSource *source);
 /* Could the client find @name in @dir without asking its server? -EINVAL if the kernel cannot tell. */
 int stoker_posix_is_name_cached (int dir, const char *name);
 /* In place of a pread() at the start of a file, if the source is yet to be probed; otherwise -EAGAIN. */
