@@ -204,6 +204,7 @@ read_from_disk (StokerVolume *volume, const StokerContent *content, const Piece 
                                     piece->block * STOKER_BLOCK + piece->offset - lead);
   if (got < 0)
     return (int)got;
+  volume->stats->disk_read += size - lead;
   return (gsize)got >= size && unpack (content, piece, stored + lead, data) ? 0 : -EBADMSG;
 }
 

@@ -111,6 +111,7 @@ add_cache (json_t *report, StokerCache *cache)
 
   set_count (report, "hit_bytes", stoker_cache_stats (cache)->hit);
   set_count (report, "miss_bytes", stoker_cache_stats (cache)->miss);
+  set_count (report, "disk_read_bytes", stoker_cache_stats (cache)->disk_read);
   set_count (report, "pushed_bytes", stoker_cache_stats (cache)->pushed);
   set_count (report, "source_read_bytes", stoker_cache_stats (cache)->source_read);
   set_count (report, "source_written_bytes", stoker_cache_stats (cache)->source_written);

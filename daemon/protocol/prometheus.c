@@ -18,6 +18,7 @@ static const Family of_mounts[] = {
   { "waiting_requests", "waiting_requests", "Requests that wait for the source now.", NULL },
   { "hit_bytes_total", "hit_bytes", "Reads answered from the cache.", NULL },
   { "miss_bytes_total", "miss_bytes", "Reads that waited for the source.", NULL },
+  { "disk_read_bytes_total", "disk_read_bytes", "Data read from the cache's disks.", NULL },
   { "pushed_bytes_total", "pushed_bytes", "Data put into the page cache ahead of its reader.", NULL },
   { "source_read_bytes_total", "source_read_bytes", "Data read from the source.", NULL },
   { "prefetched_bytes_total", "prefetched_bytes", "Data read from the source in the background.", NULL },
