@@ -4,8 +4,9 @@
  *
  * Every call is collective, and one thread at a time makes them. All ranks get the same outcome, and an error
  * names the lowest rank that failed. Arguments must be the same on all ranks, and are checked to be, but for
- * a rank's own rows and its way to the path. A failure of MPI itself ends the job. There is no timeout: a
- * rank that dies is the launcher's to notice. */
+ * a rank's own rows and its way to the path. A failure of MPI itself ends the job. A rank that has waited a
+ * minute for another says so on standard error. If $STOKER_MPI_TIMEOUT is a duration, such as 10m, a wait
+ * that long ends the job. */
 #pragma once
 
 #include <mpi.h>
@@ -28,6 +29,9 @@ STOKER_API StokerMpi *stoker_mpi_new (MPI_Comm comm, unsigned writers, uint64_t 
 /* The same with a Fortran handle, which is what other languages can pass. */
 STOKER_API StokerMpi *stoker_mpi_new_fortran (MPI_Fint comm, unsigned writers, uint64_t aggregate,
                                               StokerError **error);
+/* For a binding whose own work between calls can fail. @message is this rank's failure, or NULL. If any rank
+ * has one, all fail with the lowest's, and its @code. */
+STOKER_API bool stoker_mpi_agree_fortran (MPI_Fint comm, int code, const char *message, StokerError **error);
 /* Call it after closing its blocks, and before MPI_Finalize(). */
 STOKER_API void stoker_mpi_free (StokerMpi *mpi);
 

@@ -1,7 +1,10 @@
 /* The ranks of one communicator: waiting without spinning, small collectives, and agreement on errors.
  *
  * Every function is collective unless it says otherwise. A failure of MPI itself ends the job, because ranks
- * that cannot talk cannot agree. One thread at a time. */
+ * that cannot talk cannot agree. One thread at a time.
+ *
+ * Without on_wait, a wait that lasts a minute is told of on standard error, and one that lasts
+ * $STOKER_MPI_TIMEOUT ends the job: a collective cannot be withdrawn. */
 #pragma once
 
 #include "lib/base/base.h"
@@ -15,7 +18,10 @@ enum {
   STOKER_TAG_PART,
   STOKER_TAG_PULSE,
   STOKER_TAG_PATHS,
-  STOKER_TAG_ORDER
+  STOKER_TAG_ORDER,
+  STOKER_TAG_NEWS,
+  STOKER_TAG_WHO_RUNS,
+  STOKER_TAG_RUNS
 };
 
 typedef struct {
@@ -32,11 +38,18 @@ stoker_portion (guint64 total, guint64 index, guint64 parts)
   return total / parts * index + total % parts * index / parts;
 }
 
+/* Not collective. Sets @timeout to $STOKER_MPI_TIMEOUT, or to STOKER_FOREVER. */
+gboolean stoker_team_read_timeout (gint64 *timeout, GError **error);
+
 void stoker_team_init (StokerTeam *team, MPI_Comm comm);
 void stoker_team_clear (StokerTeam *team);
 
 /* Not collective. MPI's own waits spin, which takes a core from the job. */
 void stoker_team_wait (StokerTeam *team, MPI_Request *request);
+
+/* Returns on all ranks once @has_news is true on any. Until then no message is sent, and a rank looks 50
+ * times a second. Call another collective before the next such wait. */
+void stoker_team_await_news (StokerTeam *team, gboolean (*has_news) (void *data), void *data);
 
 /* Not collective. Runs @work, which may block for long and must not call MPI, as a wait like any other. */
 void stoker_team_work (StokerTeam *team, void (*work) (void *data), void *data);

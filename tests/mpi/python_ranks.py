@@ -1,5 +1,6 @@
 """The ranks of test_mpi_python.py: ACTION STORE."""
 
+import signal
 import sys
 
 import numpy as np
@@ -34,6 +35,13 @@ def write(store):
         store.persist({"emb": mine.astype(float) if world.rank == 1 else mine}, comm=world)
     with pytest.raises(stoker.UsageError, match=r"^rank 1: writers"):
         store.persist({"emb": mine}, comm=world, writers=0 if world.rank == 1 else 2)
+
+
+def hang(store):
+    """The second rank stops before its call."""
+    if world.rank == 1:
+        signal.raise_signal(signal.SIGSTOP)
+    store.persist({"emb": table(0, 10)}, comm=world)
 
 
 def read(store):
@@ -99,4 +107,6 @@ def forget(store):
         store.persist({"emb": mine[:0]}, dirty={"emb": []}, comm=world)
 
 
-{"write": write, "read": read, "resize": resize, "forget": forget}[sys.argv[1]](stoker.Store(sys.argv[2]))
+{"write": write, "read": read, "resize": resize, "forget": forget, "hang": hang}[sys.argv[1]](
+    stoker.Store(sys.argv[2])
+)

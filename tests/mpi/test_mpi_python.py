@@ -9,9 +9,13 @@ import stoker
 from rig.mpi import MpiJob
 
 
-def run_ranks(ranks, action, path):
+def start_ranks(ranks, action, path, **env):
     words = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("python_ranks.py"), action, path]
-    result = MpiJob([words] * ranks, {"PYTHONPATH": str(Path(stoker.__file__).parents[1])}).finish()
+    return MpiJob([words] * ranks, {"PYTHONPATH": str(Path(stoker.__file__).parents[1]), **env})
+
+
+def run_ranks(ranks, action, path):
+    result = start_ranks(ranks, action, path).finish()
     assert result.returncode == 0, result.stderr
 
 
@@ -33,6 +37,13 @@ def test_three_ranks_write_and_two_restore(scratch):
 @pytest.mark.parametrize("action", ["resize", "forget"])
 def test_a_delta_writes_the_rows_that_have_moved(scratch, action):
     run_ranks(3, action, scratch / "store")
+
+
+@pytest.mark.frameworks
+def test_a_wait_for_a_hung_rank_is_told_of_and_can_be_limited(scratch):
+    result = start_ranks(2, "hang", scratch / "store", STOKER_MPI_TIMEOUT="3s").finish()
+    told = [line.rpartition("; ")[2] for line in result.stderr.splitlines() if "rank 0 has waited" in line]
+    assert result.returncode != 0 and told[-2:] == ["it waits on", "the job is ended"], result.stderr
 
 
 def test_what_is_no_communicator_is_refused(scratch):

@@ -18,6 +18,7 @@ AGGREGATE = 1 << 20
 
 _function = functools.partial(_ffi.Function, library="stoker-mpi", raises=True)
 _new = _function("stoker_mpi_new_fortran", c_void_p, c_int, c_uint, c_uint64)
+_agree_on = _function("stoker_mpi_agree_fortran", c_bool, c_int, c_int, c_char_p)
 _free = _function("stoker_mpi_free", None, c_void_p, raises=False)
 _persist = _function("stoker_mpi_persist", c_uint64, c_void_p, c_void_p, c_char_p, c_size_t, c_char_p, c_uint)
 _snapshot_open = _function("stoker_mpi_snapshot_open", c_void_p, c_void_p, c_void_p, c_uint64)
@@ -26,12 +27,11 @@ _restore = _function("stoker_mpi_restore", c_bool, c_void_p, c_void_p, c_void_p,
 
 def _agree(comm: Any, failure: Exception | None) -> None:
     """Raises the failure of the lowest rank that has one, on all ranks."""
-    own = failure and (
-        type(failure) if isinstance(failure, Error) else Error,
-        f"rank {comm.rank}: {failure}" if comm.size > 1 else str(failure),
-    )
-    if first := comm.allreduce(own, op=lambda earlier, later: earlier or later):
-        raise first[0](first[1]) from failure
+    message = None if failure is None else str(failure).replace("\0", "").encode(errors="backslashreplace")
+    try:
+        _agree_on(comm.py2f(), _ffi.code_of(failure), message)
+    except Error as first:
+        raise first from failure
 
 
 def _together(comm: Any, prepare: Callable[[Callable[..., Any]], T], collective: Callable[..., Any]) -> T:

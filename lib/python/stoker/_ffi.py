@@ -36,6 +36,11 @@ _EXCEPTIONS: dict[int, type[Error]] = dict(
 )
 
 
+def code_of(failure: Exception | None) -> int:
+    """The StokerErrorCode that is raised as the same class; or -1, which is raised as Error."""
+    return next((code for code, kind in _EXCEPTIONS.items() if type(failure) is kind), -1)
+
+
 class _GError(ctypes.Structure):
     _fields_ = (("domain", ctypes.c_uint32), ("code", ctypes.c_int), ("message", ctypes.c_char_p))
 
