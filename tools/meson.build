@@ -7,6 +7,7 @@ cli_sources = files(
   'cli/main.c',
   'cli/mount.c',
   'cli/paths.c',
+  'cli/run-node.c',
   'cli/run.c',
   'cli/status.c',
   'cli/sync.c',

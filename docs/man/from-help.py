@@ -7,7 +7,7 @@ from pathlib import Path
 
 PURPOSES = {
     "stoker": "cache and prefetch ML data from shared storage",
-    "stoker-mpi": "warm, flush and import across the nodes of a cluster",
+    "stoker-mpi": "run jobs, flush, warm and import across the nodes of a cluster",
 }
 
 ENDING = r""".SH EXIT STATUS

@@ -19,6 +19,7 @@ extern const StokerCliCommand stoker_cli_node_commands[], stoker_cli_store_comma
 int stoker_cli_mount (char **words);
 int stoker_cli_unmount (char **words);
 int stoker_cli_run (char **words);
+int stoker_cli_run_node (char **words);
 int stoker_cli_status (char **words);
 int stoker_cli_refresh (char **words);
 int stoker_cli_inspect (char **words);

@@ -49,7 +49,8 @@ sign_in_environment (void)
                                              "HOROVOD_CROSS_SIZE",
                                              "CROSS_SIZE",
                                              "NNODES",
-                                             "NUM_NODES" };
+                                             "NUM_NODES",
+                                             "STOKER_NODE_COUNT" };
   static const char *const node_ranks[] = { "SLURM_NODEID", "GROUP_RANK", "NODE_RANK" };
   static const char *const ranks_in_all_and_here[][2] = {
     { "WORLD_SIZE", "LOCAL_WORLD_SIZE" },
@@ -107,6 +108,6 @@ stoker_cli_warn_of_several_nodes (const StokerOptions *options, char **command)
     fprintf (stderr,
              "stoker: warning: %s shows a job of several nodes, but --writes back orders one node's changes "
              "only, so a checkpoint that several nodes write can be loaded with old and new shards mixed; "
-             "--writes through is safe, as is --writes collective with `stoker-mpi flush`\n",
+             "--writes through is safe, as is --writes collective under `stoker-mpi run`\n",
              sign);
 }

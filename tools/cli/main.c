@@ -1,4 +1,5 @@
 #include "tools/cli/cli.h"
+#include "tools/client/node-run.h"
 
 #include <fcntl.h>
 
@@ -34,6 +35,7 @@ static const StokerCliCommand mount_commands[] = {
   { "cache", stoker_cli_cache, "[DIR...] [--clear SOURCE] [--json]",
     "Show what cache directories hold for each source",
     "  --clear SOURCE  drop its cached data, pinned or not; unflushed writes stay\n" },
+  { STOKER_RUN_NODE, stoker_cli_run_node, NULL, NULL, NULL },
   { "serve", stoker_cli_serve, NULL, NULL, NULL },
   { 0 },
 };

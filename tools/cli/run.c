@@ -1,24 +1,13 @@
 /* stoker run: a mount for the length of one command, shared with others of the same job that ask for the
  * same. */
+#include "tools/cli/run.h"
+
 #include "daemon/journal-dirs.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 #include "lib/base/private-dir.h"
-#include "tools/cli/cli.h"
 
-#include <signal.h>
 #include <sys/wait.h>
-
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
-
-typedef struct {
-  const char *source;
-  char *mountpoint;
-  const char *covered; /* with --in-place, the source */
-  gboolean owns_mountpoint;
-  guint64 key; /* of the source, the options and the Slurm job */
-  const StokerOptions *options;
-} Wanted;
 
 static guint64
 hash_text (const char *text, guint64 seed)
@@ -40,10 +29,10 @@ default_mountpoint (const StokerOptions *options, guint64 key, GError **error)
 
 /* Sets @holder to -1 if there is no mount to join, or it was just ending. */
 static gboolean
-try_to_join (const Wanted *wanted, int *holder, GError **error)
+try_to_join (const StokerRun *run, int *holder, GError **error)
 {
-  g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
-  g_autoptr (json_t) request = json_pack ("{s:s, s:I}", "command", "hold", "key", (json_int_t)wanted->key);
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (run->mountpoint, TRUE, NULL);
+  g_autoptr (json_t) request = json_pack ("{s:s, s:I}", "command", "hold", "key", (json_int_t)run->key);
   *holder = mount ? stoker_mount_connect (mount, NULL) : -1;
   if (*holder < 0)
     return TRUE;
@@ -53,17 +42,12 @@ try_to_join (const Wanted *wanted, int *holder, GError **error)
   const char *refusal = json_string_value (json_object_get (answer, "error"));
   if (!json_is_true (json_object_get (answer, "held")))
     stoker_close (holder);
-  return !refusal || stoker_fail (error, STOKER_ERROR_BUSY, wanted->mountpoint, "%s", refusal);
+  return !refusal || stoker_fail (error, STOKER_ERROR_BUSY, run->mountpoint, "%s", refusal);
 }
 
 static void
-print_summary (const char *mountpoint)
+print_summary (json_t *status, void *data)
 {
-  g_autoptr (StokerMount) mount = stoker_cli_find_mount (mountpoint, TRUE, NULL);
-  g_autoptr (json_t) status =
-      mount ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL) : NULL;
-  if (!status)
-    return;
   g_autofree char *fetched = stoker_cli_size (status, "source_read_bytes");
   g_autofree char *cached = stoker_cli_size (status, "cache_bytes");
   fprintf (
@@ -76,29 +60,31 @@ print_summary (const char *mountpoint)
     fprintf (stderr, "stoker: %s\n", advice);
 }
 
-/* The last to let go waits, so that the next job finds the cached data free. Returns FALSE unless all
- * that was written is on the share as it was made. */
-static gboolean
-release_mount (const Wanted *wanted, int holder, gboolean summarizes)
+gboolean
+stoker_run_end (const StokerRun *run, void (*summarize) (json_t *status, void *data), void *data)
 {
-  g_autoptr (StokerMount) mount = stoker_cli_find_mount (wanted->mountpoint, TRUE, NULL);
-  g_autoptr (json_t) first = mount && wanted->options->cache_dir ? stoker_cli_drain (mount) : NULL;
-  if (summarizes)
-    print_summary (wanted->mountpoint);
+  g_autoptr (StokerMount) mount = stoker_cli_find_mount (run->mountpoint, TRUE, NULL);
+  g_autoptr (json_t) first = mount && run->options->cache_dir ? stoker_cli_drain (mount) : NULL;
+  g_autoptr (json_t) status =
+      mount && summarize ? stoker_cli_ask (mount, json_pack ("{s:s}", "command", "status"), NULL, NULL)
+                         : NULL;
+  if (status)
+    summarize (status, data);
   gboolean is_as_made = stoker_cli_tell_of_notes (mount, first);
-  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+  stoker_autofd int lock = stoker_mountpoint_lock (run->mountpoint);
   g_autoptr (json_t) release = json_object ();
-  g_autoptr (json_t) last =
-      stoker_wire_send (holder, release) ? stoker_wire_receive (holder, STOKER_WIRE_LARGEST_FRAME) : NULL;
-  if (wanted->owns_mountpoint)
-    rmdir (wanted->mountpoint); /* fails while others have it mounted */
+  g_autoptr (json_t) last = stoker_wire_send (run->holder, release)
+                                ? stoker_wire_receive (run->holder, STOKER_WIRE_LARGEST_FRAME)
+                                : NULL;
+  if (run->owns_mountpoint)
+    rmdir (run->mountpoint); /* fails while others have it mounted */
   is_as_made &= stoker_cli_tell_of_notes (NULL, last);
   const json_t *report = json_object_get (last, "unsent_count") ? last : first;
-  if (!report && wanted->options->writes != STOKER_WRITES_THROUGH) {
+  if (!report && run->options->writes != STOKER_WRITES_THROUGH) {
     fprintf (stderr,
              "stoker: %s: the daemon has ended without a report, so writes may be unsent; a mount with the "
              "same --cache-dir sends them\n",
-             wanted->mountpoint);
+             run->mountpoint);
     return FALSE;
   }
   return stoker_cli_tell_of_unsent (report) && is_as_made;
@@ -113,13 +99,13 @@ stoker_cli_send_other_journals (const char *source, const StokerOptions *options
   guint waiting = stoker_journal_dirs_count_waiting (options, resolved);
   for (guint before = G_MAXUINT; waiting > 1 && waiting < before;) {
     g_autofree char *mountpoint = default_mountpoint (options, (guint64)getpid (), NULL);
-    Wanted wanted = {
+    StokerRun run = {
       .source = source, .mountpoint = mountpoint, .owns_mountpoint = TRUE, .options = &quiet
     };
-    stoker_autofd int holder = -1;
-    if (!mountpoint || !stoker_cli_launch (source, mountpoint, &quiet, &holder, 0, NULL))
+    if (!mountpoint || !stoker_cli_launch (source, mountpoint, &quiet, &run.holder, 0, NULL))
       break;
-    release_mount (&wanted, holder, FALSE);
+    stoker_run_end (&run, NULL, NULL);
+    stoker_close (&run.holder);
     before = waiting;
     waiting = stoker_journal_dirs_count_waiting (options, resolved);
   }
@@ -132,21 +118,21 @@ stoker_cli_send_other_journals (const char *source, const StokerOptions *options
 }
 
 static int
-hold_mount (const Wanted *wanted, GError **error)
+hold_mount (const StokerRun *run, GError **error)
 {
-  stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
+  stoker_autofd int lock = stoker_mountpoint_lock (run->mountpoint);
   int holder = -1;
-  if (try_to_join (wanted, &holder, error) && holder < 0) {
-    stoker_cli_send_other_journals (wanted->source, wanted->options);
-    stoker_cli_launch (wanted->source, wanted->mountpoint, wanted->options, &holder, wanted->key, error);
+  if (try_to_join (run, &holder, error) && holder < 0) {
+    stoker_cli_send_other_journals (run->source, run->options);
+    stoker_cli_launch (run->source, run->mountpoint, run->options, &holder, run->key, error);
   }
   return holder;
 }
 
 /* Slurm kills a daemon with the job that started it. So while one job's mount is at the @usual place, another
- * job's goes to a numbered one beside it. Sets the mountpoint of @wanted. */
+ * job's goes to a numbered one beside it. Sets the mountpoint of @run. */
 static int
-hold_default_mount (Wanted *wanted, const char *usual, GError **error)
+hold_default_mount (StokerRun *run, const char *usual, GError **error)
 {
   g_autofree char *home = stoker_path_parent (usual);
   g_autofree char *prefix = g_strconcat (stoker_path_name (usual), "-", NULL);
@@ -155,17 +141,17 @@ hold_default_mount (Wanted *wanted, const char *usual, GError **error)
   for (const char *name; holder < 0 && dir && (name = g_dir_read_name (dir));) {
     if (!g_str_has_prefix (name, prefix))
       continue;
-    g_free (wanted->mountpoint);
-    wanted->mountpoint = stoker_path_join (home, name);
-    stoker_autofd int lock = stoker_mountpoint_lock (wanted->mountpoint);
-    try_to_join (wanted, &holder, NULL);
+    g_free (run->mountpoint);
+    run->mountpoint = stoker_path_join (home, name);
+    stoker_autofd int lock = stoker_mountpoint_lock (run->mountpoint);
+    try_to_join (run, &holder, NULL);
   }
 
   for (guint number = 1; holder < 0; number++) {
     g_autoptr (GError) failure = NULL;
-    g_free (wanted->mountpoint);
-    wanted->mountpoint = number == 1 ? g_strdup (usual) : g_strdup_printf ("%s-%u", usual, number);
-    holder = hold_mount (wanted, &failure);
+    g_free (run->mountpoint);
+    run->mountpoint = number == 1 ? g_strdup (usual) : g_strdup_printf ("%s-%u", usual, number);
+    holder = hold_mount (run, &failure);
     if (failure && failure->code != STOKER_ERROR_BUSY) {
       g_propagate_error (error, g_steal_pointer (&failure));
       break;
@@ -175,11 +161,11 @@ hold_default_mount (Wanted *wanted, const char *usual, GError **error)
 }
 
 static G_NORETURN void
-become_command (char **command, const Wanted *wanted, const sigset_t *mask)
+become_command (const StokerRun *run, const sigset_t *mask)
 {
-  const char *mountpoint = wanted->covered ? wanted->covered : wanted->mountpoint;
+  const char *mountpoint = run->covered ? run->covered : run->mountpoint;
   GError *error = NULL;
-  if (wanted->covered && !stoker_cli_cover (wanted->covered, wanted->mountpoint, &error))
+  if (run->covered && !stoker_cli_cover (run->covered, run->mountpoint, &error))
     _exit (stoker_cli_report (error));
 
   /* A working directory that the mount has just covered still leads past it. */
@@ -188,18 +174,18 @@ become_command (char **command, const Wanted *wanted, const sigset_t *mask)
     perror ("stoker: cannot enter the working directory through the mount");
   sigprocmask (SIG_SETMASK, mask, NULL);
   g_setenv ("STOKER_MOUNT", mountpoint, TRUE);
-  execvp (*command, command);
+  execvp (*run->command, run->command);
 
-  int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-  stoker_fail_errno (&error, *command, "cannot run", errno);
+  int status = errno == ENOENT ? STOKER_EXIT_NOT_FOUND : STOKER_EXIT_CANNOT_RUN;
+  stoker_fail_errno (&error, *run->command, "cannot run", errno);
   stoker_cli_report (error);
   _exit (status);
 }
 
-static int
-run_command (char **command, const Wanted *wanted, int holder)
+int
+stoker_run_command (const StokerRun *run, StokerSignalFilter filter)
 {
-  static const int watched[] = { SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
+  const int watched[] = { SIGCHLD, STOKER_RELAY_SIGNAL, STOKER_PASSED_SIGNALS };
   sigset_t signals, mask;
   sigemptyset (&signals);
   for (gsize i = 0; i < G_N_ELEMENTS (watched); i++)
@@ -209,22 +195,21 @@ run_command (char **command, const Wanted *wanted, int holder)
 
   pid_t child = fork ();
   if (child == 0)
-    become_command (command, wanted, &mask);
+    become_command (run, &mask);
   if (child < 0) {
     perror ("stoker: cannot start the command");
     return STOKER_EXIT_FAILURE;
   }
   g_autoptr (json_t) notice = json_pack ("{s:i}", "process", (int)child);
-  stoker_wire_send (holder, notice);
+  stoker_wire_send (run->holder, notice);
 
   int status = 0;
   for (siginfo_t sent; waitpid (child, &status, WNOHANG) == 0;) {
-    /* The terminal's own signals have reached the command already. */
-    if (sigwaitinfo (&signals, &sent) > 0 && sent.si_signo != SIGCHLD
-        && (sent.si_code != SI_KERNEL || sent.si_signo == SIGHUP))
-      kill (child, sent.si_signo);
+    int number = sigwaitinfo (&signals, &sent) > 0 && sent.si_signo != SIGCHLD ? filter (&sent, child) : 0;
+    if (number)
+      kill (child, number);
   }
-  return WIFSIGNALED (status) ? EXIT_SIGNALLED + WTERMSIG (status) : WEXITSTATUS (status);
+  return WIFSIGNALED (status) ? STOKER_EXIT_SIGNALLED + WTERMSIG (status) : WEXITSTATUS (status);
 }
 
 static gboolean
@@ -238,52 +223,77 @@ take_flag (char **words, const char *flag)
   return kept != words;
 }
 
-int
-stoker_cli_run (char **words)
+static gboolean
+misuse (const char *program, const char *problem, GError **error)
 {
-  char **command = words;
-  while (*command && !g_str_equal (*command, "--"))
-    command++;
-  if (!*command || !command[1])
-    return stoker_cli_usage_error ("run", "needs a command after --");
-  *command++ = NULL;
+  return stoker_fail (error, STOKER_ERROR_USAGE, "run", "%s; see `%s run --help`", problem, program);
+}
+
+gboolean
+stoker_run_begin (StokerRun *run, const char *program, char **words, GError **error)
+{
+  StokerOptions *options = stoker_options_new ();
+  *run = (StokerRun){ .options = options, .command = words, .holder = -1 };
+  while (*run->command && !g_str_equal (*run->command, "--"))
+    run->command++;
+  if (!*run->command || !run->command[1])
+    return misuse (program, "needs a command after --", error);
+  *run->command++ = NULL;
   gboolean in_place = take_flag (words, "--in-place");
 
-  g_autoptr (StokerOptions) options = stoker_options_new ();
   g_autoptr (GPtrArray) operands = g_ptr_array_new ();
-  g_autoptr (GError) error = NULL;
-  if (!stoker_options_parse (options, words, operands, &error))
-    return stoker_cli_report (error);
+  if (!stoker_options_parse (options, words, operands, error))
+    return FALSE;
   if (operands->len < 1 || operands->len > 2 || !*(char *)operands->pdata[0]
       || !*(char *)operands->pdata[operands->len - 1])
-    return stoker_cli_usage_error ("run", "needs a source, and at most a mountpoint besides");
+    return misuse (program, "needs a source, and at most a mountpoint besides", error);
   if (in_place && operands->len == 2 && operands->pdata[1] != options->mountpoint)
-    return stoker_cli_usage_error ("run", "--in-place takes no mountpoint");
-  if (!stoker_cli_check_relative (operands, &error))
-    return stoker_cli_report (error);
+    return misuse (program, "--in-place takes no mountpoint", error);
+  if (!stoker_cli_check_relative (operands, error))
+    return FALSE;
   options->foreground = FALSE;
-  stoker_cli_warn_of_several_nodes (options, command);
 
   g_autofree char *source = stoker_mount_resolve_path (operands->pdata[0]);
   const char *job = g_getenv ("SLURM_JOB_ID");
   guint64 key = hash_text (source, stoker_options_fingerprint (options));
-  Wanted wanted = { .source = operands->pdata[0],
-                    .covered = in_place ? source : NULL,
-                    .owns_mountpoint = in_place || operands->len == 1,
-                    .key = hash_text (job ? job : "", key),
-                    .options = options };
-  stoker_autofd int holder = -1;
-  if (wanted.owns_mountpoint) {
-    g_autofree char *usual = default_mountpoint (options, key, &error);
-    holder = usual ? hold_default_mount (&wanted, usual, &error) : -1;
+  run->source = operands->pdata[0];
+  run->covered = in_place ? g_steal_pointer (&source) : NULL;
+  run->owns_mountpoint = in_place || operands->len == 1;
+  run->key = hash_text (job ? job : "", key);
+  if (run->owns_mountpoint) {
+    g_autofree char *usual = default_mountpoint (options, key, error);
+    run->holder = usual ? hold_default_mount (run, usual, error) : -1;
   } else {
-    wanted.mountpoint = stoker_cli_choose_mountpoint (operands->pdata[1], &error);
-    holder = wanted.mountpoint ? hold_mount (&wanted, &error) : -1;
+    run->mountpoint = stoker_cli_choose_mountpoint (operands->pdata[1], error);
+    run->holder = run->mountpoint ? hold_mount (run, error) : -1;
   }
-  g_autofree char *mountpoint G_GNUC_UNUSED = wanted.mountpoint;
-  if (holder < 0)
-    return stoker_cli_report (error);
+  return run->holder >= 0;
+}
 
-  int status = run_command (command, &wanted, holder);
-  return release_mount (&wanted, holder, TRUE) || status ? status : STOKER_EXIT_FAILURE;
+void
+stoker_run_clear (StokerRun *run)
+{
+  stoker_close (&run->holder);
+  g_free (run->covered);
+  g_free (run->mountpoint);
+  stoker_options_free (run->options);
+}
+
+/* The terminal's own signals have reached the command already. */
+static int
+filter_signal (const siginfo_t *sent, pid_t command)
+{
+  return sent->si_code != SI_KERNEL || sent->si_signo == SIGHUP ? sent->si_signo : 0;
+}
+
+int
+stoker_cli_run (char **words)
+{
+  g_auto (StokerRun) run = { 0 };
+  g_autoptr (GError) error = NULL;
+  if (!stoker_run_begin (&run, "stoker", words, &error))
+    return stoker_cli_report (error);
+  stoker_cli_warn_of_several_nodes (run.options, run.command);
+  int status = stoker_run_command (&run, filter_signal);
+  return stoker_run_end (&run, print_summary, NULL) || status ? status : STOKER_EXIT_FAILURE;
 }

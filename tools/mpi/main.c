@@ -1,7 +1,5 @@
 /* stoker-mpi: arguments, and the start and end of MPI. */
-#include "tools/mpi/rank.h"
-
-#include <signal.h>
+#include "tools/mpi/node.h"
 
 #define DEFAULT_TIMEOUT (60 * STOKER_SECOND)
 #define SHORTEST_TIMEOUT STOKER_SECOND
@@ -12,17 +10,27 @@ typedef struct {
   const char *synopsis; /* a command takes the flags that stand here */
   const char *summary;
   guint least_operands, most_operands;
+  gboolean shares; /* which calls MPI from a second thread */
+  /* If set, it runs before MPI starts, and all words but the command's own flags are its operands. */
+  gboolean (*prepare) (StokerRank *rank, GError **error);
 } Command;
 
 static const Command commands[] = {
+  { "run", stoker_rank_run,
+    "SOURCE [MOUNTPOINT | --in-place] [OPTIONS] [--writers N] [--bandwidth SIZE] [--marker NAME]... "
+    "[--timeout DURATION] [--json] -- COMMAND...",
+    "Mount on each node with the OPTIONS of `stoker run`, join the mounts, run COMMAND, flush and unmount",
+    .most_operands = G_MAXUINT, .shares = TRUE, .prepare = stoker_rank_prepare_run },
   { "flush", stoker_rank_flush,
     "MOUNTPOINT [--writers N] [--bandwidth SIZE] [--follow] [--marker NAME]... [--timeout DURATION] [--json]",
-    "Bring what the nodes have written to the share, in turns and in the cluster's order", 1, 1 },
+    "Bring what the nodes have written to the share, in turns and in the cluster's order",
+    .least_operands = 1, .most_operands = 1 },
   { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",
-    "Fill every node's cache, with one read of each byte from the share", 1, G_MAXUINT },
+    "Fill every node's cache, with one read of each byte from the share", .least_operands = 1,
+    .most_operands = G_MAXUINT },
   { "import", stoker_rank_import,
     "INPUT... STORE [--writers N] [--aggregate SIZE] [--timeout DURATION] [--json]",
-    "Import tensors into a store, as one generation", 2, G_MAXUINT },
+    "Import tensors into a store, as one generation", .least_operands = 2, .most_operands = G_MAXUINT },
 };
 
 /* The flags that take a value, as typed. */
@@ -88,7 +96,9 @@ parse_size (const char *flag, const char *text, guint64 *bytes, GError **error)
   StokerSize size = { 0 };
   if (!text)
     return TRUE;
-  if (!stoker_size_parse (text, &size) || size.relative)
+  gboolean is_rate = g_str_equal (flag, "--bandwidth") && g_str_has_suffix (text, "/s");
+  g_autofree char *amount = g_strndup (text, strlen (text) - (is_rate ? 2 : 0));
+  if (!stoker_size_parse (amount, &size) || size.relative)
     return stoker_fail (error, STOKER_ERROR_USAGE, flag, "'%s' is not a size such as 512K or 1.5G", text);
   *bytes = size.bytes;
   return TRUE;
@@ -116,6 +126,22 @@ turns_flag (const Command *command)
   return strstr (command->synopsis, "--readers") ? "--readers" : "--writers";
 }
 
+/* @words are what the rank's own flags have left. --bandwidth is an option of a mount too. */
+static GStrv
+words_to_pass_on (char **words, char **command, const Values *values)
+{
+  g_autoptr (GStrvBuilder) builder = g_strv_builder_new ();
+  g_autofree char *bandwidth =
+      values->bandwidth ? g_strconcat ("--bandwidth=", values->bandwidth, NULL) : NULL;
+  if (bandwidth)
+    g_strv_builder_add (builder, bandwidth);
+  for (; *words; words++)
+    g_strv_builder_add (builder, *words);
+  for (; *command; command++)
+    g_strv_builder_add (builder, *command);
+  return g_strv_builder_end (builder);
+}
+
 /* @words start with the command's name. */
 static gboolean
 parse (StokerRank *rank, const Command *command, char **words, GError **error)
@@ -123,16 +149,26 @@ parse (StokerRank *rank, const Command *command, char **words, GError **error)
   g_auto (Values) values = { 0 };
   g_autoptr (GArray) flags = flags_of (command, rank, &values);
   GOptionEntry rest = { G_OPTION_REMAINING, .arg = G_OPTION_ARG_FILENAME_ARRAY, .arg_data = &rank->operands };
-  g_array_append_val (flags, rest);
+  GOptionEntry implied = { "follow", .arg_data = &rank->follow };
+  g_array_append_vals (flags, command->prepare ? &implied : &rest, 1);
   g_autoptr (GOptionContext) context = g_option_context_new (NULL);
   g_option_context_set_help_enabled (context, FALSE);
+  g_option_context_set_ignore_unknown_options (context, command->prepare != NULL);
   g_option_context_add_main_entries (context, (GOptionEntry *)flags->data, NULL);
 
   g_auto (GStrv) arguments = g_strdupv (words);
+  /* GLib would drop the "--", so it is not shown what begins there. */
+  guint own = 0;
+  while (words[own] && !(command->prepare && g_str_equal (words[own], "--")))
+    own++;
+  for (char **word = arguments + own; *word; word++)
+    g_clear_pointer (word, g_free);
   g_autoptr (GError) failure = NULL;
   if (!g_option_context_parse_strv (context, &arguments, &failure))
     return stoker_fail (error, STOKER_ERROR_USAGE, command->name, "%s; see `stoker-mpi %s --help`",
                         failure->message, command->name);
+  if (command->prepare)
+    rank->operands = words_to_pass_on (arguments + 1, words + own, &values);
   guint operands = rank->operands ? g_strv_length (rank->operands) : 0;
   if (operands < command->least_operands || operands > command->most_operands)
     return stoker_fail (error, STOKER_ERROR_USAGE, command->name, "takes %s", command->synopsis);
@@ -151,13 +187,17 @@ describe_options (const StokerRank *rank, const Command *command)
 }
 
 static gboolean
-run (StokerRank *rank, const Command *command, char **words, GError **error)
+prepare (StokerRank *rank, const Command *command, char **words, GError **error)
 {
-  g_autoptr (GError) failure = NULL;
-  if (command)
-    parse (rank, command, words, &failure);
-  else
-    stoker_fail (&failure, STOKER_ERROR_USAGE, *words, "unknown command; see `stoker-mpi --help`");
+  if (!command)
+    return stoker_fail (error, STOKER_ERROR_USAGE, *words, "unknown command; see `stoker-mpi --help`");
+  return parse (rank, command, words, error) && (!command->prepare || command->prepare (rank, error));
+}
+
+/* @failure is one that this rank has met already. */
+static gboolean
+run (StokerRank *rank, const Command *command, const GError *failure, GError **error)
+{
   g_autofree char *terms = command ? describe_options (rank, command) : NULL;
   if (!stoker_team_agree_on (&rank->team, failure, terms, error) || !command)
     return FALSE;
@@ -212,17 +252,21 @@ main (int argc, char **argv)
     return 0;
   }
 
-  if (has_flag (argv + 1, "--follow"))
+  if (has_flag (argv + 1, "--follow") && !(command && command->prepare))
     stoker_flush_catch_signals ();
-  prepare_to_be_alone ();
-  int granted = 0;
-  MPI_Init_thread (NULL, NULL, MPI_THREAD_FUNNELED, &granted);
   StokerRank rank = { .aggregate = STOKER_MPI_DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
+  g_autoptr (GError) failure = NULL;
+  prepare (&rank, command, argv + 1, &failure);
+  prepare_to_be_alone ();
+  int needed = command && command->shares ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, granted = 0;
+  MPI_Init_thread (NULL, NULL, needed, &granted);
+  if (!failure && needed == MPI_THREAD_MULTIPLE && granted < needed)
+    stoker_fail (&failure, STOKER_ERROR_UNSUPPORTED, argv[1], "this MPI library lacks MPI_THREAD_MULTIPLE");
   stoker_team_init (&rank.team, MPI_COMM_WORLD);
 
   g_autoptr (GError) error = NULL;
   int status = 0;
-  if (!run (&rank, command, argv + 1, &error)) {
+  if (!run (&rank, command, failure, &error)) {
     status =
         g_error_matches (error, STOKER_ERROR, STOKER_ERROR_USAGE) ? STOKER_EXIT_USAGE : STOKER_EXIT_FAILURE;
     if (rank.team.rank == 0)
@@ -236,7 +280,8 @@ main (int argc, char **argv)
   g_strfreev (rank.markers);
   alarm (stoker_div_up (MAX (rank.timeout, SHORTEST_TIMEOUT),
                         STOKER_SECOND)); /* MPI's end waits for every rank */
+  g_clear_pointer (&rank.node, stoker_node_free);
   stoker_team_clear (&rank.team);
   MPI_Finalize ();
-  return status;
+  return rank.status ? rank.status : status;
 }

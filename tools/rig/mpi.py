@@ -29,16 +29,20 @@ SETTINGS = {
     "HWLOC_PLUGINS_PATH": "/nonexistent",
 }
 
+# Variables to set, or with None to leave out.
+Added = Mapping[str, str | None]
+
 
 def stoker_mpi_program() -> Path:
     return find_program("STOKER_MPI", stoker_program().parent / "mpi/stoker-mpi")
 
 
-def mpi_environment(added: Mapping[str, str] | None = None) -> dict[str, str]:
+def mpi_environment(added: Added | None = None) -> dict[str, str]:
     # Open MPI frees little at its end, and ThreadSanitizer cannot follow its threads.
     quiet = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "report_bugs=0"}
     sanitizers = {name: f"{os.environ.get(name, '')}:{option}" for name, option in quiet.items()}
-    return {**SETTINGS, **os.environ, **sanitizers, **(added or {})}
+    merged = {**SETTINGS, **os.environ, **sanitizers, **(added or {})}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 class MpiJob:
@@ -50,7 +54,7 @@ class MpiJob:
     def __init__(
         self,
         commands: Sequence[Sequence[object]],
-        env: Mapping[str, str] | None = None,
+        env: Added | None = None,
         prefix: Sequence[str] = (),
     ) -> None:
         words = [*prefix, str(find_program("MPIRUN", "mpirun"))]
@@ -100,8 +104,23 @@ class MpiJob:
         return subprocess.CompletedProcess(self.process.args, self.process.returncode, output, errors)
 
 
-def stoker_mpi(
-    command: str, places: Sequence[Path], *flags: object, env: Mapping[str, str] | None = None
-) -> MpiJob:
+def stoker_mpi(command: str, places: Sequence[Path], *flags: object, env: Added | None = None) -> MpiJob:
     """Starts `stoker-mpi`, with one rank for each of `places`."""
     return MpiJob([[stoker_mpi_program(), command, place, *flags] for place in places], env)
+
+
+def stoker_mpi_run(
+    source: object,
+    caches: Sequence[Path],
+    *flags: object,
+    command: Sequence[object],
+    env: Added | None = None,
+) -> MpiJob:
+    """Starts `stoker-mpi run`. Each of the `caches` makes a node of its own."""
+    return MpiJob(
+        [
+            [stoker_mpi_program(), "run", source, "--cache-dir", cache, *flags, "--", *command]
+            for cache in caches
+        ],
+        env,
+    )
