@@ -1,5 +1,6 @@
 """Calls the S3 client through s3-driver.c."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -16,7 +17,7 @@ def md5(data):
 
 
 class Client:
-    """`error`, or else `endpoint`, `identity` and `origin`, tell of its making. A variable set to None is unset."""
+    """It has an `error`, or else `endpoint`, `identity` and `origin`. A variable set to None is unset."""
 
     def __init__(self, env, *flags, bucket="data"):
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (close() closes it)
@@ -58,3 +59,10 @@ class Client:
             page.keys = [unquote(item["key"], errors="surrogateescape") for item in page.items]
             page.prefixes = [unquote(prefix) for prefix in page.prefixes]
         return page
+
+
+@contextlib.contextmanager
+def clients():
+    """Gives a function that makes a Client, and closes all that it made."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(contextlib.closing(Client(*args, **options)))

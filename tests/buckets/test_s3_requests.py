@@ -1,14 +1,16 @@
-"""The S3 client against real servers: signatures, ranges, listings, and the line for each cause of failure."""
+"""The S3 client against real servers: signatures, ranges, listings, and the line for each refusal."""
 
 import contextlib
 import errno
 import random
+import re
 
 import pytest
-from driving import Client, md5
+from driving import clients, md5
 
 from rig import scratch_directory
 from rig.bucket import S3Server, own_network
+from rig.proxy import Certificate, FaultProxy
 
 DATA = random.Random(1).randbytes(300_000)
 ODD_NAMES = [
@@ -46,8 +48,8 @@ def servers():
 
 @pytest.fixture
 def connect():
-    with contextlib.ExitStack() as stack:
-        yield lambda *args, **options: stack.enter_context(contextlib.closing(Client(*args, **options)))
+    with clients() as start:
+        yield start
 
 
 @pytest.mark.parametrize("signer", [{}, {"STOKER_TEST_OLD_LIBCURL": "1"}], ids=["libcurl", "own"])
@@ -88,7 +90,113 @@ def test_ranges_and_versions(servers, connect, kind):
     assert client.get("changing", etag=etag).result == -errno.ESTALE
     got = client.get("changing", 10)
     assert (got.etag, got.size, got.md5) == (newer, len(DATA), md5(DATA[::-1][:10]))
+    server.put("changing", b"short")
+    assert client.get("changing", offset=100, etag=newer).result == -errno.ESTALE
     server.delete("changing")
     assert client.get("changing", etag=newer).result == -errno.ESTALE
     assert client.get("changing").result == client.head("changing").result == -errno.ENOENT
     assert client.get("x/../big").result == -errno.ENOENT
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "bucket", "cause"),
+    [
+        ("minio", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "data", "wrong secret access key from the environment"),
+        (
+            "minio",
+            {"AWS_ACCESS_KEY_ID": "wrong"},
+            "data",
+            "does not know the access key ID from the environment",
+        ),
+        ("minio", {"AWS_SESSION_TOKEN": "wrong"}, "data", "wrong session token from the environment"),
+        ("minio", {}, "absent", "no such bucket"),
+        (
+            "garage",
+            {"AWS_SECRET_ACCESS_KEY": "wrong"},
+            "data",
+            "key from the environment .*Invalid signature",
+        ),
+        ("garage", {}, "absent", "no such bucket"),
+    ],
+)
+@pytest.mark.unsampled
+def test_a_refusal_names_its_cause(servers, connect, kind, change, bucket, cause):
+    refusal = connect(servers(kind).env | change, bucket=bucket).list()
+    assert re.fullmatch(f"s3://{bucket}: .*{cause}.*", refusal.error)
+    assert (refusal.result, refusal.lists) == (-errno.EACCES if change else -errno.EIO, 1)
+
+
+@pytest.mark.parametrize("kind", ["minio", "garage"])
+def test_the_region_is_found_once(servers, connect, kind):
+    server = servers(kind)
+    for region, said in (None, 0), ("us-west-1", 1):
+        client = connect(server.env | {"AWS_REGION": region})
+        assert client.list("big").keys == ["big"]
+        got = client.get("big")
+        assert (got.md5, got.lists, got.gets) == (md5(DATA), 2, 1)
+        assert client.stderr.count("the bucket is in region eu-west-3, not us-west-1") == said
+
+
+@pytest.mark.parametrize("signer", [{}, {"STOKER_TEST_OLD_LIBCURL": "1"}], ids=["libcurl", "own"])
+def test_host_style_with_temporary_keys(servers, connect, tmp_path, signer):
+    server = servers("minio")
+    answer = server.request("POST", "/", b"Action=AssumeRole&Version=2011-06-15", service="sts")[1].decode()
+    names = {
+        "ACCESS_KEY_ID": "AccessKeyId",
+        "SECRET_ACCESS_KEY": "SecretAccessKey",
+        "SESSION_TOKEN": "SessionToken",
+    }
+    keys = {f"AWS_{name}": re.search(f"<{tag}>(.*?)<", answer)[1] for name, tag in names.items()}
+    (tmp_path / "config").write_text("[default]\ns3 =\n  addressing_style = virtual\n")
+    with FaultProxy(server) as proxy:
+        place = {"AWS_ENDPOINT_URL": f"http://localhost:{proxy.port}", "AWS_CONFIG_FILE": tmp_path / "config"}
+        client = connect(proxy.env | keys | signer | place)
+        assert client.list("big").keys == ["big"]
+        assert client.get("big").md5 == md5(DATA)
+    assert [request.target.partition("?")[0] for request in proxy.requests] == ["/", "/big"]
+    assert len({request.connection for request in proxy.requests}) == 1
+    for request in proxy.requests:
+        assert request.headers["host"] == f"data.localhost:{proxy.port}"
+        # AWS insists on these, though MinIO does not.
+        signed = re.search("SignedHeaders=(.*?),", request.headers["authorization"])[1].split(";")
+        assert {"host", "x-amz-content-sha256", "x-amz-date", "x-amz-security-token"} <= set(signed)
+
+
+def test_only_a_public_bucket_is_read_unsigned(servers, connect):
+    server = servers("minio")
+    server.request("PUT", "/public")
+    server.put("file", DATA, "public")
+    rule = (
+        '{"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::public/*"}'
+    )
+    server.request(
+        "PUT", "/public", f'{{"Version": "2012-10-17", "Statement": [{rule}]}}'.encode(), {"policy": ""}
+    )
+    client = connect(server.env, "--unsigned", bucket="public")
+    assert (client.identity, client.get("file").md5) == ("anonymous", md5(DATA))
+    assert "access denied without credentials" in connect(server.env, "--unsigned").get("big").error
+
+
+def test_certificates_are_verified_on_every_connection(servers, connect, tmp_path):
+    server = servers("minio")
+    good, stranger = Certificate(tmp_path / "good"), Certificate(tmp_path / "stranger")
+    misnamed = Certificate(tmp_path / "misnamed", "DNS:elsewhere.invalid")
+    bundle = tmp_path / "bundle"
+    bundle.write_bytes(good.path.read_bytes() + misnamed.path.read_bytes())
+    with FaultProxy(server, certificate=good) as proxy:
+        assert "certificate is not trusted" in connect(proxy.env | {"AWS_CA_BUNDLE": None}).list().error
+        assert "cannot load the certificates" in connect(proxy.env | {"AWS_CA_BUNDLE": good.key}).list().error
+        assert (
+            "cannot read the CA bundle" in connect(proxy.env | {"AWS_CA_BUNDLE": tmp_path / "absent"}).error
+        )
+        assert not proxy.requests
+
+        client = connect(proxy.env | {"AWS_CA_BUNDLE": bundle})
+        assert client.get("big").md5 == md5(DATA)
+        bundle.unlink()  # Further connections do not read it again.
+        assert client.get("big", times=16, threads=4).error is None
+        for certificate in stranger, misnamed:
+            proxy.present(certificate)
+            before = len(proxy.requests)
+            assert "certificate is not trusted" in client.get("big").error
+            assert len(proxy.requests) == before

@@ -6,6 +6,7 @@ fuzz_targets = {
   'edge-list': libstoker,
   'input': libstoker,
   'manifest': libstoker,
+  's3-reply': cache,
   'where': libstoker,
 }
 

@@ -13,6 +13,7 @@ unit_tests = [
   'listing',
   'predictor',
   'racy',
+  's3-endpoint',
   'spare-window',
   'table',
   'text',

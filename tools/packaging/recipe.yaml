@@ -11,7 +11,7 @@ build:
   number: 0
   skip: not linux
   script:
-    - meson setup build-conda --prefix "$PREFIX" --libdir lib -Dpython.purelibdir="$SP_DIR" -Dmetis=enabled -Dmpi=disabled
+    - meson setup build-conda --prefix "$PREFIX" --libdir lib -Dpython.purelibdir="$SP_DIR" -Dmetis=enabled -Dmpi=disabled -Ds3=enabled
     - meson install -C build-conda --strip
 
 requirements:
@@ -25,6 +25,7 @@ requirements:
     - python >=3.10
     - glib
     - jansson
+    - libcurl
     - libfuse3
     - libsqlite
     - metis 5.1.*
@@ -34,6 +35,8 @@ requirements:
   run:
     - python
     - numpy
+    - ca-certificates
+    - libcurl
 
 tests:
   - script:

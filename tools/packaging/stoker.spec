@@ -20,7 +20,7 @@ Source0:        stoker-%{version}.tar.gz
 
 BuildRequires:  gcc meson %{python}
 BuildRequires:  pkgconfig(fuse3) >= 3.10 pkgconfig(glib-2.0) >= 2.68 pkgconfig(jansson) pkgconfig(libxxhash)
-BuildRequires:  pkgconfig(libzstd) pkgconfig(sqlite3) pkgconfig(zlib)
+BuildRequires:  pkgconfig(libcurl) pkgconfig(libzstd) pkgconfig(sqlite3) pkgconfig(zlib)
 %if %{with metis}
 BuildRequires:  metis-devel
 %endif
@@ -28,6 +28,8 @@ BuildRequires:  metis-devel
 BuildRequires:  openmpi-devel
 %endif
 Requires:       fuse3
+# It is loaded only for a bucket, so rpmbuild does not find it. libcurl-minimal will do.
+Recommends:     libcurl%{?_isa} ca-certificates
 Recommends:     %{python}-numpy
 
 %description
@@ -44,7 +46,7 @@ libstoker library and its Python package.
 %{?_openmpi_load}
 %endif
 meson setup build --buildtype plain --prefix %{_prefix} --libdir %{_libdir} --sbindir %{_sbindir} \
-  -Dpython.purelibdir=%{python_dir} \
+  -Dpython.purelibdir=%{python_dir} -Ds3=enabled \
   -Dmetis=%{?with_metis:enabled}%{!?with_metis:disabled} -Dmpi=%{?with_mpi:enabled}%{!?with_mpi:disabled}
 meson compile -C build %{?_smp_mflags}
 

@@ -78,8 +78,8 @@ def _free_port() -> int:
 class S3Server:
     """MinIO or Garage, with the empty bucket s3://data and its files in `top`. Start it inside own_network().
 
-    `env` leads a client to it. MinIO also answers in host style, at data.localhost. Garage has no TLS of its own,
-    so it gets a proxy for that.
+    `env` leads a client to it. MinIO also answers in host style, at data.localhost. Garage has no TLS of its
+    own, so it gets a proxy for that.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that stands before an S3 server, notes each request, and spoils some on demand."""
+"""A proxy on loopback before an S3 server, which notes each request and spoils some on demand."""
 
 import contextlib
 import dataclasses
@@ -9,6 +9,7 @@ import ssl
 import struct
 import subprocess
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -82,8 +83,8 @@ class Server(Protocol):
 
 
 class FaultProxy:
-    """Passes requests to `server`, or through the connections that it makes. With None it is a mock, which has
-    only what is injected. `requests` lists all that have come."""
+    """Passes requests to `server`, or through the connections that it makes. With None it is a mock, which
+    has only what is injected. `requests` lists all that have come."""
 
     def __init__(
         self,
@@ -120,9 +121,13 @@ class FaultProxy:
     def inject(
         self, fault: Fault, times: float = 1, when: Callable[[Request], object] = lambda request: True
     ) -> None:
-        """Lets `fault` answer the next requests that suit `when`; `times` may be math.inf. Earlier ones go first."""
+        """Lets `fault` answer requests that suit `when`, after earlier faults; `times` may be inf."""
         with self._lock:
             self._faults.append((fault, when, [times]))
+
+    def present(self, certificate: Certificate) -> None:
+        """Drops all connections, and shows `certificate` on the next."""
+        self._listener.present(certificate)
 
     def heal(self) -> None:
         with self._lock:
@@ -162,10 +167,24 @@ class _Listener(http.server.ThreadingHTTPServer):
     def __init__(self, proxy: FaultProxy) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.proxy = proxy
+        self.context: ssl.SSLContext | None = None
+        self.connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         if proxy.certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(proxy.certificate.path, proxy.certificate.key)
-            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+            self.present(proxy.certificate)
+
+    def present(self, certificate: Certificate) -> None:
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.load_cert_chain(certificate.path, certificate.key)
+        for connection in list(self.connections):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def get_request(self) -> tuple[socket.socket, object]:
+        connection, address = self.socket.accept()
+        if self.context:
+            connection = self.context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self.connections.add(connection)
+        return connection, address
 
     def server_bind(self) -> None:
         """The inherited one would look up this machine's name."""
@@ -204,4 +223,4 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             socket.close(self.connection.detach())
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve  # noqa: N815
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve

@@ -13,6 +13,8 @@
 #define LONGEST_PAUSE (4 * STOKER_SECOND)
 #define FIRST_PATIENCE (5 * STOKER_SECOND) /* doubled after each stall, in case the server is only slow */
 #define LONGEST_PATIENCE (80 * STOKER_SECOND)
+#define GOOD_PROGRESS                                                                                        \
+  (64 * STOKER_KIB) /* after so much, the rest is asked for at once, even past the deadline */
 
 struct StokerS3Client {
   StokerEndpoint *endpoint;
@@ -135,6 +137,13 @@ adopt_region (const Job *job)
   memcpy (client->region, job->region, sizeof job->region);
 }
 
+/* Even a call that is past its deadline gets a moment for each thing that it needs. */
+static gint64
+end_of_wait (const Job *job)
+{
+  return MAX (job->request.deadline, stoker_now () + STOKER_SECOND);
+}
+
 /* Makes one attempt. Returns FALSE, with the job's refusal set, unless it ends in a whole reply of success.
  */
 static gboolean
@@ -142,7 +151,7 @@ attempt (Job *job)
 {
   StokerS3Client *client = job->client;
   StokerHttpRequest request = job->request;
-  gint64 deadline = MAX (request.deadline, stoker_now () + STOKER_SECOND);
+  gint64 deadline = end_of_wait (job);
   stoker_http_reply_clear (&job->reply);
   guint round = 0;
   if (!stoker_depth_enter (&client->depth, deadline, &round)) {
@@ -210,7 +219,7 @@ should_retry (Job *job)
     break;
   case STOKER_REMEDY_OTHER_KEYS:
     retries = job->keys && !job->has_other_keys
-              && stoker_s3_credentials_replace (job->client->credentials, job->keys, job->request.deadline);
+              && stoker_s3_credentials_replace (job->client->credentials, job->keys, end_of_wait (job));
     job->has_other_keys = TRUE;
     break;
   case STOKER_REMEDY_OTHER_REGION:
@@ -338,6 +347,19 @@ read_some (Job *job, guint64 offset, guint8 *buffer, gsize size, StokerS3Object 
   return 0;
 }
 
+/* Some servers find a range past the end before they look at If-Match, and a shorter successor is not the end
+ * of the file. */
+static int
+confirm_version (Job *job, const StokerCall *call, const char *etag, GError **error)
+{
+  StokerS3Object now = { 0 };
+  int result = stoker_s3_head (job->client, call, job->key, &now, error);
+  if (result < 0 || g_str_equal (now.etag, etag))
+    return result == -ENOENT ? -ESTALE : result;
+  stoker_refusal_set (&job->refusal, -ESTALE, STOKER_REMEDY_NONE, "the object has been replaced");
+  return give_up (job, error);
+}
+
 gssize
 stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, const char *etag,
                guint64 offset, guint8 *buffer, gsize size, StokerS3Object *object, GError **error)
@@ -353,7 +375,7 @@ stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, 
     gsize got = read_some (&job, offset + done, buffer + done, size - done, &version);
     done += got;
     if (job.reply.status == 416 && !done)
-      return 0;
+      return takes_any ? 0 : confirm_version (&job, call, etag, error);
     if (done == size || offset + done >= version.size) {
       if (object)
         *object = version;
@@ -367,7 +389,7 @@ stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, 
     }
     if (is_replaced)
       job.refusal.remedy = STOKER_REMEDY_RETRY;
-    if (got) {
+    if (got >= GOOD_PROGRESS && job.refusal.remedy == STOKER_REMEDY_RETRY) {
       job.pause = 0;
       client->retries++;
     } else if (!should_retry (&job)) {

@@ -1,7 +1,7 @@
 /* A client of one S3 bucket, which finds its endpoint and credentials where AWS's tools do.
  *
- * - Any thread may call. A call blocks, and does its own I/O on a kept connection. The client has no thread,
- *   so an idle one sends nothing.
+ * - Any thread may call. A call blocks, and does its own I/O on a kept connection. An idle client has no
+ *   thread, and sends nothing.
  * - Faults that may pass are retried until the call's deadline, and then become -EIO. Past its deadline a
  * call goes on only while bytes keep coming.
  * - A call fails with a negative errno and one line in @error, which may be NULL. The line names the cause,

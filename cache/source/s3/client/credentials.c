@@ -8,16 +8,17 @@
 #define LONGEST_PAUSE (16 * STOKER_SECOND)
 
 struct StokerS3Credentials {
-  StokerProvider *provider; /* used by whoever set is_renewing */
+  StokerProvider *provider; /* used by the renewer alone */
   char *identity;
 
   pthread_mutex_t lock; /* guards the rest; never held while the provider is asked */
   pthread_cond_t renewed;
   StokerS3Keys *keys;
   gint64 renew_at; /* on the wall clock, which also runs while the machine sleeps */
-  gboolean is_renewing;
-  gint64 pause, resting_until; /* the pause grows for as long as the provider has nothing new */
-  char *failure;               /* of the last renewal, or NULL */
+  pthread_t renewer;
+  gboolean has_renewer, is_renewing; /* one that has ended is joined before the next starts */
+  gint64 pause, asked_at;            /* the pause grows for as long as the provider has nothing new */
+  char *failure;                     /* of the last renewal, or NULL */
 };
 
 static gboolean
@@ -64,6 +65,8 @@ stoker_s3_credentials_new (StokerProvider *provider, GError **error)
 void
 stoker_s3_credentials_free (StokerS3Credentials *credentials)
 {
+  if (credentials->has_renewer)
+    pthread_join (credentials->renewer, NULL);
   stoker_provider_free (credentials->provider);
   stoker_s3_keys_unref (credentials->keys);
   g_free (credentials->identity);
@@ -83,28 +86,37 @@ stoker_s3_credentials_origin (const StokerS3Credentials *credentials)
   return stoker_provider_origin (credentials->provider);
 }
 
-/* Does nothing if another caller is at it, or has just been. Lets go of the lock meanwhile. */
-static void
-renew_locked (StokerS3Credentials *credentials)
+static void *
+renew (void *data)
 {
-  if (credentials->is_renewing || stoker_now () < credentials->resting_until)
-    return;
-  credentials->is_renewing = TRUE;
-  pthread_mutex_unlock (&credentials->lock);
+  StokerS3Credentials *credentials = data;
   g_autoptr (GError) error = NULL;
   StokerS3Keys *keys = stoker_provider_fetch (credentials->provider, NULL, &error);
   STOKER_TRACE ("s3: renewing credentials: %s", keys ? "done" : error->message);
-  pthread_mutex_lock (&credentials->lock);
 
+  STOKER_LOCK_GUARD (&credentials->lock);
   gboolean is_new = keys && !are_same (keys, credentials->keys);
   credentials->pause = CLAMP (is_new ? 0 : 2 * credentials->pause, SHORTEST_PAUSE, LONGEST_PAUSE);
-  credentials->resting_until = stoker_now () + credentials->pause;
+  credentials->asked_at = stoker_now ();
   g_free (credentials->failure);
   credentials->failure = keys ? NULL : g_strdup (error->message);
   if (keys)
     adopt_locked (credentials, keys);
   credentials->is_renewing = FALSE;
   pthread_cond_broadcast (&credentials->renewed);
+  return NULL;
+}
+
+/* Does nothing if one is under way, or ended less than @pause ago. */
+static void
+start_renewal_locked (StokerS3Credentials *credentials, gint64 pause)
+{
+  if (credentials->is_renewing || (credentials->asked_at && stoker_now () < credentials->asked_at + pause))
+    return;
+  if (credentials->has_renewer)
+    pthread_join (credentials->renewer, NULL);
+  credentials->has_renewer = pthread_create (&credentials->renewer, NULL, renew, credentials) == 0;
+  credentials->is_renewing = credentials->has_renewer;
 }
 
 static void
@@ -121,7 +133,7 @@ stoker_s3_credentials_get (StokerS3Credentials *credentials, gint64 deadline, GE
 {
   STOKER_LOCK_GUARD (&credentials->lock);
   if (g_get_real_time () >= credentials->renew_at)
-    renew_locked (credentials);
+    start_renewal_locked (credentials, credentials->pause);
   if (has_expired (credentials->keys))
     await_renewal_locked (credentials, deadline);
   if (has_expired (credentials->keys) && (credentials->failure || credentials->is_renewing)) {
@@ -137,7 +149,7 @@ stoker_s3_credentials_replace (StokerS3Credentials *credentials, const StokerS3K
 {
   STOKER_LOCK_GUARD (&credentials->lock);
   if (are_same (keys, credentials->keys)) {
-    renew_locked (credentials);
+    start_renewal_locked (credentials, SHORTEST_PAUSE);
     await_renewal_locked (credentials, deadline);
   }
   return !are_same (keys, credentials->keys);

@@ -1,7 +1,7 @@
 /* The keys in use, and their renewal.
  *
- * - Any thread may call. A request renews them, so an idle mount asks nobody.
- * - One caller renews, well before they expire, while the others go on with the old ones.
+ * - Any thread may call. A request starts a renewal, so an idle mount asks nobody.
+ * - A thread of its own asks the provider, well before they expire, while requests go on with the old ones.
  * - A failure leaves the old ones in use for as long as they last. */
 #pragma once
 

@@ -1,18 +1,36 @@
 #include "cache/source/s3/client/depth.h"
 
+typedef struct {
+  GList link;
+  pthread_cond_t admitted;
+  gboolean is_admitted;
+} Waiter;
+
+static void
+admit_locked (StokerDepth *depth)
+{
+  while (depth->waiters.head && (!depth->limit || depth->under_way < depth->limit)) {
+    Waiter *waiter = g_queue_pop_head_link (&depth->waiters)->data;
+    depth->under_way++;
+    depth->peak = MAX (depth->peak, depth->under_way);
+    waiter->is_admitted = TRUE;
+    pthread_cond_signal (&waiter->admitted);
+  }
+}
+
 gboolean
 stoker_depth_enter (StokerDepth *depth, gint64 deadline, guint *round)
 {
   STOKER_LOCK_GUARD (&depth->lock);
-  for (gboolean has_time = TRUE; depth->limit && depth->under_way >= depth->limit;) {
-    if (!has_time)
-      return FALSE;
-    has_time = stoker_wait_until (&depth->has_room, &depth->lock, deadline);
-  }
-  depth->under_way++;
-  depth->peak = MAX (depth->peak, depth->under_way);
+  Waiter self = { .link.data = &self };
+  g_queue_push_tail_link (&depth->waiters, &self.link);
+  admit_locked (depth);
+  while (!self.is_admitted && stoker_wait_until (&self.admitted, &depth->lock, deadline))
+    ;
+  if (!self.is_admitted)
+    g_queue_unlink (&depth->waiters, &self.link);
   *round = depth->round;
-  return TRUE;
+  return self.is_admitted;
 }
 
 void
@@ -26,10 +44,9 @@ stoker_depth_leave (StokerDepth *depth, guint round, gboolean is_too_deep)
   } else if (!is_too_deep && depth->limit && ++depth->successes >= depth->limit) {
     depth->limit = depth->limit < depth->peak ? depth->limit + 1 : 0;
     depth->successes = 0;
-    pthread_cond_broadcast (&depth->has_room);
   }
   depth->under_way--;
-  pthread_cond_signal (&depth->has_room);
+  admit_locked (depth);
 }
 
 guint

@@ -7,8 +7,8 @@
 
 /* Zeroed, it is ready. Any thread. */
 typedef struct {
-  pthread_mutex_t lock; /* innermost; guards the rest */
-  pthread_cond_t has_room;
+  pthread_mutex_t lock;   /* innermost; guards the rest */
+  GQueue waiters;         /* first come, first served, so that none starves until its deadline */
   guint under_way, limit; /* the limit is 0 for none */
   guint peak;             /* the most that were ever under way, beyond which a limit is lifted */
   guint successes;        /* at this limit */

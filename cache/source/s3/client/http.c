@@ -7,6 +7,7 @@
 #include <fcntl.h>
 
 #include "cache/source/s3/client/sign.h"
+#include "cache/source/s3/client/trust.h"
 #include "cache/source/s3/client/xml.h"
 #include "lib/base/test-hook.h"
 
@@ -14,19 +15,21 @@
 #define OLDEST_SIGNER 0x075800  /* 7.88; see sign.h */
 #define LONGEST_TEXT (32 * STOKER_MIB)
 #define LEAST_PROGRESS STOKER_KIB
-#define RECEIVE_SIZE (120 * STOKER_KIB) /* libcurl allocates it for each request, and more would be mapped   \
-                                         */
+#define RECEIVE_SIZE (256 * STOKER_KIB)
 
 #define FUNCTIONS(X)                                                                                         \
   X (global_init)                                                                                            \
-  X (version_info) X (getdate) X (easy_init) X (easy_reset) X (easy_setopt) X (easy_strerror)                \
-      X (easy_cleanup) X (multi_init) X (multi_add_handle) X (multi_perform) X (multi_poll)                  \
-          X (multi_info_read) X (multi_remove_handle) X (multi_cleanup) X (slist_append) X (slist_free_all)
+  X (version_info)                                                                                           \
+  X (getdate)                                                                                                \
+  X (easy_init) X (easy_reset) X (easy_setopt) X (easy_strerror) X (easy_cleanup) X (multi_init)             \
+      X (multi_add_handle) X (multi_perform) X (multi_poll) X (multi_info_read) X (multi_remove_handle)      \
+          X (multi_cleanup) X (slist_append) X (slist_free_all)
 
 /* Written once, by load_libcurl(). */
 static struct {
 #define DECLARE(name) __typeof__ (curl_##name) *(name);
   FUNCTIONS (DECLARE)
+  void *library;
   gboolean can_sign;
   char *failure;
 } curl;
@@ -40,6 +43,7 @@ typedef struct Connection {
 
 struct StokerHttp {
   char *ca_file, *ca_directory; /* at most one */
+  StokerTrust *trust;           /* may be NULL */
 
   pthread_mutex_t lock; /* innermost; guards idle */
   Connection *idle;     /* the last used comes first, as the likeliest to be still open */
@@ -50,6 +54,9 @@ typedef struct {
   StokerHttpReply *reply;
   int status;
   guint64 progress;
+  StokerTrust *trust;
+  gboolean shares_trust;
+  void *tls_context; /* held, of a new connection that does not */
 } Exchange;
 
 static void
@@ -69,6 +76,7 @@ load_libcurl (void)
     curl.failure = g_strdup ("a bucket needs libcurl 7.68 or later");
   else if (curl.global_init (CURL_GLOBAL_DEFAULT) != CURLE_OK)
     curl.failure = g_strdup ("libcurl fails to start");
+  curl.library = library;
   curl.can_sign = version >= OLDEST_SIGNER && !STOKER_TEST_HOOK ("STOKER_TEST_OLD_LIBCURL");
 }
 
@@ -86,6 +94,7 @@ stoker_http_new (const char *ca_bundle, GError **error)
     return NULL;
   }
   StokerHttp *http = g_new0 (StokerHttp, 1);
+  http->trust = stoker_trust_new (curl.library, curl.version_info (CURLVERSION_NOW)->ssl_version);
   if (ca_bundle)
     *(g_file_test (ca_bundle, G_FILE_TEST_IS_DIR) ? &http->ca_directory : &http->ca_file) =
         g_strdup (ca_bundle);
@@ -109,6 +118,7 @@ stoker_http_free (StokerHttp *http)
     http->idle = connection->next;
     connection_free (connection);
   }
+  g_clear_pointer (&http->trust, stoker_trust_free);
   g_free (http->ca_file);
   g_free (http->ca_directory);
   g_free (http);
@@ -261,6 +271,37 @@ on_socket (void *data, curl_socket_t socket, curlsocktype purpose)
   return CURL_SOCKOPT_OK;
 }
 
+static CURLcode
+on_tls_context (CURL *easy, void *context, void *data)
+{
+  Exchange *exchange = data;
+  if (exchange->shares_trust) {
+    stoker_trust_apply (exchange->trust, context);
+  } else {
+    stoker_trust_release (exchange->trust, exchange->tls_context, FALSE);
+    exchange->tls_context = stoker_trust_hold (exchange->trust, context);
+  }
+  return CURLE_OK;
+}
+
+static void
+choose_certificates (const StokerHttp *http, CURL *easy, Exchange *exchange)
+{
+  if ((exchange->trust = http->trust)) {
+    exchange->shares_trust = stoker_trust_is_ready (http->trust);
+    curl.easy_setopt (easy, CURLOPT_SSL_CTX_FUNCTION, on_tls_context);
+    curl.easy_setopt (easy, CURLOPT_SSL_CTX_DATA, exchange);
+  }
+  if (exchange->shares_trust) {
+    /* Given no place at all, some builds would read the system's bundle. */
+    curl.easy_setopt (easy, CURLOPT_CAINFO, NULL);
+    curl.easy_setopt (easy, CURLOPT_CAPATH, "/dev/null");
+  } else if (http->ca_file || http->ca_directory) {
+    curl.easy_setopt (easy, CURLOPT_CAINFO, http->ca_file);
+    curl.easy_setopt (easy, CURLOPT_CAPATH, http->ca_directory);
+  }
+}
+
 static void
 add_header (struct curl_slist **headers, const char *line)
 {
@@ -308,10 +349,7 @@ prepare (const StokerHttp *http, Connection *connection, Exchange *exchange)
   curl.easy_setopt (easy, CURLOPT_WRITEDATA, exchange);
   if (request->is_direct)
     curl.easy_setopt (easy, CURLOPT_PROXY, "");
-  if (http->ca_file || http->ca_directory) {
-    curl.easy_setopt (easy, CURLOPT_CAINFO, http->ca_file);
-    curl.easy_setopt (easy, CURLOPT_CAPATH, http->ca_directory);
-  }
+  choose_certificates (http, easy, exchange);
 
   struct curl_slist *headers = NULL;
   if (request->body)
@@ -376,4 +414,5 @@ stoker_http_exchange (StokerHttp *http, const StokerHttpRequest *request, Stoker
   curl.multi_remove_handle (connection->multi, connection->easy);
   keep_connection (http, connection);
   curl.slist_free_all (headers);
+  stoker_trust_release (http->trust, exchange.tls_context, reply->status != 0);
 }

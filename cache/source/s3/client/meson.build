@@ -1,5 +1,5 @@
 # libcurl is loaded when a bucket is first used, so only its headers are needed here.
-libcurl = dependency('libcurl', version: '>= 7.75', required: get_option('s3'))
+has_libcurl = cc.has_header_symbol('curl/curl.h', 'CURLOPT_AWS_SIGV4', required: get_option('s3'))
 
 cache_libraries += static_library(
   'stoker-s3-client',
@@ -8,18 +8,14 @@ cache_libraries += static_library(
     'credentials.c',
     'depth.c',
     'endpoint.c',
-    libcurl.found() ? 'http.c' : 'no-http.c',
+    has_libcurl ? 'http.c' : 'no-http.c',
     'process.c',
     'profile.c',
     'providers.c',
     'refusal.c',
     'sign.c',
+    'trust.c',
     'xml.c',
   ),
-  dependencies: [
-    cache_dependencies,
-    jansson,
-    libcurl.partial_dependency(compile_args: true, includes: true),
-    cc.find_library('dl', required: false),
-  ],
+  dependencies: [cache_dependencies, jansson, cc.find_library('dl', required: false)],
 )

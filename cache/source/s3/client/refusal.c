@@ -102,7 +102,7 @@ judge_region (StokerRefusal *refusal, const StokerHttpRequest *request, const St
   return TRUE;
 }
 
-/* A reply to HEAD has no body, and servers differ in their codes, but all give their time. */
+/* Servers differ in their codes for this, but all give their time. */
 static gboolean
 judge_clock (StokerRefusal *refusal, const StokerHttpRequest *request, const StokerHttpReply *reply,
              const char *code, const char *words)
@@ -122,6 +122,7 @@ judge_clock (StokerRefusal *refusal, const StokerHttpRequest *request, const Sto
   return TRUE;
 }
 
+/* A reply to HEAD has no body to tell an expired token from another refusal. */
 static void
 judge_status (StokerRefusal *refusal, const StokerHttpRequest *request, int status, const char *origin,
               const char *words)
@@ -132,14 +133,14 @@ judge_status (StokerRefusal *refusal, const StokerHttpRequest *request, int stat
   else if (status == 412)
     stoker_refusal_set (refusal, -ESTALE, STOKER_REMEDY_NONE, "the object has been replaced");
   else if ((status == 401 || status == 403) && request->keys)
-    stoker_refusal_set (refusal, -EACCES, STOKER_REMEDY_OTHER_KEYS, "access denied to the key from %s (%s)",
-                        origin, words);
+    stoker_refusal_set (refusal, -EACCES, is_head ? STOKER_REMEDY_OTHER_KEYS : STOKER_REMEDY_NONE,
+                        "access denied to the key from %s (%s)", origin, words);
   else if (status == 401 || status == 403)
     stoker_refusal_set (refusal, -EACCES, STOKER_REMEDY_NONE, "access denied without credentials (%s)",
                         words);
   else if (status == 429 || status == 503)
     stoker_refusal_set (refusal, -EIO, STOKER_REMEDY_SLOW_DOWN, "the server is too busy (%s)", words);
-  else if (status == 400 && is_head && request->keys) /* which is how an expired token looks without a body */
+  else if (status == 400 && is_head && request->keys)
     stoker_refusal_set (refusal, -EIO, STOKER_REMEDY_OTHER_KEYS, "the server refuses the request (%s)",
                         words);
   else

@@ -78,8 +78,9 @@ visit_elements (const GString *xml, Visitor visit, void *data)
   Parse parse = { visit, data, 0, text };
   g_autoptr (GMarkupParseContext) context =
       g_markup_parse_context_new (&parser, G_MARKUP_TREAT_CDATA_AS_TEXT, &parse, NULL);
+  gsize start = g_str_has_prefix (xml->str, "\xef\xbb\xbf") ? 3 : 0;
   return !memchr (xml->str, '\0', xml->len)
-         && g_markup_parse_context_parse (context, xml->str, (gssize)xml->len, NULL);
+         && g_markup_parse_context_parse (context, xml->str + start, (gssize)(xml->len - start), NULL);
 }
 
 typedef struct {
