@@ -203,6 +203,8 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
       stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 16, 64 * STOKER_MIB));
   cache->fetcher =
       stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->settings.page_cache, &cache->stats);
+  stoker_fetcher_join (cache->fetcher, &(StokerFetcherPeers){ cache->peers, &cache->freshness, cache->index,
+                                                              cache->files, settings->bandwidth != 0 });
   cache->prefetcher = new_prefetcher (cache);
   stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), load_habits, cache);
   return cache;

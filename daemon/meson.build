@@ -10,6 +10,7 @@ subdir('reads')
 subdir('writes')
 subdir('views')
 subdir('fuse')
+subdir('peer')
 subdir('control')
 daemon_libraries += static_library(
   'stoker-serve',

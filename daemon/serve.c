@@ -9,6 +9,7 @@
 #include "daemon/fuse/session.h"
 #include "daemon/fuse/tunnel-server.h"
 #include "daemon/health.h"
+#include "daemon/peer/peer.h"
 #include "daemon/protocol/mounts.h"
 #include "daemon/protocol/systemd.h"
 #include "daemon/protocol/unsent.h"
@@ -81,6 +82,7 @@ start_parts (StokerVfs *vfs, StokerSource *source, StokerCacheSettings *settings
   if (!stoker_writes_start (vfs, error))
     return FALSE;
   stoker_through_inherit (vfs);
+  stoker_peer_inherit (vfs->cache);
   stoker_heartbeat_start (vfs);
   return TRUE;
 }
@@ -148,6 +150,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     log_if_new (stoker_chunks_last_error (stoker_cache_chunks (cache)), &disk_error);
 
     guint64 now = stoker_cache_stats (cache)->source_read + stoker_cache_stats (cache)->hit
+                  + stoker_cache_stats (cache)->peer_read + stoker_cache_stats (cache)->peer_served
                   + stoker_cache_stats (cache)->pushed + vfs->requests[FUSE_READDIRPLUS];
     if (now == activity && !trimmed) {
       malloc_trim (0);

@@ -189,19 +189,6 @@ stoker_chunks_put_buffer (StokerChunks *chunks, const StokerContent *content, gu
   return put (chunks, content, first, buffer, buffer, size, admission);
 }
 
-void
-stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content, guint64 chunk, guint32 units,
-                         const guint8 *data, const StokerAdmission *admission)
-{
-  while (units) {
-    guint first = g_bit_nth_lsf (units, -1), count = __builtin_ctz (~(units >> first));
-    guint64 unit = chunk * STOKER_CHUNK_UNITS + first;
-    stoker_chunks_put (chunks, content, unit, data + first * STOKER_UNIT_SIZE,
-                       MIN (count * STOKER_UNIT_SIZE, content->size - unit * STOKER_UNIT_SIZE), admission);
-    units &= ~stoker_unit_mask (first, count);
-  }
-}
-
 /* Whole chunks and files */
 
 gint64

@@ -72,9 +72,6 @@ gboolean stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, 
  * the buffer afterwards. */
 gboolean stoker_chunks_put_buffer (StokerChunks *chunks, const StokerContent *content, guint64 first,
                                    StokerBuffer *buffer, gsize size, const StokerAdmission *admission);
-/* The same for those @units of a chunk, which lie at their places in @data. */
-void stoker_chunks_put_units (StokerChunks *chunks, const StokerContent *content, guint64 chunk,
-                              guint32 units, const guint8 *data, const StokerAdmission *admission);
 
 /* Counts as a read of what is present of one chunk. Returns when that was last read, on stoker_now()'s
  * clock, or 0. */

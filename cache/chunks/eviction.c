@@ -109,6 +109,13 @@ ensure_set (StokerEviction *eviction, guint32 key)
   return index;
 }
 
+/* What a user has asked for by name, or a plan needs again, is not a mere copy. */
+static gboolean
+is_copy (const StokerEvictionHint *hint)
+{
+  return hint->holding == STOKER_HOLDS_COPY && !hint->forced && !hint->due;
+}
+
 /* Lists */
 
 static int
@@ -168,9 +175,11 @@ stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes, c
 {
   if (slot >= eviction->items->len)
     g_array_set_size (eviction->items, slot + 1);
-  *item_at (eviction, slot) = (Item){
-    .bytes = bytes, .used_at = now_ms, .set = ensure_set (eviction, hint->set), .prefetched = hint->prefetched
-  };
+  *item_at (eviction, slot) =
+      (Item){ .bytes = bytes,
+              .used_at = now_ms,
+              .set = is_copy (hint) ? STOKER_SET_COPIES : ensure_set (eviction, hint->set),
+              .prefetched = hint->prefetched };
   eviction->bytes += bytes;
   link_item (eviction, slot, hint->due);
 }
@@ -182,13 +191,23 @@ stoker_eviction_remove (StokerEviction *eviction, guint32 slot)
   eviction->bytes -= item_at (eviction, slot)->bytes;
 }
 
+static guint
+set_after_use (StokerEviction *eviction, const Item *item, const StokerEvictionHint *hint)
+{
+  if (item->set == STOKER_SET_PINNED)
+    return item->set;
+  if (is_copy (hint) || (item->set == STOKER_SET_COPIES && !hint->holding && !hint->forced))
+    return STOKER_SET_COPIES;
+  /* The first reads of a dataset come before it is recognised, and must not take its data out of it. */
+  gboolean stays = hint->set == STOKER_SET_GENERAL && item->set != STOKER_SET_COPIES;
+  return stays ? item->set : ensure_set (eviction, hint->set);
+}
+
 void
 stoker_eviction_touch (StokerEviction *eviction, guint32 slot, const StokerEvictionHint *hint, gint64 now_ms)
 {
   Item *item = item_at (eviction, slot);
-  /* The first reads of a dataset come before it is recognised, and must not take its data out of it. */
-  gboolean stays = item->set == STOKER_SET_PINNED || hint->set == STOKER_SET_GENERAL;
-  guint set = stays ? item->set : ensure_set (eviction, hint->set);
+  guint set = set_after_use (eviction, item, hint);
 
   unlink_item (eviction, slot);
   item->set = set;
@@ -308,10 +327,32 @@ fair_share_victim (StokerEviction *eviction, const Set *asker)
   return largest && largest->bytes > asker->bytes + margin ? largest->oldest : 0;
 }
 
+/* Copies go before all but what has long been unused. A copy takes the place of nothing else, and where it
+ * comes round in epochs, it is worth no more than another copy. */
+static guint32
+victim_among_copies (StokerEviction *eviction, const StokerEvictionHint *hint, gint64 now_ms)
+{
+  const Set *asker = set_at (eviction, ensure_set (eviction, hint->set));
+  guint32 unused = 0;
+  gint64 oldest = now_ms - IDLE_MS;
+  for (guint i = 0; i < eviction->sets->len; i++) {
+    const Set *set = set_at (eviction, i);
+    if (set->oldest && i != STOKER_SET_PINNED && set != asker && !is_in_use (set, asker, now_ms)
+        && item_at (eviction, set->oldest)->used_at < oldest) {
+      unused = set->oldest;
+      oldest = item_at (eviction, unused)->used_at;
+    }
+  }
+  gboolean is_cyclic = is_copy (hint) && (asker->cyclic || repeats (asker));
+  return unused || is_cyclic ? unused : set_at (eviction, STOKER_SET_COPIES)->oldest;
+}
+
 guint32
 stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint, gboolean others_only,
                         gint64 now_ms)
 {
+  if (is_copy (hint) || set_at (eviction, STOKER_SET_COPIES)->oldest)
+    return victim_among_copies (eviction, hint, now_ms);
   if (hint->forced) {
     guint32 any = stoker_eviction_last_resort (eviction);
     return any && item_at (eviction, any)->set != STOKER_SET_PINNED ? any : 0;
@@ -329,7 +370,9 @@ stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint
 guint32
 stoker_eviction_last_resort (StokerEviction *eviction)
 {
-  guint32 victim = 0;
+  guint32 victim = set_at (eviction, STOKER_SET_COPIES)->oldest;
+  if (victim)
+    return victim;
   for (guint i = 0; i < eviction->sets->len; i++) {
     guint32 oldest = set_at (eviction, i)->oldest;
     if (oldest && i != STOKER_SET_PINNED

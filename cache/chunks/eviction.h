@@ -1,8 +1,8 @@
 /* Decides what leaves a full cache, or that the newcomer stays out. No I/O and no clock; the caller locks.
  *
  * Data belongs to a set, and each set is kept in LRU order. Sets that are not read in epochs behave as one
- * LRU list. A set that is keeps what it has rather than trade it for its own misses. docs/caching.md has
- * the rules. */
+ * LRU list. A set that is keeps what it has rather than trade it for its own misses. Copies of what joined
+ * nodes own give way first. docs/caching.md has the rules. */
 #pragma once
 
 #include "cache/model/eviction-hint.h"

@@ -98,6 +98,28 @@ make_call (Ahead *ahead)
   return result;
 }
 
+/* Returns FALSE if the source has to be read. Readers who waited for a peer in vain start again. */
+static gboolean
+ask_peer (Ahead *ahead)
+{
+  if (ahead->model.fetcher->joint.has_bandwidth)
+    stoker_fetch_prepare_peer (&ahead->model);
+  guint32 wanted = ahead->wanted;
+  g_autoptr (StokerFetch) fetch = claim (ahead);
+  if (!fetch)
+    return TRUE;
+  gboolean has_bytes =
+      stoker_fetch_read_peer (fetch)
+      && (!fetch->is_unconfirmed || stoker_fetch_validate (fetch, NULL, stoker_now (), 0) == 0);
+  fetch->is_unconfirmed = FALSE;
+  gboolean was_awaited = stoker_fetch_deliver (fetch, has_bytes ? 0 : -EAGAIN);
+  if (has_bytes)
+    complete (ahead, fetch, was_awaited);
+  else
+    ahead->wanted = wanted;
+  return has_bytes;
+}
+
 static gssize
 fetch_all (StokerFetcher *fetcher, Ahead *ahead)
 {
@@ -107,9 +129,21 @@ fetch_all (StokerFetcher *fetcher, Ahead *ahead)
   ahead->model.call = prefetch->call;
   ahead->model.admission = prefetch->admission;
   ahead->model.state = STOKER_FETCH_READING;
+  ahead->model.is_for_peer = prefetch->is_for_peer;
+
+  const StokerFileInfo *info = &prefetch->file->info;
+  guint64 offset = ahead->base * STOKER_UNIT_SIZE;
+  gboolean is_spare = prefetch->priority == STOKER_PRIORITY_SPARE;
+  if (is_spare && !stoker_fetcher_fills (fetcher, info->path, offset, 1))
+    return 0;
+  gboolean asks_peer = !is_spare && !prefetch->is_for_peer && !stoker_fetcher_owns (fetcher, info, offset);
+  ahead->model.admission.hint.holding = asks_peer ? STOKER_HOLDS_COPY : STOKER_HOLDS_OWN;
   int result = 0;
   while (result == 0 && ahead->wanted && plan_call (ahead))
-    result = make_call (ahead);
+    if (asks_peer)
+      asks_peer = ask_peer (ahead);
+    else
+      result = make_call (ahead);
   return result < 0 ? result : ahead->fetched;
 }
 

@@ -20,7 +20,10 @@ struct StokerFetcher {
   StokerThrottle *throttle;
   const StokerPageCache *kernel;
   StokerStats *stats;
-  atomic_uint futile_gathers; /* long misses since one was last extended by a neighbour */
+  StokerFetcherPeers joint; /* zeroed if it never has peers */
+  atomic_bool doubts_peers;
+  atomic_llong slowest_read, slowest_read_at; /* of late, from the source, while it is joined */
+  atomic_uint futile_gathers;                 /* long misses since one was last extended by a neighbour */
   StokerFetchStripe stripes[STOKER_FETCH_STRIPES];
 };
 
@@ -40,7 +43,8 @@ typedef struct {
   guint64 origin;
   double coverage;
   StokerBuffer *buffer;
-  gboolean is_racy;
+  gboolean is_racy, is_unconfirmed, is_for_peer; /* as in StokerRead */
+  gboolean asks_peer;
 
   /* Guarded by its stripe's lock. Only the state and the waiters change once it is being read. */
   GList link;
@@ -54,6 +58,9 @@ typedef struct {
 
 /* fetches.c: the table, and the life of a fetch. */
 
+gboolean stoker_fetcher_is_joined (const StokerFetcher *fetcher);
+/* A read from the source has taken so long. */
+void stoker_fetcher_note_duration (StokerFetcher *fetcher, gint64 duration);
 StokerFetchStripe *stoker_fetch_stripe (StokerFetcher *fetcher, const StokerContent *content);
 /* The content that stands for a range of @whole which is not whole units. */
 StokerContent stoker_slice_of (const StokerContent *whole, guint64 offset, gsize size);
@@ -78,7 +85,18 @@ GSList *stoker_fetch_fill (StokerFetch *fetch, int result);
 /* Takes a filled fetch off the table, having cached its bytes if they are @valid. */
 void stoker_fetch_complete (StokerFetch *fetch, gboolean valid);
 
+/* fetch-peers.c */
+
+/* Is it for this node to read @offset from the source? Never blocks. */
+gboolean stoker_fetcher_owns (const StokerFetcher *fetcher, const StokerFileInfo *file, guint64 offset);
+/* Gets the bytes from their owner. FALSE if the source has to be read. */
+gboolean stoker_fetch_read_peer (StokerFetch *fetch);
+/* Waits until the owner has loaded what @model, which is not listed, would ask for. */
+void stoker_fetch_prepare_peer (const StokerFetch *model);
+
 /* fetch.c */
 
+/* stoker_validate() for bytes that may have come from another node, in which case @opened is NULL. */
+int stoker_fetch_validate (StokerFetch *fetch, StokerSourceFile *opened, gint64 since, gint64 patient_until);
 /* Answers those who wait for @fetch. Returns TRUE if there were any. */
 gboolean stoker_fetch_deliver (StokerFetch *fetch, int result);

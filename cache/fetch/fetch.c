@@ -31,13 +31,14 @@ static void start (StokerRead *read);
 static void
 finish (StokerRead *read, int result)
 {
-  g_autoptr (StokerBuffer) buffer = g_steal_pointer (&read->buffer);
-  if (result == 0)
+  g_autoptr (StokerBuffer) buffer = read->buffer;
+  if (result == 0 && !read->is_for_peer)
     *(read->waited ? &read->fetcher->stats->miss : &read->fetcher->stats->hit) += read->size;
   read->done (read, read->bytes, result);
 }
 
-/* -EAGAIN says that a prefetch has failed, which gives no verdict on the reader's own fetch. */
+/* -EAGAIN says that a prefetch or another node's read has failed, which gives no verdict on the reader's own
+ * fetch. */
 static void
 release (StokerRead *read, int result)
 {
@@ -60,6 +61,10 @@ hand_over (const StokerFetch *fetch, StokerRead *read, int result)
           to = MIN (start + stoker_fetch_size (fetch), read->offset + read->size);
   if (fetch->is_racy)
     read->is_racy = TRUE;
+  if (fetch->is_unconfirmed)
+    read->is_unconfirmed = TRUE;
+  if (result < 0 && fetch->is_for_peer && !read->is_for_peer)
+    result = -EAGAIN;
   if (result == 0 && read->joined == 1 && to == from + read->size) {
     stoker_buffer_free (read->buffer);
     read->buffer = stoker_buffer_ref (fetch->buffer);
@@ -124,20 +129,32 @@ read_for_waiters (StokerFetch *fetch, StokerSourceFile *opened, gboolean just_ch
   return verdict < 0 ? verdict : result;
 }
 
+int
+stoker_fetch_validate (StokerFetch *fetch, StokerSourceFile *opened, gint64 since, gint64 patient_until)
+{
+  g_autoptr (StokerSourceFile) own = NULL;
+  gboolean just_checked = FALSE;
+  int result =
+      opened ? 0 : stoker_file_open (fetch->file, fetch->fetcher->source, &fetch->call, &own, &just_checked);
+  return result < 0
+             ? result
+             : stoker_validate (fetch->file, opened ? opened : own, &fetch->call, since, patient_until);
+}
+
 /* The check after the readers have their bytes. The next miss in the file would bring one, so it waits a
  * little. */
 static void
 confirm (StokerFetch *fetch, StokerSourceFile *opened, gint64 read_at)
 {
   StokerFetcher *fetcher = fetch->fetcher;
-  if (stoker_is_read_at_once (fetch->file, stoker_fetch_size (fetch))) {
+  if (!fetch->is_unconfirmed) {
     stoker_fetch_complete (fetch, TRUE);
     return;
   }
   gint64 patience = stoker_pool_has_backlog (stoker_pool (STOKER_POOL_FETCH))
                         ? 0
                         : MIN (stoker_throttle_latency (fetcher->throttle), LONGEST_PATIENCE);
-  int result = stoker_validate (fetch->file, opened, &fetch->call, read_at, read_at + patience);
+  int result = stoker_fetch_validate (fetch, opened, read_at, read_at + patience);
   /* First, or a reader who loses its pages could come back and be given the same bytes. */
   stoker_fetch_complete (fetch, result == 0);
   if (result == -ESTALE)
@@ -156,9 +173,27 @@ run_fetch (void *data)
   if (result == 0)
     result = read_for_waiters (fetch, opened, just_checked);
   gint64 read_at = stoker_now ();
+  fetch->is_unconfirmed = !stoker_is_read_at_once (fetch->file, stoker_fetch_size (fetch));
   stoker_fetch_deliver (fetch, result);
   if (result == 0 && !fetch->is_racy)
     confirm (fetch, opened, read_at);
+}
+
+/* This has its own pool. Otherwise two nodes could each use up their fetchers in waiting for the other's. */
+static void
+run_ask (void *data)
+{
+  g_autoptr (StokerFetch) fetch = data;
+  gather (fetch);
+  if (!stoker_fetch_read_peer (fetch)) {
+    stoker_pool_push (stoker_pool (STOKER_POOL_FETCH), run_fetch, g_steal_pointer (&fetch));
+    return;
+  }
+  gint64 read_at = stoker_now ();
+  if (stoker_fetch_size (fetch) == fetch->file->info.content.size)
+    stoker_file_discard_source (fetch->file);
+  stoker_fetch_deliver (fetch, 0);
+  confirm (fetch, NULL, read_at);
 }
 
 /* Joining */
@@ -168,6 +203,14 @@ typedef struct {
   GSList *started, *filled; /* of StokerFetch, each with a reference */
 } Joined;
 
+/* Among joined nodes a fetch of units lies within one stripe, so that it has one owner. */
+static gboolean
+may_span (const StokerRead *read, guint64 unit, guint64 other)
+{
+  return unit * STOKER_UNIT_SIZE / STOKER_STRIPE_SIZE == other * STOKER_UNIT_SIZE / STOKER_STRIPE_SIZE
+         || !stoker_fetcher_is_joined (read->fetcher);
+}
+
 static StokerFetch *
 extend_neighbour_locked (StokerFetchStripe *stripe, const StokerRead *read, guint64 first, guint count)
 {
@@ -176,7 +219,8 @@ extend_neighbour_locked (StokerFetchStripe *stripe, const StokerRead *read, guin
   for (guint i = 0; i < G_N_ELEMENTS (sides); i++) {
     StokerFetch *fetch = sides[i];
     if (fetch && fetch->state == STOKER_FETCH_QUEUED && fetch->file == read->file
-        && fetch->call.creds == read->call.creds && fetch->count + count <= STOKER_CHUNK_UNITS) {
+        && fetch->call.creds == read->call.creds && fetch->count + count <= STOKER_CHUNK_UNITS
+        && fetch->is_for_peer == read->is_for_peer && may_span (read, fetch->first, first)) {
       fetch->first = MIN (fetch->first, first);
       fetch->count += count;
       read->fetcher->futile_gathers = 0;
@@ -201,11 +245,14 @@ claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *
     return NULL;
   while (from > 0 && units >> (from - 1) & 1)
     from--;
-  while (units >> to & 1)
+  while (units >> to & 1 && may_span (read, unit, base + to))
     to++;
 
   StokerFetch *fetch = extend_neighbour_locked (stripe, read, base + from, to - from);
   if (!fetch) {
+    gboolean asks_peer =
+        !read->is_for_peer
+        && !stoker_fetcher_owns (read->fetcher, &read->file->info, read->origin + unit * STOKER_UNIT_SIZE);
     fetch = stoker_fetch_list_locked (&(StokerFetch){ .fetcher = read->fetcher,
                                                       .file = read->file,
                                                       .call = read->call,
@@ -214,8 +261,11 @@ claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *
                                                       .content = read->content,
                                                       .origin = read->origin,
                                                       .coverage = read->coverage,
+                                                      .is_for_peer = read->is_for_peer,
+                                                      .asks_peer = asks_peer,
                                                       .first = base + from,
                                                       .count = to - from });
+    fetch->admission.hint.holding = asks_peer ? STOKER_HOLDS_COPY : STOKER_HOLDS_OWN;
     joined->started = g_slist_prepend (joined->started, fetch);
   }
   fetch->asked_at = stoker_now ();
@@ -292,8 +342,11 @@ start (StokerRead *read)
     read->will_wait (read);
     read->waited = TRUE;
   }
-  for (const GSList *each = joined.started; each; each = each->next)
-    stoker_pool_push (stoker_pool (STOKER_POOL_FETCH), run_fetch, each->data);
+  for (const GSList *each = joined.started; each; each = each->next) {
+    gboolean asks_peer = ((const StokerFetch *)each->data)->asks_peer;
+    stoker_pool_push (stoker_pool (asks_peer ? STOKER_POOL_ASK : STOKER_POOL_FETCH),
+                      asks_peer ? run_ask : run_fetch, each->data);
+  }
   for (const GSList *each = joined.filled; each; each = each->next)
     hand_over (each->data, read, 0);
   g_slist_free (joined.started);
@@ -308,5 +361,8 @@ stoker_fetch (StokerFetcher *fetcher, StokerRead *read)
   read->buffer = NULL;
   read->waited = FALSE;
   read->is_racy = FALSE;
+  read->is_unconfirmed = FALSE;
+  gboolean is_own = read->is_for_peer || stoker_fetcher_owns (fetcher, &read->file->info, read->offset);
+  read->admission.hint.holding = is_own ? STOKER_HOLDS_OWN : STOKER_HOLDS_COPY;
   start (read);
 }

@@ -4,6 +4,8 @@
  * 2. A unit is fetched once, however many want it. Neighbouring misses go to the source as one call.
  * 3. A hit is answered on the caller's thread, and a miss never blocks it.
  * 4. Nobody waits for prefetch that is only queued: it is listed once the throttle has let it through.
+ * 5. A range that a joined node owns is asked of that node, past the throttle, which times the source alone.
+ * Whatever goes wrong with that, the source is read.
  *
  * Any thread. Lock order: the table of fetches, then the chunk store. A file's lock is taken with neither. */
 #pragma once
@@ -11,6 +13,8 @@
 #include "cache/chunks/chunks.h"
 #include "cache/fetch/files.h"
 #include "cache/fetch/throttle.h"
+#include "cache/index/index.h"
+#include "cache/peer/ranges.h"
 
 /* The kernel's page cache, which is the main memory tier. */
 typedef struct {
@@ -31,6 +35,22 @@ typedef struct StokerFetcher StokerFetcher;
 StokerFetcher *stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
                                    const StokerPageCache *kernel, StokerStats *stats);
 
+typedef struct {
+  StokerPeers *peers;
+  const StokerFreshness *freshness;
+  StokerIndex *index;
+  StokerFiles *files;
+  gboolean has_bandwidth; /* so prefetch may wait long for its turn */
+} StokerFetcherPeers;
+
+/* Lets it ask and answer joined nodes. Call this before it is shared between threads. */
+void stoker_fetcher_join (StokerFetcher *fetcher, const StokerFetcherPeers *joint);
+/* A user has refreshed something. Where versions prove nothing, other nodes may still have the old bytes, so
+ * they are asked no more. */
+void stoker_fetcher_note_refresh (StokerFetcher *fetcher);
+/* Is any of the range this node's to prefetch with STOKER_PRIORITY_SPARE? The rest is passed over. */
+gboolean stoker_fetcher_fills (const StokerFetcher *fetcher, const char *path, guint64 offset, guint64 size);
+
 /* How much a miss fetches. */
 typedef enum {
   STOKER_EXTENT_UNITS, /* the units that it touches */
@@ -48,14 +68,16 @@ struct StokerRead {
   gsize size; /* not past the end of the file, and at most a chunk */
   StokerAdmission admission;
   StokerFetchExtent extent;
-  double coverage; /* as in StokerTransfer */
+  double coverage;      /* as in StokerTransfer */
+  gboolean is_for_peer; /* so it is passed on to no other */
   /* Called at most once, before the read is handed to another thread because it needs the source. */
   void (*will_wait) (StokerRead *read);
   /* @result is 0, -ESTALE if the source no longer has this version, or another negative errno. */
   void (*done) (StokerRead *read, const guint8 *bytes, int result);
 
   gboolean waited;
-  atomic_bool is_racy; /* its bytes may change again under the same version, and were not cached */
+  atomic_bool is_racy;        /* its bytes may change again under the same version, and were not cached */
+  atomic_bool is_unconfirmed; /* the check that lets its bytes be cached is still to come */
 
   /* The rest is the fetcher's. */
   StokerFetcher *fetcher;
@@ -76,6 +98,7 @@ typedef struct {
   StokerCall call;
   StokerPriority priority;
   StokerAdmission admission;
+  gboolean is_for_peer; /* as in StokerRead */
   /* If not NULL, is shown validated bytes as they arrive. Returns TRUE if the kernel now has all of them. */
   gboolean (*offer) (void *data, StokerFile *file, guint64 offset, const guint8 *bytes, gsize size);
   void *data;

@@ -6,6 +6,7 @@
 #include "lib/base/trace.h"
 
 #define LARGEST_LASTING_SLICE (STOKER_UNIT_SIZE / 2)
+#define TIMING_LIFE (10 * STOKER_SECOND)
 
 StokerFetcher *
 stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *throttle,
@@ -16,6 +17,24 @@ stoker_fetcher_new (StokerSource *source, StokerChunks *chunks, StokerThrottle *
     .source = source, .chunks = chunks, .throttle = throttle, .kernel = kernel, .stats = stats
   };
   return fetcher;
+}
+
+gboolean
+stoker_fetcher_is_joined (const StokerFetcher *fetcher)
+{
+  return fetcher->joint.peers && stoker_peers_are_joined (fetcher->joint.peers);
+}
+
+void
+stoker_fetcher_note_duration (StokerFetcher *fetcher, gint64 duration)
+{
+  if (!stoker_fetcher_is_joined (fetcher))
+    return;
+  gint64 now = stoker_now ();
+  if (duration >= fetcher->slowest_read || now - fetcher->slowest_read_at > TIMING_LIFE) {
+    fetcher->slowest_read = duration;
+    fetcher->slowest_read_at = now;
+  }
 }
 
 StokerFetchStripe *
@@ -139,6 +158,7 @@ stoker_fetch_read (StokerFetch *fetch, StokerSourceFile *opened, const StokerTra
   fetch->buffer = stoker_buffer_new (room);
   gssize got = stoker_source_file_read (opened, &fetch->call, fetch->buffer, size, room, offset);
   stoker_throttle_leave (fetch->fetcher->throttle, transfer, MAX (got, 0));
+  stoker_fetcher_note_duration (fetch->fetcher, stoker_now () - transfer->began_at);
   STOKER_TRACE ("fetch: %s %s at %" G_GUINT64_FORMAT " for %zu: %zd in %" G_GINT64_FORMAT
                 " us, window %" G_GUINT64_FORMAT,
                 priorities[transfer->priority], fetch->file->info.path, offset, size, got,

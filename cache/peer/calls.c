@@ -125,7 +125,7 @@ answer_question (void *data)
   g_autoptr (GBytes) answer = NULL;
   Head head = { .type = ANSWER, .call = question->head.call };
   head.result = handle (members->peers, question->head.kind, question->from, body, &answer);
-  head.result = send_message (members, question->from, head, head.result ? NULL : answer,
+  head.result = send_message (members, question->from, head, head.result < 0 ? NULL : answer,
                               stoker_now () + ANSWER_TIMEOUT);
   if (head.result < 0)
     send_message (members, question->from, head, NULL, stoker_now () + ANSWER_TIMEOUT);
@@ -259,7 +259,7 @@ stoker_peer_call_finish (StokerPeerCall *call, GBytes **answer)
   pthread_cond_destroy (&call->ended);
   taken = call->answer;
   int result = call->is_over ? call->result : -ETIMEDOUT;
-  if (answer && result == 0)
+  if (answer && result >= 0)
     *answer = g_steal_pointer (&taken);
   return result;
 }
@@ -274,7 +274,7 @@ stoker_peers_call (StokerPeers *peers, guint node, StokerCallKind kind, GBytes *
   if (node == members->join.self) {
     g_autoptr (GBytes) own = NULL;
     int result = handle (peers, kind, node, question, &own);
-    if (answer && result == 0)
+    if (answer && result >= 0)
       *answer = own ? g_steal_pointer (&own) : g_bytes_new (NULL, 0);
     return result;
   }
@@ -304,7 +304,7 @@ stoker_peers_call_all (StokerPeers *peers, StokerCallKind kind, GBytes *question
     int result = stoker_peer_call_finish (&calls[i], &answer);
     if (take)
       take (data, calls[i].node, result, answer);
-    first_failure = first_failure ? first_failure : result;
+    first_failure = first_failure ? first_failure : MIN (result, 0);
   }
   return first_failure;
 }

@@ -7,6 +7,8 @@
 
 #define FIRST_SHUN (5 * STOKER_SECOND)
 #define LONGEST_SHUN (600 * STOKER_SECOND)
+#define SHORTEST_AFTERLIFE (30 * STOKER_SECOND)
+#define AFTERLIFE_SPREAD (300 * STOKER_SECOND)
 
 StokerPeers *
 stoker_peers_new (void)
@@ -29,7 +31,8 @@ static void
 clear_members (void *data)
 {
   StokerMembers *members = data;
-  members->carrier.free (members->carrier.data);
+  if (members->carrier.free)
+    members->carrier.free (members->carrier.data);
 }
 
 void
@@ -61,12 +64,27 @@ stoker_peers_begin (StokerPeers *peers, const StokerJoinTerms *terms, const Stok
   peers->last_call = MAX (peers->last_call, (guint64)terms->life << 44);
 }
 
+static void
+remember_locked (StokerPeers *peers, const StokerMembers *lost)
+{
+  g_clear_pointer (&peers->former, stoker_members_unref);
+  peers->former = stoker_box_alloc (sizeof *lost + lost->join.count * sizeof (StokerPeer));
+  peers->former->join = lost->join;
+  for (guint i = 0; i < lost->join.count; i++)
+    peers->former->nodes[i].member = lost->nodes[i].member;
+  peers->former_until =
+      stoker_now () + SHORTEST_AFTERLIFE + AFTERLIFE_SPREAD * lost->join.self / lost->join.count;
+}
+
 void
 stoker_peers_end (StokerPeers *peers, gboolean is_lost)
 {
   g_autoptr (StokerMembers) members = NULL;
   STOKER_LOCK_GUARD (&peers->lock);
   members = g_steal_pointer (&peers->members);
+  peers->former_until = 0;
+  if (is_lost && !members->has_only_ranges)
+    remember_locked (peers, members);
   peers->has_members = FALSE;
   GHashTableIter each;
   g_hash_table_iter_init (&each, peers->calls);
@@ -93,6 +111,7 @@ stoker_peers_tell (StokerPeers *peers, StokerPeersEvent event)
 {
   if (peers->watch)
     peers->watch (peers->watch_data, event);
+  peers->is_announced = event != STOKER_PEERS_LEFT && event != STOKER_PEERS_LOST;
 }
 
 /* Ownership */
@@ -150,5 +169,5 @@ stoker_members_shun (StokerMembers *members, guint node)
     peer->shunned_until = now + peer->shunned_for;
     peer->is_shunned = TRUE;
   }
-  g_message ("the node of rank %u is silent or slow; the others take its part until it is back", node);
+  g_warning ("the node of rank %u is silent or slow; the others take its part until it is back", node);
 }

@@ -1,5 +1,5 @@
 cache_libraries += static_library(
   'stoker-peer',
-  files('calls.c', 'members.c'),
+  files('calls.c', 'members.c', 'ranges.c'),
   dependencies: cache_dependencies,
 )

@@ -34,10 +34,13 @@ struct StokerPeers {
   StokerCallHandler handlers[STOKER_CALL_KINDS];
   void *handler_data[STOKER_CALL_KINDS];
 
-  atomic_bool has_members; /* spares a lone node the lock */
-  pthread_mutex_t lock;    /* guards the rest */
-  StokerMembers *members;  /* or NULL */
-  GHashTable *calls;       /* id -> StokerPeerCall */
+  atomic_bool is_announced;  /* the watcher has dealt with the start of the join */
+  atomic_bool has_members;   /* spares a lone node the lock */
+  pthread_mutex_t lock;      /* guards the rest */
+  StokerMembers *members;    /* or NULL */
+  StokerMembers *former;     /* of a join that was lost, with no carrier */
+  atomic_llong former_until; /* may be read without the lock */
+  GHashTable *calls;         /* id -> StokerPeerCall */
   guint64 last_call;
 };
 

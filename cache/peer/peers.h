@@ -48,8 +48,8 @@ typedef enum { STOKER_CALL_RANGE, STOKER_CALL_NAMES, STOKER_CALL_KINDS } StokerC
 /* The most bytes in a question or an answer. */
 #define STOKER_LARGEST_CALL (STOKER_MIB + 8 * STOKER_KIB)
 
-/* Returns 0 or a negative errno, which the caller gets. With 0 it may set @answer. It runs in its kind's own
- * pool, and may block, but not on a call of its own kind to another node. */
+/* Returns what the caller gets: a negative errno, or else a success, with which it may set @answer. It runs
+ * in its kind's own pool, and may block, but not on a call of its own kind to another node. */
 typedef int (*StokerCallHandler) (void *data, guint from, GBytes *question, GBytes **answer);
 /* Call this before the mount serves. */
 void stoker_peers_handle (StokerPeers *peers, StokerCallKind kind, StokerCallHandler handler, void *data);

@@ -1,9 +1,10 @@
 /* The task for a shuffled set. A shuffle's order cannot be predicted, but its set can: the directories that
  * it has read in, in them the kinds of file that it has read, and of those the parts.
  *
- * A pass goes through those once. It fetches what is missing, and pushes whole files into the kernel while
- * they fit. It pauses when the reader has gone, and ends when the cache is full. When reads keep arriving in
- * the next epoch, the kernel has lost the pages or room has come free, and another pass begins. */
+ * A pass goes through those once, and among joined nodes takes this node's part. It fetches what is missing,
+ * and pushes whole files into the kernel while they fit. It pauses when the reader has gone, and ends when
+ * the cache is full. When reads keep arriving in the next epoch, the kernel has lost the pages or room has
+ * come free, and another pass begins. */
 #include "cache/index/walk.h"
 #include "cache/prefetch/prefetch-private.h"
 #include "lib/base/path.h"
@@ -36,6 +37,7 @@ typedef struct {
   guint64 extensions;         /* a bit for each that was read, by its slot */
   guint64 sidecar_extensions; /* the same, for files of the config class */
   guint sidecars_read;
+  guint64 largest_read; /* of the files that the job has read */
   guint list_generation, listed_reads, unlisted_reads;
   gboolean takes_only_listed;
   GPtrArray *places;               /* Place */
@@ -140,6 +142,20 @@ prepare_walk (Fill *fill, gboolean has_ended)
   return fill->extensions | fill->sidecar_extensions;
 }
 
+/* A listing may lack a file's size. Where the set's files are small, no node need look up another's. */
+static gboolean
+may_be_own (Fill *fill, const StokerWalked *walked)
+{
+  if (!S_ISREG (walked->found.attr.mode))
+    return TRUE;
+  guint64 size = walked->found.attr.size;
+  if (walked->found.bare) {
+    STOKER_LOCK_GUARD (&fill->job->lock);
+    size = fill->largest_read;
+  }
+  return stoker_fetcher_fills (fill->prefetcher->parts.fetcher, walked->path, 0, MAX (size, 1));
+}
+
 static gboolean
 next_file (StokerTask *task, void *piece, guint64 *cost)
 {
@@ -149,7 +165,7 @@ next_file (StokerTask *task, void *piece, guint64 *cost)
   for (guint64 extensions; (extensions = prepare_walk (fill, has_ended));) {
     walked->path = stoker_walk_next (fill->walk, &walked->found);
     has_ended = !walked->path;
-    if (walked->path && extensions & extension_bit (walked->path)) {
+    if (walked->path && extensions & extension_bit (walked->path) && may_be_own (fill, walked)) {
       *cost = stoker_walked_cost (fill->prefetcher, walked, STOKER_PRIORITY_SPARE);
       return TRUE;
     }
@@ -202,7 +218,8 @@ fill_file (Fill *fill, const StokerWalked *walked, const StokerFileInfo *info)
   named.path = walked->path;
   StokerForecast forecast;
   StokerLoad load;
-  if (!plan_load (fill, walked, info, &named, &forecast, &load))
+  if (!stoker_fetcher_fills (prefetcher->parts.fetcher, info->path, 0, info->content.size)
+      || !plan_load (fill, walked, info, &named, &forecast, &load))
     return;
 
   guint64 last = forecast.ranges.ranges[forecast.ranges.count - 1].end - 1;
@@ -321,6 +338,7 @@ take_tree_hint_locked (Fill *fill, const StokerHint *hint, const StokerVisit *vi
   has_new_place |= hint->order.widen && add_place_locked (fill, hint->order.widen, TRUE);
   fill->extensions |= extension_bit (visit->path);
   fill->visits++;
+  fill->largest_read = MAX (fill->largest_read, visit->size);
   fill->population = stoker_dataset_population (hint->dataset);
   fill->reader = (StokerReader){ visit->reader, stoker_now () };
   fill->in_pass |= has_new_place && !fill->cache_is_full;

@@ -115,6 +115,9 @@ add_cache (json_t *report, StokerCache *cache)
   set_count (report, "pushed_bytes", stoker_cache_stats (cache)->pushed);
   set_count (report, "source_read_bytes", stoker_cache_stats (cache)->source_read);
   set_count (report, "source_written_bytes", stoker_cache_stats (cache)->source_written);
+  set_count (report, "peers", stoker_peers_count (stoker_cache_peers (cache)));
+  set_count (report, "peer_read_bytes", stoker_cache_stats (cache)->peer_read);
+  set_count (report, "peer_served_bytes", stoker_cache_stats (cache)->peer_served);
   set_count (report, "prefetched_bytes", stoker_cache_stats (cache)->prefetched);
   set_count (report, "prefetch_unused_bytes", stoker_cache_stats (cache)->prefetch_unused);
   StokerPrefetchCounts prefetch = stoker_prefetcher_counts (stoker_cache_prefetcher (cache));

@@ -1,10 +1,10 @@
 protocol_library = static_library(
   'stoker-protocol',
   files(
+    'exchange.c',
     'link.c',
     'mounts.c',
     'prometheus.c',
-    'slots.c',
     'systemd.c',
     'tunnel.c',
     'unsent.c',

@@ -65,7 +65,7 @@ def test_warm_and_flush_over_tcp(hosts, mount, share, scratch):
         return report_of(MpiJob(ranks, env, entering(hosts[0])))
 
     run("warm", "--readers", 1)
-    assert bytes_received(hosts[1]) > len(content)
+    assert sum(map(bytes_received, hosts)) > len(content)
     assert (cluster[1].path / "data.tar").read_bytes() == content
     assert share.counters().bytes_read == len(content)
 

@@ -6,6 +6,8 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from mpi_helpers import complaint_of, report_of, run_alone
@@ -47,11 +49,28 @@ def test_each_byte_crosses_the_link_once(nodes, share, dataset, ranks, readers):
         "cached_bytes": ranks * size,
         "source_read_bytes": size,
     }
-    assert sum(node.status()["source_read_bytes"] > 0 for node in cluster) == min(ranks, readers)
     for node in cluster:
         for name, content in dataset.items():
             assert (node.path / name).read_bytes() == content
     assert share.counters().bytes_read == size
+
+
+def test_only_so_many_nodes_read_at_once(nodes, share):
+    make_samples(share.disk / "data", 200, KIB)
+    cluster = nodes(4, "--read-only")
+    daemons = [node.status()["pid"] for node in cluster]
+
+    def is_reading(pid):
+        return any(os.path.realpath(fd).endswith(".jpg") for fd in Path(f"/proc/{pid}/fd").iterdir())
+
+    share.set(hang="reads")
+    with warm(cluster, "--readers", 2) as job:
+        wait_for(lambda: sum(map(is_reading, daemons)) >= 2, "two readers")
+        time.sleep(0.3)
+        assert sum(map(is_reading, daemons)) == 2
+        share.heal()
+        report = report_of(job)
+    assert report["source_read_bytes"] == report["bytes"]
 
 
 def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):

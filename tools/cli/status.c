@@ -53,6 +53,11 @@ print_waiting (const json_t *status)
   if (advice)
     print_row ("Checks", "%s", advice);
   print_row ("Source", "%s/s now, %s in all", rate, total);
+  g_autofree char *taken = stoker_cli_size (status, "peer_read_bytes");
+  g_autofree char *given = stoker_cli_size (status, "peer_served_bytes");
+  if (number (status, "peers") + number (status, "peer_read_bytes") + number (status, "peer_served_bytes")
+      > 0)
+    print_row ("Peers", "%.0f joined; %s taken, %s given", number (status, "peers"), taken, given);
 }
 
 static void

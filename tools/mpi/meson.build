@@ -2,6 +2,7 @@ if mpi.found()
   stoker_mpi = executable(
     'stoker-mpi',
     files(
+      'courier.c',
       'flush.c',
       'heartbeat.c',
       'import.c',
@@ -13,6 +14,7 @@ if mpi.found()
       'rotations.c',
       'round.c',
       'run.c',
+      'share.c',
       'warm.c',
     ),
     dependencies: [client, libstoker_mpi],

@@ -21,6 +21,7 @@ typedef struct {
 gboolean stoker_rank_flush (StokerRank *rank, GError **error);
 gboolean stoker_rank_import (StokerRank *rank, GError **error);
 gboolean stoker_rank_run (StokerRank *rank, GError **error);
+gboolean stoker_rank_share (StokerRank *rank, GError **error);
 gboolean stoker_rank_warm (StokerRank *rank, GError **error);
 
 /* Call before MPI starts. The operands are all the words that `stoker run` would take. */

@@ -6,10 +6,13 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+from .errors import RigError
 from .programs import find_program
-from .stoker import stoker_program
+from .stoker import StokerMount, stoker_program
+from .waiting import wait_for
 
 # More ranks than cores, as root, and without the slow search for fast networks.
 SETTINGS = {
@@ -124,3 +127,18 @@ def stoker_mpi_run(
         ],
         env,
     )
+
+
+@contextlib.contextmanager
+def joined(nodes: Sequence[StokerMount], job: MpiJob | None = None) -> Iterator[MpiJob]:
+    """Runs `stoker-mpi share`, or else `job`, from when all `nodes` are joined to the end of the block."""
+    with job or stoker_mpi("share", [node.path for node in nodes], "--json") as running:
+
+        def is_joined(node: StokerMount) -> bool:
+            if running.process.poll() is not None:
+                raise RigError(f"stoker-mpi has ended: {running.finish().stderr}")
+            return bool(node.status()["peers"] == len(nodes) - 1)
+
+        for node in nodes:
+            wait_for(partial(is_joined, node), f"{node.path} to be joined", timeout=60)
+        yield running

@@ -1,7 +1,5 @@
 #include "daemon/control/cluster/dialog.h"
 
-#include "daemon/control/cluster/cluster.h"
-
 static void *
 send_pulses (void *data)
 {
@@ -36,12 +34,6 @@ end_step (StokerDialog *dialog, json_t *answer)
 }
 
 static json_t *
-refusal (const GError *error)
-{
-  return json_pack ("{s:o}", "error", stoker_json_text (error->message));
-}
-
-static json_t *
 run_step (const StokerDialogStep *steps, void *job, const json_t *request)
 {
   const char *name = json_string_value (json_object_get (request, "step"));
@@ -51,7 +43,7 @@ run_step (const StokerDialogStep *steps, void *job, const json_t *request)
     return json_pack ("{s:s}", "error", "the daemon does not know this step");
   g_autoptr (GError) error = NULL;
   json_t *answer = steps->run (job, request, &error);
-  return answer ? answer : refusal (error);
+  return answer ? answer : stoker_dialog_refusal (error);
 }
 
 /* Tells this process from every other daemon of the cluster. */
@@ -89,24 +81,4 @@ stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *jo
     pthread_cond_signal (&dialog->ended);
   }
   pthread_join (pulses, NULL);
-}
-
-json_t *
-stoker_command_cluster (const StokerCommand *command)
-{
-  StokerDialog dialog = { .command = command };
-  const char *job = json_string_value (json_object_get (command->request, "job"));
-  g_autoptr (GError) error = NULL;
-  if (stoker_json_count (command->request, "protocol") != STOKER_CLUSTER_PROTOCOL)
-    g_set_error (&error, STOKER_ERROR, STOKER_ERROR_FAILED,
-                 "its daemon is of another release, " STOKER_VERSION);
-  else if (!g_strcmp0 (job, "flush"))
-    stoker_cluster_flush (&dialog, &error);
-  else if (!g_strcmp0 (job, "warm"))
-    stoker_cluster_warm (&dialog, &error);
-  else
-    g_set_error (&error, STOKER_ERROR, STOKER_ERROR_FAILED, "the daemon does not know this job");
-  pthread_cond_destroy (&dialog.ended);
-  pthread_mutex_destroy (&dialog.lock);
-  return error ? refusal (error) : json_object ();
 }

@@ -37,6 +37,13 @@ stoker_json_divisor (const json_t *object, const char *key)
   return count ? count : 1;
 }
 
+static inline json_t *
+stoker_dialog_refusal (const GError *error)
+{
+  return json_pack ("{s:o}", "error", stoker_json_text (error->message));
+}
+
 /* The jobs. Each returns once its rank has gone, or at once with an error. */
 void stoker_cluster_flush (StokerDialog *dialog, GError **error);
+void stoker_cluster_share (StokerDialog *dialog, GError **error);
 void stoker_cluster_warm (StokerDialog *dialog, GError **error);

@@ -101,6 +101,11 @@ add_traffic (Frame *frame, const json_t *now, const json_t *before)
   g_autofree char *waiting = gauge (frame, growth (now, before, "stall_seconds") / seconds);
   add_row (frame, "Served", "%s/s", served_rate);
   add_row (frame, "Source", "%s/s", source_rate);
+  g_autofree char *taken = stoker_size_format ((guint64)(growth (now, before, "peer_read_bytes") / seconds));
+  g_autofree char *given =
+      stoker_size_format ((guint64)(growth (now, before, "peer_served_bytes") / seconds));
+  if (number (now, "peers") > 0)
+    add_row (frame, "Peers", "%.0f, %s/s taken, %s/s given", number (now, "peers"), taken, given);
   add_row (frame, "Hit rate", "%s", hits);
   add_row (frame, "Waiting", "%s, %.0f requests", waiting, number (now, "waiting_requests"));
 }
