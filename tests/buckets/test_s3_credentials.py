@@ -164,12 +164,12 @@ this line is another profile's trouble
 s3 =
 \tendpoint_url = {place.bucket.url}/
 """
-    credentials = '[my work]\nAWS_ACCESS_KEY_ID="me"\n\n# old\n'
-    credentials += "aws_secret_access_key\t= hush/me \naws_session_token = a#b;c=="
+    credentials = '[my work]\nAWS_ACCESS_KEY_ID="me@work"\n\n# old\n'
+    credentials += "aws_secret_access_key\t= hush/me@work \naws_session_token = a#b;c=="
     place.write(config.replace("\n", "\r\n"), credentials)
     client = place.connect(AWS_PROFILE="my work", AWS_ENDPOINT_URL=None)
     assert (client.endpoint, client.origin) == (place.bucket.url, "profile my work")
-    assert signer(client) == "me"
+    assert signer(client) == "me@work"
     headers = place.bucket.requests[0].headers
     assert ("/eu-west-3/s3/" in headers["authorization"], headers["x-amz-security-token"]) == (
         True,

@@ -12,7 +12,6 @@
 #include "lib/base/test-hook.h"
 
 #define OLDEST_LIBCURL 0x074400 /* 7.68 */
-#define OLDEST_SIGNER 0x075800  /* 7.88; see sign.h */
 #define LONGEST_TEXT (32 * STOKER_MIB)
 #define LEAST_PROGRESS STOKER_KIB
 #define RECEIVE_SIZE (256 * STOKER_KIB)
@@ -21,9 +20,10 @@
   X (global_init)                                                                                            \
   X (version_info)                                                                                           \
   X (getdate)                                                                                                \
-  X (easy_init) X (easy_reset) X (easy_setopt) X (easy_strerror) X (easy_cleanup) X (multi_init)             \
-      X (multi_add_handle) X (multi_perform) X (multi_poll) X (multi_info_read) X (multi_remove_handle)      \
-          X (multi_cleanup) X (slist_append) X (slist_free_all)
+  X (easy_init)                                                                                              \
+  X (easy_reset) X (easy_setopt) X (easy_strerror) X (easy_cleanup) X (multi_init) X (multi_add_handle)      \
+      X (multi_perform) X (multi_poll) X (multi_info_read) X (multi_remove_handle) X (multi_cleanup)         \
+          X (slist_append) X (slist_free_all)
 
 /* Written once, by load_libcurl(). */
 static struct {
@@ -77,7 +77,7 @@ load_libcurl (void)
   else if (curl.global_init (CURL_GLOBAL_DEFAULT) != CURLE_OK)
     curl.failure = g_strdup ("libcurl fails to start");
   curl.library = library;
-  curl.can_sign = version >= OLDEST_SIGNER && !STOKER_TEST_HOOK ("STOKER_TEST_OLD_LIBCURL");
+  curl.can_sign = stoker_libcurl_signs_right (version) && !STOKER_TEST_HOOK ("STOKER_TEST_OLD_LIBCURL");
 }
 
 StokerHttp *
@@ -316,7 +316,7 @@ sign (CURL *easy, const StokerHttpRequest *request, struct curl_slist **headers)
   g_autofree char *token = keys->token ? g_strconcat ("x-amz-security-token: ", keys->token, NULL) : NULL;
   add_header (headers, token);
   add_header (headers, "x-amz-content-sha256: " STOKER_S3_EMPTY_SHA256);
-  if (curl.can_sign) {
+  if (curl.can_sign && stoker_libcurl_sends_id (keys->id)) {
     g_autofree char *scope = g_strconcat ("aws:amz:", request->region, ":s3", NULL);
     curl.easy_setopt (easy, CURLOPT_AWS_SIGV4, scope);
     curl.easy_setopt (easy, CURLOPT_USERNAME, keys->id);
