@@ -172,6 +172,22 @@ new_prefetcher (StokerCache *cache)
                                                         .stats = &cache->stats });
 }
 
+/* What is in flight takes memory, so where that is short, calls get smaller before they get few. */
+static StokerThrottle *
+new_throttle (const StokerSource *source, const StokerCacheSettings *settings)
+{
+  enum { FEWEST_CALLS = 8 };
+  guint64 call = stoker_source_best_read_size (source), memory = settings->memory_limit;
+  guint64 window = call > STOKER_CHUNK_SIZE ? MIN (memory / 4, settings->fetchers * call)
+                                            : MIN (memory / 16, 64 * STOKER_MIB);
+  StokerThrottle *throttle = stoker_throttle_new (settings->bandwidth, window);
+  while (call > STOKER_CHUNK_SIZE && call > memory / 4 / FEWEST_CALLS)
+    call /= 2;
+  if (call > STOKER_CHUNK_SIZE)
+    stoker_throttle_set_largest_call (throttle, call);
+  return throttle;
+}
+
 static void
 lend_to_index (void *chunks, gsize size)
 {
@@ -199,8 +215,7 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
   cache->walk_ahead = stoker_walk_ahead_new (cache->index);
   cache->grants = settings->allow_other ? stoker_grants_new (cache->index) : NULL;
   cache->files = stoker_files_new (settings->max_open_files, settings->idle_timeout);
-  cache->throttle =
-      stoker_throttle_new (settings->bandwidth, MIN (settings->memory_limit / 16, 64 * STOKER_MIB));
+  cache->throttle = new_throttle (source, settings);
   cache->fetcher =
       stoker_fetcher_new (source, cache->chunks, cache->throttle, &cache->settings.page_cache, &cache->stats);
   stoker_fetcher_join (cache->fetcher, &(StokerFetcherPeers){ cache->peers, &cache->freshness, cache->index,

@@ -8,8 +8,26 @@ typedef struct {
   const StokerPrefetch *prefetch;
   guint64 base;
   guint32 wanted; /* units from the base on, that are still to be had */
+  guint64 reach;  /* a run to the end of the chunk may go on up to this unit */
+  guint64 passed; /* the unit after the last that was fetched */
   gssize fetched;
 } Ahead;
+
+static void
+extend_run_locked (Ahead *ahead, guint most)
+{
+  StokerFetch *model = &ahead->model;
+  guint64 limit = MIN (ahead->reach, model->first + most);
+  for (guint64 end = model->first + model->count; end < limit && end % STOKER_CHUNK_UNITS == 0;) {
+    guint32 wanted = stoker_unit_mask (0, MIN (limit - end, STOKER_CHUNK_UNITS));
+    guint more =
+        __builtin_ctz (~stoker_fetch_unclaimed_locked (model->fetcher, &model->content, end, wanted));
+    if (!more)
+      return;
+    model->count += more;
+    end += more;
+  }
+}
 
 /* Drops what others have claimed meanwhile, and gives the first run of the rest, of at most @most units. */
 static gboolean
@@ -22,6 +40,7 @@ find_run_locked (Ahead *ahead, guint most)
   guint lowest = g_bit_nth_lsf (ahead->wanted, -1);
   model->first = ahead->base + lowest;
   model->count = MIN ((guint)__builtin_ctz (~(ahead->wanted >> lowest)), most);
+  extend_run_locked (ahead, most);
   return TRUE;
 }
 
@@ -31,7 +50,8 @@ plan_call (Ahead *ahead)
 {
   StokerFetch *model = &ahead->model;
   guint64 size = stoker_throttle_call_size (model->fetcher->throttle, ahead->prefetch->priority);
-  guint most = model->content.size <= 2 * size ? STOKER_CHUNK_UNITS : size / STOKER_UNIT_SIZE;
+  guint most = model->content.size <= 2 * size ? STOKER_CHUNK_UNITS : 0;
+  most = MAX (most, size / STOKER_UNIT_SIZE);
   STOKER_LOCK_GUARD (&stoker_fetch_stripe (model->fetcher, &model->content)->lock);
   return find_run_locked (ahead, most);
 }
@@ -43,7 +63,7 @@ claim (Ahead *ahead)
   STOKER_LOCK_GUARD (&stoker_fetch_stripe (model->fetcher, &model->content)->lock);
   if (!find_run_locked (ahead, model->count))
     return NULL;
-  ahead->wanted &= ~stoker_unit_mask (model->first - ahead->base, model->count);
+  ahead->wanted &= ~stoker_unit_mask (model->first - ahead->base, MIN (model->count, STOKER_CHUNK_UNITS));
   return stoker_fetch_list_locked (model);
 }
 
@@ -53,6 +73,7 @@ complete (Ahead *ahead, StokerFetch *fetch, gboolean was_awaited)
   const StokerPrefetch *prefetch = ahead->prefetch;
   gsize size = stoker_fetch_size (fetch);
   ahead->fetched += (gssize)size;
+  ahead->passed = fetch->first + fetch->count;
   fetch->fetcher->stats->prefetched += size;
   fetch->admission.delivered |=
       prefetch->offer
@@ -137,6 +158,7 @@ fetch_all (StokerFetcher *fetcher, Ahead *ahead)
   if (is_spare && !stoker_fetcher_fills (fetcher, info->path, offset, 1))
     return 0;
   gboolean asks_peer = !is_spare && !prefetch->is_for_peer && !stoker_fetcher_owns (fetcher, info, offset);
+  ahead->reach = asks_peer ? 0 : ahead->reach; /* a question is for a chunk at most */
   ahead->model.admission.hint.holding = asks_peer ? STOKER_HOLDS_COPY : STOKER_HOLDS_OWN;
   int result = 0;
   while (result == 0 && ahead->wanted && plan_call (ahead))
@@ -154,6 +176,29 @@ stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guin
                                        .prefetch = prefetch,
                                        .base = chunk * STOKER_CHUNK_UNITS,
                                        .wanted = wanted & stoker_unit_mask (0, STOKER_CHUNK_UNITS) });
+}
+
+gssize
+stoker_fetch_range_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
+                          guint64 size)
+{
+  const StokerContent *content = &prefetch->file->info.content;
+  guint64 end = stoker_div_up (MIN (offset + size, content->size), STOKER_UNIT_SIZE);
+  gssize fetched = 0;
+  for (guint64 unit = offset / STOKER_UNIT_SIZE; unit < end;) {
+    guint64 base = unit - unit % STOKER_CHUNK_UNITS, stop = MIN (base + STOKER_CHUNK_UNITS, end);
+    Ahead ahead = { .model.content = *content,
+                    .prefetch = prefetch,
+                    .base = base,
+                    .wanted = stoker_unit_mask (unit - base, stop - unit),
+                    .reach = end };
+    gssize result = fetch_all (fetcher, &ahead);
+    if (result < 0)
+      return result;
+    fetched += result;
+    unit = MAX (stop, ahead.passed);
+  }
+  return fetched;
 }
 
 gssize

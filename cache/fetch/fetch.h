@@ -110,6 +110,9 @@ typedef struct {
 gssize stoker_fetch_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 chunk,
                            guint32 wanted);
 gssize stoker_fetch_head_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, gsize size);
+/* As the first, for a range of bytes. Its calls span chunks where the throttle's are that large. */
+gssize stoker_fetch_range_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
+                                 guint64 size);
 
 /* Drops all that is cached of @content, its slices too. Returns how many of its bytes were in whole units. */
 guint64 stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content);

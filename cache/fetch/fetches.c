@@ -189,7 +189,7 @@ store (const StokerFetch *fetch, const StokerContent *content, guint64 start)
   end -= end < content->size ? end % STOKER_UNIT_SIZE : 0;
   for (guint64 at = stoker_round_up (start, STOKER_UNIT_SIZE), size; at < end; at += size) {
     size = MIN (end - at, STOKER_CHUNK_SIZE - at % STOKER_CHUNK_SIZE);
-    if (at == start)
+    if (at == start && end - start <= STOKER_CHUNK_SIZE)
       stoker_chunks_put_buffer (fetch->fetcher->chunks, content, at / STOKER_UNIT_SIZE, fetch->buffer, size,
                                 &fetch->admission);
     else

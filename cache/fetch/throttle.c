@@ -3,6 +3,7 @@
 #include "cache/model/units.h"
 
 #define SMALLEST_WINDOW (3 * STOKER_MIB)
+#define FEWEST_LONG_CALLS 8
 #define SMALLEST_UPLOAD_WINDOW (4 * STOKER_MIB)
 #define LARGEST_UPLOAD_WINDOW (64 * STOKER_MIB)
 #define AHEAD_QUEUE_DELAY (15 * STOKER_MS)
@@ -32,10 +33,11 @@ typedef struct {
   guint64 period_bytes;
   atomic_llong latency; /* of the quickest recent transfer */
   gint64 latency_at;
+  gint64 long_call, long_call_at; /* the same, of those larger than a chunk */
 } Lane;
 
 struct StokerThrottle {
-  guint64 bandwidth;
+  guint64 bandwidth, largest_call;
   atomic_ullong spare_window; /* a copy, for those who take no lock */
 
   pthread_mutex_t lock; /* innermost; guards the rest */
@@ -54,6 +56,7 @@ stoker_throttle_new (guint64 bandwidth, guint64 largest_window)
   StokerThrottle *throttle = g_new0 (StokerThrottle, 1);
   largest_window = MAX (largest_window, SMALLEST_WINDOW);
   throttle->bandwidth = bandwidth;
+  throttle->largest_call = STOKER_CHUNK_SIZE;
   throttle->ahead = (Lane){ .window = SMALLEST_WINDOW,
                             .smallest_window = SMALLEST_WINDOW,
                             .largest_window = largest_window,
@@ -67,6 +70,15 @@ stoker_throttle_new (guint64 bandwidth, guint64 largest_window)
   return throttle;
 }
 
+/* Such a source is far away, and one connection to it is slow, so it takes many calls to fill the link. */
+void
+stoker_throttle_set_largest_call (StokerThrottle *throttle, guint64 size)
+{
+  Lane *ahead = &throttle->ahead;
+  throttle->largest_call = size;
+  ahead->window = ahead->smallest_window = MIN (FEWEST_LONG_CALLS * size, ahead->largest_window);
+}
+
 guint64
 stoker_throttle_window (const StokerThrottle *throttle, StokerPriority priority)
 {
@@ -77,9 +89,9 @@ guint64
 stoker_throttle_call_size (const StokerThrottle *throttle, StokerPriority priority)
 {
   if (priority != STOKER_PRIORITY_SPARE)
-    return STOKER_CHUNK_SIZE;
+    return throttle->largest_call;
   guint64 window = throttle->spare_window, size = 2 * STOKER_UNIT_SIZE;
-  while (size < STOKER_CHUNK_SIZE && 4 * size <= window)
+  while (size < throttle->largest_call && 4 * size <= window)
     size *= 2;
   return size;
 }
@@ -111,27 +123,35 @@ pay_locked (StokerThrottle *throttle, Waiter *self, guint64 bytes)
 
 /* Lanes */
 
+/* Under load every transfer queues, so an estimate may only creep up. */
+static gint64
+quickest (gint64 estimate, gint64 *estimated_at, gint64 duration, gint64 now)
+{
+  if (duration >= estimate && *estimated_at && now - *estimated_at <= LATENCY_MEMORY)
+    return estimate;
+  estimate = *estimated_at ? MIN (duration, estimate * 5 / 4 + 1) : duration;
+  *estimated_at = now;
+  return estimate;
+}
+
 static void
 time_locked (Lane *lane, gint64 duration, gint64 now)
 {
-  if (duration < lane->latency || !lane->latency_at || now - lane->latency_at > LATENCY_MEMORY) {
-    /* Under load every transfer queues, so the estimate may only creep up. */
-    lane->latency = lane->latency_at ? MIN (duration, lane->latency * 5 / 4 + 1) : duration;
-    lane->latency_at = now;
-  }
+  lane->latency = quickest (lane->latency, &lane->latency_at, duration, now);
 }
 
-/* The window is what the link moves in the lane's queue delay, or in three round trips where those are
- * longer. While the link has more to give, a larger window raises the rate and so the window again. A period
- * in which nothing had to wait says nothing of the link. */
+/* The window is what the link moves in the lane's queue delay, or in three round trips or two long calls
+ * where those are longer. While the link has more to give, a larger window raises the rate and so the window
+ * again. A period in which nothing had to wait says nothing of the link. */
 static void
 adapt_locked (Lane *lane, guint64 moved, gint64 now)
 {
   gint64 elapsed = now - lane->period_began;
   lane->period_bytes += moved;
-  if (elapsed < MAX (PERIOD, 2 * lane->latency))
+  if (elapsed < MAX (PERIOD, 2 * MAX (lane->latency, lane->long_call)))
     return;
-  guint64 wanted = lane->period_bytes * MAX (lane->queue_delay, 3 * lane->latency) / elapsed;
+  guint64 wanted =
+      lane->period_bytes * MAX (lane->queue_delay, MAX (3 * lane->latency, 2 * lane->long_call)) / elapsed;
   if (lane->was_limiting)
     lane->window = CLAMP (MAX (wanted, lane->window / 2), lane->smallest_window, lane->largest_window);
   lane->period_began = now;
@@ -217,6 +237,9 @@ stoker_throttle_leave (StokerThrottle *throttle, const StokerTransfer *transfer,
   throttle->spare_window = throttle->spare.window;
   if (transfer->priority != STOKER_PRIORITY_DEMAND)
     throttle->paid_until -= price (throttle, transfer->bytes - MIN (moved, transfer->bytes));
+  if (moved > STOKER_CHUNK_SIZE && moved >= throttle->largest_call)
+    throttle->ahead.long_call =
+        quickest (throttle->ahead.long_call, &throttle->ahead.long_call_at, duration, now);
   if (moved) {
     time_locked (&throttle->ahead, duration, now);
     adapt_locked (&throttle->ahead, stoker_call_cost (moved), now);

@@ -19,6 +19,9 @@ typedef struct StokerThrottle StokerThrottle;
 /* A @bandwidth of 0 is no limit. @largest_window is that of prefetch. */
 StokerThrottle *stoker_throttle_new (guint64 bandwidth, guint64 largest_window);
 
+/* For a source that wants calls of more than a chunk: @size, a power of two. Call this before the first. */
+void stoker_throttle_set_largest_call (StokerThrottle *throttle, guint64 size);
+
 /* Waits for its turn. Spare prefetch gives up after a second, with FALSE. */
 gboolean stoker_throttle_enter (StokerThrottle *throttle, StokerTransfer *transfer);
 /* Of the bytes that entered, @moved crossed the link. */

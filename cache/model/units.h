@@ -1,5 +1,5 @@
 /* A unit is 64 KiB of a file, or its shorter tail: what is present or not, checksummed and compressed as
- * one. A chunk is 16 units: the most that is fetched at once. No I/O; any thread. */
+ * one. A chunk is 16 units: the most that is fetched for one read. No I/O; any thread. */
 #pragma once
 
 #include "cache/model/attr.h"

@@ -83,8 +83,10 @@ advise_stream (StokerFileDetector *detector, const StokerFileShape *shape, Stoke
   /* Ending on a round offset keeps the fetches large. */
   guint64 from = MAX (stream->ahead, stream->next);
   guint64 step = window >= 2 * STOKER_MIB ? STOKER_MIB : MARGIN / 2;
-  guint64 to =
-      MIN ((stream->next + window) / step * step, shape->expected_end ? shape->expected_end : shape->size);
+  guint64 to = (stream->next + window) / step * step;
+  if (shape->piece_size > STOKER_MIB && window >= STOKER_MIB)
+    to = stoker_round_up (to, shape->piece_size);
+  to = MIN (to, shape->expected_end ? shape->expected_end : shape->size);
   detector->pattern = STOKER_PATTERN_SEQUENTIAL;
   detector->scatter /= 2;
   stream->ahead = MAX (from, to);

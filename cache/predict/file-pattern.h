@@ -36,6 +36,7 @@ typedef struct {
   guint64 expected_end; /* of the run that this read is in, by such files; or 0 */
   gboolean fits;        /* the cache could hold all of it */
   guint64 window_limit; /* for all of its streams together */
+  guint64 piece_size;   /* of a fetch, where the source wants more than a MiB */
 } StokerFileShape;
 
 typedef struct {

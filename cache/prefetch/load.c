@@ -70,11 +70,28 @@ stoker_range_is_cached (StokerChunks *chunks, const StokerContent *content, guin
 }
 
 guint64
+stoker_piece_size (const StokerPrefetcher *prefetcher)
+{
+  return stoker_throttle_call_size (prefetcher->parts.throttle, STOKER_PRIORITY_AHEAD);
+}
+
+gboolean
+stoker_piece_is_cached (StokerPrefetcher *prefetcher, const StokerContent *content, guint64 offset,
+                        guint64 size)
+{
+  guint64 end = MIN (offset + size, stoker_round_up (offset + 1, stoker_piece_size (prefetcher)));
+  for (; offset < MIN (end, content->size); offset = stoker_round_up (offset + 1, STOKER_CHUNK_SIZE))
+    if (!stoker_range_is_cached (prefetcher->parts.chunks, content, offset, end - offset))
+      return FALSE;
+  return TRUE;
+}
+
+guint64
 stoker_load_cost (StokerPrefetcher *prefetcher, const StokerContent *content, StokerRange range,
                   StokerPriority priority)
 {
   guint64 size = MIN (range.end, content->size) - range.start;
-  if (stoker_range_is_cached (prefetcher->parts.chunks, content, range.start, size))
+  if (stoker_piece_is_cached (prefetcher, content, range.start, size))
     return 0;
   return MIN (size, stoker_throttle_call_size (prefetcher->parts.throttle, priority));
 }
@@ -129,8 +146,9 @@ count_fetched (Loading *loading, gssize result)
   loading->loaded.fetched += MAX (result, 0);
 }
 
-static void
-load_units (Loading *loading, guint64 chunk, guint32 wanted)
+/* Returns FALSE if some of the units have to be fetched. */
+static gboolean
+load_cached (Loading *loading, guint64 chunk, guint32 wanted)
 {
   const StokerPrefetchParts *parts = &loading->prefetcher->parts;
   const StokerFileInfo *info = &loading->prefetch.file->info;
@@ -143,8 +161,7 @@ load_units (Loading *loading, guint64 chunk, guint32 wanted)
         && parts->kernel->knows (parts->kernel->data, info))
       push_cached (loading, chunk, cached);
   }
-  if (wanted != cached)
-    count_fetched (loading, stoker_fetch_ahead (parts->fetcher, &loading->prefetch, chunk, wanted));
+  return wanted == cached;
 }
 
 static void
@@ -169,9 +186,15 @@ load_range (Loading *loading, guint64 offset, guint64 size)
 {
   const StokerContent *content = &loading->prefetch.file->info.content;
   guint64 end = MIN (offset + size, content->size);
-  for (; offset < end && !loading->loaded.error;
-       offset = (offset / STOKER_CHUNK_SIZE + 1) * STOKER_CHUNK_SIZE)
-    load_units (loading, offset / STOKER_CHUNK_SIZE, units_of (content, offset, end - offset));
+  for (guint64 stop = 0; offset < end && !loading->loaded.error; offset = stop) {
+    stop = MIN (stoker_round_up (offset + 1, stoker_piece_size (loading->prefetcher)), end);
+    gboolean is_cached = TRUE;
+    for (guint64 at = offset; at < stop; at = stoker_round_up (at + 1, STOKER_CHUNK_SIZE))
+      is_cached &= load_cached (loading, at / STOKER_CHUNK_SIZE, units_of (content, at, stop - at));
+    if (!is_cached)
+      count_fetched (loading, stoker_fetch_range_ahead (loading->prefetcher->parts.fetcher,
+                                                        &loading->prefetch, offset, stop - offset));
+  }
 }
 
 static StokerLoaded

@@ -42,6 +42,13 @@ stoker_responds_to (const StokerPrefetcher *prefetcher, StokerPattern pattern)
 
 /* load.c */
 
+/* What a task takes of a large file at once: a chunk, or a few where the source wants larger calls. Pieces
+ * are aligned to their size. */
+guint64 stoker_piece_size (const StokerPrefetcher *prefetcher);
+/* Of the range, as far as it lies in its first piece. */
+gboolean stoker_piece_is_cached (StokerPrefetcher *prefetcher, const StokerContent *content, guint64 offset,
+                                 guint64 size);
+
 /* How many bytes may be pushed into the kernel, leaving room to spare. */
 guint64 stoker_push_budget (StokerPrefetcher *prefetcher);
 void stoker_update_backoff (StokerPrefetcher *prefetcher, gint64 now);

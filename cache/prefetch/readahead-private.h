@@ -17,6 +17,7 @@ struct StokerReadahead {
   const StokerTargetOps *ops;
   void *owner;
   guint64 size;
+  guint64 piece_size;
   const StokerFileInfo *info; /* NULL for a view */
 
   pthread_mutex_t lock; /* guards the rest, and the state of the two tasks */

@@ -2,7 +2,7 @@
 #include "cache/prefetch/readahead-private.h"
 #include "lib/base/trace.h"
 
-#define LARGEST_WINDOW (64 * STOKER_MIB)
+#define PIECES_IN_WINDOW 64
 #define MILESTONE_GAP                                                                                        \
   (4 * STOKER_CHUNK_SIZE) /* a unit so often is not pushed, so that a stream's progress shows */
 #define LONGEST_WATCHED_RUN (16 * STOKER_MIB) /* beyond this, milestones show its end closely enough */
@@ -31,12 +31,13 @@ stoker_readahead_new (StokerPrefetcher *prefetcher, const StokerTargetOps *ops, 
   self->ops = ops;
   self->owner = owner;
   self->size = size;
+  self->piece_size = STOKER_CHUNK_SIZE;
   return self;
 }
 
 /* The task */
 
-/* Takes the first chunk's worth that the reader has not overtaken. */
+/* Takes the first piece that the reader has not overtaken. */
 static gboolean
 take_range (RangesTask *task, Range *piece)
 {
@@ -44,7 +45,7 @@ take_range (RangesTask *task, Range *piece)
   STOKER_LOCK_GUARD (&self->lock);
   for (Range *first; (first = g_queue_peek_head (&task->queued));) {
     *piece = *first;
-    piece->size = MIN (first->size, STOKER_CHUNK_SIZE - first->offset % STOKER_CHUNK_SIZE);
+    piece->size = MIN (first->size, self->piece_size - first->offset % self->piece_size);
     first->offset += piece->size;
     first->size -= piece->size;
     if (!first->size)
@@ -161,7 +162,9 @@ shape_locked (StokerReadahead *self, const StokerAccess *access, guint64 pushabl
     .is_partial = forecast->use == STOKER_USE_PARTS || forecast->use == STOKER_USE_SCATTERED,
     .expected_end = expected_end (forecast, access->offset),
     .fits = fits,
-    .window_limit = MIN (window, LARGEST_WINDOW) >> MAX (forecast->backoff, prefetcher->backoff),
+    .piece_size = self->piece_size,
+    .window_limit =
+        MIN (window, PIECES_IN_WINDOW * self->piece_size) >> MAX (forecast->backoff, prefetcher->backoff),
   };
 }
 

@@ -108,6 +108,8 @@ choose_extent_locked (const StokerReadahead *self, const StokerAccess *access, g
     return STOKER_EXTENT_UNITS;
   if (forecast->use == STOKER_USE_PARTS && part && access->offset + access->size <= part->end + STOKER_BLOCK)
     return forecast->is_probe ? STOKER_EXTENT_SLICE : STOKER_EXTENT_UNITS;
+  if (self->piece_size > STOKER_CHUNK_SIZE && !access->is_columnar) /* a request costs more than a chunk */
+    return STOKER_EXTENT_CHUNK;
   guint64 largest = forecast->use == STOKER_USE_WHOLE && forecast->is_in_dataset
                         ? STOKER_CHUNK_SIZE
                         : stoker_class_traits (access->klass)->whole_below;

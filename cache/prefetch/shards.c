@@ -5,7 +5,7 @@ static gboolean
 is_cached (StokerPrefetcher *prefetcher, void *owner, guint64 offset, guint64 size)
 {
   const StokerFile *file = owner;
-  return stoker_range_is_cached (prefetcher->parts.chunks, &file->info.content, offset, size);
+  return stoker_piece_is_cached (prefetcher, &file->info.content, offset, size);
 }
 
 static StokerLoaded
@@ -35,6 +35,7 @@ stoker_readahead_of (StokerPrefetcher *prefetcher, StokerFile *file)
     return known;
   g_autofree StokerReadahead *self = stoker_readahead_new (prefetcher, &ops, file, file->info.content.size);
   self->info = &file->info;
+  self->piece_size = stoker_piece_size (prefetcher);
   return atomic_compare_exchange_strong (&file->readahead, &known, self) ? g_steal_pointer (&self) : known;
 }
 

@@ -22,7 +22,7 @@ struct StokerWarm {
 
 typedef struct {
   StokerFile *file;
-  guint index;
+  guint index, count; /* of chunks that follow each other, and go in one call */
   guint64 offset;
 } Started;
 
@@ -93,9 +93,14 @@ start_piece (StokerWarm *warm, Started *started)
   const StokerPiece *piece = &g_array_index (warm->pieces, StokerPiece, warm->started);
   if (!warm->file)
     warm->file = stoker_file_new (stoker_piece_file (warm->files, *piece));
-  gboolean has_more = warm->started + 1 < warm->pieces->len && piece[1].file == piece->file;
+  guint count = 1, left = warm->pieces->len - warm->started;
+  while (count < left && piece[count].file == piece->file && piece[count].chunk == piece->chunk + count
+         && piece[count].chunk * STOKER_CHUNK_SIZE % stoker_piece_size (warm->prefetcher))
+    count++;
+  gboolean has_more = count < left && piece[count].file == piece->file;
   *started = (Started){ has_more ? stoker_file_ref (warm->file) : g_steal_pointer (&warm->file),
-                        warm->started++, piece->chunk * STOKER_CHUNK_SIZE };
+                        warm->started, count, piece->chunk * STOKER_CHUNK_SIZE };
+  warm->started += count;
   warm->busy++;
   return TRUE;
 }
@@ -107,27 +112,28 @@ next_piece (StokerTask *task, void *piece, guint64 *cost)
   Started *started = piece;
   if (!start_piece (warm, started))
     return FALSE;
-  *cost = stoker_load_cost (warm->prefetcher, &started->file->info.content,
-                            (StokerRange){ started->offset, started->offset + STOKER_CHUNK_SIZE },
-                            STOKER_PRIORITY_AHEAD);
+  *cost = stoker_load_cost (
+      warm->prefetcher, &started->file->info.content,
+      (StokerRange){ started->offset, started->offset + started->count * STOKER_CHUNK_SIZE },
+      STOKER_PRIORITY_AHEAD);
   return TRUE;
 }
 
 /* What a reader was fetching is cached under the reader's hint, so it is waited for and loaded again. */
 static int
-load_chunk (StokerWarm *warm, StokerFile *file, guint64 offset)
+load_chunks (StokerWarm *warm, StokerFile *file, guint64 offset, guint64 size)
 {
   StokerPrefetcher *prefetcher = warm->prefetcher;
   StokerLoad load = { .creds = warm->creds,
                       .priority = STOKER_PRIORITY_AHEAD,
                       .eviction = stoker_warm_eviction_hint (prefetcher, &file->info, warm->pin),
                       .retry = TRUE };
-  StokerLoaded loaded = stoker_load_range (prefetcher, file, &load, offset, STOKER_CHUNK_SIZE);
-  if (loaded.error || loaded.fetched == stoker_chunk_size (&file->info.content, offset / STOKER_CHUNK_SIZE))
+  StokerLoaded loaded = stoker_load_range (prefetcher, file, &load, offset, size);
+  if (loaded.error || loaded.fetched == MIN (size, file->info.content.size - offset))
     return loaded.error;
-  stoker_fetch_await (prefetcher->parts.fetcher, &file->info.content, offset, STOKER_CHUNK_SIZE,
+  stoker_fetch_await (prefetcher->parts.fetcher, &file->info.content, offset, size,
                       stoker_now () + STOKER_FOREVER);
-  return stoker_load_range (prefetcher, file, &load, offset, STOKER_CHUNK_SIZE).error;
+  return stoker_load_range (prefetcher, file, &load, offset, size).error;
 }
 
 static void
@@ -135,12 +141,13 @@ load_piece (StokerTask *task, void *piece)
 {
   StokerWarm *warm = (StokerWarm *)task;
   const Started *started = piece;
-  int result = load_chunk (warm, started->file, started->offset);
+  int result = load_chunks (warm, started->file, started->offset, started->count * STOKER_CHUNK_SIZE);
   stoker_file_unref (started->file);
 
   STOKER_LOCK_GUARD (&warm->lock);
-  warm->results[started->index] = (gint16)result;
-  if (--warm->busy == 0 || started->index == warm->awaited)
+  for (guint i = 0; i < started->count; i++)
+    warm->results[started->index + i] = (gint16)result;
+  if (--warm->busy == 0 || warm->awaited - started->index < started->count)
     pthread_cond_signal (&warm->progress);
 }
 

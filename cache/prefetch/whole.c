@@ -14,11 +14,11 @@ typedef struct StokerWholeTask {
   StokerLoad load;
   gboolean is_model;
   StokerSequel *sequel;
-  guint64 chunks;
+  guint64 pieces;
   atomic_bool has_failed;
 
   /* Guarded by the read-ahead's lock. */
-  guint8 *taken;                /* a byte for each chunk */
+  guint8 *taken;                /* a byte for each piece */
   guint64 left, cursor, lowest; /* all below lowest are taken */
   StokerReader reader;
 } WholeTask;
@@ -29,7 +29,7 @@ typedef struct {
 } Piece;
 
 static gboolean
-take_chunk (WholeTask *task, Piece *piece)
+take_piece (WholeTask *task, Piece *piece)
 {
   StokerReadahead *self = task->self;
   STOKER_LOCK_GUARD (&self->lock);
@@ -38,26 +38,26 @@ take_chunk (WholeTask *task, Piece *piece)
     self->whole = NULL;
     return FALSE;
   }
-  const guint8 *next = memchr (task->taken + task->cursor, 0, task->chunks - task->cursor);
+  const guint8 *next = memchr (task->taken + task->cursor, 0, task->pieces - task->cursor);
   if (!next) {
-    next = memchr (task->taken + task->lowest, 0, task->chunks - task->lowest);
+    next = memchr (task->taken + task->lowest, 0, task->pieces - task->lowest);
     task->lowest = next - task->taken;
   }
   task->cursor = next - task->taken;
   task->taken[task->cursor] = TRUE;
-  piece->offset = task->cursor * STOKER_CHUNK_SIZE;
-  piece->size = MIN (self->size - piece->offset, STOKER_CHUNK_SIZE);
+  piece->offset = task->cursor * self->piece_size;
+  piece->size = MIN (self->size - piece->offset, self->piece_size);
   piece->is_last = --task->left == 0;
   return TRUE;
 }
 
 static gboolean
-next_chunk (StokerTask *base, void *data, guint64 *cost)
+next_piece (StokerTask *base, void *data, guint64 *cost)
 {
   WholeTask *task = (WholeTask *)base;
   StokerReadahead *self = task->self;
   Piece *piece = data;
-  if (!take_chunk (task, piece))
+  if (!take_piece (task, piece))
     return FALSE;
   piece->is_cached = self->ops->is_cached (self->prefetcher, self->owner, piece->offset, piece->size);
   if (!piece->is_cached)
@@ -67,7 +67,7 @@ next_chunk (StokerTask *base, void *data, guint64 *cost)
 }
 
 static void
-load_chunk (StokerTask *base, void *data)
+load_piece (StokerTask *base, void *data)
 {
   WholeTask *task = (WholeTask *)base;
   StokerReadahead *self = task->self;
@@ -75,7 +75,7 @@ load_chunk (StokerTask *base, void *data)
   if (piece->is_last && task->sequel)
     task->sequel->begin (task->sequel, task->job, &task->load);
   if (!piece->is_cached && !task->is_model
-      && !stoker_chunks_has_room (self->prefetcher->parts.chunks, &task->load.eviction, STOKER_CHUNK_SIZE)) {
+      && !stoker_chunks_has_room (self->prefetcher->parts.chunks, &task->load.eviction, self->piece_size)) {
     task->has_failed = TRUE;
     return;
   }
@@ -130,7 +130,7 @@ void
 stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const StokerLoad *load,
                            gboolean is_model, StokerSequel *sequel)
 {
-  static const StokerTaskOps ops = { sizeof (Piece), next_chunk, load_chunk, clear_whole };
+  static const StokerTaskOps ops = { sizeof (Piece), next_piece, load_piece, clear_whole };
   STOKER_TRACE ("prefetch: all of %s%s", self->info ? self->info->path : "a view",
                 load->push ? ", pushed" : "");
   WholeTask *task =
@@ -141,8 +141,8 @@ stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const 
   task->load.priority = is_model ? STOKER_PRIORITY_AHEAD : STOKER_PRIORITY_SPARE;
   task->is_model = is_model;
   task->sequel = sequel;
-  task->chunks = task->left = stoker_div_up (self->size, STOKER_CHUNK_SIZE);
-  task->taken = g_malloc0 (task->chunks);
+  task->pieces = task->left = stoker_div_up (self->size, self->piece_size);
+  task->taken = g_malloc0 (task->pieces);
   task->reader.seen_at = stoker_now ();
   self->ops->ref (self->owner);
   self->whole = task;
@@ -156,6 +156,6 @@ stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access)
 {
   WholeTask *task = self->whole;
   task->reader = (StokerReader){ access->reader, stoker_now () };
-  task->cursor = MIN (access->offset / STOKER_CHUNK_SIZE, task->chunks - 1);
-  return 1 - (double)task->left / (double)task->chunks;
+  task->cursor = MIN (access->offset / self->piece_size, task->pieces - 1);
+  return 1 - (double)task->left / (double)task->pieces;
 }
