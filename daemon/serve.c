@@ -173,8 +173,10 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
   stoker_shared_status ()->last_life = options->no_restart;
 
   StokerSource *source =
-      stoker_posix_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
-                                 setup->source_fingerprint, options->follow_symlinks);
+      options->is_bucket
+          ? stoker_s3_source_adopt (&setup->places, setup->source_fingerprint, &options->bucket)
+          : stoker_posix_source_adopt ((int)stoker_fdstore_take_one (STOKER_STORED_SOURCE).fd, &setup->places,
+                                       setup->source_fingerprint, options->follow_symlinks);
   vfs->places = stoker_source_places (source);
   stop_event = eventfd (0, EFD_CLOEXEC);
   if (!stoker_metrics_listen (options->metrics, error)

@@ -39,7 +39,9 @@ typedef struct Dir {
   gint64 probed_at;        /* for those markers */
   gint64 confirmed_at;     /* when a check began that found it to be this inode: */
   guint64 confirmed_ino;
-  gboolean holds_set; /* a file in or below it has been found to be in a large set */
+  gint64 walked_at;        /* when a directory in it was last listed, in a bucket */
+  guint32 keys_below_each; /* of those, on average; 0 if unknown */
+  gboolean holds_set;      /* a file in or below it has been found to be in a large set */
 } Dir;
 
 struct StokerIndex {
@@ -127,11 +129,27 @@ int stoker_index_ask (StokerIndex *index, const StokerCall *call, const char *pa
 
 /* listings.c */
 
+gboolean stoker_index_listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since,
+                                            StokerListMode mode);
+/* In a tree that does not fit, a listing that is made on a guess would be freed before it had paid. */
+gboolean stoker_index_is_crowded (const Dir *dir);
+/* The caller has made @dir busy. */
+void stoker_index_adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at);
 void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir,
                                     StokerListMode mode);
 /* A lookup of @name had to ask the source. Lists or checks ahead, where more such lookups are likely. */
 void stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, const char *name,
                                     const StokerFound *found);
+
+/* runs.c */
+
+/* The caller has made @dir busy. Makes the neighbours busy that are worth listing with it, and returns them
+ * and
+ * @dir by name; or NULL. */
+GPtrArray *stoker_index_claim_run_locked (StokerIndex *index, Dir *dir, gint64 since, StokerListMode mode);
+/* Lists those, and lets go of all but @own. Returns its listing, or NULL if that has to be made by itself. */
+StokerListing *stoker_index_list_run (StokerIndex *index, const StokerCall *call, GPtrArray *run, Dir *own,
+                                      StokerListMode mode);
 
 /* sets.c */
 

@@ -16,6 +16,14 @@ stoker_file_info (const char *path, const StokerFound *found)
                            found->klass };
 }
 
+static StokerRecalled
+recall_for_source (void *index, const char *path)
+{
+  StokerFound found;
+  return stoker_index_peek (index, path, &found) ? (StokerRecalled){ found.attr, found.is_in_large_set }
+                                                 : (StokerRecalled){ 0 };
+}
+
 StokerIndex *
 stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const GArray *class_rules,
                   StokerIndexMemory memory)
@@ -27,6 +35,7 @@ stoker_index_new (StokerSource *source, const StokerFreshness *freshness, const 
   index->memory = memory;
   index->checking = g_hash_table_new (g_str_hash, g_str_equal);
   index->dirs = g_hash_table_new (g_str_hash, g_str_equal);
+  stoker_source_set_recall (source, recall_for_source, index);
   return index;
 }
 
@@ -86,7 +95,8 @@ is_known (StokerIndex *index, const char *path)
 static int
 check_once (StokerIndex *index, const StokerCall *call, const char *path, StokerAsk ask, StokerFound *found)
 {
-  StokerEntry seen = { .checked_at = stoker_now (), .from_client = !(ask & STOKER_ASK_ATTRS) };
+  StokerEntry seen = { .checked_at = stoker_now (),
+                       .from_client = !(ask & STOKER_ASK_ATTRS) && !stoker_source_is_bucket (index->source) };
   int result = stoker_source_stat (index->source, call, path, ask, &seen);
   if (result < 0 && result != -ENOENT)
     return result;

@@ -79,6 +79,10 @@ void stoker_index_list_soon (StokerIndex *index, const StokerCreds *creds, const
 /* The same for a walker, who will be shown it. */
 void stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, const char *path);
 
+/* The file at @path is in use. Lists its directory again in the background, if that is of a large set and its
+ * listing will soon have run out. */
+void stoker_index_renew_soon (StokerIndex *index, const char *path);
+
 /* No check made so far of @path, or of anything below it, counts any longer. */
 void stoker_index_distrust (StokerIndex *index, const char *path);
 /* The same, and nor does whatever the share's client may still have cached of them. */

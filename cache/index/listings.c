@@ -9,8 +9,8 @@
 #define QUICK_MISSES 3
 #define QUICK_PAUSE (20 * STOKER_MS)
 
-static gboolean
-listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerListMode mode)
+gboolean
+stoker_index_listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since, StokerListMode mode)
 {
   gboolean lasts = mode == STOKER_LIST_HINTS || stoker_index_is_set_locked (dir);
   gint64 age = stoker_freshness_ages (index->freshness, lasts).name;
@@ -30,6 +30,13 @@ await_idle_locked (StokerIndex *index, Dir *dir, const StokerCall *call)
   return !dir->busy;
 }
 
+static gboolean
+is_environment (StokerIndex *index, const Dir *dir)
+{
+  STOKER_INDEX_GUARD (index);
+  return dir->is_environment;
+}
+
 static void
 prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, gint64 listed_at,
                  gboolean in_environment)
@@ -44,7 +51,7 @@ prepare_listing (StokerIndex *index, const char *path, StokerListing *listing, g
     entry->klass =
         stoker_index_classify (index, child->str, &entry->attr, listing->count, in_block, in_environment);
     entry->checked_at = entry->bare ? 0 : listed_at;
-    entry->from_client = TRUE;
+    entry->from_client = !stoker_source_is_bucket (index->source);
   }
 }
 
@@ -88,9 +95,10 @@ keep_later_facts_locked (StokerIndex *index, Dir *dir, const StokerListing *old,
   }
 }
 
-static void
-adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
+void
+stoker_index_adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at)
 {
+  prepare_listing (index, dir->path, listing, listed_at, is_environment (index, dir));
   guint32 most_peers = stoker_index_count_peers (listing);
 
   g_autoptr (StokerListing) old = NULL; /* freed after the lock is let go */
@@ -121,35 +129,42 @@ adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 list
       stoker_index_empty_below_locked (index, child);
 }
 
+static int
+list_alone (StokerIndex *index, const StokerCall *call, Dir *dir, StokerListing **listing)
+{
+  gint64 began = stoker_now ();
+  int result = stoker_freshness_is_strict (index->freshness, dir->path)
+                   ? stoker_source_list (index->source, call, dir->path, listing)
+                   : stoker_source_list_anew (index->source, call, dir->path, listing);
+  if (result == 0)
+    stoker_index_adopt_listing (index, dir, *listing, began);
+  return result;
+}
+
 int
 stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path, gint64 since,
                    StokerListMode mode, StokerListing **listing)
 {
   Dir *dir = NULL;
-  gboolean in_environment = FALSE;
+  g_autoptr (GPtrArray) run = NULL;
   {
     STOKER_INDEX_GUARD (index);
     dir = stoker_index_dir_locked (index, path);
-    if (call && !listing_holds_locked (index, dir, since, mode) && !await_idle_locked (index, dir, call))
+    if (call && !stoker_index_listing_holds_locked (index, dir, since, mode)
+        && !await_idle_locked (index, dir, call))
       return -EIO;
-    if (listing_holds_locked (index, dir, since, mode)) {
+    if (stoker_index_listing_holds_locked (index, dir, since, mode)) {
       *listing = stoker_listing_ref (dir->listing);
       return 0;
     }
     if (!call)
       return -EAGAIN;
     dir->busy = TRUE;
-    in_environment = dir->is_environment;
+    run = stoker_index_claim_run_locked (index, dir, since, mode);
   }
 
-  gint64 began = stoker_now ();
-  int result = stoker_freshness_is_strict (index->freshness, path)
-                   ? stoker_source_list (index->source, call, path, listing)
-                   : stoker_source_list_anew (index->source, call, path, listing);
-  if (result == 0) {
-    prepare_listing (index, path, *listing, began, in_environment);
-    adopt_listing (index, dir, *listing, began);
-  }
+  *listing = run ? stoker_index_list_run (index, call, run, dir, mode) : NULL;
+  int result = *listing ? 0 : list_alone (index, call, dir, listing);
 
   STOKER_INDEX_GUARD (index);
   dir->busy = FALSE;
@@ -163,7 +178,7 @@ static void
 list_in_background (const Job *job)
 {
   g_autoptr (StokerListing) listing = NULL;
-  stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, 0, job->mode,
+  stoker_index_list (job->index, &(StokerCall){ .creds = job->creds }, job->dir->path, job->since, job->mode,
                      &listing);
 
   STOKER_INDEX_GUARD (job->index);
@@ -171,9 +186,8 @@ list_in_background (const Job *job)
   job->dir->misses = 0;
 }
 
-/* In a tree that does not fit, a listing that is made on a guess would be freed before it had paid. */
-static gboolean
-is_crowded (const Dir *dir)
+gboolean
+stoker_index_is_crowded (const Dir *dir)
 {
   return dir->parent && dir->parent->crowded_at && stoker_now () - dir->parent->crowded_at < CROWDED_TIME;
 }
@@ -181,8 +195,9 @@ is_crowded (const Dir *dir)
 void
 stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, StokerListMode mode)
 {
-  if (dir->queued || dir->busy || (mode == STOKER_LIST_HINTS && is_crowded (dir))
-      || !stoker_freshness_listing_age (index->freshness) || listing_holds_locked (index, dir, 0, mode))
+  if (dir->queued || dir->busy || (mode == STOKER_LIST_HINTS && stoker_index_is_crowded (dir))
+      || !stoker_freshness_listing_age (index->freshness)
+      || stoker_index_listing_holds_locked (index, dir, 0, mode))
     return;
   dir->queued = TRUE;
   stoker_index_queue_locked (&(Job){ list_in_background, index, creds, dir, .mode = mode });
@@ -200,6 +215,20 @@ stoker_index_list_names_soon (StokerIndex *index, const StokerCreds *creds, cons
 {
   STOKER_INDEX_GUARD (index);
   stoker_index_list_soon_locked (index, creds, stoker_index_dir_locked (index, path), STOKER_LIST_NAMES);
+}
+
+void
+stoker_index_renew_soon (StokerIndex *index, const char *path)
+{
+  gint64 age = stoker_freshness_listing_age (index->freshness), now = stoker_now ();
+  STOKER_INDEX_GUARD (index);
+  Dir *dir = stoker_index_parent_locked (index, path);
+  if (dir->queued || dir->busy || !dir->listing || now - dir->listed_at < age / 5 * 4 || !age
+      || !stoker_index_is_set_locked (dir))
+    return;
+  dir->queued = TRUE;
+  stoker_index_queue_locked (
+      &(Job){ list_in_background, index, NULL, dir, .mode = STOKER_LIST_HINTS, .since = now - age / 2 });
 }
 
 static void
@@ -255,10 +284,12 @@ stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir
 {
   if (dir == &index->above_root || (found && S_ISDIR (found->attr.mode)))
     return;
+  gboolean is_bucket = stoker_source_is_bucket (index->source);
   guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
-  gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set;
-  if (listing_would_help && !is_crowded (dir) && ++dir->misses > 2 + names / 512)
-    stoker_index_list_soon_locked (index, creds, dir, found ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
+  gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set || is_bucket;
+  if (listing_would_help && !stoker_index_is_crowded (dir) && ++dir->misses > 2 + names / 512)
+    stoker_index_list_soon_locked (index, creds, dir,
+                                   found && !is_bucket ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
   else if (!listing_would_help)
     check_ahead_locked (index, creds, dir, name);
 }

@@ -10,6 +10,7 @@ cache_libraries += static_library(
     'jobs.c',
     'listings.c',
     'resolver.c',
+    'runs.c',
     'sets.c',
     'walk-ahead.c',
     'walk.c',

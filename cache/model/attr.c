@@ -30,11 +30,25 @@ stoker_time_unpack (StokerTime time)
                             (long)(time & ((1 << NANOSECOND_BITS) - 1)) };
 }
 
+/* What changes with a file's bytes, and what changes with anything about it. */
+
+static guint64
+write_mark (const StokerAttr *attr)
+{
+  return attr->is_tagged ? attr->tag[0] : attr->mtime;
+}
+
+static guint64
+change_mark (const StokerAttr *attr)
+{
+  return attr->is_tagged ? attr->tag[1] : attr->ctime;
+}
+
 StokerContentId
 stoker_attr_own_content (const StokerAttr *attr)
 {
   const guint64 version[] = { attr->place ? G_MAXUINT64 : attr->device, attr->place ? attr->place : attr->ino,
-                              attr->size, attr->mtime, attr->ctime };
+                              attr->size, write_mark (attr), change_mark (attr) };
   return (StokerContentId){ stoker_hash (version, sizeof version, 1),
                             stoker_hash (version, sizeof version, 2) };
 }
@@ -42,7 +56,7 @@ stoker_attr_own_content (const StokerAttr *attr)
 guint64
 stoker_attr_stamp (const StokerAttr *attr)
 {
-  const guint64 facts[] = { attr->size, attr->mtime, attr->ctime };
+  const guint64 facts[] = { attr->size, write_mark (attr), change_mark (attr) };
   return stoker_hash (facts, sizeof facts, 0);
 }
 
@@ -61,13 +75,14 @@ same_number (const StokerAttr *a, const StokerAttr *b)
 gboolean
 stoker_attr_same_bytes (const StokerAttr *a, const StokerAttr *b)
 {
-  return (a->place || b->place || same_number (a, b)) && a->size == b->size && a->mtime == b->mtime;
+  return (a->place || b->place || same_number (a, b)) && a->size == b->size
+         && write_mark (a) == write_mark (b);
 }
 
 gboolean
 stoker_attr_same_version (const StokerAttr *a, const StokerAttr *b)
 {
-  return stoker_attr_same_bytes (a, b) && a->ctime == b->ctime;
+  return stoker_attr_same_bytes (a, b) && change_mark (a) == change_mark (b);
 }
 
 gboolean
@@ -93,8 +108,8 @@ stoker_attr_to_stat (const StokerAttr *attr, struct stat *st)
     .st_gid = attr->gid,
     .st_rdev = is_device ? attr->size : 0,
     .st_size = is_device ? 0 : (off_t)attr->size,
-    .st_blocks = (blkcnt_t)attr->blocks,
-    .st_atim = stoker_time_unpack (attr->atime),
+    .st_blocks = (blkcnt_t)(attr->is_tagged ? stoker_div_up (attr->size, 512) : attr->blocks),
+    .st_atim = stoker_time_unpack (attr->is_tagged ? attr->mtime : attr->atime),
     .st_mtim = stoker_time_unpack (attr->mtime),
     .st_ctim = stoker_time_unpack (attr->ctime),
   };

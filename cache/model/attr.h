@@ -11,9 +11,17 @@ typedef guint64 StokerTime;
 typedef struct __attribute__ ((packed, aligned (4))) {
   guint64 ino;
   guint64 size; /* of a device, its number */
-  guint64 blocks;
-  StokerTime atime, mtime, ctime;
-  guint32 nlink, uid, gid;
+  union {
+    struct {
+      guint64 blocks;
+      StokerTime atime;
+    };
+    guint64 tag[2]; /* in their place where the source names each version, as by an ETag */
+  };
+  StokerTime mtime, ctime;
+  guint32 nlink : 31;
+  guint32 is_tagged : 1;
+  guint32 uid, gid;
   guint32 incarnation; /* tells apart files that had the same inode number in turn; 0 if unknown */
   guint16 mode;
   guint16 device; /* 0 on the source's own filesystem */
@@ -37,8 +45,8 @@ StokerTime stoker_time_pack (gint64 seconds, guint32 nanoseconds);
 struct timespec stoker_time_unpack (StokerTime time);
 StokerTime stoker_time_now (void);
 
-/* A version is a size, an mtime and a ctime, of an inode or else of a place. Its content ID is a hash of
- * that, unless it has an alias. */
+/* A version is a size, an mtime and a ctime, of an inode or else of a place. A tag takes the place of the two
+ * times. Its content ID is a hash of all that, unless it has an alias. */
 StokerContentId stoker_attr_content (const StokerAttr *attr);
 StokerContentId stoker_attr_own_content (const StokerAttr *attr);
 /* A hash of the size and the two times alone. */

@@ -48,7 +48,7 @@ stoker_racy_for_at (const StokerAttr *attr, gint64 now, gint64 wall_clock)
 {
   StokerTime latest = MAX (attr->ctime, attr->mtime);
   gint64 changed = to_microseconds (latest);
-  if (changed < wall_clock - LARGEST_SKEW)
+  if (attr->is_tagged || changed < wall_clock - LARGEST_SKEW)
     return 0;
   /* Whole seconds often come from the clients' clocks, as on Lustre, so one file says nothing of another. */
   if (!stoker_time_unpack (attr->ctime).tv_nsec && !stoker_time_unpack (latest).tv_nsec)

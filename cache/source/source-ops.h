@@ -1,8 +1,6 @@
 /* What a kind of source implements. Only source.c and those kinds include this.
  *
- * Each operation has the contract of its namesake in source.h, and makes its own retries. Where versions have
- * a token, such as an ETag, the file's handle holds it, and its hash stands in the ctime's nanoseconds so
- * that it is part of the version. */
+ * Each operation has the contract of its namesake in source.h, and makes its own retries. */
 #pragma once
 
 #include "cache/source/source.h"
@@ -22,14 +20,21 @@ typedef struct {
 } StokerPosixOps;
 
 typedef struct {
+  int (*list_run) (StokerSource *, const StokerCall *, const StokerSiblings *, GHashTable *listings);
+  int (*permit) (StokerSource *, const StokerCall *, const char *path);
+  StokerRequestCounts (*request_counts) (StokerSource *);
+} StokerBucketOps;
+
+typedef struct {
   int (*stat) (StokerSource *, const StokerCall *, const char *path, StokerAsk, StokerEntry *);
   int (*list) (StokerSource *, const StokerCall *, const char *path, gboolean asks_server, StokerListing **);
   int (*open) (StokerSource *, const StokerCall *, const char *path, StokerAttr *, void **handle);
   gssize (*read) (StokerSourceFile *, const StokerCall *, guint8 *, gsize size, gsize room, guint64 offset);
   /* NULL if each read validates, and gives -ESTALE for another version than the open's. */
   int (*validate) (StokerSourceFile *, const StokerCall *, gboolean asks_server, StokerAttr *);
-  GDestroyNotify close;        /* of a handle */
-  const StokerPosixOps *posix; /* may be NULL */
+  GDestroyNotify close;          /* of a handle */
+  const StokerPosixOps *posix;   /* may be NULL */
+  const StokerBucketOps *bucket; /* may be NULL */
   gsize best_read_size;
 } StokerSourceOps;
 
@@ -40,6 +45,8 @@ struct StokerSource {
   guint64 fingerprint;
   const StokerFreshness *freshness; /* may be NULL */
   gint64 timeout;
+  StokerRecall recall;
+  void *recall_data;
   atomic_uint epoch;
 
   pthread_mutex_t lock; /* innermost; guards last_error */
@@ -59,6 +66,10 @@ void stoker_source_init (StokerSource *source, const StokerSourceOps *ops, const
                          guint64 fingerprint);
 /* Takes @handle. The version is left zeroed. */
 StokerSourceFile *stoker_source_file_new (StokerSource *source, const char *path, void *handle);
+
+StokerRecalled stoker_source_recall (StokerSource *source, const char *path);
+/* For stoker_source_last_error(). */
+void stoker_source_note_error (StokerSource *source, const char *message);
 
 /* The caller fills in the first three. */
 typedef struct {

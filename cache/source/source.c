@@ -63,14 +63,20 @@ stoker_source_last_error (StokerSource *source)
   return g_strdup (source->last_error);
 }
 
+void
+stoker_source_note_error (StokerSource *source, const char *message)
+{
+  STOKER_LOCK_GUARD (&source->lock);
+  g_free (source->last_error);
+  source->last_error = stoker_text_printable (message);
+}
+
 static void
 note_error (StokerSource *source, const char *path, int errnum)
 {
   g_autofree char *whole = stoker_path_join (source->places.source, path);
   g_autofree char *message = g_strdup_printf ("%s: %s", whole, g_strerror (errnum));
-  STOKER_LOCK_GUARD (&source->lock);
-  g_free (source->last_error);
-  source->last_error = stoker_text_printable (message);
+  stoker_source_note_error (source, message);
 }
 
 gboolean
@@ -236,6 +242,46 @@ StokerSourceFile *
 stoker_source_file_confirm (StokerSourceFile *file)
 {
   return share_handle (file, (StokerOpenVersion){ .attr = file->version.attr });
+}
+
+/* What only a bucket has */
+
+gboolean
+stoker_source_is_bucket (const StokerSource *source)
+{
+  return source->ops->bucket != NULL;
+}
+
+int
+stoker_source_list_run (StokerSource *source, const StokerCall *call, const StokerSiblings *run,
+                        GHashTable *listings)
+{
+  return source->ops->bucket ? source->ops->bucket->list_run (source, call, run, listings) : -EOPNOTSUPP;
+}
+
+void
+stoker_source_set_recall (StokerSource *source, StokerRecall recall, void *data)
+{
+  source->recall = recall;
+  source->recall_data = data;
+}
+
+StokerRecalled
+stoker_source_recall (StokerSource *source, const char *path)
+{
+  return source->recall ? source->recall (source->recall_data, path) : (StokerRecalled){ 0 };
+}
+
+int
+stoker_source_permit (StokerSource *source, const StokerCall *call, const char *path)
+{
+  return source->ops->bucket ? source->ops->bucket->permit (source, call, path) : 0;
+}
+
+StokerRequestCounts
+stoker_source_request_counts (StokerSource *source)
+{
+  return source->ops->bucket ? source->ops->bucket->request_counts (source) : (StokerRequestCounts){ 0 };
 }
 
 /* What only a filesystem has */

@@ -93,6 +93,44 @@ int stoker_source_file_renew (StokerSourceFile *file, const StokerCall *call, St
 /* Returns another reference to the same open file, whose version is not provisional. */
 StokerSourceFile *stoker_source_file_confirm (StokerSourceFile *file);
 
+/* What only a bucket has. Its listings come from the server itself, and its files are never edited. */
+
+gboolean stoker_source_is_bucket (const StokerSource *source);
+
+/* The directories in @parent whose names sort from @first to @last. */
+typedef struct {
+  const char *parent, *first, *last;
+} StokerSiblings;
+
+/* Lists a run and all below it in a request or two. Puts the directories that those have reached, which may
+ * be fewer or more, into @listings by path. Returns how many keys it saw. After an error @listings is not to
+ * be trusted. */
+int stoker_source_list_run (StokerSource *source, const StokerCall *call, const StokerSiblings *run,
+                            GHashTable *listings);
+
+/* The last that was seen of a path, however old; zeroed if nothing was. */
+typedef struct {
+  StokerAttr attr;
+  gboolean is_in_large_set;
+} StokerRecalled;
+
+typedef StokerRecalled (*StokerRecall) (void *data, const char *path);
+/* With @recall an open needs no request. Call this before the source is shared between threads. */
+void stoker_source_set_recall (StokerSource *source, StokerRecall recall, void *data);
+
+/* May the daemon's credentials, which can lose their rights while no version changes, still read the file? An
+ * answer holds for --ttl. Given no @call it answers from memory or with -EAGAIN. Other sources say yes. */
+int stoker_source_permit (StokerSource *source, const StokerCall *call, const char *path);
+
+typedef struct {
+  guint64 lists, gets, heads;
+  guint64 retries, slow_downs; /* of those */
+  guint64 skipped_keys;
+} StokerRequestCounts;
+
+/* Since this process started. */
+StokerRequestCounts stoker_source_request_counts (StokerSource *source);
+
 /* What only a filesystem has. Any other source has no links and no ACLs, and lets everybody read. */
 
 int stoker_source_readlink (StokerSource *source, const StokerCall *call, const char *path, char **target);

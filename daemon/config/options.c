@@ -23,7 +23,9 @@ typedef enum {
   WRITES,
   PLACE,
   PATHS,
-  ADDRESS
+  ADDRESS,
+  URL,
+  NAME
 } Kind;
 
 typedef struct {
@@ -69,6 +71,10 @@ static const Option table[] = {
   { "mountpoint", PLACE, FIELD (mountpoint), "MOUNTPOINT, for a config file" },
   { "source-mount", PLACE, FIELD (source_mount), "where the source's filesystem must be mounted" },
   { "wait-for-source", DURATION, FIELD (wait_for_source), "how long to wait for that, at the start" },
+  { "endpoint-url", URL, FIELD (bucket.endpoint_url),
+    "a bucket's server (default: $AWS_ENDPOINT_URL, or AWS)" },
+  { "profile", NAME, FIELD (bucket.profile), "the profile in ~/.aws by which to read a bucket" },
+  { "no-sign-request", SWITCH, FIELD (bucket.is_unsigned), "read a public bucket without credentials" },
   { "metrics", ADDRESS, FIELD (metrics), "serve Prometheus metrics there" },
   { "no-restart", SWITCH, FIELD (no_restart), "let a crash end the mount" },
   { "foreground", SWITCH, FIELD (foreground), "stay in the foreground" },
@@ -95,6 +101,8 @@ static const struct {
   [PLACE] = { "DIR", "a path" },
   [PATHS] = { "PATH", "a path on the source, or relative to it" },
   [ADDRESS] = { "HOST:PORT", "HOST:PORT, such as 127.0.0.1:9633 or [::]:9633" },
+  [URL] = { "URL", "a URL that starts with http:// or https://" },
+  [NAME] = { "NAME", "a name" },
 };
 
 static void
@@ -133,6 +141,8 @@ stoker_options_free (StokerOptions *options)
   g_free (options->mountpoint);
   g_free (options->source_mount);
   g_free (options->metrics);
+  g_free (options->bucket.endpoint_url);
+  g_free (options->bucket.profile);
   g_strfreev (options->words);
   g_free (options->directory);
   g_strfreev (options->config_lines);
@@ -259,8 +269,16 @@ parse_value (StokerOptions *options, const Option *option, const char *text)
   case WRITES: {
     int position = position_in ("through back collective", text);
     *(StokerWriteMode *)field = MAX (position, 0);
+    options->has_writes = TRUE;
     return position >= 0;
   }
+  case URL:
+  case NAME:
+    g_free (*(char **)field);
+    *(char **)field = g_strdup (text);
+    return option->kind == NAME
+               ? *text != '\0'
+               : g_regex_match_simple ("^https?://.", text, G_REGEX_RAW | G_REGEX_CASELESS, 0);
   case PLACE: /* left as written: to resolve it could touch a dead mount */
   case ADDRESS:
     g_free (*(char **)field);
@@ -394,6 +412,26 @@ scan_flags (StokerOptions *options, char **words, const char **config, GPtrArray
 }
 
 static gboolean
+check_bucket (const StokerOptions *options, const GPtrArray *operands, GError **error)
+{
+  const StokerS3Access *access = &options->bucket;
+  const char *for_bucket = access->endpoint_url  ? "--endpoint-url"
+                           : access->profile     ? "--profile"
+                           : access->is_unsigned ? "--no-sign-request"
+                                                 : NULL;
+  if (operands->len && !options->is_bucket && for_bucket)
+    return stoker_fail (error, STOKER_ERROR_USAGE, for_bucket,
+                        "needs a source of the form s3://BUCKET[/PREFIX]");
+  if (operands->len > 1 && stoker_path_is_bucket (operands->pdata[1]))
+    return stoker_fail (error, STOKER_ERROR_USAGE, operands->pdata[1], "a bucket can only be the source");
+  if (options->is_bucket && options->has_writes)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--writes", "a bucket is mounted read-only");
+  if (options->is_bucket && options->source_mount)
+    return stoker_fail (error, STOKER_ERROR_USAGE, "--source-mount", "a bucket is on no filesystem");
+  return TRUE;
+}
+
+static gboolean
 check_together (const StokerOptions *options, GError **error)
 {
   for (guint i = 0, first = 0; i < options->cache_dirs->len; i++)
@@ -449,8 +487,9 @@ stoker_options_parse (StokerOptions *options, char **words, GPtrArray *operands,
   if (operands->len == 1 && options->mountpoint)
     g_ptr_array_add (operands, options->mountpoint);
 
-  options->read_only |= options->immutable;
-  return check_together (options, error);
+  options->is_bucket = operands->len && stoker_path_is_bucket (operands->pdata[0]);
+  options->read_only |= options->immutable || options->is_bucket;
+  return check_bucket (options, operands, error) && check_together (options, error);
 }
 
 /* Comparing */
@@ -471,6 +510,8 @@ hash_value (const Option *option, const void *field, guint64 seed)
       seed = hash_text ((*(GPtrArray *const *)field)->pdata[i], seed);
     return seed;
   case ADDRESS:
+  case URL:
+  case NAME:
     return hash_text (*(char *const *)field, seed);
   case SIZE:
   case RATE:
@@ -492,7 +533,8 @@ stoker_options_fingerprint (const StokerOptions *options)
 {
   guint64 hash = 0;
   for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++)
-    hash = hash_value (option, (const char *)options + option->offset, hash);
+    if (options->is_bucket || option->offset - FIELD (bucket) >= sizeof options->bucket)
+      hash = hash_value (option, (const char *)options + option->offset, hash);
   for (guint i = 0; i < options->class_rules->len; i++) {
     const StokerClassRule *rule = &g_array_index (options->class_rules, StokerClassRule, i);
     hash = hash_text (rule->glob, hash + rule->klass);
@@ -502,11 +544,21 @@ stoker_options_fingerprint (const StokerOptions *options)
   return hash;
 }
 
+guint64
+stoker_options_hash_environment (const StokerOptions *options, guint64 seed)
+{
+  for (char **variable = environ; options->is_bucket && *variable; variable++)
+    if (g_str_has_prefix (*variable, "AWS_") || g_str_has_prefix (*variable, "HOME="))
+      seed += hash_text (*variable, 0);
+  return seed;
+}
+
 const char *
 stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b)
 {
-  static const char fixed[] = "source mountpoint cache-dir read-only immutable allow-other follow-symlinks "
-                              "writes no-restart no-list-views acl noexec";
+  static const char fixed[] =
+      "source mountpoint cache-dir read-only immutable allow-other follow-symlinks "
+      "writes no-restart no-list-views acl noexec endpoint-url profile no-sign-request";
   for (const Option *option = table; option < table + G_N_ELEMENTS (table); option++) {
     const void *first = (const char *)a + option->offset, *second = (const char *)b + option->offset;
     if (position_in (fixed, option->name) >= 0

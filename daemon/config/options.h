@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cache/model/classify.h"
+#include "cache/source/s3/s3.h"
 #include "lib/base/text.h"
 
 #include <stdio.h>
@@ -21,6 +22,7 @@ typedef struct {
   guint fetchers, max_open_files; /* 0: the default */
   guint disabled;                 /* as in StokerCacheSettings */
   StokerWriteMode writes;
+  gboolean has_writes; /* given, even as the default */
   gint64 drain_timeout;
   GLogLevelFlags log_level;
   GArray *class_rules;    /* StokerClassRule */
@@ -29,6 +31,8 @@ typedef struct {
 
   char *source, *mountpoint; /* stand in for the operands */
   char *source_mount, *metrics;
+  gboolean is_bucket; /* the source is */
+  StokerS3Access bucket;
   gint64 wait_for_source;
   gboolean no_restart, no_list_views, noexec;
 
@@ -49,14 +53,17 @@ gboolean stoker_options_parse (StokerOptions *options, char **words, GPtrArray *
 
 /* Equal for options that make the same mount, however they were spelt. */
 guint64 stoker_options_fingerprint (const StokerOptions *options);
+/* Adds to @seed the variables that say who reads a bucket, and where; for any other source, nothing. */
+guint64 stoker_options_hash_environment (const StokerOptions *options, guint64 seed);
 
 void stoker_options_print_help (FILE *stream);
 /* The name of an option that differs, and that cannot change under a running mount; or NULL. */
 const char *stoker_options_fixed_difference (const StokerOptions *a, const StokerOptions *b);
 
-/* Otherwise the kernel opens files without a message. */
+/* Otherwise the kernel opens files without a message. A bucket's opens are where its rights are checked. */
 static inline gboolean
 stoker_sees_opens (const StokerOptions *options)
 {
-  return !options->read_only || options->allow_other || (options->ttl == 0 && !options->immutable);
+  return !options->read_only || options->allow_other || options->is_bucket
+         || (options->ttl == 0 && !options->immutable);
 }

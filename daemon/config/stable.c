@@ -7,6 +7,8 @@
 static char *
 name_in_source (const StokerPlaces *places, const char *given)
 {
+  if (stoker_path_is_bucket (places->source))
+    return g_strdup (""); /* all of it is stable already */
   g_autofree char *absolute = g_canonicalize_filename (given, places->source);
   const char *const tops[] = { places->source, places->source_as_given, places->mountpoint };
   for (gsize i = 0; i < G_N_ELEMENTS (tops); i++)

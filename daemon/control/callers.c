@@ -166,9 +166,9 @@ stoker_caller_gather (StokerCache *cache, const StokerCreds *creds, const GPtrAr
 static void
 withhold_names (json_t *report)
 {
-  static const char *const harmless[] = { "version",   "source",     "mountpoint", "mode",    "writes",
-                                          "survival",  "recent",     "requests",   "classes", "patterns",
-                                          "cache_dir", "cache_dirs", NULL };
+  static const char *const harmless[] = { "version",   "source",     "mountpoint",      "mode",    "writes",
+                                          "survival",  "recent",     "requests",        "classes", "patterns",
+                                          "cache_dir", "cache_dirs", "bucket_requests", NULL };
   const char *key = NULL;
   json_t *value = NULL;
   json_object_foreach (report, key, value) {

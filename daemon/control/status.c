@@ -151,6 +151,20 @@ add_tallies (json_t *report, StokerVfs *vfs)
   json_object_set_new (report, "patterns", patterns);
 }
 
+static void
+add_bucket (json_t *report, StokerSource *source)
+{
+  StokerRequestCounts counts = stoker_source_request_counts (source);
+  json_t *requests = json_object ();
+  set_count (requests, "list", counts.lists);
+  set_count (requests, "get", counts.gets);
+  set_count (requests, "head", counts.heads);
+  json_object_set_new (report, "bucket_requests", requests);
+  set_count (report, "bucket_retries", counts.retries);
+  set_count (report, "bucket_slow_downs", counts.slow_downs);
+  set_count (report, "skipped_keys", counts.skipped_keys);
+}
+
 typedef struct {
   guint64 bytes, cached;
 } Share;
@@ -252,6 +266,8 @@ stoker_status_report (StokerVfs *vfs)
   set_count (report, "outward_links", vfs->outward_links);
   add_views (report, vfs);
   add_tallies (report, vfs);
+  if (options->is_bucket)
+    add_bucket (report, stoker_cache_source (vfs->cache));
   json_object_set_new (report, "datasets", describe_datasets (vfs));
   return report;
 }

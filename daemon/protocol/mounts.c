@@ -118,6 +118,8 @@ char *
 stoker_mount_resolve_path (const char *path)
 {
   enum { MAX_LINKS = 40 };
+  if (stoker_path_is_bucket (path))
+    return stoker_path_resolve (path);
   g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
   g_autofree char *cwd = g_path_is_absolute (path) ? NULL : getcwd (NULL, 0);
   char *done = g_strdup (cwd ? cwd : "/");

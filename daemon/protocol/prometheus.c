@@ -44,6 +44,10 @@ static const Family of_mounts[] = {
   { "checked_opens_total", "checked_opens", "Opens of cached files that were checked on the source.", NULL },
   { "check_seconds_total", "check_seconds", "Time that those checks took, added up.", NULL },
   { "requests_total", "requests", "FUSE requests.", "operation" },
+  { "bucket_requests_total", "bucket_requests", "Requests to a bucket, retries included.", "kind" },
+  { "bucket_retries_total", "bucket_retries", "Requests to a bucket that were made again.", NULL },
+  { "bucket_slow_downs_total", "bucket_slow_downs", "Times that a bucket asked for fewer requests.", NULL },
+  { "skipped_keys", "skipped_keys", "Keys of a bucket that are no path.", NULL },
   { "files", "classes", "Files read, by class.", "class" },
   { "patterns_total", "patterns", "Files or datasets seen in a pattern.", "pattern" },
 };

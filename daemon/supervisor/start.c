@@ -73,6 +73,8 @@ check_mountpoint (const StokerPlaces *places, GError **error)
 static gboolean
 check_source (const StokerPlaces *places, const StokerOptions *options, GError **error)
 {
+  if (options->is_bucket)
+    return TRUE;
   stoker_autofd int fd = open (places->source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   return options->allow_other || fd >= 0 || errno != EACCES
          || stoker_fail (
@@ -127,7 +129,9 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
 {
   static StokerSource *source;
   const StokerOptions *options = start->options;
-  source = stoker_posix_source_new (start->source, start->mountpoint, options->follow_symlinks, error);
+  source = options->is_bucket
+               ? stoker_s3_source_new (start->source, start->mountpoint, &options->bucket, error)
+               : stoker_posix_source_new (start->source, start->mountpoint, options->follow_symlinks, error);
   if (!source)
     return FALSE;
   const StokerPlaces *places = stoker_source_places (source);
@@ -157,7 +161,8 @@ prepare (const StokerStart *start, StokerSupervisor *supervisor, StokerSetup *se
                               listener < 0 ? listener : errno);
   stoker_supervisor_store (supervisor, STOKER_STORED_SETUP, 0, saved);
   stoker_supervisor_store (supervisor, STOKER_STORED_CONTROL, 0, listener);
-  stoker_supervisor_store (supervisor, STOKER_STORED_SOURCE, 0, stoker_source_root (source));
+  if (!options->is_bucket)
+    stoker_supervisor_store (supervisor, STOKER_STORED_SOURCE, 0, stoker_source_root (source));
   for (guint i = 0; i < locks->len; i++) {
     const StokerStoredFd *lock = &g_array_index (locks, StokerStoredFd, i);
     stoker_supervisor_store (supervisor, STOKER_STORED_CACHE_LOCK, lock->key, (int)lock->fd);
@@ -174,7 +179,8 @@ stoker_start (const StokerStart *start, GError **error)
   static StokerSetup setup;
   const char *mountpoint = start->mountpoint;
   if (!clear_dead_mounts (mountpoint, error)
-      || !stoker_source_await (start->source, start->options, start->caller, error))
+      || (!start->options->is_bucket
+          && !stoker_source_await (start->source, start->options, start->caller, error)))
     return FALSE;
   stoker_autofd int signals = take_signals ();
   if (signals < 0)

@@ -213,7 +213,7 @@ stoker_view_file_check_rights (StokerViewFile *file, const StokerCall *call, gin
 {
   StokerViewVersion *version = file->place.version;
   int result = stoker_view_place_check_rights (&file->place, call, since);
-  if (result < 0 || !call || !call->creds)
+  if (result < 0 || !call || !(call->creds || version->io->vfs->options->is_bucket))
     return result;
 
   g_autoptr (GHashTable) paths = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);

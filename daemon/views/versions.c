@@ -132,6 +132,8 @@ check_file (StokerVfs *vfs, const StokerCall *call, const char *path, gint64 sin
   StokerRequest asker = { .vfs = vfs, .creds = call->creds, .parked = TRUE };
   StokerFound found;
   int result = stoker_index_lookup (stoker_cache_index (vfs->cache), call, path, since, &found);
+  if (result == 0)
+    result = stoker_source_permit (stoker_cache_source (vfs->cache), call, path);
   return result < 0 ? result : stoker_check_rights (&asker, call, path, stoker_attr_content (&found.attr));
 }
 

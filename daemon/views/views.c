@@ -78,7 +78,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
   g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
   gboolean checks = stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), path ? path : "");
   g_autoptr (StokerViewFile) file = NULL;
-  if (!call && (checks || vfs->options->allow_other))
+  if (!call && (checks || vfs->options->allow_other || vfs->options->is_bucket))
     return -EAGAIN;
   int result = stoker_view_file_of (stoker_views_of (vfs), call, request->node, &file);
   if (result == 0 && checks)

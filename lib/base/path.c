@@ -36,9 +36,20 @@ stoker_path_below (const char *path, const char *top)
   return *rest == '/' ? rest + strspn (rest, "/") : NULL;
 }
 
+static char *
+trim_url (const char *url)
+{
+  gsize length = strlen (url);
+  while (length > strlen (STOKER_BUCKET_SCHEME) && url[length - 1] == '/')
+    length--;
+  return g_strndup (url, length);
+}
+
 char *
 stoker_path_resolve (const char *path)
 {
+  if (stoker_path_is_bucket (path))
+    return trim_url (path);
   g_autofree char *cwd = g_path_is_absolute (path) ? g_strdup ("/") : g_get_current_dir ();
   g_autofree char *whole = g_build_filename (cwd, path, NULL);
 

@@ -249,6 +249,8 @@ stoker_run_begin (StokerRun *run, const char *program, char **words, GError **er
     return misuse (program, "needs a source, and at most a mountpoint besides", error);
   if (in_place && operands->len == 2 && operands->pdata[1] != options->mountpoint)
     return misuse (program, "--in-place takes no mountpoint", error);
+  if (in_place && options->is_bucket)
+    return misuse (program, "--in-place needs a directory to cover, and a bucket is none", error);
   if (!stoker_cli_check_relative (operands, error))
     return FALSE;
   options->foreground = FALSE;
@@ -259,7 +261,7 @@ stoker_run_begin (StokerRun *run, const char *program, char **words, GError **er
   run->source = operands->pdata[0];
   run->covered = in_place ? g_steal_pointer (&source) : NULL;
   run->owns_mountpoint = in_place || operands->len == 1;
-  run->key = hash_text (job ? job : "", key);
+  run->key = stoker_options_hash_environment (options, hash_text (job ? job : "", key));
   if (run->owns_mountpoint) {
     g_autofree char *usual = default_mountpoint (options, key, error);
     run->holder = usual ? hold_default_mount (run, usual, error) : -1;

@@ -81,6 +81,18 @@ print_cache (const json_t *status)
 }
 
 static void
+print_bucket (const json_t *status)
+{
+  const json_t *requests = json_object_get (status, "bucket_requests");
+  if (requests)
+    print_row ("Requests", "%.0f GET, %.0f LIST, %.0f HEAD; %.0f were retries", number (requests, "get"),
+               number (requests, "list"), number (requests, "head"), number (status, "bucket_retries"));
+  if (number (status, "skipped_keys") > 0)
+    print_row ("Skipped", "%.0f keys that are no path; the log names the first",
+               number (status, "skipped_keys"));
+}
+
+static void
 print_writes (const json_t *status)
 {
   g_autofree char *mode = stoker_cli_text (status, "writes");
@@ -126,6 +138,7 @@ print_table (const json_t *status)
   printf ("%s serves %s (%s mode, pid %.0f)\n", mountpoint, source, mode, number (status, "pid"));
   print_waiting (status);
   print_cache (status);
+  print_bucket (status);
   print_writes (status);
 
   const json_t *datasets = json_object_get (status, "datasets");

@@ -105,7 +105,8 @@ place (StokerTargets *targets, const char *absolute)
 static gboolean
 place_from (StokerTargets *targets, const char *path, const char *base)
 {
-  g_autofree char *absolute = g_canonicalize_filename (path, base);
+  g_autofree char *absolute =
+      stoker_path_is_bucket (path) ? stoker_path_resolve (path) : g_canonicalize_filename (path, base);
   if (place (targets, absolute))
     return TRUE;
 

@@ -21,6 +21,7 @@ take_version (const StokerHabits *habits, const struct statx *st, StokerAttr *at
   attr->mtime = stoker_time_pack (st->stx_mtime.tv_sec, st->stx_mtime.tv_nsec);
   attr->ctime = stoker_time_pack (st->stx_ctime.tv_sec, st->stx_ctime.tv_nsec);
   attr->nlink = st->stx_nlink;
+  attr->is_tagged = FALSE;
   attr->uid = st->stx_uid;
   attr->gid = st->stx_gid;
   attr->mode = st->stx_mode;

@@ -1,0 +1,66 @@
+/* The inside of a bucket source, shared by the files of this folder. */
+#pragma once
+
+#include "cache/source/s3/client/client.h"
+#include "cache/source/s3/s3.h"
+#include "cache/source/source-ops.h"
+
+typedef struct {
+  StokerSource source;
+  const StokerS3Access *access;
+  char *name;
+  char *prefix; /* "", or with a slash at its end */
+  uid_t uid;
+  gid_t gid;
+  gint64 started_at; /* in seconds since 1970; the time of every directory */
+
+  pthread_mutex_t client_lock; /* held while the client is made */
+  StokerS3Client *_Atomic client;
+
+  atomic_bool is_unordered;       /* a listing has come in another order than that of its keys */
+  atomic_bool checks_each_object; /* the right to read one says nothing of its neighbours */
+
+  pthread_mutex_t lock; /* innermost; guards the rest */
+  GHashTable *skipped;  /* hashes of keys */
+  GHashTable *permits;  /* the hash of an object or a set -> when a request began that was allowed */
+  GHashTable *renewals; /* the hashes of the sets whose permits are being renewed */
+} StokerBucket;
+
+static inline StokerBucket *
+stoker_bucket (StokerSource *source)
+{
+  return (StokerBucket *)source;
+}
+
+/* s3.c */
+
+/* NULL, with the cause noted, while there are no credentials. */
+StokerS3Client *stoker_bucket_client (StokerBucket *bucket);
+/* Returns a request's @result. Notes its @error, which it frees, unless that is a plain answer. */
+gssize stoker_bucket_conclude (StokerBucket *bucket, gssize result, GError *error);
+/* The key of a file; NULL if @path cannot be one. */
+char *stoker_bucket_key (const StokerBucket *bucket, const char *path);
+
+/* attrs.c */
+
+/* With no @object, those of a directory. */
+StokerAttr stoker_bucket_attr (const StokerBucket *bucket, const char *path, const StokerS3Object *object);
+/* FALSE if the ETag is of no usual form, and so is not held in @attr. */
+gboolean stoker_bucket_etag (const StokerAttr *attr, char etag[STOKER_S3_ETAG_SIZE]);
+
+/* The operations of source-ops.h, in tree.c and objects.c. */
+
+int stoker_bucket_stat (StokerSource *source, const StokerCall *call, const char *path, StokerAsk ask,
+                        StokerEntry *entry);
+int stoker_bucket_list (StokerSource *source, const StokerCall *call, const char *path, gboolean asks_server,
+                        StokerListing **listing);
+int stoker_bucket_list_run (StokerSource *source, const StokerCall *call, const StokerSiblings *run,
+                            GHashTable *listings);
+
+int stoker_bucket_open (StokerSource *source, const StokerCall *call, const char *path, StokerAttr *attr,
+                        void **handle);
+gssize stoker_bucket_read (StokerSourceFile *file, const StokerCall *call, guint8 *buffer, gsize size,
+                           gsize room, guint64 offset);
+int stoker_bucket_validate (StokerSourceFile *file, const StokerCall *call, gboolean asks_server,
+                            StokerAttr *attr);
+int stoker_bucket_permit (StokerSource *source, const StokerCall *call, const char *path);

@@ -1,0 +1,153 @@
+/* Assembles a bucket source, and keeps its client. */
+#include "cache/source/s3/s3-private.h"
+
+#include "lib/base/buffer.h"
+#include "lib/base/hash.h"
+#include "lib/base/path.h"
+
+#define LONGEST_KEY 1024
+#define FIRST_TIMEOUT (10 * STOKER_SECOND)
+
+static StokerS3Client *
+new_client (const StokerBucket *bucket, GError **error)
+{
+  const StokerS3Access *access = bucket->access;
+  return stoker_s3_client_new (
+      &(StokerS3Options){ bucket->name, access->endpoint_url, access->profile, access->is_unsigned }, error);
+}
+
+static guint64
+fingerprint_of (const StokerBucket *bucket, const StokerS3Client *client)
+{
+  const char *const facts[] = { bucket->source.places.source, stoker_s3_client_endpoint (client),
+                                stoker_s3_client_identity (client) };
+  guint64 hash = 0;
+  for (gsize i = 0; i < G_N_ELEMENTS (facts); i++)
+    hash = stoker_hash (facts[i], strlen (facts[i]), hash);
+  return hash;
+}
+
+/* It is made at the first request, so that credentials which cannot be had for a moment do not keep a serving
+ * process from starting. */
+StokerS3Client *
+stoker_bucket_client (StokerBucket *bucket)
+{
+  if (bucket->client)
+    return bucket->client;
+  STOKER_LOCK_GUARD (&bucket->client_lock);
+  GError *error = NULL;
+  StokerS3Client *client = bucket->client ? bucket->client : new_client (bucket, &error);
+  if (!client)
+    stoker_bucket_conclude (bucket, -EIO, error);
+  else if (fingerprint_of (bucket, client)
+           != bucket->source.fingerprint) /* another identity filled the cache */
+    bucket->checks_each_object = TRUE;
+  bucket->client = client;
+  return client;
+}
+
+gssize
+stoker_bucket_conclude (StokerBucket *bucket, gssize result, GError *error)
+{
+  if (error && result != -ENOENT && result != -ESTALE)
+    stoker_source_note_error (&bucket->source, error->message);
+  g_clear_error (&error);
+  return result;
+}
+
+char *
+stoker_bucket_key (const StokerBucket *bucket, const char *path)
+{
+  if (strlen (bucket->prefix) + strlen (path) > LONGEST_KEY || !g_utf8_validate (path, -1, NULL))
+    return NULL;
+  return g_strconcat (bucket->prefix, path, NULL);
+}
+
+static StokerRequestCounts
+count (StokerSource *source)
+{
+  StokerBucket *bucket = stoker_bucket (source);
+  StokerS3Counts counts = bucket->client ? stoker_s3_client_counts (bucket->client) : (StokerS3Counts){ 0 };
+  STOKER_LOCK_GUARD (&bucket->lock);
+  return (StokerRequestCounts){ .lists = counts.lists,
+                                .gets = counts.gets,
+                                .heads = counts.heads,
+                                .retries = counts.retries,
+                                .slow_downs = counts.slow_downs,
+                                .skipped_keys = g_hash_table_size (bucket->skipped) };
+}
+
+static const StokerSourceOps ops = {
+  .stat = stoker_bucket_stat,
+  .list = stoker_bucket_list,
+  .open = stoker_bucket_open,
+  .read = stoker_bucket_read,
+  .validate = stoker_bucket_validate,
+  .close = g_free,
+  .bucket = &(const StokerBucketOps){ stoker_bucket_list_run, stoker_bucket_permit, count },
+  .best_read_size = STOKER_LARGEST_BUFFER,
+};
+
+StokerSource *
+stoker_s3_source_adopt (const StokerPlaces *places, guint64 fingerprint, const StokerS3Access *access)
+{
+  const char *name = places->source + strlen (STOKER_BUCKET_SCHEME), *slash = strchr (name, '/');
+  StokerBucket *bucket = g_new0 (StokerBucket, 1);
+  stoker_source_init (&bucket->source, &ops, places, fingerprint);
+  bucket->access = access;
+  bucket->name = g_strndup (name, strcspn (name, "/"));
+  bucket->prefix = slash ? g_strconcat (slash + 1, "/", NULL) : g_strdup ("");
+  bucket->uid = geteuid ();
+  bucket->gid = getegid ();
+  bucket->started_at = g_get_real_time () / STOKER_SECOND;
+  bucket->skipped = g_hash_table_new (NULL, NULL);
+  bucket->permits = g_hash_table_new (NULL, NULL);
+  bucket->renewals = g_hash_table_new (NULL, NULL);
+  return &bucket->source;
+}
+
+/* Serving processes work in the root directory. */
+static void
+make_variables_absolute (void)
+{
+  static const char *const names[] = { "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE",
+                                       "AWS_WEB_IDENTITY_TOKEN_FILE",
+                                       "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" };
+  for (gsize i = 0; i < G_N_ELEMENTS (names); i++) {
+    const char *path = g_getenv (names[i]);
+    g_autofree char *absolute = path && !strchr ("/~", *path) ? stoker_path_resolve (path) : NULL;
+    if (absolute)
+      g_setenv (names[i], absolute, TRUE);
+  }
+}
+
+/* Nothing can be written under a prefix that has no keys, so it is most likely misspelt. */
+static gboolean
+check_listing (StokerBucket *bucket, StokerS3Client *client, GError **error)
+{
+  g_autoptr (StokerS3Page) page = NULL;
+  StokerS3Query query = { .prefix = bucket->prefix, .delimiter = "/", .max_keys = 2 };
+  if (stoker_s3_list (client, &(StokerCall){ NULL, stoker_now () + FIRST_TIMEOUT }, &query, &page, error) < 0)
+    return FALSE;
+  return !*bucket->prefix || page->items->len || page->prefixes->len || page->token
+         || stoker_fail (error, STOKER_ERROR_NOT_FOUND, bucket->source.places.source,
+                         "no key in the bucket starts with %s", bucket->prefix);
+}
+
+StokerSource *
+stoker_s3_source_new (const char *url, const char *mountpoint, const StokerS3Access *access, GError **error)
+{
+  static StokerBucket *bucket; /* a source is never freed, even one that fails */
+  StokerPlaces places = { stoker_path_resolve (url), stoker_path_resolve (url), g_strdup (mountpoint), NULL };
+  bucket = stoker_bucket (stoker_s3_source_adopt (&places, 0, access));
+  if (!*bucket->name || !g_utf8_validate (url, -1, NULL) || strlen (bucket->prefix) > LONGEST_KEY) {
+    stoker_fail (error, STOKER_ERROR_USAGE, url, "is not of the form s3://BUCKET or s3://BUCKET/PREFIX");
+    return NULL;
+  }
+  make_variables_absolute ();
+  g_autoptr (StokerS3Client) client = new_client (bucket, error);
+  if (!client || !check_listing (bucket, client, error))
+    return NULL;
+  bucket->source.fingerprint = fingerprint_of (bucket, client);
+  return &bucket->source;
+}
