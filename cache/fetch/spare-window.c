@@ -25,7 +25,7 @@
 #define TOLERATED_LOSS 0.05
 #define REINVESTED_GAIN 0.5
 /* A longer queue than this many misses adds nothing to the rate. */
-#define LONGEST_QUEUE 1.5
+#define LONGEST_QUEUE 0.5
 
 void
 stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window)
