@@ -12,7 +12,7 @@
 
 typedef struct {
   guint64 offset, size;
-  gboolean push, is_for_stream;
+  gboolean push, is_for_stream, is_for_large_reads;
   StokerEvictionHint eviction;
 } Range;
 
@@ -72,6 +72,8 @@ next_range (StokerTask *base, void *piece, guint64 *cost)
   if (!take_range (task, range))
     return FALSE;
   *cost = self->ops->is_cached (self->prefetcher, self->owner, range->offset, range->size) ? 0 : range->size;
+  /* A push saves requests, and costs more for each page. Large reads need it only to keep the disk busy. */
+  range->push &= !*cost || !range->is_for_large_reads;
   if (*cost && self->info && (!range->push || is_milestone (range))) {
     STOKER_LOCK_GUARD (&task->job->lock);
     stoker_usage_note_fetch (stoker_predictor_usage (task->job->predictor), STOKER_GUESS_READAHEAD,
@@ -223,7 +225,8 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
                         (Range){ .offset = advice.offset + i * advice.stride,
                                  .size = advice.length,
                                  .push = push,
-                                 .is_for_stream = is_stream });
+                                 .is_for_stream = is_stream,
+                                 .is_for_large_reads = access->size >= STOKER_CHUNK_SIZE / 2 });
   return result;
 }
 
