@@ -127,15 +127,22 @@ stoker_chunks_present (StokerChunks *chunks, const StokerContent *content, guint
 }
 
 guint32
-stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 first, guint32 wanted,
-                    guint8 *buffer, const StokerEvictionHint *hint)
+stoker_chunks_borrow (StokerChunks *chunks, const StokerContent *content, guint64 first, guint32 wanted,
+                      guint8 *buffer, const StokerEvictionHint *hint, StokerLoan *loan)
 {
   guint32 found = 0;
   guint start = likeliest (chunks, content, first);
   for (guint i = 0; i < chunks->count && wanted & ~found; i++)
     found |= stoker_volume_read (chunks->members[(start + i) % chunks->count].volume, content, first,
-                                 wanted & ~found, buffer, hint);
+                                 wanted & ~found, buffer, hint, found ? NULL : loan);
   return found;
+}
+
+guint32
+stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 first, guint32 wanted,
+                    guint8 *buffer, const StokerEvictionHint *hint)
+{
+  return stoker_chunks_borrow (chunks, content, first, wanted, buffer, hint, NULL);
 }
 
 /* Adding */

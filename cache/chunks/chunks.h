@@ -64,6 +64,10 @@ guint32 stoker_chunks_present (StokerChunks *chunks, const StokerContent *conten
  * stoker_buffer_new() and starts at unit @first. Returns which ones it read. */
 guint32 stoker_chunks_read (StokerChunks *chunks, const StokerContent *content, guint64 first, guint32 wanted,
                             guint8 *buffer, const StokerEvictionHint *hint);
+/* The same, but where one buffer in memory has them all, @loan gets that in place of a copy. */
+guint32 stoker_chunks_borrow (StokerChunks *chunks, const StokerContent *content, guint64 first,
+                              guint32 wanted, guint8 *buffer, const StokerEvictionHint *hint,
+                              StokerLoan *loan);
 /* Takes whole units, all of one chunk. May wait for the disk to catch up. Returns TRUE if they were given a
  * lasting place. */
 gboolean stoker_chunks_put (StokerChunks *chunks, const StokerContent *content, guint64 first,

@@ -235,9 +235,17 @@ drop_damaged (StokerVolume *volume, const StokerContent *content, const Piece *p
     stoker_extent_remove (volume, piece->slot);
 }
 
+/* Only raw units are kept in a buffer. */
+static gboolean
+can_lend (const StokerContent *content, const Piece *piece, guint64 first, guint32 wanted)
+{
+  return piece->memory && piece->memory->is_buffer && piece->memory->seed == content->id.seed
+         && piece->first == first && stoker_unit_mask (0, piece->count) == wanted;
+}
+
 guint32
 stoker_volume_read (StokerVolume *volume, const StokerContent *content, guint64 first, guint32 wanted,
-                    guint8 *buffer, const StokerEvictionHint *hint)
+                    guint8 *buffer, const StokerEvictionHint *hint, StokerLoan *loan)
 {
   Piece pieces[32];
   guint count = 0;
@@ -255,7 +263,9 @@ stoker_volume_read (StokerVolume *volume, const StokerContent *content, guint64 
   for (const Piece *piece = pieces; piece < pieces + count; piece++) {
     guint8 *data = buffer + (piece->first - first) * STOKER_UNIT_SIZE;
     int result = 0;
-    if (piece->memory)
+    if (loan && count == 1 && can_lend (content, piece, first, wanted))
+      *loan = (StokerLoan){ stoker_buffer_ref (piece->memory->data), piece->memory->data + piece->offset };
+    else if (piece->memory)
       result = unpack (content, piece, piece->memory->data + piece->offset, data) ? 0 : -EBADMSG;
     else
       result = read_from_disk (volume, content, piece, data);

@@ -41,7 +41,7 @@ void stoker_volume_close (StokerVolume *volume);
 guint32 stoker_volume_present (StokerVolume *volume, const StokerContent *content, guint64 first,
                                guint count);
 guint32 stoker_volume_read (StokerVolume *volume, const StokerContent *content, guint64 first, guint32 wanted,
-                            guint8 *buffer, const StokerEvictionHint *hint);
+                            guint8 *buffer, const StokerEvictionHint *hint, StokerLoan *loan);
 /* Takes the data of @encoded. */
 gboolean stoker_volume_put (StokerVolume *volume, const StokerContent *content, const StokerEncoded *encoded,
                             const StokerAdmission *admission);

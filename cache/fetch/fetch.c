@@ -312,10 +312,14 @@ read_cached (StokerRead *read, StokerContent content, guint64 origin)
   stoker_buffer_free (read->buffer);
   read->buffer = stoker_buffer_new (
       MIN (unit_count (read) * STOKER_UNIT_SIZE, content.size - first_unit (read) * STOKER_UNIT_SIZE));
-  read->bytes = read->buffer + (read->offset - origin) % STOKER_UNIT_SIZE;
+  StokerLoan loan = { read->buffer, read->buffer };
   read->missing = stoker_unit_mask (0, unit_count (read));
-  read->missing &= ~stoker_chunks_read (read->fetcher->chunks, &content, first_unit (read), read->missing,
-                                        read->buffer, &read->admission.hint);
+  read->missing &= ~stoker_chunks_borrow (read->fetcher->chunks, &content, first_unit (read), read->missing,
+                                          read->buffer, &read->admission.hint, &loan);
+  if (loan.buffer != read->buffer)
+    stoker_buffer_free (read->buffer);
+  read->buffer = loan.buffer;
+  read->bytes = loan.bytes + (read->offset - origin) % STOKER_UNIT_SIZE;
 }
 
 static void

@@ -1,5 +1,6 @@
 #include "lib/base/buffer.h"
 
+#include <sched.h>
 #include <sys/mman.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -9,7 +10,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
 #endif
 
-enum { CELLS = 64 };
+enum { CELLS = 64, SPARE_CELLS = 4 };
 #define SLAB_SIZE STOKER_LARGEST_BUFFER
 #define CELL_SIZE (SLAB_SIZE / CELLS)
 #define MAPPING_SIZE (2 * SLAB_SIZE + STOKER_BLOCK)
@@ -26,6 +27,11 @@ typedef struct {
 static pthread_mutex_t lock; /* innermost; guards both arrays */
 static GPtrArray *slabs;     /* the oldest first, and so the fullest */
 static GByteArray *bounds;   /* for each slab, a count of cells that no free run there exceeds */
+/* The small buffer that was last freed on each processor, which the next read there takes without the lock.
+ */
+static struct {
+  _Alignas(64) StokerBuffer *_Atomic buffer;
+} spares[64];
 
 static guint64
 run_of (guint count)
@@ -67,12 +73,9 @@ add_slab_locked (void)
   g_byte_array_append (bounds, &(guint8){ CELLS }, 1);
 }
 
-StokerBuffer *
-stoker_buffer_new (gsize size)
+static StokerBuffer *
+cut (guint count)
 {
-  guint count = stoker_div_up (MAX (size, 1), CELL_SIZE);
-  g_assert (count <= CELLS);
-
   STOKER_LOCK_GUARD (&lock);
   if (!slabs) {
     slabs = g_ptr_array_new ();
@@ -95,10 +98,41 @@ stoker_buffer_new (gsize size)
     guint first = __builtin_ctzll (starts);
     slab->used |= run_of (count) << first;
     slab->lengths[first] = count;
-    slab->refs[first] = 1;
-    ASAN_UNPOISON_MEMORY_REGION (start_of (slab) + first * CELL_SIZE, stoker_round_up (size, STOKER_BLOCK));
     return start_of (slab) + first * CELL_SIZE;
   }
+}
+
+/* @buffer may be NULL. */
+static void
+give_back (StokerBuffer *buffer)
+{
+  if (!buffer)
+    return;
+  Slab *slab = slab_of (buffer);
+  STOKER_LOCK_GUARD (&lock);
+  slab->used &= ~(run_of (slab->lengths[cell_of (buffer)]) << cell_of (buffer));
+  bounds->data[slab->index] = CELLS;
+}
+
+static StokerBuffer *
+swap_spare (StokerBuffer *buffer)
+{
+  return atomic_exchange (&spares[(guint)sched_getcpu () % G_N_ELEMENTS (spares)].buffer, buffer);
+}
+
+StokerBuffer *
+stoker_buffer_new (gsize size)
+{
+  guint count = stoker_div_up (MAX (size, 1), CELL_SIZE);
+  g_assert (count <= CELLS);
+  StokerBuffer *buffer = count <= SPARE_CELLS ? swap_spare (NULL) : NULL;
+  if (!buffer || stoker_buffer_capacity (buffer) != count * CELL_SIZE) {
+    give_back (buffer);
+    buffer = cut (count);
+  }
+  slab_of (buffer)->refs[cell_of (buffer)] = 1;
+  ASAN_UNPOISON_MEMORY_REGION (buffer, stoker_round_up (size, STOKER_BLOCK));
+  return buffer;
 }
 
 StokerBuffer *
@@ -124,14 +158,14 @@ stoker_buffer_free (StokerBuffer *buffer)
   if (--slab->refs[first] > 0)
     return;
   ASAN_POISON_MEMORY_REGION (buffer, slab->lengths[first] * CELL_SIZE);
-  STOKER_LOCK_GUARD (&lock);
-  slab->used &= ~(run_of (slab->lengths[first]) << first);
-  bounds->data[slab->index] = CELLS;
+  give_back (slab->lengths[first] <= SPARE_CELLS ? swap_spare (buffer) : buffer);
 }
 
 void
 stoker_buffers_trim (void)
 {
+  for (gsize i = 0; i < G_N_ELEMENTS (spares); i++)
+    give_back (atomic_exchange (&spares[i].buffer, NULL));
   STOKER_LOCK_GUARD (&lock);
   if (!slabs)
     return;

@@ -17,6 +17,12 @@ StokerBuffer *stoker_buffer_ref (StokerBuffer *buffer);
 void stoker_buffer_free (StokerBuffer *buffer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerBuffer, stoker_buffer_free)
 
+/* A reference to a buffer, and the place in it that matters to the holder. */
+typedef struct {
+  StokerBuffer *buffer;
+  const guint8 *bytes;
+} StokerLoan;
+
 /* The memory that it takes. */
 gsize stoker_buffer_capacity (const StokerBuffer *buffer);
 
