@@ -75,7 +75,7 @@ void stoker_source_note_error (StokerSource *source, const char *message);
 typedef struct {
   StokerSource *source;
   const StokerCall *call;
-  const char *path;
+  const char *path; /* NULL if the caller notes its errors itself */
   gint64 pause, give_up_at;
 } StokerRetry;
 

@@ -102,7 +102,8 @@ error_to_pass_on (gssize result)
 gboolean
 stoker_source_should_retry (StokerRetry *retry, gssize *result)
 {
-  note_error (retry->source, retry->path, (int)-*result);
+  if (retry->path)
+    note_error (retry->source, retry->path, (int)-*result);
   gboolean has_deadline = retry->call->deadline < STOKER_FOREVER / 2;
   if (!retry->pause)
     retry->give_up_at = has_deadline ? retry->call->deadline : stoker_now () + ERROR_RETRY_TIME;

@@ -116,9 +116,10 @@ int
 main (int count, char **words)
 {
   const char *flag = count > 2 ? words[2] : "";
-  StokerS3Options options = { words[1], g_str_equal (flag, "--endpoint-url") ? words[3] : NULL,
-                              g_str_equal (flag, "--profile") ? words[3] : NULL,
-                              g_str_equal (flag, "--unsigned") };
+  StokerS3Options options = { .bucket = words[1],
+                              .endpoint_url = g_str_equal (flag, "--endpoint-url") ? words[3] : NULL,
+                              .profile = g_str_equal (flag, "--profile") ? words[3] : NULL,
+                              .is_unsigned = g_str_equal (flag, "--unsigned") };
   g_autoptr (GError) error = NULL;
   if (!(client = stoker_s3_client_new (&options, &error))) {
     print (json_object (), error);

@@ -201,7 +201,7 @@ def test_a_broken_choice_is_an_error_and_no_other_is_tried(place):
         ("[p]\n" + keys_of("p"), "", r"must be headed \[profile p\]"),
         ("[profile p]\naws_access_key_id = p\n", "", "profile p: the secret access key is missing"),
         ("[profile p]\naws_secret_access_key hush\n", "", "config: line 2 is neither"),
-        ("[profile p]\ncredential_process = PASS=hush run\n", "", "cannot run PASS: No such file"),
+        ("[profile p]\ncredential_process = PASS=hush run\n", "", "cannot run PASS: it is missing"),
         (run, "echo hush; echo hush >&2; exit 3", "get.* ended with status 3"),
         (run, "echo '{hush'", "not a JSON object"),
         (run, "echo '{\"Version\": 2}'", 'must have "Version": 1'),

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from helpers import as_user
+from rig.bucket import NOWHERE, S3Server, own_network
 
 TOP = Path(__file__).parents[2]
 NOBODY = 65534
@@ -207,3 +208,20 @@ def test_deb_installs_and_its_removal_keeps_unflushed_data(away, share):
         stoker unmount other || true
     """
     assert away(install, MOUNT_AND_CRASH) == ["content", "left", "unflushed", "content"]
+
+
+@pytest.mark.parametrize("origin", ["wheel", "tarball"])
+def test_a_bucket_is_read_with_the_libcurl_and_certificates_of_the_system(away, scratch, origin):
+    install = f"tar -C home -xf {only('*-linux-*.tar.gz')}; mv home/stoker-* home/stoker"
+    if origin == "wheel":
+        install = f"python3 -m zipfile -e {only('*.whl')} home; chmod +x home/stoker/bin/stoker"
+    with own_network(), S3Server(scratch / "server", tls=True) as server:
+        server.put("file", b"content")
+        trust = f"mount --bind {server.certificate.path} /etc/ssl/certs/ca-certificates.crt"
+        env = {name: value for name, value in (NOWHERE | server.env).items() if name != "AWS_CA_BUNDLE"}
+        script = f"""
+            export {" ".join(f"{name}={value}" for name, value in env.items())}
+            ldd home/stoker/bin/stoker | grep -c libcurl || true
+            home/stoker/bin/stoker run s3://data -- sh -c 'cat "$STOKER_MOUNT/file"'
+        """
+        assert away(f"{install}; {trust}", script) == ["0", "content"]

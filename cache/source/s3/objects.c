@@ -47,7 +47,7 @@ static int
 head (StokerBucket *bucket, const StokerCall *call, const char *path, StokerS3Object *object)
 {
   g_autofree char *key = stoker_bucket_key (bucket, path);
-  StokerS3Client *client = stoker_bucket_client (bucket);
+  StokerS3Client *client = stoker_bucket_client (bucket, call);
   if (!key || !*path || !client)
     return client ? -ENOENT : -EIO;
   GError *error = NULL;
@@ -142,7 +142,7 @@ stoker_bucket_read (StokerSourceFile *file, const StokerCall *call, guint8 *buff
   Handle *opened = file->handle;
   const StokerAttr *version = &file->version.attr;
   size = MIN (size, version->size - MIN (offset, version->size));
-  StokerS3Client *client = size ? stoker_bucket_client (bucket) : NULL;
+  StokerS3Client *client = size ? stoker_bucket_client (bucket, call) : NULL;
   if (!client)
     return size ? -EIO : 0;
 

@@ -34,8 +34,8 @@ stoker_bucket (StokerSource *source)
 
 /* s3.c */
 
-/* NULL, with the cause noted, while there are no credentials. */
-StokerS3Client *stoker_bucket_client (StokerBucket *bucket);
+/* NULL, with the cause noted, if there are still no credentials at the call's deadline. */
+StokerS3Client *stoker_bucket_client (StokerBucket *bucket, const StokerCall *call);
 /* Returns a request's @result. Notes its @error, which it frees, unless that is a plain answer. */
 gssize stoker_bucket_conclude (StokerBucket *bucket, gssize result, GError *error);
 /* The key of a file; NULL if @path cannot be one. */

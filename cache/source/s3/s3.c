@@ -8,12 +8,19 @@
 #define LONGEST_KEY 1024
 #define FIRST_TIMEOUT (10 * STOKER_SECOND)
 
+static void
+note_trouble (const char *line, void *source)
+{
+  stoker_source_note_error (source, line);
+}
+
 static StokerS3Client *
-new_client (const StokerBucket *bucket, GError **error)
+new_client (StokerBucket *bucket, GError **error)
 {
   const StokerS3Access *access = bucket->access;
-  return stoker_s3_client_new (
-      &(StokerS3Options){ bucket->name, access->endpoint_url, access->profile, access->is_unsigned }, error);
+  return stoker_s3_client_new (&(StokerS3Options){ bucket->name, access->endpoint_url, access->profile,
+                                                   access->is_unsigned, note_trouble, &bucket->source },
+                               error);
 }
 
 static guint64
@@ -27,23 +34,29 @@ fingerprint_of (const StokerBucket *bucket, const StokerS3Client *client)
   return hash;
 }
 
+static gboolean
+make_client (StokerBucket *bucket, GError **error)
+{
+  STOKER_LOCK_GUARD (&bucket->client_lock);
+  StokerS3Client *client = bucket->client ? bucket->client : new_client (bucket, error);
+  if (client && fingerprint_of (bucket, client) != bucket->source.fingerprint)
+    bucket->checks_each_object = TRUE; /* another identity filled the cache */
+  bucket->client = client;
+  return client != NULL;
+}
+
 /* It is made at the first request, so that credentials which cannot be had for a moment do not keep a serving
  * process from starting. */
 StokerS3Client *
-stoker_bucket_client (StokerBucket *bucket)
+stoker_bucket_client (StokerBucket *bucket, const StokerCall *call)
 {
-  if (bucket->client)
-    return bucket->client;
-  STOKER_LOCK_GUARD (&bucket->client_lock);
-  GError *error = NULL;
-  StokerS3Client *client = bucket->client ? bucket->client : new_client (bucket, &error);
-  if (!client)
-    stoker_bucket_conclude (bucket, -EIO, error);
-  else if (fingerprint_of (bucket, client)
-           != bucket->source.fingerprint) /* another identity filled the cache */
-    bucket->checks_each_object = TRUE;
-  bucket->client = client;
-  return client;
+  StokerRetry retry = { .source = &bucket->source, .call = call };
+  for (GError *error = NULL; !bucket->client && !make_client (bucket, &error); error = NULL) {
+    gssize result = stoker_bucket_conclude (bucket, -EIO, error);
+    if (!stoker_source_should_retry (&retry, &result))
+      break;
+  }
+  return bucket->client;
 }
 
 gssize
@@ -106,21 +119,6 @@ stoker_s3_source_adopt (const StokerPlaces *places, guint64 fingerprint, const S
   return &bucket->source;
 }
 
-/* Serving processes work in the root directory. */
-static void
-make_variables_absolute (void)
-{
-  static const char *const names[] = { "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE",
-                                       "AWS_WEB_IDENTITY_TOKEN_FILE",
-                                       "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE" };
-  for (gsize i = 0; i < G_N_ELEMENTS (names); i++) {
-    const char *path = g_getenv (names[i]);
-    g_autofree char *absolute = path && !strchr ("/~", *path) ? stoker_path_resolve (path) : NULL;
-    if (absolute)
-      g_setenv (names[i], absolute, TRUE);
-  }
-}
-
 /* Nothing can be written under a prefix that has no keys, so it is most likely misspelt. */
 static gboolean
 check_listing (StokerBucket *bucket, StokerS3Client *client, GError **error)
@@ -144,7 +142,7 @@ stoker_s3_source_new (const char *url, const char *mountpoint, const StokerS3Acc
     stoker_fail (error, STOKER_ERROR_USAGE, url, "is not of the form s3://BUCKET or s3://BUCKET/PREFIX");
     return NULL;
   }
-  make_variables_absolute ();
+  stoker_s3_keep_directory (); /* serving processes work in the root directory */
   g_autoptr (StokerS3Client) client = new_client (bucket, error);
   if (!client || !check_listing (bucket, client, error))
     return NULL;

@@ -17,8 +17,8 @@ typedef struct {
   gboolean is_unsigned;
 } StokerS3Access;
 
-/* Lists @url once, to see that it can be read, and keeps no connection. @mountpoint is absolute. Makes the
- * relative paths in AWS's variables absolute, so call it while the process has one thread. */
+/* Lists @url once, to see that it can be read, and keeps no connection. @mountpoint is absolute. Sets a
+ * variable of the environment, so call it while the process has one thread. */
 StokerSource *stoker_s3_source_new (const char *url, const char *mountpoint, const StokerS3Access *access,
                                     GError **error);
 /* The same source again in another process. Takes the strings of @places, borrows @access, and makes no call

@@ -36,7 +36,7 @@ next_page (Pager *pager)
   if (pager->page && !pager->page->token)
     return FALSE;
   g_autoptr (StokerS3Page) last = g_steal_pointer (&pager->page);
-  StokerS3Client *client = stoker_bucket_client (pager->bucket);
+  StokerS3Client *client = stoker_bucket_client (pager->bucket, pager->call);
   GError *error = NULL;
   StokerS3Query query = pager->query;
   query.token = last ? last->token : NULL;

@@ -10,6 +10,7 @@
 
 #define RETRY_TIME (30 * STOKER_SECOND) /* for a call that has no deadline */
 #define FIRST_PAUSE (50 * STOKER_MS)
+#define NOTABLE_PAUSE (8 * FIRST_PAUSE) /* a single fault is routine */
 #define LONGEST_PAUSE (4 * STOKER_SECOND)
 #define FIRST_PATIENCE (5 * STOKER_SECOND) /* doubled after each stall, in case the server is only slow */
 #define LONGEST_PATIENCE (80 * STOKER_SECOND)
@@ -20,6 +21,8 @@ struct StokerS3Client {
   StokerEndpoint *endpoint;
   StokerHttp *http;
   StokerS3Credentials *credentials; /* NULL if requests are not signed */
+  void (*note_trouble) (const char *line, void *data);
+  void *data;
   gint64 patience;
   StokerDepth depth;
   _Atomic guint64 lists, gets, heads, retries, slow_downs;
@@ -27,6 +30,13 @@ struct StokerS3Client {
   pthread_mutex_t lock; /* innermost; guards region */
   char region[STOKER_REGION_SIZE];
 };
+
+void
+stoker_s3_keep_directory (void)
+{
+  g_autofree char *directory = g_get_current_dir ();
+  g_setenv (STOKER_PROFILE_DIRECTORY, directory, TRUE);
+}
 
 StokerS3Client *
 stoker_s3_client_new (const StokerS3Options *options, GError **error)
@@ -45,6 +55,8 @@ stoker_s3_client_new (const StokerS3Options *options, GError **error)
     if (!provider || !(client->credentials = stoker_s3_credentials_new (provider, error)))
       return NULL;
   }
+  client->note_trouble = options->note_trouble;
+  client->data = options->data;
   const char *patience = STOKER_TEST_HOOK ("STOKER_TEST_S3_PATIENCE");
   if (!patience || !stoker_duration_parse (patience, &client->patience))
     client->patience = FIRST_PATIENCE;
@@ -187,6 +199,17 @@ attempt (Job *job)
   return is_success;
 }
 
+/* Returns the errno of the job's refusal, and gives its line. */
+static int
+explain (const Job *job, GError **error)
+{
+  g_autofree char *subject =
+      g_strconcat ("s3://", job->client->endpoint->bucket, *job->key ? "/" : "", job->key, NULL);
+  stoker_fail (error, job->refusal.result == -ENOENT ? STOKER_ERROR_NOT_FOUND : STOKER_ERROR_FAILED, subject,
+               "%s", job->refusal.line);
+  return job->refusal.result;
+}
+
 /* The pause is anything up to a bound that doubles, so that callers who failed together do not return
  * together. */
 static gboolean
@@ -200,6 +223,12 @@ back_off (Job *job)
   if (job->reply.outcome == STOKER_HTTP_STALLED)
     job->request.patience = MIN (2 * job->request.patience, LONGEST_PATIENCE);
   job->pause = CLAMP (2 * job->pause, FIRST_PAUSE, LONGEST_PAUSE);
+  if (job->client->note_trouble
+      && (job->pause >= NOTABLE_PAUSE || job->reply.outcome == STOKER_HTTP_STALLED)) {
+    g_autoptr (GError) error = NULL;
+    explain (job, &error);
+    job->client->note_trouble (error->message, job->client->data);
+  }
   gint64 pause = g_random_int_range (0, (gint32)job->pause);
   g_usleep (MIN (pause, job->give_up_at - now));
   return TRUE;
@@ -232,16 +261,6 @@ should_retry (Job *job)
   return retries;
 }
 
-static int
-give_up (const Job *job, GError **error)
-{
-  g_autofree char *subject =
-      g_strconcat ("s3://", job->client->endpoint->bucket, *job->key ? "/" : "", job->key, NULL);
-  stoker_fail (error, job->refusal.result == -ENOENT ? STOKER_ERROR_NOT_FOUND : STOKER_ERROR_FAILED, subject,
-               "%s", job->refusal.line);
-  return job->refusal.result;
-}
-
 /* Objects */
 
 /* libcurl would resolve a step of "." or "..", and so ask for another object, or another bucket. */
@@ -269,13 +288,13 @@ stoker_s3_head (StokerS3Client *client, const StokerCall *call, const char *key,
 {
   g_auto (Job) job = job_for (client, call, "HEAD", key, &client->heads);
   if (!check_key (&job))
-    return give_up (&job, error);
+    return explain (&job, error);
   while (!attempt (&job))
     if (!should_retry (&job))
-      return give_up (&job, error);
+      return explain (&job, error);
   if (job.reply.length < 0) {
     stoker_refusal_set (&job.refusal, -EIO, STOKER_REMEDY_NONE, "the server does not give the object's size");
-    return give_up (&job, error);
+    return explain (&job, error);
   }
   *object = object_of (&job.reply, job.reply.length);
   return 0;
@@ -357,7 +376,7 @@ confirm_version (Job *job, const StokerCall *call, const char *etag, GError **er
   if (result < 0 || g_str_equal (now.etag, etag))
     return result == -ENOENT ? -ESTALE : result;
   stoker_refusal_set (&job->refusal, -ESTALE, STOKER_REMEDY_NONE, "the object has been replaced");
-  return give_up (job, error);
+  return explain (job, error);
 }
 
 gssize
@@ -366,7 +385,7 @@ stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, 
 {
   g_auto (Job) job = job_for (client, call, "GET", key, &client->gets);
   if (!check_key (&job))
-    return give_up (&job, error);
+    return explain (&job, error);
   gboolean takes_any = !etag || !*etag;
   StokerS3Object version = { .size = G_MAXUINT64 };
   g_strlcpy (version.etag, takes_any ? "" : etag, sizeof version.etag);
@@ -393,7 +412,7 @@ stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, 
       job.pause = 0;
       client->retries++;
     } else if (!should_retry (&job)) {
-      return give_up (&job, error);
+      return explain (&job, error);
     }
   }
 }
@@ -446,6 +465,6 @@ stoker_s3_list (StokerS3Client *client, const StokerCall *call, const StokerS3Qu
   job.query = text->str;
   while (!attempt (&job) || !read_page (&job, query->token, page))
     if (!should_retry (&job))
-      return give_up (&job, error);
+      return explain (&job, error);
   return 0;
 }

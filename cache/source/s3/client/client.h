@@ -19,7 +19,14 @@ typedef struct {
   const char *endpoint_url; /* NULL: from the environment or the profile, or else AWS */
   const char *profile;      /* NULL: $AWS_PROFILE or "default" */
   gboolean is_unsigned;
+  /* Hears, on the caller's thread, why a call is stuck while it is still being retried. May be NULL. */
+  void (*note_trouble) (const char *line, void *data);
+  void *data;
 } StokerS3Options;
+
+/* Lets the relative paths in AWS's settings go on starting from the present directory, here and in the
+ * processes that this one starts, after they have left it. Call it while the process has one thread. */
+void stoker_s3_keep_directory (void);
 
 /* Loads libcurl, reads the settings and gets credentials, but sends nothing to the bucket. A client keeps
  * connections, so only one side of a fork() may use it. */

@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "cache/source/s3/client/profile.h"
 #include "lib/base/base.h"
 
 #define TIMEOUT_SECONDS 45
@@ -43,7 +44,15 @@ spawn (char **words, int output, pid_t *pid)
   posix_spawnattr_setsigdefault (&attributes, &all);
   posix_spawnattr_setflags (&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  int failure = posix_spawnp (pid, *words, &actions, &attributes, words, environ);
+  /* Only a shell can change the directory on the way, before glibc 2.29. It reads none of the words. */
+  g_autoptr (GPtrArray) line = g_ptr_array_new ();
+  g_ptr_array_add (line, "sh");
+  g_ptr_array_add (line, "-c");
+  g_ptr_array_add (line, "cd \"${" STOKER_PROFILE_DIRECTORY ":-.}\"; exec \"$0\" \"$@\"");
+  do
+    g_ptr_array_add (line, *words);
+  while (*words++);
+  int failure = posix_spawn (pid, "/bin/sh", &actions, &attributes, (char **)line->pdata, environ);
   posix_spawnattr_destroy (&attributes);
   posix_spawn_file_actions_destroy (&actions);
   return failure;
@@ -104,6 +113,9 @@ stoker_run_credential_process (const char *command, const char *subject, GError 
     stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s prints too much", program);
   else if (!has_ended)
     stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s did not end in %d s", program, TIMEOUT_SECONDS);
+  else if (WEXITSTATUS (status) == 126 || WEXITSTATUS (status) == 127)
+    stoker_fail (error, STOKER_ERROR_FAILED, subject, "cannot run %s: it is missing, or not executable",
+                 program);
   else if (status)
     stoker_fail (error, STOKER_ERROR_FAILED, subject, "%s ended with status %d; run it yourself to see why",
                  program, WIFEXITED (status) ? WEXITSTATUS (status) : 128 + WTERMSIG (status));

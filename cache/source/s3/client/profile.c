@@ -112,10 +112,13 @@ variable_or (const char *variable, const char *fallback)
 }
 
 static char *
-expand_home (const char *path)
+resolve (const char *path)
 {
-  return path && g_str_has_prefix (path, "~/") ? g_build_filename (g_get_home_dir (), path + 2, NULL)
-                                               : g_strdup (path);
+  if (!path || *path == '/')
+    return g_strdup (path);
+  return g_str_has_prefix (path, "~/")
+             ? g_build_filename (g_get_home_dir (), path + 2, NULL)
+             : g_build_filename (variable_or (STOKER_PROFILE_DIRECTORY, "."), path, NULL);
 }
 
 StokerProfile *
@@ -127,9 +130,8 @@ stoker_profile_load (const char *name, GError **error)
   profile->credentials = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
   profile->config = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, g_free);
 
-  g_autofree char *keys_path =
-      expand_home (variable_or ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"));
-  g_autofree char *config_path = expand_home (variable_or ("AWS_CONFIG_FILE", "~/.aws/config"));
+  g_autofree char *keys_path = resolve (variable_or ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"));
+  g_autofree char *config_path = resolve (variable_or ("AWS_CONFIG_FILE", "~/.aws/config"));
   Reader keys = {
     .path = keys_path, .kind = "", .name = profile->name, .prefix = "", .values = profile->credentials
   };
@@ -190,5 +192,5 @@ stoker_profile_is_true (const StokerProfile *profile, const char *variable, cons
 char *
 stoker_profile_get_path (const StokerProfile *profile, const char *variable, const char *name)
 {
-  return expand_home (stoker_profile_get (profile, variable, name));
+  return resolve (stoker_profile_get (profile, variable, name));
 }

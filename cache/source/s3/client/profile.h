@@ -4,6 +4,9 @@
 
 #include <glib.h>
 
+/* Relative paths start from the directory that this variable names, if it is set. */
+#define STOKER_PROFILE_DIRECTORY "STOKER_S3_DIRECTORY"
+
 /* Names are in lower case. One that is nested reads "s3.addressing_style", and one of the profile's
  * [services] section "services.s3.endpoint_url". */
 typedef struct {

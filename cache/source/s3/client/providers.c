@@ -234,7 +234,8 @@ from_container (StokerProvider *self, GError **error)
   if (!is_safe_for_container (uri))
     return FAIL (self, "%s is not this machine, so it needs https", g_uri_get_host (uri));
 
-  const char *file = stoker_profile_get (self->profile, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", NULL);
+  g_autofree char *file =
+      stoker_profile_get_path (self->profile, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", NULL);
   g_autofree char *token =
       file ? read_token (self, file, error) : stripped (g_getenv ("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
   if (file && !token)
