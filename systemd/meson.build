@@ -12,6 +12,15 @@ settings = {
     '# A drain extends this for as long as it makes progress.',
     'TimeoutStopSec=90s',
   ]),
+  'mpirun': '\n'.join([
+    'Type=exec',
+    'Environment=MPIRUN=mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1',
+    '# mpirun passes this signal on, and the ranks finish their work. After SIGTERM it would kill them at once.',
+    'KillSignal=SIGUSR1',
+    'KillMode=mixed',
+    'Restart=always',
+    'RestartSec=10s',
+  ]),
 }
 
 configure_file(
@@ -20,14 +29,9 @@ configure_file(
   configuration: settings,
   install_dir: 'lib/systemd/system',
 )
-if mpi.found()
-  configure_file(
-    input: 'stoker-flush@.service.in',
-    output: 'stoker-flush@.service',
-    configuration: settings,
-    install_dir: 'lib/systemd/system',
-  )
-endif
+foreach unit : mpi.found() ? ['stoker-flush@.service', 'stoker-share@.service'] : []
+  configure_file(input: unit + '.in', output: unit, configuration: settings, install_dir: 'lib/systemd/system')
+endforeach
 subdir('user')
 
 configure_file(
@@ -38,4 +42,9 @@ configure_file(
   install_mode: 'rwxr-xr-x',
 )
 install_data('stoker-alerts.yml', 'stoker-dashboard.json', install_dir: get_option('datadir') / 'stoker')
-install_data('example.conf', 'example.flush', install_dir: get_option('datadir') / 'doc/stoker/examples')
+install_data(
+  'example.conf',
+  'example.flush',
+  'example.share',
+  install_dir: get_option('datadir') / 'doc/stoker/examples',
+)

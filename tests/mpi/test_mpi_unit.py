@@ -1,6 +1,7 @@
-"""stoker-flush@.service, under a real systemd."""
+"""stoker-flush@.service and stoker-share@.service, under a real systemd."""
 
 import importlib
+import json
 import sys
 from pathlib import Path
 
@@ -15,16 +16,10 @@ prefix = importlib.import_module("service.conftest").prefix
 systemd = importlib.import_module("service.test_systemd").systemd
 
 
-@pytest.mark.parametrize("systemd", ["system"], indirect=True)
-def test_stopping_the_mount_runs_a_last_round_first(systemd, share, scratch):
-    def flusher(name):
-        return systemd.control("show", "--value", "--property", name, "stoker-flush@data").stdout.strip()
-
-    places = f"source = {share.path}\nmountpoint = {scratch}/mnt\ncache-dir = {scratch}/cache\n"
-    (scratch / "etc/data.conf").write_text(places + "writes = collective\n")
+def configure(systemd, scratch, command, mpirun_options, options):
     settings = mpi_environment({"TMPDIR": str(scratch)})
-    (scratch / "etc/data.flush").write_text(
-        f"MOUNTPOINT={scratch}/mnt\nMPIRUN_OPTIONS=-n 1\nFLUSH_OPTIONS=--writers 2 --json\n"
+    (scratch / f"etc/data.{command}").write_text(
+        f"MOUNTPOINT={scratch}/mnt\nMPIRUN_OPTIONS={mpirun_options}\n{command.upper()}_OPTIONS={options}\n"
         + "".join(
             f"{name}={settings[name]}\n"
             for name in settings
@@ -32,11 +27,41 @@ def test_stopping_the_mount_runs_a_last_round_first(systemd, share, scratch):
         )
     )
     # A system unit has no $HOME.
-    (scratch / "units/stoker-flush@.service.d").mkdir()
-    (scratch / "units/stoker-flush@.service.d/test.conf").write_text(
+    (scratch / f"units/stoker-{command}@.service.d").mkdir()
+    (scratch / f"units/stoker-{command}@.service.d/test.conf").write_text(
         f"[Service]\nUnsetEnvironment=HOME\nStandardOutput=append:{scratch}/log\n"
     )
     systemd.control("daemon-reload")
+
+
+@pytest.mark.parametrize("systemd", ["system"], indirect=True)
+def test_the_share_unit_joins_mounts_until_its_own_stops(systemd, share, scratch, prefix):
+    def peers(name):
+        return json.loads(systemd(prefix / "bin/stoker", "status", "--json", scratch / name).stdout)["peers"]
+
+    for unit, name in ("data", "mnt"), ("other", "other"):
+        places = f"source = {share.path}\nmountpoint = {scratch}/{name}\ncache-dir = {scratch}/{unit}-cache\n"
+        (scratch / f"etc/{unit}.conf").write_text(places)
+    second_rank = f"-n 1 {prefix}/bin/stoker-mpi share {scratch}/other --json : -n 1"
+    configure(systemd, scratch, "share", second_rank, "--json")
+    systemd.control("start", "stoker@other")
+    systemd.control("start", "stoker-share@data")
+    wait_for(lambda: peers("mnt") == peers("other") == 1, "the join", interval=0.1)
+    systemd.control("stop", "stoker@data")
+    result = systemd.control("show", "--value", "--property", "Result", "stoker-share@data").stdout.strip()
+    assert (result, peers("other")) == ("success", 0)
+    assert '"ranks": 2' in (scratch / "log").read_text()
+    systemd.control("stop", "stoker@other")
+
+
+@pytest.mark.parametrize("systemd", ["system"], indirect=True)
+def test_stopping_the_mount_runs_a_last_round_first(systemd, share, scratch):
+    def flusher(name):
+        return systemd.control("show", "--value", "--property", name, "stoker-flush@data").stdout.strip()
+
+    places = f"source = {share.path}\nmountpoint = {scratch}/mnt\ncache-dir = {scratch}/cache\n"
+    (scratch / "etc/data.conf").write_text(places + "writes = collective\n")
+    configure(systemd, scratch, "flush", "-n 1", "--writers 2 --json")
     systemd.control("start", "stoker-flush@data")
 
     # The second file misses the cut of a round that the share holds up.

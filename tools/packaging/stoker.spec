@@ -65,7 +65,7 @@ fi
 # Stopping a mount drains its writes. Cache directories are never removed.
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-  systemctl stop 'stoker-flush@*.service' 'stoker@*.service' || :
+  systemctl stop 'stoker-flush@*.service' 'stoker-share@*.service' 'stoker@*.service' || :
 fi
 
 %postun -p /sbin/ldconfig
