@@ -14,22 +14,26 @@ from .programs import find_program
 from .stoker import StokerMount, stoker_program
 from .waiting import wait_for
 
-# More ranks than cores, as root, and without the slow search for fast networks.
+# Without the slow search for fast networks and devices.
+TUNING = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_osc": "sm",
+    "OMPI_MCA_coll": "basic,libnbc,self,tuned",
+    "HWLOC_COMPONENTS": "-opencl,-gl,-pci,-linuxio",
+    "HWLOC_PLUGINS_PATH": "/nonexistent",
+}
+# More ranks than cores, and as root.
 SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_osc": "sm",
-    "OMPI_MCA_coll": "basic,libnbc,self,tuned",
     "OMPI_MCA_plm": "isolated",
     "OMPI_MCA_orte_execute_quiet": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    "HWLOC_COMPONENTS": "-opencl,-gl,-pci,-linuxio",
-    "HWLOC_PLUGINS_PATH": "/nonexistent",
+    **TUNING,
 }
 
 # Variables to set, or with None to leave out.

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rig import KIB, MIB, RigError, Share, StokerMount, make_file, make_samples, run_stoker, stoker_program
-from rig.mpi import MpiJob, stoker_mpi
+from rig.mpi import TUNING, MpiJob, stoker_mpi
 
 from ..load import LINK, Figures, Load, Workload
 from ..readers import compare_fully
@@ -118,17 +118,18 @@ def prepare_pieces(share: Share) -> Workload:
 
 
 SHARDS_MIB = (320, 192, 192, 128, 64, 64, 48, 16)
+FIVE_SHARDS_MIB = (140,) * 5
 CROWDING = 0.25  # W writers together get the link's rate / (1 + CROWDING * (W - 2))
 
 
-def save_checkpoint(nodes: list[Path], directory: str) -> None:
+def save_checkpoint(nodes: list[Path], directory: str, shards_mib: tuple[int, ...]) -> None:
     """All nodes write at once, as a job's do."""
     block = os.urandom(MIB)
 
     def save(rank: int) -> None:
         (nodes[rank] / directory).mkdir(exist_ok=True)
         with (nodes[rank] / directory / f"shard{rank}").open("wb", buffering=0) as file:
-            for _ in range(SHARDS_MIB[rank]):
+            for _ in range(shards_mib[rank]):
                 file.write(block)
             os.fsync(file.fileno())
 
@@ -137,18 +138,19 @@ def save_checkpoint(nodes: list[Path], directory: str) -> None:
     (nodes[0] / directory / ".metadata").write_text("whole")
 
 
-def land_checkpoint(way: Way, mode: str) -> Figures:
-    with cluster(way, len(SHARDS_MIB), "--writes", mode) as nodes:
-        save_s = timed(lambda: save_checkpoint(nodes, mode))
+def land_checkpoint(way: Way, mode: str, shards_mib: tuple[int, ...] = SHARDS_MIB) -> Figures:
+    untuned = dict.fromkeys(TUNING)
+    with cluster(way, len(shards_mib), "--writes", mode) as nodes:
+        save_s = timed(lambda: save_checkpoint(nodes, mode, shards_mib))
         if mode == "collective":
-            flush_s = timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2)))
+            flush_s = timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2, env=untuned)))
         else:
             flush_s = timed(lambda: [run_stoker("sync", node, check=True) for node in nodes])
         peak = way.share.counters().peak_writers
         sizes = tuple(
             (way.share.disk / mode / f"shard{rank}").stat().st_size // MIB for rank in range(len(nodes))
         )
-    if sizes != SHARDS_MIB:
+    if sizes != shards_mib:
         raise RigError(f"the share has shards of {sizes} MiB")
     shutil.rmtree(way.share.path / mode)
     return {"flush_s": flush_s, "total_s": save_s + flush_s, "peak_writers": peak}
@@ -156,6 +158,16 @@ def land_checkpoint(way: Way, mode: str) -> Figures:
 
 def prepare_flush(share: Share) -> Workload:
     return Workload(sum(SHARDS_MIB) * MIB, lambda way: land_checkpoint(way, "collective"))
+
+
+def prepare_five(share: Share) -> Workload:
+    def run(way: Way) -> Figures:
+        figures = land_checkpoint(way, "collective", FIVE_SHARDS_MIB)
+        with cluster(way, len(FIVE_SHARDS_MIB), "--writes", "collective") as nodes:
+            launch_s = timed(lambda: output_of(stoker_mpi("flush", nodes, env=dict.fromkeys(TUNING))))
+        return figures | {"launch_s": launch_s}
+
+    return Workload(sum(FIVE_SHARDS_MIB) * MIB, run)
 
 
 def prepare_crowded(share: Share) -> Workload:
@@ -202,6 +214,7 @@ LOADS = [
     Load(
         "mpi-flush", "uneven shards from 8 nodes, 2 at a time", prepare_flush, {"flush_s": LINK}, ("stoker",)
     ),
+    Load("mpi-five", "700 MiB from 5 nodes, 2 at a time", prepare_five, {"flush_s": LINK}, ("stoker",)),
     Load(
         "mpi-crowded", "the same and --writes back, on a share that crowds", prepare_crowded, {}, ("stoker",)
     ),
