@@ -1,7 +1,10 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
+
+collect_ignore = [] if os.environ.get("STOKER_TEST_SLURM") else ["test_mpi_slurm.py"]
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_a_job_reads_in_place_saves_and_is_summed_up(job, share, notes):
     assert tree_of(share.disk / "ckpt") == {**shards, "ready": b"whole\n"}
     assert share.counters().peak_writers == 1
     assert (report["ranks"], report["bytes"], report["source_written_bytes"]) == (3, *[9 * MIB + 6] * 2)
-    assert report["source_read_bytes"] + report["peer_read_bytes"] == 9 * MIB
+    assert (report["source_read_bytes"], report["peer_read_bytes"]) == (3 * MIB, 6 * MIB)
     assert report["waited_most"]["node"] == socket.gethostname()
 
     share.reset()
@@ -153,6 +153,12 @@ def test_no_command_starts_unless_all_have_mounted(share, scratch, notes):
     assert re.match(f"stoker-mpi: rank 1: gpu1: {scratch}/cache1", complaint_of(MpiJob(ranks)))
     assert not (notes / "ran").exists()
     assert not [path for path in stoker_mounts() if path.is_relative_to(scratch)]
+
+
+def test_two_ranks_on_one_node_are_refused(share, scratch, notes):
+    job = stoker_mpi_run(share.path, [scratch / "cache"] * 2, command=["touch", notes / "ran"])
+    assert "start one rank for each mount" in complaint_of(job, status=2)
+    assert not (notes / "ran").exists()
 
 
 def test_writes_that_cannot_land_fail_the_job_and_land_in_the_next(job, share):

@@ -228,14 +228,51 @@ has_flag (char **words, const char *flag)
   return FALSE;
 }
 
+static gboolean
+has_launcher (void)
+{
+  return g_getenv ("PMIX_RANK") || g_getenv ("PMI_RANK");
+}
+
+/* Few MPI libraries can find the other tasks then. A command of `stoker-mpi run` is meant to be alone. */
+static gboolean
+is_task_without_pmi (void)
+{
+  const char *tasks = g_getenv ("SLURM_STEP_NUM_TASKS");
+  return tasks && !g_str_equal (tasks, "1") && !has_launcher () && !g_getenv ("STOKER_NODE_RANK");
+}
+
 /* Without a launcher, Open MPI would start a helper process, for which it wants ssh. Without that helper, all
  * of a user's commands would share one session directory, and remove it under each other. */
 static void
 prepare_to_be_alone (void)
 {
   g_setenv ("OMPI_MCA_ess_singleton_isolated", "1", FALSE);
-  if (!g_getenv ("PMIX_RANK") && !g_getenv ("PMI_RANK"))
+  if (!has_launcher ())
     g_setenv ("OMPI_MCA_orte_create_session_dirs", "0", FALSE);
+  if (!has_launcher () && !is_task_without_pmi ())
+    stoker_hide_slurm_from_mpi ();
+}
+
+/* Sets @failure, unless that is set already, if MPI has started but will not do for @command. */
+static void
+start_mpi (const Command *command, GError **failure)
+{
+  gboolean shares = command && command->shares, lacks_pmi = is_task_without_pmi ();
+  if (lacks_pmi && !g_strcmp0 (g_getenv ("SLURM_PROCID"), "0"))
+    fprintf (stderr,
+             "stoker-mpi: warning: this step has no PMI server; if MPI fails, use `srun --mpi=pmix`\n");
+  prepare_to_be_alone ();
+  int granted = 0, size = 0;
+  MPI_Init_thread (NULL, NULL, shares ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &granted);
+  MPI_Comm_size (MPI_COMM_WORLD, &size);
+  if (*failure || !shares)
+    return;
+  if (granted < MPI_THREAD_MULTIPLE)
+    stoker_fail (failure, STOKER_ERROR_UNSUPPORTED, command->name,
+                 "this MPI library lacks MPI_THREAD_MULTIPLE");
+  else if (lacks_pmi && size == 1)
+    stoker_fail (failure, STOKER_ERROR_USAGE, command->name, "MPI has not found the step's other tasks");
 }
 
 int
@@ -260,11 +297,7 @@ main (int argc, char **argv)
   StokerRank rank = { .aggregate = STOKER_MPI_DEFAULT_AGGREGATE, .timeout = DEFAULT_TIMEOUT };
   g_autoptr (GError) failure = NULL;
   prepare (&rank, command, argv + 1, &failure);
-  prepare_to_be_alone ();
-  int needed = command && command->shares ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, granted = 0;
-  MPI_Init_thread (NULL, NULL, needed, &granted);
-  if (!failure && needed == MPI_THREAD_MULTIPLE && granted < needed)
-    stoker_fail (&failure, STOKER_ERROR_UNSUPPORTED, argv[1], "this MPI library lacks MPI_THREAD_MULTIPLE");
+  start_mpi (command, &failure);
   stoker_team_init (&rank.team, MPI_COMM_WORLD);
 
   g_autoptr (GError) error = NULL;

@@ -48,6 +48,7 @@ forget_launcher (void)
       (*variable)[strcspn (*variable, "=")] = '\0';
       g_unsetenv (*variable);
     }
+  stoker_hide_slurm_from_mpi ();
 }
 
 /* Unasked, mpirun binds a rank to one core or socket, where a node's whole job would then have to run. */
@@ -161,7 +162,7 @@ receive (StokerNode *node)
   return stoker_wire_receive (node->socket, STOKER_WIRE_LARGEST_FRAME);
 }
 
-/* Of a child that has closed its socket. It is never reaped, so no signal can go to a stranger. */
+/* Of a child that has closed its socket. It is not reaped yet, so no signal can go to a stranger. */
 static int
 exit_status (void)
 {
@@ -252,6 +253,7 @@ stoker_node_free (StokerNode *node)
   shutdown (node->socket, SHUT_WR);
   for (json_t *message; (message = receive (node));)
     json_decref (message);
+  TEMP_FAILURE_RETRY (waitpid (atomic_exchange (&child, 0), NULL, 0));
   stoker_close (&node->socket);
   g_free (node->mountpoint);
   g_free (node);

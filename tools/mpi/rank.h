@@ -27,6 +27,13 @@ gboolean stoker_rank_warm (StokerRank *rank, GError **error);
 /* Call before MPI starts. The operands are all the words that `stoker run` would take. */
 gboolean stoker_rank_prepare_run (StokerRank *rank, GError **error);
 
+/* In a step of Slurm's, Open MPI would rather fail than run alone. $SLURM_STEPID says the same, and stays. */
+static inline void
+stoker_hide_slurm_from_mpi (void)
+{
+  g_unsetenv ("SLURM_STEP_ID");
+}
+
 /* For --follow. Call before MPI starts, so that an early signal is not lost. */
 void stoker_flush_catch_signals (void);
 

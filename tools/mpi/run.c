@@ -2,6 +2,7 @@
  * rounds. */
 #include "tools/mpi/flush.h"
 #include "tools/mpi/node.h"
+#include "tools/mpi/share.h"
 
 /* Slurm's name for a node need not be its host's. */
 static char *
@@ -67,8 +68,13 @@ serve_commands (StokerFollower *follower, GError **error)
   gboolean is_collective = FALSE;
   g_autoptr (GError) failure = NULL;
   follower->mountpoint = stoker_node_await_mount (rank->node, &is_collective, &failure);
+  g_autoptr (StokerMount) mount =
+      failure ? NULL : stoker_cli_find_mount (follower->mountpoint, TRUE, &failure);
   if (!stoker_team_agree_on (&rank->team, named (failure),
                              is_collective ? "--writes collective" : "no --writes collective", error))
+    return FALSE;
+  StokerShare *share = stoker_share_start (rank, NULL, mount, error);
+  if (!share)
     return FALSE;
 
   gboolean has_started =
@@ -80,6 +86,7 @@ serve_commands (StokerFollower *follower, GError **error)
     stoker_team_agree (&rank->team, NULL, NULL);
   }
   g_clear_pointer (&follower->link, stoker_link_free);
+  stoker_share_stop (share);
   return has_started;
 }
 
