@@ -52,7 +52,7 @@ save_as (Export *export, const char *name, const char *path, GError **error)
   g_autoptr (StokerView) view = stoker_view_open (export->snapshot, name, STOKER_ALL_ROWS, error);
   g_autofree char *directory = g_path_get_dirname (path);
   return view && make_directory (directory, error)
-         && stoker_view_save_metered (view, path, threads_for_each (export), &export->meter, error);
+         && stoker_view_save (view, path, threads_for_each (export), &export->meter, error);
 }
 
 static gboolean

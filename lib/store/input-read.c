@@ -206,11 +206,3 @@ stoker_input_pull (gsize index, guint64 offset, gsize size, void *buffer, void *
     stoker_block_trim (origin->block);
   return read;
 }
-
-gboolean
-stoker_input_read (StokerInput *input, gsize index, guint64 first_row, guint64 row_count, void *buffer,
-                   GError **error)
-{
-  guint64 row_bytes = stoker_tensor_row_bytes (&g_array_index (input->tensors, StokerTensor, index));
-  return stoker_input_pull (index, first_row * row_bytes, row_count * row_bytes, buffer, input, error);
-}

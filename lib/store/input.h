@@ -21,5 +21,3 @@ json_t *stoker_input_extra (const StokerInput *input);
  * a StokerPull. A compressed array is unpacked into $TMPDIR at its first read. */
 gboolean stoker_input_pull (gsize index, guint64 offset, gsize size, void *buffer, void *input,
                             GError **error);
-gboolean stoker_input_read (StokerInput *input, gsize index, guint64 first_row, guint64 row_count,
-                            void *buffer, GError **error);

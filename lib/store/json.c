@@ -160,15 +160,6 @@ stoker_json_tensor (const char *name, const json_t *dtype, const json_t *shape, 
   return stoker_tensor_check (tensor, STOKER_ERROR_UNSUPPORTED, error);
 }
 
-json_t *
-stoker_json_shape (const StokerTensor *tensor)
-{
-  json_t *shape = json_array ();
-  for (guint i = 0; i < tensor->ndim; i++)
-    json_array_append_new (shape, json_integer ((json_int_t)tensor->shape[i]));
-  return shape;
-}
-
 static int
 append_dumped (const char *text, size_t size, void *out)
 {

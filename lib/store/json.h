@@ -38,7 +38,6 @@ const char *stoker_json_c_string (const json_t *value);
 /* Fills in a tensor that borrows @name and @room, and checks it. */
 gboolean stoker_json_tensor (const char *name, const json_t *dtype, const json_t *shape,
                              guint64 room[STOKER_MAX_DIMS], StokerTensor *tensor, GError **error);
-json_t *stoker_json_shape (const StokerTensor *tensor);
 
 /* Compact text, for g_free(). */
 char *stoker_json_dump (const json_t *value);

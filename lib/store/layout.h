@@ -24,9 +24,9 @@ void stoker_view_add_block (StokerView *view, StokerBlock *block);
 /* What stoker_view_tensor() tells. */
 void stoker_view_set_subject (StokerView *view, const StokerPart *part);
 
-/* stoker_view_save() on at most @threads threads. @meter may be NULL. */
-gboolean stoker_view_save_metered (StokerView *view, const char *path, guint threads, StokerMeter *meter,
-                                   GError **error);
+/* Writes a file, which appears whole or not at all, on at most @threads threads. @meter may be NULL. */
+gboolean stoker_view_save (StokerView *view, const char *path, guint threads, StokerMeter *meter,
+                           GError **error);
 
 /* The formats. */
 StokerView *stoker_npy_view (StokerSnapshot *snapshot, const StokerPart *part);

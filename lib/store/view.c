@@ -240,8 +240,7 @@ save_window (gsize index, void *data, GError **error)
 }
 
 gboolean
-stoker_view_save_metered (StokerView *view, const char *path, guint threads, StokerMeter *meter,
-                          GError **error)
+stoker_view_save (StokerView *view, const char *path, guint threads, StokerMeter *meter, GError **error)
 {
   struct stat status;
   if (stat (path, &status) == 0 && !S_ISREG (status.st_mode))
@@ -260,10 +259,4 @@ stoker_view_save_metered (StokerView *view, const char *path, guint threads, Sto
   if (!saved)
     unlink (temporary);
   return saved;
-}
-
-gboolean
-stoker_view_save (StokerView *view, const char *path, GError **error)
-{
-  return stoker_view_save_metered (view, path, 8, NULL, error);
 }

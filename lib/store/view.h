@@ -20,8 +20,6 @@ gboolean stoker_view_read (StokerView *view, guint64 offset, gsize size, void *b
 /* Names the file ranges which that read would touch. */
 gboolean stoker_view_needs (StokerView *view, guint64 offset, guint64 size, StokerNeed need, void *data,
                             GError **error);
-/* Writes it to a file, which appears whole or not at all. */
-gboolean stoker_view_save (StokerView *view, const char *path, GError **error);
 
 /* The header of every .npy view has this size. */
 #define STOKER_NPY_HEADER 4096
@@ -56,12 +54,10 @@ typedef struct StokerPt StokerPt;
 StokerPt *stoker_pt_new (StokerSnapshot *snapshot);
 void stoker_pt_begin_dict (StokerPt *pt);
 void stoker_pt_begin_tuple (StokerPt *pt);
-void stoker_pt_begin_list (StokerPt *pt);
 void stoker_pt_end (StokerPt *pt);
 void stoker_pt_none (StokerPt *pt);
 void stoker_pt_bool (StokerPt *pt, gboolean value);
 void stoker_pt_int (StokerPt *pt, gint64 value);
-void stoker_pt_float (StokerPt *pt, double value);
 void stoker_pt_string (StokerPt *pt, const char *value);
 /* @tensor is one of the snapshot's own, and has these rows. */
 void stoker_pt_tensor (StokerPt *pt, const StokerTensor *tensor, guint64 first_row, guint64 row_count);

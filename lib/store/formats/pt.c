@@ -67,12 +67,6 @@ stoker_pt_begin_tuple (StokerPt *pt)
 }
 
 void
-stoker_pt_begin_list (StokerPt *pt)
-{
-  begin (pt, "](", 'e');
-}
-
-void
 stoker_pt_end (StokerPt *pt)
 {
   g_assert (pt->closers->len > 0);
@@ -103,14 +97,6 @@ stoker_pt_int (StokerPt *pt, gint64 value)
 {
   gboolean narrow = value >= G_MININT32 && value <= G_MAXINT32;
   put (pt, narrow ? "J" : "\x8a\x08", value, narrow ? 4 : 8);
-}
-
-void
-stoker_pt_float (StokerPt *pt, double value)
-{
-  guint64 bits = 0;
-  memcpy (&bits, &value, sizeof bits);
-  put (pt, "G", GUINT64_TO_BE (bits), 8);
 }
 
 void

@@ -23,7 +23,7 @@ UNET3D = {
     "dataset.record_length": 4_000_000,
     "dataset.record_length_stdev": 0,
     "dataset.record_length_resize": 65_536,
-    "train.computation_time": 0.2,
+    "train.computation_time": 0.14,
 }
 RESNET50 = {
     "dataset.num_files_train": 16,
