@@ -32,7 +32,8 @@ typedef struct {
   gboolean has_probed;
 } Asking;
 
-/* This node's own reads show how the source is doing. One block of the range shows it of this file. */
+/* This node's own reads and answers show how the source is doing. One block of the range shows it of this
+ * file. */
 static gint64
 time_source (void *data)
 {

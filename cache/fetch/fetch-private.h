@@ -22,7 +22,7 @@ struct StokerFetcher {
   StokerStats *stats;
   StokerFetcherPeers joint; /* zeroed if it never has peers */
   atomic_bool doubts_peers;
-  atomic_llong slowest_read, slowest_read_at; /* of late, from the source, while it is joined */
+  atomic_llong slowest_read, slowest_read_at; /* of late, while it is joined */
   atomic_uint futile_gathers;                 /* long misses since one was last extended by a neighbour */
   StokerFetchStripe stripes[STOKER_FETCH_STRIPES];
 };
@@ -59,7 +59,7 @@ typedef struct {
 /* fetches.c: the table, and the life of a fetch. */
 
 gboolean stoker_fetcher_is_joined (const StokerFetcher *fetcher);
-/* A read from the source has taken so long. */
+/* A read from the source, or an answer to another node, has taken so long. Owners are held against that. */
 void stoker_fetcher_note_duration (StokerFetcher *fetcher, gint64 duration);
 StokerFetchStripe *stoker_fetch_stripe (StokerFetcher *fetcher, const StokerContent *content);
 /* The content that stands for a range of @whole which is not whole units. */

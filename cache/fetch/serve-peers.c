@@ -143,8 +143,13 @@ answer_peer (void *data, guint from, GBytes *bytes, GBytes **answer)
                               .is_for_peer = TRUE };
   if (question.set >= STOKER_SET_FIRST_DATASET)
     stoker_chunks_note_read (fetcher->chunks, &prefetch.admission.hint);
+  gint64 began = stoker_now ();
   result = question.is_demand ? 0 : load_for_peer (fetcher, &prefetch, &question);
-  return result == 0 && question.wants_bytes ? read_for_peer (fetcher, &prefetch, &question, answer) : result;
+  if (result < 0 || !question.wants_bytes)
+    return result;
+  result = read_for_peer (fetcher, &prefetch, &question, answer);
+  stoker_fetcher_note_duration (fetcher, stoker_now () - began);
+  return result;
 }
 
 void

@@ -3,7 +3,7 @@
 #include "cache/peer/carrier.h"
 
 /* A node that leaves a ping unanswered for so long is silent. */
-#define STOKER_PEER_SILENCE (800 * STOKER_MS)
+#define STOKER_PEER_SILENCE STOKER_SECOND
 
 typedef struct {
   StokerMember member;
