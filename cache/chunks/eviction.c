@@ -109,13 +109,6 @@ ensure_set (StokerEviction *eviction, guint32 key)
   return index;
 }
 
-/* What a user has asked for by name, or a plan needs again, is not a mere copy. */
-static gboolean
-is_copy (const StokerEvictionHint *hint)
-{
-  return hint->holding == STOKER_HOLDS_COPY && !hint->forced && !hint->due;
-}
-
 /* Lists */
 
 static int
@@ -178,7 +171,7 @@ stoker_eviction_insert (StokerEviction *eviction, guint32 slot, guint32 bytes, c
   *item_at (eviction, slot) =
       (Item){ .bytes = bytes,
               .used_at = now_ms,
-              .set = is_copy (hint) ? STOKER_SET_COPIES : ensure_set (eviction, hint->set),
+              .set = stoker_is_copy (hint) ? STOKER_SET_COPIES : ensure_set (eviction, hint->set),
               .prefetched = hint->prefetched };
   eviction->bytes += bytes;
   link_item (eviction, slot, hint->due);
@@ -196,7 +189,7 @@ set_after_use (StokerEviction *eviction, const Item *item, const StokerEvictionH
 {
   if (item->set == STOKER_SET_PINNED)
     return item->set;
-  if (is_copy (hint) || (item->set == STOKER_SET_COPIES && !hint->holding && !hint->forced))
+  if (stoker_is_copy (hint) || (item->set == STOKER_SET_COPIES && !hint->holding && !hint->forced))
     return STOKER_SET_COPIES;
   /* The first reads of a dataset come before it is recognised, and must not take its data out of it. */
   gboolean stays = hint->set == STOKER_SET_GENERAL && item->set != STOKER_SET_COPIES;
@@ -343,7 +336,7 @@ victim_among_copies (StokerEviction *eviction, const StokerEvictionHint *hint, g
       oldest = item_at (eviction, unused)->used_at;
     }
   }
-  gboolean is_cyclic = is_copy (hint) && (asker->cyclic || repeats (asker));
+  gboolean is_cyclic = stoker_is_copy (hint) && (asker->cyclic || repeats (asker));
   return unused || is_cyclic ? unused : set_at (eviction, STOKER_SET_COPIES)->oldest;
 }
 
@@ -351,7 +344,7 @@ guint32
 stoker_eviction_victim (StokerEviction *eviction, const StokerEvictionHint *hint, gboolean others_only,
                         gint64 now_ms)
 {
-  if (is_copy (hint) || set_at (eviction, STOKER_SET_COPIES)->oldest)
+  if (stoker_is_copy (hint) || set_at (eviction, STOKER_SET_COPIES)->oldest)
     return victim_among_copies (eviction, hint, now_ms);
   if (hint->forced) {
     guint32 any = stoker_eviction_last_resort (eviction);

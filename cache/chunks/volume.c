@@ -354,11 +354,13 @@ stoker_volume_put (StokerVolume *volume, const StokerContent *content, const Sto
   guint64 charge = stoker_volume_room_for (volume, memory->size);
 
   LOCK_WHEN_LOADED (volume);
-  if (volume->dir && !find_memory_locked (volume, memory->cost))
+  /* A joined node gives a copy again sooner than a disk that is behind would take it. */
+  gboolean is_passing = stoker_is_copy (&admission->hint) && volume->dirty_bytes > volume->memory_limit / 4;
+  if ((is_passing && admission->delivered) || (volume->dir && !find_memory_locked (volume, memory->cost)))
     return FALSE;
   if (stoker_extents_mask (volume, content->id.key, encoded->first, encoded->count))
     return FALSE;
-  gboolean lasting = !admission->transient && admit_locked (volume, &admission->hint, charge);
+  gboolean lasting = !admission->transient && !is_passing && admit_locked (volume, &admission->hint, charge);
   if (!volume->dir && !find_memory_locked (volume, memory->cost))
     return FALSE;
   if (!lasting && volume->memory_bytes + memory->cost > volume->memory_limit)

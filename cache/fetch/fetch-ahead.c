@@ -158,7 +158,10 @@ fetch_all (StokerFetcher *fetcher, Ahead *ahead)
   if (is_spare && !stoker_fetcher_fills (fetcher, info->path, offset, 1))
     return 0;
   gboolean asks_peer = !is_spare && !prefetch->is_for_peer && !stoker_fetcher_owns (fetcher, info, offset);
-  ahead->reach = asks_peer ? 0 : ahead->reach; /* a question is for a chunk at most */
+  if (stoker_fetcher_is_joined (fetcher))
+    ahead->reach = MIN (ahead->reach, stoker_round_up (offset + 1, STOKER_STRIPE_SIZE) / STOKER_UNIT_SIZE);
+  ahead->model.reach = ahead->reach * STOKER_UNIT_SIZE;
+  ahead->reach = asks_peer ? 0 : ahead->reach; /* an answer is a chunk at most */
   ahead->model.admission.hint.holding = asks_peer ? STOKER_HOLDS_COPY : STOKER_HOLDS_OWN;
   int result = 0;
   while (result == 0 && ahead->wanted && plan_call (ahead))

@@ -87,6 +87,9 @@ find_version (const StokerFetch *fetch, guint64 *version)
     return result;
   const StokerOpenVersion *open = stoker_source_file_version (opened);
   *version = portable_version (&open->attr);
+  /* A bucket's open may ask nothing, and so shows no right to another user's bytes. */
+  if (open->attr.is_tagged && !stoker_peers_are_one_user (fetcher->joint.peers))
+    return -EACCES;
   return open->is_provisional || stoker_racy_for (&open->attr) > STOKER_SHORT_TICK ? -EAGAIN : 0;
 }
 
@@ -101,6 +104,7 @@ write_question (const StokerFetch *fetch, guint64 version, gboolean wants_bytes)
   question.version = version;
   question.offset = stoker_fetch_offset (fetch);
   question.size = stoker_fetch_size (fetch);
+  question.reach = fetch->reach;
   question.coverage = fetch->coverage;
   question.set = hint->set == STOKER_SET_PINNED ? STOKER_SET_GENERAL : hint->set;
   question.epoch = hint->epoch;

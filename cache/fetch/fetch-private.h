@@ -45,6 +45,7 @@ typedef struct {
   StokerBuffer *buffer;
   gboolean is_racy, is_unconfirmed, is_for_peer; /* as in StokerRead */
   gboolean asks_peer;
+  guint64 reach; /* as in a Question */
 
   /* Guarded by its stripe's lock. Only the state and the waiters change once it is being read. */
   GList link;
@@ -58,7 +59,6 @@ typedef struct {
 
 /* fetches.c: the table, and the life of a fetch. */
 
-gboolean stoker_fetcher_is_joined (const StokerFetcher *fetcher);
 /* A read from the source, or an answer to another node, has taken so long. Owners are held against that. */
 void stoker_fetcher_note_duration (StokerFetcher *fetcher, gint64 duration);
 StokerFetchStripe *stoker_fetch_stripe (StokerFetcher *fetcher, const StokerContent *content);

@@ -45,6 +45,7 @@ typedef struct {
 
 /* Lets it ask and answer joined nodes. Call this before it is shared between threads. */
 void stoker_fetcher_join (StokerFetcher *fetcher, const StokerFetcherPeers *joint);
+gboolean stoker_fetcher_is_joined (const StokerFetcher *fetcher);
 /* A user has refreshed something. Where versions prove nothing, other nodes may still have the old bytes, so
  * they are asked no more. */
 void stoker_fetcher_note_refresh (StokerFetcher *fetcher);

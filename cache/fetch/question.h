@@ -14,6 +14,7 @@ enum { CONFIRMED, UNCONFIRMED };
 /* The reader's groups follow, and then the path with its NUL. */
 typedef struct {
   guint64 version, offset, size;
+  guint64 reach; /* the end of what a prefetch will go on to ask for, so that the source gets large calls */
   double coverage;
   guint32 set, epoch;
   guint32 uid, gid, group_count;

@@ -62,11 +62,12 @@ read_for_peer (StokerFetcher *fetcher, const StokerPrefetch *like, const Questio
 static int
 load_for_peer (StokerFetcher *fetcher, const StokerPrefetch *prefetch, const Question *question)
 {
-  guint32 units = stoker_unit_mask (question->offset % STOKER_CHUNK_SIZE / STOKER_UNIT_SIZE,
-                                    stoker_div_up (question->size, STOKER_UNIT_SIZE));
-  gssize result = question->extent == STOKER_EXTENT_SLICE
-                      ? stoker_fetch_head_ahead (fetcher, prefetch, question->size)
-                      : stoker_fetch_ahead (fetcher, prefetch, question->offset / STOKER_CHUNK_SIZE, units);
+  guint64 end =
+      CLAMP (question->reach, question->offset + question->size, question->offset + STOKER_STRIPE_SIZE);
+  gssize result =
+      question->extent == STOKER_EXTENT_SLICE
+          ? stoker_fetch_head_ahead (fetcher, prefetch, question->size)
+          : stoker_fetch_range_ahead (fetcher, prefetch, question->offset, end - question->offset);
   return (int)MIN (result, 0);
 }
 

@@ -27,3 +27,10 @@ typedef struct {
   gboolean prefetched;   /* nobody has read it yet */
   StokerHolding holding; /* does a joined node own it? */
 } StokerEvictionHint;
+
+/* What a user has asked for by name, or a plan needs again, is not a mere copy. */
+static inline gboolean
+stoker_is_copy (const StokerEvictionHint *hint)
+{
+  return hint->holding == STOKER_HOLDS_COPY && !hint->forced && !hint->due;
+}

@@ -200,11 +200,13 @@ plan_load (Fill *fill, const StokerWalked *walked, const StokerFileInfo *info, c
   fill->files++;
   fill->bytes += size;
   fill->push_left -= (gint64)stoker_round_up (size, STOKER_BLOCK);
+  /* Most of a joined node's part is for the others to read. */
+  gboolean is_alone = !stoker_fetcher_is_joined (fill->prefetcher->parts.fetcher);
   /* Reads of parts have to be seen, or the template could not follow the job. */
   *load = (StokerLoad){ .creds = fill->job->creds,
                         .priority = STOKER_PRIORITY_SPARE,
                         .eviction = forecast->eviction,
-                        .push = fill->push_left >= 0 && forecast->use == STOKER_USE_WHOLE,
+                        .push = is_alone && fill->push_left >= 0 && forecast->use == STOKER_USE_WHOLE,
                         .pushed_since = fill->began_at - JUST_READ };
   return TRUE;
 }

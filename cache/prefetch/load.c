@@ -181,6 +181,29 @@ begin_loading (Loading *loading, StokerPrefetcher *prefetcher, StokerFile *file,
   loading->prefetch.admission.delivered = load->eviction.forced;
 }
 
+static gboolean
+load_all_cached (Loading *loading, guint64 offset, guint64 stop)
+{
+  const StokerContent *content = &loading->prefetch.file->info.content;
+  gboolean is_cached = TRUE;
+  for (guint64 at = offset; at < stop; at = stoker_round_up (at + 1, STOKER_CHUNK_SIZE))
+    is_cached &= load_cached (loading, at / STOKER_CHUNK_SIZE, units_of (content, at, stop - at));
+  return is_cached;
+}
+
+/* What is being fetched for a joined node is pushed by nobody else. */
+static void
+fetch_piece (Loading *loading, guint64 offset, guint64 stop)
+{
+  StokerFetcher *fetcher = loading->prefetcher->parts.fetcher;
+  gssize fetched = stoker_fetch_range_ahead (fetcher, &loading->prefetch, offset, stop - offset);
+  count_fetched (loading, fetched);
+  if (fetched == 0 && loading->prefetch.offer && stoker_fetcher_is_joined (fetcher)
+      && stoker_fetch_await (fetcher, &loading->prefetch.file->info.content, offset, stop - offset,
+                             stoker_now () + STOKER_SECOND))
+    load_all_cached (loading, offset, stop);
+}
+
 static void
 load_range (Loading *loading, guint64 offset, guint64 size)
 {
@@ -188,12 +211,8 @@ load_range (Loading *loading, guint64 offset, guint64 size)
   guint64 end = MIN (offset + size, content->size);
   for (guint64 stop = 0; offset < end && !loading->loaded.error; offset = stop) {
     stop = MIN (stoker_round_up (offset + 1, stoker_piece_size (loading->prefetcher)), end);
-    gboolean is_cached = TRUE;
-    for (guint64 at = offset; at < stop; at = stoker_round_up (at + 1, STOKER_CHUNK_SIZE))
-      is_cached &= load_cached (loading, at / STOKER_CHUNK_SIZE, units_of (content, at, stop - at));
-    if (!is_cached)
-      count_fetched (loading, stoker_fetch_range_ahead (loading->prefetcher->parts.fetcher,
-                                                        &loading->prefetch, offset, stop - offset));
+    if (!load_all_cached (loading, offset, stop))
+      fetch_piece (loading, offset, stop);
   }
 }
 

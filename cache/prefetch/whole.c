@@ -34,10 +34,8 @@ take_piece (WholeTask *task, Piece *piece)
   StokerReadahead *self = task->self;
   STOKER_LOCK_GUARD (&self->lock);
   /* Weights are worth having for the next job too. */
-  if (!task->left || task->has_failed || (!task->is_model && stoker_reader_is_gone (task->reader))) {
-    self->whole = NULL;
+  if (!task->left || task->has_failed || (!task->is_model && stoker_reader_is_gone (task->reader)))
     return FALSE;
-  }
   const guint8 *next = memchr (task->taken + task->cursor, 0, task->pieces - task->cursor);
   if (!next) {
     next = memchr (task->taken + task->lowest, 0, task->pieces - task->lowest);
@@ -87,10 +85,15 @@ load_piece (StokerTask *base, void *data)
     stoker_prefetch_job_note_push (task->job, self->info, piece->offset, piece->size);
 }
 
+/* Only now do reads count towards another round: until the last pieces are in, a reader runs into them. */
 static void
 clear_whole (StokerTask *base)
 {
   WholeTask *task = (WholeTask *)base;
+  {
+    STOKER_LOCK_GUARD (&task->self->lock);
+    task->self->whole = NULL;
+  }
   if (task->sequel)
     task->sequel->free (task->sequel);
   g_free (task->taken);

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mpi_helpers import report_of, save_checkpoint, tree_of
 
 from helpers import running
 from rig import MIB, make_file
-from rig.mpi import MpiJob, stoker_mpi_program
+from rig.mpi import MpiJob, joined, stoker_mpi_program
 
 ADDRESSES = ("192.0.2.1", "192.0.2.2")  # set aside for documentation
 
@@ -49,7 +50,7 @@ def bytes_received(pid):
     return next(int(line.split()[1]) for line in lines if "wire:" in line)
 
 
-def test_warm_and_flush_over_tcp(hosts, mount, share, scratch):
+def test_warm_share_and_flush_over_tcp(hosts, mount, share, scratch):
     content = make_file(share.disk / "data.tar", 10 * MIB).read_bytes()
     cluster = [mount(share.path, "--writes", "collective", prefix=entering(pid)) for pid in hosts]
     agent = scratch / "agent"  # in the place of ssh
@@ -57,18 +58,27 @@ def test_warm_and_flush_over_tcp(hosts, mount, share, scratch):
     agent.chmod(0o755)
     env = {"OMPI_MCA_plm": "rsh", "OMPI_MCA_plm_rsh_agent": os.fspath(agent), "OMPI_MCA_btl": "self,tcp"}
 
-    def run(command, *flags):
+    def start(command, *flags):
         ranks = [
             ["--host", address, stoker_mpi_program(), command, node.path, "--json", *flags]
             for address, node in zip(ADDRESSES, cluster, strict=True)
         ]
-        return report_of(MpiJob(ranks, env, entering(hosts[0])))
+        return MpiJob(ranks, env, entering(hosts[0]))
 
-    run("warm", "--readers", 1)
+    report_of(start("warm", "--readers", 1))
     assert sum(map(bytes_received, hosts)) > len(content)
     assert (cluster[1].path / "data.tar").read_bytes() == content
     assert share.counters().bytes_read == len(content)
 
+    model = make_file(share.disk / "model.safetensors", 24 * MIB).read_bytes()
+    with joined(cluster, start("share")) as job:
+        for node in cluster:
+            assert (node.path / "model.safetensors").read_bytes() == model
+        job.process.send_signal(signal.SIGUSR1)
+        report_of(job)
+    assert sum(map(bytes_received, hosts)) > len(content) + len(model)
+    assert share.counters().bytes_read == len(content) + len(model)
+
     expected = save_checkpoint(cluster, "step1", [MIB, 2 * MIB])
-    run("flush", "--writers", 1)
-    assert tree_of(share.disk) == {"data.tar": content, **expected}
+    report_of(start("flush", "--writers", 1))
+    assert tree_of(share.disk) == {"data.tar": content, "model.safetensors": model, **expected}

@@ -4,12 +4,13 @@ import errno
 import os
 import random
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from mpi_helpers import complaint_of, report_of
 
-from helpers import await_cached, cache_files, errno_of, overwrite
+from helpers import as_user, cache_files, errno_of, overwrite
 from rig import KIB, MIB, make_file, make_samples, run_stoker, wait_for
 from rig.mpi import joined, stoker_mpi
 
@@ -204,8 +205,6 @@ def test_a_damaged_or_outdated_chunk_is_never_served(nodes, share):
     files = samples(share, 30)
     cluster = nodes(2, "--no-prefetch", "--memory", "8M")
     read_all(cluster[:1], files)
-    for name in files:
-        await_cached(cluster[0].path / name)
     run_stoker("reload", cluster[0].path, check=True)  # which leaves the bytes on the disk alone
     for segment in cache_files(cluster[0], "*.segment"):
         for offset in range(0, segment.stat().st_size, 64 * KIB):
@@ -231,3 +230,30 @@ def test_peers_give_no_rights(nodes, share):
     with joined(cluster):
         assert {errno_of((cluster[1].path / name).read_bytes) for name in files} == {errno.EACCES}
         assert cluster[1].status()["peer_read_bytes"] == 0
+
+
+def test_an_owner_reads_in_the_name_of_the_reader(nodes, share):
+    files = samples(share, 20)
+    for name in files:
+        os.chown(share.disk / name, 4321, 4321)
+        (share.disk / name).chmod(0o600)
+    share.set(root_squash=True)
+    cluster = nodes(2, "--read-only", "--allow-other")
+
+    def cat(uid, node):
+        words = [*as_user(uid), "cat", *(node.path / name for name in files)]
+        return subprocess.run(words, capture_output=True, check=False).stdout
+
+    with joined(cluster):
+        assert cat(4321, cluster[0]) == b"".join(files.values())
+        assert cat(1234, cluster[1]) == b""
+        assert cat(4321, cluster[1]) == b"".join(files.values())
+    assert share.counters().bytes_read == size_of(files)
+
+
+def test_it_ends_with_its_mounts(nodes):
+    cluster = nodes(2)
+    with joined(cluster) as job:
+        for node in cluster:
+            node.stop()
+        assert report_of(job)["ranks"] == 2

@@ -11,6 +11,7 @@ unit_tests = [
   'kernel',
   'links',
   'listing',
+  'peers',
   'predictor',
   'racy',
   's3-endpoint',

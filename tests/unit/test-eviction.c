@@ -240,6 +240,28 @@ test_favoured_data_outlasts_its_peers (void)
   g_assert_false (cache->cached[1]);
 }
 
+static void
+test_copies_make_way_and_take_nothing_in_use (void)
+{
+  g_autoptr (Cache) cache = cache_new (100);
+  StokerEvictionHint own = { .set = 9, .epoch = 1, .shuffled = TRUE, .holding = STOKER_HOLDS_OWN },
+                     copy = own;
+  copy.holding = STOKER_HOLDS_COPY;
+  for (guint slot = 1; slot <= 320; slot++)
+    misses (cache, slot, slot % 4 ? &copy : &own);
+  for (guint slot = 4; slot <= 320; slot += 4)
+    g_assert_true (cache->cached[slot]);
+  g_assert_cmpuint (stoker_eviction_set_bytes (cache->policy, STOKER_SET_COPIES), ==, 20);
+
+  /* In the next job, other nodes own all that. */
+  for (guint slot = 4; slot <= 320; slot += 4)
+    misses (cache, slot, &copy);
+  for (guint slot = 401; slot <= 500; slot++)
+    misses (cache, slot, &own);
+  g_assert_cmpuint (stoker_eviction_set_bytes (cache->policy, own.set), ==, 100);
+  g_assert_true (cache->cached[401] && cache->cached[500]);
+}
+
 int
 main (int argc, char **argv)
 {
@@ -252,5 +274,7 @@ main (int argc, char **argv)
   g_test_add_func ("/eviction/one-huge-pass-spares-a-set-in-use", test_one_huge_pass_spares_a_set_in_use);
   g_test_add_func ("/eviction/pinned-data-stays", test_pinned_data_stays);
   g_test_add_func ("/eviction/favoured-data-outlasts-its-peers", test_favoured_data_outlasts_its_peers);
+  g_test_add_func ("/eviction/copies-make-way-and-take-nothing-in-use",
+                   test_copies_make_way_and_take_nothing_in_use);
   return g_test_run ();
 }
