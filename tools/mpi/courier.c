@@ -6,7 +6,8 @@
 #include <sys/socket.h>
 
 #define SHORTEST_NAP 20
-#define LONGEST_NAP (5 * STOKER_MS)
+#define LONGEST_NAP (4 * STOKER_MS)
+#define IDLE_NAP (10 * STOKER_MS) /* after a second in which nothing happened */
 #define NAP_SHARE 8
 #define SENDS_AT_ONCE 4         /* of each tag, to one rank */
 #define STALL (400 * STOKER_MS) /* after which a rank that takes nothing may hold no more slots than that */
@@ -328,7 +329,8 @@ run (void *data)
     gboolean was_busy = turn (self, has_notes);
     gint64 now = self->shared->turned_at = stoker_now ();
     busy_at = was_busy ? now : busy_at;
-    gint64 nap = was_busy ? 0 : CLAMP ((now - busy_at) / NAP_SHARE, SHORTEST_NAP, LONGEST_NAP);
+    gint64 idle = now - busy_at;
+    gint64 nap = idle > STOKER_SECOND ? IDLE_NAP : CLAMP (idle / NAP_SHARE, SHORTEST_NAP, LONGEST_NAP);
     struct pollfd daemon = { .fd = self->has_daemon ? self->socket : -1, .events = POLLIN };
     has_notes = was_busy || ppoll (&daemon, 1, &(struct timespec){ 0, nap * 1000 }, NULL) > 0;
   }

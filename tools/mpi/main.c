@@ -57,7 +57,8 @@ flags_of (const Command *command, StokerRank *rank, Values *values)
   const GOptionArg text = G_OPTION_ARG_FILENAME; /* which GLib does not convert */
   const GOptionEntry all[] = {
     { "writers", .arg = text, .arg_data = &values->turns, "how many ranks write at once; default: 8" },
-    { "readers", .arg = text, .arg_data = &values->turns, "how many ranks read from the share; default: 8" },
+    { "readers", .arg = text, .arg_data = &values->turns,
+      "how many ranks read from the share at once; default: 8" },
     { "bandwidth", .arg = text, .arg_data = &values->bandwidth,
       "the most that all ranks together send in a second" },
     { "aggregate", .arg = text, .arg_data = &values->aggregate,

@@ -209,7 +209,7 @@ def prepare_idle(share: Share) -> Workload:
 
     def run(way: Way) -> Figures:
         with cluster(way, 8, *way.stoker_flags) as job:
-            time.sleep(1)
+            time.sleep(2)
             before = {pid: cpu_seconds(pid) for pid in job.job.ranks().values()}
             seconds = timed(lambda: time.sleep(5))
             busiest = max(cpu_seconds(pid) - before[pid] for pid in before)
