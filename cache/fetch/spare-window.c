@@ -20,6 +20,7 @@
 #define SHORTEST_RUN (50 * STOKER_MS)
 #define LONGEST_RUN STOKER_SECOND
 #define FEWEST_CALLS_IN_RUN 16
+#define FEWEST_CALLS_IN_DEEP_RUN 128
 
 /* A job may lose this share of its time to prefetch, and of what the prefetch saves it. */
 #define TOLERATED_LOSS 0.05
@@ -30,7 +31,17 @@
 void
 stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window)
 {
-  *self = (StokerSpareWindow){ .window = FIRST_WINDOW, .largest_window = largest_window };
+  *self = (StokerSpareWindow){ .window = FIRST_WINDOW,
+                               .smallest_window = SMALLEST_WINDOW,
+                               .calls_in_run = FEWEST_CALLS_IN_RUN,
+                               .largest_window = largest_window };
+}
+
+void
+stoker_spare_window_deepen (StokerSpareWindow *self, guint64 smallest_window)
+{
+  self->window = self->smallest_window = MIN (smallest_window, self->largest_window);
+  self->calls_in_run = FEWEST_CALLS_IN_DEEP_RUN;
 }
 
 gint64
@@ -48,7 +59,7 @@ stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now)
     self->busy_since = self->resumed_at = now;
   self->asked_at = now;
   gint64 run = CLAMP (self->resumed_at - self->busy_since, SHORTEST_RUN, LONGEST_RUN);
-  if (now - self->resumed_at > MAX (run, FEWEST_CALLS_IN_RUN * self->round_trip) && !self->is_paused) {
+  if (now - self->resumed_at > MAX (run, self->calls_in_run * self->round_trip) && !self->is_paused) {
     self->is_paused = TRUE;
     for (guint i = 0; i < STOKER_CALL_SIZES; i++)
       self->usual[i].count = MIN (self->usual[i].count, MEMORY_AFTER_PAUSE);
@@ -128,7 +139,8 @@ end_period (StokerSpareWindow *self, gint64 now)
   /* Where even the smallest window is too much, or most calls have no yardstick, only a pause will help. */
   self->is_paused |= (factor < 1 && self->window == SMALLEST_WINDOW) || self->unjudged > self->calls;
   if (factor < 1 || (self->was_limiting && self->unjudged <= self->calls))
-    self->window = CLAMP ((guint64)((double)self->window * factor), SMALLEST_WINDOW, self->largest_window);
+    self->window =
+        CLAMP ((guint64)((double)self->window * factor), self->smallest_window, self->largest_window);
   self->period_began = now;
   self->calls = self->unjudged = 0;
   self->weight = self->usual_sum = self->actual_sum = 0;

@@ -32,10 +32,11 @@ typedef struct {
 enum { STOKER_CALL_SIZES = 5 };
 
 typedef struct {
-  guint64 window, largest_window;
+  guint64 window, smallest_window, largest_window;
   guint64 in_flight[STOKER_PRIORITY_COUNT];
   gint64 spare_ended_at; /* when the last of it left the link */
   gboolean is_paused;
+  guint calls_in_run; /* the fewest round trips between two pauses */
   gint64 resumed_at, asked_at;
   gint64 busy_since; /* when spare prefetch began, after a second without any */
 
@@ -62,6 +63,8 @@ stoker_call_cost (guint64 bytes)
 }
 
 void stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window);
+/* For a source that serves many calls as quickly as one. It keeps @smallest_window, and seldom pauses. */
+void stoker_spare_window_deepen (StokerSpareWindow *self, guint64 smallest_window);
 /* May a spare call of @bytes begin? If not, it may when another ends, or else at
  * stoker_spare_window_resumes_at(). */
 gboolean stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now);

@@ -77,6 +77,8 @@ stoker_throttle_set_largest_call (StokerThrottle *throttle, guint64 size)
   Lane *ahead = &throttle->ahead;
   throttle->largest_call = size;
   ahead->window = ahead->smallest_window = MIN (FEWEST_LONG_CALLS * size, ahead->largest_window);
+  stoker_spare_window_deepen (&throttle->spare, size);
+  throttle->spare_window = throttle->spare.window;
 }
 
 guint64
