@@ -46,6 +46,7 @@ LAYERS: dict[str, list[str] | None] = {
     "daemon/writes/through": None,
     "daemon/writes/overlay": None,
     "daemon/writes/flush": None,
+    "daemon/writes/joined": None,
     "daemon/writes": None,
     "daemon/views": None,
     "daemon/fuse": None,

@@ -46,6 +46,9 @@ attempt_open (StokerRequest *request, const StokerCall *call)
 {
   StokerVfs *vfs = request->vfs;
   StokerNode node = { 0 };
+  int result = stoker_admit (request, call, TRUE);
+  if (result < 0)
+    return result;
   gboolean asks_share = is_strict (vfs, request->node);
   if (!call && asks_share && stoker_layer_of (vfs, request->node) == STOKER_LAYER_SOURCE)
     return -EAGAIN;
@@ -53,7 +56,7 @@ attempt_open (StokerRequest *request, const StokerCall *call)
       stoker_open_file_new (request->node, stoker_request_identify (request), O_RDONLY);
   file->request = request->number;
   struct fuse_file_info info = { .fh = stoker_open_file_publish (vfs->handles, file) };
-  int result = check_open (request, call, &node);
+  result = check_open (request, call, &node);
 
   info.keep_cache = result != STOKER_OPEN_DROPS_PAGES;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)

@@ -98,7 +98,9 @@ static int
 attempt_getattr (StokerRequest *request, const StokerCall *call)
 {
   StokerFound found;
-  int result = stoker_describe (request->vfs, call, request->node, 0, &found);
+  int result = stoker_admit (request, call, FALSE);
+  if (result == 0)
+    result = stoker_describe (request->vfs, call, request->node, 0, &found);
   if (result == 0 && stoker_request_unpark (request)) {
     struct fuse_entry_param entry = stoker_entry_param (request->vfs, request->node, &found);
     STOKER_REPLY (stoker_request_claim (request), attr, &entry.attr, entry.attr_timeout);

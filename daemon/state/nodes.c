@@ -247,6 +247,14 @@ stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const cha
 }
 
 guint64
+stoker_nodes_child (StokerNodes *nodes, guint64 parent, const char *name)
+{
+  STOKER_LOCK_GUARD (&nodes->lock);
+  guint32 slot = find_locked (nodes, parent) ? stoker_nodes_by_name_locked (nodes, (guint32)parent, name) : 0;
+  return slot ? id_of (nodes, slot) : 0;
+}
+
+guint64
 stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name)
 {
   STOKER_LOCK_GUARD (&nodes->lock);

@@ -22,6 +22,7 @@ typedef enum {
   STOKER_LAYER_OPEN_INODE, /* open for writing on the source, or unlinked there while open */
   STOKER_LAYER_STAGED,     /* has changes that the source has yet to get */
   STOKER_LAYER_VIEW,
+  STOKER_LAYER_CLAIMED, /* stands in for another node's unflushed file */
   STOKER_LAYER_COUNT
 } StokerLayer;
 
@@ -85,6 +86,8 @@ void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, con
 void stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
 /* The node with this name that stands for @attr's file, or 0. */
 guint64 stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const StokerAttr *attr);
+/* The node that was last given this name and still has it, or 0. */
+guint64 stoker_nodes_child (StokerNodes *nodes, guint64 parent, const char *name);
 /* The directory of its first name, or 0. Sets @name, which the caller frees, unless that is NULL. */
 guint64 stoker_nodes_parent (StokerNodes *nodes, guint64 id, char **name);
 

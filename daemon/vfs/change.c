@@ -6,9 +6,15 @@
 int
 stoker_change_offer (StokerChangeRequest *change, const StokerCall *call)
 {
+  return stoker_change_offer_below (change, call, STOKER_LAYER_COUNT);
+}
+
+int
+stoker_change_offer_below (StokerChangeRequest *change, const StokerCall *call, StokerLayer above)
+{
   StokerVfs *vfs = change->request.vfs;
   int result = STOKER_PASS;
-  for (int layer = STOKER_LAYER_COUNT - 1; result == STOKER_PASS && layer >= 0; layer--)
+  for (int layer = (int)above - 1; result == STOKER_PASS && layer >= 0; layer--)
     if (vfs->providers[layer] && vfs->providers[layer]->change)
       result = vfs->providers[layer]->change (change, call);
   return result;
@@ -170,6 +176,6 @@ stoker_change_run (StokerChangeRequest *change)
   copy->new_name = copy_to (&cursor, change->new_name, text_size (change->new_name));
   stoker_request_park (&copy->request);
   gboolean moves_data = change->verb > STOKER_VERB_OPEN && change->verb != STOKER_VERB_RELEASE;
-  stoker_pool_push (moves_data ? stoker_pool (STOKER_POOL_TRANSFER) : stoker_pool (STOKER_POOL_NAMES),
-                    run_parked, copy);
+  StokerPoolKind pool = moves_data ? STOKER_POOL_TRANSFER : STOKER_POOL_NAMES;
+  stoker_pool_push (stoker_pool (request->waits_for_others ? STOKER_POOL_LOCK : pool), run_parked, copy);
 }

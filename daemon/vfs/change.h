@@ -61,6 +61,8 @@ struct StokerChangeRequest {
 void stoker_change_run (StokerChangeRequest *change);
 /* Offers it to the providers without replying. */
 int stoker_change_offer (StokerChangeRequest *change, const StokerCall *call);
+/* The same, for a provider that has more to do after those below it. */
+int stoker_change_offer_below (StokerChangeRequest *change, const StokerCall *call, StokerLayer above);
 /* FALSE once its caller has been killed, or told that it failed: it must then not be made. The calls of
  * source-change.h see to that themselves. A provider that waits, and then records it elsewhere, asks. */
 gboolean stoker_change_is_wanted (StokerChangeRequest *change);

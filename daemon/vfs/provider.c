@@ -58,6 +58,17 @@ stoker_list_overlays (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArra
   return result;
 }
 
+int
+stoker_admit (StokerRequest *request, const StokerCall *call, gboolean opens)
+{
+  const StokerProvider *const *providers = request->vfs->providers;
+  int result = 0;
+  for (int layer = STOKER_LAYER_COUNT - 1; result == 0 && layer > STOKER_LAYER_SOURCE; layer--)
+    if (providers[layer] && providers[layer]->admit)
+      result = providers[layer]->admit (request, call, opens);
+  return result;
+}
+
 /* A node can change hands while it is asked about, and then the answer is the wrong one's. */
 int
 stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found)

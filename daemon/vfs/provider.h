@@ -27,6 +27,8 @@ struct StokerProvider {
   /* Optional. Appends to @names, where the first of equal names counts. May return STOKER_LIST_IS_WHOLE, if
    * the source does not have the directory. */
   int (*list) (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray *names);
+  /* Optional. Is asked about any layer's node, before the kernel gets its attributes or @opens it to read. */
+  int (*admit) (StokerRequest *request, const StokerCall *call, gboolean opens);
   /* The node's attributes, from a check that began at @since or later. Negative on failure. */
   int (*describe) (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
   /* May the request's caller open it for reading now? May return STOKER_OPEN_DROPS_PAGES. */
@@ -50,6 +52,7 @@ int stoker_lookup_in_overlays (StokerVfs *vfs, const StokerCall *call, guint64 p
                                StokerFound *found, guint64 *node);
 /* Sets @names to an array of StokerOverlayName, and returns as a provider does. */
 int stoker_list_overlays (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray **names);
+int stoker_admit (StokerRequest *request, const StokerCall *call, gboolean opens);
 int stoker_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, StokerFound *found);
 /* Replies, sooner or later. */
 void stoker_read (StokerRequest *request, guint64 offset, gsize size);

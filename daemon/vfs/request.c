@@ -262,6 +262,7 @@ stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attempt, S
   StokerRequest *copy = g_memdup2 (request, size);
   copy->attempt = attempt;
   stoker_request_park (copy);
+  pool = request->waits_for_others ? stoker_pool (STOKER_POOL_LOCK) : pool;
   if (pool == stoker_pool (STOKER_POOL_NAMES))
     stoker_run_blocking (run_parked, copy);
   else

@@ -21,10 +21,11 @@ struct StokerRequest {
   gint64 arrived_at;
   pid_t caller; /* the thread, or 0 if it is in another PID namespace */
   const StokerCreds *creds;
-  gboolean is_resent; /* a serving process that died may have done some of it */
-  guint64 number;     /* the kernel's, which stays the same then */
-  gint64 extra_time;  /* beyond --source-timeout */
-  guint handovers;    /* from one provider to another */
+  gboolean is_resent;        /* a serving process that died may have done some of it */
+  guint64 number;            /* the kernel's, which stays the same then */
+  gint64 extra_time;         /* beyond --source-timeout */
+  gboolean waits_for_others; /* who hold a name that it needs, so it must take no thread from the rest */
+  guint handovers;           /* from one provider to another */
   /* Is told of the watcher's EIO before the kernel is; may be NULL. */
   void (*on_timeout) (StokerRequest *request);
 

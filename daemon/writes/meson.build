@@ -2,6 +2,7 @@ subdir('journal')
 subdir('through')
 subdir('overlay')
 subdir('flush')
+subdir('joined')
 daemon_libraries += static_library(
   'stoker-writes',
   files(

@@ -5,6 +5,7 @@
 #include "daemon/state/fdstore.h"
 #include "daemon/writes/flush/filesystem.h"
 #include "daemon/writes/flush/flusher.h"
+#include "daemon/writes/joined/joined.h"
 #include "daemon/writes/journal/frames.h"
 #include "daemon/writes/journal/record.h"
 #include "daemon/writes/through/open-inode.h"
@@ -80,6 +81,7 @@ start_overlay (StokerVfs *vfs, const char *cache_dir, GError **error)
   if (!overlay)
     return FALSE;
   vfs->providers[STOKER_LAYER_STAGED] = &stoker_overlay_provider;
+  stoker_joined_start (vfs, cache_dir);
   stoker_flusher_start (overlay, source);
   stoker_overlay_tick (overlay);
   return TRUE;
@@ -149,6 +151,8 @@ stoker_writes_timeout (const StokerOptions *options)
 json_t *
 stoker_writes_sync (StokerVfs *vfs, const StokerSync *sync)
 {
+  if (sync->forces && !sync->guest && !sync->set_aside->len)
+    stoker_joined_give_up (vfs);
   if (stoker_overlay_of (vfs))
     return stoker_overlay_sync (stoker_overlay_of (vfs), sync);
   return sync->set_aside->len ? stoker_sync_refusal (vfs->places, sync->set_aside->pdata[0], -ENOENT)

@@ -4,6 +4,7 @@
  * through/  changes that are made on the source at once
  * overlay/  changes that have been answered and are not on the source yet, and their order
  * flush/    the threads that bring those to the source
+ * joined/   other nodes' changes that are not on the source yet
  *
  * Each uses only those above it. A mount that writes through has no overlay, unless an earlier one has left a
  * journal. The functions that overlay.h explains do nothing without one. */

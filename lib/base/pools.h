@@ -23,7 +23,7 @@ typedef enum {
   STOKER_POOL_DROP_NAMES,   /* the kernel's directory locks, and so names */
   STOKER_POOL_BACKGROUND,   /* the source, the kernel; each kind of work bounds what it has queued */
   STOKER_POOL_UPLOAD,       /* the source, the cache disk */
-  STOKER_POOL_LOCK,         /* other holders of a file lock */
+  STOKER_POOL_LOCK,         /* other holders of a file lock or of a name, and so anything */
   STOKER_POOL_CONTROL,      /* anything */
   STOKER_POOL_COUNT
 } StokerPoolKind;

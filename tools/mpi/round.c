@@ -1,6 +1,10 @@
 #include "tools/mpi/round.h"
 
 #define RETRY_INTERVAL (100 * STOKER_MS)
+#define HOLDERS_IN_A_STEP 2048
+
+/* What each rank tells all of its cut. */
+enum { BYTES, ENTRIES, PATHS, HOLDER, FACTS };
 
 static json_t *
 ask (StokerLink *link, const char *step, GError **error)
@@ -120,6 +124,19 @@ publish_all (StokerLink *link, const json_t *cut, const guint64 *entries, const 
              || stoker_turns_take (team, 1, conflicting, publish, link, error));
 }
 
+/* A daemon that has failed is found out by the next step. */
+static void
+tell_of_holders (StokerLink *link, const guint64 *facts)
+{
+  for (int rank = 0; rank < link->rank->team.size;) {
+    json_t *holders = json_array ();
+    while (rank < link->rank->team.size && json_array_size (holders) < HOLDERS_IN_A_STEP)
+      json_array_append_new (holders, json_integer ((json_int_t)facts[rank++ * FACTS + HOLDER]));
+    json_decref (
+        stoker_link_ask (link, json_pack ("{s:s, s:o}", "step", "landed", "holders", holders), NULL));
+  }
+}
+
 /* Each rank prints its own node's, since no rank sees another's file names. */
 static void
 tell_of_notes (StokerLink *link, const json_t *ended)
@@ -153,13 +170,12 @@ finish (StokerLink *link, gboolean is_last, StokerFlushed *flushed, GError **err
 gboolean
 stoker_flush_round (StokerLink *link, gboolean is_last, StokerFlushed *flushed, GError **error)
 {
-  enum { BYTES, ENTRIES, PATHS, FACTS };
   StokerTeam *team = &link->rank->team;
   g_autoptr (json_t) cut = make_cut (link, error);
   if (!cut)
     return FALSE;
   guint64 own[FACTS] = { stoker_answer_number (cut, "bytes"), stoker_answer_number (cut, "entries"),
-                         stoker_answer_number (cut, "paths") };
+                         stoker_answer_number (cut, "paths"), stoker_answer_number (cut, "holder") };
   g_autofree guint64 *all = stoker_team_collect (team, own, FACTS);
   g_autofree guint64 *weights = g_new (guint64, team->size);
   g_autofree guint64 *entries = g_new0 (guint64, team->size);
@@ -179,8 +195,11 @@ stoker_flush_round (StokerLink *link, gboolean is_last, StokerFlushed *flushed, 
   link->total = 0;
   if (team->rank == 0)
     stoker_cli_clear_progress ();
-  if (!uploaded || !publish_all (link, cut, entries, paths, error) || !stoker_apply_in_order (link, error)
-      || !finish (link, is_last, &after, error))
+  if (!uploaded || !publish_all (link, cut, entries, paths, error) || !stoker_apply_in_order (link, error))
+    return FALSE;
+  if (json_object_get (cut, "holder"))
+    tell_of_holders (link, all);
+  if (!finish (link, is_last, &after, error))
     return FALSE;
   *flushed = after;
   return TRUE;

@@ -1,5 +1,7 @@
 /* The daemon's steps of `stoker-mpi flush`. The ranks only say when; the flusher does the work. */
 #include "daemon/control/cluster/dialog.h"
+#include "daemon/writes/joined/joined.h"
+#include "daemon/writes/overlay/claims.h"
 #include "daemon/writes/overlay/round.h"
 #include "daemon/writes/writes.h"
 
@@ -9,6 +11,7 @@ typedef struct {
   StokerDialog *dialog;
   StokerVfs *vfs;
   StokerRound *round;
+  gint64 began;
   const StokerCut *cut; /* the round's, once it has one */
 } Flush;
 
@@ -30,7 +33,9 @@ drop_round (Flush *flush)
 static json_t *
 poll_work (void *job, const json_t *request, GError **error)
 {
-  return json_pack ("{s:i}", "work", stoker_round_has_work (((Flush *)job)->vfs));
+  StokerVfs *vfs = ((Flush *)job)->vfs;
+  gboolean is_wanted = stoker_round_is_wanted (vfs);
+  return json_pack ("{s:i, s:i}", "work", is_wanted || stoker_round_has_work (vfs), "wanted", is_wanted);
 }
 
 static json_t *
@@ -39,6 +44,7 @@ hold (void *job, const json_t *request, GError **error)
   Flush *flush = job;
   gint64 limit = (gint64)stoker_json_count (request, "limit");
   drop_round (flush);
+  flush->began = stoker_now ();
   flush->round = stoker_round_begin (flush->vfs, MIN (limit, LONGEST_HOLD), &flush->dialog->is_cut_off);
   return json_object ();
 }
@@ -79,6 +85,9 @@ cut (void *job, const json_t *request, GError **error)
     json_array_append_new (numbers, json_integer (rotation->renamed_at));
   }
   json_object_set_new (answer, "rotations", numbers);
+  json_object_set_new (
+      answer, "holder",
+      json_integer (flush->cut->is_partial ? 0 : (json_int_t)stoker_joined_holder (flush->vfs)));
   json_object_set_new (answer, "lost_from", json_integer (flush->cut->lost_from));
   json_object_set_new (answer, "lost_until", json_integer (flush->cut->lost_until));
   return answer;
@@ -140,6 +149,14 @@ tell_paths (void *job, const json_t *request, GError **error)
   return json_pack ("{s:o}", "hashes", hashes);
 }
 
+/* Other nodes must know that a path has landed before a directory above it is renamed. */
+static json_t *
+once_heard (const Flush *flush, json_t *answer)
+{
+  stoker_claims_await_heard (stoker_overlay_of (flush->vfs));
+  return answer;
+}
+
 static json_t *
 withdraw (void *job, const json_t *request, GError **error)
 {
@@ -151,7 +168,9 @@ static json_t *
 publish (void *job, const json_t *request, GError **error)
 {
   Flush *flush = job;
-  return check_cut (flush, error) && stoker_round_publish (flush->round, error) ? json_object () : NULL;
+  return check_cut (flush, error) && stoker_round_publish (flush->round, error)
+             ? once_heard (flush, json_object ())
+             : NULL;
 }
 
 static json_t *
@@ -161,7 +180,22 @@ apply (void *job, const json_t *request, GError **error)
   gint64 until = (gint64)stoker_json_count (request, "until"), next = 0;
   if (!check_cut (flush, error) || !stoker_round_apply (flush->round, until, &next, error))
     return NULL;
-  return json_pack ("{s:I}", "next", (json_int_t)next);
+  return once_heard (flush, json_pack ("{s:I}", "next", (json_int_t)next));
+}
+
+/* Some of the nodes that have landed all. This ends their claims where no rank joins the nodes any longer. */
+static json_t *
+note_landed (void *job, const json_t *request, GError **error)
+{
+  Flush *flush = job;
+  const json_t *numbers = json_object_get (request, "holders");
+  g_autofree guint64 *holders = g_new (guint64, json_array_size (numbers) + 1);
+  for (gsize i = 0; i < json_array_size (numbers); i++)
+    holders[i] = json_integer_value (json_array_get (numbers, i));
+  if (!check_cut (flush, error))
+    return NULL;
+  stoker_joined_end_round (flush->vfs, holders, json_array_size (numbers), flush->began);
+  return json_object ();
 }
 
 static json_t *
@@ -196,6 +230,7 @@ stoker_cluster_flush (StokerDialog *dialog, GError **error)
                                             { "withdraw", withdraw },
                                             { "publish", publish },
                                             { "apply", apply },
+                                            { "landed", note_landed },
                                             { "end", end_round },
                                             { "confirm", confirm },
                                             { 0 } };

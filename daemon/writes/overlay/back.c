@@ -10,7 +10,9 @@
 #include "daemon/writes/overlay/schedule.h"
 #include "daemon/writes/overlay/shown.h"
 #include "daemon/writes/overlay/staged.h"
+#include "daemon/writes/overlay/stakes.h"
 #include "daemon/writes/through/through.h"
+#include "lib/base/path.h"
 #include "lib/store/store.h"
 
 static int
@@ -122,6 +124,14 @@ ref_if_shown (StokerOverlay *overlay, const StokerChangeRequest *change, const S
   stoker_nodes_forget (overlay->vfs->nodes, node, 1);
 }
 
+static void
+stake_passed_locked (StokerOverlay *overlay, guint64 node, const char *name)
+{
+  g_autofree char *place = overlay->claims.are_bound ? stoker_mount_path_locked (overlay, node) : NULL;
+  g_autofree char *path = place && name ? stoker_path_join (place, name) : NULL;
+  stoker_stake_passed_locked (overlay, name ? path : place);
+}
+
 static int
 change_through (StokerOverlay *overlay, StokerChangeRequest *change, const StokerCall *call)
 {
@@ -136,6 +146,10 @@ change_through (StokerOverlay *overlay, StokerChangeRequest *change, const Stoke
   if (makes_dir)
     stoker_dirs_note_new (overlay->dirs, change->entry);
   STOKER_LOCK_GUARD (&overlay->lock);
+  stake_passed_locked (overlay, change->request.node,
+                       stoker_verb_changes_name (change->verb) ? change->name : NULL);
+  if (change->verb == STOKER_VERB_RENAME)
+    stake_passed_locked (overlay, change->other, change->new_name);
   if (refs.item) {
     refs.item->is_outdated = change->verb == STOKER_VERB_SET_ATTRS;
     stoker_shown_follow_locked (overlay, refs.item);

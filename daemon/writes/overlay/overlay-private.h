@@ -9,6 +9,7 @@
 #include "daemon/vfs/change.h"
 #include "daemon/writes/journal/digest.h"
 #include "daemon/writes/journal/journal.h"
+#include "daemon/writes/overlay/claims.h"
 #include "daemon/writes/overlay/disk-table.h"
 #include "daemon/writes/overlay/work.h"
 
@@ -23,6 +24,7 @@ typedef struct StokerRights StokerRights;
 typedef struct StokerDataFiles StokerDataFiles;
 typedef struct StokerUser StokerUser;
 typedef struct StokerNotes StokerNotes;
+typedef struct StokerStake StokerStake;
 
 typedef struct {
   StokerItem *dir, *item; /* references; no item where the name has been taken away */
@@ -90,6 +92,7 @@ struct StokerStep {
   char *new_path;             /* of a LINK or a RENAME; an XATTR's name */
   StokerItem *item, *victim;  /* references until it ends; the victim is what a PUT or a RENAME replaces */
   StokerStagedName *names[2]; /* those of its paths, where the mount has them */
+  StokerStake *stakes[2];     /* its claims to them; see stakes.h */
   StokerAttrChange attrs;     /* of a data step, the file's after it */
   GBytes *bytes;              /* a link's target, an xattr's value, or else its item's ACL */
   GList in_queue, in_user, in_item, in_open, in_data_steps;
@@ -151,6 +154,17 @@ typedef struct {
   gboolean is_stopped;
 } StokerSchedule;
 
+typedef struct {
+  StokerAudience audience;
+  atomic_bool are_bound;
+  GHashTable *stakes;     /* by path */
+  GPtrArray *news;        /* the stakes that have changed since they were last told */
+  guint64 changes, heard; /* of stakes so far, and how many of those all nodes have heard */
+  gboolean tells_all;
+  gint64 retry_at; /* 0 unless the last try has failed */
+  pthread_cond_t work, told;
+} StokerClaims;
+
 struct StokerOverlay {
   StokerVfs *vfs;
   char *cache_dir;
@@ -174,6 +188,7 @@ struct StokerOverlay {
   GQueue data_steps;      /* all PUTs and EDITs, in no order */
   GSList *users;
   StokerSchedule schedule;
+  StokerClaims claims;
   StokerDiskTable shown;
   guint64 next_id, last_seq;
   guint64 last_destructive_seq; /* of a step that removes or replaces something */
@@ -184,6 +199,7 @@ struct StokerOverlay {
   gint64 pauses_replies_until;  /* to closes, renames and unlinks, while a round cuts */
   guint64 cut_seq;              /* the last that has been marked late or not */
   guint rounds_under_way;
+  guint round_waiters;
   gboolean is_closed;     /* to new changes, as the mount ends */
   gint64 given_up_at;     /* by the drain before an unmount */
   gboolean expects_syncs; /* of large files, by their writers */

@@ -16,8 +16,8 @@
  *    other. So after a crash each can tell for itself whether it has landed.
  * 5. A data file is deleted only after the end of its step has been synced.
  *
- * Changes and reads come through the provider, the flusher uses work.h, and a collective flush round.h. The
- * other headers are private to this folder. Any thread. */
+ * Changes and reads come through the provider, the flusher uses work.h, a collective flush round.h, and
+ * joined nodes claims.h. The other headers are private to this folder. Any thread. */
 #pragma once
 
 #include "daemon/vfs/vfs.h"

@@ -34,6 +34,20 @@ stoker_round_count_flushers (StokerVfs *vfs, int change)
   stoker_overlay_of (vfs)->schedule.mpi_flushers += change;
 }
 
+void
+stoker_round_count_waiters (StokerVfs *vfs, int change)
+{
+  STOKER_LOCK_GUARD (&stoker_overlay_of (vfs)->lock);
+  stoker_overlay_of (vfs)->round_waiters += change;
+}
+
+gboolean
+stoker_round_is_wanted (StokerVfs *vfs)
+{
+  STOKER_LOCK_GUARD (&stoker_overlay_of (vfs)->lock);
+  return stoker_overlay_of (vfs)->round_waiters > 0;
+}
+
 /* Appends to logs land without a round. */
 static gboolean
 is_due (const StokerStep *step)
@@ -221,6 +235,7 @@ await_releases_locked (StokerRound *round)
   for (const GList *link = open; is_in_round (round, link) && !round->open_path; link = link->next)
     round->open_path = is_due (link->data) ? g_strdup (step->path) : NULL;
   round->seq = step->seq - 1;
+  round->cut.is_partial = TRUE;
   return TRUE;
 }
 

@@ -8,6 +8,9 @@
 
 /* +1 or -1: while a `stoker-mpi flush` is connected, writers may wait for it to make room. */
 void stoker_round_count_flushers (StokerVfs *vfs, int change);
+/* +1 or -1, while a program waits for a round. */
+void stoker_round_count_waiters (StokerVfs *vfs, int change);
+gboolean stoker_round_is_wanted (StokerVfs *vfs);
 /* Would a round have anything to do? */
 gboolean stoker_round_has_work (StokerVfs *vfs);
 
@@ -27,6 +30,7 @@ typedef struct {
 
 typedef struct {
   guint64 bytes, entries, withdrawals;
+  gboolean is_partial;          /* an open file keeps some of what has been answered out of it */
   GArray *path_hashes;          /* guint64, of the paths that publishing changes */
   GArray *rotations;            /* StokerRotation */
   gint64 lost_from, lost_until; /* on the wall clock: a file was made, and found lost; zeros if none */

@@ -1,6 +1,7 @@
 #include "daemon/writes/overlay/steps.h"
 
 #include "daemon/writes/journal/spans.h"
+#include "daemon/writes/overlay/stakes.h"
 #include "daemon/writes/overlay/users.h"
 
 void
@@ -90,11 +91,13 @@ queue_locked (StokerOverlay *overlay, StokerStep *step, guint64 seq)
   step->seq = overlay->last_seq = seq;
   g_queue_push_tail_link (&overlay->queue, &step->in_queue);
   g_queue_push_tail_link (&step->user->queue, &step->in_user);
+  stoker_stake_queued_locked (overlay, step);
 }
 
 static void
 unqueue_locked (StokerOverlay *overlay, StokerStep *step)
 {
+  stoker_unstake_locked (overlay, step);
   stoker_user_unqueue_locked (step);
   g_queue_unlink (&overlay->queue, &step->in_queue);
   step->seq = 0;

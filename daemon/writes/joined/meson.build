@@ -1,0 +1,10 @@
+daemon_libraries += static_library(
+  'stoker-joined',
+  files(
+    'claimed.c',
+    'heard.c',
+    'joined.c',
+    'revoke.c',
+  ),
+  dependencies: daemon_dependencies,
+)

@@ -1,0 +1,8 @@
+/* Drops what this node's caches have of paths that another node changes. */
+#pragma once
+
+#include "daemon/writes/overlay/claims.h"
+
+void stoker_revoke_in_index (StokerVfs *vfs, const char *path);
+/* In the index and in the kernel, for each of @claims. Waits for the kernel, briefly. */
+void stoker_revoke (StokerVfs *vfs, const GByteArray *claims);

@@ -1,0 +1,108 @@
+/* Holds a change's answer back until the other nodes can know of it. */
+#include "daemon/writes/overlay/commit.h"
+#include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/names.h"
+#include "daemon/writes/overlay/schedule.h"
+#include "daemon/writes/overlay/stakes.h"
+#include "daemon/writes/overlay/steps.h"
+#include "daemon/writes/through/through.h"
+
+#define TICK (50 * STOKER_MS)
+#define MOST_FAILURES 3
+
+/* A close, or a change of attributes, may alter a step that has its place already. */
+static void
+stake_file (StokerOverlay *overlay, guint64 node)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  const StokerItem *item = stoker_item_find_locked (overlay, node);
+  const GList *link = item && !S_ISDIR (item->attr.mode) ? item->steps.tail : NULL;
+  while (link && !((const StokerStep *)link->data)->seq)
+    link = link->prev;
+  g_autofree char *path = !link && item && item->writers ? stoker_mount_path_locked (overlay, node) : NULL;
+  if (link)
+    stoker_stake_locked (overlay, link->data);
+  stoker_stake_passed_locked (overlay, path); /* a log, all of which has landed while it was open */
+}
+
+/* The last release comes only after the close has been answered, so the close has to stand for it. One that
+ * comes before the first write is a shell's, which has moved the descriptor. */
+static void
+seal_closed_locked (StokerOverlay *overlay, guint64 node)
+{
+  const StokerItem *item = stoker_item_find_locked (overlay, node);
+  StokerStep *step = item && item->attr.size ? item->open_step : NULL;
+  if (step && step->seq && step->flags & STOKER_STEP_AT_REST && !stoker_data_step_has_failed (step)) {
+    stoker_step_seal_locked (overlay, step);
+    stoker_commit_locked (overlay);
+  }
+}
+
+/* Returns 1 while a sealed step up to @seq that has been staked @since is unsent. What stands behind a file
+ * that was renamed while open is not waited for, as the caller may be the one to close that. */
+static int
+check_unsent_locked (StokerOverlay *overlay, guint64 seq, gint64 since)
+{
+  for (const GList *link = overlay->queue.head; link; link = link->next) {
+    const StokerStep *step = link->data;
+    if (step->seq > seq || step->state == STOKER_STEP_PINNED || stoker_data_step_has_failed (step))
+      break;
+    if (step->error && step->failures >= MOST_FAILURES)
+      return -EIO;
+    if (stoker_step_is_sealed (step) && stoker_step_was_staked (step, since))
+      return 1;
+  }
+  return 0;
+}
+
+/* Every closed file of another node is either claimed or on the source. So where none is claimed, even a
+ * marker may land without a round. */
+static int
+land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
+{
+  StokerClaims *claims = &overlay->claims;
+  gint64 since = change->request.is_resent ? 0 : change->request.arrived_at;
+  STOKER_LOCK_GUARD (&overlay->lock);
+  guint64 seq = overlay->last_seq, changes = claims->changes;
+  if (change->verb == STOKER_VERB_FLUSH)
+    seal_closed_locked (overlay, change->request.node);
+  int result = 0;
+  overlay->round_waiters++;
+  while (claims->are_bound && claims->heard < changes && !stoker_request_is_given_up (&change->request)
+         && (result = check_unsent_locked (overlay, seq, since)) > 0) {
+    overlay->schedule.hurried_seq = overlay->last_seq;
+    if (!overlay->rounds_under_way)
+      stoker_schedule_flush_alone_locked (overlay, !claims->audience.has_others (claims->audience.data));
+    stoker_wait_until (&overlay->changed, &overlay->lock, stoker_now () + TICK);
+  }
+  overlay->round_waiters--;
+  return MIN (result, 0);
+}
+
+int
+stoker_claims_announce (StokerOverlay *overlay, StokerChangeRequest *change)
+{
+  if (!stoker_verb_changes_name (change->verb))
+    stake_file (overlay, change->request.node);
+  return stoker_claims_await_heard (overlay) ? 0 : land_unheard (overlay, change);
+}
+
+char *
+stoker_overlay_path (StokerOverlay *overlay, guint64 node)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  return stoker_mount_path_locked (overlay, node);
+}
+
+gboolean
+stoker_overlay_has_name (StokerOverlay *overlay, guint64 dir, const char *name)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  return stoker_name_find_locked (overlay, dir, name) != NULL;
+}
+
+void
+stoker_overlay_note_name (StokerOverlay *overlay, guint64 dir, const char *name)
+{
+  stoker_dirs_note_name (overlay->dirs, dir, name, FALSE);
+}
