@@ -1,5 +1,6 @@
 #include "daemon/cache-lock.h"
 
+#include "daemon/fuse/session.h"
 #include "daemon/journal-dirs.h"
 #include "daemon/settings.h"
 #include "daemon/state/fdstore.h"
@@ -223,6 +224,9 @@ stoker_cache_lock_renew (void)
     if (stoker_cache_dir_journal (disk->dir))
       renew_journal_lock (stoker_cache_dir_journal_path (disk->dir));
   }
+  gint64 now = g_get_real_time ();
+  if (journal.lock >= 0 && !stoker_session_has_ended ())
+    stoker_journal_dir_confirm (journal.lock, now);
 }
 
 void

@@ -19,7 +19,8 @@ const char *stoker_cache_lock_journal_dir (void);
  * out a disk that has failed, unless the journal is there. */
 gboolean stoker_cache_lock_inherit (StokerSetup *setup, StokerSource *source, StokerCacheSettings *settings,
                                     GError **error);
-/* A directory that was deleted is made anew, with a lock of its own, which this stores. */
+/* Call once a second. Confirms that the mount is still there. A directory that was deleted is made anew, with
+ * a lock of its own, which this stores. */
 void stoker_cache_lock_renew (void);
 /* From now on, the next mount waits for the locks instead of taking other places. */
 void stoker_cache_lock_note_ending (void);

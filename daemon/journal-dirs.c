@@ -1,5 +1,6 @@
 #include "daemon/journal-dirs.h"
 
+#include "daemon/protocol/mounts.h"
 #include "daemon/protocol/wire.h"
 #include "daemon/writes/journal/frames.h"
 #include "daemon/writes/journal/record.h"
@@ -10,6 +11,7 @@
 #include <sys/file.h>
 
 #define ENDING_MOUNT_TIMEOUT (250 * STOKER_MS) /* for a mount that has just been killed or unmounted */
+#define CONFIRMED_FROM 16                      /* the first byte after the marks of cache-dir.c */
 
 /* What a mount looks for, the most urgent first. */
 typedef enum { OWN_WRITES, OWN_INCIDENTS, FREE } Wanted;
@@ -37,6 +39,14 @@ has_data_files (const char *staging_path)
   return FALSE;
 }
 
+static void
+note_age (const StokerStepRecord *step, const StokerItemRecord *item, const StokerItemRecord *victim,
+          void *data)
+{
+  StokerJournalDirState *state = data;
+  state->oldest = state->oldest ? MIN (state->oldest, step->made_at) : step->made_at;
+}
+
 gboolean
 stoker_journal_dir_inspect (const char *path, StokerJournalDirState *state, GError **error)
 {
@@ -57,6 +67,8 @@ stoker_journal_dir_inspect (const char *path, StokerJournalDirState *state, GErr
       content.is_damaged
       || (content.has_header ? stoker_journal_has_steps (&content) : has_data_files (staging_path));
   if (state->has_writes && content.has_header) {
+    g_autoptr (GHashTable) ended = g_hash_table_new (NULL, NULL);
+    stoker_journal_replay (&content, ended, note_age, state);
     state->source = g_strdup (content.header.source);
   } else {
     g_autoptr (json_t) record =
@@ -90,18 +102,91 @@ matches (const StokerJournalDirState *state, const char *source, Wanted wanted)
   }
 }
 
+typedef struct {
+  guint disk, number;
+  gint64 oldest;
+  StokerDirUser user;
+} Written;
+
+static int
+by_age (const void *a, const void *b)
+{
+  gint64 first = ((const Written *)a)->oldest, second = ((const Written *)b)->oldest;
+  return (first > second) - (first < second);
+}
+
+/* Those with unflushed writes of @source, the oldest first. */
+static GArray *
+list_written (const StokerOptions *options, const char *source)
+{
+  GArray *written = g_array_new (FALSE, FALSE, sizeof (Written));
+  for (guint disk = 0; disk < options->cache_dirs->len; disk++)
+    for (guint number = 1, count = stoker_journal_dir_count (options->cache_dirs->pdata[disk]);
+         number <= count; number++) {
+      g_autofree char *path = stoker_journal_dir_path (options->cache_dirs->pdata[disk], number);
+      g_auto (StokerJournalDirState) state = { 0 };
+      if (stoker_journal_dir_inspect (path, &state, NULL) && matches (&state, source, OWN_WRITES))
+        g_array_append_vals (written, &(Written){ disk, number, state.oldest, state.user }, 1);
+    }
+  g_array_sort (written, by_age);
+  return written;
+}
+
 guint
 stoker_journal_dirs_count_waiting (const StokerOptions *options, const char *source)
 {
+  g_autoptr (GArray) written = list_written (options, source);
   guint count = 0;
-  for (guint disk = 0; disk < options->cache_dirs->len; disk++)
-    for (guint number = stoker_journal_dir_count (options->cache_dirs->pdata[disk]); number > 0; number--) {
-      g_autofree char *path = stoker_journal_dir_path (options->cache_dirs->pdata[disk], number);
-      g_auto (StokerJournalDirState) state = { 0 };
-      count += stoker_journal_dir_inspect (path, &state, NULL) && state.user == STOKER_DIR_NO_MOUNT
-               && matches (&state, source, OWN_WRITES);
-    }
+  for (guint i = 0; i < written->len; i++)
+    count += g_array_index (written, Written, i).user == STOKER_DIR_NO_MOUNT;
   return count;
+}
+
+/* Mounts that are ending. A daemon learns of a plain unmount only afterwards, and may be slow to. So one that
+ * runs keeps saying until when it has been mounted, by the length of a read lock. */
+
+void
+stoker_journal_dir_confirm (int lock, gint64 time)
+{
+  fcntl (lock, F_OFD_SETLK, &(struct flock){ .l_type = F_RDLCK, .l_start = CONFIRMED_FROM, .l_len = time });
+}
+
+/* A daemon of an earlier release confirms nothing, and is taken at its mark. */
+static gboolean
+is_confirmed (const char *path, gint64 time)
+{
+  stoker_autofd int dir = open_dir (path);
+  struct flock probe = { .l_type = F_WRLCK, .l_start = CONFIRMED_FROM, .l_len = 1 };
+  return fcntl (dir, F_OFD_GETLK, &probe) != 0 || probe.l_type == F_UNLCK || probe.l_len >= time;
+}
+
+/* Only those of this namespace can be seen. */
+static gboolean
+is_in_mount_table (const char *path)
+{
+  g_autoptr (GPtrArray) mounts = stoker_mounts_list ();
+  for (guint i = 0; i < mounts->len; i++)
+    if (!g_strcmp0 (((const StokerMount *)mounts->pdata[i])->journal_dir, path))
+      return TRUE;
+  return FALSE;
+}
+
+/* It still sends its writes, which the new mount must see. */
+static void
+await_ending (const char *path, gint64 began, gint64 deadline)
+{
+  gboolean is_listed = is_in_mount_table (path);
+  for (StokerDirUser user; (user = user_of (path)) != STOKER_DIR_NO_MOUNT; g_usleep (10 * STOKER_MS)) {
+    if (user == STOKER_DIR_ENDING_MOUNT)
+      continue;
+    if (is_listed || is_confirmed (path, began))
+      return;
+    if (stoker_now () > deadline) {
+      g_warning ("%s holds unflushed writes of a daemon that stands still; this mount will not show them",
+                 path);
+      return;
+    }
+  }
 }
 
 int
@@ -141,6 +226,7 @@ try_dir (const char *path, const char *source, Wanted wanted, gboolean may_make,
     if (held >= 0) { /* and it has not changed before it was locked */
       if (wanted == OWN_WRITES || !is_staging_locked (path)) {
         stoker_dir_mark (held);
+        stoker_journal_dir_confirm (held, g_get_real_time ());
         *lock = held;
         held = -1;
       }
@@ -154,7 +240,6 @@ try_dir (const char *path, const char *source, Wanted wanted, gboolean may_make,
       continue;
     if (held != -EWOULDBLOCK)
       return stoker_fail_errno (error, path, "cannot lock the cache directory", held);
-    /* One that is ending still sends its writes, which the new mount must see. */
     StokerDirUser user = user_of (path);
     gboolean is_late = stoker_now () > deadline;
     if (wanted == FREE || (is_late && user == STOKER_DIR_RUNNING_MOUNT))
@@ -168,12 +253,41 @@ try_dir (const char *path, const char *source, Wanted wanted, gboolean may_make,
   }
 }
 
+static char *
+path_of (const StokerOptions *options, const Written *dir)
+{
+  return stoker_journal_dir_path (options->cache_dirs->pdata[dir->disk], dir->number);
+}
+
+static gboolean
+take_oldest (const StokerOptions *options, const char *source, StokerJournalDir *taken, GError **error)
+{
+  gint64 began = g_get_real_time (),
+         deadline = stoker_now () + MAX (options->drain_timeout, 5 * STOKER_SECOND);
+  g_autoptr (GArray) written = list_written (options, source);
+  for (guint i = 0; i < written->len; i++) {
+    g_autofree char *path = path_of (options, &g_array_index (written, Written, i));
+    await_ending (path, began, deadline);
+  }
+  for (guint i = 0; i < written->len && taken->lock < 0; i++) {
+    const Written *dir = &g_array_index (written, Written, i);
+    g_autofree char *path = path_of (options, dir);
+    if (!try_dir (path, source, OWN_WRITES, FALSE, &taken->lock, error))
+      return FALSE;
+    if (taken->lock >= 0)
+      *taken = (StokerJournalDir){ dir->disk, dir->number, taken->lock };
+  }
+  return TRUE;
+}
+
 gboolean
 stoker_journal_dir_take (const StokerOptions *options, const char *source, StokerJournalDir *taken,
                          GError **error)
 {
-  static const Wanted order[] = { OWN_WRITES, OWN_INCIDENTS, FREE };
+  static const Wanted order[] = { OWN_INCIDENTS, FREE };
   *taken = (StokerJournalDir){ .lock = -1 };
+  if (!take_oldest (options, source, taken, error) || taken->lock >= 0)
+    return taken->lock >= 0;
   for (const Wanted *wanted = order; wanted < order + G_N_ELEMENTS (order); wanted++)
     for (guint disk = 0;
          disk < (*wanted == FREE ? MIN (options->cache_dirs->len, 1) : options->cache_dirs->len); disk++) {

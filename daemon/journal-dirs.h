@@ -12,6 +12,7 @@ typedef struct {
   char *source;        /* that it belongs to; NULL if none, or if damage has left that unknown */
   gboolean exists;     /* some mount has used it */
   gboolean has_writes; /* that are unflushed */
+  gint64 oldest;       /* when the first of those was made, on the wall clock; 0 if that is unknown */
   StokerDirUser user;
 } StokerJournalDirState;
 
@@ -29,9 +30,12 @@ typedef struct {
   int lock;
 } StokerJournalDir;
 
-/* Takes one that belongs to @source, on any disk. Failing that, takes a free one on the first disk, which it
+/* Waits for the mounts of @source that are ending. Then takes the one with its oldest writes, or another that
+ * belongs to it, on any disk. Failing that, takes a free one on the first disk, which it
  * makes only if the mount stages its writes. */
 gboolean stoker_journal_dir_take (const StokerOptions *options, const char *source, StokerJournalDir *taken,
                                   GError **error);
 /* Returns the lock of the directory at @path, not yet marked, or a negative errno. */
 int stoker_journal_dir_lock (const char *path);
+/* The mount that has this @lock was still there at @time, on the wall clock. */
+void stoker_journal_dir_confirm (int lock, gint64 time);

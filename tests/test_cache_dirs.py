@@ -5,7 +5,9 @@ import fcntl
 import json
 import os
 import shutil
+import signal
 import subprocess
+import threading
 
 import pytest
 
@@ -122,6 +124,37 @@ def test_journals_outlast_other_sources_and_reach_their_own(share, mount, scratc
     disks = "--cache-dir", scratch / "new", "--cache-dir", scratch / "cache"
     run_stoker("run", share.path / "a", *disks, "--", "true", check=True)
     assert [(share.disk / f"a/{number}.pt").read_bytes() for number in (0, 1)] == [b"\1" * MIB, b"\2" * MIB]
+
+
+def test_the_journals_of_several_jobs_are_sent_oldest_first(share, mount, scratch):
+    jobs = [mount(share.path, "--writes", "back", "--no-restart", cache=scratch / "cache") for _ in range(3)]
+    share.set(only="*.pt*", write_errno=5)
+    for number in 1, 2, 0:
+        with (jobs[number].path / "model.pt").open("wb") as file:
+            file.write(b"%d" % number)
+            file.flush()
+            os.fsync(file.fileno())
+    for job in jobs:
+        job.kill()
+    share.heal()
+    run_stoker("run", share.path, "--cache-dir", scratch / "cache", "--", "true")
+    assert (share.disk / "model.pt").read_bytes() == b"1"
+    assert sorted(path.read_bytes() for path in share.disk.iterdir()) == [b"0", b"1", b"2"]
+
+
+def test_a_mount_waits_for_the_writes_of_a_daemon_that_has_not_noticed_its_unmount(share, mount, scratch):
+    old = mount(share.path, "--writes", "back", cache=scratch / "cache")
+    share.set(only="*.pt*", write_errno=5)
+    (old.path / "model.pt").write_bytes(b"saved")
+    pid = old.status()["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    waking = threading.Timer(1.5, os.kill, (pid, signal.SIGCONT))
+    waking.start()
+    subprocess.run(["fusermount3", "-u", old.path], check=True)
+    share.heal()
+    new = mount(share.path, "--writes", "back", cache=scratch / "cache")
+    assert (new.path / "model.pt").read_bytes() == b"saved"
+    waking.join()
 
 
 def test_a_running_daemon_of_an_earlier_release_keeps_its_directory(share, scratch):

@@ -118,7 +118,8 @@ lookup (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *name, S
       describe_claim (&claim, found);
       return 0;
     }
-    result = stoker_heard_await (stoker_heard_of (vfs), stoker_request_current (), call, (StokerUse){ .path = path });
+    result = stoker_heard_await (stoker_heard_of (vfs), stoker_request_current (), call,
+                                 (StokerUse){ .path = path });
   }
   if (result >= 0)
     result = hand_over (vfs, call, stoker_nodes_child (vfs->nodes, dir, name));
@@ -130,7 +131,8 @@ list (StokerVfs *vfs, const StokerCall *call, guint64 dir, GArray *names)
 {
   StokerHeard *heard = stoker_heard_of (vfs);
   g_autofree char *path = stoker_heard_any (heard) ? stoker_nodes_path (vfs->nodes, dir) : NULL;
-  int result = path ? stoker_heard_await (heard, stoker_request_current (), call, (StokerUse){ .path = path }) : 0;
+  int result =
+      path ? stoker_heard_await (heard, stoker_request_current (), call, (StokerUse){ .path = path }) : 0;
   if (!path || result < 0)
     return result;
   guint first = names->len;
