@@ -12,7 +12,7 @@ void
 stoker_renew_name (const StokerWork *work, const char *path)
 {
   if (*path)
-    stoker_source_link (work->source, work->creds, ".", path);
+    stoker_source_link (work->source, work->step.creds, ".", path);
 }
 
 /* These clients have a cache of their own behind the kernel's. An open renews it, and with rclone a read. */
@@ -20,7 +20,7 @@ static int
 renew_attributes (StokerSource *source, const StokerWork *work, const char *path, StokerAttr *seen)
 {
   enum { MOST_TRIES = 3 };
-  const StokerCreds *creds = work->creds;
+  const StokerCreds *creds = work->step.creds;
   static const char *const caching[] = { "fuse.sshfs", "fuse.s3fs", "fuse.rclone", NULL };
   const char *type = stoker_filesystem_type (source);
   if (!S_ISREG (seen->mode) || !g_strv_contains (caching, type))
@@ -46,14 +46,14 @@ stoker_look_on_server (const StokerWork *work, const char *path, StokerAttr *see
 {
   StokerSource *source = work->source;
   stoker_renew_name (work, path);
-  int result = stoker_source_look_at (source, work->creds, path, TRUE, seen);
+  int result = stoker_source_look_at (source, work->step.creds, path, TRUE, seen);
   if (result != -ENOENT || stoker_filesystem_is_fuse (source))
     return result < 0 ? result : renew_attributes (source, work, path, seen);
 
   /* NFS goes on taking a name for absent until it sees that the directory has changed. */
   g_autofree char *dir = stoker_path_parent (path);
-  result = stoker_source_look_at (source, work->creds, dir, TRUE, seen);
-  return result < 0 ? result : stoker_source_look_at (source, work->creds, path, TRUE, seen);
+  result = stoker_source_look_at (source, work->step.creds, dir, TRUE, seen);
+  return result < 0 ? result : stoker_source_look_at (source, work->step.creds, path, TRUE, seen);
 }
 
 /* Bytes */
@@ -78,7 +78,7 @@ compare (const StokerWork *work, int ours, int theirs, guint64 size)
 static int
 open_to_read (const StokerWork *work, const char *path)
 {
-  return stoker_source_open_as (work->source, work->creds, path, O_RDONLY | O_NONBLOCK, 0, NULL);
+  return stoker_source_open_as (work->source, work->step.creds, path, O_RDONLY | O_NONBLOCK, 0, NULL);
 }
 
 int
@@ -97,7 +97,7 @@ static int
 have_same_target (const StokerWork *work, const char *path, const char *ours)
 {
   StokerSource *source = work->source;
-  const StokerCall call = { .creds = work->creds };
+  const StokerCall call = { .creds = work->step.creds };
   g_autofree char *a = NULL;
   g_autofree char *b = NULL;
   int result = stoker_source_readlink (source, &call, ours, &a);

@@ -65,7 +65,7 @@ resize (Sink *sink, guint64 size)
 {
   int result = drain_sink (sink);
   return result < 0 ? result
-                    : stoker_source_set_attrs (sink->work->creds, sink->fd,
+                    : stoker_source_set_attrs (sink->work->step.creds, sink->fd,
                                                &(StokerAttrChange){ STOKER_SET_SIZE, { .size = size } });
 }
 
@@ -77,7 +77,7 @@ finish (Sink *sink, const StokerWork *last)
   if (result < 0)
     return result;
   /* Only the owner may set a time, and then the source's own will do. */
-  result = stoker_source_set_attrs (last->creds, sink->fd,
+  result = stoker_source_set_attrs (last->step.creds, sink->fd,
                                     &(StokerAttrChange){ STOKER_SET_MTIME, last->attrs.to });
   if (result == 0 || stoker_is_unsupported (result))
     result = stoker_source_sync (sink->fd, FALSE);
@@ -89,16 +89,17 @@ finish (Sink *sink, const StokerWork *last)
 static int
 write_step (Sink *sink, const StokerWork *step)
 {
-  int result = step->cut == STOKER_NO_CUT ? 0 : resize (sink, step->cut);
-  stoker_autofd int from = step->spans->len ? stoker_work_open_data (step, O_RDONLY) : -1;
-  if (step->spans->len && from < 0)
+  int result = step->step.cut == STOKER_NO_CUT ? 0 : resize (sink, step->step.cut);
+  stoker_autofd int from = step->step.spans->len ? stoker_work_open_data (step, O_RDONLY) : -1;
+  if (step->step.spans->len && from < 0)
     return from;
-  g_autofree StokerDigest *digest = step->flags & STOKER_STEP_HAS_DIGEST ? g_new0 (StokerDigest, 1) : NULL;
-  for (guint i = 0; result == 0 && i < step->spans->len; i++) {
-    const StokerSpan *span = stoker_span_at (step->spans, i);
+  g_autofree StokerDigest *digest =
+      step->step.flags & STOKER_STEP_HAS_DIGEST ? g_new0 (StokerDigest, 1) : NULL;
+  for (guint i = 0; result == 0 && i < step->step.spans->len; i++) {
+    const StokerSpan *span = stoker_span_at (step->step.spans, i);
     result = copy_range (sink, from, span->from, span->to, digest);
   }
-  return result == 0 && digest && stoker_digest_value (digest) != step->digest ? -EBADMSG : result;
+  return result == 0 && digest && stoker_digest_value (digest) != step->step.digest ? -EBADMSG : result;
 }
 
 int
@@ -136,12 +137,12 @@ add_up (const StokerWork *works, guint count)
   Sum sum = { stoker_spans_new (), works->item.on_share.size, works->item.on_share.size, TRUE };
   for (guint i = 0; i < count; i++) {
     const StokerWork *step = &works[i];
-    if (step->cut != STOKER_NO_CUT) {
-      stoker_spans_put (sum.spans, step->cut, G_MAXUINT64, NULL);
-      sum = (Sum){ sum.spans, MIN (sum.base_size, step->cut), step->cut, FALSE };
+    if (step->step.cut != STOKER_NO_CUT) {
+      stoker_spans_put (sum.spans, step->step.cut, G_MAXUINT64, NULL);
+      sum = (Sum){ sum.spans, MIN (sum.base_size, step->step.cut), step->step.cut, FALSE };
     }
-    for (guint j = 0; j < step->spans->len; j++) {
-      const StokerSpan *span = stoker_span_at (step->spans, j);
+    for (guint j = 0; j < step->step.spans->len; j++) {
+      const StokerSpan *span = stoker_span_at (step->step.spans, j);
       stoker_spans_put (sum.spans, span->from, span->to, (void *)step);
       sum.only_appends &= span->from == sum.size;
       sum.size = MAX (sum.size, span->to);
@@ -176,7 +177,7 @@ write_sum (Sink *sink, const Sum *sum, int base, gboolean is_dense)
 static int
 open_to_read (const StokerWork *work, const char *path, StokerAttr *attr)
 {
-  return stoker_source_open_as (work->source, work->creds, path, O_RDONLY | O_NONBLOCK, 0, attr);
+  return stoker_source_open_as (work->source, work->step.creds, path, O_RDONLY | O_NONBLOCK, 0, attr);
 }
 
 int

@@ -31,7 +31,7 @@ finish (const Flusher *flusher, const StokerWork *works, guint count, StokerResu
                                        [STOKER_TASK_CLEAN_UP] = "clean up" };
   for (guint i = 0; i < MIN (count, result.done + 1); i++)
     STOKER_TRACE ("flush: %s %s of /%s, step %" G_GINT64_MODIFIER "x: %s in %.1f ms", tasks[works[i].task],
-                  stoker_step_noun (works[i].kind), works[i].to.path, works[i].id,
+                  stoker_step_noun (works[i].step.kind), works[i].to.path, works[i].step.id,
                   i == result.done        ? g_strerror (-result.error)
                   : works[i].has_conflict ? "conflict"
                                           : "done",
@@ -44,7 +44,7 @@ discard (const Flusher *flusher, const StokerWork *works, guint count)
 {
   gint64 began = stoker_now ();
   for (guint i = 0; i < count; i++)
-    if (works[i].state >= STOKER_STEP_UPLOADING)
+    if (works[i].step.state >= STOKER_STEP_UPLOADING)
       stoker_upload_discard (&works[i]);
   finish (flusher, works, count, (StokerResult){ .done = count }, began);
 }
@@ -62,9 +62,9 @@ static void
 upload (Flusher *flusher, StokerWork *work)
 {
   gint64 began = stoker_now ();
-  g_autofree char *dir = stoker_path_parent (work->path);
+  g_autofree char *dir = stoker_path_parent (work->step.path);
   if (is_first_in_its_dir (flusher, dir))
-    stoker_uploads_remove_stale (flusher->source, work->creds, dir);
+    stoker_uploads_remove_stale (flusher->source, work->step.creds, dir);
   int error = stoker_upload (work);
   finish (flusher, work, 1, (StokerResult){ error == 0, error }, began);
 }

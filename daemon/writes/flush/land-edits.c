@@ -13,7 +13,7 @@
 static int
 open_to_write (StokerWork *work, const char *path, StokerAttr *attr)
 {
-  const StokerCreds *creds = work->creds;
+  const StokerCreds *creds = work->step.creds;
   stoker_renew_name (work, path);
   int fd = stoker_source_open_as (work->source, creds, path, O_WRONLY | O_NONBLOCK, 0, NULL);
   stoker_autofd int inode =
@@ -37,7 +37,7 @@ static gboolean
 cuts_short (StokerWork *works, guint count)
 {
   for (guint i = 0; i < count; i++)
-    if (works[i].cut < works->item.on_share.size)
+    if (works[i].step.cut < works->item.on_share.size)
       return TRUE;
   return FALSE;
 }
@@ -48,7 +48,7 @@ static int
 may_edit (StokerWork *works, guint count, const char *path, const StokerAttr *seen)
 {
   const StokerAttr *known = &works->item.on_share;
-  if (works->is_cautious && !works->item.aside && !(works->flags & STOKER_STEP_BEGUN)
+  if (works->is_cautious && !works->item.aside && !(works->step.flags & STOKER_STEP_BEGUN)
       && cuts_short (works, count))
     return 0;
   if (stoker_is_unchanged (seen, known))
@@ -67,9 +67,9 @@ write_copy (StokerWork *works, guint count, const char *base, const char *to)
   int result = -ESPIPE;
   for (int is_dense = stoker_filesystem_is_rclone (works->source);
        is_dense < 2 && stoker_is_unsupported (result); is_dense++) {
-    stoker_source_remove (works->source, works->creds, to, FALSE);
+    stoker_source_remove (works->source, works->step.creds, to, FALSE);
     stoker_autofd int fd =
-        stoker_source_open_as (works->source, works->creds, to, O_WRONLY | O_CREAT | O_TRUNC,
+        stoker_source_open_as (works->source, works->step.creds, to, O_WRONLY | O_CREAT | O_TRUNC,
                                works->attrs.to.mode & ACCESSPERMS, NULL);
     result = fd < 0 ? fd : stoker_edits_write_copy (works, count, base, fd, is_dense);
     if (result == 0)
@@ -83,9 +83,9 @@ record_copy (StokerWork *works, const char *path)
 {
   g_autofree char *dir = stoker_path_parent (path);
   StokerAttr attr;
-  int result = stoker_source_sync_dir (works->source, works->creds, dir);
+  int result = stoker_source_sync_dir (works->source, works->step.creds, dir);
   if (result == 0)
-    result = stoker_source_look_at (works->source, works->creds, path, FALSE, &attr);
+    result = stoker_source_look_at (works->source, works->step.creds, path, FALSE, &attr);
   stoker_index_forget (stoker_cache_index (works->vfs->cache), path, TRUE);
   if (result == 0)
     stoker_work_record (works, path, &attr);
@@ -100,14 +100,14 @@ land_aside (StokerWork *works, guint count, const char *path, const StokerAttr *
   if (result)
     return result < 0 ? result : record_copy (works, path);
 
-  g_autofree char *aside = stoker_conflict_path (works->id, works->path);
+  g_autofree char *aside = stoker_conflict_path (works->step.id, works->step.path);
   result = stoker_make_parents (works, aside);
   if (result == 0)
     result = write_copy (works, count, path, aside);
   if (result == 0)
     result = record_copy (works, aside);
   if (result == 0)
-    stoker_landing_conflict (works, works->path, aside);
+    stoker_landing_conflict (works, works->step.path, aside);
   return result;
 }
 
@@ -139,11 +139,11 @@ land_by_copy (StokerWork *works, guint count, const char *path, int refusal)
     result = -ESTALE; /* the next try finds the conflict */
   if (result == 0) {
     stoker_work_mark_begun (works, TRUE);
-    result = stoker_apply_rename (works->vfs, works->creds, 0, (StokerPlace){ 0, temporary }, 0,
+    result = stoker_apply_rename (works->vfs, works->step.creds, 0, (StokerPlace){ 0, temporary }, 0,
                                   (StokerPlace){ works->to.parent, path }, 0);
   }
   if (result < 0) {
-    stoker_source_remove (works->source, works->creds, temporary, FALSE);
+    stoker_source_remove (works->source, works->step.creds, temporary, FALSE);
     return result;
   }
   stoker_cache_forget (works->vfs->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
@@ -185,8 +185,9 @@ check_all (StokerWork *works, guint count)
   int result = 0;
   for (guint i = 0; result == 0 && i < count; i++) {
     const StokerWork *step = &works[i];
-    result = step->flags & STOKER_STEP_HAS_DIGEST && step->spans->len ? stoker_work_check_digest (step)
-                                                                      : stoker_work_validate (step);
+    result = step->step.flags & STOKER_STEP_HAS_DIGEST && step->step.spans->len
+                 ? stoker_work_check_digest (step)
+                 : stoker_work_validate (step);
   }
   return result;
 }
@@ -197,7 +198,7 @@ stoker_land_edits (StokerWork *works, guint count)
   int result = check_all (works, count);
   if (result < 0)
     return result;
-  const char *path = works->item.aside ? works->item.aside : works->path;
+  const char *path = works->item.aside ? works->item.aside : works->step.path;
   /* rclone refuses an edit only after a wait, or else sends the whole file for it too. */
   result = stoker_filesystem_is_rclone (works->source) ? -ESPIPE : land_in_place (works, count, path);
   if (!stoker_is_unsupported (result) || !stoker_filesystem_is_fuse (works->source))

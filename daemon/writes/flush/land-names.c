@@ -25,21 +25,21 @@ adopt_existing (StokerWork *work, const char *path, StokerAttr *attr)
   if (result == 0 && (attr->mode ^ work->attrs.to.mode) & S_IFMT)
     return -EEXIST;
   if (result == 0 && S_ISLNK (attr->mode))
-    result = stoker_source_readlink (work->source, &(StokerCall){ .creds = work->creds }, path, &target);
-  return target && !g_str_equal (target, g_bytes_get_data (work->bytes, NULL)) ? -EEXIST : result;
+    result = stoker_source_readlink (work->source, &(StokerCall){ .creds = work->step.creds }, path, &target);
+  return target && !g_str_equal (target, g_bytes_get_data (work->step.bytes, NULL)) ? -EEXIST : result;
 }
 
 static int
 make_at (StokerWork *work, const char *path)
 {
   const StokerAttr *wanted = &work->attrs.to;
-  const char *target = S_ISLNK (wanted->mode) ? g_bytes_get_data (work->bytes, NULL) : NULL;
+  const char *target = S_ISLNK (wanted->mode) ? g_bytes_get_data (work->step.bytes, NULL) : NULL;
   StokerAttr attr;
-  int result = stoker_apply_make (work->vfs, work->creds, (StokerPlace){ 0, path }, wanted->mode,
+  int result = stoker_apply_make (work->vfs, work->step.creds, (StokerPlace){ 0, path }, wanted->mode,
                                   wanted->size, target, &attr);
   if (result == -ENOENT && (result = stoker_make_parents (work, path)) == 0)
-    result = stoker_apply_make (work->vfs, work->creds, (StokerPlace){ 0, path }, wanted->mode, wanted->size,
-                                target, &attr);
+    result = stoker_apply_make (work->vfs, work->step.creds, (StokerPlace){ 0, path }, wanted->mode,
+                                wanted->size, target, &attr);
   if (result == -EEXIST)
     result = adopt_existing (work, path, &attr);
   if (result == 0)
@@ -51,7 +51,7 @@ static int
 land_make (StokerWork *work)
 {
   int result = make_at (work, work->to.path);
-  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (work->id, work->to.path) : NULL;
+  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (work->step.id, work->to.path) : NULL;
   if (aside && (result = make_at (work, aside)) == 0)
     stoker_landing_conflict (work, work->to.path, aside);
   return result;
@@ -80,9 +80,9 @@ link_to (StokerWork *work, const char *path)
 {
   StokerPlace to = { work->to.parent, path };
   StokerAttr seen;
-  int result = stoker_apply_link (work->vfs, work->creds, work->item.node, work->path, to);
+  int result = stoker_apply_link (work->vfs, work->step.creds, work->item.node, work->step.path, to);
   if (result == -ENOENT && (result = stoker_make_parents (work, path)) == 0)
-    result = stoker_apply_link (work->vfs, work->creds, work->item.node, work->path, to);
+    result = stoker_apply_link (work->vfs, work->step.creds, work->item.node, work->step.path, to);
   if (result != -EEXIST)
     return result;
   result = stoker_look_on_server (work, path, &seen);
@@ -99,7 +99,7 @@ land_link (StokerWork *work)
   if (result <= 0)
     return result < 0 ? result : skip (work, work->from.path);
   result = link_to (work, work->to.path);
-  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (work->id, work->to.path) : NULL;
+  g_autofree char *aside = result == -EEXIST ? stoker_conflict_path (work->step.id, work->to.path) : NULL;
   if (aside && (result = link_to (work, aside)) == 0)
     stoker_landing_conflict (work, work->to.path, aside);
   return result < 0 || aside ? result : stoker_landing_refresh (work, work->to.path, &before);
@@ -109,9 +109,11 @@ static int
 rename_to (StokerWork *work, const char *path, guint64 victim, unsigned flags)
 {
   StokerPlace to = { work->to.parent, path };
-  int result = stoker_apply_rename (work->vfs, work->creds, work->item.node, work->from, victim, to, flags);
+  int result =
+      stoker_apply_rename (work->vfs, work->step.creds, work->item.node, work->from, victim, to, flags);
   if (result == -ENOENT && (result = stoker_make_parents (work, path)) == 0)
-    result = stoker_apply_rename (work->vfs, work->creds, work->item.node, work->from, victim, to, flags);
+    result =
+        stoker_apply_rename (work->vfs, work->step.creds, work->item.node, work->from, victim, to, flags);
   return result;
 }
 
@@ -127,7 +129,7 @@ rename_to_free_name (StokerWork *work, const char *path)
   if (stoker_is_unsupported (result))
     return rename_to (work, path, 0, 0);
   return result < 0 ? result
-                    : stoker_apply_remove (work->vfs, work->creds, work->item.node, work->from, FALSE);
+                    : stoker_apply_remove (work->vfs, work->step.creds, work->item.node, work->from, FALSE);
 }
 
 /* Another node has saved the same bytes there, or an earlier try has linked the file and not yet unlinked
@@ -137,7 +139,7 @@ yield_to_duplicate (StokerWork *work, const char *path, const StokerAttr *duplic
 {
   StokerVfs *vfs = work->vfs;
   stoker_work_rescue (work, &work->victim);
-  int result = stoker_apply_remove (vfs, work->creds, work->item.node, work->from, FALSE);
+  int result = stoker_apply_remove (vfs, work->step.creds, work->item.node, work->from, FALSE);
   if (result < 0)
     return result;
   stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
@@ -191,7 +193,7 @@ find_renamed (StokerWork *work, const char *aside)
 static int
 land_rename (StokerWork *work)
 {
-  g_autofree char *aside = stoker_conflict_path (work->id, work->to.path);
+  g_autofree char *aside = stoker_conflict_path (work->step.id, work->to.path);
   StokerAttr before;
   int result = leads_to_item (work, work->from.path, &before);
   if (result <= 0)
@@ -214,7 +216,8 @@ land_rename (StokerWork *work)
 static int
 list (StokerWork *work, StokerListing **listing)
 {
-  return stoker_source_list (work->source, &(StokerCall){ .creds = work->creds }, work->from.path, listing);
+  return stoker_source_list (work->source, &(StokerCall){ .creds = work->step.creds }, work->from.path,
+                             listing);
 }
 
 /* NFS and libfuse keep a file that is unlinked while open under another name, until its last close. */
@@ -239,7 +242,7 @@ static gboolean
 is_replaced_in_round (StokerWork *work, const StokerAttr *seen)
 {
   StokerTime removed_at =
-      stoker_time_pack (work->made_at / STOKER_SECOND, work->made_at % STOKER_SECOND * 1000);
+      stoker_time_pack (work->step.made_at / STOKER_SECOND, work->step.made_at % STOKER_SECOND * 1000);
   /* The mtime is by that node's clock, and the server's plays no part. */
   work->has_conflict = work->is_in_round && S_ISREG (seen->mode)
                        && (seen->mtime > removed_at || stoker_is_same_time (seen->mtime, removed_at));
@@ -252,7 +255,7 @@ static gboolean
 is_refilled_in_round (StokerWork *work)
 {
   g_autoptr (StokerListing) listing = NULL;
-  if (!(work->flags & STOKER_STEP_COLLECTIVE) || list (work, &listing) < 0)
+  if (!(work->step.flags & STOKER_STEP_COLLECTIVE) || list (work, &listing) < 0)
     return FALSE;
   for (guint32 i = 0; i < listing->count; i++) {
     g_autofree char *path = stoker_path_join (work->from.path, stoker_listing_name (listing, i));
@@ -284,7 +287,8 @@ land_remove (StokerWork *work)
     return skip (work, path);
   if (result == 0) {
     stoker_work_rescue (work, &work->item);
-    result = stoker_apply_remove (work->vfs, work->creds, work->item.node, work->from, S_ISDIR (seen.mode));
+    result =
+        stoker_apply_remove (work->vfs, work->step.creds, work->item.node, work->from, S_ISDIR (seen.mode));
   }
   if (result == -ENOENT) {
     stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
@@ -302,7 +306,7 @@ static gboolean
 is_impossible (StokerWork *work, int result)
 {
   enum { MOST_TRIES = 3 };
-  if (work->kind == STOKER_STEP_RENAME || S_ISDIR (work->item.attr.mode))
+  if (work->step.kind == STOKER_STEP_RENAME || S_ISDIR (work->item.attr.mode))
     return result == -EXDEV || result == -EMLINK;
   /* That is all that rclone says to a symbolic link. */
   return result == -EXDEV || result == -EMLINK || stoker_is_unsupported (result)
@@ -316,8 +320,8 @@ give_up_if_impossible (StokerWork *work, int result)
 {
   if (!is_impossible (work, result))
     return result;
-  if (work->kind == STOKER_STEP_MAKE)
-    stoker_work_incident (work, work->path, "could not be made: %s; write a plain file instead",
+  if (work->step.kind == STOKER_STEP_MAKE)
+    stoker_work_incident (work, work->step.path, "could not be made: %s; write a plain file instead",
                           g_strerror (-result));
   else
     stoker_work_incident (work, work->to.path, "could not be made from %s: %s; copy it instead",
@@ -329,7 +333,7 @@ give_up_if_impossible (StokerWork *work, int result)
 int
 stoker_land_name (StokerWork *work)
 {
-  switch (work->kind) {
+  switch (work->step.kind) {
   case STOKER_STEP_MAKE:
     return give_up_if_impossible (work, land_make (work));
   case STOKER_STEP_LINK:
@@ -347,12 +351,12 @@ static int
 change_inode (StokerWork *work, int fd)
 {
   gsize size = 0;
-  const char *value = work->bytes ? g_bytes_get_data (work->bytes, &size) : NULL;
-  if (work->kind == STOKER_STEP_ATTRS)
-    return stoker_source_set_attrs (work->creds, fd, &work->attrs);
-  if (!(work->flags & STOKER_STEP_REMOVES_XATTR))
-    return stoker_source_set_xattr (work->creds, fd, work->new_path, size ? value : "", size, 0);
-  int result = stoker_source_set_xattr (work->creds, fd, work->new_path, NULL, 0, 0);
+  const char *value = work->step.bytes ? g_bytes_get_data (work->step.bytes, &size) : NULL;
+  if (work->step.kind == STOKER_STEP_ATTRS)
+    return stoker_source_set_attrs (work->step.creds, fd, &work->attrs);
+  if (!(work->step.flags & STOKER_STEP_REMOVES_XATTR))
+    return stoker_source_set_xattr (work->step.creds, fd, work->step.new_path, size ? value : "", size, 0);
+  int result = stoker_source_set_xattr (work->step.creds, fd, work->step.new_path, NULL, 0, 0);
   return result == -ENODATA ? 0 : result;
 }
 
@@ -360,7 +364,7 @@ change_inode (StokerWork *work, int fd)
 int
 stoker_land_attrs (StokerWork *work)
 {
-  const char *path = work->item.aside ? work->item.aside : work->path;
+  const char *path = work->item.aside ? work->item.aside : work->step.path;
   StokerAttr before;
   int result = stoker_look_on_server (work, path, &before);
   const StokerAttr *known = &work->item.on_share;
@@ -373,7 +377,7 @@ stoker_land_attrs (StokerWork *work)
     return skip (work, path);
   stoker_autofd int fd =
       result < 0 ? result
-                 : stoker_source_open_as (work->source, work->creds, path, O_PATH | O_NOFOLLOW, 0, NULL);
+                 : stoker_source_open_as (work->source, work->step.creds, path, O_PATH | O_NOFOLLOW, 0, NULL);
   if (fd < 0)
     return fd;
 

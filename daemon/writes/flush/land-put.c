@@ -11,7 +11,7 @@ static int
 name_anew (StokerWork *work, const char *temporary, const char *path)
 {
   static atomic_bool lacks_flags;
-  const StokerCreds *creds = work->creds;
+  const StokerCreds *creds = work->step.creds;
   int result =
       lacks_flags ? -EINVAL : stoker_source_rename (work->source, creds, temporary, path, RENAME_NOREPLACE);
   work->has_renamed = result == 0;
@@ -45,18 +45,18 @@ take_name (StokerWork *work, const char *temporary)
 {
   const StokerWorkItem *old = work->has_victim ? &work->victim : &work->item;
   StokerAttr seen;
-  int result =
-      old->on_share.mode && !work->is_cautious ? stoker_look_on_server (work, work->path, &seen) : -ENOENT;
+  int result = old->on_share.mode && !work->is_cautious ? stoker_look_on_server (work, work->step.path, &seen)
+                                                        : -ENOENT;
   if (result == -ENOENT)
-    return name_anew (work, temporary, work->path);
+    return name_anew (work, temporary, work->step.path);
   if (result < 0 || !stoker_is_unchanged (&seen, &old->on_share))
     return result < 0 ? result : -EEXIST;
   if (work->has_victim)
     stoker_work_rescue (work, &work->victim);
   else
     close_old_file (work);
-  result = stoker_apply_rename (work->vfs, work->creds, 0, (StokerPlace){ 0, temporary }, work->victim.node,
-                                work->to, 0);
+  result = stoker_apply_rename (work->vfs, work->step.creds, 0, (StokerPlace){ 0, temporary },
+                                work->victim.node, work->to, 0);
   work->has_renamed = result == 0;
   return result;
 }
@@ -66,8 +66,8 @@ take_name (StokerWork *work, const char *temporary)
 static int
 is_there_already (StokerWork *work)
 {
-  int result = stoker_look_on_server (work, work->path, &work->upload->duplicate);
-  return result < 0 ? result : stoker_has_bytes_of_put (work, work->path, &work->upload->duplicate);
+  int result = stoker_look_on_server (work, work->step.path, &work->upload->duplicate);
+  return result < 0 ? result : stoker_has_bytes_of_put (work, work->step.path, &work->upload->duplicate);
 }
 
 int
@@ -86,8 +86,8 @@ stoker_land_put (StokerWork *work)
     return MIN (result, 0);
 
   /* Only this step gives that name, but an earlier try may have left anything under it. */
-  g_autofree char *aside = stoker_conflict_path (work->id, work->path);
-  result = stoker_source_rename (work->source, work->creds, temporary, aside, 0);
+  g_autofree char *aside = stoker_conflict_path (work->step.id, work->step.path);
+  result = stoker_source_rename (work->source, work->step.creds, temporary, aside, 0);
   if (result == 0)
     work->upload->outcome = STOKER_LANDED_ASIDE;
   return result;
@@ -98,7 +98,7 @@ static gboolean
 is_as_landed (StokerWork *work, const char *path, const StokerAttr *seen)
 {
   return stoker_is_unchanged (seen, work->upload->outcome == STOKER_LANDED_ALREADY ? &work->upload->duplicate
-                                                                                   : &work->uploaded)
+                                                                                   : &work->step.uploaded)
          || (!stoker_number_counts (seen) && stoker_has_bytes_of_put (work, path, seen) > 0);
 }
 
@@ -106,13 +106,15 @@ int
 stoker_land_tidy_put (StokerWork *work)
 {
   g_autofree char *temporary = stoker_upload_path (work);
-  g_autofree char *aside =
-      work->upload->outcome == STOKER_LANDED_ASIDE ? stoker_conflict_path (work->id, work->path) : NULL;
-  const char *path = aside ? aside : work->path;
+  g_autofree char *aside = work->upload->outcome == STOKER_LANDED_ASIDE
+                               ? stoker_conflict_path (work->step.id, work->step.path)
+                               : NULL;
+  const char *path = aside ? aside : work->step.path;
   StokerAttr seen;
-  int result = work->has_renamed ? 0 : stoker_source_remove (work->source, work->creds, temporary, FALSE);
+  int result =
+      work->has_renamed ? 0 : stoker_source_remove (work->source, work->step.creds, temporary, FALSE);
   if (result == 0 || result == -ENOENT)
-    result = stoker_source_look_at (work->source, work->creds, path, FALSE, &seen);
+    result = stoker_source_look_at (work->source, work->step.creds, path, FALSE, &seen);
   stoker_index_forget (stoker_cache_index (work->vfs->cache), path, TRUE);
   if (result < 0 && result != -ENOENT)
     return result;
@@ -123,8 +125,8 @@ stoker_land_tidy_put (StokerWork *work)
     stoker_cache_forget (work->vfs->cache, &(StokerContent){ stoker_attr_content (&seen), seen.size });
   if (is_ours && work->upload->written)
     stoker_written_adopt (work->upload->written, &seen);
-  stoker_work_record (work, path, is_ours ? &seen : &work->uploaded);
+  stoker_work_record (work, path, is_ours ? &seen : &work->step.uploaded);
   if (aside)
-    stoker_landing_conflict (work, work->path, aside);
+    stoker_landing_conflict (work, work->step.path, aside);
   return 0;
 }

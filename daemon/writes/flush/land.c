@@ -28,7 +28,7 @@ renew_dirs (const StokerWork *works, guint count)
 static int
 land_one (StokerWork *work)
 {
-  StokerStepKind kind = work->kind;
+  StokerStepKind kind = work->step.kind;
   STOKER_LOCK_TREE (work->vfs, kind == STOKER_STEP_RENAME && S_ISDIR (work->item.attr.mode));
   if (kind == STOKER_STEP_PUT)
     return stoker_land_put (work);
@@ -40,7 +40,7 @@ static gboolean
 tidy (gsize index, void *data, GError **error)
 {
   StokerWork *work = (StokerWork *)data + index;
-  if (work->kind == STOKER_STEP_PUT)
+  if (work->step.kind == STOKER_STEP_PUT)
     work->result = stoker_land_tidy_put (work);
   return TRUE;
 }
@@ -55,7 +55,7 @@ static gboolean
 sync_dir (gsize index, void *data, GError **error)
 {
   Dir *dir = (Dir *)data + index;
-  int result = stoker_source_sync_dir (dir->work->source, dir->work->creds, dir->path);
+  int result = stoker_source_sync_dir (dir->work->source, dir->work->step.creds, dir->path);
   dir->result = result == -ENOENT || result == -ENOTDIR || result == -ELOOP ? 0 : result;
   return TRUE;
 }
@@ -67,7 +67,7 @@ sync_dirs (StokerWork *works, guint count)
   g_autoptr (GHashTable) seen = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr (GArray) dirs = g_array_new (FALSE, FALSE, sizeof (Dir));
   for (StokerWork *work = works; work < works + count; work++) {
-    StokerStepKind kind = work->kind;
+    StokerStepKind kind = work->step.kind;
     const char *const paths[] = { work->to.path, work->from.path };
     for (gsize i = 0; kind != STOKER_STEP_ATTRS && kind != STOKER_STEP_XATTR && i < G_N_ELEMENTS (paths);
          i++) {
@@ -88,7 +88,7 @@ stoker_land_batch (StokerWork *works, guint count)
 {
   StokerResult result = { 0 };
   renew_dirs (works, count);
-  if (works->kind == STOKER_STEP_EDIT) {
+  if (works->step.kind == STOKER_STEP_EDIT) {
     int error = stoker_land_edits (works, count);
     return (StokerResult){ error < 0 ? 0 : count, error };
   }

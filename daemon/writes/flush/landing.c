@@ -8,11 +8,11 @@ int
 stoker_landing_refresh (StokerWork *work, const char *path, const StokerAttr *before)
 {
   StokerAttr after;
-  int result = stoker_source_look_at (work->source, work->creds, path, FALSE, &after);
+  int result = stoker_source_look_at (work->source, work->step.creds, path, FALSE, &after);
   if (result < 0 || !stoker_may_be_same_file (&after, before))
     return result == -ENOENT ? 0 : result;
   /* A bucket's rename is a copy, which may get a new mtime. */
-  gboolean is_as_set = work->kind == STOKER_STEP_ATTRS || after.mtime == before->mtime;
+  gboolean is_as_set = work->step.kind == STOKER_STEP_ATTRS || after.mtime == before->mtime;
   if (!S_ISDIR (after.mode) && (after.size != before->size || (!is_as_set && stoker_number_counts (&after))))
     return 0; /* another node has been at it, which later steps must see */
   if (S_ISREG (after.mode) && after.size && is_as_set
@@ -37,5 +37,5 @@ stoker_landing_conflict (StokerWork *work, const char *path, const char *aside)
         stoker_path_name (aside));
   else
     stoker_work_incident (work, path, "%s, so this node's %s was skipped; repeat it if it is still right",
-                          why, stoker_step_noun (work->kind));
+                          why, stoker_step_noun (work->step.kind));
 }

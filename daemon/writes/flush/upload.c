@@ -23,9 +23,9 @@ static atomic_bool source_is_sequential; /* it has taken a file only from start 
 static char *
 temp_dir_path (const StokerWork *work, guint temp_dir)
 {
-  g_autofree char *dir = stoker_path_parent (work->path);
-  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x-%u-%u", work->id >> 32,
-                                           work->creds ? work->creds->uid : geteuid (), temp_dir);
+  g_autofree char *dir = stoker_path_parent (work->step.path);
+  g_autofree char *what = g_strdup_printf ("%" G_GINT64_MODIFIER "x-%u-%u", work->step.id >> 32,
+                                           work->step.creds ? work->step.creds->uid : geteuid (), temp_dir);
   g_autofree char *name = stoker_upload_name (what);
   return stoker_path_join (dir, name);
 }
@@ -34,13 +34,14 @@ char *
 stoker_upload_path (const StokerWork *work)
 {
   if (stoker_work_is_direct (work))
-    return stoker_direct_path (work->id, work->path);
-  g_autofree char *dir = work->flags & STOKER_STEP_IN_TEMP_DIR
-                             ? temp_dir_path (work, stoker_hash_pair (work->id, 0) % TEMP_DIRS)
-                             : stoker_path_parent (work->path);
-  g_autofree char *what = work->upload->spoilt_names ? g_strdup_printf ("%" G_GINT64_MODIFIER "x_%u",
-                                                                        work->id, work->upload->spoilt_names)
-                                                     : g_strdup_printf ("%" G_GINT64_MODIFIER "x", work->id);
+    return stoker_direct_path (work->step.id, work->step.path);
+  g_autofree char *dir = work->step.flags & STOKER_STEP_IN_TEMP_DIR
+                             ? temp_dir_path (work, stoker_hash_pair (work->step.id, 0) % TEMP_DIRS)
+                             : stoker_path_parent (work->step.path);
+  g_autofree char *what =
+      work->upload->spoilt_names
+          ? g_strdup_printf ("%" G_GINT64_MODIFIER "x_%u", work->step.id, work->upload->spoilt_names)
+          : g_strdup_printf ("%" G_GINT64_MODIFIER "x", work->step.id);
   g_autofree char *name = stoker_upload_name (what);
   return stoker_path_join (dir, name);
 }
@@ -50,7 +51,7 @@ stoker_upload_remove_temp_dirs (const StokerWork *work)
 {
   for (guint temp_dir = 0; temp_dir < TEMP_DIRS; temp_dir++) {
     g_autofree char *path = temp_dir_path (work, temp_dir);
-    stoker_source_remove (work->source, work->creds, path, TRUE);
+    stoker_source_remove (work->source, work->step.creds, path, TRUE);
   }
 }
 
@@ -59,8 +60,8 @@ stoker_upload_discard (const StokerWork *work)
 {
   g_autofree char *path = stoker_upload_path (work);
   if (!stoker_work_is_direct (work)) /* whose only copy that is */
-    stoker_source_remove (work->source, work->creds, path, FALSE);
-  if (work->flags & STOKER_STEP_IN_TEMP_DIR)
+    stoker_source_remove (work->source, work->step.creds, path, FALSE);
+  if (work->step.flags & STOKER_STEP_IN_TEMP_DIR)
     stoker_upload_remove_temp_dirs (work);
 }
 
@@ -71,14 +72,14 @@ stoker_make_parents (const StokerWork *work, const char *path)
   for (const char *slash = path; (slash = strchr (slash + 1, '/'));) {
     g_autofree char *dir = g_strndup (path, slash - path);
     gboolean is_temp_dir = g_str_has_prefix (stoker_path_name (dir), STOKER_UPLOAD_PREFIX);
-    int result = stoker_source_make (stoker_cache_source (cache), work->creds, dir,
+    int result = stoker_source_make (stoker_cache_source (cache), work->step.creds, dir,
                                      S_IFDIR | (is_temp_dir ? 0700 : 0755), 0, NULL);
     if (result < 0 && result != -EEXIST)
       return result;
     if (result == 0 && !is_temp_dir) {
       stoker_index_forget (stoker_cache_index (cache), dir, TRUE);
       stoker_work_note (work, dir, "was removed by another node, and has been made again for %s",
-                        stoker_path_name (work->path));
+                        stoker_path_name (work->step.path));
     }
   }
   return 0;
@@ -107,13 +108,13 @@ stoker_upload_send (const StokerWork *work, int fd, const guint8 *data, gsize si
   if (!stoker_work_await_rate (work, size))
     return -ECANCELED;
   stoker_throttle_enter_upload (stoker_cache_throttle (cache), size,
-                                work->flags & STOKER_STEP_LOG ? 0 : work->seq);
+                                work->step.flags & STOKER_STEP_LOG ? 0 : work->step.seq);
   gint64 began = stoker_now ();
   gssize wrote = 0;
   for (gsize done = 0; wrote >= 0 && done < size; done += wrote) {
-    wrote = stoker_source_write (work->creds, fd, data + done, size - done, offset + done, FALSE);
+    wrote = stoker_source_write (work->step.creds, fd, data + done, size - done, offset + done, FALSE);
     if (wrote == -EINVAL && fcntl (fd, F_SETFL, 0) == 0) /* drops O_DIRECT, which wants whole blocks */
-      wrote = stoker_source_write (work->creds, fd, data + done, size - done, offset + done, FALSE);
+      wrote = stoker_source_write (work->step.creds, fd, data + done, size - done, offset + done, FALSE);
   }
   /* NFS would take gigabytes into its own cache, and then send them all ahead of any read. */
   if (wrote >= 0 && size >= STOKER_UNIT_SIZE)
@@ -190,7 +191,8 @@ send_piece (Copy *copy, guint64 number, guint64 offset, guint8 *buffer)
     got = stoker_pread_full (copy->from, buffer, size, offset);
   if (got != (gssize)size)
     return got < 0 ? (int)got : -EBADMSG;
-  guint64 digest = copy->work->flags & STOKER_STEP_HAS_DIGEST ? stoker_digest_of (offset, buffer, size) : 0;
+  guint64 digest =
+      copy->work->step.flags & STOKER_STEP_HAS_DIGEST ? stoker_digest_of (offset, buffer, size) : 0;
   int result = write_piece (copy, number, offset, buffer, size);
   if (result < 0)
     return result;
@@ -248,12 +250,12 @@ copy_data (StokerWork *work, int fd, gboolean is_sequential)
                 .to = fd,
                 .from_disk = from_disk,
                 .size = work->attrs.to.size,
-                .is_dense = is_sequential || work->flags & STOKER_STEP_HAS_DIGEST,
+                .is_dense = is_sequential || work->step.flags & STOKER_STEP_HAS_DIGEST,
                 .is_in_order = is_sequential || stoker_filesystem_is_fuse (work->source) };
   if ((guint64)st.st_size < copy.size)
     return -EBADMSG;
   g_clear_pointer (&work->upload->written, stoker_written_free);
-  work->upload->written = stoker_written_new (work->vfs->cache, work->path);
+  work->upload->written = stoker_written_new (work->vfs->cache, work->step.path);
   work->upload->sent = 0;
 
   /* The share's client would hold a third copy, and send each piece only when it has made that. But it sends
@@ -266,10 +268,10 @@ copy_data (StokerWork *work, int fd, gboolean is_sequential)
   stoker_parallel (senders, senders, send_pieces, &copy, NULL);
   large_files -= is_large;
   stoker_written_finish (work->upload->written, copy.size);
-  if (copy.error == 0 && work->flags & STOKER_STEP_HAS_DIGEST && copy.digest != work->digest)
+  if (copy.error == 0 && work->step.flags & STOKER_STEP_HAS_DIGEST && copy.digest != work->step.digest)
     return -EBADMSG;
   if (copy.error == 0 && copy.end_of_data < copy.size)
-    return stoker_source_set_attrs (work->creds, fd,
+    return stoker_source_set_attrs (work->step.creds, fd,
                                     &(StokerAttrChange){ STOKER_SET_SIZE, { .size = copy.size } });
   return copy.error;
 }
@@ -292,11 +294,12 @@ set_attrs (const StokerWork *work, int fd, const StokerAttr *made, gboolean repl
 
   for (gsize i = 0; i < G_N_ELEMENTS (parts); i++) {
     int result =
-        parts[i] ? stoker_source_set_attrs (work->creds, fd, &(StokerAttrChange){ parts[i], *wanted }) : 0;
+        parts[i] ? stoker_source_set_attrs (work->step.creds, fd, &(StokerAttrChange){ parts[i], *wanted })
+                 : 0;
     if (result < 0 && !stoker_is_unsupported (result))
       return result;
     if (result < 0 && parts[i] & asked)
-      stoker_work_incident (work, work->path, STOKER_ATTRS_REFUSED, g_strerror (-result));
+      stoker_work_incident (work, work->step.path, STOKER_ATTRS_REFUSED, g_strerror (-result));
   }
   return 0;
 }
@@ -306,23 +309,24 @@ static int
 take_over_xattrs (const StokerWork *work, int fd)
 {
   stoker_autofd int old =
-      stoker_source_open_as (work->source, work->creds, work->path, O_PATH | O_NOFOLLOW, 0, NULL);
+      stoker_source_open_as (work->source, work->step.creds, work->step.path, O_PATH | O_NOFOLLOW, 0, NULL);
   g_autofree char *names = g_malloc0 (XATTR_LIST_MAX + 1);
   g_autofree char *value = g_malloc (XATTR_SIZE_MAX);
-  gssize size = old < 0 ? old : stoker_source_get_xattr (work->creds, old, NULL, names, XATTR_LIST_MAX);
+  gssize size = old < 0 ? old : stoker_source_get_xattr (work->step.creds, old, NULL, names, XATTR_LIST_MAX);
   gboolean has_acl = FALSE;
   for (const char *name = names; name < names + MAX (size, 0); name += strlen (name) + 1) {
     has_acl |= g_str_equal (name, STOKER_ACCESS_ACL);
     if (!g_str_has_prefix (name, "user.") && !g_str_has_prefix (name, "system."))
       continue;
-    gssize length = stoker_source_get_xattr (work->creds, old, name, value, XATTR_SIZE_MAX);
-    int result = length < 0 ? (int)length : stoker_source_set_xattr (work->creds, fd, name, value, length, 0);
+    gssize length = stoker_source_get_xattr (work->step.creds, old, name, value, XATTR_SIZE_MAX);
+    int result =
+        length < 0 ? (int)length : stoker_source_set_xattr (work->step.creds, fd, name, value, length, 0);
     if (result < 0 && result != -ENODATA && result != -EACCES && !stoker_is_unsupported (result))
       return result;
   }
   /* The new file has inherited the directory's, which would open it to others. */
-  if (size >= 0 && !has_acl && stoker_source_get_xattr (work->creds, fd, STOKER_ACCESS_ACL, NULL, 0) > 0)
-    size = stoker_source_set_xattr (work->creds, fd, STOKER_ACCESS_ACL, NULL, 0, 0);
+  if (size >= 0 && !has_acl && stoker_source_get_xattr (work->step.creds, fd, STOKER_ACCESS_ACL, NULL, 0) > 0)
+    size = stoker_source_set_xattr (work->step.creds, fd, STOKER_ACCESS_ACL, NULL, 0, 0);
   return size == -EIO ? -EIO : 0;
 }
 
@@ -335,17 +339,17 @@ create (StokerWork *work, const char *path, StokerAttr *made)
   g_autofree char *temp_dir = stoker_path_parent (path);
   int fd = -ENOENT;
   for (int tries = 0; tries < 4; tries++) {
-    fd = stoker_source_open_as (source, work->creds, path, O_WRONLY | O_CREAT | O_EXCL,
+    fd = stoker_source_open_as (source, work->step.creds, path, O_WRONLY | O_CREAT | O_EXCL,
                                 work->attrs.to.mode & ACCESSPERMS, made);
     int result = fd;
     if (fd == -EEXIST)
-      result = stoker_source_remove (source, work->creds, path, FALSE);
+      result = stoker_source_remove (source, work->step.creds, path, FALSE);
     /* rclone may remember a file that has gone, and then neither removes it nor can be trusted to write
      * it. */
     if (fd == -EEXIST && result < 0 && stoker_filesystem_is_rclone (source))
       work->upload->spoilt_names++;
-    if (fd == -ENOENT && work->flags & STOKER_STEP_IN_TEMP_DIR)
-      result = stoker_source_make (source, work->creds, temp_dir, S_IFDIR | 0700, 0, NULL);
+    if (fd == -ENOENT && work->step.flags & STOKER_STEP_IN_TEMP_DIR)
+      result = stoker_source_make (source, work->step.creds, temp_dir, S_IFDIR | 0700, 0, NULL);
     if (fd == -ENOENT && result == -ENOENT)
       result = stoker_make_parents (work, path);
     if (fd >= 0 || (result < 0 && result != -EEXIST))
@@ -358,14 +362,14 @@ static int
 is_at (const StokerWork *work, const char *path, StokerAttr *seen)
 {
   int result = stoker_look_on_server (work, path, seen);
-  return result == -ENOENT ? 0 : result < 0 ? result : stoker_is_unchanged (seen, &work->uploaded);
+  return result == -ENOENT ? 0 : result < 0 ? result : stoker_is_unchanged (seen, &work->step.uploaded);
 }
 
 /* Returns 1 if an earlier try has left the file whole, under one name or another. */
 static int
 find_earlier (StokerWork *work, const char *temporary)
 {
-  g_autofree char *aside = stoker_conflict_path (work->id, work->path);
+  g_autofree char *aside = stoker_conflict_path (work->step.id, work->step.path);
   StokerAttr seen;
   work->upload->outcome = STOKER_NOT_LANDED;
   int result = is_at (work, aside, &seen);
@@ -374,11 +378,11 @@ find_earlier (StokerWork *work, const char *temporary)
   if (result)
     return result;
   int is_unlanded = is_at (work, temporary, &seen);
-  result = is_unlanded < 0 ? is_unlanded : is_at (work, work->path, &seen);
+  result = is_unlanded < 0 ? is_unlanded : is_at (work, work->step.path, &seen);
   if (result > 0 && !stoker_number_counts (&seen)) /* it may be the save before */
     result = is_unlanded                    ? 0
              : stoker_work_is_direct (work) ? 1
-                                            : stoker_has_bytes_of_put (work, work->path, &seen);
+                                            : stoker_has_bytes_of_put (work, work->step.path, &seen);
   if (result > 0)
     work->upload->outcome = STOKER_LANDED_IN_PLACE;
   return result ? result : is_unlanded;
@@ -401,7 +405,7 @@ write_temporary (StokerWork *work, const char *path, gboolean replaces, gboolean
   if (result == 0)
     result = stoker_close_written (&fd);
   if (result == 0)
-    result = stoker_source_look_at (work->source, work->creds, path, FALSE, attr);
+    result = stoker_source_look_at (work->source, work->step.creds, path, FALSE, attr);
   return result == 0 && attr->size != work->attrs.to.size ? -EIO : result;
 }
 
@@ -409,7 +413,7 @@ int
 stoker_upload (StokerWork *work)
 {
   g_autofree char *path = stoker_upload_path (work);
-  int result = work->state == STOKER_STEP_UPLOADED ? find_earlier (work, path) : 0;
+  int result = work->step.state == STOKER_STEP_UPLOADED ? find_earlier (work, path) : 0;
   if (result == 0)
     result = stoker_work_validate (work);
   if (result)

@@ -22,15 +22,17 @@ typedef struct {
   StokerStepKind kind;
   StokerStepState state;
   guint32 flags;
-  gint64 made_at;
+  gint64 made_at; /* on the wall clock */
   const StokerCreds *creds;
-  const char *path, *new_path; /* the second may be NULL */
+  const char *path, *new_path; /* the second is a LINK's or a RENAME's, an XATTR's name, or NULL */
   guint64 item_id, victim_id;  /* the second may be 0 */
   guint32 which_attrs;
-  StokerAttr attrs, uploaded;
-  guint64 cut, digest;
-  GBytes *bytes;       /* may be NULL */
-  const GArray *spans; /* of an EDIT that has been read; may be NULL */
+  StokerAttr attrs;
+  StokerAttr uploaded; /* the temporary file, once it is whole */
+  guint64 cut;         /* an EDIT truncates the file to this, and then writes its spans */
+  guint64 digest;
+  GBytes *bytes;       /* a link's target or an xattr's value; may be NULL */
+  const GArray *spans; /* of an EDIT, or NULL; they are encoded as ranges */
 } StokerStepRecord;
 
 typedef struct {

@@ -27,28 +27,6 @@ record_item (const StokerItem *item)
   return record;
 }
 
-static StokerStepRecord
-record_step (const StokerStep *step)
-{
-  return (StokerStepRecord){ .id = step->id,
-                             .seq = step->seq,
-                             .kind = step->kind,
-                             .state = step->state,
-                             .flags = step->flags,
-                             .made_at = step->made_at,
-                             .creds = step->creds,
-                             .path = step->path,
-                             .new_path = step->new_path,
-                             .item_id = step->item ? step->item->id : 0,
-                             .victim_id = step->victim ? step->victim->id : 0,
-                             .which_attrs = step->attrs.which,
-                             .attrs = step->attrs.to,
-                             .uploaded = step->uploaded,
-                             .cut = step->cut,
-                             .digest = step->digest,
-                             .bytes = step->bytes };
-}
-
 static GBytes *
 pack_frame (StokerItem *const *items, guint item_count, StokerStep *const *steps, guint step_count,
             const GArray *ranges)
@@ -58,7 +36,7 @@ pack_frame (StokerItem *const *items, guint item_count, StokerStep *const *steps
   for (guint i = 0; i < item_count; i++)
     item_records[i] = record_item (items[i]);
   for (guint i = 0; i < step_count; i++)
-    step_records[i] = record_step (steps[i]);
+    step_records[i] = stoker_step_record (steps[i]);
   return stoker_frame_encode (&(StokerJournalFrame){ item_records, step_records, (const void *)ranges->data,
                                                      item_count, step_count, ranges->len });
 }

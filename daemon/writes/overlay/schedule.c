@@ -105,25 +105,12 @@ add_work_locked (GArray *works, StokerOverlay *overlay, StokerStep *step, Stoker
                       .overlay = overlay,
                       .vfs = overlay->vfs,
                       .source = stoker_cache_source (overlay->vfs->cache),
-                      .step = step,
+                      .original = step,
                       .upload = &step->upload,
-                      .id = step->id,
-                      .seq = step->seq,
-                      .kind = step->kind,
-                      .state = step->state,
-                      .flags = step->flags,
-                      .made_at = step->made_at,
-                      .creds = step->creds,
-                      .path = step->path,
-                      .new_path = step->new_path,
+                      .step = stoker_step_record (step),
                       .from = from,
                       .to = stoker_step_target (step) == step->path ? from : to,
                       .attrs = step->attrs,
-                      .bytes = step->bytes,
-                      .cut = step->cut,
-                      .digest = step->digest,
-                      .spans = step->spans,
-                      .uploaded = step->uploaded,
                       .failures = step->failures,
                       .item = copy_item (step->item),
                       .victim = copy_item (step->victim),
@@ -435,7 +422,7 @@ stoker_overlay_take (StokerOverlay *overlay, StokerPhase phase)
 static void
 finish_locked (StokerOverlay *overlay, const StokerWork *work, gboolean is_done, int error)
 {
-  StokerStep *step = work->step;
+  StokerStep *step = work->original;
   step->has_conflict = work->has_conflict;
   switch (work->task) {
   case STOKER_TASK_UPLOAD:

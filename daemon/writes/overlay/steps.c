@@ -82,6 +82,29 @@ stoker_step_bytes (const StokerStep *step)
   return bytes;
 }
 
+StokerStepRecord
+stoker_step_record (const StokerStep *step)
+{
+  return (StokerStepRecord){ .id = step->id,
+                             .seq = step->seq,
+                             .kind = step->kind,
+                             .state = step->state,
+                             .flags = step->flags,
+                             .made_at = step->made_at,
+                             .creds = step->creds,
+                             .path = step->path,
+                             .new_path = step->new_path,
+                             .item_id = step->item ? step->item->id : 0,
+                             .victim_id = step->victim ? step->victim->id : 0,
+                             .which_attrs = step->attrs.which,
+                             .attrs = step->attrs.to,
+                             .uploaded = step->uploaded,
+                             .cut = step->cut,
+                             .digest = step->digest,
+                             .bytes = step->bytes,
+                             .spans = step->spans };
+}
+
 /* State and order */
 
 static void

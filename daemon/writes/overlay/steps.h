@@ -21,6 +21,8 @@ void stoker_step_seal_locked (StokerOverlay *overlay, StokerStep *step);
 void stoker_step_snapshot_locked (StokerOverlay *overlay, StokerStep *step);
 /* @digest, which may be NULL, counts only if it covers all of the data step. */
 void stoker_step_set_digest_locked (StokerStep *step, const StokerDigest *digest);
+/* Borrows from the step. */
+StokerStepRecord stoker_step_record (const StokerStep *step);
 guint64 stoker_step_bytes (const StokerStep *step);
 void stoker_touch_step_locked (StokerOverlay *overlay, StokerStep *step);
 /* Between these, nobody else writes to its data file. The first lets go of the lock meanwhile. */

@@ -21,7 +21,7 @@
 int
 stoker_work_open_data (const StokerWork *work, int flags)
 {
-  int fd = stoker_staging_open (work->overlay, work->id, flags);
+  int fd = stoker_staging_open (work->overlay, work->step.id, flags);
   return fd == -ENOENT ? -EBADMSG : fd;
 }
 
@@ -29,7 +29,7 @@ int
 stoker_work_validate (const StokerWork *work)
 {
   StokerOverlay *overlay = work->overlay;
-  StokerStep *step = work->step;
+  StokerStep *step = work->original;
   STOKER_LOCK_GUARD (&overlay->lock);
   if (step->flags & (STOKER_STEP_HAS_DIGEST | STOKER_STEP_DURABLE | STOKER_STEP_DIRECT)
       || step->seq <= overlay->forced_seq || !stoker_step_bytes (step))
@@ -41,7 +41,7 @@ stoker_work_validate (const StokerWork *work)
 int
 stoker_work_check_digest (const StokerWork *work)
 {
-  return stoker_data_step_check_digest (work->overlay, work->step);
+  return stoker_data_step_check_digest (work->overlay, work->original);
 }
 
 gboolean
@@ -49,7 +49,7 @@ stoker_work_await_rate (const StokerWork *work, gsize size)
 {
   StokerOverlay *overlay = work->overlay;
   StokerSchedule *schedule = &overlay->schedule;
-  const StokerStep *step = work->step;
+  const StokerStep *step = work->original;
   STOKER_LOCK_GUARD (&overlay->lock);
   gint64 start = MAX (schedule->paid_until, stoker_now ());
   if (schedule->gate.rate)
@@ -74,15 +74,15 @@ void
 stoker_work_begin_upload (const StokerWork *work)
 {
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  stoker_step_set_state_locked (work->overlay, work->step, STOKER_STEP_UPLOADING);
+  stoker_step_set_state_locked (work->overlay, work->original, STOKER_STEP_UPLOADING);
 }
 
 int
 stoker_work_finish_direct (StokerWork *work, StokerAttr *made)
 {
-  int fd = stoker_direct_finish (work->overlay, work->step, made);
+  int fd = stoker_direct_finish (work->overlay, work->original, made);
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  work->attrs = work->step->attrs;
+  work->attrs = work->original->attrs;
   return fd;
 }
 
@@ -90,15 +90,15 @@ void
 stoker_work_end_upload (const StokerWork *work, const StokerAttr *attr)
 {
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  work->step->uploaded = *attr;
-  stoker_step_set_state_locked (work->overlay, work->step, STOKER_STEP_UPLOADED);
+  work->original->uploaded = *attr;
+  stoker_step_set_state_locked (work->overlay, work->original, STOKER_STEP_UPLOADED);
 }
 
 gboolean
 stoker_work_is_last_in_temp_dirs (const StokerWork *work)
 {
-  const StokerStep *step = work->step;
-  if (!(work->flags & STOKER_STEP_IN_TEMP_DIR))
+  const StokerStep *step = work->original;
+  if (!(work->step.flags & STOKER_STEP_IN_TEMP_DIR))
     return FALSE;
   STOKER_LOCK_GUARD (&work->overlay->lock);
   const StokerStep *next = step->in_queue.next ? step->in_queue.next->data : NULL;
@@ -111,13 +111,13 @@ stoker_work_is_last_in_temp_dirs (const StokerWork *work)
 void
 stoker_work_rescue (const StokerWork *work, const StokerWorkItem *item)
 {
-  StokerItem *live = item == &work->item ? work->step->item : work->step->victim;
+  StokerItem *live = item == &work->item ? work->original->item : work->original->victim;
   g_autoptr (StokerSourceFile) base = NULL;
   if (!live || !item->covers || !S_ISREG (item->attr.mode))
     return;
   gboolean is_open = stoker_handles_count (work->vfs->handles, item->node) > 0;
   if (is_open)
-    stoker_item_open_base (work->overlay, &(StokerCall){ .creds = work->creds }, live, &base);
+    stoker_item_open_base (work->overlay, &(StokerCall){ .creds = work->step.creds }, live, &base);
   STOKER_LOCK_GUARD (&work->overlay->lock);
   if (is_open)
     stoker_item_store_base_locked (live);
@@ -130,14 +130,14 @@ stoker_work_close_base (const StokerWork *work)
 {
   g_autoptr (StokerSourceFile) base = NULL;
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  base = stoker_item_steal_base_locked (work->step->item);
+  base = stoker_item_steal_base_locked (work->original->item);
 }
 
 void
 stoker_work_record (const StokerWork *work, const char *path, const StokerAttr *version)
 {
   StokerVfs *vfs = work->vfs;
-  StokerItem *item = work->step->item;
+  StokerItem *item = work->original->item;
   StokerNode before = { 0 };
   g_autoptr (StokerSourceFile) old_base = NULL;
   gboolean is_aside = !g_str_equal (path, work->to.path);
@@ -145,7 +145,7 @@ stoker_work_record (const StokerWork *work, const char *path, const StokerAttr *
   {
     STOKER_LOCK_GUARD (&work->overlay->lock);
     if (item->on_share.ino != version->ino
-        || (!stoker_number_counts (version) && stoker_step_has_data (work->step)))
+        || (!stoker_number_counts (version) && stoker_step_has_data (work->original)))
       old_base = stoker_item_steal_base_locked (item);
     item->on_share = *version;
     g_autofree char *old_aside = item->aside; /* @path may be that */
@@ -168,16 +168,16 @@ StokerAttr
 stoker_work_on_share (const StokerWork *work)
 {
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  return work->step->item->on_share;
+  return work->original->item->on_share;
 }
 
 void
 stoker_work_mark_begun (StokerWork *work, gboolean has_begun)
 {
-  StokerStep *step = work->step;
+  StokerStep *step = work->original;
   STOKER_LOCK_GUARD (&work->overlay->lock);
   step->flags = has_begun ? step->flags | STOKER_STEP_BEGUN : step->flags & ~STOKER_STEP_BEGUN;
-  work->flags = step->flags;
+  work->step.flags = step->flags;
   step->uploaded.mtime = stoker_time_now ();
   stoker_touch_step_locked (work->overlay, step);
   stoker_commit_sync_locked (work->overlay);
@@ -186,7 +186,7 @@ stoker_work_mark_begun (StokerWork *work, gboolean has_begun)
 gboolean
 stoker_work_fits_half_done (const StokerWork *work, const StokerAttr *seen)
 {
-  const StokerStep *first = work->step;
+  const StokerStep *first = work->original;
   guint64 least = work->item.on_share.size, most = least, bytes = 0;
   STOKER_LOCK_GUARD (&work->overlay->lock);
   g_assert (first);
@@ -211,7 +211,7 @@ stoker_work_refresh_shown (const StokerWork *works, guint count)
 {
   g_autofree StokerStep **steps = g_new (StokerStep *, count + 1);
   for (guint i = 0; i < count; i++)
-    steps[i] = works[i].step;
+    steps[i] = works[i].original;
   stoker_shown_refresh (works->overlay, steps, count);
 }
 
@@ -236,7 +236,7 @@ stoker_work_incident (const StokerWork *work, const char *path, const char *form
   g_autofree char *text = g_strdup_vprintf (format, arguments);
   va_end (arguments);
   STOKER_LOCK_GUARD (&work->overlay->lock);
-  stoker_incident_locked (work->overlay, work->creds, path, "%s", text);
+  stoker_incident_locked (work->overlay, work->step.creds, path, "%s", text);
 }
 
 void
@@ -252,5 +252,5 @@ stoker_work_note_loss (StokerWork *work)
 {
   STOKER_LOCK_GUARD (&work->overlay->lock);
   work->has_conflict = TRUE;
-  stoker_step_note_loss_locked (work->overlay, work->step);
+  stoker_step_note_loss_locked (work->overlay, work->original);
 }

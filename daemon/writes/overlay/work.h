@@ -7,7 +7,7 @@
 
 #include "cache/source/posix/change.h"
 #include "cache/written.h"
-#include "daemon/writes/journal/step.h"
+#include "daemon/writes/journal/frames.h"
 #include "daemon/writes/overlay/overlay.h"
 #include "daemon/writes/through/apply.h"
 
@@ -59,24 +59,12 @@ typedef struct {
   StokerOverlay *overlay;
   StokerVfs *vfs;
   StokerSource *source;
-  StokerStep *step;
+  StokerStep *original;
   StokerUpload *upload;
 
-  guint64 id, seq;
-  StokerStepKind kind;
-  StokerStepState state;
-  guint32 flags;
-  gint64 made_at; /* on the wall clock */
-  const StokerCreds *creds;
-  const char *path;
-  const char *new_path;   /* of a LINK or a RENAME; an XATTR's name */
-  StokerPlace from, to;   /* the same, unless the step has two paths */
-  StokerAttrChange attrs; /* of a PUT or an EDIT, the file's after it */
-  GBytes *bytes;          /* a link's target or an xattr's value */
-  guint64 cut;            /* an EDIT truncates the file to this, and then writes its spans */
-  const GArray *spans;
-  guint64 digest;
-  StokerAttr uploaded;         /* the temporary file, once it is whole */
+  StokerStepRecord step;
+  StokerPlace from, to;        /* the same, unless the step has two paths */
+  StokerAttrChange attrs;      /* of a PUT or an EDIT, the file's after it */
   guint failures;              /* so far */
   StokerWorkItem item, victim; /* the victim is what a PUT or a RENAME replaces */
   gboolean has_victim;
@@ -98,7 +86,7 @@ typedef struct {
 static inline gboolean
 stoker_work_is_direct (const StokerWork *work)
 {
-  return (work->flags & STOKER_STEP_DIRECT) != 0;
+  return (work->step.flags & STOKER_STEP_DIRECT) != 0;
 }
 
 /* Waits for work, and returns an array of StokerWork; NULL once the overlay has been stopped. It holds one
