@@ -84,8 +84,8 @@ stoker_nodes_rebind (StokerNodes *nodes, guint64 id, const StokerFound *found, S
     return;
   take_number_locked (nodes, (guint32)id, &found->attr);
   take_version (record, found, content);
+  record->has_pages = record->layer != STOKER_LAYER_CLAIMED;
   record->layer = layer;
-  record->has_pages = TRUE;
 }
 
 guint64

@@ -105,7 +105,9 @@ static int
 lookup (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *name, StokerFound *found,
         guint64 *node)
 {
-  g_autofree char *path = stoker_heard_any (stoker_heard_of (vfs)) ? path_in (vfs, dir, name) : NULL;
+  StokerRequest *request = stoker_request_current ();
+  g_autofree char *path =
+      request && stoker_heard_any (stoker_heard_of (vfs)) ? path_in (vfs, dir, name) : NULL;
   StokerClaim claim;
   int result = 0;
   if (find_claim (vfs, path, &claim) && !stoker_overlay_has_name (stoker_overlay_of (vfs), dir, name)) {
@@ -118,8 +120,7 @@ lookup (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *name, S
       describe_claim (&claim, found);
       return 0;
     }
-    result = stoker_heard_await (stoker_heard_of (vfs), stoker_request_current (), call,
-                                 (StokerUse){ .path = path });
+    result = stoker_heard_await (stoker_heard_of (vfs), request, call, (StokerUse){ .path = path });
   }
   if (result >= 0)
     result = hand_over (vfs, call, stoker_nodes_child (vfs->nodes, dir, name));

@@ -351,19 +351,18 @@ int
 stoker_heard_await (StokerHeard *heard, StokerRequest *request, const StokerCall *call, StokerUse use)
 {
   g_autoptr (GByteArray) claims = copy_claims (heard, use);
-  if (!claims->len)
+  if (!claims->len || !request)
     return 0;
-  if (!call && request) {
+  if (!call) {
     request->extra_time = STOKER_FOREVER; /* the round has its own limits */
     request->waits_for_others = TRUE;
-  }
-  if (!call)
     return -EAGAIN;
+  }
   gint64 began = stoker_now ();
   gsize at = 0;
   const StokerClaim *claim = stoker_claim_next (claims->data, claims->len, &at);
   stoker_round_count_waiters (heard->vfs, 1);
-  while (claim && !(request && stoker_request_is_given_up (request)))
+  while (claim && !stoker_request_is_given_up (request))
     if (has_landed (heard, claim, began))
       claim = stoker_claim_next (claims->data, claims->len, &at);
   stoker_round_count_waiters (heard->vfs, -1);

@@ -41,5 +41,6 @@ typedef struct {
 } StokerUse;
 
 /* Waits until the steps that are now claimed for @use have landed, and returns 1 if there were any. With no
- * @call, -EAGAIN then. Gives -EIO once @request, which may be NULL, has been answered. */
+ * @call, -EAGAIN then. Gives -EIO once @request has been answered. With no @request it is the flusher or a
+ * recovery that asks, and these must not wait, as a round waits for them. */
 int stoker_heard_await (StokerHeard *heard, StokerRequest *request, const StokerCall *call, StokerUse use);

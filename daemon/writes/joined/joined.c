@@ -18,6 +18,8 @@ typedef struct {
   gint64 voids_before;
 } Header;
 
+G_STATIC_ASSERT (sizeof (StokerClaim) == 128); /* or FORMAT has to change, here and in heard.c */
+
 static guint64 own_holder; /* never changes once the mount serves */
 
 /* Hearing */

@@ -10,8 +10,9 @@
 #define TICK (50 * STOKER_MS)
 #define MOST_FAILURES 3
 
-/* A close, or a change of attributes, may alter a step that has its place already. */
-static void
+/* A close, or a change of attributes, may alter a step that has its place already. Returns a reference to
+ * that, or NULL. */
+static StokerStep *
 stake_file (StokerOverlay *overlay, guint64 node)
 {
   STOKER_LOCK_GUARD (&overlay->lock);
@@ -20,9 +21,13 @@ stake_file (StokerOverlay *overlay, guint64 node)
   while (link && !((const StokerStep *)link->data)->seq)
     link = link->prev;
   g_autofree char *path = !link && item && item->writers ? stoker_mount_path_locked (overlay, node) : NULL;
-  if (link)
-    stoker_stake_locked (overlay, link->data);
   stoker_stake_passed_locked (overlay, path); /* a log, all of which has landed while it was open */
+  if (!link)
+    return NULL;
+  StokerStep *step = stoker_step_ref_locked (link->data);
+  step->announcers++;
+  stoker_stake_locked (overlay, step);
+  return step;
 }
 
 /* The last release comes only after the close has been answered, so the close has to stand for it. One that
@@ -82,9 +87,17 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
 int
 stoker_claims_announce (StokerOverlay *overlay, StokerChangeRequest *change)
 {
-  if (!stoker_verb_changes_name (change->verb))
-    stake_file (overlay, change->request.node);
-  return stoker_claims_await_heard (overlay) ? 0 : land_unheard (overlay, change);
+  gint64 began = stoker_now ();
+  StokerStep *step =
+      stoker_verb_changes_name (change->verb) ? NULL : stake_file (overlay, change->request.node);
+  int result = stoker_claims_await_heard (overlay) ? 0 : land_unheard (overlay, change);
+  STOKER_LOCK_GUARD (&overlay->lock);
+  if (step) {
+    step->announcers--;
+    step->closing_until += stoker_now () - began;
+    stoker_step_unref_locked (overlay, step);
+  }
+  return result;
 }
 
 char *

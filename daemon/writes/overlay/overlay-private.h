@@ -109,7 +109,8 @@ struct StokerStep {
   StokerWriteback writeback;
   guint64 charge;       /* to the staging limit */
   guint64 failed_at;    /* the offset of the write that made it FAILED */
-  gint64 closing_until; /* when a CLOSING one gives up its sequence number */
+  gint64 closing_until; /* when a CLOSING one gives up its sequence number, */
+  guint announcers;     /* unless its close is still waiting for other nodes */
 
   /* The flusher's */
   gboolean is_busy;     /* a thread has it, and nobody else changes or ends it */

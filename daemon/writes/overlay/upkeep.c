@@ -21,7 +21,8 @@ review_open_steps_locked (StokerOverlay *overlay)
     if (step->item->is_appended && ABS (g_get_real_time () - step->made_at) > STREAM_TIMEOUT) {
       stoker_item_let_pass_locked (overlay, step->item);
       stoker_step_seal_locked (overlay, step);
-    } else if (step->state == STOKER_STEP_CLOSING && stoker_now () > step->closing_until) {
+    } else if (step->state == STOKER_STEP_CLOSING && !step->announcers
+               && stoker_now () > step->closing_until) {
       stoker_step_set_state_locked (overlay, step, STOKER_STEP_OPEN);
     }
   }

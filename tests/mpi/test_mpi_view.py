@@ -1,0 +1,312 @@
+"""Joined collective mounts have one view of the files that are not flushed yet."""
+
+import contextlib
+import errno
+import os
+import random
+import shutil
+import signal
+import stat
+import subprocess
+import threading
+
+import pytest
+from mpi_helpers import flush, report_of, tree_of
+
+from helpers import running, start_python
+from rig import run_stoker, wait_for
+from rig.mpi import joined
+
+SEEDS = range(int(os.environ.get("STOKER_TEST_SEEDS", "1")))
+STEPS = 15 * len(SEEDS)
+READ = "import sys; print(open(sys.argv[1]).read())"
+
+each_freshness = pytest.mark.parametrize("freshness", [(), ("--stable", "run")], ids=["strict", "stable"])
+
+
+@pytest.fixture
+def cluster_of(nodes, share):
+    """Gives the nodes, and the directory `run` on each. All have cached its one file, `old`."""
+
+    def start(count, *flags):
+        share.set(latency_ms=0, bandwidth=0, cache_seconds=30)
+        (share.disk / "run").mkdir()
+        (share.disk / "run/old").write_text("old")
+        cluster = nodes(count, "--writes", "collective", "--drain-timeout", "10", *flags)
+        tops = [node.path / "run" for node in cluster]
+        assert all(os.listdir(top) == ["old"] and (top / "old").read_text() == "old" for top in tops)
+        return cluster, tops
+
+    return start
+
+
+@contextlib.contextmanager
+def following(cluster):
+    with joined(cluster), flush(cluster, "--follow") as follower:
+        yield
+        wait_for(lambda: not any(node.status()["dirty_changes"] for node in cluster), "the last round")
+        follower.process.send_signal(signal.SIGUSR1)
+        assert report_of(follower)["conflicts"] == 0
+
+
+@contextlib.contextmanager
+def waiting_reader(path):
+    with running(start_python(READ, path)) as reader:
+        with pytest.raises(subprocess.TimeoutExpired):
+            reader.wait(0.5)
+        yield reader
+
+
+def restart(node):
+    before = node.status()["pid"]
+    os.kill(before, signal.SIGKILL)
+    wait_for(lambda: str(before) not in run_stoker("status", node.path, "--json").stdout, "a successor")
+
+
+# Against a plain directory
+
+
+def describe(path):
+    facts = path.lstat()
+    if stat.S_ISDIR(facts.st_mode):
+        return "directory"
+    return facts.st_mode, facts.st_size
+
+
+def append(path, content):
+    with path.open("ab") as file:
+        file.write(content)
+
+
+def edit(path, content):
+    with path.open("r+b") as file:
+        file.write(content[:7])
+
+
+def save(path, content):
+    path.with_name("temporary").write_bytes(content)
+    path.with_name("temporary").rename(path)
+
+
+def renew(path):
+    shutil.rmtree(path)
+    path.mkdir()
+
+
+def random_action(rng):
+    """Returns what it does in words, and as a function of the top directory."""
+    directories = ["last", "best", "last/sub", "best/sub"]
+    folder, other_folder = rng.sample(directories, 2)
+    name, other = (
+        f"{rng.choice(['.', *directories[:2] * 2, *directories[2:]])}/{rng.choice(['a', 'b', '.metadata'])}"
+        for _ in range(2)
+    )
+    content = rng.randbytes(rng.choice([0, 10, 5000, 200_000]))
+    mode = rng.choice([0o600, 0o644])
+    actions = [
+        (6, f"write {name}", lambda top: (top / name).write_bytes(content)),
+        (3, f"save {name}", lambda top: save(top / name, content)),
+        (1, f"create {name}", lambda top: (top / name).touch(exist_ok=False)),
+        (1, f"append {name}", lambda top: append(top / name, content)),
+        (1, f"edit {name}", lambda top: edit(top / name, content)),
+        (1, f"truncate {name}", lambda top: os.truncate(top / name, 3)),
+        (1, f"chmod {name}", lambda top: (top / name).chmod(mode)),
+        (2, f"remove {name}", lambda top: (top / name).unlink()),
+        (3, f"rename {name} {other}", lambda top: os.rename(top / name, top / other)),
+        (4, f"mkdir {folder}", lambda top: (top / folder).mkdir()),
+        (1, f"rmdir {folder}", lambda top: (top / folder).rmdir()),
+        (1, f"rmtree {folder}", lambda top: shutil.rmtree(top / folder)),
+        (1, f"renew {folder}", lambda top: renew(top / folder)),
+        (2, f"rename {folder} {other_folder}", lambda top: os.rename(top / folder, top / other_folder)),
+        (6, f"read {name}", lambda top: (top / name).read_bytes()),
+        (6, f"stat {name}", lambda top: describe(top / name)),
+        (4, f"list {folder}", lambda top: sorted(os.listdir(top / folder))),
+        (2, "list .", lambda top: sorted(os.listdir(top))),
+        (1, "read all", tree_of),
+    ]
+    return rng.choices(actions, [weight for weight, *_ in actions])[0][1:]
+
+
+def outcome_of(action, top):
+    try:
+        return action(top)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+@each_freshness
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nodes_that_take_turns_see_what_one_directory_shows(cluster_of, share, scratch, freshness, seed):
+    cluster, tops = cluster_of(3, *freshness)
+    plain = shutil.copytree(share.disk / "run", scratch / "plain")
+    rng, history = random.Random(f"{freshness}{seed}"), []
+    with following(cluster):
+        for _ in range(300):
+            (words, action), node = random_action(rng), rng.randrange(len(tops))
+            history.append(f"{node}: {words}")
+            assert outcome_of(action, tops[node]) == outcome_of(action, plain), "\n".join(history[-30:])
+    assert tree_of(share.disk / "run") == tree_of(plain)
+
+
+# What waits
+
+
+@each_freshness
+def test_savers_look_at_each_others_files_and_wait_for_no_round(cluster_of, share, freshness):
+    cluster, tops = cluster_of(3, *freshness)
+    share.set(hang="write")
+    with joined(cluster):
+        for size in 10, 20:
+            for rank, top in enumerate(tops):
+                (top / "last").mkdir(exist_ok=True)
+                assert os.access(top / "last/.metadata", os.R_OK) == (size == 20)
+                (top / f"last/shard{rank}").write_bytes(bytes(size))
+            assert {path.name: path.stat().st_size for path in (tops[0] / "last").glob("shard*")} == {
+                f"shard{rank}": size for rank in range(3)
+            }
+            (tops[0] / "last/.metadata").unlink(missing_ok=True)
+            save(tops[0] / "last/.metadata", b"%d" % size)
+        (tops[0] / "last").rename(tops[0] / "step-2")
+        (tops[1] / "old").unlink()
+        for top in tops:
+            assert (
+                os.listdir(top) == ["step-2"] and not (top / "last").exists() and not (top / "old").exists()
+            )
+        assert tree_of(share.disk / "run") == {"old": b"old"}
+        share.heal()
+        report_of(flush(cluster))
+        saved = {"step-2/.metadata": b"20", **{f"step-2/shard{rank}": bytes(20) for rank in range(3)}}
+        assert all(tree_of(top) == saved for top in [share.disk / "run", *tops])
+
+
+def test_a_file_keeps_its_number_between_stat_and_open(cluster_of, scratch):
+    cluster, (here, there) = cluster_of(2)
+    with following(cluster):
+        for step in range(3):
+            (here / "model").write_text(f"step {step}")
+            subprocess.run(["cp", there / "model", scratch / "copy"], check=True)
+            assert (scratch / "copy").read_text() == f"step {step}"
+
+
+def test_an_edit_shows_under_the_files_other_name(cluster_of, share):
+    cluster, (here, there) = cluster_of(2, "--stable", "run")
+    os.link(share.disk / "run/old", share.disk / "run/other")
+    for node in cluster:
+        run_stoker("refresh", node.path, check=True)
+    with following(cluster):
+        assert (there / "other").read_text() == "old"
+        edit(here / "old", b"new")
+        assert (there / "other").read_text() == "new"
+
+
+@each_freshness
+def test_nodes_rename_side_by_side_while_they_read_each_other(cluster_of, share, freshness):
+    cluster, tops = cluster_of(2, *freshness)
+    share.set(keeps_open_files=True)
+    saved, faults = [0, 0], []
+
+    def work(rank):
+        for step in range(1, STEPS + 1):
+            (tops[rank] / f"temporary{rank}").write_text(str(step))
+            (tops[rank] / f"temporary{rank}").rename(tops[rank] / f"shard{rank}")
+            saved[rank] = step
+            least = saved[1 - rank]
+            seen = outcome_of(lambda top: int((top / f"shard{1 - rank}").read_text()), tops[rank])
+            if least and (isinstance(seen, str) or seen < least):
+                faults.append((seen, least))
+
+    with following(cluster):
+        threads = [threading.Thread(target=work, args=(rank,)) for rank in range(2)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert saved == [STEPS, STEPS] and not faults
+
+
+# Joining, losses and restarts
+
+
+def test_what_was_staged_before_the_join_is_seen(cluster_of):
+    cluster, (here, there) = cluster_of(2, "--stable", "run")
+    (here / "old").write_text("new")
+    (here / "more").write_text("more")
+    with following(cluster):
+        assert tree_of(there) == {"old": b"new", "more": b"more"}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGUSR1], ids=["killed", "ended"])
+def test_a_use_waits_without_ranks_and_through_restarts(cluster_of, ending):
+    cluster, (here, there) = cluster_of(2, "--stable", "run")
+    with joined(cluster) as job:
+        restart(cluster[0])
+        (here / "old").write_text("new")
+        for pid in job.ranks().values():
+            os.kill(pid, ending)
+        job.finish()
+    with waiting_reader(there / "old") as reader:
+        reader.kill()
+        reader.wait(10)
+    with waiting_reader(there / "old") as reader:
+        for node in cluster:
+            restart(node)
+        report_of(flush(cluster[1:]))
+        with pytest.raises(subprocess.TimeoutExpired):
+            reader.wait(0.3)
+        report_of(flush(cluster))
+        assert reader.stdout.read() == "new\n"
+
+
+def test_what_cannot_be_told_is_on_the_share_before_it_is_answered(cluster_of, share):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster):
+        pass
+    wait_for(lambda: not cluster[0].status()["peers"], "the loss")
+    restart(cluster[0])
+    (here / "old").write_text("new")
+    assert (there / "old").read_text() == "new"
+    save(there / ".metadata", b"whole")
+    (here / "old").unlink()
+    assert tree_of(share.disk / "run") == tree_of(here) == tree_of(there) == {".metadata": b"whole"}
+
+
+def test_a_marker_that_cannot_be_told_waits_for_the_others_shards(cluster_of, share):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster):
+        (there / "shard").write_text("shard")
+    with running(start_python("import sys; open(sys.argv[1], 'w').write('x')", here / "DONE")) as saver:
+        with pytest.raises(subprocess.TimeoutExpired):
+            saver.wait(0.5)
+        assert not (share.disk / "run/DONE").exists()
+        report_of(flush(cluster))
+        assert saver.wait(30) == 0
+    assert sorted(os.listdir(share.disk / "run")) == ["DONE", "old", "shard"]
+
+
+def test_a_forced_sync_gives_up_on_a_node_that_has_gone(cluster_of):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster):
+        (here / "old").write_text("new")
+    cluster[0].kill()
+    with waiting_reader(there / "old") as reader:
+        run_stoker("sync", "--force", cluster[1].path, check=True)
+        assert reader.stdout.read() == "old\n"
+
+
+@pytest.mark.exhaustive
+def test_a_node_whose_rank_stands_still_gets_no_old_bytes(cluster_of):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster) as job:
+        os.kill(job.ranks()[1], signal.SIGSTOP)
+        for text in "new", "newer":
+            (here / "old").write_text(text)
+            assert (there / "old").read_text() == text
+        os.kill(job.ranks()[1], signal.SIGCONT)
+
+        def is_staged_again():
+            (here / "more").write_text("more")
+            return cluster[0].status()["dirty_changes"]
+
+        wait_for(is_staged_again, "a change that is told", interval=0.2)
+        assert (there / "more").stat().st_size == 4
+        report_of(flush(cluster))
