@@ -6,6 +6,7 @@ import errno
 import json
 import math
 import re
+import subprocess
 import threading
 import time
 from urllib.parse import parse_qs
@@ -13,7 +14,7 @@ from urllib.parse import parse_qs
 import pytest
 from driving import clients
 
-from rig import wait_for
+from rig import stoker_program, wait_for
 from rig.bucket import own_network, signature
 from rig.proxy import FaultProxy, Reply, error
 
@@ -294,3 +295,8 @@ def test_a_process_may_leave_an_agent_behind(place):
     client = place.connect()
     (place.home / "end").write_text("")
     assert signer(client) == "process1"
+
+
+def test_a_build_without_libcurl_says_so(place):
+    driver = stoker_program().parents[1] / "tests/buckets/s3-driver-without-libcurl"
+    assert b"built without libcurl" in subprocess.check_output([driver, "data"], stdin=subprocess.DEVNULL)
