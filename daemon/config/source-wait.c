@@ -46,14 +46,23 @@ find_missing (const char *source, const StokerOptions *options)
   return !resolved[1] || is_mounted (resolved) ? NULL : g_steal_pointer (&resolved);
 }
 
+/* Any other failure than its absence is for the mount to report. */
+static gboolean
+is_there (const char *source, const StokerOptions *options)
+{
+  if (options->is_bucket)
+    return !stoker_s3_is_away (source, &options->bucket);
+  return access (source, F_OK) == 0 || errno != ENOENT;
+}
+
 gboolean
 stoker_source_await (const char *source, const StokerOptions *options, int caller, GError **error)
 {
   gint64 deadline = stoker_now () + options->wait_for_source;
   for (;;) {
-    g_autofree char *missing = find_missing (source, options);
+    g_autofree char *missing = options->is_bucket ? NULL : find_missing (source, options);
     gboolean is_late = stoker_now () >= deadline;
-    if (!missing && (is_late || access (source, F_OK) == 0 || errno != ENOENT))
+    if (!missing && (is_late || is_there (source, options)))
       return TRUE;
     if (is_late)
       return stoker_fail (

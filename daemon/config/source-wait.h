@@ -4,6 +4,6 @@
 #include "daemon/config/options.h"
 
 /* Waits up to --wait-for-source until the filesystem that @source belongs on is mounted: the one at
- * --source-mount, or else those that /etc/fstab puts on the way to it. Gives up if the other end of
- * @caller, which may be -1, is closed. */
+ * --source-mount, or else those that /etc/fstab puts on the way to it. For a bucket, until its server
+ * answers. Gives up if the other end of @caller, which may be -1, is closed. */
 gboolean stoker_source_await (const char *source, const StokerOptions *options, int caller, GError **error);

@@ -179,8 +179,7 @@ stoker_start (const StokerStart *start, GError **error)
   static StokerSetup setup;
   const char *mountpoint = start->mountpoint;
   if (!clear_dead_mounts (mountpoint, error)
-      || (!start->options->is_bucket
-          && !stoker_source_await (start->source, start->options, start->caller, error)))
+      || !stoker_source_await (start->source, start->options, start->caller, error))
     return FALSE;
   stoker_autofd int signals = take_signals ();
   if (signals < 0)

@@ -207,6 +207,7 @@ def test_each_refusal_has_its_line_and_no_secret(bucket, client):
             "wrong region: this",
         ),
         (error(403, "SignatureDoesNotMatch", more=echo), errno.EACCES, "wrong secret access key"),
+        (lambda request, forward: Reply(400, b"Use HTTPS.\nmore"), errno.EIO, r"HTTP 400: Use HTTPS\.\)"),
         (error(400, "ExpiredToken"), errno.EACCES, "expired session token from the environment"),
         (error(400, "Odd", "the-token\nthe-secret"), errno.EIO, r"HTTP 400 Odd: \.\.\.\\x0a\.\.\."),
     ]:

@@ -10,6 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from helpers import errno_of
 from rig import wait_for
 from rig.bucket import KEY, SECRET
@@ -41,6 +43,20 @@ def test_a_failure_at_mounting_is_one_line_and_leaves_no_mount(bucket, stoker, s
             assert (result.returncode, result.stderr.count("\n")) == (1, 1)
             assert cause in result.stderr
             assert not (scratch / "mount").exists()
+
+
+@pytest.mark.exhaustive
+def test_a_mount_waits_for_a_server_but_not_for_a_key(bucket, stoker, scratch):
+    bucket.put({"file": b"bytes"})
+    wrong = {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    result = stoker("mount", bucket.url, scratch / "mount", "--wait-for-source", "10m", env=wrong)
+    assert "wrong secret access key" in result.stderr
+    assert "a bucket that can be listed" in stoker("doctor", bucket.url).stdout
+    assert "wrong secret access key" in stoker("doctor", bucket.url, env=wrong).stdout
+
+    back_at = time.monotonic() + 11  # A mount that does not wait gives up after 10 s.
+    bucket.proxy.inject(error(502, ""), math.inf, lambda request: time.monotonic() < back_at)
+    assert (bucket.mount("--wait-for-source", "10m").path / "file").read_bytes() == b"bytes"
 
 
 def test_an_archived_object_is_named_and_others_are_read(bucket):

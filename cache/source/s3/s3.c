@@ -149,3 +149,20 @@ stoker_s3_source_new (const char *url, const char *mountpoint, const StokerS3Acc
   bucket->source.fingerprint = fingerprint_of (bucket, client);
   return &bucket->source;
 }
+
+/* Only what may pass is retried until the deadline. */
+gboolean
+stoker_s3_is_away (const char *url, const StokerS3Access *access)
+{
+  const char *start = url + strlen (STOKER_BUCKET_SCHEME);
+  g_autofree char *name = g_strndup (start, strcspn (start, "/"));
+  StokerS3Options options = { .bucket = name,
+                              .endpoint_url = access->endpoint_url,
+                              .profile = access->profile,
+                              .is_unsigned = access->is_unsigned };
+  g_autoptr (StokerS3Client) client = stoker_s3_client_new (&options, NULL);
+  g_autoptr (StokerS3Page) page = NULL;
+  StokerCall call = { NULL, stoker_now () + FIRST_TIMEOUT / 2 };
+  return client && stoker_s3_list (client, &call, &(StokerS3Query){ .max_keys = 1 }, &page, NULL) < 0
+         && stoker_now () >= call.deadline;
+}

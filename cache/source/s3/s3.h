@@ -25,3 +25,6 @@ StokerSource *stoker_s3_source_new (const char *url, const char *mountpoint, con
  * that could block. */
 StokerSource *stoker_s3_source_adopt (const StokerPlaces *places, guint64 fingerprint,
                                       const StokerS3Access *access);
+
+/* Is the server out of reach, or failing in a way that may pass? FALSE as soon as it gives any answer. */
+gboolean stoker_s3_is_away (const char *url, const StokerS3Access *access);

@@ -12,6 +12,6 @@ void stoker_checks_add (json_t *checks, const char *name, StokerVerdict verdict,
 gboolean stoker_checks_have_failed (const json_t *checks);
 void stoker_checks_print (const json_t *checks);
 
-/* Measures the share at @path and adds what follows from that. Returns the figures, or NULL after adding a
- * failure. Only with @may_write does it make a file there. */
+/* Measures the share at @path and adds what follows from that. Returns the figures, or NULL for a bucket
+ * or after adding a failure. Only with @may_write does it make a file there. */
 json_t *stoker_checks_add_source (json_t *checks, const char *path, gboolean may_write);

@@ -1,5 +1,7 @@
 /* stoker doctor SOURCE: what the measures of a share mean for a mount of it. */
+#include "cache/source/s3/s3.h"
 #include "lib/base/box.h"
+#include "lib/base/path.h"
 #include "tools/cli/node/checks.h"
 #include "tools/cli/node/measure.h"
 
@@ -137,9 +139,26 @@ check_measures (json_t *checks, const StokerMeasures *measures)
   return figures_of (measures);
 }
 
+/* A bucket has no figures, since each would cost requests. */
+static void
+check_bucket (json_t *checks, const char *url)
+{
+  static const StokerS3Access access;
+  g_autoptr (GError) error = NULL;
+  if (stoker_s3_source_new (url, "/", &access, &error))
+    stoker_checks_add (checks, "source", STOKER_FINE, NULL, "a bucket that can be listed");
+  else
+    stoker_checks_add (checks, "source", STOKER_FAILURE, "check AWS_PROFILE, AWS_ENDPOINT_URL and AWS_REGION",
+                       "%s", error->message);
+}
+
 json_t *
 stoker_checks_add_source (json_t *checks, const char *path, gboolean may_write)
 {
+  if (stoker_path_is_bucket (path)) {
+    check_bucket (checks, path);
+    return NULL;
+  }
   Trial *trial = stoker_box_new (Trial);
   *trial = (Trial){ .path = g_strdup (path), .may_write = may_write };
   pthread_t thread = stoker_thread_start ("measure", run_trial, stoker_box_acquire (trial));

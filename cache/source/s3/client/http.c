@@ -16,15 +16,13 @@
 #define LEAST_PROGRESS STOKER_KIB
 #define RECEIVE_SIZE (256 * STOKER_KIB)
 
-#define FUNCTIONS(X)                                                                                         \
-  X (global_init)                                                                                            \
-  X (version_info)                                                                                           \
-  X (getdate)                                                                                                \
-  X (easy_init)                                                                                              \
-  X (easy_reset)                                                                                             \
-  X (easy_setopt) X (easy_strerror) X (easy_cleanup) X (multi_init) X (multi_add_handle) X (multi_perform)   \
-      X (multi_poll) X (multi_info_read) X (multi_remove_handle) X (multi_cleanup) X (slist_append)          \
-          X (slist_free_all)
+/* clang-format off */
+#define FUNCTIONS(X) \
+  X (global_init) X (version_info) X (getdate) X (slist_append) X (slist_free_all) \
+  X (easy_init) X (easy_reset) X (easy_setopt) X (easy_strerror) X (easy_cleanup) \
+  X (multi_init) X (multi_add_handle) X (multi_perform) X (multi_poll) X (multi_info_read) \
+  X (multi_remove_handle) X (multi_cleanup)
+/* clang-format on */
 
 /* Written once, by load_libcurl(). */
 static struct {

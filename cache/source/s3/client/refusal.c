@@ -57,6 +57,9 @@ stoker_reply_describe (const StokerHttpReply *reply, const char *secret, const c
   /* The other elements of an error repeat the request, and its token. */
   g_autofree char *code = stoker_s3_xml_find (reply->text, "Code");
   g_autofree char *message = stoker_s3_xml_find (reply->text, "Message");
+  if (!code && !message && *reply->text->str
+      && !strpbrk (reply->text->str, "<{")) /* as when TLS was expected */
+    message = g_strndup (reply->text->str, strcspn (reply->text->str, "\r\n"));
   GString *line = g_string_new (NULL);
   g_string_printf (line, "HTTP %d%s%s%s%s", reply->status, code ? " " : "", code ? code : "",
                    message ? ": " : "", message ? message : "");
