@@ -255,6 +255,23 @@ prepare_to_be_alone (void)
     stoker_hide_slurm_from_mpi ();
 }
 
+static gboolean
+has_entries (const char *path)
+{
+  g_autoptr (GDir) dir = g_dir_open (path, 0, NULL);
+  return dir && g_dir_read_name (dir);
+}
+
+/* Open MPI would load the libraries of fabrics that the node lacks, and PSM's sleep for 0.2 s as they start.
+ */
+static void
+skip_absent_fabrics (void)
+{
+  if (has_entries ("/sys/class/net") && !has_entries ("/sys/class/infiniband")
+      && !has_entries ("/sys/class/cxi") && !g_getenv ("OMPI_MCA_pml"))
+    g_setenv ("OMPI_MCA_mtl", "^psm,psm2,ofi", FALSE);
+}
+
 /* Sets @failure, unless that is set already, if MPI has started but will not do for @command. */
 static void
 start_mpi (const Command *command, GError **failure)
@@ -264,6 +281,7 @@ start_mpi (const Command *command, GError **failure)
     fprintf (stderr,
              "stoker-mpi: warning: this step has no PMI server; if MPI fails, use `srun --mpi=pmix`\n");
   prepare_to_be_alone ();
+  skip_absent_fabrics ();
   int granted = 0, size = 0;
   MPI_Init_thread (NULL, NULL, shares ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &granted);
   MPI_Comm_size (MPI_COMM_WORLD, &size);
