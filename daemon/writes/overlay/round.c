@@ -8,11 +8,13 @@
 #include "daemon/writes/overlay/footprint.h"
 #include "daemon/writes/overlay/notes.h"
 #include "daemon/writes/overlay/schedule.h"
+#include "daemon/writes/overlay/staging.h"
 #include "daemon/writes/overlay/steps.h"
 #include "daemon/writes/overlay/withhold.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
+#define SYNC_STRIDE (16 * STOKER_MIB)
 #define TICK (50 * STOKER_MS)
 #define RELEASE_TIMEOUT                                                                                      \
   (6 * STOKER_SECOND) /* by then, only a pinned data step is still open and has a sequence number */
@@ -101,6 +103,7 @@ stoker_round_free (StokerRound *round)
     overlay->schedule.gate = (StokerGate){ 0 };
     overlay->rounds_under_way--;
     end_pause_locked (overlay);
+    stoker_staging_collect_soon_locked (overlay);
   }
   g_array_unref (round->cut.path_hashes);
   g_array_unref (round->cut.rotations);
@@ -164,16 +167,39 @@ watch_locked (const StokerRound *round, Watch *watch, GError **error)
   return wait_locked (round, error);
 }
 
+static void
+sync_journal (void *data)
+{
+  StokerOverlay *overlay = data;
+  STOKER_LOCK_GUARD (&overlay->lock);
+  stoker_commit_sync_locked (overlay);
+  overlay->is_maintaining = FALSE;
+  pthread_cond_broadcast (&overlay->changed);
+}
+
+/* An upload fills the disk's own write cache with copies for reading. The sync of the journal before
+ * publishing would have to empty all of that, while every node waits and the link is idle. */
+static void
+sync_early_locked (StokerOverlay *overlay, guint64 *synced_at)
+{
+  if (overlay->progress - *synced_at < SYNC_STRIDE || overlay->is_maintaining)
+    return;
+  *synced_at = overlay->progress;
+  overlay->is_maintaining = TRUE;
+  stoker_pool_push (stoker_pool (STOKER_POOL_DISK), sync_journal, overlay);
+}
+
 /* Until the flusher has sent all that the gate and the order allow. */
 static gboolean
 await_uploads_locked (const StokerRound *round, atomic_ullong *progress, GError **error)
 {
   StokerOverlay *overlay = round->overlay;
   Watch watch = start_watch (round);
-  guint64 before = watch.progress;
+  guint64 before = watch.progress, synced_at = before;
   for (stoker_schedule_wake_locked (overlay); stoker_schedule_is_uploading_locked (overlay);) {
     if (!watch_locked (round, &watch, error))
       return FALSE;
+    sync_early_locked (overlay, &synced_at);
     if (progress)
       *progress = overlay->progress - before;
   }

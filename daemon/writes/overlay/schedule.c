@@ -329,7 +329,9 @@ await_batch_locked (StokerOverlay *overlay, GArray *works)
 {
   g_autoptr (GPtrArray) batch = g_ptr_array_new ();
   gint64 retry_at = STOKER_FOREVER;
-  stoker_staging_collect_soon_locked (overlay);
+  /* To free large files would hold up the syncs of the journal that all nodes of a round wait for. */
+  if (!overlay->rounds_under_way)
+    stoker_staging_collect_soon_locked (overlay);
   choose_batch_locked (overlay, batch, &retry_at);
   if (batch->len)
     take_batch_locked (overlay, batch, works);

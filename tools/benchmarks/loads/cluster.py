@@ -10,8 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rig import KIB, MIB, RigError, Share, StokerMount, make_file, make_samples, run_stoker, stoker_program
-from rig.mpi import TUNING, MpiJob, stoker_mpi
+from rig import (
+    KIB,
+    MIB,
+    RigError,
+    Share,
+    StokerMount,
+    make_file,
+    make_samples,
+    run_stoker,
+    stoker_program,
+    wait_for,
+)
+from rig.mpi import TUNING, MpiJob, stoker_mpi, stoker_mpi_run
 
 from ..load import LINK, Figures, Load, Workload
 from ..readers import compare_fully
@@ -139,11 +150,17 @@ def save_checkpoint(nodes: list[Path], directory: str, shards_mib: tuple[int, ..
 
 
 def land_checkpoint(way: Way, mode: str, shards_mib: tuple[int, ...] = SHARDS_MIB) -> Figures:
-    untuned = dict.fromkeys(TUNING)
+    def flush(nodes: list[Path]) -> float:
+        return timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2, env=dict.fromkeys(TUNING))))
+
+    figures: Figures = {}
     with cluster(way, len(shards_mib), "--writes", mode) as nodes:
+        if mode == "collective":
+            flush(nodes)  # brings MPI's libraries back into memory
+            figures["launch_s"] = flush(nodes)
         save_s = timed(lambda: save_checkpoint(nodes, mode, shards_mib))
         if mode == "collective":
-            flush_s = timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2, env=untuned)))
+            flush_s = flush(nodes)
         else:
             flush_s = timed(lambda: [run_stoker("sync", node, check=True) for node in nodes])
         peak = way.share.counters().peak_writers
@@ -153,7 +170,7 @@ def land_checkpoint(way: Way, mode: str, shards_mib: tuple[int, ...] = SHARDS_MI
     if sizes != shards_mib:
         raise RigError(f"the share has shards of {sizes} MiB")
     shutil.rmtree(way.share.path / mode)
-    return {"flush_s": flush_s, "total_s": save_s + flush_s, "peak_writers": peak}
+    return figures | {"flush_s": flush_s, "total_s": save_s + flush_s, "peak_writers": peak}
 
 
 def prepare_flush(share: Share) -> Workload:
@@ -161,13 +178,9 @@ def prepare_flush(share: Share) -> Workload:
 
 
 def prepare_five(share: Share) -> Workload:
-    def run(way: Way) -> Figures:
-        figures = land_checkpoint(way, "collective", FIVE_SHARDS_MIB)
-        with cluster(way, len(FIVE_SHARDS_MIB), "--writes", "collective") as nodes:
-            launch_s = timed(lambda: output_of(stoker_mpi("flush", nodes, env=dict.fromkeys(TUNING))))
-        return figures | {"launch_s": launch_s}
-
-    return Workload(sum(FIVE_SHARDS_MIB) * MIB, run)
+    return Workload(
+        sum(FIVE_SHARDS_MIB) * MIB, lambda way: land_checkpoint(way, "collective", FIVE_SHARDS_MIB)
+    )
 
 
 def prepare_crowded(share: Share) -> Workload:
@@ -178,7 +191,7 @@ def prepare_crowded(share: Share) -> Workload:
             f"{mode}_{name}": value
             for mode in ("collective", "back")
             for name, value in land_checkpoint(way, mode).items()
-            if name != "flush_s"
+            if name not in ("flush_s", "launch_s")
         }
         return figures | {"collective_over_back": figures["collective_total_s"] / figures["back_total_s"]}
 
@@ -192,6 +205,11 @@ def prepare_idle(share: Share) -> Workload:
             / 1e9
         )
 
+    def busiest_percent(job: MpiJob) -> float:
+        before = {pid: cpu_seconds(pid) for pid in job.ranks().values()}
+        seconds = timed(lambda: time.sleep(5))
+        return max(100 * (cpu_seconds(pid) - before[pid]) / seconds for pid in before)
+
     def run(way: Way) -> Figures:
         with (
             cluster(way, 8, "--writes", "collective") as nodes,
@@ -199,13 +217,19 @@ def prepare_idle(share: Share) -> Workload:
         ):
             (nodes[0] / "first").touch()
             run_stoker("sync", nodes[0], check=True)
-            before = {pid: cpu_seconds(pid) for pid in job.ranks().values()}
-            seconds = timed(lambda: time.sleep(5))
-            return {
-                "busiest_rank_cpu_percent": max(
-                    100 * (cpu_seconds(pid) - before[pid]) / seconds for pid in before
-                )
-            }
+            figures = {"busiest_rank_cpu_percent": busiest_percent(job)}
+
+        goes_on, started = way.directory / "goes-on", way.directory / "started"
+        goes_on.touch()
+        command = ["sh", "-c", 'touch "$1"; while test -e "$0"; do sleep 0.5; done', goes_on, started]
+        caches = [way.cache / str(node) for node in range(8)]
+        with stoker_mpi_run(share.path, caches, "--writes", "collective", command=command) as job:
+            wait_for(started.exists, "the commands")
+            figures["busiest_run_rank_cpu_percent"] = busiest_percent(job)
+            goes_on.unlink()
+            output_of(job)
+        started.unlink()
+        return figures
 
     return Workload(0, run)
 
@@ -218,7 +242,7 @@ LOADS = [
     Load(
         "mpi-crowded", "the same and --writes back, on a share that crowds", prepare_crowded, {}, ("stoker",)
     ),
-    Load("mpi-idle", "flush --follow on 8 nodes with nothing to do", prepare_idle, {}, ("stoker",)),
+    Load("mpi-idle", "flush --follow, and run, on 8 nodes with nothing to do", prepare_idle, {}, ("stoker",)),
     Load("mpi-warm", "stoker-mpi warm of 8 shards on 4 nodes", prepare_shards, {"warm_s": LINK}, ("stoker",)),
     Load("mpi-images", "the same of 4,000 images", prepare_images, {"warm_s": LINK}, ("stoker",)),
     Load(
