@@ -127,12 +127,13 @@ def test_a_node_that_has_ended_serves_on_and_the_first_failure_counts(job, share
         await landed
         exit $((3 + rank))
     """
-    with job(3, script, *COLLECTIVE) as running:
+    with job(3, script, *COLLECTIVE, "--timeout", "8s") as running:
         pid = read_note(notes, "pid")
         wait_for(lambda: not os.path.exists(f"/proc/{pid}"), "the first command's end")
         os.kill(json.loads(read_note(notes, "status"))["pid"], signal.SIGKILL)
         (notes / "go").touch()
         wait_for(lambda: {"file0", "file2"} <= tree_of(share.disk).keys(), "a round")
+        assert any("its command has failed with status 7" in line for line in running.process.stderr)
         (notes / "landed").touch()
         result = running.finish()
     assert result.returncode == 7
@@ -155,6 +156,19 @@ def test_no_command_starts_unless_all_have_mounted(share, scratch, notes):
     assert not [path for path in stoker_mounts() if path.is_relative_to(scratch)]
 
 
+def test_a_mount_that_hangs_is_named_and_a_signal_ends_the_wait(job, share, notes):
+    share.set(hang="query")
+    with job(1, "note ran", "--timeout", "1s") as running:
+        assert (
+            f"rank 0: {socket.gethostname()}: it has not mounted after 1 s"
+            in running.process.stderr.readline()
+        )
+        os.kill(running.ranks()[0], signal.SIGTERM)
+        assert "signal 15 came before the command had started" in complaint_of(running)
+    share.heal()
+    assert not (notes / "ran").exists()
+
+
 def test_two_ranks_on_one_node_are_refused(share, scratch, notes):
     job = stoker_mpi_run(share.path, [scratch / "cache"] * 2, command=["touch", notes / "ran"])
     assert "start one rank for each mount" in complaint_of(job, status=2)
@@ -172,7 +186,7 @@ def test_writes_that_cannot_land_fail_the_job_and_land_in_the_next(job, share):
 
 
 def test_a_stopped_rank_ends_the_job_only_once_the_commands_have(job, notes):
-    script = "note started$rank; if test $rank = 0; then await go; note finished; fi"
+    script = "note started$rank; if test $rank = 0; then await go; note finished; fi; exit $((2 * rank))"
     with job(3, script, "--read-only", "--timeout", "2s") as running:
         for node in range(3):
             read_note(notes, f"started{node}")
@@ -183,7 +197,7 @@ def test_a_stopped_rank_ends_the_job_only_once_the_commands_have(job, notes):
         (notes / "go").touch()
         result = running.finish()
     assert (notes / "finished").exists()
-    assert result.returncode == 1 and "rank 1 is still silent" in result.stderr
+    assert result.returncode == 4 and "rank 1 is still silent" in result.stderr
 
 
 @pytest.mark.parametrize(

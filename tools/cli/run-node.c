@@ -80,7 +80,7 @@ stoker_cli_run_node (char **words)
     if (!g_strcmp0 (g_getenv ("STOKER_NODE_RANK"), "0"))
       stoker_cli_warn_of_several_nodes (run.options, run.command);
     int status = stoker_run_command (&run, filter_signal);
-    tell (rank, json_pack ("{s:i, s:I}", "status", status, "at", (json_int_t)g_get_real_time ()));
+    tell (rank, json_pack ("{s:i, s:I}", "status", status, "at", (json_int_t)stoker_now ()));
     json_decref (stoker_wire_receive (rank, STOKER_WIRE_LARGEST_REQUEST));
   }
   return stoker_run_end (&run, tell_status, &rank) ? 0 : STOKER_EXIT_FAILURE;

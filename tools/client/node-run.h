@@ -5,7 +5,7 @@
  *
  *   child  "mountpoint" in Base64, and "is_collective", once it has mounted; or "error" and "code"
  *   rank   "environment", an object of variables for the command, which starts
- *   child  the "status" of the command, and the time "at" which it has ended
+ *   child  the "status" of the command, and the monotonic time "at" which it has ended
  *   rank   shuts the socket down for writing
  *   child  "report" and "advice", from the mount's status. Then it unmounts, and its exit status tells
  * whether all writes are on the share.

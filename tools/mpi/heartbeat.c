@@ -96,7 +96,8 @@ act_on_silence (Heartbeat *heartbeat)
         "the cache directories for the next job\n",
         heartbeat->previous);
   }
-  MPI_Abort (MPI_COMM_WORLD, STOKER_EXIT_FAILURE);
+  int status = rank->node ? stoker_node_status (rank->node) : 0;
+  MPI_Abort (MPI_COMM_WORLD, status ? status : STOKER_EXIT_FAILURE);
 }
 
 static void
@@ -133,6 +134,8 @@ tick (void *data)
     return;
   hear_pulses (heartbeat);
   StokerNode *node = heartbeat->rank->node;
+  if (node)
+    stoker_node_tell_of_failure (node);
   for (int asker; node && (asker = take_note (heartbeat, STOKER_TAG_WHO_RUNS)) >= 0;)
     if (stoker_node_is_running (node))
       post_note (heartbeat, asker, STOKER_TAG_RUNS);

@@ -8,17 +8,27 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#define TICK (100 * STOKER_MS)
+
 struct StokerNode {
   StokerRank *rank;
   int socket;
   char *mountpoint;
   gboolean is_running; /* the command */
   int status;
-  gint64 ended_at;
+  gint64 began_at, ended_at;
+  gboolean keeps_quiet; /* of the command's failure */
 };
 
 /* For the signal handler, which runs on any thread. A process has one child. */
 static atomic_int child, last_signal;
+
+char *
+stoker_node_name (void)
+{
+  const char *name = g_getenv ("SLURMD_NODENAME");
+  return stoker_text_printable (name && *name ? name : g_get_host_name ());
+}
 
 /* The launcher's traces */
 
@@ -157,7 +167,7 @@ has_message (const StokerNode *node, gint64 patience)
 static json_t *
 receive (StokerNode *node)
 {
-  while (!has_message (node, STOKER_SECOND / 10))
+  while (!has_message (node, TICK))
     stoker_heartbeat_tick (node->rank);
   return stoker_wire_receive (node->socket, STOKER_WIRE_LARGEST_FRAME);
 }
@@ -186,6 +196,17 @@ stoker_node_check_signals (GError **error)
 const char *
 stoker_node_await_mount (StokerNode *node, gboolean *is_collective, GError **error)
 {
+  /* It is no failure, since the mount may be sending what an earlier job has left. */
+  g_autofree char *name = stoker_node_name ();
+  for (gint64 began = stoker_now (), patience = node->rank->timeout; !has_message (node, TICK);) {
+    stoker_heartbeat_tick (node->rank);
+    if (stoker_now () - began < patience)
+      continue;
+    fprintf (stderr,
+             "stoker-mpi: rank %d: %s: it has not mounted after %g s, and no command starts until it has\n",
+             node->rank->team.rank, name, (double)patience / STOKER_SECOND);
+    patience *= 2;
+  }
   g_autoptr (json_t) message = receive (node);
   const char *mountpoint = json_string_value (json_object_get (message, "mountpoint"));
   const char *refusal = json_string_value (json_object_get (message, "error"));
@@ -206,6 +227,7 @@ void
 stoker_node_run_command (StokerNode *node, json_t *environment)
 {
   g_autoptr (json_t) message = json_pack ("{s:o}", "environment", environment);
+  node->began_at = stoker_now ();
   stoker_wire_send (node->socket, message);
   node->is_running = TRUE;
 }
@@ -216,25 +238,44 @@ stoker_node_is_running (StokerNode *node)
   if (node->is_running && has_message (node, 0)) {
     g_autoptr (json_t) message = stoker_wire_receive (node->socket, STOKER_WIRE_LARGEST_REQUEST);
     node->status = message ? (int)json_integer_value (json_object_get (message, "status")) : exit_status ();
-    node->ended_at = message ? json_integer_value (json_object_get (message, "at")) : g_get_real_time ();
+    node->ended_at = message ? json_integer_value (json_object_get (message, "at")) : stoker_now ();
     node->is_running = FALSE;
   }
   return node->is_running;
 }
 
 int
-stoker_node_await_command (StokerNode *node, gint64 *ended_at)
+stoker_node_status (StokerNode *node)
+{
+  return stoker_node_is_running (node) ? 0 : node->status;
+}
+
+/* The other commands may be waiting for this one, and the launcher has seen no task end. */
+void
+stoker_node_tell_of_failure (StokerNode *node)
+{
+  if (!stoker_node_status (node) || node->keeps_quiet || stoker_now () - node->ended_at < STOKER_SECOND)
+    return;
+  g_autofree char *name = stoker_node_name ();
+  fprintf (stderr,
+           "stoker-mpi: rank %d: %s: its command has failed with status %d; the job goes on until all end\n",
+           node->rank->team.rank, name, node->status);
+  node->keeps_quiet = TRUE;
+}
+
+gint64
+stoker_node_await_command (StokerNode *node)
 {
   while (stoker_node_is_running (node))
-    if (!has_message (node, STOKER_SECOND / 10))
+    if (!has_message (node, TICK))
       stoker_heartbeat_tick (node->rank);
-  *ended_at = node->ended_at;
-  return node->status;
+  return node->ended_at - node->began_at;
 }
 
 gboolean
 stoker_node_release (StokerNode *node, json_t **last, GError **error)
 {
+  node->keeps_quiet = TRUE;
   shutdown (node->socket, SHUT_WR);
   *last = receive (node);
   json_decref (receive (node));

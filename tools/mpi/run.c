@@ -4,18 +4,10 @@
 #include "tools/mpi/node.h"
 #include "tools/mpi/share.h"
 
-/* Slurm's name for a node need not be its host's. */
-static char *
-node_name (void)
-{
-  const char *name = g_getenv ("SLURMD_NODENAME");
-  return stoker_text_printable (name && *name ? name : g_get_host_name ());
-}
-
 static char *
 name_of_rank (StokerTeam *team, int rank)
 {
-  g_autofree char *own = node_name ();
+  g_autofree char *own = stoker_node_name ();
   return stoker_team_broadcast_text (team, rank, own);
 }
 
@@ -23,7 +15,7 @@ name_of_rank (StokerTeam *team, int rank)
 static const GError *
 named (GError *failure)
 {
-  g_autofree char *name = node_name ();
+  g_autofree char *name = stoker_node_name ();
   if (failure)
     g_prefix_error (&failure, "%s: ", name);
   return failure;
@@ -82,7 +74,7 @@ serve_commands (StokerFollower *follower, GError **error)
   if (has_started && is_collective) {
     stoker_flush_follow (follower, error);
   } else if (has_started) {
-    stoker_node_await_command (rank->node, &(gint64){ 0 });
+    stoker_node_await_command (rank->node);
     stoker_team_agree (&rank->team, NULL, NULL);
   }
   g_clear_pointer (&follower->link, stoker_link_free);
@@ -103,14 +95,15 @@ find_greatest (StokerTeam *team, gint64 *value)
   return (int)rank;
 }
 
-/* Later failures are mostly the first one's consequences. Returns its status, or 0. */
+/* Later failures are mostly the first one's consequences. All commands began together, so the nodes' clocks
+ * need not agree. Returns its status, or 0. */
 static int
 tell_of_first_failure (StokerRank *rank)
 {
   StokerTeam *team = &rank->team;
-  gint64 ended_at = 0;
-  int status = stoker_node_await_command (rank->node, &ended_at);
-  int first = find_greatest (team, &(gint64){ status ? -ended_at : G_MININT64 });
+  gint64 lasted = stoker_node_await_command (rank->node);
+  int status = stoker_node_status (rank->node);
+  int first = find_greatest (team, &(gint64){ status ? -lasted : G_MININT64 });
   stoker_team_broadcast (team, first, &status, sizeof status);
   g_autofree char *name = name_of_rank (team, first);
   if (status && team->rank == 0 && team->size > 1)

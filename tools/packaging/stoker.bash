@@ -10,7 +10,11 @@ _stoker() {
       if ((COMP_CWORD == 1)); then
         choices=$("$program" --help 2>/dev/null | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
       elif [[ $word == -* ]]; then
-        choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+' | sort -u)
+        # `stoker-mpi run` takes the options of `stoker run` too.
+        choices=$({
+          "$program" "${COMP_WORDS[1]}" --help
+          [[ $program != *-mpi || ${COMP_WORDS[1]} != run ]] || "${program%-mpi}" run --help
+        } 2>/dev/null | grep -oE -- '--[a-z][a-z-]+' | sort -u)
       fi
       ;;
   esac

@@ -11,6 +11,8 @@ case $flag in
       compadd -- $($words[1] --help 2>/dev/null | sed -nE 's/^(  |stoker-mpi )([a-z]+) .*/\2/p')
     elif [[ $PREFIX == -* ]]; then
       compadd -- $($words[1] $words[2] --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+')
+      [[ $words[1] != *-mpi || $words[2] != run ]] ||
+        compadd -- $(${words[1]%-mpi} run --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+')
     else
       _files
     fi
