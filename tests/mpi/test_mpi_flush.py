@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -215,6 +216,22 @@ def test_bad_input_fails_with_one_message(nodes, mount, share):
     assert "rank 0 is on this mount too" in complaint_of(flush([first, second, first]), 2)
     assert "the ranks disagree: it has a mount of" in complaint_of(flush([first, other]), 2)
     assert "not a Stoker mountpoint" in complaint_of(stoker_mpi("flush", [first.path, second.path / "sub"]))
+
+
+def test_nodes_whose_clients_number_the_source_differently_are_one_cluster(mount, share, scratch):
+    (share.disk / "sub").mkdir()
+    (share.disk / "other").mkdir()
+    with share.second_client(scratch / "client") as client:
+        for each in share, client:
+            each.set(own_inodes=True)
+        (client.path / "other").stat()
+        assert (client.path / "sub").stat().st_ino != (share.path / "sub").stat().st_ino
+        subprocess.run(["mount", "--bind", client.path, share.path], check=True)
+        first = mount(share.path / "sub", *COLLECTIVE)
+        subprocess.run(["umount", "--lazy", share.path], check=True)
+        second = mount(share.path / "sub", *COLLECTIVE)
+        assert report_of(flush([first, second]))["ranks"] == 2
+        first.stop()
 
 
 def test_a_deleted_shard_still_precedes_another_nodes_marker(nodes, share):

@@ -156,9 +156,13 @@ def test_no_command_starts_unless_all_have_mounted(share, scratch, notes):
     assert not [path for path in stoker_mounts() if path.is_relative_to(scratch)]
 
 
-def test_a_mount_that_hangs_is_named_and_a_signal_ends_the_wait(job, share, notes):
+def test_a_mount_that_hangs_is_named_and_a_signal_ends_the_wait(share, scratch, notes):
+    (share.disk / "sub").mkdir()
     share.set(hang="query")
-    with job(1, "note ran", "--timeout", "1s") as running:
+    command = ["touch", notes / "ran"]
+    with stoker_mpi_run(
+        share.path / "sub", [scratch / "cache"], "--timeout", "1s", command=command
+    ) as running:
         assert (
             f"rank 0: {socket.gethostname()}: it has not mounted after 1 s"
             in running.process.stderr.readline()

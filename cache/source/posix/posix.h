@@ -29,5 +29,7 @@ int stoker_source_range_lock (int fd, int command, struct flock *range);
 char *stoker_posix_describe_filesystem (const char *path);
 /* Is the filesystem of @dir of a type whose inode numbers last? May block. */
 gboolean stoker_posix_has_lasting_inodes (int dir);
+/* Is it a directory whose inode number may differ from client to client? May block before its first use. */
+gboolean stoker_source_is_renumbered (StokerSource *source);
 /* May all users pass through the directories above @path, which is absolute? May block. */
 gboolean stoker_path_is_reachable_by_all (const char *path);

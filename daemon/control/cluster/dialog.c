@@ -1,5 +1,7 @@
 #include "daemon/control/cluster/dialog.h"
 
+#include "cache/source/posix/posix.h"
+
 static void *
 send_pulses (void *data)
 {
@@ -56,16 +58,22 @@ identity (void)
   return chosen;
 }
 
+/* The source's own has its root's inode number in it, which sshfs and the like count for each client. */
+static json_int_t
+common_fingerprint (StokerSource *source)
+{
+  return stoker_source_is_renumbered (source) ? 0 : (json_int_t)(stoker_source_fingerprint (source) >> 1);
+}
+
 void
 stoker_dialog_run (StokerDialog *dialog, const StokerDialogStep *steps, void *job)
 {
   const StokerVfs *vfs = dialog->command->vfs;
   int client = dialog->command->client;
   stoker_wire_set_timeout (client, 0); /* the rank may wait hours for its turn */
-  end_step (dialog,
-            json_pack ("{s:I, s:o, s:I}", "identity", identity (), //
-                       "source", stoker_json_text (vfs->places->source), "fingerprint",
-                       (json_int_t)(stoker_source_fingerprint (stoker_cache_source (vfs->cache)) >> 1)));
+  end_step (dialog, json_pack ("{s:I, s:o, s:I}", "identity", identity (), //
+                               "source", stoker_json_text (vfs->places->source), "fingerprint",
+                               common_fingerprint (stoker_cache_source (vfs->cache))));
 
   pthread_t pulses = stoker_thread_start ("pulse", send_pulses, dialog);
   while (!dialog->is_cut_off) {
