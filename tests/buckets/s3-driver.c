@@ -62,7 +62,8 @@ static gssize
 carry_out (const json_t *order, json_t *answer, GError **error)
 {
   g_autofree char *key = g_uri_unescape_string (text_of (order, "key"), NULL);
-  StokerCall call = { NULL, stoker_now () + number_of (order, "ms") * STOKER_MS };
+  gint64 time = number_of (order, "ms") * STOKER_MS;
+  StokerCall call = { NULL, time ? stoker_now () + time : 0 };
   if (g_str_equal (text_of (order, "do"), "list"))
     return list (order, &call, key, answer, error);
 

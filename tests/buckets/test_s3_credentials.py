@@ -149,6 +149,16 @@ def test_the_order_of_the_chain(place):
     assert re.match("no credentials: .*--no-sign-request$", place.connect().error)
 
 
+def test_only_lasting_keys_are_told_apart_by_their_id(place):
+    def identity(key, token):
+        return place.connect(
+            AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY="hush", AWS_SESSION_TOKEN=token
+        ).identity
+
+    assert identity("a", "hush-1") == identity("b", "hush-2")
+    assert len({identity("a", None), identity("b", None), identity("a", "hush")}) == 3
+
+
 def test_profiles_as_people_type_them(place):
     config = f"""\ufeff; written on Windows
 [profile other]

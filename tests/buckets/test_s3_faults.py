@@ -163,6 +163,24 @@ def test_a_call_ends_at_its_deadline_with_the_cause(bucket, client):
     assert client.get("file").md5 == md5(DATA)
 
 
+def test_work_in_the_background_outlasts_routine_faults(bucket):
+    def late(request, forward):
+        time.sleep(1.2)
+        return forward(request)
+
+    bucket.inject(error(503, "SlowDown"))
+    bucket.inject(late)
+    with clients() as connect:
+        assert connect(bucket.env | KEYS).get("file", ms=0).md5 == md5(DATA)
+
+
+def test_a_proxy_keeps_its_password(bucket):
+    with clients() as connect:
+        line = connect(bucket.env | KEYS | {"http_proxy": "odd://me:private@127.0.0.1:1"}).list(ms=1).error
+    assert "cannot reach the server" in line
+    assert "private" not in line
+
+
 def test_the_depth_follows_the_server(bucket, client):
     room, crowd = threading.Semaphore(4), threading.Barrier(32)
 

@@ -151,9 +151,10 @@ def test_host_style_with_temporary_keys(servers, connect, tmp_path, signer):
     with FaultProxy(server) as proxy:
         place = {"AWS_ENDPOINT_URL": f"http://localhost:{proxy.port}", "AWS_CONFIG_FILE": tmp_path / "config"}
         client = connect(proxy.env | keys | signer | place)
-        assert client.list("big").keys == ["big"]
+        assert "big" in client.list(delimiter="/").keys
         assert client.get("big").md5 == md5(DATA)
     assert [request.target.partition("?")[0] for request in proxy.requests] == ["/", "/big"]
+    assert "&prefix=" in proxy.requests[0].target
     assert len({request.connection for request in proxy.requests}) == 1
     for request in proxy.requests:
         assert request.headers["host"] == f"data.localhost:{proxy.port}"

@@ -9,6 +9,7 @@
 #include "lib/base/trace.h"
 
 #define RETRY_TIME (30 * STOKER_SECOND) /* for a call that has no deadline */
+#define BACKGROUND_TIME (15 * STOKER_SECOND)
 #define FIRST_PAUSE (50 * STOKER_MS)
 #define NOTABLE_PAUSE (8 * FIRST_PAUSE) /* a single fault is routine */
 #define LONGEST_PAUSE (4 * STOKER_SECOND)
@@ -106,6 +107,7 @@ typedef struct {
   const char *key;   /* or the prefix of a listing */
   const char *query; /* only of a listing */
   _Atomic guint64 *count;
+  gboolean is_urgent;
   StokerHttpRequest request;
   char region[STOKER_REGION_SIZE];
   StokerS3Keys *keys;
@@ -131,7 +133,10 @@ job_for (StokerS3Client *client, const StokerCall *call, const char *method, con
   Job job = { .client = client,
               .key = key,
               .count = count,
-              .request = { .method = method, .patience = client->patience, .deadline = call->deadline } };
+              .is_urgent = call->deadline != 0,
+              .request = { .method = method,
+                           .patience = client->patience,
+                           .deadline = call->deadline ? call->deadline : stoker_now () + BACKGROUND_TIME } };
   STOKER_LOCK_GUARD (&client->lock);
   memcpy (job.region, client->region, sizeof job.region);
   return job;
@@ -166,7 +171,7 @@ attempt (Job *job)
   gint64 deadline = end_of_wait (job);
   stoker_http_reply_clear (&job->reply);
   guint round = 0;
-  if (!stoker_depth_enter (&client->depth, deadline, &round)) {
+  if (!stoker_depth_enter (&client->depth, job->is_urgent, deadline, &round)) {
     stoker_refusal_set (&job->refusal, -EIO, STOKER_REMEDY_NONE,
                         "the server keeps asking for fewer requests");
     return FALSE;
@@ -422,7 +427,7 @@ stoker_s3_get (StokerS3Client *client, const StokerCall *call, const char *key, 
 static void
 add_parameter (GString *query, const char *name, const char *value)
 {
-  if (value && *value) {
+  if (value) {
     g_string_append_printf (query, "%c%s=", query->len ? '&' : '?', name);
     stoker_url_append (query, value, NULL);
   }
@@ -458,7 +463,7 @@ stoker_s3_list (StokerS3Client *client, const StokerCall *call, const StokerS3Qu
   add_parameter (text, "encoding-type", "url");
   add_parameter (text, "list-type", "2");
   add_parameter (text, "max-keys", max_keys);
-  add_parameter (text, "prefix", query->prefix);
+  add_parameter (text, "prefix", query->prefix ? query->prefix : ""); /* a policy may name the empty one */
   add_parameter (text, "start-after", query->start_after);
 
   g_auto (Job) job = job_for (client, call, "GET", query->prefix ? query->prefix : "", &client->lists);

@@ -3,7 +3,8 @@
  * - Any thread may call. A call blocks, and does its own I/O on a kept connection. An idle client has no
  *   thread, and sends nothing.
  * - Faults that may pass are retried until the call's deadline, and then become -EIO. Past its deadline a
- * call goes on only while bytes keep coming.
+ *   call goes on only while bytes keep coming. A deadline of 0 marks work that nobody waits for: it has a
+ *   quarter of a minute, and stands back when the server asks for fewer requests.
  * - A call fails with a negative errno and one line in @error, which may be NULL. The line names the cause,
  *   and holds no secret.
  * - Secrets stay in this folder. They go only to the endpoint: a redirect can change the region, never the
@@ -38,8 +39,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerS3Client, stoker_s3_client_free)
 
 /* The endpoint that was configured, or "" for AWS itself, whatever the region. */
 const char *stoker_s3_client_endpoint (const StokerS3Client *client);
-/* Whose rights the requests have: "anonymous", or a digest of the key's ID or of the role. A renewal keeps
- * it. */
+/* Whose rights the requests have: "anonymous", or a digest of the role or of a lasting key's ID. Temporary
+ * keys of no known role go by where they were found, so that the next session has the same. */
 const char *stoker_s3_client_identity (const StokerS3Client *client);
 /* Where the credentials were found, in a few words, such as "the environment". */
 const char *stoker_s3_client_origin (const StokerS3Client *client);
@@ -85,7 +86,6 @@ typedef struct {
 typedef struct {
   char *key; /* whole, and decoded; it need not be UTF-8 */
   StokerS3Object object;
-  gboolean is_archived; /* by its storage class, though it may have been restored */
 } StokerS3Item;
 
 typedef struct {

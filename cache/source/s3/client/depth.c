@@ -9,8 +9,8 @@ typedef struct {
 static void
 admit_locked (StokerDepth *depth)
 {
-  while (depth->waiters.head && (!depth->limit || depth->under_way < depth->limit)) {
-    Waiter *waiter = g_queue_pop_head_link (&depth->waiters)->data;
+  while ((depth->urgent.head || depth->others.head) && (!depth->limit || depth->under_way < depth->limit)) {
+    Waiter *waiter = g_queue_pop_head_link (depth->urgent.head ? &depth->urgent : &depth->others)->data;
     depth->under_way++;
     depth->peak = MAX (depth->peak, depth->under_way);
     waiter->is_admitted = TRUE;
@@ -19,16 +19,17 @@ admit_locked (StokerDepth *depth)
 }
 
 gboolean
-stoker_depth_enter (StokerDepth *depth, gint64 deadline, guint *round)
+stoker_depth_enter (StokerDepth *depth, gboolean is_urgent, gint64 deadline, guint *round)
 {
   STOKER_LOCK_GUARD (&depth->lock);
   Waiter self = { .link.data = &self };
-  g_queue_push_tail_link (&depth->waiters, &self.link);
+  GQueue *queue = is_urgent ? &depth->urgent : &depth->others;
+  g_queue_push_tail_link (queue, &self.link);
   admit_locked (depth);
   while (!self.is_admitted && stoker_wait_until (&self.admitted, &depth->lock, deadline))
     ;
   if (!self.is_admitted)
-    g_queue_unlink (&depth->waiters, &self.link);
+    g_queue_unlink (queue, &self.link);
   *round = depth->round;
   return self.is_admitted;
 }

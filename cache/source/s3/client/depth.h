@@ -8,7 +8,7 @@
 /* Zeroed, it is ready. Any thread. */
 typedef struct {
   pthread_mutex_t lock;   /* innermost; guards the rest */
-  GQueue waiters;         /* first come, first served, so that none starves until its deadline */
+  GQueue urgent, others;  /* of waiters; in each the first to come is served first, so that none starves */
   guint under_way, limit; /* the limit is 0 for none */
   guint peak;             /* the most that were ever under way, beyond which a limit is lifted */
   guint successes;        /* at this limit */
@@ -16,6 +16,6 @@ typedef struct {
 } StokerDepth;
 
 /* Returns FALSE at @deadline. Otherwise @round is for stoker_depth_leave(). */
-gboolean stoker_depth_enter (StokerDepth *depth, gint64 deadline, guint *round);
+gboolean stoker_depth_enter (StokerDepth *depth, gboolean is_urgent, gint64 deadline, guint *round);
 void stoker_depth_leave (StokerDepth *depth, guint round, gboolean is_too_deep);
 guint stoker_depth_limit (StokerDepth *depth);

@@ -100,6 +100,8 @@ configure (StokerEndpoint *endpoint, const StokerS3Options *options, const Stoke
   if (!is_made_of (bucket, LOWER_AND_DIGITS G_CSET_A_2_Z "-._:", 255) || *bucket == '.')
     return stoker_fail (error, STOKER_ERROR_USAGE, "the bucket's name",
                         "may hold only letters, digits and -._");
+  if (g_str_has_suffix (bucket, "--x-s3"))
+    return stoker_fail (error, STOKER_ERROR_UNSUPPORTED, bucket, "directory buckets are not supported");
   endpoint->bucket = g_strdup (bucket);
 
   const char *region = stoker_profile_get (profile, "AWS_REGION", NULL);

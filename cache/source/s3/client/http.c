@@ -257,8 +257,9 @@ note_failure (StokerHttpReply *reply, CURLcode code, const char *detail)
   default:
     break;
   }
+  /* libcurl quotes a proxy's URL that it cannot use, with its password. */
   g_snprintf (reply->problem, sizeof reply->problem, "%s: %s", cause,
-              *detail ? detail : curl.easy_strerror (code));
+              *detail && !strchr (detail, '@') ? detail : curl.easy_strerror (code));
 }
 
 /* Requests */
@@ -314,6 +315,7 @@ sign (CURL *easy, const StokerHttpRequest *request, struct curl_slist **headers)
   const StokerS3Keys *keys = request->keys;
   g_autofree char *token = keys->token ? g_strconcat ("x-amz-security-token: ", keys->token, NULL) : NULL;
   add_header (headers, token);
+  add_header (headers, g_str_equal (request->method, "HEAD") ? STOKER_S3_CHECKSUM_MODE : NULL);
   add_header (headers, "x-amz-content-sha256: " STOKER_S3_EMPTY_SHA256);
   if (curl.can_sign && stoker_libcurl_sends_id (keys->id)) {
     g_autofree char *scope = g_strconcat ("aws:amz:", request->region, ":s3", NULL);

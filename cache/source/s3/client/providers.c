@@ -14,7 +14,7 @@
 struct StokerProvider {
   StokerS3Keys *(*fetch) (StokerProvider *, GError **);
   char *origin; /* the subject of its errors */
-  char *role;   /* NULL where only the key's ID tells whose it is */
+  char *role;   /* NULL where the keys come with none */
   StokerProfile *profile;
   const StokerEndpoint *endpoint;
   StokerHttp *http;
@@ -407,7 +407,7 @@ stoker_provider_fetch (StokerProvider *provider, char **role, GError **error)
   g_autoptr (GError) failure = NULL;
   StokerS3Keys *keys = provider->fetch (provider, &failure);
   if (keys && role)
-    *role = g_strdup (provider->role ? provider->role : keys->id);
+    *role = g_strdup (provider->role ? provider->role : keys->token ? provider->origin : keys->id);
   else if (!keys && role && provider->fetch == from_instance)
     say_none_found (provider, failure, error);
   else if (!keys)

@@ -36,13 +36,15 @@ stoker_s3_sign (const StokerHttpRequest *request, gint64 seconds)
   struct tm fields;
   strftime (stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r (&now, &fields));
 
-  const char *names = keys->token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
-                                  : "host;x-amz-content-sha256;x-amz-date";
+  gboolean is_head = g_str_equal (request->method, "HEAD");
+  g_autofree char *names =
+      g_strconcat ("host;", is_head ? "x-amz-checksum-mode;" : "", "x-amz-content-sha256;x-amz-date",
+                   keys->token ? ";x-amz-security-token" : "", NULL);
   g_autofree char *token = keys->token ? g_strdup_printf ("x-amz-security-token:%s\n", keys->token) : NULL;
-  g_autofree char *canonical =
-      g_strdup_printf ("%s\n%s\n%s\nhost:%s\nx-amz-content-sha256:%s\nx-amz-date:%s\n%s\n%s\n%s",
-                       request->method, path, query ? query + 1 : "", host, STOKER_S3_EMPTY_SHA256, stamp,
-                       token ? token : "", names, STOKER_S3_EMPTY_SHA256);
+  g_autofree char *canonical = g_strdup_printf (
+      "%s\n%s\n%s\nhost:%s\n%sx-amz-content-sha256:%s\nx-amz-date:%s\n%s\n%s\n%s", request->method, path,
+      query ? query + 1 : "", host, is_head ? STOKER_S3_CHECKSUM_MODE "\n" : "", STOKER_S3_EMPTY_SHA256,
+      stamp, token ? token : "", names, STOKER_S3_EMPTY_SHA256);
   g_autofree char *digest = g_compute_checksum_for_string (G_CHECKSUM_SHA256, canonical, -1);
   g_autofree char *scope = g_strdup_printf ("%.8s/%s/s3/aws4_request", stamp, request->region);
   g_autofree char *text = g_strdup_printf ("AWS4-HMAC-SHA256\n%s\n%s\n%s", stamp, scope, digest);

@@ -5,6 +5,9 @@
 
 #define STOKER_S3_EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
+/* With this, a HEAD needs the right to decrypt an object that has a checksum, as a GET does. */
+#define STOKER_S3_CHECKSUM_MODE "x-amz-checksum-mode:ENABLED"
+
 /* Before 7.88, as on RHEL 9, it leaves out the host's port or the x-amz- headers, which S3 wants signed.
  * From 8.14 to 8.18, as on Debian 13, it takes %2B in a query for a space, and a listing's token often has
  * one. */
@@ -22,5 +25,6 @@ stoker_libcurl_sends_id (const char *id)
 }
 
 /* Returns the Host, x-amz-date and Authorization lines for a request without a body, made at @seconds since
- * 1970. They cover x-amz-content-sha256 and x-amz-security-token, which the caller adds. */
+ * 1970. They cover x-amz-content-sha256, x-amz-security-token and, for a HEAD, STOKER_S3_CHECKSUM_MODE, which
+ * the caller adds. */
 GStrv stoker_s3_sign (const StokerHttpRequest *request, gint64 seconds);

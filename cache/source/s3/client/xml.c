@@ -125,8 +125,6 @@ read_property (Reading *reading, const char *name, const char *text)
     stoker_s3_parse_etag (text, item->object.etag);
   else if (g_str_equal (name, "LastModified"))
     stoker_s3_parse_time (text, &item->object.mtime);
-  else if (g_str_equal (name, "StorageClass"))
-    item->is_archived = g_str_equal (text, "GLACIER") || g_str_equal (text, "DEEP_ARCHIVE");
   return TRUE;
 }
 
