@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from mpi_helpers import flush, report_of
 
+from rig.bucket import own_network
+from rig.mpi import stoker_mpi_run
+
 
 def watch(directory, sightings, stop):
     """Notes the shards' sizes at the first sight of each .metadata."""
@@ -52,3 +55,24 @@ def test_two_saves_into_one_directory(nodes, share, scratch):
             watcher.join()
     assert len(whole) == 2 and sightings == whole
     assert sorted(os.listdir(directory)) == [".metadata", *(f"__{rank}_0.distcp" for rank in range(3))]
+
+
+@pytest.mark.frameworks
+@pytest.mark.timeout(240)
+def test_torchrun_saves_over_last_and_loads_it_resharded(share, scratch):
+    (share.disk / "run").mkdir()
+    share.set(bandwidth=2e6)
+    script = (
+        'exec "$0" -m torch.distributed.run --nnodes 2 --node-rank "$STOKER_NODE_RANK" '
+        '--master-addr 127.0.0.1 --master-port 29500 "$1" "$STOKER_MOUNT/run"'
+    )
+    with own_network():
+        result = stoker_mpi_run(
+            share.path,
+            [scratch / f"cache{node}" for node in range(2)],
+            *("--in-place", "--stable", "run", "--writes", "collective"),
+            command=["sh", "-c", script, sys.executable, Path(__file__).with_name("ddp_trainer.py")],
+            env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        ).finish(200)
+    assert (result.returncode, result.stdout) == (0, "loaded 1\nloaded 3\nloaded 4\n"), result.stderr
+    assert sorted(os.listdir(share.disk / "run/last")) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
