@@ -70,7 +70,11 @@ def describe(path):
     facts = path.lstat()
     if stat.S_ISDIR(facts.st_mode):
         return "directory"
-    return facts.st_mode, facts.st_size
+    return os.readlink(path) if stat.S_ISLNK(facts.st_mode) else (facts.st_mode, facts.st_size)
+
+
+def contents_of(top):
+    return {str(path.relative_to(top)): outcome_of(type(path).read_bytes, path) for path in top.rglob("*")}
 
 
 def append(path, content):
@@ -113,6 +117,8 @@ def random_action(rng):
         (1, f"chmod {name}", lambda top: (top / name).chmod(mode)),
         (2, f"remove {name}", lambda top: (top / name).unlink()),
         (3, f"rename {name} {other}", lambda top: os.rename(top / name, top / other)),
+        (1, f"link {name} {other}", lambda top: os.link(top / name, top / other, follow_symlinks=False)),
+        (0.5, f"symlink {name}", lambda top: (top / name).symlink_to("b")),
         (4, f"mkdir {folder}", lambda top: (top / folder).mkdir()),
         (1, f"rmdir {folder}", lambda top: (top / folder).rmdir()),
         (1, f"rmtree {folder}", lambda top: shutil.rmtree(top / folder)),
@@ -122,7 +128,7 @@ def random_action(rng):
         (6, f"stat {name}", lambda top: describe(top / name)),
         (4, f"list {folder}", lambda top: sorted(os.listdir(top / folder))),
         (2, "list .", lambda top: sorted(os.listdir(top))),
-        (1, "read all", tree_of),
+        (1, "read all", contents_of),
     ]
     return rng.choices(actions, [weight for weight, *_ in actions])[0][1:]
 
@@ -134,18 +140,34 @@ def outcome_of(action, top):
         return errno.errorcode[error.errno]
 
 
-@each_freshness
+# With no flusher but `share`, changes pile up until one is waited for.
+@pytest.mark.parametrize(
+    ("flags", "habits", "start"),
+    [
+        ((), {}, following),
+        (("--stable", "run"), {}, joined),
+        (("--allow-other",), {"own_inodes": True}, joined),
+    ],
+    ids=["strict", "stable", "renumbered"],
+)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_nodes_that_take_turns_see_what_one_directory_shows(cluster_of, share, scratch, freshness, seed):
-    cluster, tops = cluster_of(3, *freshness)
+def test_nodes_that_take_turns_see_what_one_directory_shows(
+    cluster_of, share, scratch, flags, habits, start, seed
+):
+    share.set(**habits)
+    cluster, tops = cluster_of(3, *flags)
     plain = shutil.copytree(share.disk / "run", scratch / "plain")
-    rng, history = random.Random(f"{freshness}{seed}"), []
-    with following(cluster):
-        for _ in range(300):
+    rng, history = random.Random(f"{flags}{seed}"), []
+    with start(cluster):
+        for turn in range(300):
             (words, action), node = random_action(rng), rng.randrange(len(tops))
             history.append(f"{node}: {words}")
-            assert outcome_of(action, tops[node]) == outcome_of(action, plain), "\n".join(history[-30:])
-    assert tree_of(share.disk / "run") == tree_of(plain)
+            if start is joined and turn % 100 == 50:
+                history.append(f"{node}: restart")
+                restart(cluster[node])
+            assert outcome_of(action, tops[node]) == outcome_of(action, plain), "\n".join(history[-100:])
+    report = report_of(flush(cluster))
+    assert report["conflicts"] == 0 and contents_of(share.disk / "run") == contents_of(plain)
 
 
 # What waits
@@ -186,6 +208,19 @@ def test_a_file_keeps_its_number_between_stat_and_open(cluster_of, scratch):
             (here / "model").write_text(f"step {step}")
             subprocess.run(["cp", there / "model", scratch / "copy"], check=True)
             assert (scratch / "copy").read_text() == f"step {step}"
+
+
+def test_share_alone_runs_the_rounds_that_are_waited_for_and_no_others(cluster_of, share):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster) as job:
+        for before, text in ("old", "new"), ("new", "newer"):
+            (here / "old").write_text(text)
+            restart(cluster[0])
+            assert (there / "old").stat().st_size == len(text)
+            assert (share.disk / "run/old").read_text() == before
+            assert (there / "old").read_text() == text
+        job.process.send_signal(signal.SIGUSR1)
+        report_of(job)
 
 
 def test_an_edit_shows_under_the_files_other_name(cluster_of, share):

@@ -49,8 +49,9 @@ stoker_flush_connect (StokerFollower *follower, GError **error)
     g_string_append_printf (terms, "--marker %s\n", *name);
   }
   g_clear_pointer (&follower->link, stoker_link_free);
-  follower->link = stoker_link_open (rank, failure, mount, json_pack ("{s:s}", "job", "flush"), markers,
-                                     terms->str, error);
+  follower->link = stoker_link_open (
+      rank, failure, mount, json_pack ("{s:s, s:b}", "job", "flush", "stands_by", follower->only_when_wanted),
+      markers, terms->str, error);
   return follower->link != NULL;
 }
 
@@ -124,6 +125,17 @@ run_last_round (StokerFollower *follower, GError **error)
   }
 }
 
+/* Connects anew if any rank has lost its daemon, and returns TRUE then. */
+static gboolean
+mend_links (StokerFollower *follower)
+{
+  gint64 is_cut_off = !follower->link || follower->link->fd < 0;
+  stoker_team_reduce (&follower->rank->team, &is_cut_off, 1, MPI_MAX);
+  if (is_cut_off)
+    stoker_flush_connect (follower, NULL);
+  return is_cut_off != 0;
+}
+
 /* A round that fails is tried again, less and less often. */
 gboolean
 stoker_flush_follow (StokerFollower *follower, GError **error)
@@ -132,6 +144,10 @@ stoker_flush_follow (StokerFollower *follower, GError **error)
   Wait wait = { .follower = follower };
   for (gint64 pause = 0; !await_work (&wait); wait.pause_ends_at = stoker_now () + pause) {
     g_autoptr (GError) failure = NULL;
+    if (follower->only_when_wanted && mend_links (follower)) {
+      pause = follower->link ? 0 : CLAMP (2 * pause, FIRST_PAUSE, LONGEST_PAUSE);
+      continue;
+    }
     wait.has_failed = !run_round (follower, FALSE, &failure);
     if (!wait.has_failed) {
       pause = PAUSE_BETWEEN_ROUNDS;
@@ -149,7 +165,9 @@ stoker_flush_follow (StokerFollower *follower, GError **error)
     g_free (last_complaint);
     last_complaint = g_strdup (failure->message);
   }
-  return run_last_round (follower, error);
+  if (follower->only_when_wanted)
+    g_clear_pointer (&follower->link, stoker_link_free);
+  return follower->only_when_wanted || run_last_round (follower, error);
 }
 
 json_t *

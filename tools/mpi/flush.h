@@ -8,8 +8,9 @@ typedef struct {
   const char *mountpoint;
   gboolean (*wants_end) (void *data); /* is asked often, and never goes back to FALSE */
   void *data;
-  gboolean serves_commands;  /* it ends once all ranks want to, not any, and outlasts a daemon that is lost */
-  gboolean only_when_wanted; /* a round runs only for a program that waits for one */
+  gboolean serves_commands; /* it ends once all ranks want to, not any, and outlasts a daemon that is lost */
+  gboolean
+      only_when_wanted; /* a round runs only for a program that no other flusher serves, and no last one */
 
   StokerLink *link; /* NULL while some daemon cannot be reached */
   StokerFlushed flushed;

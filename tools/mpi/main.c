@@ -25,7 +25,7 @@ static const Command commands[] = {
     "MOUNTPOINT [--writers N] [--bandwidth SIZE] [--follow] [--marker NAME]... [--timeout DURATION] [--json]",
     "Bring what the nodes have written to the share, in turns and in the cluster's order",
     .least_operands = 1, .most_operands = 1 },
-  { "share", stoker_rank_share, "MOUNTPOINT [--timeout DURATION] [--json]",
+  { "share", stoker_rank_share, "MOUNTPOINT [--writers N] [--marker NAME]... [--timeout DURATION] [--json]",
     "Join the nodes' mounts into one cache, until SIGTERM or SIGUSR1", .least_operands = 1,
     .most_operands = 1, .shares = TRUE },
   { "warm", stoker_rank_warm, "PATH... [--readers N] [--shard] [--pin] [--timeout DURATION] [--json]",

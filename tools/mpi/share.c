@@ -1,8 +1,9 @@
-/* Joining and leaving, and `stoker-mpi share`, which does nothing between the two. */
+/* Joining and leaving, and `stoker-mpi share`, which between the two only runs the rounds that programs wait
+ * for. */
 #include "tools/mpi/share.h"
 
 #include "tools/mpi/courier.h"
-#include "tools/mpi/link.h"
+#include "tools/mpi/flush.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -186,6 +187,43 @@ note_signal (int number)
   is_asked_to_end = TRUE;
 }
 
+static gboolean
+wants_end (void *share)
+{
+  return is_asked_to_end || !has_daemon (share);
+}
+
+static void
+abort_if_overdue (void *data)
+{
+  static gint64 deadline = STOKER_FOREVER;
+  const StokerRank *rank = data;
+  if (is_asked_to_end)
+    deadline = MIN (deadline, stoker_now () + rank->timeout);
+  if (stoker_now () >= deadline) {
+    fprintf (stderr, "stoker-mpi: a rank has not ended within %g s; the mounts go on by themselves\n",
+             (double)rank->timeout / STOKER_SECOND);
+    MPI_Abort (MPI_COMM_WORLD, STOKER_EXIT_FAILURE);
+  }
+}
+
+/* A use of another node's unflushed file waits for a round. Returns at once unless the mounts are collective.
+ */
+static void
+stand_by (StokerShare *share, const char *mountpoint)
+{
+  StokerRank *rank = share->rank;
+  StokerFollower follower = {
+    rank, mountpoint, wants_end, share, .serves_commands = TRUE, .only_when_wanted = TRUE
+  };
+  rank->team.on_wait = abort_if_overdue;
+  rank->team.on_wait_data = rank;
+  if (stoker_flush_connect (&follower, NULL))
+    stoker_flush_follow (&follower, NULL);
+  rank->team.on_wait = NULL;
+  rank->team.on_wait_data = NULL;
+}
+
 /* Returns once every rank has been signalled, or has lost its mount. Until then a silent rank must not end
  * the job, because the others are of use to each other. */
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request */
@@ -197,15 +235,8 @@ await_end (StokerShare *share)
     continue;
   MPI_Request barrier = MPI_REQUEST_NULL;
   MPI_Ibarrier (rank->team.comm, &barrier);
-  gint64 deadline = STOKER_FOREVER;
   for (int done = FALSE; MPI_Test (&barrier, &done, MPI_STATUS_IGNORE), !done;) {
-    if (is_asked_to_end)
-      deadline = MIN (deadline, stoker_now () + rank->timeout);
-    if (stoker_now () >= deadline) {
-      fprintf (stderr, "stoker-mpi: a rank has not ended within %g s; the mounts go on by themselves\n",
-               (double)rank->timeout / STOKER_SECOND);
-      MPI_Abort (MPI_COMM_WORLD, STOKER_EXIT_FAILURE);
-    }
+    abort_if_overdue (rank);
     g_usleep (is_asked_to_end ? PAUSE : LOOK_INTERVAL_MS * STOKER_MS);
   }
 }
@@ -224,6 +255,7 @@ stoker_rank_share (StokerRank *rank, GError **error)
   if (!share)
     return FALSE;
   stoker_heartbeat_stop (rank);
+  stand_by (share, mount->mountpoint);
   await_end (share);
   stoker_heartbeat_start (rank);
 

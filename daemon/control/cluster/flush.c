@@ -10,6 +10,7 @@
 typedef struct {
   StokerDialog *dialog;
   StokerVfs *vfs;
+  gboolean stands_by; /* it is `stoker-mpi share`, which leaves the rounds to any other flusher */
   StokerRound *round;
   gint64 began;
   const StokerCut *cut; /* the round's, once it has one */
@@ -34,7 +35,7 @@ static json_t *
 poll_work (void *job, const json_t *request, GError **error)
 {
   StokerVfs *vfs = ((Flush *)job)->vfs;
-  gboolean is_wanted = stoker_round_is_wanted (vfs);
+  gboolean is_wanted = stoker_round_is_wanted (vfs, ((Flush *)job)->stands_by);
   return json_pack ("{s:i, s:i}", "work", is_wanted || stoker_round_has_work (vfs), "wanted", is_wanted);
 }
 
@@ -234,13 +235,15 @@ stoker_cluster_flush (StokerDialog *dialog, GError **error)
                                             { "end", end_round },
                                             { "confirm", confirm },
                                             { 0 } };
-  Flush flush = { .dialog = dialog, .vfs = dialog->command->vfs };
+  Flush flush = { .dialog = dialog,
+                  .vfs = dialog->command->vfs,
+                  .stands_by = json_is_true (json_object_get (dialog->command->request, "stands_by")) };
   if (flush.vfs->options->writes != STOKER_WRITES_COLLECTIVE || !stoker_overlay_of (flush.vfs)) {
     g_set_error (error, STOKER_ERROR, STOKER_ERROR_FAILED, "it was not mounted with --writes collective");
     return;
   }
-  stoker_round_count_flushers (flush.vfs, 1);
+  stoker_round_count_flushers (flush.vfs, flush.stands_by ? 0 : 1);
   stoker_dialog_run (dialog, steps, &flush);
   drop_round (&flush);
-  stoker_round_count_flushers (flush.vfs, -1);
+  stoker_round_count_flushers (flush.vfs, flush.stands_by ? 0 : -1);
 }

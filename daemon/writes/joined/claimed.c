@@ -5,6 +5,7 @@
 
 #include "daemon/reads/recheck.h"
 #include "daemon/writes/joined/heard.h"
+#include "daemon/writes/joined/revoke.h"
 #include "daemon/writes/through/open-inode.h"
 #include "daemon/writes/through/through.h"
 #include "lib/base/hash.h"
@@ -50,20 +51,21 @@ hand_over (StokerVfs *vfs, const StokerCall *call, guint64 node)
   return 0;
 }
 
-/* Waits for the claims on @node, or with @name on that name in it. This node's own renames may not have
- * landed, so others may know it by another path than its steps will have. Returns 1 if there were any. */
+/* Waits for the claims on @node, or with @name on that name in it, and perhaps on the names in that. This
+ * node's own renames may not have landed, so others may know it by another path than its steps will have.
+ * Returns 1 if there were any. */
 static int
 await_place (StokerVfs *vfs, StokerRequest *request, const StokerCall *call, guint64 node, const char *name,
-             StokerUse use)
+             gboolean with_names)
 {
+  StokerHeard *heard = stoker_heard_of (vfs);
   int waited = 0;
-  for (int on_mount = 0; on_mount <= 1 && waited >= 0 && stoker_heard_any (stoker_heard_of (vfs));
-       on_mount++) {
+  for (int on_mount = 0; on_mount <= 1 && waited >= 0 && stoker_heard_any (heard); on_mount++) {
     g_autofree char *place =
         on_mount ? stoker_overlay_path (stoker_overlay_of (vfs), node) : stoker_nodes_path (vfs->nodes, node);
-    g_autofree char *path = place && name ? stoker_path_join (place, name) : NULL;
-    use.path = name ? path : place;
-    int result = stoker_heard_await (stoker_heard_of (vfs), request, call, use);
+    g_autofree char *path = place && name ? stoker_path_join (place, name) : g_steal_pointer (&place);
+    guint64 inode = path && !on_mount ? stoker_linked_inode (vfs, path) : 0;
+    int result = stoker_heard_await (heard, request, call, (StokerUse){ path, with_names, inode });
     waited = result ? result : waited;
   }
   int result =
@@ -75,11 +77,8 @@ await_place (StokerVfs *vfs, StokerRequest *request, const StokerCall *call, gui
 static int
 await_node (StokerVfs *vfs, StokerRequest *request, const StokerCall *call, guint64 node)
 {
-  StokerNode state = { 0 };
   StokerFound found;
-  stoker_nodes_get (vfs->nodes, node, &state);
-  int result = await_place (vfs, request, call, node, NULL,
-                            (StokerUse){ .inode = S_ISREG (state.type) ? state.ino : 0 });
+  int result = await_place (vfs, request, call, node, NULL, FALSE);
   if (result > 0 && stoker_layer_of (vfs, node) == STOKER_LAYER_SOURCE)
     result = stoker_recheck_node (vfs, call, node, stoker_now (), &found);
   return result == STOKER_LOST_A_NAME ? -ESTALE : MIN (result, 0);
@@ -109,7 +108,7 @@ lookup (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *name, S
   g_autofree char *path =
       request && stoker_heard_any (stoker_heard_of (vfs)) ? path_in (vfs, dir, name) : NULL;
   StokerClaim claim;
-  int result = 0;
+  StokerUse use = { .inode = path ? stoker_linked_inode (vfs, path) : 0 };
   if (find_claim (vfs, path, &claim) && !stoker_overlay_has_name (stoker_overlay_of (vfs), dir, name)) {
     if (claim.kind == STOKER_CLAIM_ABSENT)
       return -ENOENT;
@@ -120,8 +119,9 @@ lookup (StokerVfs *vfs, const StokerCall *call, guint64 dir, const char *name, S
       describe_claim (&claim, found);
       return 0;
     }
-    result = stoker_heard_await (stoker_heard_of (vfs), request, call, (StokerUse){ .path = path });
+    use.path = path;
   }
+  int result = path ? stoker_heard_await (stoker_heard_of (vfs), request, call, use) : 0;
   if (result >= 0)
     result = hand_over (vfs, call, stoker_nodes_child (vfs->nodes, dir, name));
   return result < 0 ? result : STOKER_PASS;
@@ -217,11 +217,9 @@ await_names (StokerChangeRequest *change, StokerRequest *request, const StokerCa
   StokerVerb verb = change->verb;
   int result = verb == STOKER_VERB_LINK ? await_node (vfs, request, call, change->other) : 0;
   if (verb == STOKER_VERB_RENAME)
-    result =
-        await_place (vfs, request, call, change->other, change->new_name, (StokerUse){ .with_names = TRUE });
+    result = await_place (vfs, request, call, change->other, change->new_name, TRUE);
   if (result >= 0)
-    result = await_place (vfs, request, call, change->request.node, change->name,
-                          (StokerUse){ .with_names = verb == STOKER_VERB_REMOVE });
+    result = await_place (vfs, request, call, change->request.node, change->name, verb == STOKER_VERB_REMOVE);
   return result > 0 && verb < STOKER_VERB_REMOVE ? check_still_free (change, call) : MIN (result, 0);
 }
 

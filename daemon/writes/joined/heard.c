@@ -320,9 +320,11 @@ copy_claims (StokerHeard *heard, StokerUse use)
     add_names (entries, use.with_names ? g_hash_table_lookup (heard->dirs, use.path) : NULL);
   }
   g_autoptr (GList) linked = use.inode ? g_hash_table_get_keys (heard->linked) : NULL;
-  for (const GList *link = linked; link; link = link->next)
-    if (((const Entry *)link->data)->claim->inode == use.inode)
+  for (const GList *link = linked; link; link = link->next) {
+    guint64 inode = ((const Entry *)link->data)->claim->inode;
+    if (inode == use.inode || inode == STOKER_ANY_INODE)
       g_ptr_array_add (entries, link->data);
+  }
   for (guint i = 0; i < entries->len; i++) {
     const StokerClaim *claim = ((const Entry *)entries->pdata[i])->claim;
     stoker_claim_append (claims, claim, claim->path);

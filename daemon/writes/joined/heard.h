@@ -37,7 +37,7 @@ void stoker_heard_list (StokerHeard *heard, const char *dir, GArray *names);
 typedef struct {
   const char *path;    /* and so the directories above it; may be NULL */
   gboolean with_names; /* that are in it */
-  guint64 inode;       /* on the source, or 0 */
+  guint64 inode;       /* on the source, of a file that has several names; or 0 */
 } StokerUse;
 
 /* Waits until the steps that are now claimed for @use have landed, and returns 1 if there were any. With no

@@ -20,7 +20,8 @@ typedef struct {
 
 G_STATIC_ASSERT (sizeof (StokerClaim) == 128); /* or FORMAT has to change, here and in heard.c */
 
-static guint64 own_holder; /* never changes once the mount serves */
+static guint64 own_holder;    /* never changes once the mount serves */
+static atomic_bool is_joined; /* for more than the ranges of a `stoker-mpi warm` */
 
 /* Hearing */
 
@@ -85,28 +86,23 @@ tell_part (StokerVfs *vfs, const guint8 *claims, gsize size, gint64 voids_before
 static gboolean
 tell (void *data, const GByteArray *claims, gboolean are_all)
 {
-  static gboolean has_failed;
   StokerVfs *vfs = data;
+  if (!is_joined)
+    return FALSE;
   g_autoptr (GArray) hearers = g_array_new (FALSE, FALSE, sizeof (guint64));
-  StokerJoin join = stoker_peers_join (stoker_cache_peers (vfs->cache));
-  Outcome outcome = { hearers, join.id ? 0 : -ENOTCONN };
+  Outcome outcome = { hearers, 0 };
   gint64 began = next_serial ();
-  for (gsize from = 0, to = 0; join.id; from = to) {
+  gsize to = 0;
+  do {
+    gsize from = to;
     while (to - from < LARGEST_PART && stoker_claim_next (claims->data, claims->len, &to))
       continue;
     tell_part (vfs, claims->len ? claims->data + from : NULL, to - from,
                are_all && to == claims->len ? began : 0, &outcome);
-    if (to == claims->len)
-      break;
-  }
-  if (outcome.error && !has_failed)
-    g_warning ("%s, so each change now waits until it is on the share",
-               outcome.error == -ENOTCONN ? "the ranks that joined this node have been lost"
-                                          : "a joined node does not answer");
-  has_failed = outcome.error != 0;
-  if (are_all && !has_failed)
+  } while (to < claims->len);
+  if (are_all && !outcome.error)
     stoker_heard_end (stoker_heard_of (vfs), (const void *)hearers->data, hearers->len, FALSE, began);
-  return !has_failed;
+  return !outcome.error;
 }
 
 static gboolean
@@ -129,11 +125,12 @@ static void
 watch (void *data, StokerPeersEvent event)
 {
   StokerVfs *vfs = data;
+  is_joined = event != STOKER_PEERS_LEFT && event != STOKER_PEERS_LOST;
   if (event == STOKER_PEERS_JOINED || event == STOKER_PEERS_RESUMED)
     set_bound (vfs, TRUE);
   if (event == STOKER_PEERS_JOINED || event == STOKER_PEERS_LEAVING)
     stoker_claims_await_heard (stoker_overlay_of (vfs));
-  if (event == STOKER_PEERS_LEAVING)
+  if (event == STOKER_PEERS_LEAVING || event == STOKER_PEERS_LEFT)
     set_bound (vfs, FALSE);
 }
 
@@ -178,7 +175,7 @@ stoker_joined_end_round (StokerVfs *vfs, const guint64 *holders, gsize count, gi
 void
 stoker_joined_give_up (StokerVfs *vfs)
 {
-  if (!stoker_heard_of (vfs) || stoker_peers_join (stoker_cache_peers (vfs->cache)).id)
+  if (!stoker_heard_of (vfs) || is_joined)
     return;
   set_bound (vfs, FALSE);
   stoker_heard_end (stoker_heard_of (vfs), NULL, 0, FALSE, STOKER_FOREVER);

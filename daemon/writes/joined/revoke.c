@@ -6,6 +6,14 @@
 #include "daemon/vfs/notify.h"
 #include "lib/base/path.h"
 
+guint64
+stoker_linked_inode (StokerVfs *vfs, const char *path)
+{
+  StokerFound found;
+  gboolean is_known = stoker_index_peek (stoker_cache_index (vfs->cache), path, &found);
+  return is_known && S_ISREG (found.attr.mode) && found.attr.nlink > 1 ? found.attr.ino : 0;
+}
+
 void
 stoker_revoke_in_index (StokerVfs *vfs, const char *path)
 {
@@ -39,9 +47,12 @@ revoke_other_names (StokerVfs *vfs, guint64 inode, gint64 deadline)
 {
   StokerNode node;
   for (guint32 cursor = 0; stoker_nodes_next (vfs->nodes, &cursor, &node);) {
-    g_autoptr (GArray) names = node.ino == inode ? stoker_nodes_names (vfs->nodes, node.id) : NULL;
-    for (guint i = 0; names && S_ISREG (node.type) && i < names->len; i++) {
+    gboolean may_be_it = S_ISREG (node.type) && (node.ino == inode || inode == STOKER_ANY_INODE);
+    g_autoptr (GArray) names = may_be_it ? stoker_nodes_names (vfs->nodes, node.id) : NULL;
+    for (guint i = 0; names && i < names->len; i++) {
       const StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
+      if (inode == STOKER_ANY_INODE && !stoker_linked_inode (vfs, name->path))
+        continue;
       stoker_revoke_in_index (vfs, name->path);
       stoker_notify_attributes (vfs->notifier, node.id);
       stoker_notify_name (vfs->notifier, name->parent, stoker_path_name (name->path), deadline);

@@ -69,10 +69,14 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
   gint64 since = change->request.is_resent ? 0 : change->request.arrived_at;
   STOKER_LOCK_GUARD (&overlay->lock);
   guint64 seq = overlay->last_seq, changes = claims->changes;
+  if (!claims->has_warned)
+    g_warning ("not all nodes of the job can be reached, so each change now waits until it is on the share");
+  claims->has_warned = TRUE;
   if (change->verb == STOKER_VERB_FLUSH)
     seal_closed_locked (overlay, change->request.node);
   int result = 0;
-  overlay->round_waiters++;
+  gboolean may_need_round = claims->audience.has_others (claims->audience.data);
+  overlay->round_waiters += may_need_round;
   while (claims->are_bound && claims->heard < changes && !stoker_request_is_given_up (&change->request)
          && (result = check_unsent_locked (overlay, seq, since)) > 0) {
     overlay->schedule.hurried_seq = overlay->last_seq;
@@ -80,7 +84,7 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
       stoker_schedule_flush_alone_locked (overlay, !claims->audience.has_others (claims->audience.data));
     stoker_wait_until (&overlay->changed, &overlay->lock, stoker_now () + TICK);
   }
-  overlay->round_waiters--;
+  overlay->round_waiters -= may_need_round;
   return MIN (result, 0);
 }
 

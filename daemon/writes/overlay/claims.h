@@ -8,6 +8,9 @@
 #include "daemon/vfs/change.h"
 #include "daemon/writes/overlay/overlay.h"
 
+/* Any file that has several names, as the source's numbers do not tell which. */
+#define STOKER_ANY_INODE G_MAXUINT64
+
 /* These numbers travel between nodes, as does the struct. */
 typedef enum {
   STOKER_CLAIM_ENDED,  /* the source is right, and may have changed */

@@ -161,7 +161,7 @@ typedef struct {
   GHashTable *stakes;     /* by path */
   GPtrArray *news;        /* the stakes that have changed since they were last told */
   guint64 changes, heard; /* of stakes so far, and how many of those all nodes have heard */
-  gboolean tells_all;
+  gboolean tells_all, has_warned;
   gint64 retry_at; /* 0 unless the last try has failed */
   pthread_cond_t work, told;
 } StokerClaims;

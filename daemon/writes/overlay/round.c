@@ -44,10 +44,11 @@ stoker_round_count_waiters (StokerVfs *vfs, int change)
 }
 
 gboolean
-stoker_round_is_wanted (StokerVfs *vfs)
+stoker_round_is_wanted (StokerVfs *vfs, gboolean unserved)
 {
   STOKER_LOCK_GUARD (&stoker_overlay_of (vfs)->lock);
-  return stoker_overlay_of (vfs)->round_waiters > 0;
+  return stoker_overlay_of (vfs)->round_waiters
+         && !(unserved && stoker_overlay_of (vfs)->schedule.mpi_flushers);
 }
 
 /* Appends to logs land without a round. */

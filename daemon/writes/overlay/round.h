@@ -10,7 +10,8 @@
 void stoker_round_count_flushers (StokerVfs *vfs, int change);
 /* +1 or -1, while a program waits for a round. */
 void stoker_round_count_waiters (StokerVfs *vfs, int change);
-gboolean stoker_round_is_wanted (StokerVfs *vfs);
+/* With @unserved, only if no flusher is connected. */
+gboolean stoker_round_is_wanted (StokerVfs *vfs, gboolean unserved);
 /* Would a round have anything to do? */
 gboolean stoker_round_has_work (StokerVfs *vfs);
 

@@ -6,7 +6,7 @@
 
 struct StokerStake {
   GQueue steps; /* that claim the path, by sequence number */
-  guint64 landed;
+  guint64 landed, inode;
   gint64 staked_at;
   gboolean is_news;
   char path[];
@@ -58,6 +58,13 @@ get_stake_locked (StokerClaims *claims, const char *path)
   return stake;
 }
 
+static void
+note_links (StokerStake *stake, const StokerAttr *file)
+{
+  if (S_ISREG (file->mode) && file->nlink > 1)
+    stake->inode = file->place || (stake->inode && stake->inode != file->ino) ? STOKER_ANY_INODE : file->ino;
+}
+
 /* To claim a directory for its attributes would make every node's save in it wait. */
 void
 stoker_stake_locked (StokerOverlay *overlay, StokerStep *step)
@@ -74,6 +81,7 @@ stoker_stake_locked (StokerOverlay *overlay, StokerStep *step)
         before = before->prev;
       g_queue_insert_after (steps, before, step);
     }
+    note_links (step->stakes[i], &step->item->on_share);
     step->stakes[i]->staked_at = stoker_now ();
     note_news_locked (&overlay->claims, step->stakes[i]);
   }
@@ -120,13 +128,13 @@ static void
 describe_locked (StokerStake *stake, GByteArray *news)
 {
   const StokerStep *step = g_queue_peek_tail (&stake->steps);
-  StokerClaim claim = { .kind = STOKER_CLAIM_ENDED, .landed = stake->landed };
+  StokerClaim claim = { .kind = STOKER_CLAIM_ENDED, .landed = stake->landed, .inode = stake->inode };
   if (step) {
     const StokerItem *item = step->item;
-    gboolean is_file = S_ISREG (item->attr.mode), is_whole = item->whole || !stoker_item_is_on_share (item);
+    gboolean is_file = S_ISREG (item->attr.mode);
+    gboolean is_whole = step->kind == STOKER_STEP_PUT || item->whole || !stoker_item_is_on_share (item);
     claim.last = step->seq;
     claim.attr = stoker_step_has_data (step) && stoker_step_is_sealed (step) ? step->attrs.to : item->attr;
-    claim.inode = is_file && !is_whole && item->attr.nlink > 1 ? item->on_share.ino : 0;
     if (step->kind == STOKER_STEP_REMOVE || (step->kind == STOKER_STEP_RENAME && stake == step->stakes[0]))
       claim.kind = STOKER_CLAIM_ABSENT;
     else
@@ -178,6 +186,7 @@ tell_news (void *data)
     claims->tells_all |= !is_heard;
     claims->heard = is_heard ? changes : claims->heard;
     claims->retry_at = is_heard ? 0 : claims->retry_at;
+    claims->has_warned &= !is_heard;
     pthread_cond_broadcast (&claims->told);
   }
   return NULL;
