@@ -162,11 +162,12 @@ fetch_all (StokerFetcher *fetcher, Ahead *ahead)
     ahead->reach = MIN (ahead->reach, stoker_round_up (offset + 1, STOKER_STRIPE_SIZE) / STOKER_UNIT_SIZE);
   ahead->model.reach = ahead->reach * STOKER_UNIT_SIZE;
   ahead->reach = asks_peer ? 0 : ahead->reach; /* an answer is a chunk at most */
+  ahead->model.asks_peer = asks_peer;
   ahead->model.admission.hint.holding = asks_peer ? STOKER_HOLDS_COPY : STOKER_HOLDS_OWN;
   int result = 0;
   while (result == 0 && ahead->wanted && plan_call (ahead))
-    if (asks_peer)
-      asks_peer = ask_peer (ahead);
+    if (ahead->model.asks_peer)
+      ahead->model.asks_peer = ask_peer (ahead);
     else
       result = make_call (ahead);
   return result < 0 ? result : ahead->fetched;

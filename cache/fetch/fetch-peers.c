@@ -2,65 +2,94 @@
 #include "cache/fetch/fetch-private.h"
 #include "cache/fetch/question.h"
 #include "cache/model/racy.h"
+#include "lib/base/pools.h"
 
 #define MOST_GROUPS 1024
+#define BUSY_PAUSE (100 * STOKER_MS)
+#define BUSY_TRIES 300
 
-void
-stoker_fetcher_note_refresh (StokerFetcher *fetcher)
+gboolean
+stoker_fetcher_can_share (const StokerFetcher *fetcher)
 {
-  fetcher->doubts_peers = fetcher->joint.freshness->lacks_ctime;
+  return fetcher->joint.peers
+         && (!fetcher->joint.freshness->lacks_ctime || fetcher->joint.freshness->immutable);
 }
 
 gboolean
 stoker_fetcher_owns (const StokerFetcher *fetcher, const StokerFileInfo *file, guint64 offset)
 {
-  return !stoker_fetcher_is_joined (fetcher) || file->klass == STOKER_CLASS_LOG || fetcher->doubts_peers
-         || stoker_freshness_ends_at_open (fetcher->joint.freshness, file->path)
+  return !stoker_fetcher_can_share (fetcher) || file->klass == STOKER_CLASS_LOG
          || stoker_peers_own (fetcher->joint.peers, file->path, offset);
 }
 
 gboolean
 stoker_fetcher_fills (const StokerFetcher *fetcher, const char *path, guint64 offset, guint64 size)
 {
-  return !fetcher->joint.peers || stoker_peers_fill (fetcher->joint.peers, path, offset, size);
+  return !stoker_fetcher_can_share (fetcher) || stoker_peers_fill (fetcher->joint.peers, path, offset, size);
 }
 
 /* The time that the source takes */
+
+typedef struct {
+  StokerFetcher *fetcher;
+  StokerProbe *probe;
+  StokerFile *file;
+  StokerCall call;
+  guint64 offset;
+} Probing;
+
+static void
+run_probe (void *data)
+{
+  g_autofree Probing *self = data;
+  StokerFetcher *fetcher = self->fetcher;
+  g_autoptr (StokerFile) file = self->file;
+  g_autoptr (StokerSourceFile) opened = NULL;
+  g_autoptr (StokerBuffer) block = stoker_buffer_new (STOKER_BLOCK);
+  gboolean just_checked = FALSE;
+  gssize got = stoker_file_open (file, fetcher->source, &self->call, &opened, &just_checked);
+  if (got == 0)
+    got = stoker_source_file_read (opened, &self->call, block, 1, STOKER_BLOCK, self->offset);
+  fetcher->stats->source_read += MAX (got, 0);
+  STOKER_LOCK_GUARD (&fetcher->probe_lock);
+  stoker_fetcher_note_duration (fetcher, stoker_now () - self->probe->began_at);
+  self->probe->began_at = 0;
+}
 
 typedef struct {
   const StokerFetch *fetch;
   gboolean has_probed;
 } Asking;
 
-/* This node's own reads and answers show how the source is doing. One block of the range shows it of this
- * file. */
+/* This node's own reads and answers show how the source is doing, and a probe shows it of this file. Where
+ * all probes are out for other files, the youngest stands in. */
 static gint64
 time_source (void *data)
 {
   Asking *asking = data;
   const StokerFetch *fetch = asking->fetch;
   StokerFetcher *fetcher = fetch->fetcher;
-  if (!asking->has_probed) {
-    asking->has_probed = TRUE;
-    gint64 began = stoker_now ();
-    g_autoptr (StokerSourceFile) opened = NULL;
-    g_autoptr (StokerBuffer) block = stoker_buffer_new (STOKER_BLOCK);
-    gboolean just_checked = FALSE;
-    if (stoker_file_open (fetch->file, fetcher->source, &fetch->call, &opened, &just_checked) == 0) {
-      gssize got =
-          stoker_source_file_read (opened, &fetch->call, block, 1, STOKER_BLOCK, stoker_fetch_offset (fetch));
-      fetcher->stats->source_read += MAX (got, 0);
+  guint64 key = fetch->file->info.content.id.key;
+  StokerProbe *idle = NULL;
+  gint64 now = stoker_now (), began_at = 0;
+  gboolean has_probed = asking->has_probed;
+  asking->has_probed = TRUE;
+  {
+    STOKER_LOCK_GUARD (&fetcher->probe_lock);
+    for (StokerProbe *probe = fetcher->probes; probe < fetcher->probes + STOKER_PROBES; probe++) {
+      if (probe->began_at && probe->key == key)
+        return MAX (now - probe->began_at, fetcher->slowest_read);
+      idle = probe->began_at ? idle : probe;
+      began_at = MAX (began_at, probe->began_at);
     }
-    stoker_fetcher_note_duration (fetcher, stoker_now () - began);
+    if (!idle || has_probed)
+      return MAX (idle ? 0 : now - began_at, fetcher->slowest_read);
+    *idle = (StokerProbe){ key, now };
   }
+  Probing probing = { fetcher, idle, stoker_file_ref (fetch->file), fetch->call,
+                      stoker_fetch_offset (fetch) };
+  stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), run_probe, g_memdup2 (&probing, sizeof probing));
   return fetcher->slowest_read;
-}
-
-/* For a question that nobody waits for. */
-static gint64
-allow_an_hour (void *data)
-{
-  return 3600 * STOKER_SECOND;
 }
 
 /* Asking */
@@ -73,7 +102,7 @@ find_version (const StokerFetch *fetch, guint64 *version)
   StokerFetcher *fetcher = fetch->fetcher;
   StokerFile *file = fetch->file;
   StokerFound found;
-  if (!fetch->call.creds && !file->has_backing && stoker_peers_are_one_user (fetcher->joint.peers)
+  if (!fetch->call.creds && !file->has_backing
       && stoker_index_peek (fetcher->joint.index, file->info.path, &found) && !found.bare
       && found.attr.mode & S_IROTH && stoker_racy_for (&found.attr) <= STOKER_SHORT_TICK
       && stoker_content_equal (stoker_attr_content (&found.attr), file->info.content.id)) {
@@ -87,9 +116,6 @@ find_version (const StokerFetch *fetch, guint64 *version)
     return result;
   const StokerOpenVersion *open = stoker_source_file_version (opened);
   *version = portable_version (&open->attr);
-  /* A bucket's open may ask nothing, and so shows no right to another user's bytes. */
-  if (open->attr.is_tagged && !stoker_peers_are_one_user (fetcher->joint.peers))
-    return -EACCES;
   return open->is_provisional || stoker_racy_for (&open->attr) > STOKER_SHORT_TICK ? -EAGAIN : 0;
 }
 
@@ -139,14 +165,15 @@ ask_owner (const StokerFetch *fetch, GBytes **answer)
     return result;
   g_autoptr (GBytes) question = write_question (fetch, version, answer != NULL);
   StokerRangeAsk ask = { fetch->file->info.path, stoker_fetch_offset (fetch), question,
-                         answer ? time_source : allow_an_hour, &(Asking){ .fetch = fetch } };
+                         answer ? time_source : NULL, &(Asking){ .fetch = fetch } };
   return stoker_peers_ask_range (fetch->fetcher->joint.peers, &ask, answer);
 }
 
 void
 stoker_fetch_prepare_peer (const StokerFetch *model)
 {
-  ask_owner (model, NULL);
+  for (guint tries = 0; tries < BUSY_TRIES && ask_owner (model, NULL) == -EBUSY; tries++)
+    g_usleep (BUSY_PAUSE);
 }
 
 gboolean

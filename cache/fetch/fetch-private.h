@@ -14,16 +14,26 @@ typedef struct {
   GQueue fetches;
 } StokerFetchStripe;
 
+enum { STOKER_PROBES = 4 };
+
+/* A read of one block, which times the source for those who wait for a late owner. */
+typedef struct {
+  guint64 key;     /* of its content */
+  gint64 began_at; /* 0 while there is none */
+} StokerProbe;
+
 struct StokerFetcher {
   StokerSource *source;
   StokerChunks *chunks;
   StokerThrottle *throttle;
   const StokerPageCache *kernel;
   StokerStats *stats;
-  StokerFetcherPeers joint; /* zeroed if it never has peers */
-  atomic_bool doubts_peers;
+  StokerFetcherPeers joint;                   /* zeroed if it never has peers */
   atomic_llong slowest_read, slowest_read_at; /* of late, while it is joined */
   atomic_uint futile_gathers;                 /* long misses since one was last extended by a neighbour */
+  atomic_uint loads_for_peers;
+  pthread_mutex_t probe_lock; /* innermost; guards the probes */
+  StokerProbe probes[STOKER_PROBES];
   StokerFetchStripe stripes[STOKER_FETCH_STRIPES];
 };
 
@@ -87,6 +97,9 @@ void stoker_fetch_complete (StokerFetch *fetch, gboolean valid);
 
 /* fetch-peers.c */
 
+/* Without a ctime, a peer may have other bytes under the same version, and no refresh here would reach them.
+ */
+gboolean stoker_fetcher_can_share (const StokerFetcher *fetcher);
 /* Is it for this node to read @offset from the source? Never blocks. */
 gboolean stoker_fetcher_owns (const StokerFetcher *fetcher, const StokerFileInfo *file, guint64 offset);
 /* Gets the bytes from their owner. FALSE if the source has to be read. */

@@ -288,6 +288,12 @@ join (StokerRead *read, Joined *joined)
     if (!fetch && !(fetch = claim_locked (stripe, read, i, joined)))
       return FALSE;
 
+    /* Another name of the file has other owners, who may in turn be waiting for this node. */
+    if (read->peer_path && fetch->asks_peer && fetch->state != STOKER_FETCH_FILLED
+        && !g_str_equal (read->peer_path, fetch->file->info.path)) {
+      read->error = -EDEADLK;
+      return TRUE;
+    }
     if (fetch->state == STOKER_FETCH_FILLED) {
       joined->filled = g_slist_prepend (joined->filled, stoker_box_acquire (fetch));
       read->pending++;

@@ -46,9 +46,6 @@ typedef struct {
 /* Lets it ask and answer joined nodes. Call this before it is shared between threads. */
 void stoker_fetcher_join (StokerFetcher *fetcher, const StokerFetcherPeers *joint);
 gboolean stoker_fetcher_is_joined (const StokerFetcher *fetcher);
-/* A user has refreshed something. Where versions prove nothing, other nodes may still have the old bytes, so
- * they are asked no more. */
-void stoker_fetcher_note_refresh (StokerFetcher *fetcher);
 /* Is any of the range this node's to prefetch with STOKER_PRIORITY_SPARE? The rest is passed over. */
 gboolean stoker_fetcher_fills (const StokerFetcher *fetcher, const char *path, guint64 offset, guint64 size);
 
@@ -69,8 +66,9 @@ struct StokerRead {
   gsize size; /* not past the end of the file, and at most a chunk */
   StokerAdmission admission;
   StokerFetchExtent extent;
-  double coverage;      /* as in StokerTransfer */
-  gboolean is_for_peer; /* so it is passed on to no other */
+  double coverage;       /* as in StokerTransfer */
+  gboolean is_for_peer;  /* so it is passed on to no other */
+  const char *peer_path; /* then the name by which the peer has asked */
   /* Called at most once, before the read is handed to another thread because it needs the source. */
   void (*will_wait) (StokerRead *read);
   /* @result is 0, -ESTALE if the source no longer has this version, or another negative errno. */

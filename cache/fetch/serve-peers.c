@@ -1,6 +1,9 @@
 /* Answers a joined node's question for a range, from the cache or else from the source. */
 #include "cache/fetch/fetch-private.h"
 #include "cache/fetch/question.h"
+#include "lib/base/path.h"
+
+#define MOST_LOADS 64 /* that wait in the throttle; the pool's other threads are left for readers */
 
 typedef struct {
   StokerRead read;
@@ -30,7 +33,8 @@ keep_bytes (StokerRead *read, const guint8 *bytes, int result)
 }
 
 static int
-read_for_peer (StokerFetcher *fetcher, const StokerPrefetch *like, const Question *question, GBytes **answer)
+read_for_peer (StokerFetcher *fetcher, const StokerPrefetch *like, const Question *question, const char *path,
+               GBytes **answer)
 {
   Serving serving = { .read = { .file = like->file,
                                 .call = like->call,
@@ -40,6 +44,7 @@ read_for_peer (StokerFetcher *fetcher, const StokerPrefetch *like, const Questio
                                 .extent = question->extent,
                                 .coverage = question->coverage,
                                 .is_for_peer = TRUE,
+                                .peer_path = path,
                                 .will_wait = will_wait,
                                 .done = keep_bytes } };
   serving.read.admission.delivered = TRUE;
@@ -64,10 +69,12 @@ load_for_peer (StokerFetcher *fetcher, const StokerPrefetch *prefetch, const Que
 {
   guint64 end =
       CLAMP (question->reach, question->offset + question->size, question->offset + STOKER_STRIPE_SIZE);
+  fetcher->loads_for_peers++;
   gssize result =
       question->extent == STOKER_EXTENT_SLICE
           ? stoker_fetch_head_ahead (fetcher, prefetch, question->size)
           : stoker_fetch_range_ahead (fetcher, prefetch, question->offset, end - question->offset);
+  fetcher->loads_for_peers--;
   return (int)MIN (result, 0);
 }
 
@@ -88,9 +95,8 @@ find_file (StokerFetcher *fetcher, const StokerCall *call, const char *path, gui
     return result < 0 ? result : -ESTALE;
   StokerFileInfo info = stoker_file_info (path, &found);
   /* Bytes that were written here, and never read from the source, are for this node alone to trust. */
-  if (!stoker_content_equal (info.content.id, stoker_attr_own_content (&found.attr))
-      || stoker_freshness_ends_at_open (fetcher->joint.freshness, path))
-    return -ESTALE;
+  if (!stoker_content_equal (info.content.id, stoker_attr_own_content (&found.attr)))
+    return -ENODATA;
   /* The chunks of a large file share one open. */
   *file = info.content.size > STOKER_CHUNK_SIZE ? stoker_files_add (fetcher->joint.files, &info)
                                                 : stoker_file_new (&info);
@@ -107,7 +113,8 @@ read_question (GBytes *bytes, Question *question, const StokerCreds **creds)
     return NULL;
   memcpy (question, data, sizeof *question);
   gsize path_at = sizeof *question + question->group_count * sizeof (gid_t);
-  if (path_at >= size || !question->size || question->size > STOKER_CHUNK_SIZE)
+  if (path_at >= size || !stoker_path_is_plain (data + path_at) || !question->size
+      || question->size > STOKER_CHUNK_SIZE)
     return NULL;
   if (question->has_creds && stoker_creds_can_assume ())
     *creds = stoker_creds_intern (question->uid, question->gid, (const void *)(data + sizeof *question),
@@ -117,9 +124,8 @@ read_question (GBytes *bytes, Question *question, const StokerCreds **creds)
 
 /* Errors are not retried here: the asker has a source of its own. */
 static int
-answer_peer (void *data, guint from, GBytes *bytes, GBytes **answer)
+find_answer (StokerFetcher *fetcher, GBytes *bytes, GBytes **answer)
 {
-  StokerFetcher *fetcher = data;
   Question question;
   StokerCall call = { 0 };
   const char *path = read_question (bytes, &question, &call.creds);
@@ -145,12 +151,25 @@ answer_peer (void *data, guint from, GBytes *bytes, GBytes **answer)
   if (question.set >= STOKER_SET_FIRST_DATASET)
     stoker_chunks_note_read (fetcher->chunks, &prefetch.admission.hint);
   gint64 began = stoker_now ();
-  result = question.is_demand ? 0 : load_for_peer (fetcher, &prefetch, &question);
+  gboolean is_busy = fetcher->loads_for_peers >= MOST_LOADS;
+  if (is_busy && !question.wants_bytes)
+    return -EBUSY;
+  result = question.is_demand || is_busy ? 0 : load_for_peer (fetcher, &prefetch, &question);
   if (result < 0 || !question.wants_bytes)
     return result;
-  result = read_for_peer (fetcher, &prefetch, &question, answer);
+  result = read_for_peer (fetcher, &prefetch, &question, path, answer);
   stoker_fetcher_note_duration (fetcher, stoker_now () - began);
   return result;
+}
+
+static int
+answer_peer (void *fetcher, guint from, GBytes *question, GBytes **answer)
+{
+  int result = stoker_fetcher_can_share (fetcher) ? find_answer (fetcher, question, answer) : -ENODATA;
+  /* Any other node would come to these too. */
+  gboolean is_final =
+      result >= 0 || result == -ESTALE || result == -ENOENT || result == -EAGAIN || result == -EBUSY;
+  return is_final ? result : -ENODATA;
 }
 
 void

@@ -9,7 +9,6 @@
 typedef struct {
   guint64 identity; /* outlasts the mount, so that a node owns the same ranges in the next job */
   guint64 weight;   /* in proportion to which it owns ranges */
-  guint64 uid;      /* of its daemon */
 } StokerMember;
 
 typedef struct {

@@ -45,7 +45,7 @@ void
 stoker_peers_begin (StokerPeers *peers, const StokerJoinTerms *terms, const StokerCarrier *carrier)
 {
   StokerMembers *members = stoker_box_alloc (sizeof *members + terms->join.count * sizeof (StokerPeer));
-  *members = (StokerMembers){ peers, terms->join, *carrier, terms->life, terms->has_only_ranges, TRUE };
+  *members = (StokerMembers){ peers, terms->join, *carrier, terms->life, terms->has_only_ranges };
   g_autoptr (GHashTable) seen = g_hash_table_new (g_int64_hash, g_int64_equal);
   for (guint i = 0; i < terms->join.count; i++) {
     StokerMember *member = &members->nodes[i].member;
@@ -54,7 +54,6 @@ stoker_peers_begin (StokerPeers *peers, const StokerJoinTerms *terms, const Stok
     while (g_hash_table_contains (seen, &member->identity))
       member->identity = stoker_hash_pair (member->identity, i);
     g_hash_table_add (seen, &member->identity);
-    members->is_one_user &= member->uid == terms->members[0].uid;
   }
   STOKER_LOCK_GUARD (&peers->lock);
   g_assert (!peers->members);
@@ -73,7 +72,7 @@ remember_locked (StokerPeers *peers, const StokerMembers *lost)
   for (guint i = 0; i < lost->join.count; i++)
     peers->former->nodes[i].member = lost->nodes[i].member;
   peers->former_until =
-      stoker_now () + SHORTEST_AFTERLIFE + AFTERLIFE_SPREAD * lost->join.self / lost->join.count;
+      stoker_now () + SHORTEST_AFTERLIFE + AFTERLIFE_SPREAD * lost->join.self / MAX (lost->join.count, 1);
 }
 
 void
@@ -129,7 +128,7 @@ draw (guint64 key, guint64 identity)
 /* A weighted rendezvous hash: the greatest weight / -log (draw) wins. Since -log (x) >= 1 - x, few nodes need
  * their logarithm taken. */
 guint
-stoker_members_choose (const StokerMembers *members, guint64 key, StokerAmong among)
+stoker_members_choose (const StokerMembers *members, guint64 key, StokerAmong among, guint but)
 {
   guint winner = members->join.self;
   double best = 0;
@@ -137,7 +136,7 @@ stoker_members_choose (const StokerMembers *members, guint64 key, StokerAmong am
     const StokerPeer *node = &members->nodes[i];
     double weight = among == STOKER_AMONG_EQUALS ? 1 : (double)node->member.weight;
     double drawn = draw (key, node->member.identity);
-    if (weight <= best * (1 - drawn) || (among == STOKER_AMONG_TRUSTED && node->is_shunned))
+    if (weight <= best * (1 - drawn) || i == but || (among == STOKER_AMONG_TRUSTED && node->is_shunned))
       continue;
     double score = among == STOKER_AMONG_EQUALS ? 1 / (1 - drawn) : weight / -log (drawn);
     if (score > best) {
@@ -152,7 +151,9 @@ guint
 stoker_peers_owner (StokerPeers *peers, guint64 key)
 {
   g_autoptr (StokerMembers) members = stoker_members_get (peers);
-  return members && !members->has_only_ranges ? stoker_members_choose (members, key, STOKER_AMONG_EQUALS) : 0;
+  return members && !members->has_only_ranges
+             ? stoker_members_choose (members, key, STOKER_AMONG_EQUALS, STOKER_NO_NODE)
+             : 0;
 }
 
 void

@@ -23,7 +23,7 @@ typedef struct {
   StokerJoin join;
   StokerCarrier carrier;
   guint32 life;
-  gboolean has_only_ranges, is_one_user;
+  gboolean has_only_ranges;
   StokerPeer nodes[];
 } StokerMembers;
 
@@ -57,7 +57,9 @@ typedef enum {
   STOKER_AMONG_TRUSTED,  /* the same without those that are shunned */
 } StokerAmong;
 
-guint stoker_members_choose (const StokerMembers *members, guint64 key, StokerAmong among);
+#define STOKER_NO_NODE G_MAXUINT
+
+guint stoker_members_choose (const StokerMembers *members, guint64 key, StokerAmong among, guint but);
 /* Passes over @node for a while, which grows if it fails again. */
 void stoker_members_shun (StokerMembers *members, guint node);
 

@@ -5,7 +5,8 @@
  * 2. A call ends by its deadline. It reaches its handler at least once if it succeeds, and perhaps twice: it
  *    is sent again if the other daemon has been restarted, or has been silent and is back.
  * 3. A message that fails its checksum is never shown to a handler or a caller.
- * 4. A restarted serving process is joined again before it answers the kernel.
+ * 4. All daemons are one user's, and trust each other.
+ * 5. A restarted serving process is joined again before it answers the kernel.
  *
  * Any thread. It lasts as long as the process. Its lock is innermost. */
 #pragma once

@@ -7,7 +7,8 @@
 
 #define PATIENCE STOKER_SECOND
 #define SLOWER_THAN_SOURCE 8 /* an owner may take so many times as long, beyond that */
-#define MOST_OWNERS 2        /* that one range waits for */
+#define UNAWAITED_PATIENCE (30 * STOKER_SECOND)
+#define MOST_OWNERS 2 /* that one range waits for */
 
 static guint64
 key_of (const char *path, guint64 offset)
@@ -30,27 +31,20 @@ has_served_its_time (StokerMembers *members, guint node)
 
 /* A shunned node is trusted again once it answers a ping, for which nobody waits. */
 static guint
-find_owner (StokerMembers *members, guint64 key)
+find_owner (StokerMembers *members, guint64 key, guint but)
 {
-  guint first = stoker_members_choose (members, key, STOKER_AMONG_WEIGHTED);
+  guint first = stoker_members_choose (members, key, STOKER_AMONG_WEIGHTED, but);
   if (!members->nodes[first].is_shunned)
     return first;
   if (has_served_its_time (members, first))
     stoker_peer_ping (members, first);
-  return stoker_members_choose (members, key, STOKER_AMONG_TRUSTED);
+  return stoker_members_choose (members, key, STOKER_AMONG_TRUSTED, but);
 }
 
 gboolean
 stoker_peers_are_joined (StokerPeers *peers)
 {
   return peers->has_members;
-}
-
-gboolean
-stoker_peers_are_one_user (StokerPeers *peers)
-{
-  g_autoptr (StokerMembers) members = stoker_members_get (peers);
-  return !members || members->is_one_user;
 }
 
 guint
@@ -72,7 +66,7 @@ gboolean
 stoker_peers_own (StokerPeers *peers, const char *path, guint64 offset)
 {
   g_autoptr (StokerMembers) members = stoker_members_get (peers);
-  return !members || find_owner (members, key_of (path, offset)) == members->join.self;
+  return !members || find_owner (members, key_of (path, offset), STOKER_NO_NODE) == members->join.self;
 }
 
 static StokerMembers *
@@ -91,49 +85,51 @@ stoker_peers_fill (StokerPeers *peers, const char *path, guint64 offset, guint64
   if (!members && !(members = get_former (peers)))
     return TRUE;
   for (guint64 at = offset - offset % STOKER_STRIPE_SIZE; at < offset + size; at += STOKER_STRIPE_SIZE)
-    if (stoker_members_choose (members, key_of (path, at), STOKER_AMONG_TRUSTED) == members->join.self)
+    if (stoker_members_choose (members, key_of (path, at), STOKER_AMONG_TRUSTED, STOKER_NO_NODE)
+        == members->join.self)
       return TRUE;
   return FALSE;
 }
 
-/* An owner that answers pings is at work, and may take as long as the source does. */
+/* An owner that answers pings is at work, and may take as long as the source does. Returns -ETIMEDOUT for one
+ * that is to be shunned. */
 static int
 ask_node (StokerMembers *members, guint node, const StokerRangeAsk *ask, GBytes **answer)
 {
   StokerPeerCall call;
   gint64 began = stoker_now (), deadline = began + PATIENCE;
   stoker_peer_call_begin (&call, members, node, STOKER_CALL_RANGE, ask->question);
-  while (stoker_now () < deadline && !stoker_peer_call_await (&call, deadline, TRUE)
-         && !stoker_peer_is_silent (members, node)) {
-    gint64 allowed = PATIENCE + SLOWER_THAN_SOURCE * ask->time_source (ask->data);
-    /* Its silence may be about to show. */
+  while (stoker_now () < deadline
+         && !stoker_peer_call_await (&call, MIN (deadline, stoker_now () + PATIENCE), TRUE)
+         && !stoker_peer_is_silent (members, node) && !members->nodes[node].is_shunned) {
+    gint64 allowed =
+        ask->time_source ? PATIENCE + SLOWER_THAN_SOURCE * ask->time_source (ask->data) : UNAWAITED_PATIENCE;
+    /* That leaves time for its silence to show, and for the source to be timed. */
     deadline = began + MAX (allowed, 3 * PATIENCE / 2);
   }
-  return stoker_peer_call_finish (&call, answer);
+  int result = stoker_peer_call_finish (&call, answer);
+  gboolean is_excused = !ask->time_source && stoker_now () >= began + UNAWAITED_PATIENCE;
+  return result == -ETIMEDOUT && is_excused ? -ECANCELED : result;
 }
 
-/* These are faults of the node, and not of the file. */
-static gboolean
-is_its_fault (int result)
-{
-  return result == -ETIMEDOUT || result == -EBADMSG || result == -EIO || result == -EOPNOTSUPP;
-}
-
+/* An error from the owner's source may be the file's, so nobody is shunned for it. */
 int
 stoker_peers_ask_range (StokerPeers *peers, const StokerRangeAsk *ask, GBytes **answer)
 {
   g_autoptr (StokerMembers) members = stoker_members_get (peers);
+  guint node = STOKER_NO_NODE;
   for (guint tries = 0; members && tries < MOST_OWNERS && !is_cut_off (members); tries++) {
-    guint node = find_owner (members, key_of (ask->path, ask->offset));
+    node = find_owner (members, key_of (ask->path, ask->offset), node);
     if (node == members->join.self)
       break;
     gint64 began = stoker_now ();
     int result = ask_node (members, node, ask, answer);
     STOKER_TRACE ("peer: %s at %" G_GUINT64_FORMAT " from node %u: %d in %" G_GINT64_FORMAT " us", ask->path,
                   ask->offset, node, result, stoker_now () - began);
-    if (!is_its_fault (result) || is_cut_off (members))
+    if ((result == -ETIMEDOUT || result == -EBADMSG) && !is_cut_off (members))
+      stoker_members_shun (members, node);
+    else if (result != -ENODATA)
       return result;
-    stoker_members_shun (members, node);
   }
   return -ENOTCONN;
 }

@@ -4,6 +4,7 @@
  *    its part without asking the source.
  * 2. A node that is silent or slow is shunned for a while. Its stripes then go to the next in their order,
  *    on which all agree, so that each is still read once.
+ *    So does a range that its owner cannot give.
  * 3. A node asks only those before it in a stripe's order, so nodes do not wait for each other in a circle.
  *
  * Any thread. A lone node owns everything. */
@@ -23,18 +24,17 @@ gboolean stoker_peers_own (StokerPeers *peers, const char *path, guint64 offset)
  * for different times, or all their fills would widen at once. */
 gboolean stoker_peers_fill (StokerPeers *peers, const char *path, guint64 offset, guint64 size);
 
-/* Do all the daemons belong to one user? */
-gboolean stoker_peers_are_one_user (StokerPeers *peers);
-
 typedef struct {
   const char *path;
   guint64 offset;
   GBytes *question;
-  /* How long the source takes at present. It is called only once a living owner is late, and may block. */
+  /* How long the source takes at present; it is called once a living owner is late. NULL for a question that
+   * no reader waits for, whose owner may take long. */
   gint64 (*time_source) (void *data);
   void *data;
 } StokerRangeAsk;
 
 /* Asks the range's owner. Returns what its handler did, which with a result of 0 or more has given @answer in
- * a StokerBuffer. After a negative errno the caller reads the source. */
+ * a StokerBuffer. The handler's -ENODATA passes the question on to the next node. After a negative errno the
+ * caller reads the source. */
 int stoker_peers_ask_range (StokerPeers *peers, const StokerRangeAsk *ask, GBytes **answer);

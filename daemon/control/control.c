@@ -161,17 +161,6 @@ hold (Client *client, const json_t *request)
 
 /* Commands */
 
-/* Nothing that a client sends may lead out of the source. */
-static gboolean
-is_plain_path (const char *path)
-{
-  g_auto (GStrv) parts = g_strsplit (path, "/", -1);
-  for (char **part = parts; *part; part++)
-    if (!**part || g_str_equal (*part, ".") || g_str_equal (*part, ".."))
-      return FALSE;
-  return TRUE;
-}
-
 /* Every other command looks at each file for itself. */
 static json_t *
 refresh (const StokerCommand *command)
@@ -223,7 +212,7 @@ run_on_paths (const Client *client, const json_t *request, const char *name)
       return refusal ("the list of paths is too long, or was cut short");
     gboolean valid = TRUE;
     for (guint j = 0; valid && j < paths->len; j++)
-      valid = is_plain_path (paths->pdata[j]);
+      valid = stoker_path_is_plain (paths->pdata[j]);
     return valid ? commands[i].run (&(StokerCommand){ client->control->vfs, fd, request, paths, creds })
                  : refusal ("malformed list of paths");
   }

@@ -141,7 +141,8 @@ catch_up (Rank *rank)
 {
   StokerExchange *shared = rank->end.shared;
   STOKER_LOCK_GUARD (&rank->lock);
-  while (!rank->has_ended && !rank->rank_has_gone
+  /* A join that has failed on another node skips the phases between. */
+  while (!rank->has_ended && !rank->rank_has_gone && shared->phase != STOKER_PHASE_LEFT
          && shared->reached < MIN (shared->phase, STOKER_PHASE_LEAVING)) {
     tell (rank, shared->reached == STOKER_PHASE_ATTACHED ? STOKER_PEERS_JOINED : STOKER_PEERS_LEAVING);
     shared->reached++;
@@ -223,9 +224,8 @@ begin (StokerCache *cache, StokerExchangeEnd *end, guint32 life)
   StokerJoin join = { shared->join, shared->count, shared->self };
   g_autofree StokerMember *members = g_new (StokerMember, join.count);
   for (guint i = 0; i < join.count; i++)
-    members[i] =
-        (StokerMember){ shared->members[i][STOKER_MEMBER_IDENTITY], shared->members[i][STOKER_MEMBER_WEIGHT],
-                        shared->members[i][STOKER_MEMBER_UID] };
+    members[i] = (StokerMember){ shared->members[i][STOKER_MEMBER_IDENTITY],
+                                 shared->members[i][STOKER_MEMBER_WEIGHT] };
   stoker_peers_begin (rank->peers, &(StokerJoinTerms){ join, members, life, !rank->has_watcher },
                       &(StokerCarrier){ send_message, is_stalled, unref_rank, stoker_box_acquire (rank) });
   if (shared->reached != STOKER_PHASE_ATTACHED)
@@ -292,5 +292,4 @@ stoker_peer_describe (StokerCache *cache, guint64 facts[STOKER_MEMBER_FACTS])
   guint dropped = MAX (g_bit_storage (room), WEIGHT_BITS) - WEIGHT_BITS;
   facts[STOKER_MEMBER_IDENTITY] = find_identity (stoker_cache_chunks (cache)) >> 1;
   facts[STOKER_MEMBER_WEIGHT] = (room + ((guint64)1 << dropped >> 1)) >> dropped << dropped;
-  facts[STOKER_MEMBER_UID] = geteuid ();
 }

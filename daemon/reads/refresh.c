@@ -186,7 +186,6 @@ stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
     stoker_index_refresh (stoker_cache_index (vfs->cache), paths->pdata[i]);
   }
 
-  stoker_fetcher_note_refresh (stoker_cache_fetcher (vfs->cache));
   gint64 absent_at = stoker_reads_of (vfs)->absent_at;
   g_autoptr (GHashTable) openers = find_openers (vfs);
   Round round = { .vfs = vfs, .began = stoker_now () + 1, .openers = openers };

@@ -63,3 +63,13 @@ stoker_path_resolve (const char *path)
   }
   return g_canonicalize_filename (whole, NULL);
 }
+
+gboolean
+stoker_path_is_plain (const char *path)
+{
+  g_auto (GStrv) parts = g_strsplit (path, "/", -1);
+  for (char **part = parts; *part; part++)
+    if (!**part || g_str_equal (*part, ".") || g_str_equal (*part, ".."))
+      return FALSE;
+  return TRUE;
+}

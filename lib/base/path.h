@@ -21,3 +21,6 @@ stoker_path_is_bucket (const char *path)
 /* Absolute and free of links, as far as the path exists and answers; the rest is kept as written. A bucket's
  * URL only loses the slashes at its end. */
 char *stoker_path_resolve (const char *path);
+
+/* Is it relative, with no part that could lead out of where it starts? */
+gboolean stoker_path_is_plain (const char *path);

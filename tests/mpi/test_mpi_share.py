@@ -257,3 +257,34 @@ def test_it_ends_with_its_mounts(nodes):
         for node in cluster:
             node.stop()
         assert report_of(job)["ranks"] == 2
+
+
+def test_a_file_that_cannot_be_read_is_held_against_no_node(nodes, share):
+    files = samples(share, 12)
+    cluster = nodes(3, "--read-only", "--no-prefetch", "--source-timeout", "0.1")
+    with joined(cluster):
+        share.set(read_errno=errno.EIO)
+        assert {errno_of((cluster[0].path / name).read_bytes) for name in files} == {errno.EIO}
+        assert total(cluster, "peers") == 6
+
+
+def test_what_one_node_has_written_is_read_once_by_the_others(nodes, share):
+    files = {f"shard{index}.bin": os.urandom(100 * KIB) for index in range(24)}
+    cluster = nodes(3, "--writes", "back")
+    for name, content in files.items():
+        (cluster[0].path / name).write_bytes(content)
+    run_stoker("sync", cluster[0].path, check=True)
+    with joined(cluster):
+        read_all(cluster[1:], files)
+        assert total(cluster) == size_of(files)
+
+
+def test_the_mounts_of_different_users_are_not_joined(mount, share):
+    files = samples(share, 10)
+    powers = [f"--{kind}-caps=+sys_admin,+dac_override" for kind in ("inh", "ambient")]
+    other = mount(share.path, "--allow-other", "--cache-size", 0, prefix=[*as_user(65534), *powers])
+    places = [mount(share.path).path, other.path]
+    complaint = complaint_of(stoker_mpi("share", places), 2)
+    assert "it has a mount of user 65534, but rank 0 has a mount of user 0" in complaint
+    report = report_of(stoker_mpi("warm", places, "--json"))
+    assert report["source_read_bytes"] == report["cached_bytes"] == 2 * size_of(files)

@@ -8,7 +8,7 @@ typedef struct {
   StokerPeers *peers;
   guint number;
   atomic_int to_damage, to_drop; /* of the next messages that it sends */
-  atomic_bool hangs;
+  atomic_bool hangs, fails;
   atomic_uint answered;
 } Node;
 
@@ -46,7 +46,7 @@ echo (void *data, guint from, GBytes *question, GBytes **answer)
     g_usleep (STOKER_MS);
   self->answered++;
   *answer = g_bytes_ref (question);
-  return 0;
+  return self->fails ? -ENODATA : 0;
 }
 
 static void
@@ -87,7 +87,7 @@ find_owners (const StokerMember *members, guint count)
 static void
 test_parts_follow_weights_and_identities (void)
 {
-  const StokerMember a = { 1, 100, 0 }, b = { 10, 100, 0 }, c = { 100, 200, 0 }, d = { 1000, 400, 0 };
+  const StokerMember a = { 1, 100 }, b = { 10, 100 }, c = { 100, 200 }, d = { 1000, 400 };
   g_autofree guint64 *first = find_owners ((StokerMember[]){ a, b, c, d }, 4);
   g_autofree guint64 *reordered = find_owners ((StokerMember[]){ d, a, c, b }, 4);
   g_autofree guint64 *fewer = find_owners ((StokerMember[]){ b, d, a }, 3);
@@ -104,7 +104,7 @@ test_parts_follow_weights_and_identities (void)
   g_assert_cmpfloat_with_epsilon ((double)parts[1000] / FILES, 0.5, 0.01);
 }
 
-static const StokerMember equals[] = { { 1, 1, 0 }, { 2, 1, 0 }, { 3, 1, 0 } };
+static const StokerMember equals[] = { { 1, 1 }, { 2, 1 }, { 3, 1 } };
 
 static void
 test_damage_is_an_error_and_a_gap_is_made_up (void)
@@ -153,6 +153,25 @@ test_an_owner_that_lives_but_hangs_is_passed_over (void)
 }
 
 static void
+test_what_an_owner_cannot_give_goes_to_the_next (void)
+{
+  join (equals, 3);
+  nodes[2].fails = TRUE;
+  g_autoptr (GBytes) question = g_bytes_new_static ("question", 8);
+  for (guint file = 0; file < 100; file++) {
+    g_autofree char *name = name_of (file);
+    guint readers = 0;
+    for (guint i = 0; i < 2; i++) {
+      g_autoptr (GBytes) answer = NULL;
+      StokerRangeAsk ask = { name, 0, question, time_quick_source, NULL };
+      readers += stoker_peers_ask_range (nodes[i].peers, &ask, &answer) < 0;
+    }
+    g_assert_cmpuint (readers, ==, 1);
+  }
+  g_assert_cmpuint (stoker_peers_count (nodes[0].peers), ==, 2);
+}
+
+static void
 test_a_fill_keeps_to_its_part_only_after_a_loss (void)
 {
   join (equals, 2);
@@ -184,5 +203,7 @@ main (int argc, char **argv)
                    test_an_owner_that_lives_but_hangs_is_passed_over);
   g_test_add_func ("/peers/a-fill-keeps-to-its-part-only-after-a-loss",
                    test_a_fill_keeps_to_its_part_only_after_a_loss);
+  g_test_add_func ("/peers/what-an-owner-cannot-give-goes-to-the-next",
+                   test_what_an_owner_cannot_give_goes_to_the_next);
   return g_test_run ();
 }

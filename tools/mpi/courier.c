@@ -181,7 +181,7 @@ greet_successor (StokerCourier *self, guint mark)
 {
   for (guint slot = 0; slot < STOKER_SLOT_COUNT; slot++) {
     unsigned claim = self->shared->claims[slot];
-    if (claim && claim != mark && !self->holds[slot])
+    if (claim && claim < mark && !self->holds[slot])
       free_slot (self, slot);
   }
 }
@@ -327,7 +327,8 @@ run (void *data)
   gboolean has_notes = TRUE;
   for (gint64 busy_at = stoker_now (); !self->is_over || !self->is_quiet;) {
     gboolean was_busy = turn (self, has_notes);
-    gint64 now = self->shared->turned_at = stoker_now ();
+    gint64 now = stoker_now ();
+    self->shared->turned_at = now;
     busy_at = was_busy ? now : busy_at;
     gint64 idle = now - busy_at;
     gint64 nap = idle > STOKER_SECOND ? IDLE_NAP : CLAMP (idle / NAP_SHARE, SHORTEST_NAP, LONGEST_NAP);

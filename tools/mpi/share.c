@@ -64,8 +64,7 @@ fill_in (StokerShare *share, const json_t *description, gboolean has_only_ranges
   StokerTeam *team = &share->rank->team;
   StokerExchange *shared = share->end.shared;
   guint64 own[] = { [STOKER_MEMBER_IDENTITY] = stoker_answer_number (description, "identity"),
-                    [STOKER_MEMBER_WEIGHT] = stoker_answer_number (description, "weight"),
-                    [STOKER_MEMBER_UID] = stoker_answer_number (description, "uid") };
+                    [STOKER_MEMBER_WEIGHT] = stoker_answer_number (description, "weight") };
   g_autofree guint64 *members = stoker_team_collect (team, own, STOKER_MEMBER_FACTS);
   memcpy (shared->members, members, team->size * sizeof own);
   shared->join = (guint64)g_random_int () << 32 | g_random_int () | 1;
@@ -89,7 +88,7 @@ attach (StokerShare *share, StokerLink *link, const json_t *description, gboolea
                  STOKER_MOST_NODES);
   else if (!stoker_exchange_create (&share->end, &other_socket))
     stoker_fail_errno (&failure, link->mountpoint, "cannot share memory with its daemon", errno);
-  if (!stoker_team_agree (team, failure, error))
+  if (!stoker_team_agree (team, failure, error) || !share->end.shared)
     return FALSE;
   fill_in (share, description, has_only_ranges);
   stoker_team_init (&share->team, team->comm);
@@ -109,6 +108,16 @@ announce (StokerShare *share, const char *mountpoint, GError **error)
   return stoker_team_agree (&share->rank->team, failure, error);
 }
 
+/* A daemon takes another's bytes on trust, and reads whatever it is asked for. */
+static gboolean
+check_one_user (StokerLink *link, GError **error)
+{
+  struct ucred daemon = { .uid = (uid_t)-1 };
+  stoker_wire_peer (link->fd, &daemon);
+  g_autofree char *terms = g_strdup_printf ("a mount of user %u", (guint)daemon.uid);
+  return stoker_team_agree_on (&link->rank->team, NULL, terms, error);
+}
+
 static StokerShare *
 start (StokerRank *rank, const GError *failure, const StokerMount *mount, gboolean has_only_ranges,
        GError **error)
@@ -126,10 +135,13 @@ start (StokerRank *rank, const GError *failure, const StokerMount *mount, gboole
   if (!stoker_team_agree (&rank->team, refusal, error))
     return NULL;
   stoker_team_reduce (&rank->team, &is_any_joined, 1, MPI_MAX);
+  gboolean is_one_user = check_one_user (link, has_only_ranges ? NULL : error);
+  if (!is_one_user && !has_only_ranges)
+    return NULL;
 
   StokerShare *share = g_new (StokerShare, 1);
   *share = (StokerShare){ .rank = rank, .end = { -1, -1, NULL } };
-  if (is_any_joined
+  if (is_any_joined || !is_one_user
       || (attach (share, link, description, has_only_ranges, error)
           && announce (share, link->mountpoint, error)))
     return share;

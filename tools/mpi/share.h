@@ -12,7 +12,8 @@ typedef struct StokerShare StokerShare;
  * there is no @mount. */
 StokerShare *stoker_share_start (StokerRank *rank, const GError *failure, const StokerMount *mount,
                                  GError **error);
-/* The same for a command that only reads: nothing but ranges is shared, and a join that exists is used. */
+/* The same for a command that only reads: nothing but ranges is shared, and a join that exists is used. The
+ * mounts of different users stay apart. */
 StokerShare *stoker_share_start_briefly (StokerRank *rank, const StokerMount *mount, GError **error);
 /* Collective, and frees @share. The node serves the others until all have called it. Call it before the
  * unmount, and after the last flush round. A daemon that has ended meanwhile is no failure. */

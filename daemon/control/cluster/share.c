@@ -8,9 +8,8 @@ describe (void *job, const json_t *request, GError **error)
   const StokerDialog *dialog = job;
   guint64 facts[STOKER_MEMBER_FACTS];
   stoker_peer_describe (dialog->command->vfs->cache, facts);
-  return json_pack ("{s:I, s:I, s:I, s:i}", "identity", (json_int_t)facts[STOKER_MEMBER_IDENTITY], "weight",
-                    (json_int_t)facts[STOKER_MEMBER_WEIGHT], "uid", (json_int_t)facts[STOKER_MEMBER_UID],
-                    "joined", stoker_peer_is_attached ());
+  return json_pack ("{s:I, s:I, s:i}", "identity", (json_int_t)facts[STOKER_MEMBER_IDENTITY], "weight",
+                    (json_int_t)facts[STOKER_MEMBER_WEIGHT], "joined", stoker_peer_is_attached ());
 }
 
 static json_t *

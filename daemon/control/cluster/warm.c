@@ -148,8 +148,9 @@ list_own (const Warm *warm)
   GArray *own = g_array_new (FALSE, FALSE, sizeof (StokerPiece));
   for (guint i = 0; i < warm->wanted->len; i++) {
     StokerPiece piece = g_array_index (warm->wanted, StokerPiece, i);
-    if (stoker_peers_own (stoker_cache_peers (warm->cache), stoker_piece_file (warm->files, piece)->path,
-                          piece.chunk * STOKER_CHUNK_SIZE))
+    if (stoker_fetcher_fills (stoker_cache_fetcher (warm->cache),
+                              stoker_piece_file (warm->files, piece)->path, piece.chunk * STOKER_CHUNK_SIZE,
+                              1))
       g_array_append_val (own, piece);
   }
   return own;
