@@ -113,6 +113,8 @@ gssize stoker_fetch_head_ahead (StokerFetcher *fetcher, const StokerPrefetch *pr
 gssize stoker_fetch_range_ahead (StokerFetcher *fetcher, const StokerPrefetch *prefetch, guint64 offset,
                                  guint64 size);
 
+/* Is any of @content cached, if only a slice? */
+gboolean stoker_fetcher_has_any (StokerFetcher *fetcher, const StokerContent *content);
 /* Drops all that is cached of @content, its slices too. Returns how many of its bytes were in whole units. */
 guint64 stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content);
 

@@ -58,6 +58,19 @@ stoker_slice_is_lasting (guint64 offset, gsize size)
   return offset == 0 && size % STOKER_BLOCK == 0 && size <= LARGEST_LASTING_SLICE;
 }
 
+gboolean
+stoker_fetcher_has_any (StokerFetcher *fetcher, const StokerContent *content)
+{
+  if (stoker_chunks_present (fetcher->chunks, content, 0, 1))
+    return TRUE;
+  for (gsize size = STOKER_BLOCK; size <= MIN (content->size, LARGEST_LASTING_SLICE); size += STOKER_BLOCK) {
+    StokerContent slice = stoker_slice_of (content, 0, size);
+    if (stoker_chunks_present (fetcher->chunks, &slice, 0, 1))
+      return TRUE;
+  }
+  return stoker_chunks_cached_bytes (fetcher->chunks, content) > 0;
+}
+
 guint64
 stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content)
 {

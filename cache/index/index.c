@@ -19,9 +19,14 @@ stoker_file_info (const char *path, const StokerFound *found)
 static StokerRecalled
 recall_for_source (void *index, const char *path)
 {
-  StokerFound found;
-  return stoker_index_peek (index, path, &found) ? (StokerRecalled){ found.attr, found.is_in_large_set }
-                                                 : (StokerRecalled){ 0 };
+  STOKER_INDEX_GUARD (index);
+  Dir *dir = stoker_index_parent_locked (index, path);
+  const StokerEntry *entry = stoker_index_entry_locked (dir, stoker_path_name (path));
+  if (!entry || entry->gone)
+    return (StokerRecalled){ 0 };
+  return (StokerRecalled){ entry->attr,
+                           stoker_index_is_in_set_locked (index, dir, stoker_path_name (path), entry),
+                           MAX (dir->floor, dir->changed_at) };
 }
 
 StokerIndex *

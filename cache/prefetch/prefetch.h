@@ -48,6 +48,8 @@ StokerPrefetcher *stoker_prefetcher_new (const StokerPrefetchParts *parts);
 
 /* Also decides how the read itself is fetched and admitted. */
 void stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, guint32 reader);
+/* For a read that is made ahead of @reader's own. No predictor sees it, and its bytes wait for that one. */
+void stoker_prefetcher_prepare_read (StokerPrefetcher *prefetcher, StokerRead *read, guint32 reader);
 void stoker_prefetcher_note_open (StokerPrefetcher *prefetcher, const StokerFileInfo *file, guint32 reader,
                                   const StokerCreds *creds);
 /* @target is the link's, as the source has it. */

@@ -166,6 +166,16 @@ stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, gui
 }
 
 void
+stoker_prefetcher_prepare_read (StokerPrefetcher *prefetcher, StokerRead *read, guint32 reader)
+{
+  g_autoptr (StokerPrefetchJob) job = stoker_jobs_find (prefetcher->jobs, reader, read->call.creds);
+  StokerEvictionHint hint = stoker_jobs_eviction_hint (prefetcher->jobs, &read->file->info);
+  read->admission = stoker_admission_for (prefetcher, read->file->klass, &hint);
+  STOKER_LOCK_GUARD (&job->lock);
+  read->coverage = hint.shuffled ? job->coverage : 0;
+}
+
+void
 stoker_prefetcher_note_open (StokerPrefetcher *prefetcher, const StokerFileInfo *file, guint32 reader,
                              const StokerCreds *creds)
 {

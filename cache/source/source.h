@@ -112,6 +112,7 @@ int stoker_source_list_run (StokerSource *source, const StokerCall *call, const 
 typedef struct {
   StokerAttr attr;
   gboolean is_in_large_set;
+  gint64 refreshed_at; /* no check of it counts that began before */
 } StokerRecalled;
 
 typedef StokerRecalled (*StokerRecall) (void *data, const char *path);

@@ -2,6 +2,7 @@ daemon_libraries += static_library(
   'stoker-reads',
   files(
     'backing.c',
+    'bucket-open.c',
     'changed.c',
     'check-costs.c',
     'environments.c',

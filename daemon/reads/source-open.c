@@ -1,6 +1,7 @@
 /* What an open of a source file has to check: its version, and the caller's rights. */
 #include "cache/prefetch/prefetch.h"
 #include "daemon/reads/backing.h"
+#include "daemon/reads/bucket-open.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads-private.h"
@@ -93,23 +94,6 @@ note_open (const StokerRequest *request, const StokerNode *node, const char *pat
                                request->caller, request->creds);
 }
 
-/* A bucket refuses what has to be fetched by itself, and is asked about the rest here. */
-static int
-open_in_bucket (StokerVfs *vfs, const StokerCall *call, const char *path, const StokerNode *node)
-{
-  StokerFound found;
-  stoker_index_renew_soon (stoker_cache_index (vfs->cache), path);
-  int result = stoker_source_permit (stoker_cache_source (vfs->cache), NULL, path);
-  if (result == -EAGAIN && !node->has_pages
-      && !stoker_chunks_cached_bytes (stoker_cache_chunks (vfs->cache), &node->content))
-    return 0;
-  if (result == -EAGAIN)
-    result = stoker_source_permit (stoker_cache_source (vfs->cache), call, path);
-  if (result == 0 && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found))
-    stoker_backing_offer_attr (vfs, node->id, &found.attr);
-  return result;
-}
-
 /* The kernel has had the name checked recently enough. */
 static int
 open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_version, StokerNode *node)
@@ -129,7 +113,7 @@ open_stable (StokerRequest *request, const StokerCall *call, gboolean doubts_ver
       result = -ESTALE;
   }
   if (result == 0 && vfs->options->is_bucket)
-    result = open_in_bucket (vfs, call, g_array_index (names, StokerNodeName, 0).path, node);
+    result = stoker_bucket_open_check (request, call, g_array_index (names, StokerNodeName, 0).path, node);
   if (result == 0)
     result = check_rights_by_names (request, call, names, node);
   if (result == 0)

@@ -19,7 +19,7 @@ typedef enum {
   STOKER_POOL_WRITE_BEHIND, /* the source; transfers wait for it */
   STOKER_POOL_PREFETCH,     /* the source, the kernel's page locks */
   STOKER_POOL_DROP_PAGES,   /* the kernel's page locks */
-  STOKER_POOL_NAMES,        /* the source, the kernel's page locks */
+  STOKER_POOL_NAMES,        /* fetches, the source, the kernel's page locks */
   STOKER_POOL_DROP_NAMES,   /* the kernel's directory locks, and so names */
   STOKER_POOL_BACKGROUND,   /* the source, the kernel; each kind of work bounds what it has queued */
   STOKER_POOL_UPLOAD,       /* the source, the cache disk */

@@ -13,7 +13,7 @@ import pytest
 import stoker as package
 from helpers import as_user, await_cached, errno_of, running
 from rig import MIB, is_mounted, make_file, wait_for
-from rig.mpi import stoker_mpi
+from rig.mpi import joined, stoker_mpi
 from rig.proxy import error
 
 
@@ -155,3 +155,8 @@ def test_nodes_warm_together(bucket, scratch, monkeypatch):
     for node in nodes:
         assert {name: (node.path / name).read_bytes() for name in files} == files
     assert sum(node.status()["source_read_bytes"] for node in nodes) == sum(map(len, files.values()))
+
+    # What a joined node has cached is no more to be had without the right to it.
+    bucket.proxy.inject(error(403, "AccessDenied"), math.inf, lambda request: request.kind != "list")
+    with joined([nodes[0], newcomer := bucket.mount()]):
+        assert {errno_of((newcomer.path / name).read_bytes) for name in files} == {errno.EACCES}

@@ -51,7 +51,8 @@ def test_parquet_and_a_model(bucket, tmp_path):
     save_file(weights, tmp_path / "model.safetensors")
     bucket.upload(tmp_path)
 
-    daemon = bucket.mount()
+    # The proxy runs in this process, where safetensors holds the GIL while it waits for a page.
+    daemon = bucket.mount("--endpoint-url", bucket.server.url)
     assert pq.read_table(daemon.path / "table.parquet", columns=["c"]) == table.select(["c"])
     assert daemon.status()["source_read_bytes"] < (tmp_path / "table.parquet").stat().st_size / 3
     assert pq.read_table(daemon.path / "table.parquet") == table

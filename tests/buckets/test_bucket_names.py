@@ -10,6 +10,7 @@ from bucketing import on_both_servers, on_garage, read_tree
 
 from helpers import errno_of
 from rig import wait_for
+from rig.proxy import Reply, error
 
 ODD_NAMES = [
     "a b",
@@ -99,6 +100,31 @@ def test_a_server_that_lists_out_of_order_hides_nothing(bucket):
     bucket.proxy.inject(reverse, 1000, lambda request: request.kind == "list")
     assert read_tree(bucket.mount().path) == files
     assert any("delimiter" not in request.target for request in bucket.proxy.requests)
+
+
+def test_a_listing_that_goes_round_ends(bucket):
+    def go_round(request, forward):
+        token = f"<NextContinuationToken>{len(bucket.proxy.requests) % 3}</NextContinuationToken>"
+        return Reply(
+            200, f"<ListBucketResult><IsTruncated>true</IsTruncated>{token}</ListBucketResult>".encode()
+        )
+
+    bucket.put({"file": b""})
+    daemon = bucket.mount()
+    bucket.proxy.inject(go_round, 100)
+    assert errno_of(lambda: os.listdir(daemon.path)) == errno.EIO
+    assert "repeats itself" in daemon.status()["last_error"]
+
+
+def test_a_directory_is_found_where_only_its_own_keys_may_be_listed(bucket):
+    bucket.put({"mine/file": b"mine"})
+    root = bucket.mount().path
+    bucket.proxy.inject(
+        error(403, "AccessDenied"),
+        100,
+        lambda request: "mine%2F" not in request.target and request.kind == "list",
+    )
+    assert (root / "mine/file").read_bytes() == b"mine"
 
 
 def test_changes_show_and_an_idle_mount_asks_nothing(bucket, stoker):

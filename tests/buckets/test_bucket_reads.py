@@ -115,6 +115,23 @@ def test_a_replaced_object_is_never_mixed_with_its_old_self(bucket, scratch, eta
     assert (bucket.mount(cache=scratch / "cache").path / "file").read_bytes() == old
 
 
+@pytest.mark.concurrent
+def test_a_set_that_changes_and_does_not_fit(bucket):
+    files = bucket.put({f"{index % 8}/{index}.jpg": noise(8000, index) for index in range(560)})
+    root = bucket.mount("--cache-size", "512K", "--no-prefetch").path
+    assert sum(len(names) for _, _, names in os.walk(root)) == len(files)
+    with bucket.requests() as made:
+        for name in random.Random(0).sample(list(files)[8:], 200):
+            assert (root / name).read_bytes() == files[name]
+    assert (len(made["get"]), len(made["head"])) == (200, 0)
+
+    # Their listings still hold, so the first to hear of these changes is the open.
+    replaced = bucket.put({"0/0.jpg": b"shorter", "1/1.jpg": noise(9000)})
+    bucket.delete("2/2.jpg")
+    assert {name: (root / name).read_bytes() for name in replaced} == replaced
+    assert errno_of((root / "2/2.jpg").open) == errno.ENOENT
+
+
 def test_with_no_ttl_each_open_is_checked(bucket):
     bucket.put({"file": b"0"})
     path = bucket.mount("--ttl", "0").path / "file"
@@ -139,7 +156,8 @@ def test_the_next_job_fetches_nothing_and_may_have_lost_its_rights(bucket, scrat
         return seen, {kind: len(requests) for kind, requests in made.items()}
 
     seen, first = job()
-    assert seen == files and (first["get"], first["head"]) == (len(files), 0)
+    assert seen == files and first["head"] == 0
+    assert first["get"] <= 1.05 * len(files)  # a prefetch that a busy server keeps waiting is made again
     seen, following = job()
     assert seen == files and following["get"] == 0 and 8 <= following["head"] < len(files) / 10
 
@@ -148,7 +166,7 @@ def test_the_next_job_fetches_nothing_and_may_have_lost_its_rights(bucket, scrat
     assert job()[0] == dict.fromkeys(order)
 
 
-def test_cached_bytes_follow_the_policy(bucket, scratch):
+def test_cached_bytes_follow_the_policy(bucket, stoker, scratch):
     def allow(*names):
         objects = [f"arn:aws:s3:::data/{bucket.prefix}{name}" for name in names]
         grants = {"s3:ListBucket": ["arn:aws:s3:::data"], "s3:GetObject": objects}
@@ -178,3 +196,6 @@ def test_cached_bytes_follow_the_policy(bucket, scratch):
     again = bucket.mount("--no-sign-request", cache=scratch / "cache").path
     assert (again / "open.txt").read_bytes() == b"open"
     assert errno_of((again / "secret.txt").open) == errno.EACCES
+    allow("secret.txt")
+    stoker("refresh", again, check=True)
+    assert errno_of((again / "open.txt").open) == errno.EACCES

@@ -6,11 +6,12 @@
 #include "lib/base/pools.h"
 
 #define MOST_PERMITS (1 << 18)
+#define REFUSAL_LIFE (600 * STOKER_SECOND)
 
 /* Permits */
 
 /* A permit says that the server has lately let these credentials read an object. One for a member of a large
- * set holds for all of its kind in its directory. */
+ * set holds for all of its kind in its directory, unless one of those has lately been refused. */
 
 static gsize
 hash_of_object (const char *path)
@@ -26,18 +27,25 @@ hash_of_set (const char *path)
   return stoker_hash (kind, strlen (kind), stoker_hash (path, name - path, 1));
 }
 
+static gint64
+time_of_locked (const StokerBucket *bucket, gsize hash)
+{
+  return (gint64)GPOINTER_TO_SIZE (g_hash_table_lookup (bucket->permits, GSIZE_TO_POINTER (hash)));
+}
+
 static void
 note_verdict (StokerBucket *bucket, const char *path, gssize result, gint64 asked_at)
 {
   STOKER_LOCK_GUARD (&bucket->lock);
+  if (g_hash_table_size (bucket->permits) >= MOST_PERMITS)
+    g_hash_table_remove_all (bucket->permits);
   if (result == -EACCES) {
-    bucket->checks_each_object = TRUE;
     g_hash_table_remove (bucket->permits, GSIZE_TO_POINTER (hash_of_object (path)));
+    g_hash_table_insert (bucket->permits, GSIZE_TO_POINTER (~hash_of_set (path)),
+                         GSIZE_TO_POINTER (asked_at));
   }
   if (result < 0)
     return;
-  if (g_hash_table_size (bucket->permits) >= MOST_PERMITS)
-    g_hash_table_remove_all (bucket->permits);
   g_hash_table_insert (bucket->permits, GSIZE_TO_POINTER (hash_of_object (path)),
                        GSIZE_TO_POINTER (asked_at));
   g_hash_table_insert (bucket->permits, GSIZE_TO_POINTER (hash_of_set (path)), GSIZE_TO_POINTER (asked_at));
@@ -75,18 +83,21 @@ renew_permit (void *data)
 
 /* That of a set which is in use is renewed before it runs out, so that no reader waits for it. */
 static gboolean
-has_permit (StokerBucket *bucket, const char *path, gboolean by_set)
+has_permit (StokerBucket *bucket, const char *path, const StokerRecalled *known)
 {
   enum { MOST_RENEWALS = 16 };
   gint64 life = stoker_freshness_ages (bucket->source.freshness, TRUE).attr;
-  void *hash = GSIZE_TO_POINTER (by_set ? hash_of_set (path) : hash_of_object (path));
+  gsize set = hash_of_set (path);
   STOKER_LOCK_GUARD (&bucket->lock);
-  gint64 asked_at = (gint64)GPOINTER_TO_SIZE (g_hash_table_lookup (bucket->permits, hash));
+  gint64 refused_at = time_of_locked (bucket, ~set);
+  gboolean by_set = known->is_in_large_set && !bucket->checks_each_object
+                    && (!refused_at || stoker_now () - refused_at > REFUSAL_LIFE);
+  gint64 asked_at = time_of_locked (bucket, by_set ? set : hash_of_object (path));
   gint64 age = stoker_now () - asked_at;
-  if (!asked_at || age >= life)
+  if (asked_at <= known->refreshed_at || age >= life)
     return FALSE;
   if (by_set && age > life / 5 * 4 && g_hash_table_size (bucket->renewals) < MOST_RENEWALS
-      && g_hash_table_add (bucket->renewals, hash))
+      && g_hash_table_add (bucket->renewals, GSIZE_TO_POINTER (set)))
     stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), renew_permit,
                       g_memdup2 (&(Renewal){ bucket, g_strdup (path) }, sizeof (Renewal)));
   return TRUE;
@@ -97,7 +108,7 @@ stoker_bucket_permit (StokerSource *source, const StokerCall *call, const char *
 {
   StokerBucket *bucket = stoker_bucket (source);
   StokerRecalled known = stoker_source_recall (source, path);
-  if (has_permit (bucket, path, known.is_in_large_set && !bucket->checks_each_object))
+  if (has_permit (bucket, path, &known))
     return 0;
   StokerS3Object object;
   int result = call ? head (bucket, call, path, &object) : -EAGAIN;

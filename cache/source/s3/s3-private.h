@@ -22,7 +22,8 @@ typedef struct {
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   GHashTable *skipped;  /* hashes of keys */
-  GHashTable *permits;  /* the hash of an object or a set -> when a request began that was allowed */
+  GHashTable
+      *permits; /* an object's or a set's hash -> when it was allowed; the inverse of a set's -> refused */
   GHashTable *renewals; /* the hashes of the sets whose permits are being renewed */
 } StokerBucket;
 

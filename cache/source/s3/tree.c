@@ -5,6 +5,7 @@
 #include "lib/base/path.h"
 
 #define KEYS_FOR_A_LOOKUP 8
+#define MOST_NAMES 50000000 /* in one directory, which take about 10 GB */
 #define PAGES_FOR_A_RUN 2
 #define MOST_SKIPPED (1 << 20) /* that are told apart, and so counted */
 #define SKIPPED_TO_LOG 10
@@ -18,6 +19,7 @@ typedef struct {
   StokerS3Query query;
   StokerS3Page *page;
   guint pages;
+  guint64 landmark; /* the hash of an earlier token */
   int error;
 } Pager;
 
@@ -46,6 +48,15 @@ next_page (Pager *pager)
   pager->error = client ? stoker_s3_list (client, &call, &query, &pager->page, &error) : -EIO;
   stoker_bucket_conclude (pager->bucket, pager->error, error);
   pager->pages++;
+  /* Tokens that go round in a circle would be paid for without end. */
+  const char *token = pager->error ? NULL : pager->page->token;
+  guint64 hash = token ? stoker_hash (token, strlen (token), 0) : 0;
+  if (token && hash == pager->landmark) {
+    stoker_source_note_error (&pager->bucket->source, "the server's listing repeats itself");
+    pager->error = -EIO;
+  }
+  if ((pager->pages & (pager->pages - 1)) == 0)
+    pager->landmark = hash;
   return pager->error == 0;
 }
 
@@ -199,6 +210,8 @@ stoker_bucket_list (StokerSource *source, const StokerCall *call, const char *pa
       exists = TRUE;
     }
     with_nul += page->with_nul;
+    if (draft->children->len > MOST_NAMES)
+      return -EOVERFLOW;
   }
   if (pager.error || !(exists || with_nul))
     return pager.error ? pager.error : -ENOENT;
@@ -307,6 +320,9 @@ stoker_bucket_stat (StokerSource *source, const StokerCall *call, const char *pa
                            .query = { .prefix = key, .delimiter = "/", .max_keys = KEYS_FOR_A_LOOKUP } };
   while (key && next_page (&pager) && !pager.page->items->len && !pager.page->prefixes->len)
     continue;
+  /* A policy may allow only the prefixes that are in some directories. */
+  if (below && pager.error == -EACCES && has_keys_below (bucket, call, below) > 0)
+    return 0;
   if (!key || pager.error)
     return key ? pager.error : -ENOENT;
 

@@ -1,0 +1,73 @@
+#include "daemon/reads/bucket-open.h"
+
+#include "cache/prefetch/prefetch.h"
+#include "daemon/reads/reads-private.h"
+
+#include <semaphore.h>
+
+#define LARGEST_FETCHED (8 * STOKER_MIB) /* a larger file is in no large set, so its version is recent */
+
+typedef struct {
+  StokerRead read;
+  sem_t ended;
+  int result;
+} FirstRead;
+
+static void
+will_wait (StokerRead *read)
+{
+}
+
+static void
+on_done (StokerRead *read, const guint8 *bytes, int result)
+{
+  FirstRead *first = (FirstRead *)read;
+  first->result = result;
+  sem_post (&first->ended);
+}
+
+/* Makes the request that the first read would. The kernel retries an open that finds the object replaced, but
+ * never a read. */
+static int
+fetch_first_chunk (const StokerRequest *request, const StokerCall *call, StokerFile *file)
+{
+  StokerCache *cache = request->vfs->cache;
+  FirstRead first = { .read = { .file = file,
+                                .call = *call,
+                                .size = MIN (file->info.content.size, STOKER_CHUNK_SIZE),
+                                .will_wait = will_wait,
+                                .done = on_done } };
+  stoker_prefetcher_prepare_read (stoker_cache_prefetcher (cache), &first.read, request->caller);
+  sem_init (&first.ended, 0, 0);
+  stoker_fetch (stoker_cache_fetcher (cache), &first.read);
+  while (sem_wait (&first.ended) != 0)
+    continue;
+  sem_destroy (&first.ended);
+  return first.result;
+}
+
+/* The bucket itself refuses what has to be fetched from it, so only other bytes need a permit. */
+int
+stoker_bucket_open_check (const StokerRequest *request, const StokerCall *call, const char *path,
+                          const StokerNode *node)
+{
+  StokerVfs *vfs = request->vfs;
+  StokerFetcher *fetcher = stoker_cache_fetcher (vfs->cache);
+  stoker_index_renew_soon (stoker_cache_index (vfs->cache), path);
+  gboolean is_cold = !node->has_pages && !stoker_fetcher_has_any (fetcher, &node->content);
+  int result = 0;
+  if (is_cold && node->content.size && node->content.size <= LARGEST_FETCHED) {
+    g_autoptr (StokerFile) file = stoker_file_of (vfs, node);
+    result = file->is_columnar ? 0 : call ? fetch_first_chunk (request, call, file) : -EAGAIN;
+  }
+  if (result == 0 && (!is_cold || stoker_fetcher_is_joined (fetcher)))
+    result = stoker_source_permit (stoker_cache_source (vfs->cache), call, path);
+  /* Or a later mount could serve it on the permit of a neighbour. */
+  if (result == -EACCES)
+    stoker_cache_forget (vfs->cache, &node->content);
+
+  StokerFound found;
+  if (result == 0 && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found))
+    stoker_backing_offer_attr (vfs, node->id, &found.attr);
+  return result;
+}
