@@ -1,8 +1,9 @@
 """Runs loads over a simulated slow share in several ways, and compares them.
 
 Ways: local (the data is on this disk already), share (no cache), stage (a parallel copy to this disk first),
-rclone (its caching mount) and stoker. A first epoch includes the mount or the copy. Figures that end in _s
-are seconds; traffic is the bytes that crossed the link for each byte wanted.
+rclone (its caching mount) and stoker; for a bucket also s3fs and s3torchconnector. A first epoch includes
+the mount or the copy. Figures that end in _s are seconds; traffic is the bytes that crossed the link for
+each byte wanted.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import os
 import shlex
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from rig import RigError, Share, scratch_directory
@@ -72,7 +74,9 @@ def show_progress(text: str) -> None:
         print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def measure(load: Load, share: Share, scratch: Path, options: argparse.Namespace) -> Report:
+def measure(
+    load: Load, share: Share, scratch: Path, options: argparse.Namespace, cleanup: ExitStack
+) -> Report:
     flags = options.flags if options.writable else ["--read-only", *options.flags]
     bandwidth = options.bandwidth * 1e6
     share.set(
@@ -82,7 +86,8 @@ def measure(load: Load, share: Share, scratch: Path, options: argparse.Namespace
     )
     show_progress(f"{load.name}: making the data")
     workload = load.prepare(share)
-    report = Report(load, workload.size, workload.size / bandwidth)
+    cleanup.callback(workload.close)
+    report = Report(load, workload.size, workload.size / (workload.bandwidth or bandwidth))
     ways = [Way(name, share, scratch, flags) for name in load.ways if name in options.ways]
     # The ways take turns, so that a slow spell of the machine falls on all of them.
     for run in range(options.runs):
@@ -106,8 +111,8 @@ def main() -> int:
         raise RigError("emptying the page cache between jobs needs root")
     failed = False
     for load in options.loads:
-        with scratch_directory(options.dir) as scratch, Share(scratch) as share:
-            report = measure(load, share, scratch, options)
+        with scratch_directory(options.dir) as scratch, Share(scratch) as share, ExitStack() as cleanup:
+            report = measure(load, share, scratch, options, cleanup)
             # Removing a million files takes minutes, which the results should not wait for.
             print(json.dumps(report.as_json()) if options.json else report.as_table(), flush=True)
         failed |= bool(report.errors)

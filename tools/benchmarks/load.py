@@ -22,6 +22,8 @@ class Workload:
 
     size: int
     run: Callable[[Way], Figures]
+    bandwidth: float | None = None  # of a link of its own
+    close: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)
