@@ -5,7 +5,7 @@
 
 static const StokerCliCommand mount_commands[] = {
   { "mount", stoker_cli_mount, "SOURCE MOUNTPOINT [OPTIONS]",
-    "Serve SOURCE at MOUNTPOINT, which may be SOURCE itself", NULL },
+    "Serve SOURCE, a directory or s3://BUCKET[/PREFIX], at MOUNTPOINT", NULL },
   { "run", stoker_cli_run, "SOURCE [MOUNTPOINT | --in-place] [OPTIONS] -- COMMAND...",
     "Mount for the length of COMMAND, at $STOKER_MOUNT", NULL },
   { "unmount", stoker_cli_unmount, "MOUNTPOINT [--lazy]", "Send what is unflushed, and end a mount",
