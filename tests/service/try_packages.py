@@ -212,9 +212,10 @@ def test_deb_installs_and_its_removal_keeps_unflushed_data(away, share):
 
 @pytest.mark.parametrize("origin", ["wheel", "tarball"])
 def test_a_bucket_is_read_with_the_libcurl_and_certificates_of_the_system(away, scratch, origin):
-    install = f"tar -C home -xf {only('*-linux-*.tar.gz')}; mv home/stoker-* home/stoker"
     if origin == "wheel":
         install = f"python3 -m zipfile -e {only('*.whl')} home; chmod +x home/stoker/bin/stoker"
+    else:
+        install = f"tar -C home -xf {only('*-linux-*.tar.gz')}; mv home/stoker-* home/stoker"
     with own_network(), S3Server(scratch / "server", tls=True) as server:
         server.put("file", b"content")
         trust = f"mount --bind {server.certificate.path} /etc/ssl/certs/ca-certificates.crt"
