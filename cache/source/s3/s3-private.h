@@ -14,7 +14,9 @@ typedef struct {
   gid_t gid;
   gint64 started_at; /* in seconds since 1970; the time of every directory */
 
-  pthread_mutex_t client_lock; /* held while the client is made */
+  pthread_mutex_t client_lock; /* guards is_making_client */
+  pthread_cond_t client_made;
+  gboolean is_making_client;
   StokerS3Client *_Atomic client;
 
   atomic_bool is_unordered;       /* a listing has come in another order than that of its keys */

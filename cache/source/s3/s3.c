@@ -34,14 +34,29 @@ fingerprint_of (const StokerBucket *bucket, const StokerS3Client *client)
   return hash;
 }
 
+/* One caller tries at a time, and those who waited for it share its failure. */
 static gboolean
-make_client (StokerBucket *bucket, GError **error)
+make_client (StokerBucket *bucket, gint64 deadline)
 {
   STOKER_LOCK_GUARD (&bucket->client_lock);
-  StokerS3Client *client = bucket->client ? bucket->client : new_client (bucket, error);
-  if (client && fingerprint_of (bucket, client) != bucket->source.fingerprint)
+  if (bucket->is_making_client || bucket->client) {
+    while (bucket->is_making_client
+           && stoker_wait_until (&bucket->client_made, &bucket->client_lock, deadline))
+      ;
+    return bucket->client != NULL;
+  }
+  bucket->is_making_client = TRUE;
+  pthread_mutex_unlock (&bucket->client_lock);
+  GError *error = NULL;
+  StokerS3Client *client = new_client (bucket, &error);
+  if (!client)
+    stoker_bucket_conclude (bucket, -EIO, error);
+  else if (fingerprint_of (bucket, client) != bucket->source.fingerprint)
     bucket->checks_each_object = TRUE; /* another identity filled the cache */
+  pthread_mutex_lock (&bucket->client_lock);
   bucket->client = client;
+  bucket->is_making_client = FALSE;
+  pthread_cond_broadcast (&bucket->client_made);
   return client != NULL;
 }
 
@@ -51,11 +66,10 @@ StokerS3Client *
 stoker_bucket_client (StokerBucket *bucket, const StokerCall *call)
 {
   StokerRetry retry = { .source = &bucket->source, .call = call };
-  for (GError *error = NULL; !bucket->client && !make_client (bucket, &error); error = NULL) {
-    gssize result = stoker_bucket_conclude (bucket, -EIO, error);
-    if (!stoker_source_should_retry (&retry, &result))
-      break;
-  }
+  gssize result = -EIO;
+  gint64 deadline = call->deadline ? call->deadline : STOKER_FOREVER;
+  while (!bucket->client && !make_client (bucket, deadline) && stoker_source_should_retry (&retry, &result))
+    ;
   return bucket->client;
 }
 
