@@ -25,14 +25,35 @@ each_freshness = pytest.mark.parametrize("freshness", [(), ("--stable", "run")],
 
 
 @pytest.fixture
-def cluster_of(nodes, share):
-    """Gives the nodes, and the directory `run` on each. All have cached its one file, `old`."""
+def clients():
+    """Outlasts the mounts, if it is asked for before them."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def cluster_of(share, clients, mount, scratch):
+    """Gives the nodes, and the directory `run` on each. All have cached its one file, `old`.
+
+    Each has the share at the same path, through a client of its own that caches names and attributes.
+    """
+    source, mounts = scratch / "source", scratch / "mounts"
+    for path, propagation in (source, "--make-private"), (mounts, "--make-shared"):
+        path.mkdir()
+        subprocess.run(["mount", "--bind", propagation, path, path], check=True)
+    share.set(latency_ms=0, bandwidth=0, cache_seconds=30)
+    (share.disk / "run").mkdir()
+    (share.disk / "run/old").write_text("old")
+
+    def start_node(number, flags):
+        client = clients.enter_context(share.second_client(scratch / f"client{number}"))
+        script = f'mount --bind {client.path} {source} && exec "$@"'
+        prefix = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-"]
+        return mount(source, *flags, path=mounts / str(number), prefix=prefix)
 
     def start(count, *flags):
-        share.set(latency_ms=0, bandwidth=0, cache_seconds=30)
-        (share.disk / "run").mkdir()
-        (share.disk / "run/old").write_text("old")
-        cluster = nodes(count, "--writes", "collective", "--drain-timeout", "10", *flags)
+        flags = "--writes", "collective", "--drain-timeout", "10", *flags
+        cluster = [start_node(number, flags) for number in range(count)]
         tops = [node.path / "run" for node in cluster]
         assert all(os.listdir(top) == ["old"] and (top / "old").read_text() == "old" for top in tops)
         return cluster, tops
@@ -176,7 +197,6 @@ def test_nodes_that_take_turns_see_what_one_directory_shows(
 @each_freshness
 def test_savers_look_at_each_others_files_and_wait_for_no_round(cluster_of, share, freshness):
     cluster, tops = cluster_of(3, *freshness)
-    share.set(hang="write")
     with joined(cluster):
         for size in 10, 20:
             for rank, top in enumerate(tops):
@@ -195,7 +215,6 @@ def test_savers_look_at_each_others_files_and_wait_for_no_round(cluster_of, shar
                 os.listdir(top) == ["step-2"] and not (top / "last").exists() and not (top / "old").exists()
             )
         assert tree_of(share.disk / "run") == {"old": b"old"}
-        share.heal()
         report_of(flush(cluster))
         saved = {"step-2/.metadata": b"20", **{f"step-2/shard{rank}": bytes(20) for rank in range(3)}}
         assert all(tree_of(top) == saved for top in [share.disk / "run", *tops])
@@ -236,8 +255,8 @@ def test_an_edit_shows_under_the_files_other_name(cluster_of, share):
 
 @each_freshness
 def test_nodes_rename_side_by_side_while_they_read_each_other(cluster_of, share, freshness):
-    cluster, tops = cluster_of(2, *freshness)
     share.set(keeps_open_files=True)
+    cluster, tops = cluster_of(2, *freshness)
     saved, faults = [0, 0], []
 
     def work(rank):
