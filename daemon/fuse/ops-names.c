@@ -5,6 +5,7 @@
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/change.h"
+#include "daemon/writes/joined/joined.h"
 #include "daemon/writes/writes.h"
 
 #define LONGEST_TIMEOUT (86400 * STOKER_SECOND)
@@ -27,6 +28,8 @@ stoker_entry_param (StokerVfs *vfs, guint64 node, const StokerFound *found)
   };
   if (stoker_openers_may_have_early (stoker_openers_of (vfs), node))
     entry.entry_timeout = 0;
+  if (stoker_joined_is_claimed (vfs, node))
+    entry.entry_timeout = entry.attr_timeout = 0;
   stoker_attr_to_stat (&found->attr, &entry.attr);
   guint64 number = stoker_nodes_number (vfs->nodes, node);
   entry.attr.st_ino = number ? number : entry.attr.st_ino;

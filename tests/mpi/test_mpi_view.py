@@ -242,6 +242,19 @@ def test_share_alone_runs_the_rounds_that_are_waited_for_and_no_others(cluster_o
         report_of(job)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_renamed", [False, True], ids=["closed", "renamed"])
+def test_a_file_that_somebody_keeps_open_is_seen_all_the_same(cluster_of, is_renamed):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster), (here / ("temporary" if is_renamed else "old")).open("wb", buffering=0) as file:
+        file.write(b"new")
+        if is_renamed:
+            (here / "temporary").rename(here / "old")
+        else:
+            os.close(os.dup(file.fileno()))
+        assert (there / "old").read_text() == "new"
+
+
 def test_an_edit_shows_under_the_files_other_name(cluster_of, share):
     cluster, (here, there) = cluster_of(2, "--stable", "run")
     os.link(share.disk / "run/old", share.disk / "run/other")
@@ -322,6 +335,8 @@ def test_what_cannot_be_told_is_on_the_share_before_it_is_answered(cluster_of, s
     save(there / ".metadata", b"whole")
     (here / "old").unlink()
     assert tree_of(share.disk / "run") == tree_of(here) == tree_of(there) == {".metadata": b"whole"}
+    (here / "DONE").write_bytes(b"")
+    wait_for((there / "DONE").exists, "the empty marker")
 
 
 def test_a_marker_that_cannot_be_told_waits_for_the_others_shards(cluster_of, share):

@@ -246,7 +246,11 @@ static gboolean
 needs_announcing (const StokerChangeRequest *change)
 {
   if (change->verb == STOKER_VERB_FLUSH)
-    return change->file && change->file->layer == STOKER_LAYER_STAGED;
+    return change->file
+           && (change->file->layer == STOKER_LAYER_STAGED || change->file->layer == STOKER_LAYER_OPEN_INODE);
+  if (change->verb == STOKER_VERB_RELEASE) /* which is what seals an empty file */
+    return change->file && change->file->layer == STOKER_LAYER_STAGED
+           && stoker_claims_are_unheard (stoker_overlay_of (change->request.vfs));
   return change->verb == STOKER_VERB_SET_XATTR || (change->verb == STOKER_VERB_SET_ATTRS && !change->file)
          || (stoker_verb_changes_name (change->verb) && change->verb != STOKER_VERB_CREATE);
 }
@@ -265,6 +269,8 @@ change (StokerChangeRequest *change, const StokerCall *call)
     return result < 0 ? result : STOKER_PASS;
   if (!call && stoker_claims_are_bound (stoker_overlay_of (vfs))) {
     change->request.waits_for_others = TRUE;
+    change->request.extra_time =
+        change->verb == STOKER_VERB_FLUSH ? STOKER_FOREVER : vfs->options->drain_timeout;
     return -EAGAIN;
   }
 

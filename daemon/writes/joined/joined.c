@@ -159,6 +159,15 @@ stoker_joined_start (StokerVfs *vfs, const char *journal_dir)
   stoker_peers_watch (stoker_cache_peers (vfs->cache), watch, vfs);
 }
 
+gboolean
+stoker_joined_is_claimed (StokerVfs *vfs, guint64 node)
+{
+  StokerHeard *heard = stoker_heard_of (vfs);
+  g_autofree char *path = heard && stoker_heard_any (heard) ? stoker_nodes_path (vfs->nodes, node) : NULL;
+  StokerClaim claim;
+  return path && stoker_heard_find (heard, path, &claim);
+}
+
 guint64
 stoker_joined_holder (StokerVfs *vfs)
 {

@@ -18,6 +18,8 @@
 
 /* Call once the overlay is open, and before the first request. */
 void stoker_joined_start (StokerVfs *vfs, const char *journal_dir);
+/* Does another node claim the node's path? The kernel must then keep nothing of it. */
+gboolean stoker_joined_is_claimed (StokerVfs *vfs, guint64 node);
 /* What other nodes know this one's claims by. It is positive as a gint64. */
 guint64 stoker_joined_holder (StokerVfs *vfs);
 /* A round has landed all that @holders had staged when it @began. */

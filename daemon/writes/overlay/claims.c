@@ -9,6 +9,7 @@
 
 #define TICK (50 * STOKER_MS)
 #define MOST_FAILURES 3
+#define PIN_TIMEOUT (10 * STOKER_SECOND)
 
 /* A close, or a change of attributes, may alter a step that has its place already. Returns a reference to
  * that, or NULL. */
@@ -20,8 +21,8 @@ stake_file (StokerOverlay *overlay, guint64 node)
   const GList *link = item && !S_ISDIR (item->attr.mode) ? item->steps.tail : NULL;
   while (link && !((const StokerStep *)link->data)->seq)
     link = link->prev;
-  g_autofree char *path = !link && item && item->writers ? stoker_mount_path_locked (overlay, node) : NULL;
-  stoker_stake_passed_locked (overlay, path); /* a log, all of which has landed while it was open */
+  g_autofree char *path = !link && (!item || item->writers) ? stoker_mount_path_locked (overlay, node) : NULL;
+  stoker_stake_passed_locked (overlay, path); /* it was written through, or has landed while open */
   if (!link)
     return NULL;
   StokerStep *step = stoker_step_ref_locked (link->data);
@@ -43,19 +44,24 @@ seal_closed_locked (StokerOverlay *overlay, guint64 node)
   }
 }
 
-/* Returns 1 while a sealed step up to @seq that has been staked @since is unsent. What stands behind a file
- * that was renamed while open is not waited for, as the caller may be the one to close that. */
+/* Returns 1 while a sealed step up to @seq that @change may have staked is unsent. Behind a file that was
+ * renamed while open only a close waits, and not for ever, as the caller may be the one to close that. */
 static int
-check_unsent_locked (StokerOverlay *overlay, guint64 seq, gint64 since)
+check_unsent_locked (StokerOverlay *overlay, const StokerChangeRequest *change, guint64 seq, gint64 began)
 {
+  gint64 since = change->request.is_resent ? 0 : change->request.arrived_at;
+  gboolean is_held_back = FALSE;
   for (const GList *link = overlay->queue.head; link; link = link->next) {
     const StokerStep *step = link->data;
-    if (step->seq > seq || step->state == STOKER_STEP_PINNED || stoker_data_step_has_failed (step))
+    gboolean holds_back = step->state == STOKER_STEP_PINNED || stoker_data_step_has_failed (step);
+    if (step->seq > seq
+        || (holds_back && (change->verb != STOKER_VERB_FLUSH || step->item->node == change->request.node)))
       break;
+    is_held_back |= holds_back;
     if (step->error && step->failures >= MOST_FAILURES)
       return -EIO;
     if (stoker_step_is_sealed (step) && stoker_step_was_staked (step, since))
-      return 1;
+      return is_held_back && stoker_now () - began > PIN_TIMEOUT ? -EIO : 1;
   }
   return 0;
 }
@@ -66,7 +72,7 @@ static int
 land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
 {
   StokerClaims *claims = &overlay->claims;
-  gint64 since = change->request.is_resent ? 0 : change->request.arrived_at;
+  gint64 began = stoker_now ();
   STOKER_LOCK_GUARD (&overlay->lock);
   guint64 seq = overlay->last_seq, changes = claims->changes;
   if (!claims->has_warned)
@@ -78,7 +84,7 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
   gboolean may_need_round = claims->audience.has_others (claims->audience.data);
   overlay->round_waiters += may_need_round;
   while (claims->are_bound && claims->heard < changes && !stoker_request_is_given_up (&change->request)
-         && (result = check_unsent_locked (overlay, seq, since)) > 0) {
+         && (result = check_unsent_locked (overlay, change, seq, began)) > 0) {
     overlay->schedule.hurried_seq = overlay->last_seq;
     if (!overlay->rounds_under_way)
       stoker_schedule_flush_alone_locked (overlay, !claims->audience.has_others (claims->audience.data));

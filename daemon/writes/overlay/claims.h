@@ -50,6 +50,8 @@ void stoker_claims_start (StokerOverlay *overlay, StokerAudience audience);
 void stoker_claims_bind (StokerOverlay *overlay);
 void stoker_claims_unbind (StokerOverlay *overlay);
 gboolean stoker_claims_are_bound (StokerOverlay *overlay);
+/* Has the last try to tell them failed? */
+gboolean stoker_claims_are_unheard (StokerOverlay *overlay);
 /* Waits until all nodes have heard the news so far, or returns FALSE because they have not. */
 gboolean stoker_claims_await_heard (StokerOverlay *overlay);
 /* Call before @change, which has been made, is answered. Blocks. */

@@ -256,6 +256,13 @@ await_releases_locked (StokerRound *round)
   while ((open = first_open_locked (round)) && stoker_now () < deadline)
     if (!wait_locked (round, NULL))
       return FALSE;
+  /* A joined node may wait for what stands behind it, and its writer for that node. */
+  while (open && round->overlay->claims.are_bound
+         && ((StokerStep *)open->data)->state == STOKER_STEP_PINNED) {
+    stoker_step_seal_locked (round->overlay, open->data);
+    stoker_commit_locked (round->overlay);
+    open = first_open_locked (round);
+  }
   if (!open)
     return TRUE;
   const StokerStep *step = open->data;

@@ -232,6 +232,13 @@ stoker_claims_are_bound (StokerOverlay *overlay)
 }
 
 gboolean
+stoker_claims_are_unheard (StokerOverlay *overlay)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  return overlay->claims.retry_at != 0;
+}
+
+gboolean
 stoker_claims_await_heard (StokerOverlay *overlay)
 {
   StokerClaims *claims = &overlay->claims;
