@@ -36,7 +36,7 @@ def test_messages_and_bytes_of_a_flush(nodes, tmp_path, ranks):
     others, paths, handovers = ranks - 1, ranks - 1, 1
     turns = 2 * (2 * ranks - WRITERS - 2) if ranks > WRITERS else 0
     round_messages = 20 * others + turns + 2 * handovers
-    round_bytes = (168 + 25 * ranks) * others + turns + 8 * paths + 16 * handovers
+    round_bytes = (176 + 33 * ranks) * others + turns + 8 * paths + 16 * handovers
     # The start and the end, of which Open MPI 4.1's MPI_Comm_idup is 6 messages and 24 bytes a rank.
     start_messages, start_bytes = 15 * others + 1, (145 + 8 * ranks) * others + 1
     assert traffic(tmp_path) == (start_messages + round_messages, start_bytes + round_bytes)

@@ -262,14 +262,16 @@ has_entries (const char *path)
   return dir && g_dir_read_name (dir);
 }
 
-/* Open MPI would load the libraries of fabrics that the node lacks, and PSM's sleep for 0.2 s as they start.
- */
+/* Open MPI would load the libraries of fabrics that the node lacks, of which PSM alone sleeps for 0.2 s, and
+ * hwloc's plugins to find the nearest device. */
 static void
 skip_absent_fabrics (void)
 {
-  if (has_entries ("/sys/class/net") && !has_entries ("/sys/class/infiniband")
-      && !has_entries ("/sys/class/cxi") && !g_getenv ("OMPI_MCA_pml"))
-    g_setenv ("OMPI_MCA_mtl", "^psm,psm2,ofi", FALSE);
+  if (!has_entries ("/sys/class/net") || has_entries ("/sys/class/infiniband")
+      || has_entries ("/sys/class/cxi") || g_getenv ("OMPI_MCA_pml"))
+    return;
+  g_setenv ("OMPI_MCA_mtl", "^psm,psm2,ofi", FALSE);
+  g_setenv ("HWLOC_PLUGINS_PATH", "", FALSE);
 }
 
 /* Sets @failure, unless that is set already, if MPI has started but will not do for @command. */

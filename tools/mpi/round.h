@@ -6,7 +6,7 @@
  *
  *   T        = 2 (2P - W - 2) if P > W, else 0
  *   messages = 20 (P - 1) + T + 2H
- *   bytes    = (168 + 25P) (P - 1) + T + 8F + 16H */
+ *   bytes    = (176 + 33P) (P - 1) + T + 8F + 16H */
 #pragma once
 
 #include "tools/mpi/link.h"

@@ -215,7 +215,7 @@ def prepare_idle(share: Share) -> Workload:
             cluster(way, 8, "--writes", "collective") as nodes,
             stoker_mpi("flush", nodes, "--follow") as job,
         ):
-            (nodes[0] / "first").touch()
+            (nodes[0] / "first").write_text("a round shows that the ranks are up")
             run_stoker("sync", nodes[0], check=True)
             figures = {"busiest_rank_cpu_percent": busiest_percent(job)}
 
