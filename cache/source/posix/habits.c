@@ -120,14 +120,6 @@ stoker_posix_has_lasting_inodes (int dir)
 }
 
 gboolean
-stoker_source_is_renumbered (StokerSource *source)
-{
-  int root = stoker_source_root (source);
-  const StokerHabits *habits = root < 0 ? NULL : stoker_posix (source)->usual_habits;
-  return root >= 0 && !(habits ? habits->keeps_numbers : stoker_posix_has_lasting_inodes (root));
-}
-
-gboolean
 stoker_posix_lacks_ctime (StokerSource *source)
 {
   guint64 device = stoker_posix (source)->device;

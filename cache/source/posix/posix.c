@@ -92,3 +92,11 @@ stoker_posix_file_fd (const StokerSourceFile *file)
 {
   return file->source->ops == &ops ? ((const StokerDescriptor *)file->handle)->fd : -EBADF;
 }
+
+gboolean
+stoker_source_is_renumbered (StokerSource *source)
+{
+  int root = stoker_source_root (source);
+  const StokerHabits *habits = root < 0 ? NULL : stoker_posix (source)->usual_habits;
+  return root >= 0 && !(habits ? habits->keeps_numbers : stoker_posix_has_lasting_inodes (root));
+}
