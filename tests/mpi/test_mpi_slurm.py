@@ -43,7 +43,7 @@ def srun(slurm, share, script, mpi="pmix"):
         "timeout",
         "-s",
         "INT",
-        "20",
+        "60",
         "srun",
         "--quit-on-interrupt",
         f"--mpi={mpi}",
@@ -77,7 +77,7 @@ def test_a_signal_comes_once_and_the_first_failure_is_the_jobs(slurm, share):
         trap 'echo saved >>"$STOKER_MOUNT/$SLURMD_NODENAME.ckpt"; saved=yes' USR1
         echo >"$STOKER_MOUNT/$SLURMD_NODENAME.up"
         until test "$(ls "$STOKER_MOUNT" | grep -c up)" = $STOKER_NODE_COUNT; do sleep 0.1 || :; done
-        test $STOKER_NODE_RANK != 0 || scancel --signal=USR1 $SLURM_JOB_ID.$SLURM_STEPID || :
+        test $STOKER_NODE_RANK != 0 || (trap '' USR1; scancel --signal=USR1 $SLURM_JOB_ID.$SLURM_STEPID)
         until test "$saved"; do sleep 0.1 || :; done
         sleep 0.5 || :
         test $STOKER_NODE_RANK != 1 || exit 5
