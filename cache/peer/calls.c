@@ -131,19 +131,20 @@ answer_question (void *data)
     send_message (members, question->from, head, NULL, stoker_now () + ANSWER_TIMEOUT);
 }
 
+/* Takes @answer, unless that is NULL or comes too late. So one thread alone has the buffer at any time. */
 static void
-end_call_locked (StokerPeerCall *call, int result, GBytes *answer)
+end_call_locked (StokerPeerCall *call, int result, GBytes **answer)
 {
   if (call->is_over)
     return;
   call->is_over = TRUE;
   call->result = result;
-  call->answer = answer ? g_bytes_ref (answer) : NULL;
+  call->answer = answer ? g_steal_pointer (answer) : NULL;
   pthread_cond_signal (&call->ended);
 }
 
 static void
-take_answer (StokerPeers *peers, guint from, guint64 id, int result, GBytes *answer)
+take_answer (StokerPeers *peers, guint from, guint64 id, int result, GBytes **answer)
 {
   STOKER_LOCK_GUARD (&peers->lock);
   StokerPeerCall *call = g_hash_table_lookup (peers->calls, &id);
@@ -185,7 +186,7 @@ stoker_peers_receive (StokerPeers *peers, guint from, const guint8 *message, gsi
   if (head.type == PING) {
     send_message (members, from, (Head){ .type = PONG }, NULL, 0);
   } else if (head.type == ANSWER) {
-    take_answer (peers, from, head.call, head.result, body);
+    take_answer (peers, from, head.call, head.result, &body);
   } else if (head.type == QUESTION) {
     Question question = { g_steal_pointer (&members), from, head, g_steal_pointer (&body) };
     stoker_pool_push (

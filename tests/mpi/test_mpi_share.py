@@ -8,7 +8,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mpi_helpers import complaint_of, report_of
+from mpi_helpers import complaint_of, once, report_of
 
 from helpers import as_user, cache_files, errno_of, overwrite
 from rig import KIB, MIB, make_file, make_samples, run_stoker, wait_for
@@ -110,10 +110,13 @@ def test_a_node_without_a_disk_takes_part_and_warm_uses_the_join(mount, share):
     cluster = [mount(share.path, "--read-only"), mount(share.path, "--read-only", "--cache-size", 0)]
     with joined(cluster):
         report = report_of(stoker_mpi("warm", [node.path for node in cluster], "--json"))
-        assert (report["source_read_bytes"], report["cached_bytes"]) == (size_of(files), 2 * size_of(files))
+        assert (report["source_read_bytes"], report["cached_bytes"]) == (
+            once(size_of(files)),
+            2 * size_of(files),
+        )
         assert total(cluster, "peers") == 2
         read_all(cluster, files)
-    assert share.counters().bytes_read == size_of(files)
+    assert share.counters().bytes_read == once(size_of(files))
 
 
 def test_a_view_is_read_from_the_share_once(nodes, share, scratch):
@@ -181,7 +184,7 @@ def test_a_restarted_daemon_is_still_joined(nodes, share):
         later = samples(share, 40)
         share.reset()
         read_all(cluster, later)
-        assert share.counters().bytes_read == size_of(later)
+        assert share.counters().bytes_read == once(size_of(later))
         assert cluster[1].status()["restarts"] == 1
         leave(job)
 
@@ -248,7 +251,7 @@ def test_an_owner_reads_in_the_name_of_the_reader(nodes, share):
         assert cat(4321, cluster[0]) == b"".join(files.values())
         assert cat(1234, cluster[1]) == b""
         assert cat(4321, cluster[1]) == b"".join(files.values())
-    assert share.counters().bytes_read == size_of(files)
+    assert share.counters().bytes_read == once(size_of(files))
 
 
 def test_it_ends_with_its_mounts(nodes):

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from mpi_helpers import complaint_of, report_of, run_alone
+from mpi_helpers import complaint_of, once, report_of, run_alone
 
 from helpers import as_user
 from rig import KIB, MIB, make_file, make_samples, replace_file, wait_for
@@ -47,12 +47,12 @@ def test_each_byte_crosses_the_link_once(nodes, share, dataset, ranks, readers):
         "files": len(dataset),
         "bytes": size,
         "cached_bytes": ranks * size,
-        "source_read_bytes": size,
+        "source_read_bytes": once(size),
     }
     for node in cluster:
         for name, content in dataset.items():
             assert (node.path / name).read_bytes() == content
-    assert share.counters().bytes_read == size
+    assert share.counters().bytes_read == once(size)
 
 
 def test_only_so_many_nodes_read_at_once(nodes, share):
@@ -70,7 +70,7 @@ def test_only_so_many_nodes_read_at_once(nodes, share):
         assert sum(map(is_reading, daemons)) == 2
         share.heal()
         report = report_of(job)
-    assert report["source_read_bytes"] == report["bytes"]
+    assert report["source_read_bytes"] == once(report["bytes"])
 
 
 def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):
@@ -81,7 +81,8 @@ def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):
     share.reset()
     report_of(warm(cluster, "--readers", 1, "--pin"))
     assert (cluster[1].path / "data/one.bin").read_bytes() == content
-    assert share.counters().bytes_read == len(content)
+    # The cached part spares a read where its own node is the owner.
+    assert share.counters().bytes_read in (once(len(content)), once(len(content) - 128 * KIB))
     assert json.loads(stoker("inspect", cluster[1].path / "data", "--json").stdout)["pinned_bytes"] >= 3 * MIB
 
 
