@@ -15,10 +15,9 @@ struct StokerS3Credentials {
   pthread_cond_t renewed;
   StokerS3Keys *keys;
   gint64 renew_at; /* on the wall clock, which also runs while the machine sleeps */
-  pthread_t renewer;
-  gboolean has_renewer, is_renewing; /* one that has ended is joined before the next starts */
-  gint64 pause, asked_at;            /* the pause grows for as long as the provider has nothing new */
-  char *failure;                     /* of the last renewal, or NULL */
+  gboolean is_renewing;
+  gint64 pause, asked_at; /* the pause grows for as long as the provider has nothing new */
+  char *failure;          /* of the last renewal, or NULL */
 };
 
 static gboolean
@@ -62,11 +61,19 @@ stoker_s3_credentials_new (StokerProvider *provider, GError **error)
   return credentials;
 }
 
+static void
+await_renewal_locked (StokerS3Credentials *credentials, gint64 deadline)
+{
+  while (credentials->is_renewing && stoker_wait_until (&credentials->renewed, &credentials->lock, deadline))
+    ;
+}
+
 void
 stoker_s3_credentials_free (StokerS3Credentials *credentials)
 {
-  if (credentials->has_renewer)
-    pthread_join (credentials->renewer, NULL);
+  pthread_mutex_lock (&credentials->lock);
+  await_renewal_locked (credentials, STOKER_FOREVER);
+  pthread_mutex_unlock (&credentials->lock);
   stoker_provider_free (credentials->provider);
   stoker_s3_keys_unref (credentials->keys);
   g_free (credentials->identity);
@@ -113,17 +120,10 @@ start_renewal_locked (StokerS3Credentials *credentials, gint64 pause)
 {
   if (credentials->is_renewing || (credentials->asked_at && stoker_now () < credentials->asked_at + pause))
     return;
-  if (credentials->has_renewer)
-    pthread_join (credentials->renewer, NULL);
-  credentials->has_renewer = pthread_create (&credentials->renewer, NULL, renew, credentials) == 0;
-  credentials->is_renewing = credentials->has_renewer;
-}
-
-static void
-await_renewal_locked (StokerS3Credentials *credentials, gint64 deadline)
-{
-  while (credentials->is_renewing && stoker_wait_until (&credentials->renewed, &credentials->lock, deadline))
-    ;
+  pthread_t renewer;
+  credentials->is_renewing = pthread_create (&renewer, NULL, renew, credentials) == 0;
+  if (credentials->is_renewing)
+    pthread_detach (renewer);
 }
 
 /* Keys that come already expired are used all the same. Either this machine's clock is wrong, or the service

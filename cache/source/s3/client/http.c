@@ -58,6 +58,16 @@ typedef struct {
   void *tls_context; /* held, of a new connection that does not */
 } Exchange;
 
+/* OpenSSL would free its tables in exit(), under threads that are still in a request. */
+static void
+forbid_cleanup_at_exit (void *library)
+{
+  enum { OPENSSL_INIT_NO_ATEXIT = 0x80000 };
+  int (*init) (guint64 options, const void *settings) = dlsym (library, "OPENSSL_init_crypto");
+  if (init)
+    init (OPENSSL_INIT_NO_ATEXIT, NULL);
+}
+
 static void
 load_libcurl (void)
 {
@@ -67,6 +77,7 @@ load_libcurl (void)
     curl.failure = g_strdup_printf ("a bucket needs libcurl; install libcurl4 or libcurl (%s)", why);
     return;
   }
+  forbid_cleanup_at_exit (library);
   gboolean has_all = TRUE;
 #define FIND(name) has_all &= (curl.name = dlsym (library, "curl_" #name)) != NULL;
   FUNCTIONS (FIND)
