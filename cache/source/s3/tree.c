@@ -285,7 +285,7 @@ stoker_bucket_list_run (StokerSource *source, const StokerCall *call, const Stok
   }
   if (pager.error)
     return pager.error;
-  if (!pager.page->token)
+  if (pager.page && !pager.page->token)
     leave_directories (bucket, drafts, "", listings);
   return keys;
 }
