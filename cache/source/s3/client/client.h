@@ -40,7 +40,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerS3Client, stoker_s3_client_free)
 /* The endpoint that was configured, or "" for AWS itself, whatever the region. */
 const char *stoker_s3_client_endpoint (const StokerS3Client *client);
 /* Whose rights the requests have: "anonymous", or a digest of the role or of a lasting key's ID. Temporary
- * keys of no known role go by where they were found, so that the next session has the same. */
+ * keys of no known role go by where they were found, so that the next ones have the same. */
 const char *stoker_s3_client_identity (const StokerS3Client *client);
 /* Where the credentials were found, in a few words, such as "the environment". */
 const char *stoker_s3_client_origin (const StokerS3Client *client);
