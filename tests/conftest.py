@@ -152,3 +152,9 @@ def pytest_assertrepr_compare(op, left, right):
         f"{len(differing)} differ, from {differing[0]} to {differing[-1]}" if differing else "one is a prefix"
     )
     return [f"{len(left)} bytes == {len(right)} bytes; {where}"]
+
+
+@pytest.fixture
+def patient_peers(monkeypatch):
+    """On a loaded machine a node can seem silent, and the others would read its part from the share again."""
+    monkeypatch.setenv("STOKER_PATIENT_PEERS", "1")

@@ -5,7 +5,7 @@
 #include "lib/base/hash.h"
 #include "lib/base/trace.h"
 
-#define PATIENCE STOKER_SECOND
+#define PATIENCE STOKER_PEER_SILENCE
 #define SLOWER_THAN_SOURCE 8 /* an owner may take so many times as long, beyond that */
 #define UNAWAITED_PATIENCE (30 * STOKER_SECOND)
 #define MOST_OWNERS 2 /* that one range waits for */

@@ -28,6 +28,8 @@ struct StokerReadahead {
   struct StokerRangesTask *ranges;
   struct StokerWholeTask *whole;
   guint64 reads_before_whole; /* that must still come before it is fetched whole again */
+  gint64 straggling_until;    /* reads up to then belong to the load that the last such fetch served */
+  guint64 straggled;          /* their bytes */
   guint wholes;
 
   /* These are for reads.c. */

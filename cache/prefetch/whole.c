@@ -6,6 +6,7 @@
 #define READS_FOR_ANOTHER 32
 #define BYTES_A_READ_EARNS (256 * STOKER_KIB) /* about what a round trip costs */
 #define MAX_DOUBLINGS 8
+#define LONGEST_PAUSE (STOKER_SECOND / 2) /* within one load of a file */
 
 typedef struct StokerWholeTask {
   StokerTask task;
@@ -93,6 +94,8 @@ clear_whole (StokerTask *base)
   {
     STOKER_LOCK_GUARD (&task->self->lock);
     task->self->whole = NULL;
+    task->self->straggling_until = stoker_now () + LONGEST_PAUSE;
+    task->self->straggled = 0;
   }
   if (task->sequel)
     task->sequel->free (task->sequel);
@@ -115,6 +118,11 @@ set_price_locked (StokerReadahead *self, gboolean is_model)
 gboolean
 stoker_whole_is_due_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_model)
 {
+  /* While the reader goes on through what was pushed, some lost pages are not worth all of it again. */
+  if (stoker_now () < self->straggling_until && (self->straggled += access->size) < self->size / 4) {
+    self->straggling_until = stoker_now () + LONGEST_PAUSE;
+    return FALSE;
+  }
   if (self->reads_before_whole > 1) {
     self->reads_before_whole--;
     return FALSE;

@@ -145,6 +145,7 @@ def test_a_store_has_its_views(bucket, scratch):
 
 
 @pytest.mark.concurrent
+@pytest.mark.usefixtures("patient_peers")
 def test_nodes_warm_together(bucket, scratch, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none")
     files = {f"data/{index}.jpg": b"%d" % index * 1000 for index in range(10)}

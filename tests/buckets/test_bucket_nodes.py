@@ -6,7 +6,7 @@ from rig import KIB, MIB
 from rig.mpi import joined
 
 
-def test_joined_nodes_get_each_byte_from_the_bucket_once(bucket):
+def test_joined_nodes_get_each_byte_from_the_bucket_once(bucket, patient_peers):
     files = {f"train/{index}.jpg": os.urandom(20 * KIB) for index in range(20)}
     bucket.put(files := files | {"model.safetensors": os.urandom(40 * MIB + 1)})
     size = sum(map(len, files.values()))

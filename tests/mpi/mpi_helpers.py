@@ -6,9 +6,6 @@ import struct
 import subprocess
 from pathlib import Path
 
-import pytest
-
-from rig import KIB
 from rig.mpi import mpi_environment, stoker_mpi, stoker_mpi_program
 
 
@@ -76,9 +73,3 @@ def holding(node):
         while json.loads(answers.read(struct.unpack("I", answers.read(4))[0])) != {}:
             pass
         yield
-
-
-def once(size):
-    """Traffic in which each byte crosses the link once. A node that has waited a second for a peer also
-    reads a block, to time the share."""
-    return pytest.approx(size + 32 * KIB, abs=32 * KIB)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from mpi_helpers import complaint_of, once, report_of, run_alone, tree_of
+from mpi_helpers import complaint_of, report_of, run_alone, tree_of
 
 from rig import MIB, make_file, stoker_program, wait_for
 from rig.mounts import mount_table
@@ -51,6 +51,7 @@ def stoker_mounts():
     return {entry.path for entry in mount_table() if entry.filesystem == "fuse.stoker"}
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_job_reads_in_place_saves_and_is_summed_up(job, share, notes):
     data = make_file(share.disk / "data.bin", 3 * MIB).read_bytes()
     script = f"""
@@ -69,7 +70,7 @@ def test_a_job_reads_in_place_saves_and_is_summed_up(job, share, notes):
     assert tree_of(share.disk / "ckpt") == {**shards, "ready": b"whole\n"}
     assert share.counters().peak_writers == 1
     assert (report["ranks"], report["bytes"], report["source_written_bytes"]) == (3, *[9 * MIB + 6] * 2)
-    assert (report["source_read_bytes"], report["peer_read_bytes"]) == (once(3 * MIB), 6 * MIB)
+    assert (report["source_read_bytes"], report["peer_read_bytes"]) == (3 * MIB, 6 * MIB)
     assert report["waited_most"]["node"] == socket.gethostname()
 
     share.reset()

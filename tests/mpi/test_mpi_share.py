@@ -8,7 +8,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mpi_helpers import complaint_of, once, report_of
+from mpi_helpers import complaint_of, report_of
 
 from helpers import as_user, cache_files, errno_of, overwrite
 from rig import KIB, MIB, make_file, make_samples, run_stoker, wait_for
@@ -55,6 +55,7 @@ def run_epoch(cluster, files, epoch):
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("flags", [("--read-only",), ()], ids=["stable", "strict"])
+@pytest.mark.usefixtures("patient_peers")
 def test_all_nodes_read_everything_and_the_share_is_read_once(nodes, share, stoker, flags):
     files = samples(share, 30)
     for name, size in ("model.safetensors", 21 * MIB + 5), ("records.tar", 9 * MIB), ("odd \udcff", 1):
@@ -67,12 +68,14 @@ def test_all_nodes_read_everything_and_the_share_is_read_once(nodes, share, stok
         assert "2 joined" in stoker("status", cluster[0].path).stdout
         assert "is joined to other nodes already" in complaint_of(stoker_mpi("share", [cluster[1].path]))
         assert leave(job)["ranks"] == 3
-    assert total(cluster, "peer_served_bytes") == total(cluster, "peer_read_bytes")
+    # What a rank that pauses has not taken in time is sent again.
+    assert total(cluster, "peer_served_bytes") >= total(cluster, "peer_read_bytes")
     assert total(cluster, "peers") == 0
     assert not any("has gone" in node.stderr for node in cluster)
 
 
 @pytest.mark.concurrent
+@pytest.mark.usefixtures("patient_peers")
 def test_uneven_disks_add_up_and_are_found_again_in_another_order(mount, share, scratch):
     files = samples(share, 400, 64 * KIB)
     size = size_of(files)
@@ -105,20 +108,19 @@ def test_uneven_disks_add_up_and_are_found_again_in_another_order(mount, share, 
         assert total(cluster) <= 0.02 * size
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_node_without_a_disk_takes_part_and_warm_uses_the_join(mount, share):
     files = samples(share, 40)
     cluster = [mount(share.path, "--read-only"), mount(share.path, "--read-only", "--cache-size", 0)]
     with joined(cluster):
         report = report_of(stoker_mpi("warm", [node.path for node in cluster], "--json"))
-        assert (report["source_read_bytes"], report["cached_bytes"]) == (
-            once(size_of(files)),
-            2 * size_of(files),
-        )
+        assert (report["source_read_bytes"], report["cached_bytes"]) == (size_of(files), 2 * size_of(files))
         assert total(cluster, "peers") == 2
         read_all(cluster, files)
-    assert share.counters().bytes_read == once(size_of(files))
+    assert share.counters().bytes_read == size_of(files)
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_view_is_read_from_the_share_once(nodes, share, scratch):
     header = b'{"w":{"dtype":"U8","shape":[%d],"data_offsets":[0,%d]}}' % (12 * MIB, 12 * MIB)
     weights = random.randbytes(12 * MIB)
@@ -170,6 +172,7 @@ def test_killing_the_ranks_fails_no_read_and_others_can_join(nodes, share):
 
 
 @pytest.mark.concurrent
+@pytest.mark.usefixtures("patient_peers")
 def test_a_restarted_daemon_is_still_joined(nodes, share):
     files = {"big.tar": make_file(share.disk / "big.tar", 64 * MIB).read_bytes()}
     cluster = nodes(2, "--read-only")
@@ -184,7 +187,7 @@ def test_a_restarted_daemon_is_still_joined(nodes, share):
         later = samples(share, 40)
         share.reset()
         read_all(cluster, later)
-        assert share.counters().bytes_read == once(size_of(later))
+        assert share.counters().bytes_read == size_of(later)
         assert cluster[1].status()["restarts"] == 1
         leave(job)
 
@@ -203,6 +206,7 @@ def test_an_owner_may_take_as_long_as_the_share(nodes, share):
         assert total(cluster) <= 108 * KIB  # the two who wait each time a block
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_damaged_or_outdated_chunk_is_never_served(nodes, share):
     share.set(cache_seconds=0)
     files = samples(share, 30)
@@ -223,6 +227,7 @@ def test_a_damaged_or_outdated_chunk_is_never_served(nodes, share):
         assert cluster[1].status()["peer_read_bytes"] > 0
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_peers_give_no_rights(nodes, share):
     files = samples(share, 20)
     for name in files:
@@ -235,6 +240,7 @@ def test_peers_give_no_rights(nodes, share):
         assert cluster[1].status()["peer_read_bytes"] == 0
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_an_owner_reads_in_the_name_of_the_reader(nodes, share):
     files = samples(share, 20)
     for name in files:
@@ -251,7 +257,7 @@ def test_an_owner_reads_in_the_name_of_the_reader(nodes, share):
         assert cat(4321, cluster[0]) == b"".join(files.values())
         assert cat(1234, cluster[1]) == b""
         assert cat(4321, cluster[1]) == b"".join(files.values())
-    assert share.counters().bytes_read == once(size_of(files))
+    assert share.counters().bytes_read == size_of(files)
 
 
 def test_it_ends_with_its_mounts(nodes):
@@ -262,6 +268,7 @@ def test_it_ends_with_its_mounts(nodes):
         assert report_of(job)["ranks"] == 2
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_file_that_cannot_be_read_is_held_against_no_node(nodes, share):
     files = samples(share, 12)
     cluster = nodes(3, "--read-only", "--no-prefetch", "--source-timeout", "0.1")
@@ -271,6 +278,7 @@ def test_a_file_that_cannot_be_read_is_held_against_no_node(nodes, share):
         assert total(cluster, "peers") == 6
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_what_one_node_has_written_is_read_once_by_the_others(nodes, share):
     files = {f"shard{index}.bin": os.urandom(100 * KIB) for index in range(24)}
     cluster = nodes(3, "--writes", "back")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from mpi_helpers import complaint_of, once, report_of, run_alone
+from mpi_helpers import complaint_of, report_of, run_alone
 
 from helpers import as_user
 from rig import KIB, MIB, make_file, make_samples, replace_file, wait_for
@@ -38,6 +38,7 @@ def cached_bytes(stoker, path):
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize(("ranks", "readers"), [(1, 8), (2, 1), (3, 8), (7, 2)])
+@pytest.mark.usefixtures("patient_peers")
 def test_each_byte_crosses_the_link_once(nodes, share, dataset, ranks, readers):
     cluster = nodes(ranks, "--read-only")
     size = sum(map(len, dataset.values()))
@@ -47,14 +48,15 @@ def test_each_byte_crosses_the_link_once(nodes, share, dataset, ranks, readers):
         "files": len(dataset),
         "bytes": size,
         "cached_bytes": ranks * size,
-        "source_read_bytes": once(size),
+        "source_read_bytes": size,
     }
     for node in cluster:
         for name, content in dataset.items():
             assert (node.path / name).read_bytes() == content
-    assert share.counters().bytes_read == once(size)
+    assert share.counters().bytes_read == size
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_only_so_many_nodes_read_at_once(nodes, share):
     make_samples(share.disk / "data", 200, KIB)
     cluster = nodes(4, "--read-only")
@@ -70,9 +72,10 @@ def test_only_so_many_nodes_read_at_once(nodes, share):
         assert sum(map(is_reading, daemons)) == 2
         share.heal()
         report = report_of(job)
-    assert report["source_read_bytes"] == once(report["bytes"])
+    assert report["source_read_bytes"] == report["bytes"]
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):
     content = make_file(share.disk / "data/one.bin", 3 * MIB).read_bytes()
     cluster = nodes(2, "--read-only", "--no-prefetch")
@@ -82,7 +85,7 @@ def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):
     report_of(warm(cluster, "--readers", 1, "--pin"))
     assert (cluster[1].path / "data/one.bin").read_bytes() == content
     # The cached part spares a read where its own node is the owner.
-    assert share.counters().bytes_read in (once(len(content)), once(len(content) - 128 * KIB))
+    assert share.counters().bytes_read in (len(content), len(content) - 128 * KIB)
     assert json.loads(stoker("inspect", cluster[1].path / "data", "--json").stdout)["pinned_bytes"] >= 3 * MIB
 
 
@@ -98,6 +101,7 @@ def test_nodes_that_saw_different_versions_never_mix_them(nodes, share):
     assert share.counters().bytes_read == 0
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_shard_deals_out_files_and_cuts_a_lone_one(nodes, share, stoker):
     for index in range(5):
         make_file(share.disk / f"data/shard{index}.tar", 100 * KIB)

@@ -107,14 +107,14 @@ def prepare_epochs(share: Share) -> Workload:
     return Workload(size, run)
 
 
-def prepare_model(share: Share) -> Workload:
+def prepare_model(share: Share, *, is_one_order: bool) -> Workload:
     name = "checkpoint/model.safetensors"
     make_file(share.disk / name, GIB)
     tensors = ranges(share.disk, name, TENSOR_BYTES)
 
     def load(rank_and_root: tuple[int, Path]) -> None:
         rank, root = rank_and_root
-        load_mapped(root, shuffled(tensors, rank))
+        load_mapped(root, shuffled(tensors, 0 if is_one_order else rank))
 
     def run(way: Way) -> Figures:
         with cluster(way, 4, *way.stoker_flags, "--memory", 256 * MIB) as job:
@@ -222,7 +222,18 @@ LOADS = [
     Load(f"joined-{name}", summary, prepare, dict.fromkeys(on_link, LINK), ("stoker",))
     for name, summary, prepare, on_link in (
         ("epochs", "5,000 images dealt to 4 nodes with room for 40%", prepare_epochs, ("first_s", "later_s")),
-        ("model", "4 nodes map 1 GiB of weights at once, each in its own order", prepare_model, ("load_s",)),
+        (
+            "model",
+            "4 nodes map 1 GiB of weights at once",
+            partial(prepare_model, is_one_order=True),
+            ("load_s",),
+        ),
+        (
+            "orders",
+            "the same, each in its own order",
+            partial(prepare_model, is_one_order=False),
+            ("load_s",),
+        ),
         ("imports", "8 nodes import torch at once, against one", prepare_imports, ()),
         ("scale", "an epoch of 2,000 images on 4 nodes and on 32", prepare_scale, ()),
         ("faults", "a rank or a daemon of 4 is stopped or killed in an epoch", prepare_faults, ()),
