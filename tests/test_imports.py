@@ -30,7 +30,7 @@ def install(disk, packages=("pkg", "unused")):
         (disk / SITE / package / "__init__.py").touch()
         make_file(disk / SITE / package / "data.bin", 10 * KIB)
         for number in range(MODULES):
-            (disk / SITE / package / f"m{number}.py").write_text(f"value = {number}\n")
+            (disk / SITE / package / f"m{number}.py").write_text(f"value = {number}\npad = {'x' * 5000!r}\n")
     compileall.compile_dir(disk / SITE, quiet=1)
 
 
@@ -71,6 +71,7 @@ def test_a_package_is_fetched_as_it_is_entered_and_then_checked_by_history(share
     assert daemon.stop() == 0
     daemon = mount(share.path, "--ttl", "1h", cache=daemon.cache)
     assert import_with_a_pause(share, daemon.path) == {}
+    assert daemon.status()["pushed_bytes"] >= MODULES // 2 * 4 * KIB
 
 
 def test_a_walk_of_an_environment_fetches_nothing(share, mount):

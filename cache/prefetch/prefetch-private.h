@@ -15,6 +15,7 @@ struct StokerPrefetcher {
   StokerPlans *plans;
   StokerListed *listed;
   StokerHistories *histories;
+  gint64 started_at;
 
   atomic_ullong pattern_counts[STOKER_PATTERN_COUNT];
   atomic_ullong push_budget;

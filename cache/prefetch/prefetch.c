@@ -16,7 +16,7 @@ stoker_prefetcher_new (const StokerPrefetchParts *parts)
   prefetcher->listed = stoker_listed_new ();
   prefetcher->histories = stoker_histories_new (&prefetcher->parts);
   prefetcher->push_budget = stoker_ram_measure ().available / 2;
-  prefetcher->ram_measured_at = stoker_now ();
+  prefetcher->ram_measured_at = prefetcher->started_at = stoker_now ();
   return prefetcher;
 }
 

@@ -27,6 +27,7 @@ typedef struct {
   guint chunks;
   StokerFile *file; /* of a load */
   StokerRange range;
+  gboolean pushes;
 } Piece;
 
 struct StokerReplay {
@@ -65,6 +66,17 @@ put_first (StokerReplay *replay, GQueue *pieces)
   stoker_task_wake (replay);
 }
 
+/* What an earlier mount cached would cost the process a wait for the disk at each read. This counts as a use,
+ * so the answer is TRUE only once. */
+static gboolean
+is_only_on_disk (StokerPrefetcher *prefetcher, const StokerFileInfo *info, guint64 chunk)
+{
+  StokerEvictionHint hint = stoker_default_eviction_hint (info);
+  return stoker_push_budget (prefetcher) >= info->content.size
+         && stoker_chunks_touch (prefetcher->parts.chunks, &info->content, chunk, &hint)
+                < prefetcher->started_at;
+}
+
 static void
 add_loads (StokerReplay *replay, const Piece *piece, const StokerFileInfo *info, GQueue *more)
 {
@@ -75,14 +87,17 @@ add_loads (StokerReplay *replay, const Piece *piece, const StokerFileInfo *info,
     guint32 wanted =
         stoker_unit_mask (0, is_whole ? stoker_div_up (info->content.size, STOKER_UNIT_SIZE) : 0);
     wanted = is_whole ? wanted : piece->units[chunk];
-    wanted &= ~stoker_chunks_present (replay->prefetcher->parts.chunks, &info->content,
-                                      chunk * STOKER_CHUNK_UNITS, STOKER_CHUNK_UNITS);
+    guint32 cached = wanted
+                     & stoker_chunks_present (replay->prefetcher->parts.chunks, &info->content,
+                                              chunk * STOKER_CHUNK_UNITS, STOKER_CHUNK_UNITS);
+    gboolean pushes = cached && is_only_on_disk (replay->prefetcher, info, chunk);
+    wanted &= pushes ? wanted : ~cached;
     while (wanted) {
       guint first = g_bit_nth_lsf (wanted, -1), count = __builtin_ctz (~(wanted >> first));
       guint64 start = chunk * STOKER_CHUNK_SIZE + first * STOKER_UNIT_SIZE;
       file = file ? file : stoker_file_new (info);
       add_piece (more,
-                 (Piece){ PIECE_LOAD, .file = stoker_file_ref (file),
+                 (Piece){ PIECE_LOAD, .file = stoker_file_ref (file), .pushes = pushes,
                           .range = { start, MIN (start + count * STOKER_UNIT_SIZE, info->content.size) } });
       wanted &= ~stoker_unit_mask (first, count);
     }
@@ -176,7 +191,10 @@ load_range (StokerReplay *replay, const Piece *piece)
 {
   StokerLoad load = { .creds = replay->creds,
                       .priority = STOKER_PRIORITY_AHEAD,
-                      .eviction = stoker_default_eviction_hint (&piece->file->info) };
+                      .eviction = stoker_default_eviction_hint (&piece->file->info),
+                      .push = piece->pushes };
+  if (piece->pushes)
+    stoker_introduce (replay->prefetcher, &piece->file->info);
   stoker_load_range (replay->prefetcher, piece->file, &load, piece->range.start,
                      piece->range.end - piece->range.start);
 }

@@ -71,7 +71,8 @@ list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
   StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
-  int result = stoker_environment_list (vfs, call, dir->path, &listing);
+  int result =
+      mode == STOKER_LIST_HINTS ? STOKER_PASS : stoker_environment_list (vfs, call, dir->path, &listing);
   if (result == STOKER_PASS)
     result = stoker_index_list (stoker_cache_index (vfs->cache), call, dir->path, since, mode, &listing);
   if (result < 0)
