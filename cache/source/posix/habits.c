@@ -235,17 +235,20 @@ stoker_posix_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize
       || atomic_exchange (&posix->is_probed, TRUE))
     return -EAGAIN;
 
+  /* Other threads' reads of @fd are buffered meanwhile too, and the kernel must never read ahead for them. */
   int flags = fcntl (fd, F_GETFL);
-  fcntl (fd, F_SETFL, flags & ~O_DIRECT);
   posix_fadvise (fd, 0, 0, POSIX_FADV_RANDOM);
+  fcntl (fd, F_SETFL, flags & ~O_DIRECT);
   ssize_t got = stoker_result (pread (fd, buffer, size, 0));
   if (got > 0)
     posix->usual_habits->opens_validate = keeps_pages_across_opens (fd);
   else
     posix->is_probed = FALSE;
   posix_fadvise (fd, 0, (off_t)size, POSIX_FADV_DONTNEED);
-  posix_fadvise (fd, 0, 0, POSIX_FADV_NORMAL);
-  fcntl (fd, F_SETFL, flags);
+  if (flags & O_DIRECT)
+    fcntl (fd, F_SETFL, flags);
+  else
+    posix_fadvise (fd, 0, 0, POSIX_FADV_NORMAL);
   return got;
 }
 

@@ -101,9 +101,8 @@ share_link_read (const ShareRequest *request, int fd, void *buffer, size_t size,
   return result;
 }
 
-/* Returns how many processes have a write in flight. */
-static int64_t
-count_writer (pid_t process, int change)
+int64_t
+share_link_count_writer (pid_t process, int change)
 {
   gpointer key = GINT_TO_POINTER (process);
   int64_t n_writers;
@@ -119,17 +118,17 @@ count_writer (pid_t process, int change)
     g_hash_table_remove (writers, key);
   n_writers = g_hash_table_size (writers);
   pthread_mutex_unlock (&writers_lock);
+  share_raise_peak (SHARE_PEAK_WRITERS, n_writers);
   return n_writers;
 }
 
 int64_t
 share_link_begin_write (pid_t process, _Atomic int64_t *stream_busy_until_ns, size_t size)
 {
-  int64_t n_writers = count_writer (process, +1);
+  int64_t n_writers = share_link_count_writer (process, +1);
   int64_t crowd = MAX (0, n_writers - share_settings[SHARE_CROWDING_FROM]);
   int64_t cost_percent = 100 + crowd * share_settings[SHARE_CROWDING_PERCENT];
 
-  share_raise_peak (SHARE_PEAK_WRITERS, n_writers);
   share_raise_peak (SHARE_PEAK_WRITES, ++writes_in_flight);
   int64_t stream_ns =
       reserve (stream_busy_until_ns, share_settings[SHARE_STREAM_BYTES_PER_SECOND], now_ns (), (int64_t)size);
@@ -142,5 +141,5 @@ share_link_end_write (pid_t process, int64_t done_ns)
 {
   sleep_until (done_ns - SEND_BUFFER_NS);
   writes_in_flight--;
-  count_writer (process, -1);
+  share_link_count_writer (process, -1);
 }

@@ -17,3 +17,5 @@ ssize_t share_link_read (const ShareRequest *request, int fd, void *buffer, size
  * the link, and the second waits for that. Writes are pipelined: the sync or close pays the round trip. */
 int64_t share_link_begin_write (pid_t process, _Atomic int64_t *stream_busy_until_ns, size_t size);
 void share_link_end_write (pid_t process, int64_t done_ns);
+/* Returns how many processes have a write in flight, after @change to the number of those of @process. */
+int64_t share_link_count_writer (pid_t process, int change);

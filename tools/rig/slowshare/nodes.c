@@ -456,6 +456,18 @@ share_node_update_pages (ShareNode *node, const struct stat *st)
   return update_version (&node->pages_version, st);
 }
 
+bool
+share_node_may_have_pages (ShareNode *node)
+{
+  return node->pages_version != 0;
+}
+
+void
+share_node_doubt_pages (ShareNode *node)
+{
+  node->pages_version = 1;
+}
+
 void
 share_node_count_read (ShareNode *node, size_t size)
 {

@@ -71,6 +71,10 @@ void share_node_forget (ShareNode *node, guint64 n_lookups);
  * the kernel holds, and as the version of the pages that it holds. */
 bool share_node_update_attributes (ShareNode *node, const struct stat *st);
 bool share_node_update_pages (ShareNode *node, const struct stat *st);
+/* FALSE until the file has been opened or created. */
+bool share_node_may_have_pages (ShareNode *node);
+/* The kernel may get pages that are of no known version. */
+void share_node_doubt_pages (ShareNode *node);
 
 void share_node_count_read (ShareNode *node, size_t size);
 void share_nodes_reset_reads (void);

@@ -39,7 +39,11 @@ handle_open (fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     return;
   }
   handle = share_attach_handle (file, node, fd);
-  file->keep_cache = !share_node_update_pages (node, &st) && share_settings[SHARE_CLOSE_TO_OPEN];
+  /* The kernel drops pages only once it has the reply. After a first open, those could only be the pages of a
+   * second open that has overtaken it, which would then be read twice. */
+  bool may_have_pages = share_node_may_have_pages (node);
+  bool has_changed = share_node_update_pages (node, &st);
+  file->keep_cache = !(may_have_pages && has_changed) && share_settings[SHARE_CLOSE_TO_OPEN];
   if (fuse_reply_open (req, file) != 0)
     share_handle_free (handle);
 }
@@ -102,11 +106,13 @@ handle_write (fuse_req_t req, fuse_ino_t id, const char *buffer, size_t size, of
 {
   ShareHandle *handle = share_handle_of (file);
   pid_t caller = fuse_req_ctx (req)->pid;
-  ssize_t result = share_faults_admit (&(ShareRequest){ SHARE_CALL_WRITE, caller, handle->node, NULL });
+  pid_t writer = writer_of (handle, caller);
 
+  share_link_count_writer (writer, +1); /* so that one who is held by a hang counts too */
+  ssize_t result = share_faults_admit (&(ShareRequest){ SHARE_CALL_WRITE, caller, handle->node, NULL });
+  share_link_count_writer (writer, -1);
   share_counters[SHARE_WRITES]++;
   if (result == 0 && (result = share_faults_take_space (size)) > 0) {
-    pid_t writer = writer_of (handle, caller);
     int64_t done_ns = share_link_begin_write (writer, &handle->busy_until_ns, result);
 
     result = store (handle, buffer, result, offset, (file->flags & O_APPEND) && !file->writepage);

@@ -129,6 +129,7 @@ make (fuse_req_t req, ShareCall call, fuse_ino_t parent, const char *name, const
   else {
     ShareHandle *handle = share_attach_handle (file, share_node_from_id (entry.ino), fd);
 
+    share_node_doubt_pages (handle->node);
     if (fuse_reply_create (req, &entry, file) != 0)
       share_handle_free (handle);
   }
