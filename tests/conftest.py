@@ -157,4 +157,4 @@ def pytest_assertrepr_compare(op, left, right):
 @pytest.fixture
 def patient_peers(monkeypatch):
     """On a loaded machine a node can seem silent, and the others would read its part from the share again."""
-    monkeypatch.setenv("STOKER_PATIENT_PEERS", "1")
+    monkeypatch.setenv("STOKER_PATIENT_PEERS", "60")

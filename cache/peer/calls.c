@@ -61,7 +61,7 @@ stoker_peer_ping (StokerMembers *members, guint node)
 static gboolean
 is_silent_locked (const StokerPeer *peer)
 {
-  return peer->doubted_at && stoker_now () - peer->doubted_at >= STOKER_PEER_SILENCE;
+  return peer->doubted_at && stoker_now () - peer->doubted_at >= stoker_peers_silence ();
 }
 
 gboolean

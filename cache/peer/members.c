@@ -2,6 +2,7 @@
 #include "cache/peer/peers-private.h"
 #include "lib/base/box.h"
 #include "lib/base/hash.h"
+#include "lib/base/test-hook.h"
 
 #include <math.h>
 
@@ -16,6 +17,13 @@ stoker_peers_new (void)
   StokerPeers *peers = g_new0 (StokerPeers, 1);
   peers->calls = g_hash_table_new (g_int64_hash, g_int64_equal);
   return peers;
+}
+
+gint64
+stoker_peers_silence (void)
+{
+  const char *seconds = STOKER_TEST_HOOK ("STOKER_PATIENT_PEERS");
+  return (seconds ? g_ascii_strtoll (seconds, NULL, 10) : 1) * STOKER_SECOND;
 }
 
 StokerMembers *

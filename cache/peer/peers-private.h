@@ -1,10 +1,6 @@
 #pragma once
 
 #include "cache/peer/carrier.h"
-#include "lib/base/test-hook.h"
-
-/* A node that leaves a ping unanswered for so long is silent. Tests that count traffic allow more. */
-#define STOKER_PEER_SILENCE (STOKER_TEST_HOOK ("STOKER_PATIENT_PEERS") ? 60 * STOKER_SECOND : STOKER_SECOND)
 
 typedef struct {
   StokerMember member;

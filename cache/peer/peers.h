@@ -16,6 +16,8 @@
 typedef struct StokerPeers StokerPeers;
 
 StokerPeers *stoker_peers_new (void);
+/* A node that leaves a ping unanswered for so long is silent. It is a second, unless a test allows more. */
+gint64 stoker_peers_silence (void);
 
 /* Members */
 

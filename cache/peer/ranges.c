@@ -5,7 +5,7 @@
 #include "lib/base/hash.h"
 #include "lib/base/trace.h"
 
-#define PATIENCE STOKER_PEER_SILENCE
+#define PATIENCE stoker_peers_silence ()
 #define SLOWER_THAN_SOURCE 8 /* an owner may take so many times as long, beyond that */
 #define UNAWAITED_PATIENCE (30 * STOKER_SECOND)
 #define MOST_OWNERS 2 /* that one range waits for */
@@ -19,7 +19,7 @@ key_of (const char *path, guint64 offset)
 static gboolean
 is_cut_off (const StokerMembers *members)
 {
-  return members->carrier.is_stalled (members->carrier.data, STOKER_PEER_SILENCE);
+  return members->carrier.is_stalled (members->carrier.data, stoker_peers_silence ());
 }
 
 static gboolean

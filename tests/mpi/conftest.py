@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from mpi_helpers import PATIENCE
 
 collect_ignore = [] if os.environ.get("STOKER_TEST_SLURM") else ["test_mpi_slurm.py"]
 
@@ -11,6 +12,12 @@ collect_ignore = [] if os.environ.get("STOKER_TEST_SLURM") else ["test_mpi_slurm
 def nodes(mount, share):
     """Mounts the share once for each node of a cluster."""
     return lambda count, *flags: [mount(share.path, *flags) for _ in range(count)]
+
+
+@pytest.fixture
+def steady_peers(monkeypatch):
+    """For a test that has to outwait the nodes' patience: they pass over a stopped one, and no other."""
+    monkeypatch.setenv("STOKER_PATIENT_PEERS", str(PATIENCE))
 
 
 @pytest.fixture

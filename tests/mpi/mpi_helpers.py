@@ -4,9 +4,37 @@ import random
 import socket
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rig import wait_for
 from rig.mpi import mpi_environment, stoker_mpi, stoker_mpi_program
+
+# The shortest timeout, in seconds, that a process which stalls on a loaded machine does not trip.
+PATIENCE = 5
+
+
+def total(cluster, key="source_read_bytes"):
+    """The share's own count of bytes also has what the nodes' one page cache has lost and read again."""
+    return sum(node.status()[key] for node in cluster)
+
+
+@contextlib.contextmanager
+def writing_at_once(share, count, only="*"):
+    """Holds the share's writes until `count` processes are at it, and checks that there are never more."""
+
+    def release():
+        try:
+            wait_for(lambda: share.counters().peak_writers >= count, f"{count} writers", timeout=60)
+        finally:
+            share.heal()
+
+    share.set(hang="write", only=only)
+    with ThreadPoolExecutor(1) as pool:
+        released = pool.submit(release)
+        yield
+        released.result()
+    assert share.counters().peak_writers == count
 
 
 def report_of(job, status=0):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from mpi_helpers import flush, report_of
 
+from rig import wait_for
 from rig.bucket import own_network
 from rig.mpi import stoker_mpi_run
 
@@ -50,6 +51,7 @@ def test_two_saves_into_one_directory(nodes, share, scratch):
                 ask(f"load {step} {directory}")
                 sizes = {shard.name: shard.stat().st_size for shard in directory.glob("*.distcp")}
                 whole[(directory / ".metadata").read_bytes()] = sizes
+                wait_for(lambda: len(sightings) >= len(whole), "the watcher")
         finally:
             stop.set()
             watcher.join()

@@ -9,7 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from mpi_helpers import complaint_of, flush, holding, report_of, run_alone, save_checkpoint, tree_of
+from mpi_helpers import (
+    PATIENCE,
+    complaint_of,
+    flush,
+    holding,
+    report_of,
+    run_alone,
+    save_checkpoint,
+    tree_of,
+    writing_at_once,
+)
 
 from rig import KIB, MIB, make_file, wait_for
 from rig.mpi import stoker_mpi
@@ -29,11 +39,10 @@ def test_a_round_takes_turns_and_publishes_the_marker_last(nodes, share, ranks, 
     share.set(trace=True, bandwidth=40e6)
     expected = save_checkpoint(cluster, "step1", [3 * MIB, 2 * MIB, 4 * MIB, 0, 5, MIB, 2 * MIB])
     assert tree_of(share.disk) == {}
-    report = report_of(flush(cluster, "--writers", writers))
+    with writing_at_once(share, min(ranks, writers)):
+        report = report_of(flush(cluster, "--writers", writers))
     assert tree_of(share.disk) == expected
     assert (report["rounds"], report["bytes"]) == (1, sum(map(len, expected.values())))
-    peak = share.counters().peak_writers
-    assert peak == 2 if ranks == 7 else peak <= writers
     assert max(expected, key=landings(share).get) == "step1/.metadata"
     assert [node.status()["dirty_bytes"] for node in cluster] == [0] * ranks
     assert report_of(flush(cluster))["changes"] == 0
@@ -110,9 +119,9 @@ def test_follow_serves_sync_rests_and_ends_with_a_last_round(nodes, share, stoke
         assert tree_of(share.disk) == expected
 
         ranks = job.ranks()
-        before = cpu_ticks(ranks[1])
+        began, before = time.monotonic(), cpu_ticks(ranks[1])
         time.sleep(0.5)
-        assert cpu_ticks(ranks[1]) - before < 10
+        assert cpu_ticks(ranks[1]) - before < 20 * (time.monotonic() - began)
 
         os.kill(ranks[0], signal.SIGSTOP)
         expected |= save_checkpoint(cluster, "step3", [KIB] * 2)
@@ -154,8 +163,9 @@ def test_closes_wait_while_a_round_cuts_and_a_second_flush_waits_for_the_first(n
     (node,) = nodes(1, *COLLECTIVE)
     with ThreadPoolExecutor() as pool, holding(node):
         closing = pool.submit((node.path / "shard").write_bytes, b"data")
-        assert "another flush is under way" in run_alone("flush", node.path, "--timeout", 1).stderr
-        assert not closing.done()
+        with pytest.raises(TimeoutError):
+            closing.result(0.5)
+        assert "another flush is under way" in run_alone("flush", node.path, "--timeout", PATIENCE).stderr
     assert closing.result() == 4
     assert run_alone("flush", node.path).returncode == 0
 
@@ -196,7 +206,7 @@ def test_a_share_that_is_full_for_one_rank_publishes_nothing(nodes, share):
 
 
 def test_a_share_that_hangs_fails_the_round(nodes, share):
-    cluster = nodes(2, *COLLECTIVE, "--source-timeout", "3s")
+    cluster = nodes(2, *COLLECTIVE, "--source-timeout", PATIENCE)
     expected = save_checkpoint(cluster, "step1", [KIB] * 2)
     share.set(hang="write")
     assert "the share has taken nothing" in complaint_of(flush(cluster))

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from mpi_helpers import complaint_of, report_of, run_alone
+from mpi_helpers import PATIENCE, complaint_of, report_of, run_alone, writing_at_once
 from safetensors.numpy import load_file, save_file
 
 from rig import wait_for
@@ -58,8 +58,8 @@ def test_it_equals_a_serial_import(scratch, stoker, inputs, ranks, writers, aggr
 
 def test_writers_are_limited(share, inputs):
     share.set(bandwidth=30e6)
-    report_of(run_import(4, *inputs[0], share.path / "store", "--writers", 2))
-    assert share.counters().peak_writers == 2
+    with writing_at_once(share, 2, only="store/blocks/*/0*"):
+        report_of(run_import(4, *inputs[0], share.path / "store", "--writers", 2))
 
 
 def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
@@ -73,10 +73,10 @@ def test_a_share_that_fills_up_leaves_the_store_as_it_was(share, inputs):
 def test_a_stopped_rank_ends_the_job_and_commits_nothing(share, stoker, inputs):
     words = (*inputs[0], share.path / "store", "--writers", 1)
     share.set(hang="write", only="store/blocks/*")
-    with run_import(2, *words, "--timeout", 4) as job:
+    with run_import(2, *words, "--timeout", PATIENCE) as job:
         wait_for(lambda: share.counters().held_calls, "the first turn")
         os.kill(job.ranks()[1], signal.SIGSTOP)
-        assert any("rank 1 has been silent for 4 s" in line for line in job.process.stderr)
+        assert any(f"rank 1 has been silent for {PATIENCE} s" in line for line in job.process.stderr)
         share.heal()
         assert job.process.wait(30) != 0
     assert report_of(run_import(2, *words))["generation"] == 1
@@ -86,10 +86,10 @@ def test_a_stopped_rank_ends_the_job_and_commits_nothing(share, stoker, inputs):
 @pytest.mark.frameworks  # it has to outwait the timeout, which once is enough
 def test_a_rank_that_waits_for_the_share_is_not_taken_for_dead(share, inputs):
     share.set(hang="write", only="store/blocks/*")
-    with run_import(2, *inputs[0], share.path / "store", "--writers", 1, "--timeout", 4) as job:
+    with run_import(2, *inputs[0], share.path / "store", "--writers", 1, "--timeout", PATIENCE) as job:
         wait_for(lambda: share.counters().held_calls, "the first turn")
         with pytest.raises(subprocess.TimeoutExpired):
-            job.process.wait(5)
+            job.process.wait(1.3 * PATIENCE)
         share.heal()
         assert report_of(job)["generation"] == 1
 

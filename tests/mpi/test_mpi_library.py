@@ -7,6 +7,7 @@ import json
 import bigfile
 import numpy as np
 import pytest
+from mpi_helpers import writing_at_once
 
 from rig import GIB, KIB, stoker_program
 from rig.mpi import MpiJob
@@ -64,8 +65,8 @@ def test_small_pieces_are_gathered(share):
 
 def test_large_pieces_take_turns(share):
     share.set(bandwidth=50e6)
-    drive("even", [share.path] * 5, ROWS="100000", FILES="5")
-    assert share.counters().peak_writers == 2
+    with writing_at_once(share, 2, only="even/0*"):
+        drive("even", [share.path] * 5, ROWS="100000", FILES="5")
     np.testing.assert_array_equal(bigfile.File(str(share.disk))["even"][:], table(500000))
 
 

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from mpi_helpers import total
 
 from rig import KIB, MIB, make_file, stoker_program
 from rig.mpi import MpiJob, stoker_mpi_program
@@ -32,6 +33,7 @@ def assert_flat(peak_at):
     assert large - small < (LARGE - SMALL) / 2
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_flush_and_warm(nodes, share):
     def after_flush(size):
         for rank, node in enumerate(writers):
@@ -42,7 +44,7 @@ def test_flush_and_warm(nodes, share):
     writers, readers = nodes(2, "--writes", "collective"), nodes(2, "--read-only")
     assert_flat(after_flush)
     assert_flat(lambda size: peak_of([[stoker_mpi_program(), "warm", n.path / str(size)] for n in readers]))
-    assert share.counters().bytes_written == share.counters().bytes_read == 2 * (SMALL + LARGE)
+    assert share.counters().bytes_written == total(readers) == 2 * (SMALL + LARGE)
 
 
 def test_import(scratch):

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from mpi_helpers import report_of, save_checkpoint, tree_of
+from mpi_helpers import report_of, save_checkpoint, total, tree_of
 
 from helpers import running
 from rig import MIB, make_file
@@ -69,7 +69,7 @@ def test_warm_share_and_flush_over_tcp(hosts, mount, share, scratch):
     report_of(start("warm", "--readers", 1))
     assert sum(map(bytes_received, hosts)) > len(content)
     assert (cluster[1].path / "data.tar").read_bytes() == content
-    assert share.counters().bytes_read == len(content)
+    assert total(cluster) == len(content)
 
     model = make_file(share.disk / "model.safetensors", 24 * MIB).read_bytes()
     with joined(cluster, start("share")) as job:
@@ -78,7 +78,7 @@ def test_warm_share_and_flush_over_tcp(hosts, mount, share, scratch):
         job.process.send_signal(signal.SIGUSR1)
         report_of(job)
     assert sum(map(bytes_received, hosts)) > len(content) + len(model)
-    assert share.counters().bytes_read == len(content) + len(model)
+    assert total(cluster) == len(content) + len(model)
 
     expected = save_checkpoint(cluster, "step1", [MIB, 2 * MIB])
     report_of(start("flush", "--writers", 1))

@@ -41,7 +41,7 @@ def test_a_delta_writes_the_rows_that_have_moved(scratch, action):
 
 @pytest.mark.frameworks
 def test_a_wait_for_a_hung_rank_is_told_of_and_can_be_limited(scratch):
-    result = start_ranks(2, "hang", scratch / "store", STOKER_MPI_TIMEOUT="3s").finish()
+    result = start_ranks(2, "hang", scratch / "store", STOKER_MPI_TIMEOUT="8s").finish()
     told = [line.rpartition("; ")[2] for line in result.stderr.splitlines() if "rank 0 has waited" in line]
     assert result.returncode != 0 and told[-2:] == ["it waits on", "the job is ended"], result.stderr
 

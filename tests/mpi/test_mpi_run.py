@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from mpi_helpers import complaint_of, report_of, run_alone, tree_of
+from mpi_helpers import PATIENCE, complaint_of, report_of, run_alone, tree_of
 
 from rig import MIB, make_file, stoker_program, wait_for
 from rig.mounts import mount_table
@@ -180,25 +180,28 @@ def test_two_ranks_on_one_node_are_refused(share, scratch, notes):
     assert not (notes / "ran").exists()
 
 
-def test_writes_that_cannot_land_fail_the_job_and_land_in_the_next(job, share):
+def test_writes_that_cannot_land_fail_the_job_and_land_in_the_next(job, share, notes):
     share.set(write_errno=errno.ENOSPC)
-    script = 'echo kept >"$STOKER_MOUNT/file$rank"'
-    result = job(2, script, *COLLECTIVE, "--drain-timeout", "200ms").finish()
-    assert result.returncode == 1 and "No space left" in result.stderr
+    script = 'echo kept >"$STOKER_MOUNT/file$rank"; await told'
+    with job(2, script, *COLLECTIVE, "--drain-timeout", "200ms") as running:
+        assert any("No space left" in line for line in running.process.stderr)
+        (notes / "told").touch()
+        assert running.finish().returncode == 1
     share.heal()
     report_of(job(2, "true", *COLLECTIVE, "--json"))
     assert tree_of(share.disk) == {"file0": b"kept\n", "file1": b"kept\n"}
 
 
+@pytest.mark.exhaustive
 def test_a_stopped_rank_ends_the_job_only_once_the_commands_have(job, notes):
     script = "note started$rank; if test $rank = 0; then await go; note finished; fi; exit $((2 * rank))"
-    with job(3, script, "--read-only", "--timeout", "2s") as running:
+    with job(3, script, "--read-only", "--timeout", PATIENCE) as running:
         for node in range(3):
             read_note(notes, f"started{node}")
         os.kill(running.ranks()[1], signal.SIGSTOP)
-        assert any("rank 1 has been silent for 2 s" in line for line in running.process.stderr)
+        assert any(f"rank 1 has been silent for {PATIENCE} s" in line for line in running.process.stderr)
         with pytest.raises(subprocess.TimeoutExpired):
-            running.process.wait(3)
+            running.process.wait(1.5 * PATIENCE)
         (notes / "go").touch()
         result = running.finish()
     assert (notes / "finished").exists()

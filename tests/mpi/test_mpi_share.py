@@ -8,15 +8,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mpi_helpers import complaint_of, report_of
+from mpi_helpers import PATIENCE, complaint_of, report_of, total
 
 from helpers import as_user, cache_files, errno_of, overwrite
 from rig import KIB, MIB, make_file, make_samples, run_stoker, wait_for
 from rig.mpi import joined, stoker_mpi
-
-
-def total(cluster, key="source_read_bytes"):
-    return sum(node.status()[key] for node in cluster)
 
 
 def leave(job):
@@ -83,9 +79,7 @@ def test_uneven_disks_add_up_and_are_found_again_in_another_order(mount, share, 
     def start():
         sizes = (size * 9 // 10, size * 6 // 10, size * 4 // 10)
         return [
-            mount(
-                share.path, "--read-only", "--cache-size", room, "--memory", "8M", cache=scratch / f"{room}"
-            )
+            mount(share.path, "--read-only", "--cache-size", room, cache=scratch / f"{room}")
             for room in sizes
         ]
 
@@ -117,7 +111,7 @@ def test_a_node_without_a_disk_takes_part_and_warm_uses_the_join(mount, share):
         assert (report["source_read_bytes"], report["cached_bytes"]) == (size_of(files), 2 * size_of(files))
         assert total(cluster, "peers") == 2
         read_all(cluster, files)
-    assert share.counters().bytes_read == size_of(files)
+    assert total(cluster) == size_of(files)
 
 
 @pytest.mark.usefixtures("patient_peers")
@@ -135,6 +129,7 @@ def test_a_view_is_read_from_the_share_once(nodes, share, scratch):
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("victim", ["rank", "daemon"])
+@pytest.mark.usefixtures("steady_peers")
 def test_a_stopped_node_is_waited_for_once_and_its_part_is_read_once(nodes, share, victim):
     files = samples(share, 60)
     cluster = nodes(3, "--read-only", "--no-prefetch")
@@ -175,6 +170,7 @@ def test_killing_the_ranks_fails_no_read_and_others_can_join(nodes, share):
 @pytest.mark.usefixtures("patient_peers")
 def test_a_restarted_daemon_is_still_joined(nodes, share):
     files = {"big.tar": make_file(share.disk / "big.tar", 64 * MIB).read_bytes()}
+    later = samples(share, 40)
     cluster = nodes(2, "--read-only")
     with joined(cluster) as job, ThreadPoolExecutor(1) as pool:
         share.set(hang="reads")
@@ -184,14 +180,14 @@ def test_a_restarted_daemon_is_still_joined(nodes, share):
         share.heal()
         reading.result()
         wait_for(lambda: total(cluster, "peers") == 2, "both to be joined")
-        later = samples(share, 40)
-        share.reset()
         read_all(cluster, later)
-        assert share.counters().bytes_read == size_of(later)
+        assert sum(map(share.paths_read().get, later)) == size_of(later)
         assert cluster[1].status()["restarts"] == 1
         leave(job)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.usefixtures("steady_peers")
 def test_an_owner_may_take_as_long_as_the_share(nodes, share):
     files = {"one.bin": make_file(share.disk / "one.bin", 100 * KIB).read_bytes()}
     cluster = nodes(3, "--read-only", "--no-prefetch")
@@ -199,7 +195,7 @@ def test_an_owner_may_take_as_long_as_the_share(nodes, share):
         share.set(hang="reads")
         reading = pool.submit(read_all, cluster, files)
         with pytest.raises(TimeoutError):
-            reading.result(timeout=2.5)
+            reading.result(timeout=2 * PATIENCE)
         share.heal()
         reading.result()
         assert total(cluster, "peers") == 6
@@ -257,7 +253,7 @@ def test_an_owner_reads_in_the_name_of_the_reader(nodes, share):
         assert cat(4321, cluster[0]) == b"".join(files.values())
         assert cat(1234, cluster[1]) == b""
         assert cat(4321, cluster[1]) == b"".join(files.values())
-    assert share.counters().bytes_read == size_of(files)
+    assert total(cluster) == size_of(files)
 
 
 def test_it_ends_with_its_mounts(nodes):

@@ -195,6 +195,7 @@ def test_nodes_that_take_turns_see_what_one_directory_shows(
 
 
 @each_freshness
+@pytest.mark.usefixtures("patient_peers")
 def test_savers_look_at_each_others_files_and_wait_for_no_round(cluster_of, share, freshness):
     cluster, tops = cluster_of(3, *freshness)
     with joined(cluster):
@@ -229,6 +230,7 @@ def test_a_file_keeps_its_number_between_stat_and_open(cluster_of, scratch):
             assert (scratch / "copy").read_text() == f"step {step}"
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_share_alone_runs_the_rounds_that_are_waited_for_and_no_others(cluster_of, share):
     cluster, (here, there) = cluster_of(2)
     with joined(cluster) as job:
@@ -303,6 +305,7 @@ def test_what_was_staged_before_the_join_is_seen(cluster_of):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGUSR1], ids=["killed", "ended"])
+@pytest.mark.usefixtures("patient_peers")
 def test_a_use_waits_without_ranks_and_through_restarts(cluster_of, ending):
     cluster, (here, there) = cluster_of(2, "--stable", "run")
     with joined(cluster) as job:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from mpi_helpers import complaint_of, report_of, run_alone
+from mpi_helpers import PATIENCE, complaint_of, report_of, run_alone, total
 
 from helpers import as_user
 from rig import KIB, MIB, make_file, make_samples, replace_file, wait_for
@@ -53,7 +53,7 @@ def test_each_byte_crosses_the_link_once(nodes, share, dataset, ranks, readers):
     for node in cluster:
         for name, content in dataset.items():
             assert (node.path / name).read_bytes() == content
-    assert share.counters().bytes_read == size
+    assert total(cluster) == size
 
 
 @pytest.mark.usefixtures("patient_peers")
@@ -81,14 +81,14 @@ def test_a_partly_cached_chunk_is_completed_and_pinned(nodes, share, stoker):
     cluster = nodes(2, "--read-only", "--no-prefetch")
     with (cluster[1].path / "data/one.bin").open("rb", buffering=0) as file:
         os.pread(file.fileno(), 128 * KIB, MIB + 256 * KIB)
-    share.reset()
     report_of(warm(cluster, "--readers", 1, "--pin"))
     assert (cluster[1].path / "data/one.bin").read_bytes() == content
     # The cached part spares a read where its own node is the owner.
-    assert share.counters().bytes_read in (len(content), len(content) - 128 * KIB)
+    assert total(cluster) in (len(content) + 128 * KIB, len(content))
     assert json.loads(stoker("inspect", cluster[1].path / "data", "--json").stdout)["pinned_bytes"] >= 3 * MIB
 
 
+@pytest.mark.usefixtures("patient_peers")
 def test_nodes_that_saw_different_versions_never_mix_them(nodes, share):
     share.set(cache_seconds=0)
     path = make_file(share.disk / "data/one.tar", 2 * MIB)
@@ -113,7 +113,7 @@ def test_shard_deals_out_files_and_cuts_a_lone_one(nodes, share, stoker):
         assert held == list(range(5))[rank::3]
     report_of(warm(cluster, "--shard", path="tokens.bin"))
     assert [cached_bytes(stoker, node.path / "tokens.bin") for node in cluster] == [3 * MIB] * 3
-    assert share.counters().bytes_read == 500 * KIB + 9 * MIB
+    assert total(cluster) == 500 * KIB + 9 * MIB
 
 
 def test_without_mpirun_it_is_one_rank(nodes, dataset):
@@ -158,10 +158,10 @@ def test_a_source_that_fails_stops_every_rank(nodes, share, dataset):
 def test_a_rank_that_hangs_ends_the_job(nodes, share, dataset):
     cluster = nodes(3)
     share.set(hang="reads")
-    with warm(cluster, "--timeout", 2) as job:
+    with warm(cluster, "--timeout", PATIENCE) as job:
         wait_for(lambda: share.counters().held_calls, "a read")
         os.kill(job.ranks()[1], signal.SIGSTOP)
-        assert "rank 1 has been silent for 2 s" in complaint_of(job)
+        assert f"rank 1 has been silent for {PATIENCE} s" in complaint_of(job)
     share.heal()
     assert (cluster[1].path / "data/big.tar").read_bytes() == dataset["data/big.tar"]
 

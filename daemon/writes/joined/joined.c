@@ -10,7 +10,8 @@
 
 #define FORMAT 1
 #define LARGEST_PART (256 * STOKER_KIB)
-#define PATIENCE (5 * STOKER_SECOND) /* enough for a node to restart its serving process */
+/* That is enough for a node to restart its serving process. */
+#define PATIENCE (4 * STOKER_SECOND + stoker_peers_silence ())
 
 typedef struct {
   guint64 format, holder;
