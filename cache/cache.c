@@ -7,6 +7,7 @@
 #define SAMPLE_SIZE 512
 #define DRAIN_TIMEOUT (250 * STOKER_MS)
 #define PROBED_MOUNT "probed mount"
+#define PERMITS "permits 1"
 
 /* Never changes once made. */
 struct StokerCache {
@@ -119,6 +120,12 @@ load_habits (void *data)
   g_autofree char *mount = note ? g_strndup (g_bytes_get_data (note, NULL), g_bytes_get_size (note)) : NULL;
   if (mount)
     stoker_source_skip_probe (cache->source, mount);
+
+  /* The note is taken away, or after a crash it would bring back permits that a refusal has voided. */
+  g_autoptr (GBytes) permits = stoker_chunks_load_note (cache->chunks, PERMITS);
+  if (permits)
+    stoker_chunks_save_note (cache->chunks, PERMITS, NULL);
+  stoker_source_restore_permits (cache->source, permits);
 }
 
 void
@@ -129,6 +136,9 @@ stoker_cache_close (StokerCache *cache)
   g_autoptr (GBytes) note = mount ? g_bytes_new (mount, strlen (mount)) : NULL;
   if (note)
     stoker_chunks_save_note (cache->chunks, PROBED_MOUNT, note);
+  g_autoptr (GBytes) permits = stoker_source_save_permits (cache->source);
+  if (permits && g_bytes_get_size (permits))
+    stoker_chunks_save_note (cache->chunks, PERMITS, permits);
   stoker_replay_save_histories (cache->prefetcher);
   stoker_chunks_close (cache->chunks);
 }

@@ -274,6 +274,9 @@ stoker_load_file (StokerPrefetcher *prefetcher, const StokerFileInfo *info, cons
   }
   if (grants && loading.loaded.fetched && !loading.loaded.error) /* so the source has let this user open it */
     stoker_grants_add (grants, token);
+  if (stoker_source_is_bucket (prefetcher->parts.source)
+      && stoker_range_is_cached (prefetcher->parts.chunks, &info->content, 0, 1))
+    stoker_source_permit_ahead (prefetcher->parts.source, info->path);
   return end_loading (&loading);
 }
 

@@ -12,6 +12,7 @@ cache_libraries += static_library(
     'posix/stat.c',
     's3/attrs.c',
     's3/objects.c',
+    's3/permits.c',
     's3/s3.c',
     's3/tree.c',
     'source.c',

@@ -22,6 +22,9 @@ typedef struct {
 typedef struct {
   int (*list_run) (StokerSource *, const StokerCall *, const StokerSiblings *, GHashTable *listings);
   int (*permit) (StokerSource *, const StokerCall *, const char *path);
+  void (*permit_ahead) (StokerSource *, const char *path);
+  GBytes *(*save_permits) (StokerSource *);
+  void (*restore_permits) (StokerSource *, GBytes *note);
   StokerRequestCounts (*request_counts) (StokerSource *);
 } StokerBucketOps;
 

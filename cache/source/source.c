@@ -279,6 +279,26 @@ stoker_source_permit (StokerSource *source, const StokerCall *call, const char *
   return source->ops->bucket ? source->ops->bucket->permit (source, call, path) : 0;
 }
 
+void
+stoker_source_permit_ahead (StokerSource *source, const char *path)
+{
+  if (source->ops->bucket)
+    source->ops->bucket->permit_ahead (source, path);
+}
+
+GBytes *
+stoker_source_save_permits (StokerSource *source)
+{
+  return source->ops->bucket ? source->ops->bucket->save_permits (source) : NULL;
+}
+
+void
+stoker_source_restore_permits (StokerSource *source, GBytes *note)
+{
+  if (source->ops->bucket)
+    source->ops->bucket->restore_permits (source, note);
+}
+
 StokerRequestCounts
 stoker_source_request_counts (StokerSource *source)
 {

@@ -62,9 +62,6 @@ stoker_bucket_open_check (const StokerRequest *request, const StokerCall *call, 
   }
   if (result == 0 && (!is_cold || stoker_fetcher_is_joined (fetcher)))
     result = stoker_source_permit (stoker_cache_source (vfs->cache), call, path);
-  /* Or a later mount could serve it on the permit of a neighbour. */
-  if (result == -EACCES)
-    stoker_cache_forget (vfs->cache, &node->content);
 
   StokerFound found;
   if (result == 0 && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found))

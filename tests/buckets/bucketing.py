@@ -11,6 +11,9 @@ on_both_servers = pytest.mark.parametrize("bucket", ["minio", "garage"], indirec
 # MinIO keeps objects as files, and so refuses keys that are no paths.
 on_garage = pytest.mark.parametrize("bucket", ["garage"], indirect=True)
 
+ODD_PARTS = ["a b", "a+b", "100%", "%41", "q?x=1&y", "#", "é世界😀", "<&>\"'", "*~!$(),;:@="]
+ODD_PARTS += ["\t\n\r\x01\x7f", "..."]
+
 _numbers = itertools.count()
 
 

@@ -30,5 +30,7 @@ def bucket(request, servers, scratch, monkeypatch):
     with FaultProxy(server) as proxy, checked_mounts(scratch) as start:
         for name, value in proxy.env.items():
             monkeypatch.setenv(name, value)
+        # A request that a busy machine keeps waiting would be made again, and counted twice.
+        monkeypatch.setenv("STOKER_TEST_S3_PATIENCE", "1m")
         yield Bucket(server, proxy, start)
         proxy.heal()

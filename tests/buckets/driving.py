@@ -17,7 +17,7 @@ def md5(data):
 
 
 class Client:
-    """It has an `error`, or else `endpoint`, `identity` and `origin`. A variable set to None is unset."""
+    """It has an `error`, or `endpoint`, `identity`, `holder` and `origin`. A variable of None is unset."""
 
     def __init__(self, env, *flags, bucket="data"):
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (close() closes it)

@@ -91,6 +91,8 @@ static void
 print (json_t *answer, const GError *error)
 {
   json_object_set_new (answer, "error", error ? json_string (error->message) : json_null ());
+  json_object_set_new (answer, "holder",
+                       json_integer (client ? (json_int_t)stoker_s3_client_holder (client) : 0));
   json_dumpf (answer, stdout, 0);
   puts ("");
   fflush (stdout);

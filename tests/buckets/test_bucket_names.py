@@ -6,26 +6,13 @@ import re
 import time
 
 import pytest
-from bucketing import on_both_servers, on_garage, read_tree
+from bucketing import ODD_PARTS, on_both_servers, on_garage, read_tree
 
 from helpers import errno_of
 from rig import wait_for
 from rig.proxy import Reply, error
 
-ODD_NAMES = [
-    "a b",
-    "a+b",
-    "100%",
-    "%41",
-    "q?x=1&y",
-    "#",
-    "é世界😀",
-    "<&>\"'",
-    "*~!$(),;:@=",
-    "[{^`|}]",
-    " x ",
-]
-ODD_NAMES += ["\t\n\r\x01\x7f", "...", "-", "n" * 255]
+ODD_NAMES = [*ODD_PARTS, "[{^`|}]", " x ", "-", "n" * 255]
 
 
 @on_both_servers

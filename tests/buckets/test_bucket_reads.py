@@ -1,18 +1,16 @@
-"""The bytes of a mounted bucket: their versions, what they cost, and who may have them."""
+"""The bytes of a mounted bucket: their versions, and what they cost."""
 
 import errno
 import hashlib
-import json
 import math
 import os
 import random
 import re
-import time
 
 import pytest
 from bucketing import on_both_servers
 
-from helpers import await_cached, errno_of, read_or_none, wait_until_reads
+from helpers import await_cached, errno_of, wait_until_reads
 from rig import KIB, MIB, wait_for
 from rig.proxy import Reply, error
 
@@ -140,62 +138,3 @@ def test_with_no_ttl_each_open_is_checked(bucket):
         assert path.read_bytes() == content
     bucket.delete("file")
     assert errno_of(path.read_bytes) == errno.ENOENT
-
-
-@pytest.mark.concurrent
-def test_the_next_job_fetches_nothing_and_may_have_lost_its_rights(bucket, scratch):
-    files = bucket.put({f"train/{index % 8}/{index}.jpg": noise(2000, index) for index in range(560)})
-    order = random.Random(0).sample(list(files), len(files))
-
-    def job():
-        daemon = bucket.mount(cache=scratch / "cache")
-        with bucket.requests() as made:
-            assert sum(len(names) for _, _, names in os.walk(daemon.path)) == len(files)
-            seen = {name: read_or_none(daemon.path / name) for name in order}
-            assert daemon.stop() == 0
-        return seen, {kind: len(requests) for kind, requests in made.items()}
-
-    seen, first = job()
-    assert seen == files and first["head"] == 0
-    assert first["get"] <= 1.05 * len(files)  # a prefetch that a busy server keeps waiting is made again
-    seen, following = job()
-    assert seen == files and following["get"] == 0 and 8 <= following["head"] < len(files) / 10
-
-    del order[40:]
-    bucket.proxy.inject(error(403, "AccessDenied"), math.inf, lambda request: request.kind != "list")
-    assert job()[0] == dict.fromkeys(order)
-
-
-def test_cached_bytes_follow_the_policy(bucket, stoker, scratch):
-    def allow(*names):
-        objects = [f"arn:aws:s3:::data/{bucket.prefix}{name}" for name in names]
-        grants = {"s3:ListBucket": ["arn:aws:s3:::data"], "s3:GetObject": objects}
-        statements = [
-            {"Effect": "Allow", "Principal": "*", "Action": action, "Resource": resources}
-            for action, resources in grants.items()
-        ]
-        policy = json.dumps({"Version": "2012-10-17", "Statement": statements})
-        bucket.server.request("PUT", "/data", policy.encode(), {"policy": ""})
-
-    files = bucket.put({"open.txt": b"open", "secret.txt": b"secret"})
-    signed = bucket.mount(cache=scratch / "cache")
-    assert {name: (signed.path / name).read_bytes() for name in files} == files
-    signed.stop()
-
-    allow("open.txt")
-    public = bucket.mount("--no-sign-request", "--ttl", "1s", cache=scratch / "cache")
-    assert errno_of((public.path / "secret.txt").read_bytes) == errno.EACCES
-    allow("open.txt", "secret.txt")
-    assert {name: (public.path / name).read_bytes() for name in files} == files
-
-    allow("open.txt")
-    time.sleep(1)
-    assert errno_of((public.path / "secret.txt").open) == errno.EACCES
-    assert "secret.txt" in public.status()["last_error"]
-    public.stop()
-    again = bucket.mount("--no-sign-request", cache=scratch / "cache").path
-    assert (again / "open.txt").read_bytes() == b"open"
-    assert errno_of((again / "secret.txt").open) == errno.EACCES
-    allow("secret.txt")
-    stoker("refresh", again, check=True)
-    assert errno_of((again / "open.txt").open) == errno.EACCES

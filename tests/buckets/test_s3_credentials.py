@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import errno
+import hashlib
 import json
 import math
 import re
@@ -71,9 +72,8 @@ class Place:
             "=(.*?)/(.*?),.*?=(.*?),.*=(.*)", request.headers["authorization"]
         )[0]
         lines = "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";"))
-        canonical = "\n".join(
-            ["HEAD", request.target, "", lines, names, request.headers["x-amz-content-sha256"]]
-        )
+        payload = hashlib.sha256(request.body).hexdigest()
+        canonical = "\n".join([request.method, request.target, "", lines, names, payload])
         assert signed == signature(f"hush/{key}", scope, request.headers["x-amz-date"], canonical)
         return Reply(200, headers={"etag": key})
 
@@ -93,9 +93,14 @@ class Place:
         token = (self.home / "token").read_text().strip()
         if request.method == "POST":
             form = parse_qs(request.body.decode())
-            assert (form["WebIdentityToken"], form["RoleArn"]) == ([token], ["arn:aws:iam::1:role/r"])
+            if form["Action"] == ["AssumeRole"]:
+                assert "/sts/aws4_request" in request.headers["authorization"]
+                way = f"{self.check(request).headers['etag']}-{form['RoleArn'][0]}"
+            else:
+                assert (form["WebIdentityToken"], form["RoleArn"]) == ([token], ["arn:aws:iam::1:role/r"])
+                way = "web"
             inside = "".join(
-                f"<{name}>{value}</{name}>" for name, value in self.keys("web", "SessionToken").items()
+                f"<{name}>{value}</{name}>" for name, value in self.keys(way, "SessionToken").items()
             )
             return Reply(200, f"<Response><Credentials>{inside}</Credentials></Response>".encode())
         if request.target == "/container":
@@ -149,14 +154,41 @@ def test_the_order_of_the_chain(place):
     assert re.match("no credentials: .*--no-sign-request$", place.connect().error)
 
 
-def test_only_lasting_keys_are_told_apart_by_their_id(place):
-    def identity(key, token):
-        return place.connect(
-            AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY="hush", AWS_SESSION_TOKEN=token
-        ).identity
+def test_temporary_keys_share_a_cache_but_no_rights(place):
+    def connect(key, token):
+        return place.connect(AWS_ACCESS_KEY_ID=key, AWS_SECRET_ACCESS_KEY="hush", AWS_SESSION_TOKEN=token)
 
-    assert identity("a", "hush-1") == identity("b", "hush-2")
-    assert len({identity("a", None), identity("b", None), identity("a", "hush")}) == 3
+    lasting = [connect("a", None), connect("b", None)]
+    temporary = [connect("a", "hush-1"), connect("a", "hush-2"), connect("b", "hush-2")]
+    for _ in range(2):
+        place.write(
+            "[default]\n" + place.script(f"echo '{json.dumps({'Version': 1} | place.keys('process'))}'")
+        )
+        temporary.append(place.connect())
+    assert len({client.identity for client in temporary}) == 2
+    assert len({client.identity for client in lasting + temporary}) == 4
+    assert len({client.holder for client in lasting + temporary}) == 7
+    for way in place.ways["web"], place.ways["instance"]:
+        place.write()
+        assert place.connect(**way).holder == place.connect(**way).holder
+
+
+def test_a_profile_assumes_a_role(place):
+    place.write(
+        f"[profile own]\nrole_arn = A\nsource_profile = own\n{keys_of('self')}"
+        "[profile far]\nrole_arn = C\nsource_profile = near\nexternal_id = x+y\nduration_seconds = 900\n"
+        "[profile near]\nrole_arn = B\nsource_profile = default\n"
+        "[profile node]\nrole_arn = D\ncredential_source = Ec2InstanceMetadata\n",
+        f"[default]\n{keys_of('base')}",
+    )
+    found = [place.connect("--profile", name, **place.ways["instance"]) for name in ("own", "node", "far")]
+    assert [signer(client) for client in found] == ["self-A1", "instance3-D4", "base-B5-C6"]
+    form = parse_qs(place.service.requests[-1].body.decode())
+    assert (form["ExternalId"], form["DurationSeconds"]) == (["x+y"], ["900"])
+    again = place.connect("--profile", "far")
+    assert (again.identity, again.holder) == (found[-1].identity, found[-1].holder)
+    place.service.inject(error(403, "AccessDenied"))
+    assert "the role of profile own: HTTP 403 AccessDenied" in place.connect("--profile", "own").error
 
 
 def test_profiles_as_people_type_them(place):
@@ -196,18 +228,19 @@ s3 =
 
 def test_a_broken_choice_is_an_error_and_no_other_is_tried(place):
     others = place.ways["container"] | place.ways["instance"]
-    run = "[profile p]\n" + place.script("")
+    run, role = "[profile p]\n" + place.script(""), "[profile p]\nrole_arn = r\n"
     for config, script, line in [
         (
             "[profile p]\nsso_session = s\n" + keys_of("stale"),
             "",
             "profile p: sso_session is not supported; .*credential_process",
         ),
-        (
-            "[profile p]\nrole_arn = r\nsource_profile = p\n" + keys_of("base"),
-            "",
-            "profile p: role_arn is not supported",
-        ),
+        (f"{role}source_profile = q\n[profile q]\nsso_session = s", "", "profile q: sso_session is not"),
+        (f"{role}source_profile = p\nmfa_serial = m\n{keys_of('base')}", "", "mfa_serial is not supported"),
+        (role + keys_of("base"), "", "profile p: role_arn needs either source_profile or"),
+        (f"{role}source_profile = p", "", "profile p: source_profile leads round in a circle"),
+        (f"{role}source_profile = q\n[profile q]", "", "profile p: its source_profile q has no credentials"),
+        (f"{role}credential_source = Elsewhere", "", "credential_source Elsewhere is unknown"),
         ("[profile q]\n", "", "profile p: not found in .*/.aws/config or"),
         ("[p]\n" + keys_of("p"), "", r"must be headed \[profile p\]"),
         ("[profile p]\naws_access_key_id = p\n", "", "profile p: the secret access key is missing"),
@@ -270,7 +303,9 @@ def test_keys_are_renewed_before_they_expire(place):
     assert not any(map(has_new_keys, found)) or time.monotonic() > expiry
     wait_for(lambda: len(place.service.requests) == asked + 5, "each service to be asked")
     wait_for(lambda: all(map(has_new_keys, found)), "the new keys")
-    assert [client.head("file", times=20, threads=4).error for client in found] == [None] * 4
+    heads = [client.head("file", times=20, threads=4) for client in found]
+    assert [head.error for head in heads] == [None] * 4
+    assert [head.holder for head in heads] == [client.holder for client in found]
     assert len(place.service.requests) == asked + 5
 
 
@@ -297,6 +332,7 @@ def test_refused_keys_are_read_again_from_their_file(place):
         error(400, "ExpiredToken"), math.inf, lambda request: "=old/" in request.headers["authorization"]
     )
     assert signer(client) == "new"
+    assert client.head("file").holder != client.holder
 
 
 def test_a_process_may_leave_an_agent_behind(place):

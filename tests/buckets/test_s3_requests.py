@@ -6,27 +6,15 @@ import random
 import re
 
 import pytest
+from bucketing import ODD_PARTS
 from driving import clients, md5
 
 from rig import scratch_directory
-from rig.bucket import S3Server, own_network
+from rig.bucket import KEY, SECRET, S3Server, own_network
 from rig.proxy import Certificate, FaultProxy
 
 DATA = random.Random(1).randbytes(300_000)
-ODD_NAMES = [
-    "a b",
-    "a+b",
-    "100%",
-    "%41",
-    "q?x=1&y",
-    "#",
-    "é世界😀",
-    "<&>\"'",
-    "*~!$(),;:@=",
-    "[{\\^`|}]",
-    "\t\n\r\x01\x7f",
-    "...",
-]
+ODD_NAMES = [*ODD_PARTS, "[{\\^`|}]"]
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +149,16 @@ def test_host_style_with_temporary_keys(servers, connect, tmp_path, signer):
         # AWS insists on these, though MinIO does not.
         signed = re.search("SignedHeaders=(.*?),", request.headers["authorization"])[1].split(";")
         assert {"host", "x-amz-content-sha256", "x-amz-date", "x-amz-security-token"} <= set(signed)
+
+
+def test_a_real_server_takes_the_signature_for_a_role(servers, connect, tmp_path):
+    server = servers("minio")
+    keys = f"aws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
+    (tmp_path / "config").write_text(
+        f"[profile p]\nrole_arn = arn:aws:iam::1:role/r\nsource_profile = p\n{keys}"
+    )
+    client = connect(server.env | {"AWS_CONFIG_FILE": tmp_path / "config"}, "--profile", "p")
+    assert (client.origin, client.get("big").md5) == ("the role of profile p", md5(DATA))
 
 
 def test_only_a_public_bucket_is_read_unsigned(servers, connect):

@@ -20,7 +20,7 @@ LLVMFuzzerTestOneInput (const uint8_t *data, size_t size)
   }
 
   /* The line never repeats a secret, and the region can be part of a host's name. */
-  StokerS3Keys keys = { "id", "SECRET", "TOKEN", 0 };
+  StokerS3Keys keys = { "id", "SECRET", "TOKEN", 0, 0 };
   StokerHttpRequest request = { .method = "GET", .keys = &keys, .region = "us-east-1" };
   StokerRefusal refusal = { 0 };
   stoker_refusal_judge (&refusal, &request, &reply, "here");

@@ -5,6 +5,8 @@
 #include "cache/source/s3/s3.h"
 #include "cache/source/source-ops.h"
 
+typedef struct StokerPermits StokerPermits;
+
 typedef struct {
   StokerSource source;
   const StokerS3Access *access;
@@ -13,20 +15,17 @@ typedef struct {
   uid_t uid;
   gid_t gid;
   gint64 started_at; /* in seconds since 1970; the time of every directory */
+  StokerPermits *permits;
 
   pthread_mutex_t client_lock; /* guards is_making_client */
   pthread_cond_t client_made;
   gboolean is_making_client;
   StokerS3Client *_Atomic client;
 
-  atomic_bool is_unordered;       /* a listing has come in another order than that of its keys */
-  atomic_bool checks_each_object; /* the right to read one says nothing of its neighbours */
+  atomic_bool is_unordered; /* a listing has come in another order than that of its keys */
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   GHashTable *skipped;  /* hashes of keys */
-  GHashTable
-      *permits; /* an object's or a set's hash -> when it was allowed; the inverse of a set's -> refused */
-  GHashTable *renewals; /* the hashes of the sets whose permits are being renewed */
 } StokerBucket;
 
 static inline StokerBucket *
@@ -51,7 +50,26 @@ StokerAttr stoker_bucket_attr (const StokerBucket *bucket, const char *path, con
 /* FALSE if the ETag is of no usual form, and so is not held in @attr. */
 gboolean stoker_bucket_etag (const StokerAttr *attr, char etag[STOKER_S3_ETAG_SIZE]);
 
-/* The operations of source-ops.h, in tree.c and objects.c. */
+/* objects.c */
+
+int stoker_bucket_head (StokerBucket *bucket, const StokerCall *call, const char *path,
+                        StokerS3Object *object);
+
+/* permits.c */
+
+/* In whose name a GET or a HEAD began, and when. */
+typedef struct {
+  guint64 holder;
+  gint64 at;
+} StokerAsking;
+
+StokerPermits *stoker_permits_new (void);
+StokerAsking stoker_permits_begin (const StokerS3Client *client);
+/* Takes that request's @result, and the version that it found if it succeeded. */
+void stoker_permits_note (StokerBucket *bucket, StokerAsking asking, const char *path, const StokerAttr *attr,
+                          gssize result);
+
+/* The operations of source-ops.h, in tree.c, objects.c and permits.c. */
 
 int stoker_bucket_stat (StokerSource *source, const StokerCall *call, const char *path, StokerAsk ask,
                         StokerEntry *entry);
@@ -67,3 +85,6 @@ gssize stoker_bucket_read (StokerSourceFile *file, const StokerCall *call, guint
 int stoker_bucket_validate (StokerSourceFile *file, const StokerCall *call, gboolean asks_server,
                             StokerAttr *attr);
 int stoker_bucket_permit (StokerSource *source, const StokerCall *call, const char *path);
+void stoker_bucket_permit_ahead (StokerSource *source, const char *path);
+GBytes *stoker_bucket_save_permits (StokerSource *source);
+void stoker_bucket_restore_permits (StokerSource *source, GBytes *note);

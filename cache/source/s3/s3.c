@@ -51,8 +51,6 @@ make_client (StokerBucket *bucket, gint64 deadline)
   StokerS3Client *client = new_client (bucket, &error);
   if (!client)
     stoker_bucket_conclude (bucket, -EIO, error);
-  else if (fingerprint_of (bucket, client) != bucket->source.fingerprint)
-    bucket->checks_each_object = TRUE; /* another identity filled the cache */
   pthread_mutex_lock (&bucket->client_lock);
   bucket->client = client;
   bucket->is_making_client = FALSE;
@@ -111,7 +109,9 @@ static const StokerSourceOps ops = {
   .read = stoker_bucket_read,
   .validate = stoker_bucket_validate,
   .close = g_free,
-  .bucket = &(const StokerBucketOps){ stoker_bucket_list_run, stoker_bucket_permit, count },
+  .bucket =
+      &(const StokerBucketOps){ stoker_bucket_list_run, stoker_bucket_permit, stoker_bucket_permit_ahead,
+                                stoker_bucket_save_permits, stoker_bucket_restore_permits, count },
   .best_read_size = STOKER_LARGEST_BUFFER,
 };
 
@@ -128,8 +128,7 @@ stoker_s3_source_adopt (const StokerPlaces *places, guint64 fingerprint, const S
   bucket->gid = getegid ();
   bucket->started_at = g_get_real_time () / STOKER_SECOND;
   bucket->skipped = g_hash_table_new (NULL, NULL);
-  bucket->permits = g_hash_table_new (NULL, NULL);
-  bucket->renewals = g_hash_table_new (NULL, NULL);
+  bucket->permits = stoker_permits_new ();
   return &bucket->source;
 }
 

@@ -4,7 +4,7 @@
  *   slash, and hides an object of its name. What is no valid path is skipped, and counted.
  * - An object's version is its ETag. Another ETag is another inode, so no open file ever sees two.
  * - Names cost LIST requests and bytes GET requests. A HEAD stands in for a GET that the cache has spared.
- * - Each identity has a fingerprint, and so a cache, of its own.
+ * - Each identity has a fingerprint, and so a cache, of its own. Permits, not caches, keep credentials apart.
  *
  * Any thread. */
 #pragma once

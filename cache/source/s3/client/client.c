@@ -92,6 +92,12 @@ stoker_s3_client_origin (const StokerS3Client *client)
   return client->credentials ? stoker_s3_credentials_origin (client->credentials) : "--no-sign-request";
 }
 
+guint64
+stoker_s3_client_holder (const StokerS3Client *client)
+{
+  return client->credentials ? stoker_s3_credentials_holder (client->credentials) : 0;
+}
+
 StokerS3Counts
 stoker_s3_client_counts (StokerS3Client *client)
 {

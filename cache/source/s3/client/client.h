@@ -45,6 +45,10 @@ const char *stoker_s3_client_identity (const StokerS3Client *client);
 /* Where the credentials were found, in a few words, such as "the environment". */
 const char *stoker_s3_client_origin (const StokerS3Client *client);
 
+/* A hash of whose keys sign at present, which is stricter than the identity: of the role, or else of the very
+ * keys. It stays when keys that expire are renewed. */
+guint64 stoker_s3_client_holder (const StokerS3Client *client);
+
 /* Every attempt is counted, since each is billed. */
 typedef struct {
   guint64 lists, gets, heads;

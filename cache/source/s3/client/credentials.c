@@ -10,6 +10,7 @@
 struct StokerS3Credentials {
   StokerProvider *provider; /* used by the renewer alone */
   char *identity;
+  _Atomic guint64 holder; /* that of the keys, for those who take no lock */
 
   pthread_mutex_t lock; /* guards the rest; never held while the provider is asked */
   pthread_cond_t renewed;
@@ -39,6 +40,7 @@ adopt_locked (StokerS3Credentials *credentials, StokerS3Keys *keys)
 {
   stoker_s3_keys_unref (credentials->keys);
   credentials->keys = keys;
+  credentials->holder = keys->holder;
   gint64 left = keys->expires_at - g_get_real_time ();
   credentials->renew_at =
       keys->expires_at ? keys->expires_at - CLAMP (left / 2, 0, RENEWAL_LEAD) : G_MAXINT64;
@@ -91,6 +93,12 @@ const char *
 stoker_s3_credentials_origin (const StokerS3Credentials *credentials)
 {
   return stoker_provider_origin (credentials->provider);
+}
+
+guint64
+stoker_s3_credentials_holder (const StokerS3Credentials *credentials)
+{
+  return credentials->holder;
 }
 
 static void *

@@ -15,6 +15,7 @@ void stoker_s3_credentials_free (StokerS3Credentials *credentials);
 
 const char *stoker_s3_credentials_identity (const StokerS3Credentials *credentials);
 const char *stoker_s3_credentials_origin (const StokerS3Credentials *credentials);
+guint64 stoker_s3_credentials_holder (const StokerS3Credentials *credentials);
 
 /* Fails if they have expired and there are no new ones yet. */
 StokerS3Keys *stoker_s3_credentials_get (StokerS3Credentials *credentials, gint64 deadline, GError **error);

@@ -327,8 +327,8 @@ sign (CURL *easy, const StokerHttpRequest *request, struct curl_slist **headers)
   g_autofree char *token = keys->token ? g_strconcat ("x-amz-security-token: ", keys->token, NULL) : NULL;
   add_header (headers, token);
   add_header (headers, g_str_equal (request->method, "HEAD") ? STOKER_S3_CHECKSUM_MODE : NULL);
-  add_header (headers, "x-amz-content-sha256: " STOKER_S3_EMPTY_SHA256);
-  if (curl.can_sign && stoker_libcurl_sends_id (keys->id)) {
+  add_header (headers, request->body ? NULL : "x-amz-content-sha256: " STOKER_S3_EMPTY_SHA256);
+  if (!request->body && curl.can_sign && stoker_libcurl_sends_id (keys->id)) {
     g_autofree char *scope = g_strconcat ("aws:amz:", request->region, ":s3", NULL);
     curl.easy_setopt (easy, CURLOPT_AWS_SIGV4, scope);
     curl.easy_setopt (easy, CURLOPT_USERNAME, keys->id);

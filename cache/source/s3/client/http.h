@@ -14,14 +14,16 @@ typedef struct {
   char *id, *secret;
   char *token;       /* may be NULL */
   gint64 expires_at; /* on the wall clock, or 0 */
+  guint64 holder;    /* see stoker_s3_client_holder() */
 } StokerS3Keys;
 
 typedef struct {
   const char *method;
   const char *url; /* with @keys, its path and query are in the canonical form of Signature Version 4 */
-  const char *headers[3];   /* "Name: value", or NULL */
-  const char *body;         /* of a POST */
-  const StokerS3Keys *keys; /* sign it for S3 in @region; may be NULL */
+  const char *headers[3]; /* "Name: value", or NULL */
+  const char *body;       /* of a POST */
+  const StokerS3Keys
+      *keys; /* sign it in @region, for STS if it has a body and otherwise for S3; may be NULL */
   const char *region;
   gboolean is_direct; /* past any proxy */
   guint8 *buffer;     /* takes the body of a success, if not NULL */

@@ -4,6 +4,7 @@ has_libcurl = cc.has_header_symbol('curl/curl.h', 'CURLOPT_AWS_SIGV4', required:
 cache_libraries += static_library(
   'stoker-s3-client',
   files(
+    'choice.c',
     'client.c',
     'credentials.c',
     'depth.c',

@@ -194,3 +194,10 @@ stoker_profile_get_path (const StokerProfile *profile, const char *variable, con
 {
   return resolve (stoker_profile_get (profile, variable, name));
 }
+
+gboolean
+stoker_profile_has_keys (GHashTable *file)
+{
+  return g_hash_table_contains (file, "aws_access_key_id")
+         || g_hash_table_contains (file, "aws_secret_access_key");
+}

@@ -24,3 +24,5 @@ const char *stoker_profile_get (const StokerProfile *profile, const char *variab
 gboolean stoker_profile_is_true (const StokerProfile *profile, const char *variable, const char *name);
 /* The same for a setting that names a file, where ~/ is the home directory. */
 char *stoker_profile_get_path (const StokerProfile *profile, const char *variable, const char *name);
+/* @file is one of a profile's two. */
+gboolean stoker_profile_has_keys (GHashTable *file);

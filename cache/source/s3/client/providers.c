@@ -1,26 +1,18 @@
-#include "cache/source/s3/client/providers.h"
+/* Gets keys in each of the ways. */
+#include "cache/source/s3/client/providers-private.h"
 
 #include <arpa/inet.h>
 #include <jansson.h>
 
 #include "cache/source/s3/client/process.h"
 #include "cache/source/s3/client/refusal.h"
+#include "cache/source/s3/client/sign.h"
 #include "cache/source/s3/client/xml.h"
 #include "lib/base/box.h"
+#include "lib/base/hash.h"
 
 #define ATTEMPTS 3
 #define PATIENCE (5 * STOKER_SECOND)
-
-struct StokerProvider {
-  StokerS3Keys *(*fetch) (StokerProvider *, GError **);
-  char *origin; /* the subject of its errors */
-  char *role;   /* NULL where the keys come with none */
-  StokerProfile *profile;
-  const StokerEndpoint *endpoint;
-  StokerHttp *http;
-  gboolean uses_variables; /* for web identity */
-  gboolean has_answered;
-};
 
 /* Returns NULL, for a function that returns a pointer. */
 #define FAIL(self, ...) (stoker_fail (error, STOKER_ERROR_FAILED, (self)->origin, __VA_ARGS__), NULL)
@@ -69,7 +61,7 @@ make_keys (const StokerProvider *self, const char *id, const char *secret, const
            const char *expiry, GError **error)
 {
   g_autoptr (StokerS3Keys) keys = stoker_box_new (StokerS3Keys);
-  *keys = (StokerS3Keys){ stripped (id), stripped (secret), stripped (token), 0 };
+  *keys = (StokerS3Keys){ stripped (id), stripped (secret), stripped (token), 0, 0 };
   gint64 seconds = 0;
   if (!keys->id || !keys->secret)
     return FAIL (self, "the %s is missing", keys->id ? "secret access key" : "access key ID");
@@ -113,13 +105,6 @@ from_environment (StokerProvider *self, GError **error)
                     token ? token : g_getenv ("AWS_SECURITY_TOKEN"), NULL, error);
 }
 
-static gboolean
-has_keys (GHashTable *file)
-{
-  return g_hash_table_contains (file, "aws_access_key_id")
-         || g_hash_table_contains (file, "aws_secret_access_key");
-}
-
 /* The files are read anew, because some tools keep writing fresh keys into them. */
 static StokerS3Keys *
 from_profile (StokerProvider *self, GError **error)
@@ -127,7 +112,7 @@ from_profile (StokerProvider *self, GError **error)
   g_autoptr (StokerProfile) profile = stoker_profile_load (self->profile->name, error);
   if (!profile)
     return NULL;
-  GHashTable *file = has_keys (profile->credentials) ? profile->credentials : profile->config;
+  GHashTable *file = stoker_profile_has_keys (profile->credentials) ? profile->credentials : profile->config;
   const char *token = g_hash_table_lookup (file, "aws_session_token");
   return make_keys (self, g_hash_table_lookup (file, "aws_access_key_id"),
                     g_hash_table_lookup (file, "aws_secret_access_key"),
@@ -175,6 +160,48 @@ read_token (const StokerProvider *self, const char *path, GError **error)
                                                             : FAIL (self, "%s", failure->message);
 }
 
+static void
+add_field (GString *form, const char *name, const char *value)
+{
+  if (value) {
+    g_string_append_printf (form, "&%s=", name);
+    stoker_url_append (form, value, NULL);
+  }
+}
+
+/* Sends @form to STS, signed with @signer or else vouched for by @token. */
+static StokerS3Keys *
+assume (StokerProvider *self, GString *form, const char *role, const char *session,
+        const StokerS3Keys *signer, const char *token, GError **error)
+{
+  g_autofree char *base = stoker_endpoint_of_sts (self->endpoint, self->profile, error);
+  if (!base)
+    return NULL;
+  g_autofree char *url =
+      g_strconcat (base, strchr (strstr (base, "://") + strlen ("://"), '/') ? "" : "/", NULL);
+  add_field (form, "Version", "2011-06-15");
+  add_field (form, "RoleArn", role);
+  add_field (form, "RoleSessionName", session ? session : "stoker");
+  add_field (form, "WebIdentityToken", token);
+  StokerHttpRequest request = { .method = "POST",
+                                .url = url,
+                                .body = form->str,
+                                .headers = { "Expect:", STOKER_FORM_TYPE },
+                                .keys = signer,
+                                .region = self->endpoint->region };
+  g_autoptr (GString) xml = ask (self, request, signer ? signer->token : token, error);
+  if (!xml)
+    return NULL;
+  g_autofree char *id = stoker_s3_xml_find (xml, "AccessKeyId"),
+                  *secret = stoker_s3_xml_find (xml, "SecretAccessKey");
+  g_autofree char *session_token = stoker_s3_xml_find (xml, "SessionToken");
+  g_autofree char *expiry = stoker_s3_xml_find (xml, "Expiration");
+  g_autofree char *subject = stoker_s3_xml_find (xml, "SubjectFromWebIdentityToken");
+  g_autofree char *both = g_strconcat (role, " ", subject, NULL);
+  set_role (self, both);
+  return make_keys (self, id, secret, session_token, expiry, error);
+}
+
 static StokerS3Keys *
 from_web_identity (StokerProvider *self, GError **error)
 {
@@ -188,26 +215,28 @@ from_web_identity (StokerProvider *self, GError **error)
   if (!role)
     return FAIL (self, "there is a token file, but no %s", variables ? "AWS_ROLE_ARN" : "role_arn");
   g_autofree char *token = read_token (self, path, error);
-  g_autofree char *url = token ? stoker_endpoint_of_sts (self->endpoint, profile, error) : NULL;
-  if (!url)
-    return NULL;
+  g_autoptr (GString) form = g_string_new ("Action=AssumeRoleWithWebIdentity");
+  return token ? assume (self, form, role, session, NULL, token, error) : NULL;
+}
 
-  g_autoptr (GString) form = g_string_new ("Action=AssumeRoleWithWebIdentity&Version=2011-06-15");
-  stoker_url_append (g_string_append (form, "&RoleArn="), role, NULL);
-  stoker_url_append (g_string_append (form, "&RoleSessionName="), session ? session : "stoker", NULL);
-  stoker_url_append (g_string_append (form, "&WebIdentityToken="), token, NULL);
-  StokerHttpRequest request = { .method = "POST", .url = url, .body = form->str, .headers = { "Expect:" } };
-  g_autoptr (GString) xml = ask (self, request, token, error);
-  if (!xml)
+static StokerS3Keys *
+from_role (StokerProvider *self, GError **error)
+{
+  const StokerProfile *profile = self->profile;
+  g_autofree char *signer_role = NULL;
+  g_autoptr (StokerS3Keys) signer = stoker_provider_fetch (self->signer, &signer_role, error);
+  if (!signer)
     return NULL;
-  g_autofree char *id = stoker_s3_xml_find (xml, "AccessKeyId"),
-                  *secret = stoker_s3_xml_find (xml, "SecretAccessKey");
-  g_autofree char *session_token = stoker_s3_xml_find (xml, "SessionToken");
-  g_autofree char *expiry = stoker_s3_xml_find (xml, "Expiration");
-  g_autofree char *subject = stoker_s3_xml_find (xml, "SubjectFromWebIdentityToken");
-  g_autofree char *both = g_strconcat (role, " ", subject, NULL);
-  set_role (self, both);
-  return make_keys (self, id, secret, session_token, expiry, error);
+  const char *role = stoker_profile_get (profile, NULL, "role_arn");
+  const char *session = stoker_profile_get (profile, NULL, "role_session_name");
+  g_autoptr (GString) form = g_string_new ("Action=AssumeRole");
+  add_field (form, "DurationSeconds", stoker_profile_get (profile, NULL, "duration_seconds"));
+  add_field (form, "ExternalId", stoker_profile_get (profile, NULL, "external_id"));
+  StokerS3Keys *keys = assume (self, form, role, session, signer, NULL, error);
+  /* A policy may name the session, and MinIO gives the signer's own rights whatever the role. */
+  g_autofree char *all = g_strconcat (role, " ", signer_role, " ", session, NULL);
+  set_role (self, all);
+  return keys;
 }
 
 /* Without TLS the token may go only to this machine, or to the agents of ECS and EKS. */
@@ -298,119 +327,48 @@ from_instance (StokerProvider *self, GError **error)
   return json ? keys_from_json (self, json, FALSE, error) : NULL;
 }
 
-/* The choice */
+/* Any way */
 
-static gboolean
-take (StokerProvider *self, StokerS3Keys *(*fetch) (StokerProvider *, GError **), const char *origin,
-      const char *name)
+static guint64
+hash_text (const char *text, guint64 seed)
 {
-  self->fetch = fetch;
-  self->origin = g_strconcat (origin, name, NULL);
-  return TRUE;
+  return text ? stoker_hash (text, strlen (text), seed) : seed;
 }
 
-/* The setting with which the profile asks for a way that we lack, or NULL. Tools that sign on write a
- * credential_process beside their settings, which gives the same rights. */
-static const char *
-unsupported_setting (const StokerProfile *profile)
+/* A command may give anybody's keys, so it names no role. Nor does an ID alone name temporary keys, which
+ * some servers give their parent's. */
+static guint64
+holder_of (const StokerProvider *self, const StokerS3Keys *keys)
 {
-  static const char *const settings[] = { "sso_session", "sso_start_url", "sso_account_id", "login_session" };
-  if (stoker_profile_get (profile, NULL, "role_arn"))
-    return "role_arn";
-  if (stoker_profile_get (profile, NULL, "credential_process") && !has_keys (profile->credentials))
-    return NULL;
-  for (gsize i = 0; i < G_N_ELEMENTS (settings); i++)
-    if (stoker_profile_get (profile, NULL, settings[i]))
-      return settings[i];
-  return NULL;
-}
-
-static gboolean
-choose (StokerProvider *self, gboolean is_forced, GError **error)
-{
-  const StokerProfile *profile = self->profile;
-  if (!is_forced
-      && (stoker_profile_get (profile, "AWS_ACCESS_KEY_ID", NULL)
-          || stoker_profile_get (profile, "AWS_SECRET_ACCESS_KEY", NULL)))
-    return take (self, from_environment, "the environment", NULL);
-  if (stoker_profile_get (profile, NULL, "web_identity_token_file"))
-    return take (self, from_web_identity, "the web identity of profile ", profile->name);
-
-  gboolean has_token_file = !is_forced && stoker_profile_get (profile, "AWS_WEB_IDENTITY_TOKEN_FILE", NULL);
-  const char *setting = unsupported_setting (profile);
-  if (setting) {
-    g_autofree char *subject = g_strconcat ("profile ", profile->name, NULL);
-    return stoker_fail (error, STOKER_ERROR_UNSUPPORTED, subject,
-                        "%s is not supported; use another profile with \"credential_process = aws configure "
-                        "export-credentials --profile %s\"",
-                        setting, profile->name);
-  }
-  if (has_keys (profile->credentials))
-    return take (self, from_profile, "profile ", profile->name);
-  if (stoker_profile_get (profile, NULL, "credential_process"))
-    return take (self, from_process, "the credential_process of profile ", profile->name);
-  if (has_keys (profile->config))
-    return take (self, from_profile, "profile ", profile->name);
-  if ((self->uses_variables = has_token_file))
-    return take (self, from_web_identity, "the web identity", NULL);
-  if (stoker_profile_get (profile, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", NULL)
-      || stoker_profile_get (profile, "AWS_CONTAINER_CREDENTIALS_FULL_URI", NULL))
-    return take (self, from_container, "the container endpoint", NULL);
-  if (!stoker_profile_is_true (profile, "AWS_EC2_METADATA_DISABLED", NULL))
-    return take (self, from_instance, "the instance metadata service", NULL);
-  return FALSE;
-}
-
-static void
-say_none_found (const StokerProvider *self, const GError *last, GError **error)
-{
-  stoker_fail (error, STOKER_ERROR_FAILED, "no credentials",
-               "none in AWS_ACCESS_KEY_ID or profile %s; a public bucket needs --no-sign-request%s%s%s",
-               self->profile->name, last ? " (" : "", last ? last->message : "", last ? ")" : "");
-}
-
-StokerProvider *
-stoker_provider_choose (StokerProfile *profile, gboolean is_forced, const StokerEndpoint *endpoint,
-                        StokerHttp *http, GError **error)
-{
-  StokerProvider *self = g_new0 (StokerProvider, 1);
-  *self = (StokerProvider){ .profile = profile, .endpoint = endpoint, .http = http };
-  GError *failure = NULL;
-  if (choose (self, is_forced, &failure))
-    return self;
-  if (failure)
-    g_propagate_error (error, failure);
-  else
-    say_none_found (self, NULL, error);
-  stoker_provider_free (self);
-  return NULL;
-}
-
-void
-stoker_provider_free (StokerProvider *provider)
-{
-  stoker_profile_free (provider->profile);
-  g_free (provider->origin);
-  g_free (provider->role);
-  g_free (provider);
-}
-
-const char *
-stoker_provider_origin (const StokerProvider *provider)
-{
-  return provider->origin;
+  if (self->role && self->way != STOKER_WAY_PROCESS)
+    return hash_text (self->role, self->signer ? self->signer->holder : 1);
+  return self->do_keys_expire ? self->holder : hash_text (keys->token, hash_text (keys->id, 2));
 }
 
 StokerS3Keys *
 stoker_provider_fetch (StokerProvider *provider, char **role, GError **error)
 {
+  static StokerS3Keys *(*const ways[]) (StokerProvider *, GError **) = {
+    [STOKER_WAY_ENVIRONMENT] = from_environment,
+    [STOKER_WAY_PROFILE] = from_profile,
+    [STOKER_WAY_PROCESS] = from_process,
+    [STOKER_WAY_WEB_IDENTITY] = from_web_identity,
+    [STOKER_WAY_ROLE] = from_role,
+    [STOKER_WAY_CONTAINER] = from_container,
+    [STOKER_WAY_INSTANCE] = from_instance,
+  };
   g_autoptr (GError) failure = NULL;
-  StokerS3Keys *keys = provider->fetch (provider, &failure);
-  if (keys && role)
+  StokerS3Keys *keys = ways[provider->way](provider, &failure);
+  if (!keys) {
+    if (provider->is_last_resort && role)
+      stoker_provider_say_none_found (provider, failure, error);
+    else
+      g_propagate_error (error, g_steal_pointer (&failure));
+    return NULL;
+  }
+  keys->holder = provider->holder = holder_of (provider, keys);
+  provider->do_keys_expire = keys->expires_at != 0;
+  if (role)
     *role = g_strdup (provider->role ? provider->role : keys->token ? provider->origin : keys->id);
-  else if (!keys && role && provider->fetch == from_instance)
-    say_none_found (provider, failure, error);
-  else if (!keys)
-    g_propagate_error (error, g_steal_pointer (&failure));
   return keys;
 }

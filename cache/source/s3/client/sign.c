@@ -37,16 +37,21 @@ stoker_s3_sign (const StokerHttpRequest *request, gint64 seconds)
   strftime (stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r (&now, &fields));
 
   gboolean is_head = g_str_equal (request->method, "HEAD");
+  g_autofree char *payload =
+      g_compute_checksum_for_string (G_CHECKSUM_SHA256, request->body ? request->body : "", -1);
   g_autofree char *names =
-      g_strconcat ("host;", is_head ? "x-amz-checksum-mode;" : "", "x-amz-content-sha256;x-amz-date",
+      g_strconcat (request->body ? "content-type;" : "", "host;", is_head ? "x-amz-checksum-mode;" : "",
+                   request->body ? "" : "x-amz-content-sha256;", "x-amz-date",
                    keys->token ? ";x-amz-security-token" : "", NULL);
   g_autofree char *token = keys->token ? g_strdup_printf ("x-amz-security-token:%s\n", keys->token) : NULL;
   g_autofree char *canonical = g_strdup_printf (
-      "%s\n%s\n%s\nhost:%s\n%sx-amz-content-sha256:%s\nx-amz-date:%s\n%s\n%s\n%s", request->method, path,
-      query ? query + 1 : "", host, is_head ? STOKER_S3_CHECKSUM_MODE "\n" : "", STOKER_S3_EMPTY_SHA256,
-      stamp, token ? token : "", names, STOKER_S3_EMPTY_SHA256);
+      "%s\n%s\n%s\n%shost:%s\n%s%sx-amz-date:%s\n%s\n%s\n%s", request->method, path, query ? query + 1 : "",
+      request->body ? STOKER_FORM_TYPE "\n" : "", host, is_head ? STOKER_S3_CHECKSUM_MODE "\n" : "",
+      request->body ? "" : "x-amz-content-sha256:" STOKER_S3_EMPTY_SHA256 "\n", stamp, token ? token : "",
+      names, payload);
   g_autofree char *digest = g_compute_checksum_for_string (G_CHECKSUM_SHA256, canonical, -1);
-  g_autofree char *scope = g_strdup_printf ("%.8s/%s/s3/aws4_request", stamp, request->region);
+  g_autofree char *scope =
+      g_strdup_printf ("%.8s/%s/%s/aws4_request", stamp, request->region, request->body ? "sts" : "s3");
   g_autofree char *text = g_strdup_printf ("AWS4-HMAC-SHA256\n%s\n%s\n%s", stamp, scope, digest);
   g_autofree char *signature = signature_of (text, keys->secret, scope);
 
