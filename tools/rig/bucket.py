@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from .errors import RigError
 from .programs import find_program
-from .proxy import Certificate, FaultProxy
+from .proxy import Certificate, Endpoint, FaultProxy
 from .waiting import wait_for
 
 CLONE_NEWNET = 0x40000000
@@ -75,7 +75,7 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-class S3Server:
+class S3Server(Endpoint):
     """MinIO or Garage, with the empty bucket s3://data and its files in `top`. Start it inside own_network().
 
     `env` leads a client to it. MinIO also answers in host style, at data.localhost. Garage has no TLS of its
@@ -107,14 +107,9 @@ class S3Server:
         self._stack.close()
 
     @property
-    def url(self) -> str:
-        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.port}"
-
-    @property
     def env(self) -> dict[str, str]:
-        trust = {"AWS_CA_BUNDLE": str(self.certificate.path)} if self.certificate else {}
         keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
-        return {"AWS_ENDPOINT_URL": self.url, "AWS_REGION": self.region, **keys, **trust}
+        return {"AWS_REGION": self.region, **keys, **super().env}
 
     def connect(self) -> http.client.HTTPConnection:
         if self.certificate:

@@ -82,7 +82,23 @@ class Server(Protocol):
     def connect(self) -> http.client.HTTPConnection: ...
 
 
-class FaultProxy:
+class Endpoint:
+    """A port on loopback, and the variables that lead a client to it."""
+
+    port: int
+    certificate: Certificate | None
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.port}"
+
+    @property
+    def env(self) -> dict[str, str]:
+        trust = {"AWS_CA_BUNDLE": str(self.certificate.path)} if self.certificate else {}
+        return {"AWS_ENDPOINT_URL": self.url, **trust}
+
+
+class FaultProxy(Endpoint):
     """Passes requests to `server`, or through the connections that it makes. With None it is a mock, which
     has only what is injected. `requests` lists all that have come."""
 
@@ -110,13 +126,8 @@ class FaultProxy:
         self._listener.server_close()
 
     @property
-    def url(self) -> str:
-        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self.port}"
-
-    @property
     def env(self) -> dict[str, str]:
-        trust = {"AWS_CA_BUNDLE": str(self.certificate.path)} if self.certificate else {}
-        return {**self._server_env, "AWS_ENDPOINT_URL": self.url, **trust}
+        return self._server_env | super().env
 
     def inject(
         self, fault: Fault, times: float = 1, when: Callable[[Request], object] = lambda request: True
