@@ -1,4 +1,4 @@
-/* Puts the bytes of a file that is being written into the chunk cache, so that reading it back is free.
+/* Puts the bytes of a file that is being uploaded into the chunk cache, so that reading it back is free.
  *
  * They go in under a random content ID, which no reader can ask for until the file's version is known. The
  * caller locks; calls may wait for the cache disk. */
@@ -14,14 +14,9 @@ StokerWritten *stoker_written_new (StokerCache *cache, const char *path);
 void stoker_written_free (StokerWritten *written);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerWritten, stoker_written_free)
 
-/* Keeps whole chunks that are written from their start. Only the first may be written again: a chunk that has
- * been put is never put with other bytes, because after a crash the catalog may know the old ones. */
-void stoker_written_add (StokerWritten *written, guint64 offset, const guint8 *data, gsize size);
-/* In place of that, for bytes that are final: a whole chunk, or the last. Any thread, in any order. */
+/* A whole chunk, or the last. Any thread, in any order. */
 void stoker_written_put (StokerWritten *written, guint64 chunk, const guint8 *data, gsize size);
 /* No more comes, and the file has @size bytes. */
 void stoker_written_finish (StokerWritten *written, guint64 size);
-/* Could another node's write leave @version as it is? That is so where times are whole seconds. */
-gboolean stoker_written_is_ambiguous (const StokerAttr *version);
 /* The finished file has this version on the source. FALSE if its bytes are not kept. */
 gboolean stoker_written_adopt (StokerWritten *written, const StokerAttr *version);

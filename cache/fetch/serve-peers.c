@@ -94,7 +94,7 @@ find_file (StokerFetcher *fetcher, const StokerCall *call, const char *path, gui
   if (result < 0 || !S_ISREG (found.attr.mode) || portable_version (&found.attr) != version)
     return result < 0 ? result : -ESTALE;
   StokerFileInfo info = stoker_file_info (path, &found);
-  /* Bytes that were written here, and never read from the source, are for this node alone to trust. */
+  /* Bytes that were written here are for this node alone to trust. */
   if (!stoker_content_equal (info.content.id, stoker_attr_own_content (&found.attr)))
     return -ENODATA;
   /* The chunks of a large file share one open. */

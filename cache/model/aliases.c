@@ -56,7 +56,32 @@ stoker_alias_add (const StokerAttr *version, StokerContentId content)
     return;
   STOKER_LOCK_GUARD (&lock);
   add_locked (alias);
-  changed = TRUE;
+  changed |= !stoker_content_is_written (content);
+}
+
+void
+stoker_alias_add_written (const StokerAttr *version)
+{
+  guint64 key = stoker_hash_pair (stoker_attr_own_content (version).key, g_get_real_time ());
+  /* The clients that renumber inodes are not known to keep written pages. */
+  if (version->size && !version->place)
+    stoker_alias_add (version, (StokerContentId){ key, ~key });
+}
+
+static gboolean
+is_written (void *alias, void *value, void *data)
+{
+  return stoker_content_is_written (((const Alias *)alias)->content);
+}
+
+void
+stoker_aliases_drop_written (void)
+{
+  STOKER_LOCK_GUARD (&lock);
+  if (young)
+    g_hash_table_foreach_remove (young, is_written, NULL);
+  if (old)
+    g_hash_table_foreach_remove (old, is_written, NULL);
 }
 
 StokerContentId
@@ -86,7 +111,8 @@ append_table (GByteArray *out, GHashTable *table, gsize largest)
     return;
   g_hash_table_iter_init (&iter, table);
   while (out->len + sizeof (Alias) <= largest && g_hash_table_iter_next (&iter, &alias, NULL))
-    g_byte_array_append (out, alias, sizeof (Alias));
+    if (!is_written (alias, NULL, NULL))
+      g_byte_array_append (out, alias, sizeof (Alias));
 }
 
 GBytes *

@@ -1,5 +1,6 @@
 #include "daemon/reads/refresh.h"
 
+#include "cache/model/aliases.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/notify.h"
@@ -55,31 +56,12 @@ refresh_node (const Round *round, guint64 node)
   return 0;
 }
 
-/* Bytes that were written here, and never read from the source, may hide a write that another node made at
- * the same moment. So may the pages of the share's own client. */
-static void
-drop_if_aliased (StokerVfs *vfs, guint64 id)
-{
-  g_autofree char *path = stoker_nodes_path (vfs->nodes, id);
-  StokerNode node;
-  StokerFound found;
-  if (!path || !stoker_nodes_get (vfs->nodes, id, &node) || !S_ISREG (node.type) || node.layer
-      || !stoker_index_peek (stoker_cache_index (vfs->cache), path, &found)
-      || stoker_content_equal (stoker_attr_own_content (&found.attr), node.content.id))
-    return;
-  stoker_cache_discard (vfs->cache, &node.content,
-                        stoker_source_call (stoker_cache_source (vfs->cache), NULL).deadline);
-  stoker_notify_pages (vfs->notifier, id);
-}
-
 static void
 run_check (void *data)
 {
   g_autofree Check *check = data;
   Round *round = check->round;
   int result = refresh_node (round, check->node);
-  if (result == 0)
-    drop_if_aliased (round->vfs, check->node);
 
   STOKER_LOCK_GUARD (&round->lock);
   round->error = result < 0 ? result : round->error;
@@ -179,6 +161,7 @@ stoker_refresh (StokerVfs *vfs, const GPtrArray *paths)
   g_autoptr (GHashTable) tops = g_hash_table_new (g_str_hash, g_str_equal);
   g_autoptr (GHashTable) parents = g_hash_table_new_full (g_str_hash, g_str_equal, g_free, NULL);
   int error = 0;
+  stoker_aliases_drop_written ();
   for (guint i = 0; !error && i < paths->len; i++) {
     g_hash_table_add (tops, paths->pdata[i]);
     if (g_hash_table_add (parents, stoker_path_parent (paths->pdata[i])))

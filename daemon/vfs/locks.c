@@ -75,18 +75,6 @@ stoker_locks_were_used (StokerLocks *locks)
   return locks->were_used;
 }
 
-gboolean
-stoker_locks_has_ranges (StokerLocks *locks, guint64 node)
-{
-  if (!locks->were_used)
-    return FALSE;
-  STOKER_LOCK_GUARD (&locks->lock);
-  const GSList *each = holders_locked (locks, node);
-  while (each && ((const StokerLockHolder *)each->data)->id.is_flock)
-    each = each->next;
-  return each != NULL;
-}
-
 static gboolean
 store_holder (const StokerLockHolder *holder)
 {

@@ -20,8 +20,6 @@ typedef struct StokerLockHolder StokerLockHolder;
 StokerLocks *stoker_locks_new (void);
 void stoker_locks_note_use (StokerLocks *locks);
 gboolean stoker_locks_were_used (StokerLocks *locks);
-/* Does anybody on this node use fcntl locks on it? */
-gboolean stoker_locks_has_ranges (StokerLocks *locks, guint64 node);
 
 /* A reference, or NULL. */
 StokerLockHolder *stoker_locks_find (StokerLocks *locks, const StokerLockOwner *owner);

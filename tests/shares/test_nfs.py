@@ -188,3 +188,19 @@ def test_write_back_never_destroys_the_save_of_another_node(source, mount):
     assert result.returncode == 1
     assert "best.pt" in result.stderr
     run_stoker("sync", root, check=True)
+
+
+@both_versions
+def test_a_new_file_is_read_back_from_the_client_until_a_refresh(source, mount):
+    root, content = mount(source.a).path, os.urandom(2 * MIB + 1)
+    (root / "model.tmp").write_bytes(content)
+    (root / "model.tmp").rename(root / "model.pt")
+    assert (root / "model.pt").read_bytes() == content
+    assert source.clients[0].calls()["READ"] == 0
+
+    def is_read_anew():
+        run_stoker("refresh", root, check=True)
+        assert (root / "model.pt").read_bytes() == content
+        return source.clients[0].calls()["READ"]
+
+    wait_for(is_read_anew, "a read from the server")

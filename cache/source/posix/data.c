@@ -1,6 +1,8 @@
 /* Opening, reading and locking the source's files. */
 #include "cache/source/posix/posix-private.h"
 
+#include "cache/model/aliases.h"
+
 #include <sys/file.h>
 
 static int
@@ -31,6 +33,8 @@ open_once (StokerSource *source, const char *path, StokerAttr *attr)
   }
   if (buffered && S_ISREG (attr->mode))
     posix->refuses_direct_io = TRUE;
+  if (stoker_content_is_written (stoker_attr_content (attr)))
+    fcntl (fd, F_SETFL, O_NONBLOCK); /* drops O_DIRECT, so that the client's pages serve */
   return fd;
 }
 

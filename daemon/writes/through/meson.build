@@ -2,7 +2,6 @@ daemon_libraries += static_library(
   'stoker-through',
   files(
     'apply.c',
-    'capture.c',
     'open-inode.c',
     'through-files.c',
     'through.c',

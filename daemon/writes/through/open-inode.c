@@ -1,5 +1,6 @@
 #include "daemon/writes/through/open-inode.h"
 
+#include "cache/model/aliases.h"
 #include "cache/source/posix/change.h"
 #include "cache/source/posix/posix.h"
 #include "daemon/protocol/link.h"
@@ -89,7 +90,6 @@ free_inode (void *data)
   g_autofree StokerOpenInode *inode = data;
   stoker_descriptor_unref (inode->descriptor);
   g_clear_pointer (&inode->reader, stoker_descriptor_unref);
-  stoker_capture_free (inode->capture);
 }
 
 static void
@@ -120,9 +120,7 @@ static StokerOpenInode *
 add_inode (StokerVfs *vfs, guint64 node, StokerDescriptor *descriptor)
 {
   StokerOpenInode *inode = stoker_box_acquire (stoker_box_new (StokerOpenInode)); /* one is for the table */
-  *inode = (StokerOpenInode){
-    .vfs = vfs, .node = node, .descriptor = descriptor, .capture = stoker_capture_new (vfs->cache, node)
-  };
+  *inode = (StokerOpenInode){ .vfs = vfs, .node = node, .descriptor = descriptor };
   stoker_descriptor_ref (descriptor);
   STOKER_LOCK_GUARD (&stoker_through_of (vfs)->lock);
   g_hash_table_insert (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node), inode);
@@ -154,19 +152,27 @@ stoker_open_inode_inherit (StokerVfs *vfs)
     g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new ((int)stored->fd);
     g_autoptr (StokerOpenInode) inode = add_inode (vfs, stored->key, descriptor);
     inode->is_covered = stoker_layer_of (vfs, inode->node) == STOKER_LAYER_OPEN_INODE;
+    inode->was_changed = inode->is_covered;
     offer_reader (inode, descriptor);
     g_array_append_val (nodes, inode->node);
   }
   return nodes;
 }
 
-void
-stoker_open_inode_cover (StokerOpenInode *inode)
+static void
+cover (StokerOpenInode *inode)
 {
   STOKER_LOCK_GUARD (&inode->lock);
   if (!inode->is_covered)
     stoker_nodes_cover (inode->vfs->nodes, inode->node, STOKER_LAYER_OPEN_INODE);
   inode->is_covered = TRUE;
+}
+
+void
+stoker_open_inode_begin_change (StokerOpenInode *inode)
+{
+  cover (inode);
+  inode->was_changed = TRUE;
 }
 
 static gboolean
@@ -195,7 +201,7 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
                                           ? stoker_open_inode_take (vfs, node, descriptor)
                                           : NULL;
   if (inode || taken)
-    stoker_open_inode_cover (inode ? inode : taken);
+    cover (inode ? inode : taken);
 }
 
 void
@@ -223,11 +229,12 @@ give_back (StokerOpenInode *inode)
   stoker_nodes_get (vfs->nodes, inode->node, &before);
   gboolean is_known =
       stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, TRUE, &attr) == 0;
-  gboolean is_ours = is_known && attr.nlink && stoker_capture_finish (inode->capture, &attr);
+  if (is_known && inode->was_emptied)
+    stoker_alias_add_written (&attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
-  gboolean is_same = is_known && stoker_content_equal (before.content.id, stoker_attr_content (&attr))
-                     && (is_ours || !stoker_capture_saw_change (inode->capture));
+  gboolean is_same = is_known && !inode->was_changed
+                     && stoker_content_equal (before.content.id, stoker_attr_content (&attr));
   if (!is_same)
     stoker_cache_forget (vfs->cache, &before.content);
 
@@ -236,11 +243,7 @@ give_back (StokerOpenInode *inode)
     stoker_nodes_rebind (vfs->nodes, inode->node, &found, STOKER_LAYER_SOURCE);
   else
     stoker_nodes_cover (vfs->nodes, inode->node, STOKER_LAYER_SOURCE);
-  if (is_same)
-    return;
-  if (is_ours)
-    stoker_notify_attributes (vfs->notifier, inode->node);
-  else
+  if (!is_same)
     stoker_notify_pages (vfs->notifier, inode->node);
 }
 

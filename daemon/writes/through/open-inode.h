@@ -9,15 +9,15 @@
 #pragma once
 
 #include "daemon/vfs/vfs.h"
-#include "daemon/writes/through/capture.h"
 #include "lib/base/descriptor.h"
 
 typedef struct {
   StokerVfs *vfs;
   guint64 node;
   StokerDescriptor *descriptor; /* never changes */
-  StokerWriteCapture *capture;
-  guint writers;          /* guarded by the node's lock */
+  atomic_bool was_changed;      /* its bytes, by this node */
+  atomic_bool was_emptied;      /* or made, by this node */
+  guint writers;                /* guarded by the node's lock */
   atomic_llong closed_at; /* by a writer, which may have been the last; 0 if there has been a change since */
 
   pthread_mutex_t lock; /* guards the rest; never held across I/O */
@@ -63,7 +63,7 @@ void stoker_open_inode_unref (StokerOpenInode *inode);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
 
 /* Call before the file's bytes change. */
-void stoker_open_inode_cover (StokerOpenInode *inode);
+void stoker_open_inode_begin_change (StokerOpenInode *inode);
 
 /* Takes over the open inodes of the process before, with no writers. Returns those nodes, as guint64. */
 GArray *stoker_open_inode_inherit (StokerVfs *vfs);

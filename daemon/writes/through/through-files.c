@@ -11,8 +11,6 @@
 #include "daemon/writes/through/through.h"
 #include "daemon/writes/through/write-behind.h"
 
-#include <linux/falloc.h>
-
 #define STORED_AS "writer"
 #define SLOWEST_LINK (4 * STOKER_MIB) /* a second: for so long a sync may take, beyond --source-timeout */
 #define LONG_STREAM (16 * STOKER_MIB)
@@ -69,15 +67,14 @@ add_writer (StokerVfs *vfs, StokerOpenFile *file, guint64 node, StokerDescriptor
 
 /* The caller holds the node's lock. */
 static void
-become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor,
-               const char *emptied_path)
+become_writer (StokerChangeRequest *change, guint64 node, StokerDescriptor *descriptor, gboolean is_emptied)
 {
   change->file->key = stoker_fdstore_new_key ();
   stoker_fdstore_put (STORED_AS, change->file->key, descriptor->fd, NULL, 0);
   Writer *writer = add_writer (change->request.vfs, change->file, node, descriptor);
-  if (emptied_path) {
-    stoker_open_inode_cover (writer->inode);
-    stoker_capture_start (writer->inode->capture, descriptor->fd, emptied_path);
+  if (is_emptied) {
+    stoker_open_inode_begin_change (writer->inode);
+    writer->inode->was_emptied = TRUE;
   }
 }
 
@@ -155,7 +152,7 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
   if (result < 0)
     return result;
   STOKER_LOCK_NODES (vfs, change->entry, 0);
-  become_writer (change, change->entry, descriptor, attr.size ? NULL : path);
+  become_writer (change, change->entry, descriptor, attr.size == 0);
   return 0;
 }
 
@@ -199,7 +196,7 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
     result = stoker_recheck_update (vfs, call, node, file, found);
   }
   if (result == 0)
-    become_writer (change, node, descriptor, flags & O_TRUNC ? moving : NULL);
+    become_writer (change, node, descriptor, (flags & O_TRUNC) != 0);
   return result;
 }
 
@@ -225,13 +222,6 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   return result;
 }
 
-static void
-begin_change (StokerOpenInode *inode, int fd, guint64 from, guint64 to)
-{
-  stoker_open_inode_cover (inode);
-  stoker_capture_begin (inode->capture, fd, from, to);
-}
-
 int
 stoker_through_truncate (StokerChangeRequest *change, int path_fd)
 {
@@ -245,28 +235,16 @@ stoker_through_truncate (StokerChangeRequest *change, int path_fd)
     return descriptor->fd;
 
   g_autoptr (StokerOpenInode) inode = stoker_open_inode_take (vfs, node, descriptor);
-  begin_change (inode, path_fd, change->attrs.to.size, G_MAXUINT64);
+  stoker_open_inode_begin_change (inode);
   int result = stoker_source_set_attrs (change->request.creds, writer ? writer->descriptor->fd : path_fd,
                                         &change->attrs);
-  stoker_capture_end (
-      inode->capture, path_fd,
-      &(StokerCaptured){ .kind = result < 0 ? STOKER_CAPTURED_UNKNOWN : STOKER_CAPTURED_RESIZE,
-                         .offset = change->attrs.to.size });
-
-  g_autofree char *path = stoker_nodes_path (vfs->nodes, node);
-  if (result == 0 && change->attrs.to.size == 0 && path)
-    stoker_capture_start (inode->capture, path_fd, path);
+  if (result == 0 && change->attrs.to.size == 0)
+    inode->was_emptied = TRUE;
   stoker_open_inode_release (vfs, node);
   return result;
 }
 
 /* Data */
-
-static void
-reply (void *change)
-{
-  stoker_change_reply_early (change);
-}
 
 /* Only where a share promises to show a write to others at its sync or close, and no unlock is to send it. */
 static gboolean
@@ -312,35 +290,20 @@ write_data (StokerChangeRequest *change, Writer *writer)
     writer->appends = FALSE;
   }
 
-  begin_change (inode, fd, change->offset, change->offset + change->size);
+  stoker_open_inode_begin_change (inode);
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
   writer->unsynced_bytes += MAX (change->size, 1);
   stoker_cache_stats (inode->vfs->cache)->source_written += change->size;
-  /* Range locks promise that each of several writers sees the others' bytes. */
-  StokerCapturedKind kind = wrote < 0 || stoker_locks_has_ranges (inode->vfs->locks, inode->node)
-                                ? STOKER_CAPTURED_UNKNOWN
-                            : appends ? STOKER_CAPTURED_APPEND
-                                      : STOKER_CAPTURED_WRITE;
-  stoker_capture_end (inode->capture, fd,
-                      &(StokerCaptured){ kind, change->offset, change->data, change->size,
-                                         wrote < 0 ? NULL : reply, change });
   return (int)MIN (wrote, 0);
 }
 
 static int
 allocate (StokerChangeRequest *change, const Writer *writer)
 {
-  int fd = writer->descriptor->fd;
-  begin_change (writer->inode, fd, change->offset, change->offset + change->size);
-  int result =
-      stoker_source_allocate (change->request.creds, fd, (int)change->flags, change->offset, change->size);
-  gboolean only_adds = result == -EOPNOTSUPP || !(change->flags & ~FALLOC_FL_KEEP_SIZE);
-  stoker_capture_end (
-      writer->inode->capture, fd,
-      &(StokerCaptured){ .kind = only_adds ? STOKER_CAPTURED_NOTHING : STOKER_CAPTURED_UNKNOWN,
-                         .offset = result == 0 && !change->flags ? change->offset + change->size : 0 });
-  return result;
+  stoker_open_inode_begin_change (writer->inode);
+  return stoker_source_allocate (change->request.creds, writer->descriptor->fd, (int)change->flags,
+                                 change->offset, change->size);
 }
 
 /* NFS tells only now of writes that it had taken and could not make. */
@@ -348,12 +311,8 @@ static int
 flush_writes (Writer *writer, gboolean syncs, gboolean data_only)
 {
   int fd = writer->descriptor->fd;
-  gboolean had_written = atomic_exchange (&writer->unsynced_bytes, 0) > 0;
+  writer->unsynced_bytes = 0;
   int result = syncs ? stoker_source_sync (fd, data_only) : stoker_source_flush (fd);
-  if (result < 0)
-    stoker_capture_spoil (writer->inode->capture);
-  else if (had_written)
-    stoker_capture_note_flush (writer->inode->capture, fd);
   writer->inode->closed_at = syncs ? 0 : stoker_now ();
   return result;
 }
@@ -393,8 +352,6 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
     return 0;
   if (!call)
     return -EAGAIN;
-  if (writer && stoker_behind_await (writer->inode->node, writer->key) < 0)
-    stoker_capture_spoil (writer->inode->capture);
   if (writer)
     stoker_behind_forget (writer->inode->node, writer->key);
   /* Locks must not wait for the rest. */

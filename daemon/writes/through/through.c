@@ -113,14 +113,7 @@ change_inode (StokerChangeRequest *change, const StokerCall *call)
     change->attrs.which &= ~STOKER_SET_MODE;
   if (change->attrs.which & STOKER_SET_SIZE)
     return stoker_through_truncate (change, fd);
-
-  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
-  if (inode)
-    stoker_capture_begin (inode->capture, fd, G_MAXUINT64, 0);
-  int result = stoker_apply_to_inode (vfs, node, fd, set_attrs, change);
-  if (inode)
-    stoker_capture_end (inode->capture, fd, &(StokerCaptured){ 0 });
-  return result;
+  return stoker_apply_to_inode (vfs, node, fd, set_attrs, change);
 }
 
 /* Only the user's own are shown, and ACLs where they can be set. */

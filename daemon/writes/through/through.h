@@ -5,7 +5,8 @@
  *    path, since the cause is often a change by another node.
  * 2. Each writer has a descriptor of its own on the source, opened in its name, which the supervisor has too.
  * 3. A write is answered before the source has it only as write-behind.h says; a sync or a close never is.
- * 4. Written bytes stay cached only under a version that no other node's write can hide behind (capture.h).
+ * 4. No written byte is cached, since another node's write to the same range would leave no trace. A new file
+ * is read back through the share's own client, which may still have it.
  *
  * apply.h, open-inode.h and upload-names.h also serve the overlay and the flusher. */
 #pragma once
