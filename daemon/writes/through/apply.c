@@ -243,10 +243,12 @@ rename_and_record (StokerVfs *vfs, const StokerCreds *creds, guint64 node, Stoke
   stoker_nodes_add_name (vfs->nodes, node, to.parent, stoker_path_name (to.path));
   stoker_nodes_drop_name (vfs->nodes, node, from.parent, stoker_path_name (from.path));
   record_name (vfs, creds, &moved, to.path);
-  /* Bytes that stay under the old path could be taken for those of the next file there. */
+  /* Bytes that stay under the old path could be taken for those of the next file there. The flusher moves
+   * those of a staged file on by itself, unless times are whole seconds. */
   StokerFound now;
   if (S_ISREG (moved.node.type) && stoker_index_peek (stoker_cache_index (vfs->cache), to.path, &now)
-      && now.attr.place && !is_cached_version (&moved, &now.attr))
+      && now.attr.place && !is_cached_version (&moved, &now.attr)
+      && !(moved.node.layer == STOKER_LAYER_STAGED && stoker_time_unpack (now.attr.ctime).tv_nsec))
     stoker_cache_forget (vfs->cache, &moved.node.content);
   return 0;
 }
