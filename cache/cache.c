@@ -5,7 +5,7 @@
 #include "lib/base/pools.h"
 
 #define SAMPLE_SIZE 512
-#define DRAIN_TIMEOUT (250 * STOKER_MS)
+#define DRAIN_TIMEOUT (5 * STOKER_SECOND) /* for bytes that have come, but are not stored yet */
 #define PROBED_MOUNT "probed mount"
 #define PERMITS "permits 1"
 

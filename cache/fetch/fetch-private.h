@@ -57,12 +57,13 @@ typedef struct {
   gboolean asks_peer;
   guint64 reach; /* as in a Question */
 
-  /* Guarded by its stripe's lock. Only the state and the waiters change once it is being read. */
+  /* Guarded by its stripe's lock. Only the state, is_due and the waiters change once it is being read. */
   GList link;
   StokerFetchState state;
   guint64 first; /* of the content's units */
   guint count;
   gboolean expects_neighbour;
+  gboolean is_due; /* a drain waits for it */
   gint64 asked_at; /* by its latest reader; 0 for a prefetch */
   GSList *waiters; /* StokerRead */
 } StokerFetch;

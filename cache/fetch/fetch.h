@@ -118,7 +118,7 @@ gboolean stoker_fetcher_has_any (StokerFetcher *fetcher, const StokerContent *co
 /* Drops all that is cached of @content, its slices too. Returns how many of its bytes were in whole units. */
 guint64 stoker_fetcher_drop (StokerFetcher *fetcher, const StokerContent *content);
 
-/* Waits until what readers have been given is in the chunk store, or until @deadline. */
+/* Waits until the bytes that have come so far are in the chunk store, or until @deadline. */
 void stoker_fetcher_drain (StokerFetcher *fetcher, gint64 deadline);
 /* Waits until nothing of the range is on its way to the cache. Returns FALSE if something still is at
  * @deadline. */

@@ -240,11 +240,11 @@ stoker_fetch_await (StokerFetcher *fetcher, const StokerContent *content, guint6
 }
 
 static gboolean
-has_delivered_locked (const StokerFetchStripe *stripe)
+has_due_locked (const StokerFetchStripe *stripe)
 {
   for (const GList *link = stripe->fetches.head; link; link = link->next) {
     const StokerFetch *fetch = link->data;
-    if (fetch->state == STOKER_FETCH_FILLED && fetch->asked_at)
+    if (fetch->is_due)
       return TRUE;
   }
   return FALSE;
@@ -256,7 +256,11 @@ stoker_fetcher_drain (StokerFetcher *fetcher, gint64 deadline)
   for (StokerFetchStripe *stripe = fetcher->stripes; stripe < fetcher->stripes + STOKER_FETCH_STRIPES;
        stripe++) {
     STOKER_LOCK_GUARD (&stripe->lock);
-    while (has_delivered_locked (stripe) && stoker_wait_until (&stripe->ended, &stripe->lock, deadline))
+    for (const GList *link = stripe->fetches.head; link; link = link->next) {
+      StokerFetch *fetch = link->data;
+      fetch->is_due = fetch->state == STOKER_FETCH_FILLED;
+    }
+    while (has_due_locked (stripe) && stoker_wait_until (&stripe->ended, &stripe->lock, deadline))
       continue;
   }
 }
