@@ -300,12 +300,16 @@ from_instance (StokerProvider *self, GError **error)
                   *roles_url = instance_url (self, roles, NULL);
   g_autoptr (GUri) uri = stoker_parse_http_url (token_url, self->origin, error);
   /* Most machines have no such service, and their users should not wait to hear it. */
+  const char *timeout =
+      stoker_profile_get (self->profile, "AWS_METADATA_SERVICE_TIMEOUT", "metadata_service_timeout");
+  gint64 patience =
+      STOKER_SECOND * (gint64)CLAMP (g_ascii_strtoll (timeout ? timeout : "", NULL, 10), 1, 600);
   StokerHttpRequest request = { .method = "PUT",
                                 .url = token_url,
                                 .is_direct = TRUE,
                                 .headers = { "X-aws-ec2-metadata-token-ttl-seconds: 300",
                                              "Content-Length: 0" },
-                                .patience = self->has_answered ? 0 : STOKER_SECOND };
+                                .patience = self->has_answered ? 0 : patience };
   g_autoptr (GString) token = uri ? ask (self, request, NULL, error) : NULL;
   if (!token)
     return NULL;
