@@ -7,6 +7,7 @@ import zlib
 
 import pytest
 
+import stalls
 from mounting import SANITIZER_REPORT, checked_mounts
 from rig import Share, guest, run_stoker, scratch_directory
 from rig.mounts import enter_own_namespace
@@ -24,6 +25,7 @@ SANITIZER_OPTIONS = {
 
 
 def pytest_configure(config):
+    config.pluginmanager.register(stalls)
     # Only on request, because the namespace keeps alive whatever the machine has mounted at its start.
     if hasattr(config, "workerinput") and os.environ.get("STOKER_TEST_NAMESPACES"):
         enter_own_namespace()

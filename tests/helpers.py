@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,41 @@ def await_cached(path):
 
 def cache_files(daemon, pattern="*"):
     return sorted(path for path in daemon.cache.rglob(pattern) if path.is_file())
+
+
+def files_in(root):
+    """The bytes of every regular file, by relative path. A daemon may be renaming and removing some."""
+    found = {}
+    for path in root.rglob("*"):
+        try:
+            if path.is_file() and not path.is_symlink():
+                found[str(path.relative_to(root))] = path.read_bytes()
+        except FileNotFoundError:
+            if os.path.lexists(path):
+                raise
+    return found
+
+
+def disk_usage(root):
+    """A walk is no snapshot: it may count room both before it is freed and after it is used again."""
+
+    def walk():
+        blocks = 0
+        for path in root, *root.rglob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                blocks += path.lstat().st_blocks
+        return blocks * 512
+
+    return min(walk(), walk())
+
+
+def open_files(pid):
+    """What the descriptors of a process lead to, of those that it does not close meanwhile."""
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
+    return targets
 
 
 def start_python(code, *args, **options):

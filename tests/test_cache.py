@@ -3,15 +3,13 @@
 import os
 import random
 import re
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from helpers import await_cached, both_modes, cache_files, drop_pages, overwrite
-from rig import KIB, MIB, make_file, make_samples, make_text, wait_for
+from helpers import await_cached, both_modes, cache_files, disk_usage, drop_pages, open_files, overwrite
+from rig import KIB, MIB, make_file, make_samples, make_text, remove_tree, wait_for
 
 
 @pytest.fixture
@@ -39,7 +37,8 @@ def filled_cache(mount, share, files):
 @both_modes
 def test_next_mount_reads_nothing_from_the_source(share, mount, files, mode):
     first = filled_cache(mount, share, files)
-    check_all(mount(share.path, *mode, cache=first.cache), files)
+    check_all(second := mount(share.path, *mode, cache=first.cache), files)
+    second.stop()
     assert share.counters().bytes_read == 0
     assert all(path.stat().st_mode & 0o077 == 0 for path in [first.cache, *first.cache.rglob("*")])
 
@@ -84,7 +83,7 @@ def test_damaged_cache_costs_only_time_and_heals(share, mount, files, damage, pa
 def test_cache_deleted_under_a_running_mount(share, mount, files):
     daemon = mount(share.path, "--read-only", "--memory", "1M", cache=filled_cache(mount, share, files).cache)
     check_all(daemon, files)
-    shutil.rmtree(daemon.cache)
+    remove_tree(daemon.cache)
     check_all(daemon, files)
     assert share.counters().bytes_read > 0
 
@@ -132,15 +131,11 @@ def test_users_files_in_the_cache_directory_are_left_alone(share, mount, scratch
     assert {name: (scratch / "shared" / name).read_bytes() for name in theirs} == kept
 
 
-def size_on_disk(directory):
-    return sum(path.stat().st_blocks * 512 for path in [directory, *directory.rglob("*")])
-
-
 def test_smaller_limit_shrinks_an_old_cache(share, mount, files):
     first = filled_cache(mount, share, files)
     daemon = mount(share.path, "--cache-size", "2M", cache=first.cache)
     assert daemon.status()["cache_bytes"] > MIB
-    assert size_on_disk(daemon.cache) <= 2 * MIB
+    wait_for(lambda: disk_usage(daemon.cache) <= 2 * MIB, "the cache to shrink")
     check_all(daemon, files)
 
 
@@ -201,8 +196,7 @@ def test_open_files_are_bounded_and_expire(share, mount):
     daemon = mount(share.path, "--max-open-files", "5", "--idle-timeout", "1s", "--no-prefetch")
 
     def source_descriptors():
-        links = [os.path.realpath(link) for link in Path(f"/proc/{daemon.status()['pid']}/fd").iterdir()]
-        return sum(link.endswith(".jpg") for link in links)
+        return sum(target.endswith(".jpg") for target in open_files(daemon.status()["pid"]))
 
     for name in names:
         (daemon.path / name).read_bytes()

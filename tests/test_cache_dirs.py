@@ -4,23 +4,24 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
 import signal
 import subprocess
 import threading
 
 import pytest
 
-from helpers import drop_pages, running
-from rig import KIB, MIB, make_file, make_samples, run_stoker, stoker_program, wait_for
-
-
-def size_on_disk(directory):
-    return int(subprocess.check_output(["du", "-sB1", directory]).split()[0])
-
-
-def snapshot(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+from helpers import disk_usage, drop_pages, files_in, running
+from rig import (
+    KIB,
+    MIB,
+    await_orphans,
+    make_file,
+    make_samples,
+    remove_tree,
+    run_stoker,
+    stoker_program,
+    wait_for,
+)
 
 
 def sources_in(*caches):
@@ -93,7 +94,7 @@ def test_a_job_gets_its_share_from_one_that_has_filled_the_cache(share, mount, s
     assert first.status()["cache_bytes"] >= 11 * MIB
     first.stop()
     second.stop()
-    assert size_on_disk(scratch / "cache") <= 24 * MIB
+    assert disk_usage(scratch / "cache") <= 24 * MIB
 
 
 def test_journals_outlast_other_sources_and_reach_their_own(share, mount, scratch):
@@ -111,12 +112,13 @@ def test_journals_outlast_other_sources_and_reach_their_own(share, mount, scratc
         run_stoker("sync", job.path, "--timeout", "0.2")
     for job in jobs:
         job.kill()
+    await_orphans()
     share.heal()
 
     other = mount(share.path / "b", *flags, cache=scratch / "cache")
     read_all(other, share.disk / "b", ["large.tar"])
     other.stop()
-    assert size_on_disk(scratch / "cache") <= 8 * MIB
+    assert disk_usage(scratch / "cache") <= 8 * MIB
     assert "unflushed" in run_stoker("cache", scratch / "cache", "--clear", share.path / "a").stderr
     assert sources_in(scratch / "cache")[str(share.path / "a")]["unflushed_bytes"] > 2 * MIB
     assert not list((share.disk / "a").glob("*.pt"))
@@ -136,6 +138,7 @@ def test_the_journals_of_several_jobs_are_sent_oldest_first(share, mount, scratc
             os.fsync(file.fileno())
     for job in jobs:
         job.kill()
+    await_orphans()
     share.heal()
     run_stoker("run", share.path, "--cache-dir", scratch / "cache", "--", "true")
     assert (share.disk / "model.pt").read_bytes() == b"1"
@@ -168,7 +171,7 @@ def test_a_running_daemon_of_an_earlier_release_keeps_its_directory(share, scrat
     finally:
         os.close(lock)
     assert result.returncode and "earlier release" in result.stderr
-    assert snapshot(scratch / "cache") == {top / "owner": b"stoker cache 1\n"}
+    assert files_in(scratch / "cache") == {"stoker-cache/owner": b"stoker cache 1\n"}
     run_stoker(*job, check=True)
 
 
@@ -215,13 +218,15 @@ def test_two_disks_each_hold_half_and_one_is_lost_alone(share, mount, scratch):
     assert (status["cache_dirs"], status["cache_limit_bytes"]) == ([str(one), str(two)], 64 * MIB)
     read_all(daemon, share.disk, names)
     daemon.stop()
-    lost = size_on_disk(one)
-    assert 0.4 < lost / (lost + size_on_disk(two)) < 0.6
+    lost = disk_usage(one)
+    assert 0.4 < lost / (lost + disk_usage(two)) < 0.6
 
     daemon = mount(share.path, "--config", config, cache=None)
     assert daemon.status()["failed_disks"] == 0
-    shutil.rmtree(one)
-    one.touch()
+    while not one.is_file():  # the daemon may make the directory anew
+        remove_tree(one)
+        with contextlib.suppress(FileExistsError):
+            one.touch(exist_ok=False)
     share.reset()
     read_all(daemon, share.disk, names)
     assert 0.8 * lost < share.counters().bytes_read <= lost
@@ -246,14 +251,14 @@ def test_an_unfit_directory_gets_one_line_and_loses_nothing(share, mount, scratc
     alias.mkdir()
     if fault == "later format":
         (cache / "stoker-cache/owner").write_text("stoker cache 99\n")
-    before = snapshot(cache)
+    before = files_in(cache)
     with mounted("--bind", "-o", "ro" if fault == "read-only" else "rw", cache, alias):
         first = cache if fault == "two names" else scratch / "fine"
         result = run_stoker("mount", share.path, scratch / "mnt", "--cache-dir", first, "--cache-dir", alias)
     cause = {"later format": "format 99", "read-only": "Read-only", "two names": "twice"}[fault]
     assert result.returncode and result.stderr.count("\n") == 1, result.stderr
     assert str(alias) in result.stderr and cause in result.stderr
-    assert snapshot(cache) == before
+    assert files_in(cache) == before
 
 
 def test_a_full_disk_takes_room_from_idle_sources(share, mount, scratch):

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers import running, start_python
+from helpers import await_cached, running, start_python
 from rig import KIB, MIB, is_mounted, make_file, make_samples, stoker_program, wait_for
+from stalls import unless_stalled
 
 STATUS_KEYS = """pid source cache_bytes hit_bytes miss_bytes source_read_bytes prefetched_bytes
 prefetch_unused_bytes evicted_bytes stall_seconds dirty_bytes oldest_dirty_seconds last_error open_files
@@ -292,11 +293,13 @@ def test_cache_survives_kill_9(share, mount):
     content = make_file(share.disk / "file.tar", 3 * MIB).read_bytes()
     first = mount(share.path)
     (first.path / "file.tar").read_bytes()
-    time.sleep(2.5)
+    await_cached(first.path / "file.tar")
+    time.sleep(2.5)  # the catalog is saved each second
     first.kill()
     share.reset()
     assert (mount(share.path, path=first.path, cache=first.cache).path / "file.tar").read_bytes() == content
-    assert share.counters().bytes_read == 0
+    with unless_stalled():
+        assert share.counters().bytes_read == 0
 
 
 # stoker run

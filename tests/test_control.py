@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
+from helpers import await_cached
 from rig import KIB, MIB, make_file, stoker_program, wait_for
+from stalls import unless_stalled
 
 NAMES = ["train/a.jpg", "train/b c.jpg", "train/é.jpg"]
 
@@ -36,6 +38,7 @@ def daemon(share, mount):
 
 def test_inspect_describes_and_fetches_nothing(share, daemon, ask, stoker):
     (daemon.path / NAMES[0]).read_bytes()
+    await_cached(daemon.path / NAMES[0])
     facts = ask("inspect", daemon.path / "train")
     assert (facts["class"], facts["files"], facts["cached_fraction"]) == ("dataset", 4, 0.25)
     assert "100.0 KiB of 400.0 KiB (25%)" in stoker("inspect", daemon.path / "train").stdout
@@ -88,7 +91,8 @@ def test_progress_shows_on_a_terminal_only(share, daemon, stoker):
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as output:
         subprocess.run([stoker_program(), "warm", daemon.path / NAMES[1]], stderr=output, check=True)
         os.set_blocking(screen, False)
-        assert b"of 100.0 KiB" in wait_for(lambda: shown.read(4096), "the progress bar", 5)
+        with unless_stalled():
+            assert b"of 100.0 KiB" in wait_for(lambda: shown.read(4096), "the progress bar", 5)
 
 
 @pytest.mark.parametrize("form", LISTS)
@@ -115,7 +119,7 @@ def test_a_missing_path_is_named_and_the_rest_go_on(share, daemon, scratch, stok
     assert result.returncode == 1
     assert "train/gone.jpg: No such file" in result.stderr
     assert "stray: not on a Stoker mount" in result.stderr
-    wait_for(lambda: set(share.paths_read()) == set(NAMES), "the other files", 10)
+    wait_for(lambda: set(share.paths_read()) == set(NAMES), "the other files")
 
 
 def test_plans_merge_and_stay_just_ahead_of_their_readers(share, mount, ask):
@@ -128,10 +132,11 @@ def test_plans_merge_and_stay_just_ahead_of_their_readers(share, mount, ask):
     assert not {order[-1] for order in orders} & set(share.paths_read())
     for pair in zip(*orders, strict=True):
         for name in pair:
-            wait_for(lambda name=name: name in share.paths_read(), f"the prefetch of {name}", 10, 0.001)
+            wait_for(lambda name=name: name in share.paths_read(), f"the prefetch of {name}", interval=0.001)
             assert (daemon.path / name).read_bytes() == (share.disk / name).read_bytes()
     # A prefetch that is slow to start may come after its file has been read and evicted.
-    assert share.counters().bytes_read <= 204 * 256 * KIB
+    with unless_stalled():
+        assert share.counters().bytes_read <= 204 * 256 * KIB
 
 
 def test_json_lists_every_path_that_failed(daemon, scratch, stoker):

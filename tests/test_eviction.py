@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from helpers import drop_pages
+from helpers import disk_usage, drop_pages
 from rig import KIB, MIB, make_file, make_samples
+from stalls import unless_stalled
 
 SAMPLE = 128 * KIB
 FLAGS = ["--cache-size", "32M", "--memory", "8M"]
@@ -34,6 +35,7 @@ def run_epoch(daemon, share, names, seed):
 
 
 @pytest.mark.parametrize("aware", [True, False], ids=["epoch-aware", "lru"])
+@unless_stalled()
 def test_shuffled_epochs_keep_what_is_cached(share, mount, aware):
     names = make_samples(share.disk, 480, SAMPLE)
     size = sum((share.disk / name).stat().st_size for name in names)
@@ -47,6 +49,7 @@ def test_shuffled_epochs_keep_what_is_cached(share, mount, aware):
         assert min(traffic[1:]) > limit + 0.15
 
 
+@unless_stalled()
 def test_an_idle_set_yields_to_a_new_one(share, mount):
     old, new = (make_samples(share.disk, 160, SAMPLE, split=f"{job}/train") for job in ("old", "new"))
     daemon = mount(share.path, *FLAGS)
@@ -56,6 +59,7 @@ def test_an_idle_set_yields_to_a_new_one(share, mount):
     assert traffic[-1] <= 0.02
 
 
+@unless_stalled()
 def test_a_fixed_part_of_a_larger_set_ends_up_cached(share, mount):
     names = make_samples(share.disk, 960, SAMPLE)[3::8]
     daemon = mount(share.path, *FLAGS, "--disable", "push")
@@ -63,6 +67,7 @@ def test_a_fixed_part_of_a_larger_set_ends_up_cached(share, mount):
     assert traffic[-1] <= 0.02
 
 
+@unless_stalled()
 def test_one_huge_pass_spares_a_set_in_use(share, mount):
     names = make_samples(share.disk, 120, SAMPLE)
     make_file(share.disk / "archive/all.tar", 96 * MIB)
@@ -71,14 +76,6 @@ def test_one_huge_pass_spares_a_set_in_use(share, mount):
         run_epoch(daemon, share, names, seed)
     assert len((daemon.path / "archive/all.tar").read_bytes()) == 96 * MIB
     assert run_epoch(daemon, share, names, 2) <= 0.02
-
-
-def size_on_disk(directory):
-    total = 0
-    for path in directory.rglob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            total += path.stat().st_blocks * 512
-    return total
 
 
 @pytest.mark.concurrent
@@ -96,14 +93,14 @@ def test_the_cache_directory_never_passes_its_limit(share, mount):
     with ThreadPoolExecutor() as pool:
         readers = [pool.submit(read_all, seed) for seed in range(3)]
         while not all(reader.done() for reader in readers):
-            # A walk is no snapshot: it may count room both before it is freed and after it is used again.
-            peak = max(peak, min(size_on_disk(daemon.cache) for _ in range(2)))
+            peak = max(peak, disk_usage(daemon.cache))
         for reader in readers:
             reader.result()
     assert daemon.status()["evicted_bytes"] > 0
     assert 16 * MIB < peak <= 32 * MIB
 
 
+@unless_stalled()
 def test_shards_that_are_read_in_order_again_keep_their_place(share, mount):
     names = [make_file(share.disk / f"{index:02}.tar", 2 * MIB).name for index in range(24)]
     daemon = mount(share.path, "--read-only", *FLAGS)

@@ -12,6 +12,7 @@ import pytest
 
 from helpers import both_modes, drop_pages, errno_of, overwrite, wait_until_reads
 from rig import KIB, make_file, make_samples, make_text, replace_file, wait_for
+from stalls import unless_stalled
 
 SAMPLE = "train/cats/0001.jpg"
 LARGE_SET = 1100
@@ -181,7 +182,8 @@ def test_a_warm_open_costs_what_the_shares_own_does(share, mount):
             (root / name).read_bytes()
     counters = share.counters()
     assert (counters.opens, counters.bytes_read) == (len(names), 0)
-    assert counters.round_trips < 1.5 * len(names)
+    with unless_stalled():
+        assert counters.round_trips < 1.5 * len(names)
 
 
 def test_a_client_that_drops_its_pages_at_each_open_is_asked_for_attributes_too(share, mount):
@@ -288,6 +290,7 @@ def test_a_warm_large_set_costs_the_source_nothing(share, mount, mode):
 
 
 @pytest.mark.parametrize("flags", [(), ("--stable", "train"), ("--read-only",)], ids=str)
+@unless_stalled()
 def test_an_idle_mount_asks_nothing(share, mount, flags):
     names = make_samples(share.disk, 20, 100)
     root = mount(share.path, *flags, *SHORT, "--no-prefetch").path
@@ -311,7 +314,8 @@ def test_stable_covers_its_path_and_no_other(share, mount, scratch, spelling):
         share.reset()
         for name in names:
             (root / name).read_bytes()
-    assert share.counters().opens == 0
+    with unless_stalled():
+        assert share.counters().opens == 0
     (root / beside.name).read_bytes()
     beside.write_bytes(b"new")
     assert (root / beside.name).read_bytes() == b"new"
@@ -327,6 +331,7 @@ def test_stable_outside_the_source_is_refused(share, stoker, scratch, path):
     assert not os.path.ismount(scratch / "mnt")
 
 
+@unless_stalled()
 def test_reload_takes_stable_from_the_config_file(share, mount, stoker, scratch):
     names = make_samples(share.disk, 5, 100, classes=1, split="my data")
     config = scratch / "stoker.conf"

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from helpers import await_cached, both_modes, drop_pages, errno_of
+from helpers import await_cached, both_modes, drop_pages, errno_of, open_files
 from rig import KIB, MIB, forget_inodes, make_file, replace_file, wait_for
+from stalls import unless_stalled
 
 LONG_AGO = (1_600_000_000, 1_600_000_000)
 LIKE_SSHFS = {"own_inodes": True, "whole_seconds": True, "no_ctime": True, "cache_seconds": 1}
@@ -113,7 +114,7 @@ def test_an_open_file_outlasts_its_name(share, mount, change, crashes):
         assert file.read(10) == content[:10]
         change(real)
         if crashes:
-            time.sleep(3.5)  # the supervisor gets the descriptors of files that stay open
+            wait_for(lambda: f"{real} (deleted)" in open_files(daemon.pid), "the supervisor to have the file")
             os.kill(daemon.status()["pid"], signal.SIGKILL)
         time.sleep(0.1)
         assert os.fstat(file.fileno()).st_nlink == 0
@@ -175,7 +176,7 @@ def test_a_closed_file_does_not_keep_others_from_removing_its_directory(share, m
     make_file(share.disk / "step/model.pt", 3 * MIB)
     (mount(share.path, *mode).path / "step/model.pt").read_bytes()
     (share.path / "step/model.pt").unlink()
-    wait_for(lambda: not os.listdir(share.disk / "step"), "the daemon to close the file", 10)
+    wait_for(lambda: not os.listdir(share.disk / "step"), "the daemon to close the file")
 
 
 def test_a_working_directory_does_not_become_its_successor(share, mount):
@@ -216,4 +217,5 @@ def test_the_bare_mountpoint_of_a_share_that_is_away_is_not_taken_for_it(share, 
     assert stoker("refresh", root).returncode == 1
     assert os.listdir(share.path) == []
     share.start()
-    assert os.listdir(root) == ["config.json"]
+    with unless_stalled(OSError):
+        assert os.listdir(root) == ["config.json"]

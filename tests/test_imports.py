@@ -9,6 +9,7 @@ import pytest
 
 from helpers import as_user, running, start_python
 from rig import KIB, MIB, make_file, run_stoker, wait_for
+from stalls import unless_stalled
 
 SITE = "env/lib/python3.12/site-packages"
 MODULES = 25  # with their bytecode, fewer than history looks ahead at first
@@ -52,11 +53,13 @@ def import_with_a_pause(share, root):
     share.reset()
     with importer(root) as process:
         assert process.stdout.readline() == "\n"
-        wait_for(lambda: share.calls()["query"] > 2 * MODULES, "checks of the modules and their bytecode")
+        with unless_stalled():
+            wait_for(lambda: share.calls()["query"] > 2 * MODULES, "checks of the modules and their bytecode")
         await_silence(share)
         before = share.counters().round_trips
         assert process.communicate("\n", timeout=60)[0] == f"{sum(range(MODULES))}\n"
-    assert share.counters().round_trips - before < MODULES
+    with unless_stalled():
+        assert share.counters().round_trips - before < MODULES
     return share.paths_read()
 
 
@@ -64,14 +67,16 @@ def test_a_package_is_fetched_as_it_is_entered_and_then_checked_by_history(share
     install(share.disk)
     daemon = mount(share.path, "--ttl", "1h")
     read = import_with_a_pause(share, daemon.path)
-    assert len(read) == MODULES + 1
+    with unless_stalled():
+        assert len(read) == MODULES + 1
     assert all("/pkg/__pycache__/" in path for path in read)
     assert import_with_a_pause(share, daemon.path) == {}
 
     assert daemon.stop() == 0
     daemon = mount(share.path, "--ttl", "1h", cache=daemon.cache)
     assert import_with_a_pause(share, daemon.path) == {}
-    assert daemon.status()["pushed_bytes"] >= MODULES // 2 * 4 * KIB
+    with unless_stalled():
+        assert daemon.status()["pushed_bytes"] >= MODULES // 2 * 4 * KIB
 
 
 def test_a_walk_of_an_environment_fetches_nothing(share, mount):
@@ -82,6 +87,7 @@ def test_a_walk_of_an_environment_fetches_nothing(share, mount):
 
 
 @pytest.mark.parametrize("uid", [1001, 1002], ids=["same user", "another user"])
+@unless_stalled()
 def test_history_loads_the_ranges_that_its_own_user_read(share, mount, uid):
     names = [f"{letter}.yaml" for letter in "hcafbged"]
     for name in names:

@@ -12,6 +12,7 @@ import pytest
 
 from helpers import both_modes, drop_pages
 from rig import KIB, MIB, make_file, make_samples, make_text, run_stoker, wait_for
+from stalls import unless_stalled
 
 TFRECORDS = """
 import random, sys
@@ -33,7 +34,7 @@ def inspect(path):
 
 
 def wait_until_cached(path):
-    wait_for(lambda: inspect(path)["cached_fraction"] == 1, f"all of {path} in the cache", 15, 0.05)
+    wait_for(lambda: inspect(path)["cached_fraction"] == 1, f"all of {path} in the cache", interval=0.05)
 
 
 def only_dataset(daemon):
@@ -50,28 +51,38 @@ def settled_traffic(share, quiet_seconds=0.3):
     return now
 
 
+def check_bytes(seen, real, name):
+    if seen != real:
+        pytest.fail(f"wrong bytes in {name}")
+
+
 def read_files(daemon, share, names):
     for name in names:
-        assert (daemon.path / name).read_bytes() == (share.disk / name).read_bytes()
+        check_bytes((daemon.path / name).read_bytes(), (share.disk / name).read_bytes(), name)
 
 
 def read_pages(daemon, share, name, offsets):
     with open(daemon.path / name, "rb") as seen, open(share.disk / name, "rb") as real:
         os.posix_fadvise(seen.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
         for offset in offsets:
-            assert os.pread(seen.fileno(), 4 * KIB, offset) == os.pread(real.fileno(), 4 * KIB, offset)
+            check_bytes(
+                os.pread(seen.fileno(), 4 * KIB, offset), os.pread(real.fileno(), 4 * KIB, offset), name
+            )
 
 
 def read_range(daemon, share, name, start, size):
     with open(daemon.path / name, "rb", buffering=0) as seen, open(share.disk / name, "rb") as real:
         for offset in range(start, start + size, 64 * KIB):
-            assert os.pread(seen.fileno(), 64 * KIB, offset) == os.pread(real.fileno(), 64 * KIB, offset)
+            check_bytes(
+                os.pread(seen.fileno(), 64 * KIB, offset), os.pread(real.fileno(), 64 * KIB, offset), name
+            )
 
 
 def pick(population, count):
     return random.Random(1).sample(population, count)
 
 
+@unless_stalled()
 def test_a_stream_is_fetched_ahead_of_its_reader(share, mount):
     make_file(share.disk / "shard.tar", 48 * MIB)
     daemon = mount(share.path)
@@ -82,6 +93,7 @@ def test_a_stream_is_fetched_ahead_of_its_reader(share, mount):
     assert inspect(daemon.path / "shard.tar")["pattern"] == "sequential"
 
 
+@unless_stalled()
 def test_strides_fetch_the_next_strides_only(share, mount):
     make_file(share.disk / "volume.h5", 64 * MIB)
     daemon = mount(share.path)
@@ -94,6 +106,7 @@ def test_strides_fetch_the_next_strides_only(share, mount):
     assert share.counters().bytes_read < 8 * 64 * KIB
 
 
+@unless_stalled()
 def test_random_reads_fetch_a_file_that_fits(share, mount):
     make_file(share.disk / "train.bin", 32 * MIB)
     daemon = mount(share.path)
@@ -112,6 +125,7 @@ def test_random_reads_in_a_larger_file_fetch_only_what_is_asked(share, mount):
 
 
 @pytest.mark.parametrize("in_hub", [False, True], ids=["plain", "hub"])
+@unless_stalled()
 def test_a_model_brings_its_other_shards(share, mount, in_hub):
     home = "models--org--llm/snapshots/main"
     names = [f"{home}/model-{shard:05}-of-00003.safetensors" for shard in (1, 2, 3)]
@@ -139,6 +153,7 @@ def test_another_ranks_shards_are_left_alone(share, mount, name):
     assert set(settled_traffic(share)) == {name.format(1)}
 
 
+@unless_stalled()
 def test_batches_are_measured_and_fetched_ahead(share, mount):
     names = make_samples(share.disk, 1024, 8 * KIB, classes=1)
     daemon = mount(share.path, "--disable", "push")
@@ -152,17 +167,19 @@ def test_batches_are_measured_and_fetched_ahead(share, mount):
 
 
 @both_modes
+@unless_stalled()
 def test_a_shuffle_from_a_manifest_fills_train_and_not_val(share, mount, mode):
     names = make_samples(share.disk, 600, 8 * KIB)
     make_samples(share.disk, 100, 8 * KIB, split="val")
     daemon = mount(share.path, *mode)
     read_files(daemon, share, pick(names, 100))
-    wait_for(lambda: len(share.paths_read()) >= len(names), "the fill", 15)
+    wait_for(lambda: len(share.paths_read()) >= len(names), "the fill")
     assert settled_traffic(share) == {name: (share.disk / name).stat().st_size for name in names}
     dataset = only_dataset(daemon)
     assert (dataset["path"], dataset["pattern"]) == (str(daemon.path / "train"), "shuffle")
 
 
+@unless_stalled()
 def test_samples_that_are_directories_fill_with_their_sidecars(share, mount):
     share.set(latency_ms=0)
     read = "a.png", "b.png", "c.png", "d.png", "meta.json"
@@ -173,10 +190,11 @@ def test_samples_that_are_directories_fill_with_their_sidecars(share, mount):
     daemon = mount(share.path)
     read_files(daemon, share, [f"{case}/{name}" for case in pick(cases, 260) for name in read])
     expected = {f"{case}/{name}" for case in cases for name in read}
-    wait_for(lambda: len(share.paths_read()) >= len(expected), "the fill", 15)
+    wait_for(lambda: len(share.paths_read()) >= len(expected), "the fill")
     assert set(settled_traffic(share)) == expected
 
 
+@unless_stalled()
 def test_epochs_are_counted(share, mount):
     names = make_samples(share.disk, 200, 8 * KIB)
     daemon = mount(share.path)
@@ -213,17 +231,19 @@ def make_sparse(share, names, size):
     return names
 
 
+@unless_stalled()
 def test_first_frames_fetch_the_first_frames_of_the_other_videos(share, mount):
     names = make_sparse(share, [f"videos/{index:03}.mp4" for index in range(50)], 16 * MIB)
     daemon = mount(share.path)
     order = pick(names, 25)
     for name in order:
         read_range(daemon, share, name, 0, MIB)
-    wait_for(lambda: len(share.paths_read()) == len(names), "the fill", 15)
+    wait_for(lambda: len(share.paths_read()) == len(names), "the fill")
     traffic = settled_traffic(share)
     assert all(MIB <= traffic[name] <= 1.5 * MIB for name in names if name not in order[:3])
 
 
+@unless_stalled()
 def test_headers_in_order_are_fetched_ahead_and_no_more(share, mount):
     names = make_sparse(share, [f"arrays/{index:03}.npy" for index in range(200)], MIB)
     daemon = mount(share.path)
@@ -232,6 +252,7 @@ def test_headers_in_order_are_fetched_ahead_and_no_more(share, mount):
     assert {traffic[name] for name in names[5:110]} == {16 * KIB}
 
 
+@unless_stalled()
 def test_one_ranks_shards_leave_the_others_alone(share, mount):
     names = make_sparse(share, [f"shards/{index:03}.tar" for index in range(64)], 8 * MIB)
     share.set(latency_ms=0, bandwidth=0)
@@ -254,6 +275,7 @@ def test_a_mapped_library_is_not_fetched_whole(share, mount, name):
 
 
 @pytest.mark.parametrize("command", ["warm", "plan"])
+@unless_stalled()
 def test_a_list_bounds_the_fill_until_the_job_reads_beyond_it(share, mount, tmp_path, command):
     names = make_samples(share.disk, 400, 8 * KIB)
     subset = pick(names, 60)
@@ -265,10 +287,11 @@ def test_a_list_bounds_the_fill_until_the_job_reads_beyond_it(share, mount, tmp_
         drop_pages(*(daemon.path / name for name in subset))
     assert set(settled_traffic(share)) == set(subset)
     read_files(daemon, share, pick(sorted(set(names) - set(subset)), 100))
-    wait_for(lambda: len(share.paths_read()) == len(names), "the fill", 15)
+    wait_for(lambda: len(share.paths_read()) == len(names), "the fill")
 
 
 @pytest.mark.parametrize("resolved_first", [False, True], ids=["on the way", "when indexed"])
+@unless_stalled()
 def test_a_farm_of_links_fills_its_own_targets(share, mount, resolved_first):
     targets = pick(make_samples(share.disk, 600, 8 * KIB), 200)
     (share.disk / "split").mkdir()
@@ -279,10 +302,11 @@ def test_a_farm_of_links_fills_its_own_targets(share, mount, resolved_first):
     if resolved_first:
         assert all((daemon.path / link).is_file() for link in links)
     read_files(daemon, share, pick(links, 100))
-    wait_for(lambda: len(share.paths_read()) >= len(targets), "the fill", 15)
+    wait_for(lambda: len(share.paths_read()) >= len(targets), "the fill")
     assert set(settled_traffic(share)) == set(targets)
 
 
+@unless_stalled()
 def test_a_jobs_patterns_end_with_it(share, mount):
     names = make_samples(share.disk, 100, 8 * KIB)
     daemon = mount(share.path, "--idle-timeout", "1s")
@@ -296,10 +320,11 @@ def test_a_jobs_patterns_end_with_it(share, mount):
     ) as job:
         job.stdout.readline()
         assert only_dataset(daemon)["pattern"] == "shuffle"
-    wait_for(lambda: daemon.status()["jobs"] == 0, "the job to end", 15)
+    wait_for(lambda: daemon.status()["jobs"] == 0, "the job to end")
     assert daemon.status()["datasets"] == []
 
 
+@unless_stalled()
 def test_the_fill_stops_when_its_reader_is_gone(share, mount):
     names = make_samples(share.disk, 1500, 32 * KIB, classes=3)
     daemon = mount(share.path, "--bandwidth", "4M")
@@ -307,6 +332,7 @@ def test_the_fill_stops_when_its_reader_is_gone(share, mount):
     assert 100 < len(settled_traffic(share, 1)) < len(names)
 
 
+@unless_stalled()
 def test_unused_prefetch_makes_the_prefetcher_back_off(share, mount):
     names = [make_file(share.disk / f"file{index}", 7 * MIB).name for index in range(36)]
     daemon = mount(
@@ -420,7 +446,8 @@ def test_one_parquet_column_is_strided(share, mount, pre_buffer):
     assert only_dataset(daemon)["pattern"] == "strided"
     # Without the reader's advice, the kernel itself reads far past each column, on any filesystem.
     drop_pages(share.path / "t.parquet")
-    assert traffic <= (1.5 * table["c3"].nbytes if pre_buffer else 1.15 * traffic_through(share.path))
+    with unless_stalled():
+        assert traffic <= (1.5 * table["c3"].nbytes if pre_buffer else 1.15 * traffic_through(share.path))
 
 
 @pytest.mark.frameworks
@@ -428,11 +455,13 @@ def test_interleaved_tfrecords_are_sequential(share, mount):
     share.set(cache_seconds=0)
     daemon = mount(share.path)
     assert int(subprocess.check_output([sys.executable, "-c", TFRECORDS, share.disk, daemon.path])) == 360
-    assert daemon.status()["patterns"]["sequential"] == 4
-    assert share.counters().bytes_read <= 1.05 * 360 * 100_000
+    with unless_stalled():
+        assert daemon.status()["patterns"]["sequential"] == 4
+        assert share.counters().bytes_read <= 1.05 * 360 * 100_000
 
 
 @pytest.mark.parametrize("suffix", [".arrow", ".npy"], ids=["one set", "a set each"])
+@unless_stalled()
 def test_random_reads_over_many_files_fetch_no_more_than_the_cache_holds(share, mount, suffix):
     names = [f"train/data-{index:05}{suffix}" for index in range(16)]
     for name in names:

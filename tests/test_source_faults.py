@@ -10,6 +10,7 @@ import pytest
 
 from helpers import await_cached, both_modes, drop_pages, running, start_python
 from rig import KIB, MIB, make_file, make_samples, wait_for
+from stalls import unless_stalled
 
 STUCK = {
     "read": "open(sys.argv[1], 'rb').read()",
@@ -25,7 +26,7 @@ def start_stuck(share, daemon, how):
     assert (daemon.path / "train/0001.jpg").exists()
     share.set(hang="reads" if "read" in how or "fault" in how else "all")
     process = start_python(f"{PRELUDE}{STUCK[how]}\nprint('done')", daemon.path / "train/0001.jpg")
-    wait_for(lambda: share.counters().held_calls, "a call to hang")
+    wait_for(lambda: share.counters().held_calls and daemon.status()["waiting_requests"], "its call to hang")
     return process
 
 
@@ -57,7 +58,7 @@ def test_harmless_signal_fails_nothing(share, daemon, how):
         assert daemon.status()["waiting_requests"] > 0
         share.heal()
         assert process.stdout.read() == "done\n"
-    assert daemon.status()["stall_seconds"] >= 0.2
+    wait_for(lambda: daemon.status()["stall_seconds"] >= 0.2, "the wait to be counted")
 
 
 @pytest.mark.concurrent
@@ -87,8 +88,9 @@ def test_demand_read_does_not_wait_behind_queued_prefetch(share, mount):
     with (daemon.path / "model.safetensors").open("rb") as file:
         for offset in range(60 * MIB, 0, -3 * MIB):
             assert os.pread(file.fileno(), 100, offset) == content[offset : offset + 100]
-    assert daemon.status()["patterns"]["model"] == 1
-    assert share.counters().bytes_read < 16 * MIB
+    with unless_stalled():
+        assert daemon.status()["patterns"]["model"] == 1
+        assert share.counters().bytes_read < 16 * MIB
 
 
 @both_modes
@@ -106,6 +108,7 @@ def test_errors_are_retried(share, daemon, fault):
 @pytest.mark.parametrize(
     "fault", [{"read_errno": errno.ETIMEDOUT}, {"hang": "reads"}, {"hang": "all"}], ids=str
 )
+@unless_stalled(OSError)
 def test_eio_after_the_timeout_and_recovery_after_that(share, mount, mode, fault):
     real = make_file(share.disk / "train/0001.jpg", 100 * KIB)
     path = mount(share.path, *mode, "--source-timeout", "500ms").path / "train/0001.jpg"
@@ -156,12 +159,10 @@ def test_an_open_does_not_wait_behind_misses(share, mount):
 
 def test_failed_prefetch_is_no_error_for_the_reader(share, mount):
     content = make_file(share.disk / "model.safetensors", 32 * MIB).read_bytes()
-    share.set(bandwidth=40e6)
+    share.fail_call(8, calls="read", lasting=True)
     daemon = mount(share.path, "--read-only")
     with ThreadPoolExecutor() as pool:
         read = pool.submit((daemon.path / "model.safetensors").read_bytes)
-        wait_for(lambda: share.counters().bytes_read > 4 * MIB, "prefetch to start")
-        share.set(read_errno=errno.EIO, bandwidth=0)
         wait_for(lambda: daemon.status()["last_error"], "a failure")
         share.heal()
         assert read.result() == content

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from helpers import both_modes, drop_pages, overwrite, read_or_none, wait_until_reads
-from rig import KIB, MIB, make_file, make_text, replace_file
+from rig import KIB, MIB, make_file, make_text, replace_file, wait_for
+from stalls import unless_stalled
 
 QUIET = ("--ttl", "1h", "--no-prefetch")
 stable_modes = pytest.mark.parametrize(
@@ -154,7 +155,8 @@ def test_binary_file_that_is_edited_and_grows_is_no_append(share, mount):
         read_head(file)
         for offset in 0, 3 * MIB, 4 * MIB:
             overwrite(real, b"edited", offset)
-        assert read_rest(file)[1]
+        with unless_stalled():
+            assert read_rest(file)[1]
 
 
 @both_modes
@@ -164,7 +166,8 @@ def test_edit_while_a_fetch_hangs_is_noticed(share, mount, mode):
         os.pread(file.fileno(), 10, 2 * MIB)
         share.set(hang="reads")
         read = pool.submit(os.pread, file.fileno(), 10, 3 * MIB)
-        time.sleep(0.3)
+        wait_for(lambda: share.counters().held_calls, "the fetch to hang")
+        time.sleep(0.3)  # until the check that was made beside it has run out
         overwrite(real, bytes(4 * MIB))
         share.heal()
         assert read.exception().errno == errno.ESTALE if mode else read.result() == bytes(10)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from bucketing import Bucket
+from driving import PATIENT
 
 from mounting import checked_mounts
 from rig import scratch_directory
@@ -28,9 +29,7 @@ def servers():
 def bucket(request, servers, scratch, monkeypatch):
     server = servers(getattr(request, "param", "minio"))
     with FaultProxy(server) as proxy, checked_mounts(scratch) as start:
-        for name, value in proxy.env.items():
+        for name, value in (proxy.env | PATIENT).items():
             monkeypatch.setenv(name, value)
-        # A request that a busy machine keeps waiting would be made again, and counted twice.
-        monkeypatch.setenv("STOKER_TEST_S3_PATIENCE", "1m")
         yield Bucket(server, proxy, start)
         proxy.heal()

@@ -11,6 +11,9 @@ from urllib.parse import quote, unquote
 
 from rig import stoker_program
 
+# A request that a busy machine keeps waiting would be made again, and counted twice.
+PATIENT = {"STOKER_TEST_S3_PATIENCE": "1m"}
+
 
 def md5(data):
     return hashlib.md5(data).hexdigest()
@@ -23,7 +26,11 @@ class Client:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (close() closes it)
         self.process = subprocess.Popen(
             [stoker_program().parents[1] / "tests/buckets/s3-driver", bucket, *flags],
-            env={name: str(value) for name, value in {**os.environ, **env}.items() if value is not None},
+            env={
+                name: str(value)
+                for name, value in {**os.environ, **PATIENT, **env}.items()
+                if value is not None
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -11,6 +11,7 @@ from bucketing import ODD_PARTS, on_both_servers, on_garage, read_tree
 from helpers import errno_of
 from rig import wait_for
 from rig.proxy import Reply, error
+from stalls import unless_stalled
 
 ODD_NAMES = [*ODD_PARTS, "[{^`|}]", " x ", "-", "n" * 255]
 
@@ -123,7 +124,8 @@ def test_changes_show_and_an_idle_mount_asks_nothing(bucket, stoker):
         with bucket.requests() as made:
             time.sleep(3)
             daemon.status()
-    assert made == {"list": [], "get": [], "head": []}
+    with unless_stalled():
+        assert made == {"list": [], "get": [], "head": []}
 
     bucket.delete("d/old")
     bucket.put({"e/new": b"new", "kept": b"same"})

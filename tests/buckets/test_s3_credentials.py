@@ -47,7 +47,7 @@ class Place:
                 "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{self.service.url}/container",
                 "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": home / "token",
             },
-            "instance": {"AWS_EC2_METADATA_DISABLED": None},
+            "instance": {"AWS_EC2_METADATA_DISABLED": None, "AWS_METADATA_SERVICE_TIMEOUT": 60},
         }
 
     def write(self, config="", credentials=""):

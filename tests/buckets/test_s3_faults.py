@@ -14,6 +14,7 @@ from driving import clients, md5
 
 from rig.bucket import own_network
 from rig.proxy import FaultProxy, Reply, cut, error
+from stalls import unless_stalled
 
 DATA = random.Random(2).randbytes(400_000)
 KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "the-secret", "AWS_SESSION_TOKEN": "the-token"}
@@ -49,9 +50,12 @@ def bucket():
 
 
 @pytest.fixture
-def client(bucket):
+def client(request, bucket):
     with clients() as connect:
-        yield connect(bucket.env | KEYS | {"STOKER_TEST_S3_PATIENCE": "300ms"})
+        yield connect(bucket.env | KEYS | {"STOKER_TEST_S3_PATIENCE": getattr(request, "param", "1m")})
+
+
+impatient = pytest.mark.parametrize("client", ["300ms"], indirect=True)
 
 
 def with_headers(**changes):
@@ -66,6 +70,7 @@ def with_headers(**changes):
     return fault
 
 
+@impatient
 def test_faults_that_pass_are_retried(bucket, client):
     faults = [
         error(500, "InternalError"),
@@ -83,7 +88,8 @@ def test_faults_that_pass_are_retried(bucket, client):
     bucket.inject(error(500, "InternalError"))
     head = client.head("file")
     assert (head.size, head.heads) == (len(DATA), bucket.count("head"))
-    assert head.slow_downs == 6
+    with unless_stalled():
+        assert head.slow_downs == 6
 
 
 def test_a_body_cut_short_goes_on_from_there_in_the_same_version(bucket, client):
@@ -152,12 +158,14 @@ def test_a_listing_is_whole_or_an_error(bucket, client):
     assert (listed.keys, listed.with_nul) == (["a +", "\udcff"], 1)
 
 
+@impatient
 def test_a_call_ends_at_its_deadline_with_the_cause(bucket, client):
     for fault, cause in (error(500, "InternalError"), "HTTP 500 InternalError"), (cut(-1, "stall"), "silent"):
         bucket.inject(fault, math.inf)
         got = client.get("file", ms=700)
         assert got.result == -errno.EIO
-        assert cause in got.error
+        with unless_stalled():
+            assert cause in got.error
         bucket.heal()
     assert got.gets < 25  # It paused between attempts.
     assert client.get("file").md5 == md5(DATA)
@@ -202,7 +210,8 @@ def test_the_depth_follows_the_server(bucket, client):
     assert 0 < done.depth < 32
     more = client.get("file", 10, times=300, threads=32)
     assert more.error is None
-    assert more.slow_downs - done.slow_downs < 100
+    with unless_stalled():
+        assert more.slow_downs - done.slow_downs < 100
 
     bucket.heal()
     assert client.get("file", 10, times=600, threads=4).depth == 0

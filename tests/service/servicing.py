@@ -10,6 +10,8 @@ from pathlib import Path
 from rig import run_stoker, wait_for
 from rig.mounts import mounts_at
 
+_reserved = []
+
 
 def status_at(path, **options):
     return json.loads(run_stoker("status", path, "--json", check=True, **options).stdout)
@@ -23,9 +25,11 @@ def crash(path, number=signal.SIGKILL):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays bound, so that the kernel gives it to nobody else; a server may still listen on it."""
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def control_socket(path):

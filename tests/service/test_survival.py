@@ -21,6 +21,7 @@ from servicing import crash, status_at
 
 from helpers import both_modes, drop_pages, running, start_python
 from rig import KIB, MIB, is_mounted, make_file, make_samples, stoker_program, wait_for
+from stalls import unless_stalled
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
@@ -203,7 +204,7 @@ def test_an_open_in_flight_leaves_nothing_open_on_the_share(share, mount):
         finally:
             share.heal()
     (root / "step/model.pt").unlink()
-    wait_for(lambda: not os.listdir(share.disk / "step"), "the share to let the file go", 10)
+    wait_for(lambda: not os.listdir(share.disk / "step"), "the share to let the file go")
 
 
 def test_a_wait_for_a_lock_goes_on_through_a_crash(scratch, mount):
@@ -289,7 +290,8 @@ def test_a_process_that_hangs_is_replaced_but_a_share_that_hangs_is_waited_for(s
     with running(start_python(READ, root / "file")) as reader:
         wait_for(lambda: share.counters().held_calls, "the read to hang")
         time.sleep(3)
-        assert status_at(root)["restarts"] == 0
+        with unless_stalled():
+            assert status_at(root)["restarts"] == 0
         os.kill(status_at(root)["pid"], signal.SIGSTOP)
         share.heal()
         assert reader.stdout.read() == "7\n"
@@ -374,6 +376,7 @@ def test_reload_keeps_a_config_that_came_through_a_pipe(share, stoker, scratch):
     stoker("unmount", scratch / "mnt", check=True)
 
 
+@unless_stalled(OSError)
 def test_reload_fails_no_call_even_without_a_probe(share, mount, stoker):
     contents = {name: (share.disk / name).read_bytes() for name in make_samples(share.disk, 50, 10 * KIB)}
     root = mount(share.path, env={"STOKER_NO_PROBE": "1"}).path

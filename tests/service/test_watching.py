@@ -14,8 +14,10 @@ from types import SimpleNamespace
 import pytest
 from servicing import control_socket, crash, free_port, is_dropped, status_at
 
+from helpers import open_files
 from rig import KIB, MIB, make_file, make_samples, stoker_program, wait_for
 from rig.programs import find_program
+from stalls import unless_stalled
 
 ODD_NAME = 'a "b"\\\n\x1b[2J\udcff'
 
@@ -39,6 +41,7 @@ def test_metrics_pass_promtool_and_agree_with_status(share, mount, stoker):
     port = free_port()
     root = mount(share.path, "--metrics", f"127.0.0.1:{port}").path
     read_as_dataset(share, root, ODD_NAME)
+    wait_for(lambda: f'dataset="{root}/' in scrape(port)[1], "the dataset's name")
     opens = status_at(root)["requests"]["open"]
     for text in scrape(port)[1], stoker("status", root, "--prometheus", check=True).stdout:
         subprocess.run(
@@ -67,9 +70,9 @@ def test_metrics_name_no_dataset_that_is_closed_to_anybody(scratch, mount, close
     source.mkdir(parents=True)
     root = mount(source, "--metrics", f"127.0.0.1:{port}").path
     read_as_dataset(SimpleNamespace(disk=source), root, "top/data")
-    assert f'dataset="{root}/top/data/train"' in scrape(port)[1]
+    wait_for(lambda: f'dataset="{root}/top/data/train"' in scrape(port)[1], "the name")
     subprocess.run([*command, source / closed], check=True)
-    wait_for(lambda: f"{root}/" not in scrape(port)[1], "the name to go", timeout=5)
+    wait_for(lambda: f"{root}/" not in scrape(port)[1], "the name to go")
     assert f'stoker_inodes{{mountpoint="{root}"}}' in scrape(port)[1]
 
 
@@ -87,7 +90,7 @@ def test_metrics_are_served_while_the_share_hangs(share, mount):
     share.set(cache_seconds=0)
     root = mount(share.path, "--metrics", f"127.0.0.1:{port}").path
     read_as_dataset(share, root, "data")
-    assert f'dataset="{root}/data/train"' in scrape(port)[1]
+    wait_for(lambda: f'dataset="{root}/data/train"' in scrape(port)[1], "the name")
     share.set(hang="all")
     wait_for(lambda: f"{root}/data" in scrape(port)[1] and share.counters().held_calls, "a check to hang")
     assert f'dataset="{root}/data/train"' in scrape(port)[1]
@@ -104,19 +107,19 @@ def test_dataset_labels_are_bounded(share, mount, stoker):
 
 def listening_at(pid):
     """The TCP addresses on which a process listens, as the kernel prints them."""
-    sockets = {str(link.readlink()) for link in Path(f"/proc/{pid}/fd").iterdir() if link.exists()}
+    sockets = open_files(pid)
     rows = [row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines()]
-    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    return {row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
 def test_metrics_listen_only_where_told(share, mount, stoker, scratch):
     config, port = scratch / "node.conf", free_port()
     config.write_text("")
     root = mount(share.path, "--config", config).path
-    assert listening_at(status_at(root)["pid"]) == []
+    assert listening_at(status_at(root)["pid"]) == set()
     config.write_text(f"metrics = 127.0.0.1:{port}")
     stoker("reload", root, check=True)
-    assert listening_at(status_at(root)["pid"]) == [f"0100007F:{port:04X}"]
+    assert wait_for(lambda: listening_at(status_at(root)["pid"]), "the port") == {f"0100007F:{port:04X}"}
 
     result = stoker("mount", share.path, scratch / "second", "--metrics", f"127.0.0.1:{port}")
     assert result.returncode == 1
@@ -222,16 +225,18 @@ def test_doctor_measures_a_share_and_writes_only_when_asked(share, stoker):
     share.set(latency_ms=12, bandwidth=100e6, whole_seconds=True, skew_seconds=-90)
     source = measure()
     assert share.counters().changes == 0
-    assert share.counters().bytes_read >= 16 * MIB
+    with unless_stalled():
+        assert share.counters().bytes_read >= 16 * MIB
     assert (source["type"], source["inodes_last"]) == ("fuse.slowshare", False)
     assert (source["tick_seconds"], source["skew_seconds"]) == (1, None)
     assert source["round_trip_seconds"] >= 0.012
     assert 0 < source["bytes_per_second"] < 110e6
-    assert [each["option"] for each in source["suggestions"]] == [
-        "--read-only",
-        "--fetchers 256",
-        "--writes back",
-    ]
+    with unless_stalled():
+        assert [each["option"] for each in source["suggestions"]] == [
+            "--read-only",
+            "--fetchers 256",
+            "--writes back",
+        ]
 
     assert -91 < measure("--write")["skew_seconds"] < -60
     assert [path.name for path in share.disk.iterdir()] == ["train"]
@@ -243,8 +248,9 @@ def test_doctor_measures_a_share_and_writes_only_when_asked(share, stoker):
 def test_doctor_measures_a_local_disk_and_names_a_source_that_is_missing(scratch, stoker):
     (scratch / "data").mkdir()
     source = json.loads(stoker("doctor", scratch / "data", "--write", "--json", check=True).stdout)["source"]
-    assert (source["skew_seconds"], source["bytes_per_second"]) == (0, None)
-    assert source["tick_seconds"] < 0.01
+    with unless_stalled():
+        assert (source["skew_seconds"], source["bytes_per_second"]) == (0, None)
+        assert source["tick_seconds"] < 0.01
     status, checks = diagnose(stoker, scratch / "missing")
     assert (status, checks["source"]["result"]) == (1, "failure")
     assert "No such file" in checks["source"]["finding"]

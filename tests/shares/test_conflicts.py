@@ -7,13 +7,10 @@ import os
 import pytest
 from sources import open_source
 
+from helpers import files_in
 from rig import KIB, MIB, is_mounted, run_stoker, wait_for
 
 LONG_AGO = (10**9, 10**9)
-
-
-def files_in(root):
-    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
 def sync(node):

@@ -12,7 +12,9 @@ import time
 import pytest
 from sources import NFS
 
+import helpers
 from rig import KIB, MIB, wait_for
+from stalls import unless_stalled
 
 DATA = random.Random(0).randbytes(3 * MIB + 5)
 AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
@@ -207,7 +209,9 @@ def outcome(action, top):
 
 
 def files_in(top):
-    return {str(path.relative_to(top)): hash(path.read_bytes()) for path in top.rglob("*") if path.is_file()}
+    return {name: hash(data) for name, data in helpers.files_in(top).items()} | {
+        path.name: os.readlink(path) for path in top.iterdir() if path.is_symlink()
+    }
 
 
 @pytest.mark.sources("sshfs", "rclone", "bucket")
@@ -226,7 +230,7 @@ def test_what_succeeds_on_the_bare_share_succeeds_alike_and_the_rest_fails(sourc
         elif not isinstance(bare, str):
             expected = files_in(source.b / "bare" / name)
             # sshfs hides a replaced file until its last close, which the kernel sends after close() returns.
-            wait_for(lambda: files_in(source.disk / "mounted" / name) == expected, name, 10)  # noqa: B023
+            wait_for(lambda: files_in(source.disk / "mounted" / name) == expected, name)  # noqa: B023
             if (files := outcome(files_in, root / name)) != expected:
                 differences[name] = expected, files
     assert differences == {}
@@ -252,5 +256,6 @@ def test_nfs_gathers_the_writes_of_a_writer_that_pauses(source, mount, size, cou
     through, bare = calls_to_save(root / "model.pt"), calls_to_save(source.a / "bare/model.pt")
     # Each of the capture's checks costs three calls. Its flushes also cut up large writes, by chance.
     checks = 4 + size * count // (16 * MIB)
-    assert through.total() - through["WRITE"] <= bare.total() - bare["WRITE"] + 3 * checks + 5
-    assert through.total() <= (1.5 if size < MIB else 2.5) * bare.total()
+    with unless_stalled():
+        assert through.total() - through["WRITE"] <= bare.total() - bare["WRITE"] + 3 * checks + 5
+        assert through.total() <= (1.5 if size < MIB else 2.5) * bare.total()

@@ -27,5 +27,5 @@ def test_a_store_that_is_copied_among_files_in_use_shows_without_a_refresh(share
     assert os.listdir(root) == ["own.npy"]
     assert not (root / "table.npy").exists()
     shutil.copytree(scratch / "store", share.disk, dirs_exist_ok=True)
-    wait_for(lambda: (root / "own.npy").read_bytes() and (root / "table.npy").exists(), "the view", 10)
+    wait_for(lambda: (root / "own.npy").read_bytes() and (root / "table.npy").exists(), "the view")
     assert same(np.load(root / "table.npy"), table)

@@ -12,7 +12,6 @@ from writing import has_ended
 from helpers import errno_of
 from rig import KIB, MIB, wait_for
 
-pytestmark = pytest.mark.timeout(40)
 STREAM, LAST = os.urandom(17 * MIB), os.urandom(256 * KIB)
 
 

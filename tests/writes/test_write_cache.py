@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-from writing import SEEDS, disk_usage, each_mode
+from writing import SEEDS, each_mode
 
-from helpers import await_cached, drop_pages, errno_of, overwrite, running, start_python
+from helpers import await_cached, disk_usage, drop_pages, errno_of, overwrite, running, start_python
 from rig import KIB, MIB, make_file, replace_file, wait_for
 
 

@@ -10,6 +10,7 @@ from writing import files_in
 
 from helpers import errno_of, running, start_python
 from rig import wait_for
+from stalls import unless_stalled
 
 
 def rights_of(path):
@@ -67,6 +68,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("end", ["killed", "timed out"])
+@unless_stalled(OSError)
 def test_a_change_that_was_given_up_is_not_sent(start_node, share, change, end):
     """It waits behind the rename of another directory, on which the share hangs."""
     for name in "slow", "other/moving":
@@ -90,6 +92,7 @@ def test_a_change_that_was_given_up_is_not_sent(start_node, share, change, end):
     assert (share.disk / "slow/file").stat() == before
 
 
+@unless_stalled(OSError)
 def test_a_change_that_was_given_up_on_the_way_to_its_directory_is_not_sent(start_node, share):
     (share.disk / "slow").mkdir()
     (share.disk / "slow/file").write_bytes(b"data")

@@ -4,13 +4,12 @@ import contextlib
 import errno
 import fcntl
 import os
-import shutil
 
 import pytest
 from writing import files_in, fsync_path
 
 from helpers import drop_pages, errno_of
-from rig import KIB, run_stoker, wait_for
+from rig import KIB, remove_tree, run_stoker, wait_for
 
 CONTENT = os.urandom(300 * KIB)
 each_victim = pytest.mark.parametrize("victim", ["journal", "*.data", "staging", "cache"])
@@ -18,10 +17,10 @@ each_victim = pytest.mark.parametrize("victim", ["journal", "*.data", "staging",
 
 def clean(node, victim):
     if victim in ("staging", "cache"):
-        shutil.rmtree(node.staging if victim == "staging" else node.daemon.cache, ignore_errors=True)
+        remove_tree(node.staging if victim == "staging" else node.daemon.cache)
     else:
         for path in list(node.staging.glob(victim)):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
 
 def recover(node):
@@ -97,7 +96,7 @@ def test_the_directory_stays_locked(back, scratch):
     fd = os.open(back.staging, os.O_RDONLY)
     assert errno_of(lambda: fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)) == errno.EWOULDBLOCK
     os.close(fd)
-    shutil.rmtree(back.daemon.cache / "stoker-cache")
+    remove_tree(back.daemon.cache / "stoker-cache")
     flags = "--writes", "back", "--cache-dir", back.daemon.cache
     run_stoker("run", back.share.path, scratch / "second", *flags, "--", "true", check=True)
     assert (back.daemon.cache / "stoker-job-2").is_dir()

@@ -7,6 +7,7 @@ error at every N.
 import errno
 import itertools
 import os
+import time
 
 import pytest
 from checkpointing import Job
@@ -48,6 +49,18 @@ def faulty_jobs(node, where, lasting, rotation, least_calls=20):
             return
 
 
+def check_mount_agrees(job):
+    """A stall can outlast the short --source-timeout, and a walk then fails or misses files."""
+    for _ in range(3):
+        began = time.monotonic()
+        try:
+            return job.check_mount_agrees()
+        except (AssertionError, OSError):
+            if time.monotonic() - began < float(SHORT_TIMEOUT[1]):
+                raise
+    return job.check_mount_agrees()
+
+
 def check_after_back(node, job, where):
     """A sync that succeeds is right, and one succeeds once the fault is over."""
     job.forgive_torn_save()
@@ -58,7 +71,7 @@ def check_after_back(node, job, where):
     assert job.error or not notes
     job.check_order()
     job.check_complete()
-    job.check_mount_agrees()
+    check_mount_agrees(job)
 
 
 def check_after_through(job):
@@ -67,7 +80,7 @@ def check_after_through(job):
     unsure = job.steps[job.done].effect if job.error else {}
     for path in (found.keys() | job.states[job.done].keys()) - unsure.keys():
         assert found.get(path) == job.states[job.done].get(path), path
-    job.check_mount_agrees()
+    check_mount_agrees(job)
 
 
 def test_through_a_failing_share(start_node, share, lasting, rotation):

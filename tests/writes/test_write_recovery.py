@@ -9,7 +9,7 @@ import pytest
 from writing import files_in
 
 from helpers import overwrite, wait_until_reads
-from rig import KIB, MIB, RigError, make_file, replace_file, wait_for
+from rig import KIB, MIB, RigError, make_file, remove_tree, replace_file, wait_for
 
 
 def crash_with(node, change):
@@ -292,7 +292,7 @@ def test_our_data_is_kept_when_another_node_removed_its_place(back, ours, remova
     back.share.set(cache_seconds=0.1)
     make_file(back.disk / "run/model.pt", 10)
     remove = (
-        (back.disk / "run/model.pt").unlink if removal == "file" else lambda: shutil.rmtree(back.disk / "run")
+        (back.disk / "run/model.pt").unlink if removal == "file" else lambda: remove_tree(back.disk / "run")
     )
     clash(back, after_crash, lambda: OURS[ours](back.path / "run/model.pt"), remove)
     assert [content[:4] for content in files_in(back.disk).values()] == [b"ours"]

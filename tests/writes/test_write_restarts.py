@@ -1,14 +1,12 @@
 """Open files that have lost their names outlive the serving process."""
 
-import contextlib
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from writing import each_mode
 
-from helpers import drop_pages
+from helpers import drop_pages, open_files
 from rig import MIB, make_file, run_stoker, wait_for
 
 
@@ -21,11 +19,7 @@ def restart(daemon):
 def holds_deleted(daemon, path):
     """Does the serving process or its supervisor have the file open?"""
     pid, supervisor = map(daemon.status().get, ("pid", "supervisor_pid"))
-    for link in (*Path(f"/proc/{pid}/fd").iterdir(), *Path(f"/proc/{supervisor}/fd").iterdir()):
-        with contextlib.suppress(FileNotFoundError):
-            if os.readlink(link) == f"{path} (deleted)":
-                return True
-    return False
+    return f"{path} (deleted)" in open_files(pid) + open_files(supervisor)
 
 
 @each_mode

@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 
 import pytest
-from writing import disk_usage, files_in, fsync_path
+from writing import files_in, fsync_path
 
-from helpers import as_user, drop_pages, errno_of
+from helpers import as_user, disk_usage, drop_pages, errno_of
 from rig import KIB, MIB, make_file, run_stoker, wait_for
 
 ALICE, BOB = 4001, 4002

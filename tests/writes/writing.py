@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
+import helpers
 from rig import run_stoker, wait_for
 
 MODES = ["through", "back"]
@@ -109,17 +110,7 @@ def fsync_path(path):
 
 
 def files_in(root):
-    """The bytes of every regular file, by relative path."""
-    paths = (path for path in root.rglob("*") if path.is_file() and not path.is_symlink())
-    return {str(path.relative_to(root)): path.read_bytes() for path in paths if path.name != GATE}
-
-
-def disk_usage(root):
-    blocks = 0
-    for path in root.rglob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            blocks += path.lstat().st_blocks
-    return blocks * 512
+    return {name: data for name, data in helpers.files_in(root).items() if os.path.basename(name) != GATE}
 
 
 class Entry(NamedTuple):

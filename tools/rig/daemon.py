@@ -18,7 +18,7 @@ from .waiting import wait_for
 Self = TypeVar("Self", bound="Daemon")
 
 STOP_TIMEOUT_S = 20
-ORPHAN_TIMEOUT_S = 3
+ORPHAN_TIMEOUT_S = 10
 
 # The children of killed daemons, in /proc. They end by themselves, but until then they answer on the mount
 # and hold the cache directory, so a daemon that started at once would be refused.
@@ -44,7 +44,7 @@ def _has_ended(process: Path) -> bool:
     return not status or (status[0], status[17]) == (b"Z", b"1")  # a zombie may still have other threads
 
 
-def _await_orphans() -> None:
+def await_orphans() -> None:
     with contextlib.suppress(RigError):  # one may be stuck on a share that hangs
         wait_for(lambda: all(map(_has_ended, _orphans)), timeout=ORPHAN_TIMEOUT_S, interval=0.002)
     _orphans.clear()
@@ -97,7 +97,7 @@ class Daemon:
 
     def start(self: Self) -> Self:
         """Returns once the mount answers. A dead mount at the path is the daemon's to clear."""
-        _await_orphans()
+        await_orphans()
         earlier_mounts = len(mounts_at(self.path))
         replaces_dead_mount = earlier_mounts > 0 and _is_dead_mount(self.path)
         self._mounts_beneath = earlier_mounts - replaces_dead_mount

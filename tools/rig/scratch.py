@@ -9,6 +9,17 @@ from pathlib import Path
 
 from .errors import RigError
 from .mounts import mount_table, unmount_below
+from .waiting import wait_for
+
+
+def remove_tree(path: Path) -> None:
+    """Goes on until `path` is absent for a moment, though a daemon may be making and removing files in it."""
+
+    def is_gone() -> bool:
+        shutil.rmtree(path, ignore_errors=True)
+        return not os.path.lexists(path)
+
+    wait_for(is_gone, f"the removal of {path}")
 
 
 @contextmanager
@@ -26,4 +37,4 @@ def scratch_directory(parent: Path | None = None) -> Iterator[Path]:
         unmount_below(path)
         if any(entry.path.is_relative_to(path) for entry in mount_table()):
             raise RigError(f"{path}: not removed, because something in it cannot be unmounted")
-        shutil.rmtree(path)
+        remove_tree(path)  # a daemon in the background may still be ending
