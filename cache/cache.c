@@ -39,6 +39,12 @@ stoker_cache_freshness (const StokerCache *cache)
   return &cache->freshness;
 }
 
+void
+stoker_cache_limit_stable (StokerCache *cache, gint64 until)
+{
+  cache->freshness.stable_until = until;
+}
+
 StokerStats *
 stoker_cache_stats (StokerCache *cache)
 {
@@ -209,9 +215,12 @@ stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings)
 {
   StokerCache *cache = g_new0 (StokerCache, 1);
   cache->settings = *settings;
-  cache->freshness =
-      (StokerFreshness){ settings->ttl, settings->read_only, settings->immutable,
-                         (const char *const *)settings->stable, stoker_source_lacks_ctime (source) };
+  cache->freshness = (StokerFreshness){ settings->ttl,
+                                        settings->read_only,
+                                        settings->immutable,
+                                        (const char *const *)settings->stable,
+                                        stoker_source_lacks_ctime (source),
+                                        0 };
   cache->source = source;
   stoker_source_configure (source, &cache->freshness, settings->source_timeout);
   cache->chunks =

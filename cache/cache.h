@@ -28,6 +28,9 @@ typedef struct StokerCache StokerCache;
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
 
+/* Sets the freshness's stable_until. */
+void stoker_cache_limit_stable (StokerCache *cache, gint64 until);
+
 /* Its parts, which never change. */
 const StokerCacheSettings *stoker_cache_settings (const StokerCache *cache);
 const StokerFreshness *stoker_cache_freshness (const StokerCache *cache);

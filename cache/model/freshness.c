@@ -8,12 +8,26 @@
 /* The least that NFS keeps a directory's names for. */
 #define STRICT_SET_AGE (30 * STOKER_SECOND)
 
+static const char *const *
+stable_paths (const StokerFreshness *freshness)
+{
+  gint64 until = freshness->stable_until;
+  return until && stoker_now () >= until ? NULL : freshness->stable;
+}
+
+gint64
+stoker_freshness_longest_age (const StokerFreshness *freshness)
+{
+  gint64 until = freshness->stable_until;
+  return until ? MAX (until - stoker_now (), STRICT_ATTR_AGE) : STOKER_FOREVER;
+}
+
 gboolean
 stoker_freshness_is_strict (const StokerFreshness *freshness, const char *path)
 {
   if (!freshness->ttl || freshness->read_only)
     return !freshness->ttl && !freshness->immutable;
-  for (const char *const *top = freshness->stable; top && *top; top++)
+  for (const char *const *top = stable_paths (freshness); top && *top; top++)
     if (stoker_path_below (path, *top))
       return FALSE;
   return TRUE;
@@ -22,7 +36,7 @@ stoker_freshness_is_strict (const StokerFreshness *freshness, const char *path)
 gboolean
 stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path)
 {
-  for (const char *const *top = freshness->stable; freshness->ttl && *path && top && *top; top++)
+  for (const char *const *top = stable_paths (freshness); freshness->ttl && *path && top && *top; top++)
     if (stoker_path_below (*top, path))
       return TRUE;
   return FALSE;

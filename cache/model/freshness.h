@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdatomic.h>
 
 typedef struct {
   gint64 ttl;
@@ -9,6 +10,7 @@ typedef struct {
   gboolean immutable;
   const char *const *stable; /* paths in the source; may be NULL */
   gboolean lacks_ctime;      /* so other bytes can have the same version, as after a rename */
+  atomic_llong stable_until; /* unless it is 0, those paths are strict from then on */
 } StokerFreshness;
 
 /* Ages up to which a check holds. A name's limit is the shorter, so that a file that was just opened by
@@ -28,6 +30,9 @@ stoker_freshness_ends_at_open (const StokerFreshness *freshness, const char *pat
 }
 /* Is @path, which is not the root, a directory on the way to a stable one? Its name is then stable too. */
 gboolean stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path);
+
+/* The longest that the kernel may keep anything that it is told now. */
+gint64 stoker_freshness_longest_age (const StokerFreshness *freshness);
 
 /* An installed Python environment is part of a strict path where a check holds for the processes that started
  * before it. It is a directory that one of these two says so of, and all below that. */

@@ -21,10 +21,12 @@ struct fuse_entry_param
 stoker_entry_param (StokerVfs *vfs, guint64 node, const StokerFound *found)
 {
   gboolean is_hard_link = !S_ISDIR (found->attr.mode) && found->attr.nlink > 1;
+  gint64 longest = stoker_freshness_longest_age (stoker_cache_freshness (vfs->cache));
   struct fuse_entry_param entry = {
     .ino = node,
-    .entry_timeout = seconds (MIN (found->name_left, is_hard_link ? HARD_LINK_TIMEOUT : STOKER_FOREVER)),
-    .attr_timeout = seconds (found->attr_left),
+    .entry_timeout =
+        seconds (MIN (found->name_left, is_hard_link ? MIN (HARD_LINK_TIMEOUT, longest) : longest)),
+    .attr_timeout = seconds (MIN (found->attr_left, longest)),
   };
   if (stoker_openers_may_have_early (stoker_openers_of (vfs), node))
     entry.entry_timeout = 0;

@@ -1,7 +1,9 @@
 """Joined collective mounts have one view of the files that are not flushed yet."""
 
 import contextlib
+import ctypes
 import errno
+import mmap
 import os
 import random
 import shutil
@@ -9,16 +11,21 @@ import signal
 import stat
 import subprocess
 import threading
+import time
 
 import pytest
-from mpi_helpers import flush, report_of, tree_of
+from mpi_helpers import PATIENCE, flush, report_of, tree_of
 
-from helpers import running, start_python
-from rig import run_stoker, wait_for
+from helpers import errno_of, running, start_python
+from rig import make_file, make_samples, run_stoker, wait_for
 from rig.mpi import joined
 
 SEEDS = range(int(os.environ.get("STOKER_TEST_SEEDS", "1")))
 STEPS = 15 * len(SEEDS)
+LARGE_SET = 600
+LIBC = ctypes.CDLL(None)  # Python's own maps keep a descriptor
+LIBC.mmap.restype = ctypes.c_void_p
+TENSOR = b'{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
 READ = "import sys; print(open(sys.argv[1]).read())"
 
 each_freshness = pytest.mark.parametrize("freshness", [(), ("--stable", "run")], ids=["strict", "stable"])
@@ -49,13 +56,15 @@ def cluster_of(share, clients, mount, scratch):
         client = clients.enter_context(share.second_client(scratch / f"client{number}"))
         script = f'mount --bind {client.path} {source} && exec "$@"'
         prefix = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-"]
-        return mount(source, *flags, path=mounts / str(number), prefix=prefix)
+        node = mount(source, *flags, path=mounts / str(number), prefix=prefix)
+        node.client = client
+        return node
 
-    def start(count, *flags):
+    def start(count, *flags, names=("old",)):
         flags = "--writes", "collective", "--drain-timeout", "10", *flags
         cluster = [start_node(number, flags) for number in range(count)]
         tops = [node.path / "run" for node in cluster]
-        assert all(os.listdir(top) == ["old"] and (top / "old").read_text() == "old" for top in tops)
+        assert all(sorted(os.listdir(top)) == [*names] and (top / "old").read_text() == "old" for top in tops)
         return cluster, tops
 
     return start
@@ -245,16 +254,39 @@ def test_share_alone_runs_the_rounds_that_are_waited_for_and_no_others(cluster_o
 
 
 @pytest.mark.exhaustive
+@pytest.mark.usefixtures("patient_peers")
 @pytest.mark.parametrize("is_renamed", [False, True], ids=["closed", "renamed"])
-def test_a_file_that_somebody_keeps_open_is_seen_all_the_same(cluster_of, is_renamed):
-    cluster, (here, there) = cluster_of(2)
-    with joined(cluster), (here / ("temporary" if is_renamed else "old")).open("wb", buffering=0) as file:
-        file.write(b"new")
-        if is_renamed:
-            (here / "temporary").rename(here / "old")
-        else:
-            os.close(os.dup(file.fileno()))
-        assert (there / "old").read_text() == "new"
+def test_a_file_that_stays_open_is_seen_neither_old_nor_torn(cluster_of, share, is_renamed):
+    cluster, (here, there) = cluster_of(2, "--drain-timeout", PATIENCE)
+    with joined(cluster):
+        with (here / ("temporary" if is_renamed else "old")).open("wb", buffering=0) as file:
+            file.write(b"half")
+            if is_renamed:
+                (here / "temporary").rename(here / "old")
+            else:
+                os.close(os.dup(file.fileno()))
+            assert errno_of((there / "old").read_bytes) == errno.EIO
+            assert (there / "old").stat().st_size == 4
+            assert (share.disk / "run/old").read_text() == "old"
+            file.write(b" and half")
+        assert (there / "old").read_text() == "half and half"
+
+
+def test_a_directory_that_goes_from_a_store_goes_on_all_nodes(cluster_of, share, scratch):
+    make_file(scratch / "x.safetensors", 0).write_bytes(len(TENSOR).to_bytes(8, "little") + TENSOR + b"x")
+    run_stoker("import", scratch / "x.safetensors", share.disk / "run/store", check=True)
+    make_samples(share.disk / "run/store", LARGE_SET, 2, classes=1)
+    cluster, (here, there) = cluster_of(2, "--stable", "run", names=["old", "store"])
+    with joined(cluster):
+        for path in (there / "store/train/class0000").iterdir():
+            path.stat()
+        time.sleep(1)  # then the kernel asks again, and is told of a large set
+        assert (there / "store/train/class0000").is_dir()
+        (here / "store/train").rename(here / "store/moved")
+        assert not (there / "store/train/class0000").exists()
+        assert (there / "store/moved/class0000").is_dir()
+        shutil.rmtree(here / "store/moved")
+        assert not (there / "store/moved").exists()
 
 
 def test_an_edit_shows_under_the_files_other_name(cluster_of, share):
@@ -339,7 +371,71 @@ def test_what_cannot_be_told_is_on_the_share_before_it_is_answered(cluster_of, s
     (here / "old").unlink()
     assert tree_of(share.disk / "run") == tree_of(here) == tree_of(there) == {".metadata": b"whole"}
     (here / "DONE").write_bytes(b"")
-    wait_for((there / "DONE").exists, "the empty marker")
+    assert (there / "DONE").exists()
+
+
+@pytest.mark.parametrize("holder", ["descriptor", "map"])
+def test_what_cannot_be_told_lands_at_its_last_close(cluster_of, share, holder):
+    cluster, (here, there) = cluster_of(2)
+    with joined(cluster):
+        pass
+    with (here / "old").open("w+b", buffering=0) as file:
+        file.write(b"half....")
+        if holder == "map":
+            address = LIBC.mmap(None, 8, mmap.PROT_WRITE, mmap.MAP_SHARED, file.fileno(), 0)
+        else:
+            copy = os.dup(file.fileno())
+    assert (share.disk / "run/old").read_text() == "old"
+    if holder == "map":
+        ctypes.memmove(address + 4, b"full", 4)
+        LIBC.munmap(ctypes.c_void_p(address), 8)
+        wait_for(lambda: (share.disk / "run/old").read_text() != "old", "the landing")
+    else:
+        os.pwrite(copy, b"full", 4)
+        os.close(copy)
+    assert (there / "old").read_text() == "halffull"
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize(
+    "loss", ["killed", *(pytest.param(rank, marks=pytest.mark.exhaustive) for rank in ("writer", "reader"))]
+)
+def test_a_node_that_is_cut_off_takes_nothing_for_stable(cluster_of, share, loss):
+    """In a large set, a check would otherwise hold for --ttl. The ranks are killed, or one is stopped."""
+    names = make_samples(share.disk / "run", LARGE_SET, 10, classes=1)
+    cluster, tops = cluster_of(2, "--stable", "run", "--ttl", 16, names=["old", "train"])
+    here, there = ((top / names[0]).parent for top in tops)
+    changed, removed, later = (os.path.basename(name) for name in names[:3])
+
+    def look():
+        sizes = {name: outcome_of(describe, there / name) for name in (changed, removed, later, "new.jpg")}
+        return sizes, (there / changed).read_bytes(), set(os.listdir(there))
+
+    with joined(cluster) as job:
+        ranks = job.ranks()
+        sizes, _, listing = look()
+        assert look()[0] == sizes
+        if loss == "killed":
+            for pid in ranks.values():
+                os.kill(pid, signal.SIGKILL)
+        else:
+            os.kill(ranks[loss == "reader"], signal.SIGSTOP)
+        (here / changed).write_bytes(bytes(100))
+        (here / removed).unlink()
+        (here / "new.jpg").write_bytes(bytes(200))
+        sizes |= {changed: describe(here / changed), removed: "ENOENT", "new.jpg": describe(here / "new.jpg")}
+        assert look() == (sizes, bytes(100), listing - {removed} | {"new.jpg"})
+        (here / later).write_bytes(bytes(300))
+
+    def is_stable():
+        share_calls = cluster[1].client.calls()["open"]
+        (there / changed).read_bytes()
+        return cluster[1].client.calls()["open"] == share_calls
+
+    wait_for(lambda: all("has gone" in node.stderr for node in cluster), "the loss")
+    with joined(cluster):
+        wait_for(is_stable, "a new lease", interval=0.1)
+        assert (there / later).read_bytes() == bytes(300)
 
 
 def test_a_marker_that_cannot_be_told_waits_for_the_others_shards(cluster_of, share):

@@ -248,7 +248,7 @@ needs_announcing (const StokerChangeRequest *change)
   if (change->verb == STOKER_VERB_FLUSH)
     return change->file
            && (change->file->layer == STOKER_LAYER_STAGED || change->file->layer == STOKER_LAYER_OPEN_INODE);
-  if (change->verb == STOKER_VERB_RELEASE) /* which is what seals an empty file */
+  if (change->verb == STOKER_VERB_RELEASE) /* which seals a file whose last close was not known as such */
     return change->file && change->file->layer == STOKER_LAYER_STAGED
            && stoker_claims_are_unheard (stoker_overlay_of (change->request.vfs));
   return change->verb == STOKER_VERB_SET_XATTR || (change->verb == STOKER_VERB_SET_ATTRS && !change->file)

@@ -33,6 +33,7 @@ struct StokerHeard {
   GHashTable *serials; /* holder -> that of its latest message */
   StokerRegion region;
   gsize live_size; /* of the claims in the table */
+  guint pinned;    /* how many of them are */
   gint64 warned_at;
 };
 
@@ -73,12 +74,14 @@ put_locked (StokerHeard *heard, const StokerClaim *claim)
     *link = old->next;
     heard->count--;
     heard->live_size -= old->claim->size;
+    heard->pinned -= !!(old->claim->flags & STOKER_CLAIM_PINNED);
     g_hash_table_remove (heard->linked, old);
     g_free (old->claim);
   }
   if (claim->kind != STOKER_CLAIM_ENDED) {
     first = g_memdup2 (&(Entry){ first, stoker_now (), g_memdup2 (claim, claim->size) }, sizeof (Entry));
     heard->live_size += claim->size;
+    heard->pinned += !!(claim->flags & STOKER_CLAIM_PINNED);
     if (claim->inode)
       g_hash_table_add (heard->linked, first);
   }
@@ -332,14 +335,18 @@ copy_claims (StokerHeard *heard, StokerUse use)
   return claims;
 }
 
-/* Later steps on the path are not waited for, or one that is written again and again could never be read. */
+/* Later steps on the path are not waited for, or one that is written again and again could never be read.
+ * Sets @unhindered_at unless an open file stands in the way. */
 static gboolean
-has_landed (StokerHeard *heard, const StokerClaim *claim, gint64 began)
+has_landed (StokerHeard *heard, const StokerClaim *claim, gint64 began, gint64 *unhindered_at)
 {
+  gboolean is_pinned_here = stoker_claims_are_pinned (stoker_overlay_of (heard->vfs));
   STOKER_LOCK_GUARD (&heard->lock);
   const Entry *entry = find_locked (heard, claim);
   if (!entry || entry->claim->landed >= claim->last)
     return TRUE;
+  if (!is_pinned_here && !heard->pinned && !(entry->claim->flags & STOKER_CLAIM_HELD))
+    *unhindered_at = stoker_now ();
   if (stoker_now () - began > LONG_WAIT && stoker_now () - heard->warned_at > 6 * LONG_WAIT) {
     g_autofree char *path = stoker_text_printable (claim->path);
     heard->warned_at = stoker_now ();
@@ -360,13 +367,23 @@ stoker_heard_await (StokerHeard *heard, StokerRequest *request, const StokerCall
     request->waits_for_others = TRUE;
     return -EAGAIN;
   }
-  gint64 began = stoker_now ();
+  gint64 began = stoker_now (), unhindered_at = began;
+  gboolean is_stuck = FALSE; /* whoever has that file open may be waiting for this caller */
   gsize at = 0;
   const StokerClaim *claim = stoker_claim_next (claims->data, claims->len, &at);
   stoker_round_count_waiters (heard->vfs, 1);
-  while (claim && !stoker_request_is_given_up (request))
-    if (has_landed (heard, claim, began))
+  while (claim && !is_stuck && !stoker_request_is_given_up (request)) {
+    gint64 now = stoker_now ();
+    if (has_landed (heard, claim, began, &unhindered_at))
       claim = stoker_claim_next (claims->data, claims->len, &at);
+    else
+      is_stuck = now - unhindered_at > heard->vfs->options->drain_timeout;
+  }
   stoker_round_count_waiters (heard->vfs, -1);
+  if (is_stuck) {
+    g_autofree char *path = stoker_text_printable (claim->path);
+    g_warning ("a use of %s has failed: it cannot land while a file that was closed or renamed is still open",
+               path);
+  }
   return claim ? -EIO : 1;
 }

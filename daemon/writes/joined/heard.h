@@ -41,6 +41,7 @@ typedef struct {
 } StokerUse;
 
 /* Waits until the steps that are now claimed for @use have landed, and returns 1 if there were any. With no
- * @call, -EAGAIN then. Gives -EIO once @request has been answered. With no @request it is the flusher or a
- * recovery that asks, and these must not wait, as a round waits for them. */
+ * @call, -EAGAIN then. Gives -EIO once @request has been answered, or an open file has stood in the way for
+ * --drain-timeout. With no @request it is the flusher or a recovery that asks, and these must not wait, as a
+ * round waits for them. */
 int stoker_heard_await (StokerHeard *heard, StokerRequest *request, const StokerCall *call, StokerUse use);

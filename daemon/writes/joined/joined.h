@@ -8,6 +8,7 @@
  *    lookup or a listing where it can. Any other use waits until the claim's steps have landed.
  * 2. So no node's step depends on another's, but for the rename of a directory, which a round applies last.
  * 3. What the index and the kernel have of a path is dropped before its news is acknowledged.
+ *    A node that may have missed news takes nothing for stable (lease.h).
  * 4. A claim ends only on its holder's word, with a round that the holder was in, with a join that it is not
  *    in, or by force. It outlasts the serving process and the ranks.
  *

@@ -4,6 +4,7 @@ daemon_libraries += static_library(
     'claimed.c',
     'heard.c',
     'joined.c',
+    'lease.c',
     'revoke.c',
   ),
   dependencies: daemon_dependencies,

@@ -31,13 +31,13 @@ find_dir (StokerVfs *vfs, const char *path)
   return node;
 }
 
-static void
-drop_attributes_below (StokerVfs *vfs, const char *top)
+void
+stoker_revoke_attributes (StokerVfs *vfs, const char *top)
 {
   StokerNode node;
   for (guint32 cursor = 0; stoker_nodes_next (vfs->nodes, &cursor, &node);) {
-    g_autofree char *path = stoker_nodes_path (vfs->nodes, node.id);
-    if (path && stoker_path_below (path, top))
+    g_autofree char *path = *top ? stoker_nodes_path (vfs->nodes, node.id) : NULL;
+    if (!*top || (path && stoker_path_below (path, top)))
       stoker_notify_attributes (vfs->notifier, node.id);
   }
 }
@@ -77,11 +77,12 @@ revoke_in_kernel (StokerVfs *vfs, const StokerClaim *claim, gint64 deadline)
     return;
   stoker_notify_attributes (vfs->notifier, node.id);
   /* One that has only been made, or given a mode, must stay somebody's working directory. */
-  if (S_ISDIR (node.type) && claim->kind == STOKER_CLAIM_ENDED && !claim->last)
+  if (S_ISDIR (node.type) && claim->kind == STOKER_CLAIM_ENDED && !claim->last
+      && !(claim->flags & STOKER_CLAIM_MOVED))
     return;
   stoker_notify_name (vfs->notifier, dir, name, deadline);
   if (node.has_children && stoker_now () >= deadline)
-    drop_attributes_below (vfs, claim->path);
+    stoker_revoke_attributes (vfs, claim->path);
 }
 
 void

@@ -125,11 +125,11 @@ ref_if_shown (StokerOverlay *overlay, const StokerChangeRequest *change, const S
 }
 
 static void
-stake_passed_locked (StokerOverlay *overlay, guint64 node, const char *name)
+stake_passed_locked (StokerOverlay *overlay, guint64 node, const char *name, gboolean has_moved)
 {
   g_autofree char *place = overlay->claims.are_bound ? stoker_mount_path_locked (overlay, node) : NULL;
   g_autofree char *path = place && name ? stoker_path_join (place, name) : NULL;
-  stoker_stake_passed_locked (overlay, name ? path : place);
+  stoker_stake_passed_locked (overlay, name ? path : place, has_moved);
 }
 
 static int
@@ -147,9 +147,10 @@ change_through (StokerOverlay *overlay, StokerChangeRequest *change, const Stoke
     stoker_dirs_note_new (overlay->dirs, change->entry);
   STOKER_LOCK_GUARD (&overlay->lock);
   stake_passed_locked (overlay, change->request.node,
-                       stoker_verb_changes_name (change->verb) ? change->name : NULL);
+                       stoker_verb_changes_name (change->verb) ? change->name : NULL,
+                       change->verb == STOKER_VERB_REMOVE || change->verb == STOKER_VERB_RENAME);
   if (change->verb == STOKER_VERB_RENAME)
-    stake_passed_locked (overlay, change->other, change->new_name);
+    stake_passed_locked (overlay, change->other, change->new_name, TRUE);
   if (refs.item) {
     refs.item->is_outdated = change->verb == STOKER_VERB_SET_ATTRS;
     stoker_shown_follow_locked (overlay, refs.item);

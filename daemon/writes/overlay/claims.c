@@ -1,11 +1,13 @@
 /* Holds a change's answer back until the other nodes can know of it. */
 #include "daemon/writes/overlay/commit.h"
 #include "daemon/writes/overlay/dirs.h"
+#include "daemon/writes/overlay/last-close.h"
 #include "daemon/writes/overlay/names.h"
 #include "daemon/writes/overlay/schedule.h"
 #include "daemon/writes/overlay/stakes.h"
 #include "daemon/writes/overlay/steps.h"
 #include "daemon/writes/through/through.h"
+#include "lib/base/path.h"
 
 #define TICK (50 * STOKER_MS)
 #define MOST_FAILURES 3
@@ -22,7 +24,7 @@ stake_file (StokerOverlay *overlay, guint64 node)
   while (link && !((const StokerStep *)link->data)->seq)
     link = link->prev;
   g_autofree char *path = !link && (!item || item->writers) ? stoker_mount_path_locked (overlay, node) : NULL;
-  stoker_stake_passed_locked (overlay, path); /* it was written through, or has landed while open */
+  stoker_stake_passed_locked (overlay, path, FALSE); /* it was written through, or has landed while open */
   if (!link)
     return NULL;
   StokerStep *step = stoker_step_ref_locked (link->data);
@@ -31,17 +33,38 @@ stake_file (StokerOverlay *overlay, guint64 node)
   return step;
 }
 
-/* The last release comes only after the close has been answered, so the close has to stand for it. One that
- * comes before the first write is a shell's, which has moved the descriptor. */
+/* The last release comes only after the last close has been answered, so that has to stand for it. Lets go of
+ * the lock. */
 static void
-seal_closed_locked (StokerOverlay *overlay, guint64 node)
+seal_closed_locked (StokerOverlay *overlay, const StokerRequest *close)
 {
-  const StokerItem *item = stoker_item_find_locked (overlay, node);
-  StokerStep *step = item && item->attr.size ? item->open_step : NULL;
-  if (step && step->seq && step->flags & STOKER_STEP_AT_REST && !stoker_data_step_has_failed (step)) {
+  const StokerItem *item = stoker_item_find_locked (overlay, close->node);
+  g_autofree char *path = item && item->open_step ? stoker_mount_path_locked (overlay, close->node) : NULL;
+  if (!path)
+    return;
+  StokerStep *step = stoker_step_ref_locked (item->open_step);
+  guint64 writes = step->writes;
+  StokerAttr attr = item->attr;
+  struct stat shown = { 0 };
+  pthread_mutex_unlock (&overlay->lock);
+  stoker_attr_to_stat (&attr, &shown);
+  guint64 number = stoker_nodes_number (overlay->vfs->nodes, close->node);
+  shown.st_ino = number ? number : shown.st_ino;
+  stoker_overlay_show (overlay, close->node, &attr, &shown);
+  gboolean is_last = stoker_is_last_close (close->caller, stoker_path_name (path), shown.st_ino);
+  pthread_mutex_lock (&overlay->lock);
+  if (is_last && step->writes == writes && !stoker_step_has_ended (step)
+      && !stoker_data_step_has_failed (step))
     stoker_step_seal_locked (overlay, step);
-    stoker_commit_locked (overlay);
-  }
+  stoker_step_unref_locked (overlay, step);
+  stoker_commit_locked (overlay);
+}
+
+static gboolean
+is_unheard_locked (const StokerOverlay *overlay, StokerChangeRequest *change, guint64 changes)
+{
+  return overlay->claims.are_bound && overlay->claims.heard < changes
+         && !stoker_request_is_given_up (&change->request);
 }
 
 /* Returns 1 while a sealed step up to @seq that @change may have staked is unsent. Behind a file that was
@@ -74,16 +97,16 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
   StokerClaims *claims = &overlay->claims;
   gint64 began = stoker_now ();
   STOKER_LOCK_GUARD (&overlay->lock);
-  guint64 seq = overlay->last_seq, changes = claims->changes;
   if (!claims->has_warned)
     g_warning ("not all nodes of the job can be reached, so each change now waits until it is on the share");
   claims->has_warned = TRUE;
   if (change->verb == STOKER_VERB_FLUSH)
-    seal_closed_locked (overlay, change->request.node);
+    seal_closed_locked (overlay, &change->request);
+  guint64 seq = overlay->last_seq, changes = claims->changes;
   int result = 0;
   gboolean may_need_round = claims->audience.has_others (claims->audience.data);
   overlay->round_waiters += may_need_round;
-  while (claims->are_bound && claims->heard < changes && !stoker_request_is_given_up (&change->request)
+  while (is_unheard_locked (overlay, change, changes)
          && (result = check_unsent_locked (overlay, change, seq, began)) > 0) {
     overlay->schedule.hurried_seq = overlay->last_seq;
     if (!overlay->rounds_under_way)
@@ -91,6 +114,9 @@ land_unheard (StokerOverlay *overlay, StokerChangeRequest *change)
     stoker_wait_until (&overlay->changed, &overlay->lock, stoker_now () + TICK);
   }
   overlay->round_waiters -= may_need_round;
+  while (result == 0 && change->verb != STOKER_VERB_RELEASE && is_unheard_locked (overlay, change, changes)
+         && stoker_now () < claims->audience.trusts_until (claims->audience.data))
+    stoker_wait_until (&claims->told, &overlay->lock, stoker_now () + TICK);
   return MIN (result, 0);
 }
 

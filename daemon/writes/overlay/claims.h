@@ -1,8 +1,8 @@
 /* This node's claims. While it is joined, each path of a step that has its place in the order is *claimed*:
  * the other nodes are told that the source does not have the last word on it, and are told again once it has.
  *
- * A change is answered only when all nodes have heard of it, or else when it has landed. So no node that is
- * silent or cut off can miss one. Any thread. */
+ * A change is answered only when all nodes have heard of it, or else when it has landed and they all ask the
+ * source about everything. So no node that is silent or cut off can miss one. Any thread. */
 #pragma once
 
 #include "daemon/vfs/change.h"
@@ -19,9 +19,15 @@ typedef enum {
   STOKER_CLAIM_OTHER,  /* something of which only the type counts */
 } StokerClaimKind;
 
+enum {
+  STOKER_CLAIM_HELD = 1 << 0,   /* its writer has closed the file, but it cannot land, as it is still open */
+  STOKER_CLAIM_PINNED = 1 << 1, /* it is open and has its place in the order, so no round can finish */
+  STOKER_CLAIM_MOVED = 1 << 2,  /* on the source, the name may have gone or be another's */
+};
+
 typedef struct {
   guint32 size; /* with the path and its padding */
-  guint32 kind;
+  guint16 kind, flags;
   guint64 last;   /* the sequence number of the last step on the path, */
   guint64 landed; /* and of the last that has landed */
   guint64 inode;  /* on the source, of a file whose other names the steps change too; or 0 */
@@ -40,8 +46,11 @@ typedef struct {
   /* Blocks until all nodes have heard @claims, or returns FALSE. With @are_all, any other claims are void.
    * The calls come one at a time. */
   gboolean (*tell) (void *data, const GByteArray *claims, gboolean are_all);
-  /* Is another node known to have a claim? Called under the overlay's lock. */
+  /* These two are called under the overlay's lock. Is another node known to have a claim? */
   gboolean (*has_others) (void *data);
+  /* Until when may a node that has not heard of a change go on answering from memory? */
+  gint64 (*trusts_until) (void *data);
+  gint64 interval; /* unless it is 0, there is a call of tell at least so often */
   void *data;
 } StokerAudience;
 
@@ -52,6 +61,8 @@ void stoker_claims_unbind (StokerOverlay *overlay);
 gboolean stoker_claims_are_bound (StokerOverlay *overlay);
 /* Has the last try to tell them failed? */
 gboolean stoker_claims_are_unheard (StokerOverlay *overlay);
+/* Would one of this node's claims be pinned? */
+gboolean stoker_claims_are_pinned (StokerOverlay *overlay);
 /* Waits until all nodes have heard the news so far, or returns FALSE because they have not. */
 gboolean stoker_claims_await_heard (StokerOverlay *overlay);
 /* Call before @change, which has been made, is answered. Blocks. */

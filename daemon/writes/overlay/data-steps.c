@@ -11,6 +11,7 @@
 #include "daemon/writes/overlay/room.h"
 #include "daemon/writes/overlay/shown.h"
 #include "daemon/writes/overlay/staging.h"
+#include "daemon/writes/overlay/stakes.h"
 #include "daemon/writes/overlay/steps.h"
 #include "daemon/writes/overlay/writeback.h"
 #include "lib/base/path.h"
@@ -202,6 +203,8 @@ disturb_locked (StokerOverlay *overlay, StokerStep *step)
   step->writes++;
   if (step->state == STOKER_STEP_CLOSING)
     stoker_step_set_state_locked (overlay, step, STOKER_STEP_OPEN);
+  else if (!step->seq)
+    stoker_unstake_locked (overlay, step); /* it may have been held */
   stoker_staging_unsync_locked (overlay, step);
 }
 

@@ -21,6 +21,7 @@ overlay_library = static_library(
     'footprint.c',
     'integrity.c',
     'items.c',
+    'last-close.c',
     'names.c',
     'notes.c',
     'overlay.c',

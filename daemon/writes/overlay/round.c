@@ -256,13 +256,9 @@ await_releases_locked (StokerRound *round)
   while ((open = first_open_locked (round)) && stoker_now () < deadline)
     if (!wait_locked (round, NULL))
       return FALSE;
-  /* A joined node may wait for what stands behind it, and its writer for that node. */
-  while (open && round->overlay->claims.are_bound
-         && ((StokerStep *)open->data)->state == STOKER_STEP_PINNED) {
-    stoker_step_seal_locked (round->overlay, open->data);
-    stoker_commit_locked (round->overlay);
-    open = first_open_locked (round);
-  }
+  /* A held file may have been closed anew since the cut, and so have a later place. */
+  for (const GList *link = round->overlay->open_steps.head; link; link = link->next)
+    round->cut.is_partial |= ((const StokerStep *)link->data)->stakes[0] != NULL;
   if (!open)
     return TRUE;
   const StokerStep *step = open->data;

@@ -8,7 +8,7 @@ struct StokerStake {
   GQueue steps; /* that claim the path, by sequence number */
   guint64 landed, inode;
   gint64 staked_at;
-  gboolean is_news;
+  gboolean is_news, has_moved;
   char path[];
 };
 
@@ -36,6 +36,18 @@ stoker_claim_next (const guint8 *claims, gsize size, gsize *at)
 }
 
 /* Stakes */
+
+gboolean
+stoker_step_is_held (const StokerStep *step)
+{
+  return step->state == STOKER_STEP_OPEN && step->flags & STOKER_STEP_AT_REST && step->item->attr.size;
+}
+
+static gboolean
+is_pinned (const StokerStep *step)
+{
+  return step->seq && !stoker_step_is_sealed (step) && step->state != STOKER_STEP_CLOSING;
+}
 
 static void
 note_news_locked (StokerClaims *claims, StokerStake *stake)
@@ -77,7 +89,7 @@ stoker_stake_locked (StokerOverlay *overlay, StokerStep *step)
     if (!step->stakes[i]) {
       GQueue *steps = &(step->stakes[i] = get_stake_locked (&overlay->claims, paths[i]))->steps;
       GList *before = steps->tail;
-      while (before && ((const StokerStep *)before->data)->seq > step->seq)
+      while (before && step->seq && ((const StokerStep *)before->data)->seq > step->seq)
         before = before->prev;
       g_queue_insert_after (steps, before, step);
     }
@@ -110,10 +122,13 @@ stoker_unstake_locked (StokerOverlay *overlay, StokerStep *step)
 }
 
 void
-stoker_stake_passed_locked (StokerOverlay *overlay, const char *path)
+stoker_stake_passed_locked (StokerOverlay *overlay, const char *path, gboolean has_moved)
 {
-  if (overlay->claims.are_bound && path && *path)
-    note_news_locked (&overlay->claims, get_stake_locked (&overlay->claims, path));
+  if (!overlay->claims.are_bound || !path || !*path)
+    return;
+  StokerStake *stake = get_stake_locked (&overlay->claims, path);
+  stake->has_moved |= has_moved;
+  note_news_locked (&overlay->claims, stake);
 }
 
 gboolean
@@ -125,15 +140,19 @@ stoker_step_was_staked (const StokerStep *step, gint64 since)
 /* Telling */
 
 static void
-describe_locked (StokerStake *stake, GByteArray *news)
+describe_locked (StokerOverlay *overlay, StokerStake *stake, GByteArray *news)
 {
   const StokerStep *step = g_queue_peek_tail (&stake->steps);
   StokerClaim claim = { .kind = STOKER_CLAIM_ENDED, .landed = stake->landed, .inode = stake->inode };
+  claim.flags = stake->has_moved || stake->landed ? STOKER_CLAIM_MOVED : 0;
+  for (const GList *link = stake->steps.head; link; link = link->next)
+    claim.flags |= is_pinned (link->data) ? STOKER_CLAIM_PINNED : 0;
   if (step) {
     const StokerItem *item = step->item;
     gboolean is_file = S_ISREG (item->attr.mode);
     gboolean is_whole = step->kind == STOKER_STEP_PUT || item->whole || !stoker_item_is_on_share (item);
-    claim.last = step->seq;
+    claim.last = step->seq ? step->seq : overlay->last_seq + 1;
+    claim.flags |= step->seq ? 0 : STOKER_CLAIM_HELD;
     claim.attr = stoker_step_has_data (step) && stoker_step_is_sealed (step) ? step->attrs.to : item->attr;
     if (step->kind == STOKER_STEP_REMOVE || (step->kind == STOKER_STEP_RENAME && stake == step->stakes[0]))
       claim.kind = STOKER_CLAIM_ABSENT;
@@ -144,17 +163,18 @@ describe_locked (StokerStake *stake, GByteArray *news)
 }
 
 static GByteArray *
-take_news_locked (StokerClaims *claims, gboolean all)
+take_news_locked (StokerOverlay *overlay, gboolean all)
 {
+  StokerClaims *claims = &overlay->claims;
   GByteArray *news = g_byte_array_new ();
   GHashTableIter iter;
   g_hash_table_iter_init (&iter, claims->stakes);
   for (void *stake; all && g_hash_table_iter_next (&iter, NULL, &stake);)
-    describe_locked (stake, news);
+    describe_locked (overlay, stake, news);
   for (guint i = 0; i < claims->news->len; i++) {
     StokerStake *stake = claims->news->pdata[i];
     if (!all)
-      describe_locked (stake, news);
+      describe_locked (overlay, stake, news);
     stake->is_news = FALSE;
     if (!stake->steps.length)
       g_hash_table_remove (claims->stakes, stake->path);
@@ -163,19 +183,29 @@ take_news_locked (StokerClaims *claims, gboolean all)
   return news;
 }
 
+/* When the next call is due, if the last began at @told_at. */
+static gint64
+next_call_locked (const StokerClaims *claims, gint64 told_at)
+{
+  if (claims->heard != claims->changes || claims->retry_at)
+    return claims->retry_at;
+  return claims->are_bound && claims->audience.interval ? told_at + claims->audience.interval
+                                                        : STOKER_FOREVER;
+}
+
 static void *
 tell_news (void *data)
 {
   StokerOverlay *overlay = data;
   StokerClaims *claims = &overlay->claims;
   STOKER_LOCK_GUARD (&overlay->lock);
-  for (;;) {
-    while (claims->heard == claims->changes || stoker_now () < claims->retry_at)
-      stoker_wait_until (&claims->work, &overlay->lock,
-                         claims->heard == claims->changes ? STOKER_FOREVER : claims->retry_at);
+  for (gint64 told_at = 0;;) {
+    while (stoker_now () < next_call_locked (claims, told_at))
+      stoker_wait_until (&claims->work, &overlay->lock, next_call_locked (claims, told_at));
+    told_at = stoker_now ();
     guint64 changes = claims->changes;
     gboolean all = claims->tells_all, is_wanted = claims->are_bound;
-    g_autoptr (GByteArray) news = take_news_locked (claims, all);
+    g_autoptr (GByteArray) news = take_news_locked (overlay, all);
     claims->tells_all = FALSE;
     pthread_mutex_unlock (&overlay->lock);
     gboolean is_heard = !is_wanted || claims->audience.tell (claims->audience.data, news, all);
@@ -214,6 +244,9 @@ stoker_claims_bind (StokerOverlay *overlay)
   pthread_cond_signal (&claims->work);
   for (const GList *link = overlay->queue.head; link; link = link->next)
     stoker_stake_locked (overlay, link->data);
+  for (const GList *link = overlay->open_steps.head; link; link = link->next)
+    if (stoker_step_is_held (link->data))
+      stoker_stake_locked (overlay, link->data);
 }
 
 void
@@ -236,6 +269,16 @@ stoker_claims_are_unheard (StokerOverlay *overlay)
 {
   STOKER_LOCK_GUARD (&overlay->lock);
   return overlay->claims.retry_at != 0;
+}
+
+gboolean
+stoker_claims_are_pinned (StokerOverlay *overlay)
+{
+  STOKER_LOCK_GUARD (&overlay->lock);
+  const GList *link = overlay->open_steps.head;
+  while (link && !is_pinned (link->data))
+    link = link->next;
+  return link != NULL;
 }
 
 gboolean

@@ -160,6 +160,9 @@ stoker_step_set_state_locked (StokerOverlay *overlay, StokerStep *step, StokerSt
   if (!stoker_state_may_follow (step->state, state, step->kind == STOKER_STEP_PUT))
     g_error ("a step of kind %d cannot go from state %d to %d", step->kind, (int)step->state, state);
   gboolean was_sealed = stoker_step_is_sealed (step), had_seq = step->seq != 0;
+  gboolean pins_or_unpins = state == STOKER_STEP_PINNED || step->state == STOKER_STEP_PINNED;
+  if (!had_seq)
+    stoker_unstake_locked (overlay, step); /* it may have been held */
   step->state = state;
   stoker_touch_step_locked (overlay, step);
 
@@ -175,6 +178,8 @@ stoker_step_set_state_locked (StokerOverlay *overlay, StokerStep *step, StokerSt
     stoker_step_enqueue_locked (overlay, step);
   else if (had_seq && !needs_seq (step, state))
     unqueue_locked (overlay, step);
+  if (stoker_step_is_held (step) || (pins_or_unpins && step->seq))
+    stoker_stake_locked (overlay, step);
   if (!(step->seq ? seals : had_seq))
     return;
   if (!is_next_in_line (step))

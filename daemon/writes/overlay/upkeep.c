@@ -23,11 +23,7 @@ review_open_steps_locked (StokerOverlay *overlay)
       stoker_step_seal_locked (overlay, step);
     } else if (step->state == STOKER_STEP_CLOSING && !step->announcers
                && stoker_now () > step->closing_until) {
-      /* Other nodes have been shown a file that its writer has closed, though a child still has it. */
-      if (overlay->claims.are_bound && step->flags & STOKER_STEP_AT_REST && step->item->attr.size)
-        stoker_step_seal_locked (overlay, step);
-      else
-        stoker_step_set_state_locked (overlay, step, STOKER_STEP_OPEN);
+      stoker_step_set_state_locked (overlay, step, STOKER_STEP_OPEN);
     }
   }
   stoker_commit_locked (overlay);
