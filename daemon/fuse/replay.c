@@ -16,6 +16,7 @@ typedef struct {
 
 static struct fuse_session *session;
 static gboolean can_probe;
+static atomic_uint under_way; /* the scan, and the requests that it has queued */
 
 static gboolean
 answer (guint64 number, int errnum)
@@ -36,6 +37,7 @@ run_replay (void *data)
     stoker_reply_defer (unanswered, replay->slot);
   else
     stoker_slot_free (replay->slot);
+  under_way--;
 }
 
 /* With no probe, one that was begun may have been answered, and must not be served again. One that was not
@@ -64,6 +66,7 @@ scan (GHashTable *replayed, gboolean is_last)
         || !is_waiting (number, was_begun, is_last))
       continue;
     g_hash_table_add (replayed, GSIZE_TO_POINTER (number));
+    under_way++;
     stoker_pool_push (stoker_pool (STOKER_POOL_CONTROL), run_replay,
                       g_memdup2 (&(Replay){ stoker_slot_copy (slot), was_begun }, sizeof (Replay)));
   }
@@ -80,6 +83,7 @@ scan_until_alone (void *data)
   while (!stoker_await_predecessor (stoker_now () + SCAN_INTERVAL) && stoker_now () < deadline);
   scan (replayed, TRUE);
   stoker_slots_drop_inherited ();
+  under_way--;
   return NULL;
 }
 
@@ -88,5 +92,13 @@ stoker_replay_start (struct fuse_session *to_serve, gboolean probes)
 {
   session = to_serve;
   can_probe = probes;
+  under_way++;
   pthread_detach (stoker_thread_start ("replay", scan_until_alone, NULL));
+}
+
+void
+stoker_replay_await (gint64 deadline)
+{
+  while (under_way && stoker_now () < deadline)
+    g_usleep (STOKER_MS);
 }

@@ -188,6 +188,7 @@ stoker_session_start (int stop_event)
 void
 stoker_session_pause (gint64 deadline)
 {
+  stoker_replay_await (deadline);
   stoker_loop_pause (deadline);
 }
 

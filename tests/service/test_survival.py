@@ -1,5 +1,6 @@
 """The serving process dies, and the mount goes on."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -376,19 +377,22 @@ def test_reload_keeps_a_config_that_came_through_a_pipe(share, stoker, scratch):
     stoker("unmount", scratch / "mnt", check=True)
 
 
-@unless_stalled(OSError)
 def test_reload_fails_no_call_even_without_a_probe(share, mount, stoker):
     contents = {name: (share.disk / name).read_bytes() for name in make_samples(share.disk, 50, 10 * KIB)}
     root = mount(share.path, env={"STOKER_NO_PROBE": "1"}).path
-    stop = threading.Event()
+    stop, longest = threading.Event(), 0
     with ThreadPoolExecutor() as pool:
         reader = pool.submit(keep_reading, root, contents, 0, stop)
         try:
-            for _ in range(3):
+            for _ in range(20):  # some come while the requests from the last are being replayed
+                began = time.monotonic()
                 stoker("reload", root, check=True)
+                longest = max(longest, time.monotonic() - began)
         finally:
             stop.set()
-    reader.result()
+    # A reload waits 1.5 s for a quiet moment.
+    with unless_stalled(OSError) if longest > 1.5 else contextlib.nullcontext():
+        reader.result()
 
 
 def test_a_reload_that_waits_for_a_commit_holds_up_no_reader(share, mount, stoker, scratch):
