@@ -1,73 +1,31 @@
-"""Two nodes in network namespaces of their own, joined by one link and by nothing else."""
+"""Two nodes in network namespaces of their own."""
 
-import contextlib
-import os
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 from mpi_helpers import report_of, save_checkpoint, total, tree_of
 
-from helpers import running
 from rig import MIB, make_file
-from rig.mpi import MpiJob, joined, stoker_mpi_program
-
-ADDRESSES = ("192.0.2.1", "192.0.2.2")  # set aside for documentation
-
-
-def entering(pid):
-    return ["nsenter", "--net", "--uts", f"--target={pid}"]
+from rig.hosts import network_hosts
+from rig.mpi import joined
 
 
 @pytest.fixture
 def hosts():
-    """The processes that hold the namespaces."""
-    with contextlib.ExitStack() as stack:
-        pids = []
-        for index in range(2):
-            words = [
-                "unshare",
-                "--net",
-                "--uts",
-                "sh",
-                "-c",
-                f"hostname node{index} && echo && exec sleep 600",
-            ]
-            holder = stack.enter_context(running(subprocess.Popen(words, stdout=subprocess.PIPE)))
-            assert holder.stdout.readline()
-            pids.append(holder.pid)
-        link = f"ip link add wire type veth peer name wire netns {pids[1]}"
-        subprocess.run([*entering(pids[0]), *link.split()], check=True)
-        for pid, address in zip(pids, ADDRESSES, strict=True):
-            script = f"addr add {address}/24 dev wire\nlink set wire up\nlink set lo up\n"
-            subprocess.run([*entering(pid), "ip", "-batch", "-"], input=script, text=True, check=True)
-        yield pids
-
-
-def bytes_received(pid):
-    lines = Path(f"/proc/{pid}/net/dev").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if "wire:" in line)
+    with network_hosts(2) as made:
+        yield made
 
 
 @pytest.mark.usefixtures("patient_peers")
 def test_warm_share_and_flush_over_tcp(hosts, mount, share, scratch):
     content = make_file(share.disk / "data.tar", 10 * MIB).read_bytes()
-    cluster = [mount(share.path, "--writes", "collective", prefix=entering(pid)) for pid in hosts]
-    agent = scratch / "agent"  # in the place of ssh
-    agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(entering(hosts[1]))} sh -c "$*"\n')
-    agent.chmod(0o755)
-    env = {"OMPI_MCA_plm": "rsh", "OMPI_MCA_plm_rsh_agent": os.fspath(agent), "OMPI_MCA_btl": "self,tcp"}
+    cluster = [mount(share.path, "--writes", "collective", prefix=hosts.entering(host)) for host in range(2)]
 
     def start(command, *flags):
-        ranks = [
-            ["--host", address, stoker_mpi_program(), command, node.path, "--json", *flags]
-            for address, node in zip(ADDRESSES, cluster, strict=True)
-        ]
-        return MpiJob(ranks, env, entering(hosts[0]))
+        return hosts.stoker_mpi(command, [node.path for node in cluster], "--json", *flags)
 
     report_of(start("warm", "--readers", 1))
-    assert sum(map(bytes_received, hosts)) > len(content)
+    assert hosts.bytes_received() > len(content)
     assert (cluster[1].path / "data.tar").read_bytes() == content
     assert total(cluster) == len(content)
 
@@ -77,7 +35,7 @@ def test_warm_share_and_flush_over_tcp(hosts, mount, share, scratch):
             assert (node.path / "model.safetensors").read_bytes() == model
         job.process.send_signal(signal.SIGUSR1)
         report_of(job)
-    assert sum(map(bytes_received, hosts)) > len(content) + len(model)
+    assert hosts.bytes_received() > len(content) + len(model)
     assert total(cluster) == len(content) + len(model)
 
     expected = save_checkpoint(cluster, "step1", [MIB, 2 * MIB])

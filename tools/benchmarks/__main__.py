@@ -48,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--latency", type=float, default=2, metavar="MS", help="of a round trip; default: 2")
     add("--bandwidth", type=float, default=200, metavar="MB/S", help="of the link; default: 200")
     add("--no-listing-attributes", action="store_true", help="each stat is a round trip, as on Lustre")
+    add("--tcp", action="store_true", help="give each node of a cluster a network namespace of its own")
     add("--dir", type=Path, help="where data and caches go; default: $TMPDIR or /var/tmp")
     options = parser.parse_intermixed_args()
 
@@ -88,7 +89,7 @@ def measure(
     workload = load.prepare(share)
     cleanup.callback(workload.close)
     report = Report(load, workload.size, workload.size / (workload.bandwidth or bandwidth))
-    ways = [Way(name, share, scratch, flags) for name in load.ways if name in options.ways]
+    ways = [Way(name, share, scratch, flags, options.tcp) for name in load.ways if name in options.ways]
     # The ways take turns, so that a slow spell of the machine falls on all of them.
     for run in range(options.runs):
         for way in ways:

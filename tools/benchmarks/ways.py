@@ -4,11 +4,12 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from rig import Daemon, Share, StokerMount
+from rig.hosts import Hosts, network_hosts
 from rig.programs import find_program
 
 from .readers import compare_fully
@@ -67,6 +68,7 @@ class Way:
     share: Share
     directory: Path
     stoker_flags: Sequence[str]
+    is_over_tcp: bool = False  # between the nodes of a cluster
 
     @property
     def cache(self) -> Path:
@@ -75,6 +77,31 @@ class Way:
     def forget(self) -> None:
         if self.cache.exists():
             shutil.rmtree(self.cache)
+
+    def hosts(self, count: int) -> AbstractContextManager[Hosts]:
+        return network_hosts(count) if self.is_over_tcp else nullcontext(Hosts())
+
+    @contextmanager
+    def cluster(self, count: int, *flags: object) -> Iterator[tuple[Hosts, list[StokerMount]]]:
+        """Mounts the share on each of `count` hosts, with cold caches."""
+        self.forget()
+        self.cache.mkdir()
+        drop_page_cache()
+        with ExitStack() as stack:
+            hosts = stack.enter_context(self.hosts(count))
+            nodes = [
+                StokerMount(
+                    self.share.path,
+                    self.directory / f"node{node}",
+                    *flags,
+                    cache=self.cache / str(node),
+                    prefix=hosts.entering(node),
+                )
+                for node in range(count)
+            ]
+            for node in nodes:
+                stack.enter_context(node)
+            yield hosts, nodes
 
     @contextmanager
     def job(

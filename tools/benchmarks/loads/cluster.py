@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from rig import (
@@ -15,14 +15,14 @@ from rig import (
     MIB,
     RigError,
     Share,
-    StokerMount,
     make_file,
     make_samples,
     run_stoker,
     stoker_program,
     wait_for,
 )
-from rig.mpi import TUNING, MpiJob, stoker_mpi, stoker_mpi_run
+from rig.hosts import Hosts
+from rig.mpi import TUNING, MpiJob, stoker_mpi_program
 
 from ..load import LINK, Figures, Load, Workload
 from ..readers import compare_fully
@@ -37,26 +37,18 @@ def output_of(job: MpiJob) -> str:
 
 
 @contextmanager
-def cluster(way: Way, count: int, *flags: str) -> Iterator[list[Path]]:
-    way.forget()
-    way.cache.mkdir()
-    drop_page_cache()
-    with ExitStack() as mounts:
-        nodes = [
-            StokerMount(way.share.path, way.directory / f"node{node}", *flags, cache=way.cache / str(node))
-            for node in range(count)
-        ]
-        paths = [mounts.enter_context(node).path for node in nodes]
+def cluster(way: Way, count: int, *flags: str) -> Iterator[tuple[Hosts, list[Path]]]:
+    with way.cluster(count, *flags) as (hosts, nodes):
         way.share.reset()
-        yield paths
+        yield hosts, [node.path for node in nodes]
 
 
 def warm_load(share: Share, names: list[str]) -> Workload:
     size = sum((share.disk / name).stat().st_size for name in names)
 
     def run(way: Way) -> Figures:
-        with cluster(way, 4, *way.stoker_flags) as nodes:
-            seconds = timed(lambda: output_of(stoker_mpi("warm", nodes)))
+        with cluster(way, 4, *way.stoker_flags) as (hosts, nodes):
+            seconds = timed(lambda: output_of(hosts.stoker_mpi("warm", nodes)))
             fetched = share.counters().bytes_read
             for node in nodes:
                 compare_fully(node, share.disk, names)
@@ -151,10 +143,12 @@ def save_checkpoint(nodes: list[Path], directory: str, shards_mib: tuple[int, ..
 
 def land_checkpoint(way: Way, mode: str, shards_mib: tuple[int, ...] = SHARDS_MIB) -> Figures:
     def flush(nodes: list[Path]) -> float:
-        return timed(lambda: output_of(stoker_mpi("flush", nodes, "--writers", 2, env=dict.fromkeys(TUNING))))
+        return timed(
+            lambda: output_of(hosts.stoker_mpi("flush", nodes, "--writers", 2, env=dict.fromkeys(TUNING)))
+        )
 
     figures: Figures = {}
-    with cluster(way, len(shards_mib), "--writes", mode) as nodes:
+    with cluster(way, len(shards_mib), "--writes", mode) as (hosts, nodes):
         if mode == "collective":
             flush(nodes)  # brings MPI's libraries back into memory
             figures["launch_s"] = flush(nodes)
@@ -212,8 +206,8 @@ def prepare_idle(share: Share) -> Workload:
 
     def run(way: Way) -> Figures:
         with (
-            cluster(way, 8, "--writes", "collective") as nodes,
-            stoker_mpi("flush", nodes, "--follow") as job,
+            cluster(way, 8, "--writes", "collective") as (hosts, nodes),
+            hosts.stoker_mpi("flush", nodes, "--follow") as job,
         ):
             (nodes[0] / "first").write_text("a round shows that the ranks are up")
             run_stoker("sync", nodes[0], check=True)
@@ -222,8 +216,9 @@ def prepare_idle(share: Share) -> Workload:
         goes_on, started = way.directory / "goes-on", way.directory / "started"
         goes_on.touch()
         command = ["sh", "-c", 'touch "$1"; while test -e "$0"; do sleep 0.5; done', goes_on, started]
-        caches = [way.cache / str(node) for node in range(8)]
-        with stoker_mpi_run(share.path, caches, "--writes", "collective", command=command) as job:
+        words = [stoker_mpi_program(), "run", share.path, "--writes", "collective", "--cache-dir"]
+        ranks = [[*words, way.cache / str(node), "--", *command] for node in range(8)]
+        with way.hosts(8) as hosts, hosts.start(ranks) as job:
             wait_for(started.exists, "the commands")
             figures["busiest_run_rank_cpu_percent"] = busiest_percent(job)
             goes_on.unlink()

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -48,17 +48,10 @@ class Cluster:
 
 @contextmanager
 def cluster(way: Way, count: int, *flags: object) -> Iterator[Cluster]:
-    way.forget()
-    way.cache.mkdir()
-    drop_page_cache()
-    with ExitStack() as stack:
-        nodes = [
-            StokerMount(way.share.path, way.directory / f"node{node}", *flags, cache=way.cache / str(node))
-            for node in range(count)
-        ]
-        for node in nodes:
-            stack.enter_context(node)
-        yield Cluster(nodes, stack.enter_context(joined(nodes)))
+    with way.cluster(count, *flags) as (hosts, nodes):
+        ranks = hosts.stoker_mpi("share", [node.path for node in nodes], "--json")
+        with joined(nodes, ranks):
+            yield Cluster(nodes, ranks)
 
 
 def run_epoch(nodes: Sequence[StokerMount], reads: Sequence[Read], epoch: int) -> float:
