@@ -143,6 +143,7 @@ keep_house (StokerVfs *vfs, int signals, gboolean is_shared)
     stoker_cache_lock_renew ();
     stoker_files_expire (stoker_cache_files (cache), stoker_now ());
     stoker_reads_keep_house (vfs);
+    stoker_nodes_trim (vfs->nodes);
     store_new_root (stoker_cache_source (cache));
     stoker_writes_tick (vfs);
     stoker_prefetcher_expire (stoker_cache_prefetcher (cache), stoker_now ());

@@ -5,6 +5,7 @@ state_library = static_library(
     'fdstore.c',
     'handles.c',
     'name-arena.c',
+    'node-slots.c',
     'node-versions.c',
     'nodes.c',
     'open-file.c',

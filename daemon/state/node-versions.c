@@ -50,7 +50,7 @@ stoker_nodes_add (StokerNodes *nodes, StokerLayer layer, guint64 key, mode_t typ
   while (slot && (record_at (nodes, slot)->ino != ino || record_at (nodes, slot)->device != NO_DEVICE))
     slot = stoker_table_next (&nodes->table, slot);
   if (!slot) {
-    slot = stoker_region_take_slot (&nodes->region, &nodes->table);
+    slot = stoker_nodes_take_slot_locked (nodes);
     Record *fresh = record_at (nodes, slot);
     *fresh = (Record){ .generation = fresh->generation,
                        .ino = ino,
@@ -240,7 +240,7 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
 
   guint32 slot = find_inode_locked (nodes, (guint32)parent, name, &found->attr, FALSE);
   if (!slot) {
-    slot = stoker_region_take_slot (&nodes->region, &nodes->table);
+    slot = stoker_nodes_take_slot_locked (nodes);
     Record *fresh = record_at (nodes, slot);
     *fresh = (Record){ .generation = fresh->generation,
                        .ino = found->attr.ino,

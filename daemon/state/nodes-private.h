@@ -1,4 +1,4 @@
-/* The node table's records, shared by nodes.c and node-versions.c. The functions need the lock. */
+/* The node table's records, shared by the files that keep it. The functions need the lock. */
 #pragma once
 
 #include "daemon/state/name-arena.h"
@@ -41,8 +41,10 @@ struct StokerNodes {
   pthread_cond_t changed;
   StokerRegion region;
   StokerTable table;
+  guint32 frontier;   /* the free slots from here on are not on the table's list */
+  guint64 unreleased; /* slots that were freed, or read while free, since memory was last released */
   StokerNameArena names;
-  GHashTable *by_name; /* a name's hash -> the slot that was given it last */
+  GHashTable *by_name; /* a name's hash -> the slot that was given it last; NULL until it is needed */
   GArray *interrupted;
 };
 
@@ -93,6 +95,11 @@ copy_out (const Record *record, guint64 id, StokerNode *node)
     .shrunk = record->shrunk,
   };
 }
+
+/* The new slot's record holds its generation. The other records may move. */
+guint32 stoker_nodes_take_slot_locked (StokerNodes *nodes);
+/* @slot must not be linked. */
+void stoker_nodes_free_slot_locked (StokerNodes *nodes, guint32 slot);
 
 guint32 *stoker_nodes_find_name_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text);
 void stoker_nodes_put_name_first_locked (StokerNodes *nodes, Record *record, guint32 parent,

@@ -52,6 +52,7 @@ stoker_nodes_next (StokerNodes *nodes, guint32 *cursor, StokerNode *node)
       copy_out (record_at (nodes, *cursor), id_of (nodes, *cursor), node);
       return TRUE;
     }
+    nodes->unreleased++;
   }
   return FALSE;
 }
@@ -125,13 +126,8 @@ stoker_nodes_names (StokerNodes *nodes, guint64 id)
 static void
 free_record_locked (StokerNodes *nodes, guint32 slot)
 {
-  Record *record = record_at (nodes, slot);
   stoker_table_unlink (&nodes->table, slot);
-  record->type = 0;
-  STOKER_IN_ORDER ();
-  *record = (Record){ .generation = record->generation + 1 };
-  if (record->generation) /* a slot that has had all its IDs is retired */
-    stoker_table_give_back (&nodes->table, slot);
+  stoker_nodes_free_slot_locked (nodes, slot);
 }
 
 static void *
@@ -140,11 +136,36 @@ name_key (guint32 parent, const char *text)
   return GSIZE_TO_POINTER (stoker_hash (text, strlen (text), parent));
 }
 
-guint32
-stoker_nodes_by_name_locked (StokerNodes *nodes, guint32 parent, const char *text)
+static guint32
+holder_of_name_locked (StokerNodes *nodes, guint32 parent, const char *text)
 {
   guint32 slot = GPOINTER_TO_UINT (g_hash_table_lookup (nodes->by_name, name_key (parent, text)));
   return slot && *stoker_nodes_find_name_locked (nodes, record_at (nodes, slot), parent, text) ? slot : 0;
+}
+
+/* Of two nodes with one name, the one that was checked last is taken to have been given it last. */
+static void
+index_names_locked (StokerNodes *nodes)
+{
+  nodes->by_name = g_hash_table_new (NULL, NULL);
+  for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++) {
+    const Record *record = record_at (nodes, slot);
+    nodes->unreleased += !record->type;
+    for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next) {
+      const StokerName *each = stoker_name_at (&nodes->names, name);
+      guint32 rival = holder_of_name_locked (nodes, each->parent, each->text);
+      if (!rival || record_at (nodes, rival)->checked_at < record->checked_at)
+        g_hash_table_insert (nodes->by_name, name_key (each->parent, each->text), GUINT_TO_POINTER (slot));
+    }
+  }
+}
+
+guint32
+stoker_nodes_by_name_locked (StokerNodes *nodes, guint32 parent, const char *text)
+{
+  if (!nodes->by_name)
+    index_names_locked (nodes);
+  return holder_of_name_locked (nodes, parent, text);
 }
 
 /* Takes the name that @link points at out of its chain. Returns its parent. */
@@ -155,7 +176,7 @@ cut_name_locked (StokerNodes *nodes, guint32 *link)
   const StokerName *cut = stoker_name_at (&nodes->names, name);
   guint32 parent = cut->parent;
   *link = cut->next;
-  if (!stoker_nodes_by_name_locked (nodes, parent, cut->text))
+  if (nodes->by_name && !holder_of_name_locked (nodes, parent, cut->text))
     g_hash_table_remove (nodes->by_name, name_key (parent, cut->text));
   stoker_name_remove (&nodes->names, name);
   record_at (nodes, parent)->children--;
@@ -195,8 +216,9 @@ void
 stoker_nodes_put_name_first_locked (StokerNodes *nodes, Record *record, guint32 parent, const char *text)
 {
   guint32 *link = stoker_nodes_find_name_locked (nodes, record, parent, text);
-  g_hash_table_insert (nodes->by_name, name_key (parent, text),
-                       GUINT_TO_POINTER (record - record_at (nodes, 0)));
+  if (nodes->by_name)
+    g_hash_table_insert (nodes->by_name, name_key (parent, text),
+                         GUINT_TO_POINTER (record - record_at (nodes, 0)));
   if (*link && link == &record->names)
     return;
   record->names = stoker_name_add (&nodes->names, parent, text, record->names);
@@ -308,14 +330,8 @@ count_names (StokerNodes *nodes, Record *record)
     twin = &first->next;
   if (twin && *twin)
     *twin = stoker_name_at (&nodes->names, *twin)->next;
-  for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next) {
-    const StokerName *each = stoker_name_at (&nodes->names, name);
-    guint32 rival = stoker_nodes_by_name_locked (nodes, each->parent, each->text);
-    if (!rival || record_at (nodes, rival)->checked_at < record->checked_at)
-      g_hash_table_insert (nodes->by_name, name_key (each->parent, each->text),
-                           GUINT_TO_POINTER (record - record_at (nodes, 0)));
-    record_at (nodes, each->parent)->children++;
-  }
+  for (guint32 name = record->names; name; name = stoker_name_at (&nodes->names, name)->next)
+    record_at (nodes, stoker_name_at (&nodes->names, name)->parent)->children++;
 }
 
 static void
@@ -326,8 +342,7 @@ take_over_records (StokerNodes *nodes)
     StokerInterruptedNode interrupted = { id_of (nodes, slot), record->pushes > 0, record->switches > 0 };
     /* A directory may be held by its children alone, which are counted later. */
     if (!record->type || (record->type != DT_DIR && !record->lookups && !record->names)) {
-      *record = (Record){ .generation = record->generation + 1 };
-      stoker_table_give_back (&nodes->table, slot);
+      stoker_nodes_free_slot_locked (nodes, slot);
       continue;
     }
     if (slot != STOKER_ROOT_NODE)
@@ -342,11 +357,11 @@ take_over_records (StokerNodes *nodes)
 }
 
 StokerNodes *
-stoker_nodes_new (void)
+stoker_nodes_new (gboolean is_writable)
 {
   StokerNodes *nodes = g_new0 (StokerNodes, 1);
   nodes->interrupted = g_array_new (FALSE, FALSE, sizeof (StokerInterruptedNode));
-  nodes->by_name = g_hash_table_new (NULL, NULL);
+  nodes->frontier = STOKER_ROOT_NODE;
   stoker_name_arena_open (&nodes->names);
   stoker_region_open_table (&nodes->region, "nodes", FORMAT, &nodes->table, sizeof (Record), hash_record);
   if (nodes->table.end == STOKER_ROOT_NODE)
@@ -359,6 +374,8 @@ stoker_nodes_new (void)
   for (guint32 slot = STOKER_ROOT_NODE; slot < nodes->table.end; slot++)
     if (!record_at (nodes, slot)->lookups)
       stoker_nodes_forget (nodes, id_of (nodes, slot), 0);
+  if (is_writable)
+    index_names_locked (nodes);
   return nodes;
 }
 

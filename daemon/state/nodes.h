@@ -53,8 +53,11 @@ typedef enum {
   STOKER_NODE_OTHER,     /* another file, or there is no such node */
 } StokerNodeMatch;
 
-/* Takes over the table of the process before, if there was one. */
-StokerNodes *stoker_nodes_new (void);
+/* Takes over the table of the process before, if there was one. To find nodes by name takes memory, so unless
+ * the mount @is_writable, that begins at the first need. */
+StokerNodes *stoker_nodes_new (gboolean is_writable);
+/* Gives back the memory of forgotten nodes, if they are many. */
+void stoker_nodes_trim (StokerNodes *nodes);
 
 /* A node that the process before left in a push or a switch. It counts one of each, for the caller to end. */
 typedef struct {

@@ -54,6 +54,16 @@ stoker_region_reserve (StokerRegion *region, gsize size)
 }
 
 void
+stoker_region_release (StokerRegion *region, gsize start, gsize end)
+{
+  gsize page = sysconf (_SC_PAGESIZE);
+  start = stoker_round_up (start, page);
+  end -= end % page;
+  if (start < end)
+    madvise (region->bytes + start, end - start, region->fd >= 0 ? MADV_REMOVE : MADV_DONTNEED);
+}
+
+void
 stoker_region_open (StokerRegion *region, const char *name, guint32 format)
 {
   struct stat st;

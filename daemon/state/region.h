@@ -24,6 +24,8 @@ void stoker_region_give_up (void);
 /* Takes over the region of this name, or makes it. A process that finds another @format ends as unfit. */
 void stoker_region_open (StokerRegion *region, const char *name, guint32 format);
 void stoker_region_reserve (StokerRegion *region, gsize size);
+/* Gives the whole pages from offset @start to @end back to the kernel. They then hold zeros. */
+void stoker_region_release (StokerRegion *region, gsize start, gsize end);
 
 /* A table whose records lie in a region. One that is taken over has no slot linked and none free: its owner
  * goes through the records, and links or gives back each. */

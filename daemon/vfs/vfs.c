@@ -12,7 +12,7 @@ stoker_vfs_start (StokerVfs *vfs)
 {
   vfs->started_at = stoker_now ();
   stoker_creds_table_open ();
-  vfs->nodes = stoker_nodes_new ();
+  vfs->nodes = stoker_nodes_new (!vfs->options->read_only);
   vfs->handles = stoker_handles_new ();
   stoker_open_files_inherit (vfs->handles);
   stoker_resent_start (vfs->handles);

@@ -125,6 +125,41 @@ test_a_covered_node_serves_none_of_the_sources_bytes (StokerNodes *nodes)
   g_assert_cmpuint (enter (nodes, ROOT, "file", landed), ==, id);
 }
 
+static gint64
+resident_kib (void)
+{
+  g_autofree char *text = NULL;
+  g_assert_true (g_file_get_contents ("/proc/self/smaps_rollup", &text, NULL, NULL));
+  return g_ascii_strtoll (strstr (text, "Pss_Shmem:") + strlen ("Pss_Shmem:"), NULL, 10);
+}
+
+static void
+test_forgotten_nodes_give_back_their_memory_but_not_their_ids (StokerNodes *nodes)
+{
+  enum { FILES = 20000, KEPT_EVERY = 1000 };
+  g_autoptr (GHashTable) given = g_hash_table_new (g_int64_hash, g_int64_equal);
+  g_autofree guint64 *ids = g_new (guint64, (gsize)3 * FILES);
+  char name[16];
+  for (guint first = 0; first < 3 * FILES; first += FILES) {
+    for (guint i = first; i < first + FILES; i++) {
+      g_snprintf (name, sizeof name, "%u", i);
+      ids[i] = enter (nodes, ROOT, name, found (S_IFREG, 2 + i, 1));
+      g_assert_true (g_hash_table_add (given, &ids[i]));
+      g_assert_cmpuint ((guint32)ids[i], <, FILES + FILES / 10); /* so the slots are used again */
+    }
+    for (guint i = first; i < first + FILES; i++)
+      stoker_nodes_forget (nodes, ids[i], i % KEPT_EVERY != 0);
+    gint64 before = resident_kib ();
+    stoker_nodes_trim (nodes);
+    g_assert_cmpint (resident_kib (), <, before - FILES * 40 / 1024);
+  }
+  for (guint i = 0; i < 3 * FILES; i++) {
+    g_snprintf (name, sizeof name, "%u", i);
+    assert_path (nodes, ids[i], i % KEPT_EVERY ? NULL : name);
+    g_assert_cmpuint (stoker_nodes_child (nodes, ROOT, name), ==, i % KEPT_EVERY ? 0 : ids[i]);
+  }
+}
+
 /* Kills */
 
 /* Starts a process that inherits the @stored descriptors, as a supervisor would. */
@@ -148,7 +183,7 @@ start_process (const GArray *stored, int link, void (*run) (int ready), int read
 static void
 check_and_churn (int ready)
 {
-  StokerNodes *nodes = stoker_nodes_new ();
+  StokerNodes *nodes = stoker_nodes_new (FALSE);
   StokerHandles *handles = stoker_handles_new ();
   StokerHandleFacts facts;
   guint64 handle = 0;
@@ -198,7 +233,7 @@ run_on_new_table (const void *test)
 {
   static StokerNodes *tables[8]; /* a table lasts as long as its process */
   static guint count;
-  ((void (*) (StokerNodes *))test) (tables[count++] = stoker_nodes_new ());
+  ((void (*) (StokerNodes *))test) (tables[count++] = stoker_nodes_new (FALSE));
 }
 
 int
@@ -211,6 +246,7 @@ main (int argc, char **argv)
   ADD (a_reused_inode_number_is_another_node);
   ADD (nothing_is_pushed_during_a_switch);
   ADD (a_covered_node_serves_none_of_the_sources_bytes);
+  ADD (forgotten_nodes_give_back_their_memory_but_not_their_ids);
   g_test_add_func ("/nodes/the_tables_outlive_a_kill_at_any_point",
                    test_the_tables_outlive_a_kill_at_any_point);
   return g_test_run ();
