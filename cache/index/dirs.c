@@ -8,6 +8,12 @@
 #define RECENT (2 * STOKER_SECOND)
 #define MAX_SKIPS 16
 
+static gboolean
+is_oversized (const StokerIndex *index, const Dir *dir)
+{
+  return dir->size > index->memory.limit / 2;
+}
+
 static void
 resize_locked (StokerIndex *index, Dir *dir, gsize size)
 {
@@ -15,10 +21,13 @@ resize_locked (StokerIndex *index, Dir *dir, gsize size)
   dir->size = size;
 }
 
-static gboolean
-is_oversized (const StokerIndex *index, const Dir *dir)
+static void
+note_if_oversized_locked (StokerIndex *index, Dir *dir)
 {
-  return dir->size > index->memory.limit / 2;
+  if (!is_oversized (index, dir))
+    return;
+  dir->used_at = stoker_now ();
+  index->oversized = dir;
 }
 
 static void
@@ -38,8 +47,10 @@ stoker_index_set_listing_locked (StokerIndex *index, Dir *dir, StokerListing *li
     size += sizeof *listing + OVERHEAD + listing->count * (sizeof (StokerEntry) + sizeof (guint32))
             + listing->names_size;
   dir->listing = listing;
-  dir->used_at = stoker_now ();
   resize_locked (index, dir, size);
+  if (listing)
+    move_to_back_locked (index, dir);
+  note_if_oversized_locked (index, dir);
 }
 
 static void
@@ -91,6 +102,9 @@ add_locked (StokerIndex *index, Dir *parent, char *path)
       parent->first_child->previous_sibling = dir;
     parent->first_child = dir;
     parent->children++;
+    const StokerEntry *own = stoker_index_entry_locked (parent, stoker_path_name (path));
+    if (own && !own->gone && !own->bare && S_ISDIR (own->attr.mode))
+      stoker_index_note_directory_locked (dir, &own->attr, own->checked_at);
   }
   g_hash_table_insert (index->dirs, dir->path, dir);
   g_queue_push_tail_link (&index->order, &dir->link);
@@ -107,19 +121,35 @@ add_with_parents_locked (StokerIndex *index, const char *path)
     Dir *known = g_hash_table_lookup (index->dirs, step);
     dir = known ? known : add_locked (index, dir, g_steal_pointer (&step));
     if (!*end)
-      return dir;
+      break;
   }
+  move_to_back_locked (index, dir); /* which puts it before its parents */
+  return dir;
+}
+
+/* A shuffle over a set that does not fit uses every directory alike. Single checks would then push out one
+ * listing after another, though a listing answers for many more names. */
+static gboolean
+gives_way_to_listings (const Dir *dir)
+{
+  return !dir->listing && !dir->first_child && stoker_index_is_crowded (dir) && dir->parent->holds_set;
+}
+
+static Dir *
+use_locked (StokerIndex *index, Dir *dir)
+{
+  if (index->latest != dir && !gives_way_to_listings (dir))
+    move_to_back_locked (index, dir);
+  for (Dir *above = dir; above; above = above->parent)
+    note_if_oversized_locked (index, above);
+  return index->latest = dir;
 }
 
 Dir *
 stoker_index_dir_locked (StokerIndex *index, const char *path)
 {
   Dir *dir = g_hash_table_lookup (index->dirs, path);
-  dir = dir ? dir : add_with_parents_locked (index, path);
-  move_to_back_locked (index, dir);
-  if (is_oversized (index, dir))
-    dir->used_at = stoker_now ();
-  return dir;
+  return use_locked (index, dir ? dir : add_with_parents_locked (index, path));
 }
 
 Dir *
@@ -127,6 +157,10 @@ stoker_index_parent_locked (StokerIndex *index, const char *path)
 {
   if (!*path)
     return &index->above_root;
+  /* One request asks for the same directory many times. */
+  gsize length = MAX (stoker_path_name (path) - path, 1) - 1;
+  if (index->latest && !strncmp (index->latest->path, path, length) && !index->latest->path[length])
+    return use_locked (index, index->latest);
   g_autofree char *parent = stoker_path_parent (path);
   return stoker_index_dir_locked (index, parent);
 }
@@ -215,6 +249,10 @@ free_locked (StokerIndex *index, Dir *dir)
   resize_locked (index, dir, 0);
   g_queue_unlink (&index->order, &dir->link);
   g_hash_table_remove (index->dirs, dir->path);
+  if (index->latest == dir)
+    index->latest = NULL;
+  if (index->oversized == dir)
+    index->oversized = NULL;
   g_free (dir->path);
   g_free (dir);
 }
@@ -227,10 +265,21 @@ is_needed (const StokerIndex *index, const Dir *dir, gint64 now)
          || (is_oversized (index, dir) && now - dir->used_at < RECENT);
 }
 
+/* Beside an oversized directory that is in use the others keep a quarter of the limit. Otherwise each would
+ * be freed as soon as it was listed. */
+static gboolean
+is_over_limit (const StokerIndex *index)
+{
+  const Dir *oversized = index->oversized;
+  return index->size > index->memory.limit
+         && (!oversized || index->size - oversized->size > index->memory.limit / 4
+             || stoker_now () - oversized->used_at >= RECENT);
+}
+
 static void
 trim_locked (StokerIndex *index)
 {
-  for (guint skips = 0; index->size > index->memory.limit && index->order.head && skips < MAX_SKIPS;) {
+  for (guint skips = 0; is_over_limit (index) && index->order.head && skips < MAX_SKIPS;) {
     Dir *oldest = index->order.head->data;
     if (!is_needed (index, oldest, stoker_now ())) {
       free_locked (index, oldest);

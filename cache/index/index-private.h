@@ -53,6 +53,8 @@ struct StokerIndex {
   pthread_cond_t dir_idle;
   GHashTable *dirs;     /* path -> Dir */
   GQueue order;         /* the least recently used first, and each Dir before its parent */
+  Dir *latest;          /* the one that was used last, or NULL */
+  Dir *oversized;       /* the same, of those that take most of the limit */
   GHashTable *checking; /* the paths in environments whose checks are under way */
   GQueue jobs;          /* that wait for a thread */
   guint threads;        /* of the background pool, that run them */

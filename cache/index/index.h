@@ -3,7 +3,7 @@
  * - Every fact carries the time at which its check began, so a slow answer cannot pass for a new one.
  * - An unchanged directory proves nothing of its names, since a bucket's have no times: only a listing does.
  * - It stays within its memory limit by forgetting the directories that were used longest ago. The exception
- * is a directory that alone takes most of the limit, while it is in use.
+ * is a directory that alone takes most of the limit: while it is in use, the others have a quarter beside it.
  *
  * Any thread. A function that takes a @call may block on the source; given NULL instead, it answers from
  * memory or returns -EAGAIN. @since asks for a check that began at that time or later; 0 asks only for what

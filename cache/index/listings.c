@@ -192,10 +192,17 @@ stoker_index_is_crowded (const Dir *dir)
   return dir->parent && dir->parent->crowded_at && stoker_now () - dir->parent->crowded_at < CROWDED_TIME;
 }
 
+/* A listing that replaces another takes no more room. */
+static gboolean
+lacks_room (const Dir *dir)
+{
+  return !dir->listing && stoker_index_is_crowded (dir);
+}
+
 void
 stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir, StokerListMode mode)
 {
-  if (dir->queued || dir->busy || (mode == STOKER_LIST_HINTS && stoker_index_is_crowded (dir))
+  if (dir->queued || dir->busy || (mode == STOKER_LIST_HINTS && lacks_room (dir))
       || !stoker_freshness_listing_age (index->freshness)
       || stoker_index_listing_holds_locked (index, dir, 0, mode))
     return;
@@ -287,7 +294,7 @@ stoker_index_note_miss_locked (StokerIndex *index, const StokerCreds *creds, Dir
   gboolean is_bucket = stoker_source_is_bucket (index->source);
   guint32 names = dir->listing ? dir->listing->count : dir->estimated_names;
   gboolean listing_would_help = !dir->listing || !found || found->is_in_large_set || is_bucket;
-  if (listing_would_help && !stoker_index_is_crowded (dir) && ++dir->misses > 2 + names / 512)
+  if (listing_would_help && !lacks_room (dir) && ++dir->misses > 2 + names / 512)
     stoker_index_list_soon_locked (index, creds, dir,
                                    found && !is_bucket ? STOKER_LIST_HINTS : STOKER_LIST_NAMES);
   else if (!listing_would_help)

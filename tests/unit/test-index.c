@@ -1,4 +1,5 @@
 #include "cache/index/gather.h"
+#include "cache/index/walk-ahead.h"
 #include "lib/base/base.h"
 #include "tests/unit/memory-source.h"
 
@@ -10,6 +11,7 @@ typedef struct {
   StokerSource *source;
   StokerIndex *index;
   StokerResolver *resolver;
+  StokerWalkAhead *ahead;
   atomic_size_t size;
 } Rig;
 
@@ -41,6 +43,7 @@ new_rig (const StokerFreshness *freshness, gsize memory)
   rig->index = stoker_index_new (rig->source, freshness, NULL, (StokerIndexMemory){ memory, note_size, rig });
   rig->resolver =
       stoker_resolver_new (rig->source, rig->index, (StokerLinkStore){ load_no_link, save_no_link, NULL });
+  rig->ahead = stoker_walk_ahead_new (rig->index);
   return rig;
 }
 
@@ -170,6 +173,92 @@ test_memory_levels_off (void)
   g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_LIST), ==, listings);
 }
 
+static void
+test_a_shuffle_that_does_not_fit_keeps_the_listings_that_do (void)
+{
+  enum { DIRS = 40, FILES = 200 };
+  Rig *rig = new_rig (&immutable, 600 * STOKER_KIB); /* three quarters of what all would take */
+  char path[32];
+  for (guint i = 0; i < DIRS * FILES; i++) {
+    g_snprintf (path, sizeof path, "set/%u/%u", i % DIRS, i);
+    write_text (rig, path, "x");
+  }
+  for (guint i = 0; i < DIRS; i++) {
+    g_snprintf (path, sizeof path, "set/%u", i);
+    count_names (rig, path);
+  }
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  for (guint n = 0; n < 2 * DIRS * FILES; n++) {
+    guint i = g_rand_int_range (random, 0, DIRS * FILES);
+    g_snprintf (path, sizeof path, "set/%u/%u", i % DIRS, i);
+    g_assert_cmpint (look_up (rig, call, path), ==, 1);
+  }
+  g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_STAT), <, DIRS * FILES * 3 / 4);
+  g_auto (GStrv) listed = stoker_index_listed_below (rig->index, "set");
+  g_assert_cmpuint (g_strv_length (listed), >, DIRS / 2);
+}
+
+static void
+write_classes (const Rig *rig, guint count)
+{
+  char path[32];
+  for (guint i = 0; i < count; i++) {
+    g_snprintf (path, sizeof path, "set/%05u/file", i);
+    write_text (rig, path, "x");
+  }
+}
+
+/* A stall may make the parent seem unused, so a few may be lost. */
+static void
+test_small_directories_are_kept_beside_an_oversized_one (void)
+{
+  enum { DIRS = 2000, TRIED = 20 };
+  Rig *rig = new_rig (&immutable, 128 * STOKER_KIB);
+  write_classes (rig, DIRS);
+  g_assert_cmpuint (count_names (rig, "set"), ==, DIRS);
+  guint kept = 0;
+  for (guint i = 0; i < TRIED; i++) {
+    char path[32];
+    g_snprintf (path, sizeof path, "set/%05u", i);
+    g_assert_cmpuint (count_names (rig, path), ==, 1);
+    g_strlcat (path, "/file", sizeof path);
+    kept += look_up (rig, NULL, path) == 1;
+  }
+  g_assert_cmpuint (kept, >, TRIED / 2);
+}
+
+static void
+open_directory (const Rig *rig, const char *path)
+{
+  g_autoptr (StokerListing) listing = NULL;
+  g_assert_cmpint (stoker_index_list (rig->index, call, path, 0, STOKER_LIST_NAMES, &listing), ==, 0);
+  stoker_walk_ahead_note (rig->ahead, NULL, path, listing, STOKER_SECOND);
+}
+
+static void
+test_a_tree_that_does_not_fit_is_listed_just_ahead_of_its_walker (void)
+{
+  enum { DIRS = 1500, STEPS = 50 };
+  Rig *rig = new_rig (&immutable, 400 * STOKER_KIB);
+  write_classes (rig, DIRS);
+  char path[32];
+  for (guint i = 0; i < DIRS; i++) { /* which crowds the first ones out */
+    g_snprintf (path, sizeof path, "set/%05u", i);
+    count_names (rig, path);
+  }
+
+  guint before = memory_source_calls (rig->source, MEMORY_LIST);
+  open_directory (rig, "set");
+  for (guint i = 0; i < STEPS; i++) {
+    g_snprintf (path, sizeof path, "set/%05u", i);
+    open_directory (rig, path);
+  }
+  g_snprintf (path, sizeof path, "set/%05u/file", STEPS + 10);
+  while (look_up (rig, NULL, path) != 1)
+    g_usleep (STOKER_MS);
+  g_assert_cmpuint (memory_source_calls (rig->source, MEMORY_LIST) - before, <, 3 * STEPS);
+}
+
 int
 main (int argc, char **argv)
 {
@@ -179,5 +268,8 @@ main (int argc, char **argv)
   g_test_add_func ("/index/overtaken", test_a_check_that_a_change_overtakes_is_not_kept);
   g_test_add_func ("/index/links", test_links_are_followed_inside_the_source);
   g_test_add_func ("/index/memory", test_memory_levels_off);
+  g_test_add_func ("/index/shuffle", test_a_shuffle_that_does_not_fit_keeps_the_listings_that_do);
+  g_test_add_func ("/index/oversized", test_small_directories_are_kept_beside_an_oversized_one);
+  g_test_add_func ("/index/crowded-walk", test_a_tree_that_does_not_fit_is_listed_just_ahead_of_its_walker);
   return g_test_run ();
 }
