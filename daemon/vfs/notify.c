@@ -8,6 +8,8 @@
 #include <dirent.h>
 
 #define INTRODUCTION_LIFE (2 * STOKER_SECOND)
+#define INTRODUCTION_YIELD 8 /* an introduction holds so many times as long as it took, if that is more */
+#define FEWEST_TO_SWEEP 1024
 #define UNDER_WAY GSIZE_TO_POINTER (1)
 #define UNKNOWN_INODE_RETRIES 10
 
@@ -16,8 +18,9 @@ struct StokerNotifier {
   gsize store_unit; /* a page where the kernel would not clear the rest of one, or else 1 */
   atomic_uint sending;
   atomic_bool stopped;
-  pthread_mutex_t lock;   /* innermost; guards introduced, and each Notice's awaited */
-  GHashTable *introduced; /* directory -> when, or UNDER_WAY */
+  pthread_mutex_t lock;   /* innermost; guards the rest, and each Notice's awaited */
+  GHashTable *introduced; /* directory -> until when that holds, or UNDER_WAY */
+  guint kept;             /* of those, by the last sweep */
   pthread_cond_t sent;
 };
 
@@ -118,6 +121,12 @@ list_own_directory (const char *path)
   return 0;
 }
 
+static gboolean
+has_run_out (void *dir, void *state, void *unused)
+{
+  return state != UNDER_WAY && (gssize)((gsize)stoker_now () - GPOINTER_TO_SIZE (state)) >= 0;
+}
+
 /* Returns TRUE if it falls to the caller; otherwise it has just been done. */
 static gboolean
 begin_introduction (StokerNotifier *notifier, const char *dir)
@@ -126,8 +135,12 @@ begin_introduction (StokerNotifier *notifier, const char *dir)
   void *state = NULL;
   while ((state = g_hash_table_lookup (notifier->introduced, dir)) == UNDER_WAY)
     pthread_cond_wait (&notifier->sent, &notifier->lock);
-  if (state && (gsize)stoker_now () - GPOINTER_TO_SIZE (state) < INTRODUCTION_LIFE)
+  if (state && !has_run_out (NULL, state, NULL))
     return FALSE;
+  if (g_hash_table_size (notifier->introduced) >= MAX (2 * notifier->kept, FEWEST_TO_SWEEP)) {
+    g_hash_table_foreach_remove (notifier->introduced, has_run_out, NULL);
+    notifier->kept = g_hash_table_size (notifier->introduced);
+  }
   g_hash_table_insert (notifier->introduced, g_strdup (dir), UNDER_WAY);
   return TRUE;
 }
@@ -141,10 +154,13 @@ introduce (void *data, const char *path)
   if (!begin_introduction (notifier, dir))
     return;
   g_autofree char *on_mount = stoker_path_join (notifier->vfs->places->mountpoint, dir);
+  gint64 began = stoker_now ();
   SEND (notifier, list_own_directory (on_mount));
+  /* A kernel that is short of memory forgets the first names of a huge directory before their turn comes. */
+  gint64 now = stoker_now (), until = now + MAX (INTRODUCTION_LIFE, INTRODUCTION_YIELD * (now - began));
 
   STOKER_LOCK_GUARD (&notifier->lock);
-  g_hash_table_insert (notifier->introduced, g_steal_pointer (&dir), GSIZE_TO_POINTER (stoker_now ()));
+  g_hash_table_insert (notifier->introduced, g_steal_pointer (&dir), GSIZE_TO_POINTER (until));
   pthread_cond_broadcast (&notifier->sent);
 }
 
