@@ -46,9 +46,11 @@ await_batch (StokerVolume *volume, Batch *batch)
                        volume->dirty.length ? volume->dirty_since + LINGER : STOKER_FOREVER);
   }
 
+  /* Padded to blocks, tiny extents take far more memory on their way out than they were counted with. */
+  gsize most_unaligned = MAX (volume->memory_limit / 16, STOKER_CHUNK_SIZE);
   for (MemoryExtent *memory; (memory = g_queue_peek_head (&volume->dirty));) {
     gsize padded = stoker_round_up (memory->size, STOKER_BLOCK);
-    if (batch->size + padded > BATCH_SIZE)
+    if (batch->size + padded > BATCH_SIZE || batch->unaligned >= most_unaligned)
       break;
     batch->size += padded;
     batch->unaligned += memory->is_buffer ? 0 : padded;
