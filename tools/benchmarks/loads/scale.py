@@ -1,10 +1,13 @@
 """What the number of files costs the daemon. The source is a tmpfs, with no share between.
 
-A kernel reclaims the inodes of a large set by itself, and not those of a small one. So its caches are emptied
-between the walk and the reads, at both sizes.
+A kernel reclaims the inodes and pages of a large set by itself, and not those of a small one, whose reads
+then never reach the daemon. So at both sizes nothing is pushed, and the kernel is made to forget the mount's
+files before each tenth of the reads. `reads_a_file` shows that this has left the two alike.
 """
 
+import subprocess
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +16,13 @@ from rig import MIB, Share
 from ..load import Figures, Load, Workload
 from ..readers import Read, fingerprint, read_files, shuffled, verify, walk
 from ..usage import cpu_seconds, cpu_seconds_once_quiet, peak_resident_bytes, source_in_memory
-from ..ways import Way, drop_page_cache
+from ..ways import Way
 
 FILES_PER_DIRECTORY = 1000
 MEMORY = 16 * MIB
 FEW_DESCRIPTORS = ("prlimit", "--nofile=1024:1024")
 IDLE_S = 2
+PARTS = 10
 
 
 def make_tree(disk: Path, top: str, count: int, files_per_directory: int) -> list[Read]:
@@ -34,6 +38,11 @@ def make_tree(disk: Path, top: str, count: int, files_per_directory: int) -> lis
     return shuffled(reads, 0)
 
 
+def make_kernel_forget(mountpoint: Path) -> None:
+    """A remount drops the unused names, inodes and pages of this mount, and leaves all others theirs."""
+    subprocess.run(["mount", "--internal-only", "-o", "remount", mountpoint], check=True)
+
+
 def prepare(share: Share, *, count: int) -> Workload:
     source = source_in_memory(share)
     trees = {
@@ -43,6 +52,7 @@ def prepare(share: Share, *, count: int) -> Workload:
     wide = make_tree(source, "wide", count // 2, count)
 
     def run(way: Way) -> Figures:
+        way = replace(way, stoker_flags=[*way.stoker_flags, "--disable", "push"])
         start_job = partial(way.job, source=source, memory=MEMORY, prefix=FEW_DESCRIPTORS)
         figures = {}
         for top, reads in trees.items():
@@ -50,11 +60,14 @@ def prepare(share: Share, *, count: int) -> Workload:
             with start_job() as job:
                 pid = job.serving_pid()
                 walk(job.root / top, len(reads))
-                drop_page_cache()
-                read_files(job.root, reads)
+                for part in range(PARTS):
+                    make_kernel_forget(job.root)
+                    read_files(job.root, reads[part::PARTS])
                 figures[f"{top}_s"] = job.seconds()
                 figures[f"{top}_cpu_s"] = cpu_seconds_once_quiet(pid)
                 figures[f"{top}_peak_mib"] = peak_resident_bytes(pid) / MIB
+                assert job.stoker is not None
+                figures[f"{top}_reads_a_file"] = job.stoker.status()["requests"]["read"] / len(reads)
                 if top == "full":
                     time.sleep(IDLE_S)
                     figures["idle_cpu_percent"] = 100 * (cpu_seconds(pid) - figures["full_cpu_s"]) / IDLE_S
