@@ -40,9 +40,9 @@ stoker_cache_freshness (const StokerCache *cache)
 }
 
 void
-stoker_cache_limit_stable (StokerCache *cache, gint64 until)
+stoker_cache_trust_until (StokerCache *cache, gint64 until)
 {
-  cache->freshness.stable_until = until;
+  cache->freshness.trusted_until = until;
 }
 
 StokerStats *

@@ -28,8 +28,8 @@ typedef struct StokerCache StokerCache;
 
 StokerCache *stoker_cache_new (StokerSource *source, const StokerCacheSettings *settings);
 
-/* Sets the freshness's stable_until. */
-void stoker_cache_limit_stable (StokerCache *cache, gint64 until);
+/* Sets the freshness's trusted_until. */
+void stoker_cache_trust_until (StokerCache *cache, gint64 until);
 
 /* Its parts, which never change. */
 const StokerCacheSettings *stoker_cache_settings (const StokerCache *cache);

@@ -8,17 +8,23 @@
 /* The least that NFS keeps a directory's names for. */
 #define STRICT_SET_AGE (30 * STOKER_SECOND)
 
+gboolean
+stoker_freshness_has_lapsed (const StokerFreshness *freshness)
+{
+  gint64 until = freshness->trusted_until;
+  return until && stoker_now () >= until;
+}
+
 static const char *const *
 stable_paths (const StokerFreshness *freshness)
 {
-  gint64 until = freshness->stable_until;
-  return until && stoker_now () >= until ? NULL : freshness->stable;
+  return stoker_freshness_has_lapsed (freshness) ? NULL : freshness->stable;
 }
 
 gint64
 stoker_freshness_longest_age (const StokerFreshness *freshness)
 {
-  gint64 until = freshness->stable_until;
+  gint64 until = freshness->trusted_until;
   return until ? MAX (until - stoker_now (), STRICT_ATTR_AGE) : STOKER_FOREVER;
 }
 

@@ -8,9 +8,9 @@ typedef struct {
   gint64 ttl;
   gboolean read_only;
   gboolean immutable;
-  const char *const *stable; /* paths in the source; may be NULL */
-  gboolean lacks_ctime;      /* so other bytes can have the same version, as after a rename */
-  atomic_llong stable_until; /* unless it is 0, those paths are strict from then on */
+  const char *const *stable;  /* paths in the source; may be NULL */
+  gboolean lacks_ctime;       /* so other bytes can have the same version, as after a rename */
+  atomic_llong trusted_until; /* unless it is 0, nothing is stable or an environment from then on */
 } StokerFreshness;
 
 /* Ages up to which a check holds. A name's limit is the shorter, so that a file that was just opened by
@@ -31,6 +31,7 @@ stoker_freshness_ends_at_open (const StokerFreshness *freshness, const char *pat
 /* Is @path, which is not the root, a directory on the way to a stable one? Its name is then stable too. */
 gboolean stoker_freshness_leads_to_stable (const StokerFreshness *freshness, const char *path);
 
+gboolean stoker_freshness_has_lapsed (const StokerFreshness *freshness);
 /* The longest that the kernel may keep anything that it is told now. */
 gint64 stoker_freshness_longest_age (const StokerFreshness *freshness);
 

@@ -9,7 +9,8 @@ stoker_environment_since (StokerVfs *vfs, const char *dir)
 {
   StokerRequest *request = stoker_request_current ();
   const StokerFreshness *freshness = stoker_cache_freshness (vfs->cache);
-  if (!request || !freshness->ttl || !stoker_freshness_is_strict (freshness, dir)
+  if (!request || !freshness->ttl || stoker_freshness_has_lapsed (freshness)
+      || !stoker_freshness_is_strict (freshness, dir)
       || !stoker_index_is_environment (stoker_cache_index (vfs->cache), dir))
     return 0;
   g_autoptr (StokerProcess) process = stoker_processes_find (stoker_reads_of (vfs)->processes, request);

@@ -1,5 +1,6 @@
 """stoker-mpi run, under a real mpirun. A node is a cache directory, and so a mount, of its own."""
 
+import contextlib
 import errno
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from mpi_helpers import PATIENCE, complaint_of, report_of, run_alone, tree_of
@@ -45,6 +47,15 @@ def job(share, scratch, notes):
 def read_note(notes, name):
     wait_for((notes / name).exists, name)
     return (notes / name).read_text().strip()
+
+
+def has_processes(notes):
+    """Whatever a job starts inherits $NOTES."""
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if os.fsencode(f"NOTES={notes}\0") in environ.read_bytes():
+                return True
+    return False
 
 
 def stoker_mounts():
@@ -187,6 +198,21 @@ def test_writes_that_cannot_land_fail_the_job_and_land_in_the_next(job, share, n
         assert any("No space left" in line for line in running.process.stderr)
         (notes / "told").touch()
         assert running.finish().returncode == 1
+    share.heal()
+    report_of(job(2, "true", *COLLECTIVE, "--json"))
+    assert tree_of(share.disk) == {"file0": b"kept\n", "file1": b"kept\n"}
+
+
+def test_a_killed_rank_leaves_nothing_behind_and_loses_nothing(share, job, notes):
+    script = 'echo kept >"$STOKER_MOUNT/file$rank"; note saved$rank; await never'
+    share.set(write_errno=errno.ENOSPC)
+    with job(2, script, *COLLECTIVE, "--drain-timeout", "200ms") as running:
+        for node in range(2):
+            read_note(notes, f"saved{node}")
+        assert has_processes(notes)
+        os.kill(running.ranks()[1], signal.SIGKILL)
+        assert running.process.wait(60) != 0
+        wait_for(lambda: not has_processes(notes), "the end of the commands and daemons")
     share.heal()
     report_of(job(2, "true", *COLLECTIVE, "--json"))
     assert tree_of(share.disk) == {"file0": b"kept\n", "file1": b"kept\n"}

@@ -61,7 +61,7 @@ def cluster_of(share, clients, mount, scratch):
         return node
 
     def start(count, *flags, names=("old",)):
-        flags = "--writes", "collective", "--drain-timeout", "10", *flags
+        flags = "--writes", "collective", "--drain-timeout", "10", "--ttl", "8", *flags
         cluster = [start_node(number, flags) for number in range(count)]
         tops = [node.path / "run" for node in cluster]
         assert all(sorted(os.listdir(top)) == [*names] and (top / "old").read_text() == "old" for top in tops)
@@ -276,7 +276,7 @@ def test_a_directory_that_goes_from_a_store_goes_on_all_nodes(cluster_of, share,
     make_file(scratch / "x.safetensors", 0).write_bytes(len(TENSOR).to_bytes(8, "little") + TENSOR + b"x")
     run_stoker("import", scratch / "x.safetensors", share.disk / "run/store", check=True)
     make_samples(share.disk / "run/store", LARGE_SET, 2, classes=1)
-    cluster, (here, there) = cluster_of(2, "--stable", "run", names=["old", "store"])
+    cluster, (here, there) = cluster_of(2, "--stable", "run", "--ttl", 60, names=["old", "store"])
     with joined(cluster):
         for path in (there / "store/train/class0000").iterdir():
             path.stat()
@@ -359,12 +359,14 @@ def test_a_use_waits_without_ranks_and_through_restarts(cluster_of, ending):
         assert reader.stdout.read() == "new\n"
 
 
-def test_what_cannot_be_told_is_on_the_share_before_it_is_answered(cluster_of, share):
-    cluster, (here, there) = cluster_of(2)
+@each_freshness
+def test_what_cannot_be_told_is_on_the_share_before_it_is_answered(cluster_of, share, freshness):
+    cluster, (here, there) = cluster_of(2, *freshness)
     with joined(cluster):
         pass
     wait_for(lambda: not cluster[0].status()["peers"], "the loss")
-    restart(cluster[0])
+    for node in cluster:
+        restart(node)
     (here / "old").write_text("new")
     assert (there / "old").read_text() == "new"
     save(there / ".metadata", b"whole")
@@ -403,6 +405,7 @@ def test_what_cannot_be_told_lands_at_its_last_close(cluster_of, share, holder):
 def test_a_node_that_is_cut_off_takes_nothing_for_stable(cluster_of, share, loss):
     """In a large set, a check would otherwise hold for --ttl. The ranks are killed, or one is stopped."""
     names = make_samples(share.disk / "run", LARGE_SET, 10, classes=1)
+    module = make_file(share.disk / "site-packages/module.py", 10).relative_to(share.disk)
     cluster, tops = cluster_of(2, "--stable", "run", "--ttl", 16, names=["old", "train"])
     here, there = ((top / names[0]).parent for top in tops)
     changed, removed, later = (os.path.basename(name) for name in names[:3])
@@ -414,7 +417,7 @@ def test_a_node_that_is_cut_off_takes_nothing_for_stable(cluster_of, share, loss
     with joined(cluster) as job:
         ranks = job.ranks()
         sizes, _, listing = look()
-        assert look()[0] == sizes
+        assert look()[0] == sizes and len((cluster[1].path / module).read_bytes()) == 10
         if loss == "killed":
             for pid in ranks.values():
                 os.kill(pid, signal.SIGKILL)
@@ -425,6 +428,8 @@ def test_a_node_that_is_cut_off_takes_nothing_for_stable(cluster_of, share, loss
         (here / "new.jpg").write_bytes(bytes(200))
         sizes |= {changed: describe(here / changed), removed: "ENOENT", "new.jpg": describe(here / "new.jpg")}
         assert look() == (sizes, bytes(100), listing - {removed} | {"new.jpg"})
+        (cluster[0].path / module).write_text("new")
+        assert (cluster[1].path / module).read_text() == "new"
         (here / later).write_bytes(bytes(300))
 
     def is_stable():

@@ -32,7 +32,7 @@ static void
 apply_locked (StokerLease *lease)
 {
   const State *state = state_of (lease);
-  stoker_cache_limit_stable (lease->vfs->cache, state->is_required ? MAX (state->until, 1) : 0);
+  stoker_cache_trust_until (lease->vfs->cache, state->is_required ? MAX (state->until, 1) : 0);
 }
 
 StokerLease *
@@ -41,7 +41,7 @@ stoker_lease_new (StokerVfs *vfs)
   const StokerFreshness *freshness = stoker_cache_freshness (vfs->cache);
   StokerLease *lease = g_new0 (StokerLease, 1);
   lease->vfs = vfs;
-  if (freshness->ttl && freshness->stable && *freshness->stable)
+  if (freshness->ttl)
     lease->term = CLAMP (freshness->ttl / 4, SHORTEST_TERM, LONGEST_TERM);
   stoker_region_open (&lease->region, "lease", FORMAT);
   apply_locked (lease);
@@ -60,7 +60,7 @@ has_lapsed_locked (StokerLease *lease)
   return state_of (lease)->is_required && stoker_now () >= state_of (lease)->until;
 }
 
-/* Nothing that was learnt before or during a lapse may become stable again. The index's lock comes before the
+/* Nothing that was learnt before or during a lapse may be trusted again. The index's lock comes before the
  * lease's, and the paths stay strict meanwhile. */
 static void
 lock_after_lapse (StokerLease *lease)

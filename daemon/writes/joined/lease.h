@@ -1,7 +1,7 @@
-/* A node that misses a claim must not go on answering stable paths from memory, and it cannot know that it
- * has missed one. So it does that only under a *lease*, which it asks of all other nodes in each message.
- * Without one, those paths are strict. A node that cannot tell its news grants none, and holds its changes'
- * answers back until the last that it has granted is over.
+/* A node that misses a claim must not go on answering for stable paths and environments from memory, and it
+ * cannot know that it has missed one. So it does that only under a *lease*, which it asks of all other nodes
+ * in each message. Without one, those paths are strict. A node that cannot tell its news grants none, and
+ * holds its changes' answers back until the last that it has granted is over.
  *
  * Any thread. A lease outlasts the serving process, on both sides. */
 #pragma once
@@ -14,7 +14,7 @@ StokerLease *stoker_lease_new (StokerVfs *vfs);
 
 /* This node's own */
 
-/* What it asks for; 0 if it has no stable path. */
+/* What it asks for; 0 with --ttl 0. */
 gint64 stoker_lease_term (const StokerLease *lease);
 /* Call once a join has had its chance to win one. From then on it is needed. */
 void stoker_lease_require (StokerLease *lease);

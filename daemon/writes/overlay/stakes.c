@@ -183,14 +183,20 @@ take_news_locked (StokerOverlay *overlay, gboolean all)
   return news;
 }
 
-/* When the next call is due, if the last began at @told_at. */
+/* All nodes make the calls that bring no news together, so that their ranks rest in between. */
 static gint64
-next_call_locked (const StokerClaims *claims, gint64 told_at)
+next_interval (const StokerClaims *claims)
+{
+  gint64 interval = claims->audience.interval;
+  return interval ? stoker_now () + interval - g_get_real_time () % interval : STOKER_FOREVER;
+}
+
+static gint64
+next_call_locked (const StokerClaims *claims, gint64 due_at)
 {
   if (claims->heard != claims->changes || claims->retry_at)
     return claims->retry_at;
-  return claims->are_bound && claims->audience.interval ? told_at + claims->audience.interval
-                                                        : STOKER_FOREVER;
+  return claims->are_bound ? due_at : STOKER_FOREVER;
 }
 
 static void *
@@ -199,10 +205,10 @@ tell_news (void *data)
   StokerOverlay *overlay = data;
   StokerClaims *claims = &overlay->claims;
   STOKER_LOCK_GUARD (&overlay->lock);
-  for (gint64 told_at = 0;;) {
-    while (stoker_now () < next_call_locked (claims, told_at))
-      stoker_wait_until (&claims->work, &overlay->lock, next_call_locked (claims, told_at));
-    told_at = stoker_now ();
+  for (gint64 due_at = 0;;) {
+    while (stoker_now () < next_call_locked (claims, due_at))
+      stoker_wait_until (&claims->work, &overlay->lock, next_call_locked (claims, due_at));
+    due_at = next_interval (claims);
     guint64 changes = claims->changes;
     gboolean all = claims->tells_all, is_wanted = claims->are_bound;
     g_autoptr (GByteArray) news = take_news_locked (overlay, all);
