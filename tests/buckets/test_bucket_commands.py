@@ -15,6 +15,7 @@ from helpers import as_user, await_cached, errno_of, running
 from rig import MIB, is_mounted, make_file, wait_for
 from rig.mpi import joined, stoker_mpi
 from rig.proxy import error
+from stalls import unless_stalled
 
 
 def test_nothing_can_be_written(bucket):
@@ -128,6 +129,20 @@ def test_a_plan_is_fetched_ahead(bucket, stoker):
     for name in planned:
         await_cached(root / name)
     assert [(root / name).read_bytes() for name in planned] == [files[name] for name in planned]
+
+
+@unless_stalled()
+def test_history_loads_what_an_earlier_process_went_on_to_read(bucket, stoker):
+    names = list(bucket.put({f"{letter}.yaml": b"text" for letter in "hcafbged"}))
+    daemon = bucket.mount()
+    subprocess.run(["cat", *names], cwd=daemon.path, capture_output=True, check=True)
+    daemon.stop()
+    root = bucket.mount(cache=daemon.cache).path
+    stoker("evict", root, check=True)
+    with running(
+        subprocess.Popen(["cat", *names[:6], "-"], cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    ):
+        await_cached(root / names[-1])
 
 
 def test_a_store_has_its_views(bucket, scratch):

@@ -10,6 +10,7 @@ from servicing import run
 
 from helpers import running
 from rig import MIB, make_file, stoker_program, wait_for
+from rig.bucket import S3Server, own_network
 
 
 class Manager:
@@ -104,3 +105,23 @@ def test_a_unit_starts_reloads_survives_and_drains(systemd, share, scratch):
     assert (share.disk / "checkpoint.pt").read_bytes() == checkpoint.read_bytes()
     assert systemd.show("Result") == "success"
     assert systemd("ls", scratch / "mnt").stdout == ""
+
+
+@pytest.fixture
+def server(scratch):
+    """Ask for it before `systemd`, which then starts in its network."""
+    with own_network(), S3Server(scratch / "server", tls=True) as started:
+        yield started
+
+
+@pytest.mark.parametrize("systemd", ["system"], indirect=True)
+def test_the_hardened_unit_mounts_a_bucket(server, systemd, scratch):
+    server.put("file", b"content")
+    (scratch / "etc/data.conf").write_text(
+        f"source = s3://data\nmountpoint = {scratch}/mnt\ncache-dir = {scratch}/cache\n"
+    )
+    systemd.control("set-environment", *(f"{name}={value}" for name, value in server.env.items()))
+    systemd.control("start", "stoker@data")
+    assert systemd("cat", scratch / "mnt/file").stdout == "content"
+    systemd.control("stop", "stoker@data")
+    assert systemd.show("Result") == "success"
