@@ -1,6 +1,7 @@
 #include "cache/cache.h"
 
 #include "cache/prefetch/replay.h"
+#include "cache/source/permits.h"
 #include "lib/base/hash.h"
 #include "lib/base/pools.h"
 

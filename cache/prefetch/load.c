@@ -1,4 +1,5 @@
 #include "cache/prefetch/prefetch-private.h"
+#include "cache/source/permits.h"
 #include "lib/base/ram.h"
 
 #define RAM_INTERVAL (2 * STOKER_SECOND)

@@ -13,6 +13,7 @@ cache_libraries += static_library(
     's3/attrs.c',
     's3/objects.c',
     's3/permits.c',
+    's3/requests.c',
     's3/s3.c',
     's3/tree.c',
     'source.c',

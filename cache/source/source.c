@@ -1,6 +1,7 @@
 #include "cache/source/source-ops.h"
 
 #include "cache/model/racy.h"
+#include "cache/source/permits.h"
 #include "lib/base/box.h"
 #include "lib/base/path.h"
 #include "lib/base/text.h"

@@ -1,6 +1,7 @@
 #include "daemon/reads/bucket-open.h"
 
 #include "cache/prefetch/prefetch.h"
+#include "cache/source/permits.h"
 #include "daemon/reads/reads-private.h"
 
 #include <semaphore.h>

@@ -1,5 +1,6 @@
 #include "daemon/views/versions.h"
 
+#include "cache/source/permits.h"
 #include "daemon/reads/reads.h"
 #include "lib/base/box.h"
 #include "lib/export/views.h"

@@ -34,8 +34,11 @@ stoker_bucket (StokerSource *source)
   return (StokerBucket *)source;
 }
 
-/* s3.c */
+/* requests.c */
 
+enum { STOKER_LONGEST_KEY = 1024 };
+
+StokerS3Client *stoker_bucket_new_client (StokerBucket *bucket, GError **error);
 /* NULL, with the cause noted, if there are still no credentials at the call's deadline. */
 StokerS3Client *stoker_bucket_client (StokerBucket *bucket, const StokerCall *call);
 /* Returns a request's @result. Notes its @error, which it frees, unless that is a plain answer. */

@@ -1,27 +1,11 @@
-/* Assembles a bucket source, and keeps its client. */
+/* Assembles a bucket source. */
 #include "cache/source/s3/s3-private.h"
 
 #include "lib/base/buffer.h"
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
-#define LONGEST_KEY 1024
 #define FIRST_TIMEOUT (10 * STOKER_SECOND)
-
-static void
-note_trouble (const char *line, void *source)
-{
-  stoker_source_note_error (source, line);
-}
-
-static StokerS3Client *
-new_client (StokerBucket *bucket, GError **error)
-{
-  const StokerS3Access *access = bucket->access;
-  return stoker_s3_client_new (&(StokerS3Options){ bucket->name, access->endpoint_url, access->profile,
-                                                   access->is_unsigned, note_trouble, &bucket->source },
-                               error);
-}
 
 static guint64
 fingerprint_of (const StokerBucket *bucket, const StokerS3Client *client)
@@ -32,60 +16,6 @@ fingerprint_of (const StokerBucket *bucket, const StokerS3Client *client)
   for (gsize i = 0; i < G_N_ELEMENTS (facts); i++)
     hash = stoker_hash (facts[i], strlen (facts[i]), hash);
   return hash;
-}
-
-/* One caller tries at a time, and those who waited for it share its failure. */
-static gboolean
-make_client (StokerBucket *bucket, gint64 deadline)
-{
-  STOKER_LOCK_GUARD (&bucket->client_lock);
-  if (bucket->is_making_client || bucket->client) {
-    while (bucket->is_making_client
-           && stoker_wait_until (&bucket->client_made, &bucket->client_lock, deadline))
-      ;
-    return bucket->client != NULL;
-  }
-  bucket->is_making_client = TRUE;
-  pthread_mutex_unlock (&bucket->client_lock);
-  GError *error = NULL;
-  StokerS3Client *client = new_client (bucket, &error);
-  if (!client)
-    stoker_bucket_conclude (bucket, -EIO, error);
-  pthread_mutex_lock (&bucket->client_lock);
-  bucket->client = client;
-  bucket->is_making_client = FALSE;
-  pthread_cond_broadcast (&bucket->client_made);
-  return client != NULL;
-}
-
-/* It is made at the first request, so that credentials which cannot be had for a moment do not keep a serving
- * process from starting. */
-StokerS3Client *
-stoker_bucket_client (StokerBucket *bucket, const StokerCall *call)
-{
-  StokerRetry retry = { .source = &bucket->source, .call = call };
-  gssize result = -EIO;
-  gint64 deadline = call->deadline ? call->deadline : STOKER_FOREVER;
-  while (!bucket->client && !make_client (bucket, deadline) && stoker_source_should_retry (&retry, &result))
-    ;
-  return bucket->client;
-}
-
-gssize
-stoker_bucket_conclude (StokerBucket *bucket, gssize result, GError *error)
-{
-  if (error && result != -ENOENT && result != -ESTALE)
-    stoker_source_note_error (&bucket->source, error->message);
-  g_clear_error (&error);
-  return result;
-}
-
-char *
-stoker_bucket_key (const StokerBucket *bucket, const char *path)
-{
-  if (strlen (bucket->prefix) + strlen (path) > LONGEST_KEY || !g_utf8_validate (path, -1, NULL))
-    return NULL;
-  return g_strconcat (bucket->prefix, path, NULL);
 }
 
 static StokerRequestCounts
@@ -151,12 +81,12 @@ stoker_s3_source_new (const char *url, const char *mountpoint, const StokerS3Acc
   static StokerBucket *bucket; /* a source is never freed, even one that fails */
   StokerPlaces places = { stoker_path_resolve (url), stoker_path_resolve (url), g_strdup (mountpoint), NULL };
   bucket = stoker_bucket (stoker_s3_source_adopt (&places, 0, access));
-  if (!*bucket->name || !g_utf8_validate (url, -1, NULL) || strlen (bucket->prefix) > LONGEST_KEY) {
+  if (!*bucket->name || !g_utf8_validate (url, -1, NULL) || strlen (bucket->prefix) > STOKER_LONGEST_KEY) {
     stoker_fail (error, STOKER_ERROR_USAGE, url, "is not of the form s3://BUCKET or s3://BUCKET/PREFIX");
     return NULL;
   }
   stoker_s3_keep_directory (); /* serving processes work in the root directory */
-  g_autoptr (StokerS3Client) client = new_client (bucket, error);
+  g_autoptr (StokerS3Client) client = stoker_bucket_new_client (bucket, error);
   if (!client || !check_listing (bucket, client, error))
     return NULL;
   bucket->source.fingerprint = fingerprint_of (bucket, client);
