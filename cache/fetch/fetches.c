@@ -163,9 +163,10 @@ stoker_fetch_size (const StokerFetch *fetch)
 int
 stoker_fetch_read (StokerFetch *fetch, StokerSourceFile *opened, const StokerTransfer *transfer)
 {
-  static const char *const priorities[] = {
-    [STOKER_PRIORITY_DEMAND] = "demand", [STOKER_PRIORITY_AHEAD] = "ahead", [STOKER_PRIORITY_SPARE] = "spare"
-  };
+  static const char *const priorities[] = { [STOKER_PRIORITY_DEMAND] = "demand",
+                                            [STOKER_PRIORITY_NEXT] = "next",
+                                            [STOKER_PRIORITY_AHEAD] = "ahead",
+                                            [STOKER_PRIORITY_SPARE] = "spare" };
   guint64 offset = stoker_fetch_offset (fetch);
   gsize size = stoker_fetch_size (fetch), room = stoker_read_room (fetch->file, size);
   fetch->buffer = stoker_buffer_new (room);

@@ -83,9 +83,9 @@ stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gi
 {
   gboolean is_behind_spare =
       self->in_flight[STOKER_PRIORITY_SPARE] || now - self->spare_ended_at < CLEARING * self->recent;
-  transfer->shows = self->in_flight[STOKER_PRIORITY_AHEAD] ? STOKER_SHOWS_NOTHING
-                    : is_behind_spare                      ? STOKER_SHOWS_SPARE
-                                                           : STOKER_SHOWS_SHARE;
+  transfer->shows = stoker_spare_window_ahead (self) ? STOKER_SHOWS_NOTHING
+                    : is_behind_spare                ? STOKER_SHOWS_SPARE
+                                                     : STOKER_SHOWS_SHARE;
   transfer->began_at = now;
   self->in_flight[transfer->priority] += stoker_call_cost (transfer->bytes);
   if (transfer->priority != STOKER_PRIORITY_DEMAND)

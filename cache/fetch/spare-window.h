@@ -12,6 +12,7 @@
 
 typedef enum {
   STOKER_PRIORITY_DEMAND,
+  STOKER_PRIORITY_NEXT, /* what a reader that is waiting now will want next */
   STOKER_PRIORITY_AHEAD,
   STOKER_PRIORITY_SPARE,
   STOKER_PRIORITY_COUNT
@@ -60,6 +61,12 @@ static inline guint64
 stoker_call_cost (guint64 bytes)
 {
   return MAX (bytes, 16 * STOKER_KIB);
+}
+
+static inline guint64
+stoker_spare_window_ahead (const StokerSpareWindow *self)
+{
+  return self->in_flight[STOKER_PRIORITY_NEXT] + self->in_flight[STOKER_PRIORITY_AHEAD];
 }
 
 void stoker_spare_window_init (StokerSpareWindow *self, guint64 largest_window);

@@ -10,6 +10,7 @@
 #define UPLOAD_QUEUE_DELAY (25 * STOKER_MS)
 #define PERIOD (100 * STOKER_MS)
 #define LATENCY_MEMORY (10 * STOKER_SECOND)
+#define LONGEST_DRAIN (250 * STOKER_MS) /* what is in flight may hang */
 #define STALL_TIMEOUT (2 * STOKER_SECOND)
 #define SHORTEST_WAIT (STOKER_MS / 10)
 #define SPARE_TIMEOUT STOKER_SECOND /* the caller has a file open meanwhile */
@@ -33,6 +34,7 @@ typedef struct {
   guint64 period_bytes;
   atomic_llong latency; /* of the quickest recent transfer */
   gint64 latency_at;
+  guint64 latency_bytes;          /* that it moved */
   gint64 long_call, long_call_at; /* the same, of those larger than a chunk */
 } Lane;
 
@@ -137,9 +139,11 @@ quickest (gint64 estimate, gint64 *estimated_at, gint64 duration, gint64 now)
 }
 
 static void
-time_locked (Lane *lane, gint64 duration, gint64 now)
+time_locked (Lane *lane, guint64 moved, gint64 duration, gint64 now)
 {
   lane->latency = quickest (lane->latency, &lane->latency_at, duration, now);
+  if (lane->latency == duration)
+    lane->latency_bytes = moved;
 }
 
 /* The window is what the link moves in the lane's queue delay, or in three round trips or two long calls
@@ -152,8 +156,10 @@ adapt_locked (Lane *lane, guint64 moved, gint64 now)
   lane->period_bytes += moved;
   if (elapsed < MAX (PERIOD, 2 * MAX (lane->latency, lane->long_call)))
     return;
+  guint64 in_round_trip = lane->period_bytes * lane->latency / elapsed;
+  in_round_trip -= MIN (lane->latency_bytes, in_round_trip); /* so much of the latency was the link's */
   guint64 wanted =
-      lane->period_bytes * MAX (lane->queue_delay, MAX (3 * lane->latency, 2 * lane->long_call)) / elapsed;
+      MAX (lane->period_bytes * MAX (lane->queue_delay, 2 * lane->long_call) / elapsed, 3 * in_round_trip);
   if (lane->was_limiting)
     lane->window = CLAMP (MAX (wanted, lane->window / 2), lane->smallest_window, lane->largest_window);
   lane->period_began = now;
@@ -171,13 +177,22 @@ wake_locked (GQueue *waiters)
 
 /* Fetches */
 
+/* A call that queued behind the window would raise the latency, and that the window. So whenever the latency
+ * is due to be measured, the link drains and one call goes first. */
+static gboolean
+is_draining_locked (const StokerThrottle *throttle, gint64 now)
+{
+  gint64 overdue = now - throttle->ahead.latency_at - LATENCY_MEMORY;
+  return throttle->ahead.latency_at && overdue > 0 && overdue < LONGEST_DRAIN;
+}
+
 static void
 admit_fetches_locked (StokerThrottle *throttle, gint64 now)
 {
   Lane *ahead = &throttle->ahead;
   for (Waiter *next; (next = g_queue_peek_head (&ahead->waiters));) {
-    guint64 in_flight = throttle->spare.in_flight[STOKER_PRIORITY_AHEAD];
-    if (in_flight && in_flight + next->cost > ahead->window) {
+    guint64 in_flight = stoker_spare_window_ahead (&throttle->spare);
+    if (in_flight && (in_flight + next->cost > ahead->window || is_draining_locked (throttle, now))) {
       ahead->was_limiting = TRUE;
       return;
     }
@@ -202,7 +217,13 @@ await_turn_locked (StokerThrottle *throttle, StokerTransfer *transfer)
   Waiter self = { .link.data = &self, .cost = stoker_call_cost (transfer->bytes), .transfer = transfer };
   pay_locked (throttle, &self, transfer->bytes);
   gint64 now = stoker_now (), deadline = now + (is_spare ? SPARE_TIMEOUT : STOKER_FOREVER);
-  g_queue_push_tail_link (waiters, &self.link);
+  if (transfer->priority == STOKER_PRIORITY_NEXT
+      && throttle->spare.in_flight[STOKER_PRIORITY_NEXT] < throttle->ahead.window) {
+    stoker_spare_window_begin (&throttle->spare, transfer, now);
+    self.admitted = TRUE;
+  } else {
+    g_queue_push_tail_link (waiters, &self.link);
+  }
   for (admit_fetches_locked (throttle, now); !self.admitted && now < deadline; now = stoker_now ()) {
     gint64 resumes_at =
         is_spare && waiters->head == &self.link ? stoker_spare_window_resumes_at (&throttle->spare) : 0;
@@ -242,10 +263,10 @@ stoker_throttle_leave (StokerThrottle *throttle, const StokerTransfer *transfer,
   if (moved > STOKER_CHUNK_SIZE && moved >= throttle->largest_call)
     throttle->ahead.long_call =
         quickest (throttle->ahead.long_call, &throttle->ahead.long_call_at, duration, now);
-  if (moved) {
-    time_locked (&throttle->ahead, duration, now);
+  if (moved && (transfer->shows != STOKER_SHOWS_NOTHING || !is_draining_locked (throttle, now)))
+    time_locked (&throttle->ahead, moved, duration, now);
+  if (moved)
     adapt_locked (&throttle->ahead, stoker_call_cost (moved), now);
-  }
   admit_fetches_locked (throttle, now);
 }
 
@@ -302,7 +323,7 @@ stoker_throttle_leave_upload (StokerThrottle *throttle, guint64 bytes, guint64 m
   STOKER_LOCK_GUARD (&throttle->lock);
   /* A short write may end in the client's cache, and says nothing of the link. */
   if (moved >= STOKER_THROTTLE_PIECE)
-    time_locked (lane, duration, now);
+    time_locked (lane, moved, duration, now);
   throttle->uploads_in_flight -= bytes;
   throttle->stalled_uploads = MIN (throttle->stalled_uploads, throttle->uploads_in_flight);
   throttle->uploads_moved_at = now;

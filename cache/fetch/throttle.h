@@ -1,7 +1,8 @@
 /* Shares the link to the source among reads that jobs wait for, prefetch and uploads.
  *
  * 1. A read that somebody waits for is never held back. It is counted, so that prefetch can give way to it.
- * 2. Prefetch that will soon be read keeps the link full, and a queue of a few milliseconds on it.
+ * 2. Prefetch that will soon be read keeps the link full, and a queue of a few milliseconds on it. What a
+ *    waiting reader wants next passes the rest, which then makes up for it.
  * 3. Spare prefetch gets only what those two leave (spare-window.h).
  * 4. Prefetch and uploads share --bandwidth. Uploads have a window of their own, so that reads which hang on
  * one storage target stop none.

@@ -5,6 +5,7 @@
 
 #define READS_FOR_ANOTHER 32
 #define BYTES_A_READ_EARNS (256 * STOKER_KIB) /* about what a round trip costs */
+#define NEXT_PIECES 2                         /* from where a reader has missed */
 #define MAX_DOUBLINGS 8
 #define LONGEST_PAUSE (STOKER_SECOND / 2) /* within one load of a file */
 
@@ -21,12 +22,13 @@ typedef struct StokerWholeTask {
   /* Guarded by the read-ahead's lock. */
   guint8 *taken;                /* a byte for each piece */
   guint64 left, cursor, lowest; /* all below lowest are taken */
+  guint64 missed;               /* the piece that the reader was last seen in */
   StokerReader reader;
 } WholeTask;
 
 typedef struct {
   guint64 offset, size;
-  gboolean is_cached, is_last;
+  gboolean is_cached, is_last, is_next;
 } Piece;
 
 static gboolean
@@ -46,6 +48,7 @@ take_piece (WholeTask *task, Piece *piece)
   task->taken[task->cursor] = TRUE;
   piece->offset = task->cursor * self->piece_size;
   piece->size = MIN (self->size - piece->offset, self->piece_size);
+  piece->is_next = task->cursor >= task->missed && task->cursor < task->missed + NEXT_PIECES;
   piece->is_last = --task->left == 0;
   return TRUE;
 }
@@ -78,8 +81,10 @@ load_piece (StokerTask *base, void *data)
     task->has_failed = TRUE;
     return;
   }
-  StokerLoaded loaded =
-      self->ops->load (self->prefetcher, self->owner, &task->load, piece->offset, piece->size);
+  StokerLoad load = task->load;
+  if (task->is_model && piece->is_next)
+    load.priority = STOKER_PRIORITY_NEXT;
+  StokerLoaded loaded = self->ops->load (self->prefetcher, self->owner, &load, piece->offset, piece->size);
   if (loaded.error)
     task->has_failed = TRUE;
   if (loaded.pushed && self->info && !task->is_model)
@@ -167,6 +172,7 @@ stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access)
 {
   WholeTask *task = self->whole;
   task->reader = (StokerReader){ access->reader, stoker_now () };
-  task->cursor = MIN (access->offset / self->piece_size, task->pieces - 1);
+  /* A fault reads around its page, and so may begin in the piece before. */
+  task->cursor = task->missed = MIN ((access->offset + access->size) / self->piece_size, task->pieces - 1);
   return 1 - (double)task->left / (double)task->pieces;
 }
