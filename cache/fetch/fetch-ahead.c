@@ -2,6 +2,9 @@
 #include "cache/fetch/fetch-private.h"
 #include "cache/fetch/validate.h"
 
+/* For so long an open is check enough for a small file that waits its turn on a busy link. */
+#define OPEN_LIFE STOKER_SECOND
+
 /* One content of a file, on its way. */
 typedef struct {
   StokerFetch model;
@@ -110,7 +113,7 @@ make_call (Ahead *ahead)
   }
   result = stoker_fetch_read (fetch, opened, &transfer);
   gboolean open_will_do = just_checked && stoker_is_read_at_once (file, stoker_fetch_size (fetch))
-                          && transfer.began_at - opened_at < STOKER_CHECK_LIFE;
+                          && transfer.began_at - opened_at < OPEN_LIFE;
   if (result == 0 && !open_will_do)
     result = stoker_validate_in_turn (file, opened, &fetch->call);
   gboolean was_awaited = stoker_fetch_deliver (fetch, result < 0 ? -EAGAIN : 0);
