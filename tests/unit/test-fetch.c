@@ -277,6 +277,21 @@ test_prefetch_leaves_out_what_is_cached (void)
   g_assert_cmpuint (memory_source_bytes_read (rig->source), ==, STOKER_CHUNK_SIZE + 1000);
 }
 
+/* With one thread, a call that had to wait its turn would wait for ever. */
+static void
+test_what_a_reader_wants_next_passes_a_full_window (void)
+{
+  static StokerThrottle *throttle;
+  throttle = stoker_throttle_new (0, 0);
+  guint64 window = stoker_throttle_window (throttle, STOKER_PRIORITY_AHEAD);
+  StokerTransfer ahead = { .priority = STOKER_PRIORITY_AHEAD, .bytes = window };
+  StokerTransfer next = { .priority = STOKER_PRIORITY_NEXT, .bytes = window };
+  g_assert_true (stoker_throttle_enter (throttle, &ahead));
+  g_assert_true (stoker_throttle_enter (throttle, &next));
+  stoker_throttle_leave (throttle, &ahead, window);
+  g_assert_false (stoker_throttle_enter (throttle, &(StokerTransfer){ .priority = STOKER_PRIORITY_SPARE }));
+}
+
 int
 main (int argc, char **argv)
 {
@@ -293,5 +308,7 @@ main (int argc, char **argv)
   g_test_add_func ("/fetch/a-slice-that-was-fetched-ahead-is-a-hit-until-dropped",
                    test_a_slice_that_was_fetched_ahead_is_a_hit_until_dropped);
   g_test_add_func ("/fetch/prefetch-leaves-out-what-is-cached", test_prefetch_leaves_out_what_is_cached);
+  g_test_add_func ("/fetch/what-a-reader-wants-next-passes-a-full-window",
+                   test_what_a_reader_wants_next_passes_a_full_window);
   return g_test_run ();
 }
