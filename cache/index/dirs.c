@@ -6,6 +6,8 @@
 #define OVERHEAD 48 /* of an allocation and its place in a hash table */
 #define REPORT_STEP (256 * STOKER_KIB)
 #define RECENT (2 * STOKER_SECOND)
+#define BYTES_A_NAME 32 /* in a directory's own size, roughly */
+#define CROWDED_TIME (30 * STOKER_SECOND)
 #define MAX_SKIPS 16
 
 static gboolean
@@ -307,4 +309,22 @@ stoker_index_unlock (StokerIndex **locked)
     index->memory.report (index->memory.data, index->size);
   }
   pthread_mutex_unlock (&index->lock);
+}
+
+void
+stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at)
+{
+  dir->estimated_names = attr->size > STOKER_BLOCK ? MIN (attr->size / BYTES_A_NAME, G_MAXUINT32) : 0;
+  if (!dir->listing || checked_at <= dir->listed_at
+      || stoker_attr_same_version (&dir->listing->version, attr))
+    return;
+  if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
+    stoker_index_distrust_below_locked (dir, checked_at - 1);
+  dir->named_at = 0;
+}
+
+gboolean
+stoker_index_is_crowded (const Dir *dir)
+{
+  return dir->parent && dir->parent->crowded_at && stoker_now () - dir->parent->crowded_at < CROWDED_TIME;
 }

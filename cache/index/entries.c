@@ -4,7 +4,6 @@
 #include "lib/base/path.h"
 
 #define MAX_ABSENT_EXTRAS 1024
-#define BYTES_A_NAME 32 /* in a directory's own size, roughly */
 
 gint64
 stoker_index_time_left (const Dir *dir, gint64 checked_at, gint64 age, gint64 now)
@@ -51,18 +50,6 @@ gboolean
 stoker_index_is_bigfile_block (const StokerListing *listing)
 {
   return listing && stoker_listing_find (listing, "header") && stoker_listing_find (listing, "000000");
-}
-
-void
-stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at)
-{
-  dir->estimated_names = attr->size > STOKER_BLOCK ? MIN (attr->size / BYTES_A_NAME, G_MAXUINT32) : 0;
-  if (!dir->listing || checked_at <= dir->listed_at
-      || stoker_attr_same_version (&dir->listing->version, attr))
-    return;
-  if (dir->named_at && !stoker_attr_same_file (&dir->listing->version, attr))
-    stoker_index_distrust_below_locked (dir, checked_at - 1);
-  dir->named_at = 0;
 }
 
 static gboolean

@@ -89,6 +89,9 @@ void stoker_index_find_markers_locked (Dir *dir);
 void stoker_index_distrust_below_locked (Dir *top, gint64 until);
 /* Frees the names in a tree that is gone. @top may be NULL. */
 void stoker_index_empty_below_locked (StokerIndex *index, Dir *top);
+void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
+/* In a tree that does not fit, a listing that is made on a guess would be freed before it had paid. */
+gboolean stoker_index_is_crowded (const Dir *dir);
 
 /* jobs.c */
 
@@ -118,7 +121,6 @@ gboolean stoker_index_is_bigfile_block (const StokerListing *listing);
  * nothing? */
 gboolean stoker_index_outweighs_locked (StokerIndex *index, const Dir *dir, const StokerEntry *known,
                                         const StokerEntry *seen);
-void stoker_index_note_directory_locked (Dir *dir, const StokerAttr *attr, gint64 checked_at);
 /* Returns the newest that is known of the name, which is @seen unless a later check was faster. */
 const StokerEntry *stoker_index_record_locked (StokerIndex *index, Dir *dir, const char *path,
                                                StokerEntry *seen);
@@ -133,8 +135,6 @@ int stoker_index_ask (StokerIndex *index, const StokerCall *call, const char *pa
 
 gboolean stoker_index_listing_holds_locked (StokerIndex *index, const Dir *dir, gint64 since,
                                             StokerListMode mode);
-/* In a tree that does not fit, a listing that is made on a guess would be freed before it had paid. */
-gboolean stoker_index_is_crowded (const Dir *dir);
 /* The caller has made @dir busy. */
 void stoker_index_adopt_listing (StokerIndex *index, Dir *dir, StokerListing *listing, gint64 listed_at);
 void stoker_index_list_soon_locked (StokerIndex *index, const StokerCreds *creds, Dir *dir,

@@ -5,7 +5,6 @@
 
 /* Checks ahead of a program that stats one listed file after another, as `ls -l` does. */
 #define CHECKS_AHEAD 16
-#define CROWDED_TIME (30 * STOKER_SECOND)
 #define QUICK_MISSES 3
 #define QUICK_PAUSE (20 * STOKER_MS)
 
@@ -184,12 +183,6 @@ list_in_background (const Job *job)
   STOKER_INDEX_GUARD (job->index);
   job->dir->queued = FALSE;
   job->dir->misses = 0;
-}
-
-gboolean
-stoker_index_is_crowded (const Dir *dir)
-{
-  return dir->parent && dir->parent->crowded_at && stoker_now () - dir->parent->crowded_at < CROWDED_TIME;
 }
 
 /* A listing that replaces another takes no more room. */
