@@ -34,6 +34,14 @@ take_hints_locked (StokerPrefetcher *prefetcher, StokerPrefetchJob *job, const S
   }
 }
 
+/* Where a hit still waits for the share's open, it saves only half of a miss. That halves the odds. */
+static double
+coverage_locked (const StokerPrefetcher *prefetcher, const StokerPrefetchJob *job, const char *path)
+{
+  return job->coverage
+         / (stoker_freshness_is_strict (prefetcher->parts.freshness, path) ? 2 - job->coverage : 1);
+}
+
 /* The kernel follows links itself, so a read arrives at the target. To the predictor it is the link's. */
 static void
 tell_job_locked (StokerReadahead *self, const StokerAccess *access, gboolean begins_pass, gboolean is_planned)
@@ -65,9 +73,9 @@ tell_job_locked (StokerReadahead *self, const StokerAccess *access, gboolean beg
     stoker_predictor_observe (job->predictor, &event, &self->forecast, job->hints);
     if (!is_planned)
       take_hints_locked (prefetcher, job, &visit, &self->forecast, is_listed);
+    self->coverage = self->forecast.eviction.shuffled ? coverage_locked (prefetcher, job, file.path) : 0;
   }
   self->reported_pattern = event.pattern;
-  self->coverage = self->forecast.eviction.shuffled ? job->coverage : 0;
   if (!self->forecast.is_in_dataset)
     return;
   stoker_chunks_note_read (prefetcher->parts.chunks, &self->forecast.eviction);
@@ -172,7 +180,7 @@ stoker_prefetcher_prepare_read (StokerPrefetcher *prefetcher, StokerRead *read, 
   StokerEvictionHint hint = stoker_jobs_eviction_hint (prefetcher->jobs, &read->file->info);
   read->admission = stoker_admission_for (prefetcher, read->file->klass, &hint);
   STOKER_LOCK_GUARD (&job->lock);
-  read->coverage = hint.shuffled ? job->coverage : 0;
+  read->coverage = hint.shuffled ? coverage_locked (prefetcher, job, read->file->info.path) : 0;
 }
 
 void
