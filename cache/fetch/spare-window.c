@@ -24,7 +24,7 @@
 
 /* A job may lose this share of its time to prefetch, and of what the prefetch saves it. */
 #define TOLERATED_LOSS 0.05
-#define REINVESTED_GAIN 0.5
+#define REINVESTED_GAIN 0.25
 /* A longer queue than this many misses adds nothing to the rate. */
 #define LONGEST_QUEUE 0.5
 
