@@ -12,7 +12,7 @@
 
 typedef struct {
   guint64 offset, size;
-  gboolean push, is_for_stream, is_for_large_reads;
+  gboolean push, is_for_stream;
   StokerEvictionHint eviction;
 } Range;
 
@@ -72,8 +72,6 @@ next_range (StokerTask *base, void *piece, guint64 *cost)
   if (!take_range (task, range))
     return FALSE;
   *cost = self->ops->is_cached (self->prefetcher, self->owner, range->offset, range->size) ? 0 : range->size;
-  /* A push saves requests, and costs more for each page. Large reads need it only to keep the disk busy. */
-  range->push &= !*cost || !range->is_for_large_reads;
   if (*cost && self->info && (!range->push || is_milestone (range))) {
     STOKER_LOCK_GUARD (&task->job->lock);
     stoker_usage_note_fetch (stoker_predictor_usage (task->job->predictor), STOKER_GUESS_READAHEAD,
@@ -219,14 +217,16 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
 
   result.wants_whole = advice.whole && stoker_whole_is_due_locked (self, access, result.is_model);
   gboolean is_stream = advice.pattern == STOKER_PATTERN_SEQUENTIAL;
-  gboolean push = is_stream && pushable && (!forecast->watches || advice.run >= LONGEST_WATCHED_RUN);
+  /* A push saves requests, and costs the daemon twice as much for each page. Large reads make few requests.
+   */
+  gboolean push = is_stream && pushable && access->size < STOKER_CHUNK_SIZE / 2
+                  && (!forecast->watches || advice.run >= LONGEST_WATCHED_RUN);
   for (guint i = 0; i < advice.count; i++)
     queue_range_locked (self, access,
                         (Range){ .offset = advice.offset + i * advice.stride,
                                  .size = advice.length,
                                  .push = push,
-                                 .is_for_stream = is_stream,
-                                 .is_for_large_reads = access->size >= STOKER_CHUNK_SIZE / 2 });
+                                 .is_for_stream = is_stream });
   return result;
 }
 
