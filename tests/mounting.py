@@ -1,8 +1,10 @@
 """Stoker mounts whose daemons must end well."""
 
 import contextlib
+import itertools
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -44,3 +46,18 @@ def checked_mounts(scratch):
             print(f"the daemon of {daemon.path} said:\n{daemon.stderr}")
     if complaints:
         pytest.fail("\n".join(complaints), pytrace=False)
+
+
+def node_mounter(mount, scratch):
+    """Returns a `mount` for the clients of one share, whose daemons each see their own at the same path."""
+    source, mounts, numbers = scratch / "source", scratch / "mounts", itertools.count()
+    for path, propagation in (source, "--make-private"), (mounts, "--make-shared"):
+        path.mkdir()
+        subprocess.run(["mount", "--bind", propagation, path, path], check=True)
+
+    def start(client, *flags, prefix=()):
+        script = f'mount --bind {client} {source} && exec "$@"'
+        prefix = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-", *prefix]
+        return mount(source, *flags, path=mounts / str(next(numbers)), prefix=prefix)
+
+    return start

@@ -8,7 +8,6 @@ import os
 import random
 import shutil
 import signal
-import stat
 import subprocess
 import threading
 import time
@@ -17,8 +16,10 @@ import pytest
 from mpi_helpers import PATIENCE, flush, report_of, tree_of
 
 from helpers import errno_of, running, start_python
+from mounting import node_mounter
 from rig import make_file, make_samples, run_stoker, wait_for
 from rig.mpi import joined
+from turns import contents_of, describe, edit, outcome_of, random_action, save
 
 SEEDS = range(int(os.environ.get("STOKER_TEST_SEEDS", "1")))
 STEPS = 15 * len(SEEDS)
@@ -44,25 +45,20 @@ def cluster_of(share, clients, mount, scratch):
 
     Each has the share at the same path, through a client of its own that caches names and attributes.
     """
-    source, mounts = scratch / "source", scratch / "mounts"
-    for path, propagation in (source, "--make-private"), (mounts, "--make-shared"):
-        path.mkdir()
-        subprocess.run(["mount", "--bind", propagation, path, path], check=True)
+    mount_as_node = node_mounter(mount, scratch)
     share.set(latency_ms=0, bandwidth=0, cache_seconds=30)
     (share.disk / "run").mkdir()
     (share.disk / "run/old").write_text("old")
 
-    def start_node(number, flags):
+    def start_node(number, flags, prefix):
         client = clients.enter_context(share.second_client(scratch / f"client{number}"))
-        script = f'mount --bind {client.path} {source} && exec "$@"'
-        prefix = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script, "-"]
-        node = mount(source, *flags, path=mounts / str(number), prefix=prefix)
+        node = mount_as_node(client.path, *flags, prefix=prefix)
         node.client = client
         return node
 
-    def start(count, *flags, names=("old",)):
+    def start(count, *flags, names=("old",), prefix=()):
         flags = "--writes", "collective", "--drain-timeout", "10", "--ttl", "8", *flags
-        cluster = [start_node(number, flags) for number in range(count)]
+        cluster = [start_node(number, flags, prefix) for number in range(count)]
         tops = [node.path / "run" for node in cluster]
         assert all(sorted(os.listdir(top)) == [*names] and (top / "old").read_text() == "old" for top in tops)
         return cluster, tops
@@ -94,80 +90,6 @@ def restart(node):
 
 
 # Against a plain directory
-
-
-def describe(path):
-    facts = path.lstat()
-    if stat.S_ISDIR(facts.st_mode):
-        return "directory"
-    return os.readlink(path) if stat.S_ISLNK(facts.st_mode) else (facts.st_mode, facts.st_size)
-
-
-def contents_of(top):
-    return {str(path.relative_to(top)): outcome_of(type(path).read_bytes, path) for path in top.rglob("*")}
-
-
-def append(path, content):
-    with path.open("ab") as file:
-        file.write(content)
-
-
-def edit(path, content):
-    with path.open("r+b") as file:
-        file.write(content[:7])
-
-
-def save(path, content):
-    path.with_name("temporary").write_bytes(content)
-    path.with_name("temporary").rename(path)
-
-
-def renew(path):
-    shutil.rmtree(path)
-    path.mkdir()
-
-
-def random_action(rng):
-    """Returns what it does in words, and as a function of the top directory."""
-    directories = ["last", "best", "last/sub", "best/sub"]
-    folder, other_folder = rng.sample(directories, 2)
-    name, other = (
-        f"{rng.choice(['.', *directories[:2] * 2, *directories[2:]])}/{rng.choice(['a', 'b', '.metadata'])}"
-        for _ in range(2)
-    )
-    content = rng.randbytes(rng.choice([0, 10, 5000, 200_000]))
-    mode = rng.choice([0o600, 0o644])
-    actions = [
-        (6, f"write {name}", lambda top: (top / name).write_bytes(content)),
-        (3, f"save {name}", lambda top: save(top / name, content)),
-        (1, f"create {name}", lambda top: (top / name).touch(exist_ok=False)),
-        (1, f"append {name}", lambda top: append(top / name, content)),
-        (1, f"edit {name}", lambda top: edit(top / name, content)),
-        (1, f"truncate {name}", lambda top: os.truncate(top / name, 3)),
-        (1, f"chmod {name}", lambda top: (top / name).chmod(mode)),
-        (2, f"remove {name}", lambda top: (top / name).unlink()),
-        (3, f"rename {name} {other}", lambda top: os.rename(top / name, top / other)),
-        (1, f"link {name} {other}", lambda top: os.link(top / name, top / other, follow_symlinks=False)),
-        (0.5, f"symlink {name}", lambda top: (top / name).symlink_to("b")),
-        (4, f"mkdir {folder}", lambda top: (top / folder).mkdir()),
-        (1, f"rmdir {folder}", lambda top: (top / folder).rmdir()),
-        (1, f"rmtree {folder}", lambda top: shutil.rmtree(top / folder)),
-        (1, f"renew {folder}", lambda top: renew(top / folder)),
-        (2, f"rename {folder} {other_folder}", lambda top: os.rename(top / folder, top / other_folder)),
-        (6, f"read {name}", lambda top: (top / name).read_bytes()),
-        (6, f"stat {name}", lambda top: describe(top / name)),
-        (4, f"list {folder}", lambda top: sorted(os.listdir(top / folder))),
-        (2, "list .", lambda top: sorted(os.listdir(top))),
-        (1, "read all", contents_of),
-    ]
-    return rng.choices(actions, [weight for weight, *_ in actions])[0][1:]
-
-
-def outcome_of(action, top):
-    try:
-        return action(top)
-    except OSError as error:
-        return errno.errorcode[error.errno]
 
 
 # With no flusher but `share`, changes pile up until one is waited for.
@@ -396,6 +318,15 @@ def test_what_cannot_be_told_lands_at_its_last_close(cluster_of, share, holder):
         os.pwrite(copy, b"full", 4)
         os.close(copy)
     assert (there / "old").read_text() == "halffull"
+
+
+def test_so_does_the_file_of_a_process_that_the_daemon_cannot_see(cluster_of, share):
+    cluster, (here, there) = cluster_of(2, prefix=["setpriv", "--bounding-set=-sys_ptrace"])
+    with joined(cluster):
+        pass
+    share.set(latency_ms=50)
+    (here / "old").write_text("new")
+    assert (share.disk / "run/old").read_text() == (there / "old").read_text() == "new"
 
 
 @pytest.mark.concurrent

@@ -24,23 +24,24 @@ has_descriptor (const char *process, const char *name, guint64 inode)
   return FALSE;
 }
 
-/* Also if the process cannot be seen. */
 static gboolean
-may_have_map (pid_t process, guint64 inode)
+has_map (pid_t process, guint64 inode)
 {
   g_autofree char *path = g_strdup_printf ("/proc/%d/maps", process), *maps = NULL;
   g_autofree char *pattern = g_strdup_printf ("^\\S+ .w.s \\S+ \\S+ %" G_GUINT64_FORMAT " ", inode);
-  return !g_file_get_contents (path, &maps, NULL, NULL)
-         || g_regex_match_simple (pattern, maps, G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+  return g_file_get_contents (path, &maps, NULL, NULL)
+         && g_regex_match_simple (pattern, maps, G_REGEX_MULTILINE | G_REGEX_RAW, 0);
 }
 
 gboolean
 stoker_is_last_close (pid_t closer, const char *name, guint64 inode)
 {
-  g_autoptr (GDir) processes = may_have_map (closer, inode) ? NULL : g_dir_open ("/proc", 0, NULL);
+  if (has_map (closer, inode))
+    return FALSE;
+  g_autoptr (GDir) processes = g_dir_open ("/proc", 0, NULL);
   for (const char *process; processes && (process = g_dir_read_name (processes));)
     if (g_ascii_isdigit (*process) && g_ascii_strtoll (process, NULL, 10) != getpid ()
         && has_descriptor (process, name, inode))
       return FALSE;
-  return processes != NULL;
+  return TRUE;
 }
