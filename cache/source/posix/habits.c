@@ -183,12 +183,15 @@ stoker_posix_sole_habits (const StokerSource *source)
   return stoker_posix (source)->has_other_filesystems ? NULL : stoker_posix (source)->usual_habits;
 }
 
-int
-stoker_posix_is_name_cached (int dir, const char *name)
+StokerCachedName
+stoker_posix_cached_name (int dir, const char *name)
 {
   struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_CACHED };
   stoker_autofd int fd = stoker_result (syscall (SYS_openat2, dir, name, &how, sizeof how));
-  return fd >= 0 ? TRUE : fd == -EAGAIN || fd == -ENOENT ? FALSE : -EINVAL;
+  return fd >= 0         ? STOKER_NAME_PRESENT
+         : fd == -ENOENT ? STOKER_NAME_ABSENT
+         : fd == -EAGAIN ? STOKER_NAME_UNCACHED
+                         : STOKER_NAME_UNTOLD;
 }
 
 /* Opens

@@ -46,8 +46,8 @@ stat_entry (StokerSource *source, int dir, const char *path, int sync, StokerEnt
 static gboolean
 client_keeps_name (const StokerHabits *habits, int dir, const char *name, const StokerAttr *attr)
 {
-  int cached = habits->is_coherent ? FALSE : stoker_posix_is_name_cached (dir, name);
-  return cached < 0 ? S_ISDIR (attr->mode) : cached;
+  StokerCachedName cached = habits->is_coherent ? STOKER_NAME_UNCACHED : stoker_posix_cached_name (dir, name);
+  return cached == STOKER_NAME_UNTOLD ? S_ISDIR (attr->mode) : cached == STOKER_NAME_PRESENT;
 }
 
 /* The "." has the client check the right to search the directory, which would otherwise hide whether it has
@@ -63,18 +63,27 @@ open_searched_parent (StokerSource *source, const char *path)
 
 /* Has the client look the name up if that is asked. Returns whether its attributes must be forced as well. */
 static gboolean
-prepare_name (const StokerHabits *habits, int dir, const char *name, StokerAsk ask, gboolean *was_cached)
+prepare_name (const StokerHabits *habits, int dir, const char *name, StokerAsk ask, StokerCachedName *cached)
 {
   if (!ask || (habits && habits->is_coherent))
     return (ask & STOKER_ASK_ATTRS) != 0;
-  int cached = *name ? stoker_posix_is_name_cached (dir, name) : -EINVAL;
-  *was_cached = cached > 0 && !(ask & STOKER_ASK_NAME);
-  if (cached && ask & STOKER_ASK_NAME && *name)
-    stoker_posix_look_up_anew (dir, name);
-  if (cached)
-    return cached < 0 || !(ask & STOKER_ASK_NAME);
+  *cached = *name ? stoker_posix_cached_name (dir, name) : STOKER_NAME_UNTOLD;
+  if (*cached == STOKER_NAME_PRESENT || *cached == STOKER_NAME_UNTOLD) {
+    if (ask & STOKER_ASK_NAME && *name)
+      stoker_posix_look_up_anew (dir, name);
+    return *cached == STOKER_NAME_UNTOLD || !(ask & STOKER_ASK_NAME);
+  }
   /* NFS may confirm a name by its directory alone, and keep the attributes. */
   return ask & STOKER_ASK_ATTRS && (!habits || habits->keeps_numbers);
+}
+
+/* Even for an exclusive create, NFS takes a name for absent until it sees that the directory has changed. */
+static void
+drop_absence (int dir, const char *name)
+{
+  struct statx st;
+  statx (dir, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_CTIME | STATX_MTIME, &st);
+  stoker_posix_look_up_anew (dir, name);
 }
 
 static int
@@ -86,14 +95,19 @@ stat_once (StokerSource *source, const char *path, StokerAsk ask, StokerEntry *e
   if (dir < 0)
     return dir;
 
-  gboolean was_cached = FALSE;
-  gboolean forces = prepare_name (habits, dir, name, ask, &was_cached);
+  StokerCachedName cached = STOKER_NAME_UNCACHED;
+  gboolean forces = prepare_name (habits, dir, name, ask, &cached);
   int result = stat_entry (source, dir, path, forces ? AT_STATX_FORCE_SYNC : 0, entry, &habits);
   /* What has gone may be an old file that the client still has under the name. */
-  if (result == -ENOENT && forces && stoker_posix_is_name_cached (dir, name) == TRUE) {
+  if (result == -ENOENT && forces && stoker_posix_cached_name (dir, name) == STOKER_NAME_PRESENT) {
     stoker_posix_look_up_anew (dir, name);
     result = stat_entry (source, dir, path, 0, entry, &habits);
+  } else if (result == -ENOENT && ask & STOKER_ASK_ATTRS
+             && (cached == STOKER_NAME_ABSENT || cached == STOKER_NAME_UNTOLD)) {
+    drop_absence (dir, name);
+    result = stat_entry (source, dir, path, AT_STATX_FORCE_SYNC, entry, &habits);
   }
+  gboolean was_cached = cached == STOKER_NAME_PRESENT && !(ask & STOKER_ASK_NAME);
   /* Another thread's check of the directory can make the client drop a name just after it has used it. */
   entry->is_cached =
       result == 0 && (was_cached || client_keeps_name (habits, dir, *name ? name : ".", &entry->attr));

@@ -88,8 +88,16 @@ const StokerHabits *stoker_posix_habits (StokerSource *source, const struct stat
 /* The root's, if no other filesystem has been met in the source; otherwise NULL. */
 const StokerHabits *stoker_posix_sole_habits (const StokerSource *source);
 gboolean stoker_posix_lacks_ctime (StokerSource *source);
-/* Could the client find @name in @dir without asking its server? -EINVAL if the kernel cannot tell. */
-int stoker_posix_is_name_cached (int dir, const char *name);
+
+/* What the client would answer for a name without asking its server. */
+typedef enum {
+  STOKER_NAME_UNCACHED,
+  STOKER_NAME_PRESENT,
+  STOKER_NAME_ABSENT,
+  STOKER_NAME_UNTOLD, /* the kernel is too old to say */
+} StokerCachedName;
+
+StokerCachedName stoker_posix_cached_name (int dir, const char *name);
 /* In place of a pread() at the start of a file, if the source is yet to be probed; otherwise -EAGAIN. */
 ssize_t stoker_posix_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize size);
 /* Must the server be asked for the attributes of a file that has just been opened as @fd? */
