@@ -305,8 +305,11 @@ void
 stoker_index_record (StokerIndex *index, const char *path, const StokerAttr *attr, gboolean is_new_name,
                      StokerFound *found)
 {
+  gboolean is_cached = attr && stoker_source_keeps_name (index->source, path);
   STOKER_INDEX_GUARD (index);
-  StokerEntry seen = { .checked_at = note_change_locked (index, path, is_new_name), .gone = !attr };
+  StokerEntry seen = { .checked_at = note_change_locked (index, path, is_new_name),
+                       .gone = !attr,
+                       .is_cached = is_cached };
   if (attr)
     seen.attr = *attr;
   Dir *dir = stoker_index_parent_locked (index, path);

@@ -13,6 +13,7 @@ typedef struct {
   int (*read_acl) (StokerSource *, const StokerCall *, const char *path, const StokerAttr *, GBytes **acl);
   int (*access) (StokerSource *, const StokerCall *, const char *path, int mode);
   gboolean (*is_public) (StokerSource *, const char *path);
+  gboolean (*keeps_name) (StokerSource *, const char *path);
   gboolean (*lacks_ctime) (StokerSource *);
   int (*statfs) (StokerSource *, const StokerCall *, struct statvfs *);
   char *(*probed_mount) (StokerSource *);

@@ -345,6 +345,12 @@ stoker_source_is_public (StokerSource *source, const char *path)
 }
 
 gboolean
+stoker_source_keeps_name (StokerSource *source, const char *path)
+{
+  return HAS (source, keeps_name) && source->ops->posix->keeps_name (source, path);
+}
+
+gboolean
 stoker_source_lacks_ctime (StokerSource *source)
 {
   return HAS (source, lacks_ctime) && source->ops->posix->lacks_ctime (source);

@@ -142,6 +142,8 @@ int stoker_source_read_acl (StokerSource *source, const StokerCall *call, const 
 int stoker_source_access (StokerSource *source, const StokerCall *call, const char *path, int mode);
 /* May all users list the way from the root to @path, and read that? May block. */
 gboolean stoker_source_is_public (StokerSource *source, const char *path);
+/* Would the share's client find @path without asking its server? Never blocks. */
+gboolean stoker_source_keeps_name (StokerSource *source, const char *path);
 /* Is it a filesystem that shows the mtime as the ctime? */
 gboolean stoker_source_lacks_ctime (StokerSource *source);
 int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result);

@@ -6,6 +6,7 @@ daemon_libraries += static_library(
     'changed.c',
     'check-costs.c',
     'environments.c',
+    'lookup-purpose.c',
     'openers.c',
     'processes.c',
     'reads.c',

@@ -106,6 +106,14 @@ stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node)
   opener->stale_node = node;
 }
 
+gboolean
+stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread)
+{
+  STOKER_LOCK_GUARD (&openers->lock);
+  const Opener *opener = &openers->threads[thread % SLOTS];
+  return opener->thread == thread && stoker_now () < opener->retries_until;
+}
+
 void
 stoker_openers_note_path (StokerOpeners *openers, pid_t thread)
 {

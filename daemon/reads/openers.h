@@ -31,6 +31,8 @@ void stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 n
 StokerSourceFile *stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node,
                                             gboolean *is_pathless);
 void stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node);
+/* Has @thread just been told ESTALE? Never blocks. */
+gboolean stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread);
 /* @thread looks up anything at all, so it is past its last early open. Never blocks. */
 void stoker_openers_note_path (StokerOpeners *openers, pid_t thread);
 

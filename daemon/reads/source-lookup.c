@@ -1,11 +1,12 @@
 /* The kernel's lookups of the source's names.
  *
  * On a strict path the share decides. Where its client is always right, the kernel keeps no name and each
- * step of a path is a stat() there. Where the client caches names, a lookup cannot tell an exclusive create
- * from any other call. So each goes to the server, and the kernel keeps the name for a moment: it asks again
- * by itself before it creates. */
+ * step of a path is a stat() there. Where the client caches names, so is a lookup that is seen not to need a
+ * free one. Any other goes to the server. The kernel keeps the name for a moment: it asks again by itself
+ * before it creates. */
 #include "cache/index/environments.h"
 #include "daemon/reads/environments.h"
+#include "daemon/reads/lookup-purpose.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
@@ -69,6 +70,19 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   return result;
 }
 
+/* May the share's client answer as it would the caller? Where it keeps no names, it is asked the same either
+ * way. */
+static gboolean
+is_plain_stat (const StokerRequest *request, const char *path)
+{
+  StokerVfs *vfs = request->vfs;
+  StokerFound found;
+  if (stoker_index_peek (stoker_cache_index (vfs->cache), path, &found) && !found.is_cached)
+    return FALSE;
+  return !stoker_openers_is_retrying (stoker_reads_of (vfs)->openers, request->caller)
+         && stoker_cached_name_will_do (request->caller);
+}
+
 static int
 look_up_strictly (StokerRequest *request, const StokerCall *call, const char *dir, const char *path,
                   StokerFound *found, guint64 *node)
@@ -85,7 +99,8 @@ look_up_strictly (StokerRequest *request, const StokerCall *call, const char *di
   if (result < 0 || is_environment)
     return result < 0 ? result : stoker_recheck_enter (vfs, call, parent, name, found, node);
   /* The name may go to yet another file while its node is being found, and the kernel has but one retry. */
-  result = -ESTALE;
+  result =
+      is_plain_stat (request, path) ? stoker_recheck_enter (vfs, call, parent, name, found, node) : -ESTALE;
   for (int tries = 0; result == -ESTALE && tries < MAX_TRIES; tries++) {
     result = open_early (request, call, path, found, node);
     if (result == STOKER_PASS)

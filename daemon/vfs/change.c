@@ -133,15 +133,14 @@ text_size (const char *text)
   return text ? strlen (text) + 1 : 0;
 }
 
-/* A large write to the source spares a copy and a thread's waking if it keeps its FUSE worker. Only a few
+/* A write to the source spares a copy and a thread's waking if it keeps its FUSE worker. Only a few
  * may, so that a source that hangs leaves enough for the hits. */
 static gboolean
 run_on_worker (const StokerChangeRequest *change)
 {
   enum { MOST_WORKERS = 4 };
   static atomic_uint workers;
-  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_OPEN_INODE
-      || change->size < STOKER_UNIT_SIZE)
+  if (change->verb != STOKER_VERB_WRITE || change->file->layer != STOKER_LAYER_OPEN_INODE)
     return FALSE;
   gboolean may = ++workers <= MOST_WORKERS;
   if (may) {

@@ -55,9 +55,21 @@ stoker_kernel_zeroes_page_tails (void)
   return stoker_kernel_would_zero_page_tails (name.release, cmdline ? cmdline : "", config);
 }
 
+static gboolean
+is_at_least (const char *release)
+{
+  struct utsname name;
+  return uname (&name) == 0 && strverscmp (name.release, release) >= 0;
+}
+
 gboolean
 stoker_kernel_caches_whole_links (void)
 {
-  struct utsname name;
-  return uname (&name) == 0 && strverscmp (name.release, "6.14") >= 0;
+  return is_at_least ("6.14");
+}
+
+gboolean
+stoker_kernel_shows_waiting_calls (void)
+{
+  return is_at_least ("5.7");
 }

@@ -12,3 +12,7 @@ gboolean stoker_kernel_would_zero_page_tails (const char *release, const char *c
 /* Before Linux 6.14, FUSE cuts a link's cached target to the link's st_size. FALSE if the running kernel may.
  */
 gboolean stoker_kernel_caches_whole_links (void);
+
+/* Before Linux 5.7, to read /proc/PID/syscall waits for an execve() of that process, and so for its lookups.
+ * FALSE if the running kernel may. */
+gboolean stoker_kernel_shows_waiting_calls (void);

@@ -50,6 +50,13 @@ client_keeps_name (const StokerHabits *habits, int dir, const char *name, const 
   return cached == STOKER_NAME_UNTOLD ? S_ISDIR (attr->mode) : cached == STOKER_NAME_PRESENT;
 }
 
+gboolean
+stoker_posix_keeps_name (StokerSource *source, const char *path)
+{
+  const StokerHabits *habits = stoker_posix_sole_habits (source);
+  return habits && client_keeps_name (habits, stoker_posix (source)->root, path, &(StokerAttr){ 0 });
+}
+
 /* The "." has the client check the right to search the directory, which would otherwise hide whether it has
  * a name in it cached. */
 static int

@@ -87,6 +87,7 @@ const StokerHabits *stoker_posix_habits (StokerSource *source, const struct stat
                                          const char *name, int flags);
 /* The root's, if no other filesystem has been met in the source; otherwise NULL. */
 const StokerHabits *stoker_posix_sole_habits (const StokerSource *source);
+gboolean stoker_posix_keeps_name (StokerSource *source, const char *path);
 gboolean stoker_posix_lacks_ctime (StokerSource *source);
 
 /* What the client would answer for a name without asking its server. */

@@ -24,6 +24,7 @@ static const StokerSourceOps ops = {
           .read_acl = stoker_posix_read_acl,
           .access = stoker_posix_access,
           .is_public = stoker_posix_is_public,
+          .keeps_name = stoker_posix_keeps_name,
           .lacks_ctime = stoker_posix_lacks_ctime,
           .statfs = get_statfs,
           .probed_mount = stoker_posix_probed_mount,

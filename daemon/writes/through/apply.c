@@ -33,7 +33,8 @@ typedef struct {
   StokerNode node;
 } Bytes;
 
-/* Is it the source's file, with something in the kernel or the cache? */
+/* Is it the source's file, with something in the kernel or the cache? The kernel may have nothing of one that
+ * has just been written, and a small one is read again sooner than it is checked twice. */
 static Bytes
 find_bytes (StokerVfs *vfs, guint64 node)
 {
@@ -41,7 +42,7 @@ find_bytes (StokerVfs *vfs, guint64 node)
   bytes.is_worth_it =
       stoker_nodes_get (vfs->nodes, node, &bytes.node) && S_ISREG (bytes.node.type)
       && bytes.node.layer == STOKER_LAYER_SOURCE && bytes.node.content.size
-      && (bytes.node.has_pages
+      && ((bytes.node.has_pages && bytes.node.content.size > STOKER_CHUNK_SIZE)
           || stoker_chunks_present (stoker_cache_chunks (vfs->cache), &bytes.node.content, 0, 1));
   return bytes;
 }

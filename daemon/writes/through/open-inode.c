@@ -228,7 +228,7 @@ give_back (StokerOpenInode *inode)
   StokerFound found;
   stoker_nodes_get (vfs->nodes, inode->node, &before);
   gboolean is_known =
-      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, TRUE, &attr) == 0;
+      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, FALSE, &attr) == 0;
   if (is_known && inode->was_emptied)
     stoker_alias_add_written (&attr);
 
@@ -277,7 +277,7 @@ describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, St
   gint64 lasts = MIN (vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
   int result =
-      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, TRUE, &found->attr);
+      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, since != 0, &found->attr);
   if (since) /* there is no telling another node's changes from this one's */
     stoker_notify_pages (vfs->notifier, node);
   return result;
@@ -328,6 +328,8 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
       call ? take_reader (inode, stoker_cache_source (request->vfs->cache), call->creds, TRUE, &reader)
            : -EAGAIN;
   if (result == 0) {
+    StokerAttr attr; /* not every client learns the size from an open */
+    stoker_source_look (stoker_cache_source (request->vfs->cache), inode->descriptor->fd, TRUE, &attr);
     stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->vfs->notifier, request->node);
   }

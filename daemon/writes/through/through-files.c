@@ -7,6 +7,7 @@
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/locks.h"
 #include "daemon/vfs/moves.h"
+#include "daemon/vfs/notify.h"
 #include "daemon/writes/through/open-inode.h"
 #include "daemon/writes/through/through.h"
 #include "daemon/writes/through/write-behind.h"
@@ -209,14 +210,17 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   g_autoptr (StokerSourceFile) early =
       stoker_openers_note_open (stoker_openers_of (vfs), request->caller, request->node, NULL);
-  /* The open itself checks the one name of a file that nobody here writes. */
-  gboolean needs_check = !early && (names->len != 1 || stoker_layer_of (vfs, request->node));
+  /* The open itself checks a file's one name. */
+  StokerLayer layer = stoker_layer_of (vfs, request->node);
+  gboolean needs_check = !early && (names->len != 1 || (layer && layer != STOKER_LAYER_OPEN_INODE));
   int result =
       needs_check ? stoker_describe (vfs, call, request->node, request->arrived_at, &change->found) : 0;
   if (result == STOKER_LOST_A_NAME) /* perhaps the one that is being opened */
     result = -ESTALE;
   if (result == 0)
     result = open_node (change, call, early, &change->found);
+  if (result == 0 && layer == STOKER_LAYER_OPEN_INODE && !needs_check) /* another node may have written too */
+    stoker_notify_pages (vfs->notifier, request->node);
   if (result == -ESTALE)
     stoker_openers_note_stale (stoker_openers_of (vfs), request->caller, request->node);
   return result;
@@ -358,6 +362,10 @@ stoker_through_release (StokerChangeRequest *change, const StokerCall *call)
   stoker_locks_drop (g_steal_pointer (&change->locks));
   if (writer && writer->unsynced_bytes) /* those of a mapping */
     flush_writes (writer, FALSE, FALSE);
+  /* Some clients have to ask for the attributes after a write. The next open must not wait for that. */
+  StokerAttr attr;
+  if (writer && writer->inode->was_changed)
+    stoker_source_look (stoker_cache_source (vfs->cache), writer->descriptor->fd, FALSE, &attr);
   STOKER_LOCK_NODES (vfs, change->request.node, 0);
   if (writer)
     writer->inode->writers--;
