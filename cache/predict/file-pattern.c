@@ -10,6 +10,8 @@
 #define EXPECTED_WINDOW (8 * STOKER_MIB)
 #define LARGEST_PROBE (64 * STOKER_KIB)
 #define MAX_STRIDES_AHEAD 64
+#define BULK_RUN STOKER_MIB
+#define BULK_READS 6
 #define STREAM_LIFE 256 /* reads of others after which a stream no longer shares the window */
 
 static gboolean
@@ -175,7 +177,8 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
       detector->record_size = MIN (MAX (earlier->next - earlier->start, length), G_MAXUINT32);
   }
   StokerStream *stream = stream_to_replace (detector);
-  *stream = (StokerStream){ .start = offset, .next = offset + length, .touched = detector->reads };
+  *stream =
+      (StokerStream){ .start = offset, .next = offset + length, .reads = 1, .touched = detector->reads };
   if (shape->expected_end && length > LARGEST_PROBE && !stride) {
     advise_stream (detector, shape, stream, advice);
     return;
@@ -192,24 +195,38 @@ note_jump (StokerFileDetector *detector, const StokerFileShape *shape, guint64 o
     detector->pattern = STOKER_PATTERN_RANDOM;
 }
 
+static void
+extend_stream (const StokerFileDetector *detector, StokerStream *stream, guint64 offset, guint64 length)
+{
+  stream->start = MIN (stream->start, offset);
+  stream->next = MAX (stream->next, offset + length);
+  stream->touched = detector->reads;
+  stream->reads++;
+}
+
 StokerFileAdvice
 stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset,
                            guint64 length)
 {
   gboolean in_body = offset >= MARGIN && offset + length + MARGIN / 2 <= shape->size;
+  int found = find_stream (detector, offset, length);
+  detector->reads++;
   if (shape->is_model && shape->fits && (in_body || detector->pattern == STOKER_PATTERN_MODEL)) {
+    StokerStream *stream = found >= 0 ? &detector->streams[found] : stream_to_replace (detector);
+    if (found < 0)
+      *stream = (StokerStream){ .start = offset };
+    extend_stream (detector, stream, offset, length);
     detector->pattern = STOKER_PATTERN_MODEL;
-    return (StokerFileAdvice){ .pattern = STOKER_PATTERN_MODEL, .whole = in_body };
+    return (StokerFileAdvice){ .pattern = STOKER_PATTERN_MODEL,
+                               .whole = in_body,
+                               .is_bulk =
+                                   stream->reads >= BULK_READS && stream->next - stream->start >= BULK_RUN };
   }
 
   StokerFileAdvice advice = { 0 };
-  int found = find_stream (detector, offset, length);
-  detector->reads++;
   if (found >= 0) {
     StokerStream *stream = &detector->streams[found];
-    stream->start = MIN (stream->start, offset);
-    stream->next = MAX (stream->next, offset + length);
-    stream->touched = detector->reads;
+    extend_stream (detector, stream, offset, length);
     advise_stream (detector, shape, stream, &advice);
     advice.run = stream->next - stream->start;
     if (stream->next >= shape->size) /* so that a second pass starts afresh */

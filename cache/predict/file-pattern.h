@@ -8,7 +8,8 @@ enum { STOKER_MAX_STREAMS = 16, STOKER_STRIDE_HISTORY = 16 };
 /* A run of rising reads. */
 typedef struct {
   guint64 start, next;
-  guint64 ahead;   /* prefetch has been asked for up to here; 0 until the run is long enough */
+  guint64 ahead; /* prefetch has been asked for up to here; 0 until the run is long enough */
+  guint32 reads;
   guint32 touched; /* by the detector's count of reads; 0 in a free one */
 } StokerStream;
 
@@ -41,9 +42,10 @@ typedef struct {
 
 typedef struct {
   StokerPattern pattern;
-  guint64 run;    /* the bytes of this read's stream so far */
-  gboolean whole; /* fetch all of the file */
-  gboolean exact; /* fetch nothing but what is asked */
+  guint64 run;      /* the bytes of this read's stream so far */
+  gboolean whole;   /* fetch all of the file */
+  gboolean is_bulk; /* a model is read in runs so long that a full link saves more than its queue costs */
+  gboolean exact;   /* fetch nothing but what is asked */
   /* Fetch @count ranges of @length bytes, @stride apart, from @offset. */
   guint64 offset, length, stride;
   guint count;

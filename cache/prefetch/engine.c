@@ -177,6 +177,26 @@ stoker_task_wake (void *data)
     start_thread (engine);
 }
 
+void
+stoker_task_set_urgency (void *data, StokerUrgency urgency)
+{
+  StokerTask *task = data;
+  StokerEngine *engine = task->queue->engine;
+  gboolean wants_thread = FALSE;
+  {
+    STOKER_LOCK_GUARD (&engine->lock);
+    gboolean is_ready = g_queue_link_index (&task->queue->ready[task->urgency], &task->link) >= 0;
+    if (is_ready)
+      dequeue_locked (task);
+    task->urgency = urgency;
+    if (is_ready)
+      enqueue_locked (task);
+    wants_thread = wants_thread_locked (engine);
+  }
+  if (wants_thread)
+    start_thread (engine);
+}
+
 /* What one thread has under way. */
 typedef struct {
   gboolean has_begun, has_piece;

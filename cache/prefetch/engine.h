@@ -55,5 +55,6 @@ void stoker_task_queue_unref (StokerTaskQueue *queue);
 void *stoker_task_new (gsize size, const StokerTaskOps *ops, StokerTaskQueue *queue, StokerUrgency urgency);
 void *stoker_task_ref (void *task);
 void stoker_task_unref (void *task);
+void stoker_task_set_urgency (void *task, StokerUrgency urgency);
 /* There may be something to do. The engine holds a reference until the task sleeps again. Never blocks. */
 void stoker_task_wake (void *task);

@@ -40,7 +40,7 @@ struct StokerReadahead {
 
 typedef struct {
   gboolean exact; /* fetch nothing but what is asked */
-  gboolean wants_whole, is_model;
+  gboolean wants_whole, is_model, is_bulk;
   double coverage; /* as in StokerTransfer, if a fetch of all of it is under way */
 } StokerReadaheadAdvice;
 
@@ -54,11 +54,12 @@ StokerReadaheadAdvice stoker_readahead_note_locked (StokerReadahead *self, const
 
 /* Has it earned that, once more? Counts the read. */
 gboolean stoker_whole_is_due_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_model);
-/* Takes @sequel, which may be NULL. Decides the load's priority. */
+/* Takes @sequel, which may be NULL. The load's priority is AHEAD after a shard that was read in bulk, or else
+ * SPARE. */
 void stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const StokerLoad *load,
                                 gboolean is_model, StokerSequel *sequel);
 /* Tells the fetch that is under way where its reader is. Returns the share that it has taken. */
-double stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access);
+double stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_bulk);
 
 /* shards.c */
 

@@ -205,9 +205,10 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
 
   StokerReadaheadAdvice result = { .exact =
                                        advice.exact && stoker_is_enabled (prefetcher, STOKER_PATTERN_RANDOM),
-                                   .is_model = advice.pattern == STOKER_PATTERN_MODEL };
+                                   .is_model = advice.pattern == STOKER_PATTERN_MODEL,
+                                   .is_bulk = advice.is_bulk };
   if (self->whole) {
-    result.coverage = stoker_whole_steer_locked (self, access);
+    result.coverage = stoker_whole_steer_locked (self, access, advice.is_bulk);
     return result;
   }
   if (expects_parts && stoker_responds_to (prefetcher, STOKER_PATTERN_STRIDED))
@@ -241,8 +242,10 @@ stoker_readahead_note (StokerReadahead *self, const StokerAccess *access, const 
   g_autoptr (StokerPrefetchJob) job =
       stoker_jobs_find (self->prefetcher->jobs, access->reader, access->creds);
   gboolean push = access->may_push && self->size <= stoker_push_budget (self->prefetcher);
-  stoker_whole_start_locked (self, job,
-                             &(StokerLoad){ .creds = access->creds, .eviction = *eviction, .push = push },
-                             advice.is_model, NULL);
-  stoker_whole_steer_locked (self, access);
+  stoker_whole_start_locked (
+      self, job,
+      &(StokerLoad){
+          .creds = access->creds, .priority = STOKER_PRIORITY_SPARE, .eviction = *eviction, .push = push },
+      advice.is_model, NULL);
+  stoker_whole_steer_locked (self, access, advice.is_bulk);
 }

@@ -125,16 +125,18 @@ choose_extent_locked (const StokerReadahead *self, const StokerAccess *access, g
 }
 
 static void
-start_whole_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_model)
+start_whole_locked (StokerReadahead *self, const StokerAccess *access, StokerReadaheadAdvice advice)
 {
   StokerPrefetcher *prefetcher = self->prefetcher;
   g_autoptr (StokerPrefetchJob) job = stoker_jobs_find (prefetcher->jobs, access->reader, access->creds);
   StokerLoad load = { .creds = access->creds,
+                      .priority = STOKER_PRIORITY_SPARE,
                       .eviction = self->forecast.eviction,
                       .push = self->size <= stoker_push_budget (prefetcher) };
-  stoker_whole_start_locked (self, job, &load, is_model,
-                             is_model ? stoker_other_shards (prefetcher, self->info, &load.eviction) : NULL);
-  stoker_whole_steer_locked (self, access);
+  stoker_whole_start_locked (self, job, &load, advice.is_model,
+                             advice.is_model ? stoker_other_shards (prefetcher, self->info, &load.eviction)
+                                             : NULL);
+  stoker_whole_steer_locked (self, access, advice.is_bulk);
 }
 
 void
@@ -163,7 +165,7 @@ stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, gui
   gboolean begins_pass = predict_locked (self, &access, plan.planned);
   StokerReadaheadAdvice advice = stoker_readahead_note_locked (self, &access, begins_pass);
   if (advice.wants_whole && !stoker_freshness_ends_at_open (prefetcher->parts.freshness, self->info->path))
-    start_whole_locked (self, &access, advice.is_model);
+    start_whole_locked (self, &access, advice);
 
   read->extent = choose_extent_locked (self, &access, advice.exact);
   read->coverage = MAX (advice.coverage, self->coverage);

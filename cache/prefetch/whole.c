@@ -1,5 +1,7 @@
 /* The task that fetches all of a model, or of a file that is read at random, starting wherever its reader is.
- */
+ *
+ * It takes only what the reader leaves of the link, until a model is read in bulk. A reader of single rows or
+ * short slices would wait behind a full link for bytes that it may never want. */
 #include "cache/prefetch/readahead-private.h"
 #include "lib/base/trace.h"
 
@@ -24,11 +26,13 @@ typedef struct StokerWholeTask {
   guint64 left, cursor, lowest; /* all below lowest are taken */
   guint64 missed;               /* the piece that the reader was last seen in */
   StokerReader reader;
+  gboolean is_bulk, was_steered, has_reached_end;
 } WholeTask;
 
 typedef struct {
   guint64 offset, size;
   gboolean is_cached, is_last, is_next;
+  StokerPriority priority;
 } Piece;
 
 static gboolean
@@ -48,8 +52,10 @@ take_piece (WholeTask *task, Piece *piece)
   task->taken[task->cursor] = TRUE;
   piece->offset = task->cursor * self->piece_size;
   piece->size = MIN (self->size - piece->offset, self->piece_size);
-  piece->is_next = task->cursor >= task->missed && task->cursor < task->missed + NEXT_PIECES;
-  piece->is_last = --task->left == 0;
+  piece->is_next = task->is_bulk && task->cursor >= task->missed && task->cursor < task->missed + NEXT_PIECES;
+  piece->priority = task->is_bulk ? STOKER_PRIORITY_AHEAD : STOKER_PRIORITY_SPARE;
+  piece->is_last = --task->left == 0 && !task->has_reached_end;
+  task->has_reached_end |= piece->is_last;
   return TRUE;
 }
 
@@ -63,9 +69,22 @@ next_piece (StokerTask *base, void *data, guint64 *cost)
     return FALSE;
   piece->is_cached = self->ops->is_cached (self->prefetcher, self->owner, piece->offset, piece->size);
   if (!piece->is_cached)
-    *cost =
-        MIN (piece->size, stoker_throttle_call_size (self->prefetcher->parts.throttle, task->load.priority));
+    *cost = MIN (piece->size, stoker_throttle_call_size (self->prefetcher->parts.throttle, piece->priority));
   return TRUE;
+}
+
+/* Spare prefetch gives up where the link stays full, but a model is still wanted afterwards. */
+static void
+put_back (WholeTask *task, const Piece *piece)
+{
+  guint64 index = piece->offset / task->self->piece_size;
+  {
+    STOKER_LOCK_GUARD (&task->self->lock);
+    task->taken[index] = FALSE;
+    task->lowest = MIN (task->lowest, index);
+    task->left++;
+  }
+  stoker_task_wake (task);
 }
 
 static void
@@ -74,18 +93,21 @@ load_piece (StokerTask *base, void *data)
   WholeTask *task = (WholeTask *)base;
   StokerReadahead *self = task->self;
   const Piece *piece = data;
+  StokerLoad load = task->load;
+  load.priority = piece->priority;
   if (piece->is_last && task->sequel)
-    task->sequel->begin (task->sequel, task->job, &task->load);
+    task->sequel->begin (task->sequel, task->job, &load);
   if (!piece->is_cached && !task->is_model
       && !stoker_chunks_has_room (self->prefetcher->parts.chunks, &task->load.eviction, self->piece_size)) {
     task->has_failed = TRUE;
     return;
   }
-  StokerLoad load = task->load;
-  if (task->is_model && piece->is_next)
+  if (piece->is_next)
     load.priority = STOKER_PRIORITY_NEXT;
   StokerLoaded loaded = self->ops->load (self->prefetcher, self->owner, &load, piece->offset, piece->size);
-  if (loaded.error)
+  if (loaded.error == -EBUSY && task->is_model)
+    put_back (task, piece);
+  else if (loaded.error)
     task->has_failed = TRUE;
   if (loaded.pushed && self->info && !task->is_model)
     stoker_prefetch_job_note_push (task->job, self->info, piece->offset, piece->size);
@@ -149,12 +171,13 @@ stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const 
   static const StokerTaskOps ops = { sizeof (Piece), next_piece, load_piece, clear_whole };
   STOKER_TRACE ("prefetch: all of %s%s", self->info ? self->info->path : "a view",
                 load->push ? ", pushed" : "");
+  gboolean is_bulk = load->priority == STOKER_PRIORITY_AHEAD;
   WholeTask *task =
-      stoker_task_new (sizeof *task, &ops, job->queue, is_model ? STOKER_URGENCY_NOW : STOKER_URGENCY_SPARE);
+      stoker_task_new (sizeof *task, &ops, job->queue, is_bulk ? STOKER_URGENCY_NOW : STOKER_URGENCY_SPARE);
   task->self = self;
   task->job = stoker_prefetch_job_ref (job);
   task->load = *load;
-  task->load.priority = is_model ? STOKER_PRIORITY_AHEAD : STOKER_PRIORITY_SPARE;
+  task->is_bulk = is_bulk;
   task->is_model = is_model;
   task->sequel = sequel;
   task->pieces = task->left = stoker_div_up (self->size, self->piece_size);
@@ -168,11 +191,21 @@ stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const 
 }
 
 double
-stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access)
+stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_bulk)
 {
   WholeTask *task = self->whole;
+  if (is_bulk && !task->is_bulk) {
+    task->is_bulk = TRUE;
+    stoker_task_set_urgency (task, STOKER_URGENCY_NOW);
+  }
   task->reader = (StokerReader){ access->reader, stoker_now () };
   /* A fault reads around its page, and so may begin in the piece before. */
-  task->cursor = task->missed = MIN ((access->offset + access->size) / self->piece_size, task->pieces - 1);
+  task->missed = MIN ((access->offset + access->size) / self->piece_size, task->pieces - 1);
+  if (task->is_bulk || !task->is_model)
+    task->cursor = task->missed;
+  else if (!task->was_steered) /* pages that are pushed just ahead of the reader would hide how long its runs
+                                  are */
+    task->cursor = (task->missed + task->pieces / 2) % task->pieces;
+  task->was_steered = TRUE;
   return 1 - (double)task->left / (double)task->pieces;
 }

@@ -72,6 +72,30 @@ test_only_a_models_body_fetches_it_whole (void)
   g_assert_false (stream (&(StokerFileDetector){ 0 }, &model, model.size / 2, PAGE).whole);
 }
 
+/* Reads eight runs far apart, and returns how many reads were taken for bulk. */
+static guint
+count_bulk (guint64 run, guint64 request)
+{
+  StokerFileShape model = plain;
+  model.is_model = model.fits = TRUE;
+  StokerFileDetector detector = { 0 };
+  guint count = 0;
+  for (guint64 place = 8; place > 0; place--)
+    for (guint64 at = 0; at < run; at += request)
+      count += stoker_file_detector_note (&detector, &model, place * (model.size / 10) + at, request).is_bulk;
+  return count;
+}
+
+static void
+test_only_long_runs_of_a_model_are_bulk (void)
+{
+  g_assert_cmpuint (count_bulk (PAGE, PAGE), ==, 0);
+  g_assert_cmpuint (count_bulk (256 * STOKER_KIB, 16 * STOKER_KIB), ==, 0);
+  g_assert_cmpuint (count_bulk (2 * STOKER_MIB, STOKER_MIB), ==, 0);
+  g_assert_cmpuint (count_bulk (2 * STOKER_MIB, 128 * STOKER_KIB), >=, 8);
+  g_assert_cmpuint (count_bulk (8 * STOKER_MIB, STOKER_MIB), >=, 8);
+}
+
 static void
 test_random_reads_fetch_whole_only_what_fits (void)
 {
@@ -118,6 +142,8 @@ main (int argc, char **argv)
   g_test_add_func ("/file-pattern/a-pattern-can-change", test_a_pattern_can_change);
   g_test_add_func ("/file-pattern/only-a-models-body-fetches-it-whole",
                    test_only_a_models_body_fetches_it_whole);
+  g_test_add_func ("/file-pattern/only-long-runs-of-a-model-are-bulk",
+                   test_only_long_runs_of_a_model_are_bulk);
   g_test_add_func ("/file-pattern/random-reads-fetch-whole-only-what-fits",
                    test_random_reads_fetch_whole_only_what_fits);
   g_test_add_func ("/file-pattern/strides-are-foreseen", test_strides_are_foreseen);
