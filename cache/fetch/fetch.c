@@ -115,8 +115,8 @@ read_for_waiters (StokerFetch *fetch, StokerSourceFile *opened, gboolean just_ch
 
   StokerValidation *beside =
       just_checked ? NULL : stoker_validation_start (file, opened, &fetch->call, fetch->asked_at);
-  StokerTransfer transfer = { STOKER_PRIORITY_DEMAND, stoker_fetch_size (fetch),
-                              .coverage = fetch->coverage };
+  StokerTransfer transfer = { STOKER_PRIORITY_DEMAND, stoker_fetch_size (fetch), .coverage = fetch->coverage,
+                              .is_mid_file = stoker_fetch_offset (fetch) > 0 };
   stoker_throttle_enter (fetch->fetcher->throttle, &transfer);
   int result = stoker_fetch_read (fetch, opened, &transfer);
   int verdict = beside ? stoker_validation_finish (beside) : 0;

@@ -91,6 +91,7 @@ stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gi
   if (transfer->priority != STOKER_PRIORITY_DEMAND)
     return;
   self->coverage = self->has_demand ? MIN (self->coverage, transfer->coverage) : transfer->coverage;
+  self->is_mid_file = transfer->is_mid_file || (self->has_demand && self->is_mid_file);
   self->has_demand = TRUE;
   self->demanded_at = now;
 }
@@ -116,12 +117,12 @@ note_usual (StokerSpareWindow *self, guint size, gint64 duration)
       self->round_trip = MIN (self->round_trip, self->usual[i].mean);
 }
 
-/* A miss is an open and a read. A job that misses seldom, because prefetch has covered much of its set or
- * because it computes between reads, can wait longer for each. */
+/* A miss is a read, and at the start of a file an open. A job that misses seldom, because prefetch has
+ * covered much of its set or because it computes between reads, can wait longer for each. */
 static double
 affordable_delay (const StokerSpareWindow *self, double usual, gint64 now)
 {
-  double miss = usual + MIN ((double)self->round_trip, usual);
+  double miss = usual + (self->is_mid_file ? 0 : MIN ((double)self->round_trip, usual));
   double coverage = MIN (self->coverage, 0.9);
   double delay = miss * (TOLERATED_LOSS + REINVESTED_GAIN * coverage / (1 - coverage))
                  + (double)(now - self->demanded_at) * TOLERATED_LOSS / 2;

@@ -21,11 +21,12 @@ typedef enum {
 /* What a call's duration can tell, by what was in flight when it began. */
 typedef enum { STOKER_SHOWS_NOTHING, STOKER_SHOWS_SHARE, STOKER_SHOWS_SPARE } StokerShows;
 
-/* One read from the source. The caller fills in the first three members. */
+/* One read from the source. The caller fills in the first four members. */
 typedef struct {
   StokerPriority priority;
   guint64 bytes;
   double coverage; /* for a demand: the share of its job's reads that spare prefetch has turned into hits */
+  gboolean is_mid_file; /* for a demand: its reader has not had to wait for an open as well */
   StokerShows shows;
   gint64 began_at;
 } StokerTransfer;
@@ -48,7 +49,8 @@ typedef struct {
   gint64 round_trip; /* the least of those means */
   gint64 recent;     /* the mean of the size that ended last */
   gint64 demanded_at;
-  double coverage; /* the least that a waiting reader has had, in the last period with any */
+  double coverage;      /* the least that a waiting reader has had, in the last period with any */
+  gboolean is_mid_file; /* one of those readers was */
 
   gint64 period_began;
   guint calls, unjudged;

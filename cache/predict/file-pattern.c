@@ -204,6 +204,23 @@ extend_stream (const StokerFileDetector *detector, StokerStream *stream, guint64
   stream->reads++;
 }
 
+/* Its streams get no window, as all of it is on its way. Slices at a stride cannot wait for that. */
+static StokerFileAdvice
+note_in_model (StokerFileDetector *detector, const StokerFileShape *shape, int found, guint64 offset,
+               guint64 length)
+{
+  StokerFileAdvice advice = { 0 };
+  if (found < 0) {
+    note_jump (detector, shape, offset, length, &advice);
+  } else {
+    StokerStream *stream = &detector->streams[found];
+    extend_stream (detector, stream, offset, length);
+    advice.is_bulk = stream->reads >= BULK_READS && stream->next - stream->start >= BULK_RUN;
+  }
+  advice.pattern = detector->pattern = STOKER_PATTERN_MODEL;
+  return advice;
+}
+
 StokerFileAdvice
 stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *shape, guint64 offset,
                            guint64 length)
@@ -212,15 +229,9 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   int found = find_stream (detector, offset, length);
   detector->reads++;
   if (shape->is_model && shape->fits && (in_body || detector->pattern == STOKER_PATTERN_MODEL)) {
-    StokerStream *stream = found >= 0 ? &detector->streams[found] : stream_to_replace (detector);
-    if (found < 0)
-      *stream = (StokerStream){ .start = offset };
-    extend_stream (detector, stream, offset, length);
-    detector->pattern = STOKER_PATTERN_MODEL;
-    return (StokerFileAdvice){ .pattern = STOKER_PATTERN_MODEL,
-                               .whole = in_body,
-                               .is_bulk =
-                                   stream->reads >= BULK_READS && stream->next - stream->start >= BULK_RUN };
+    StokerFileAdvice advice = note_in_model (detector, shape, found, offset, length);
+    advice.whole = in_body;
+    return advice;
   }
 
   StokerFileAdvice advice = { 0 };

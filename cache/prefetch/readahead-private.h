@@ -58,6 +58,8 @@ gboolean stoker_whole_is_due_locked (StokerReadahead *self, const StokerAccess *
  * SPARE. */
 void stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const StokerLoad *load,
                                 gboolean is_model, StokerSequel *sequel);
+/* Does the fetch that is under way fill the link? */
+gboolean stoker_whole_is_bulk_locked (const StokerReadahead *self);
 /* Tells the fetch that is under way where its reader is. Returns the share that it has taken. */
 double stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_bulk);
 

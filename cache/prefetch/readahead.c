@@ -209,14 +209,20 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
                                    .is_bulk = advice.is_bulk };
   if (self->whole) {
     result.coverage = stoker_whole_steer_locked (self, access, advice.is_bulk);
-    return result;
+    if (stoker_whole_is_bulk_locked (self))
+      return result;
+    /* The rest of the read's units will come anyway. */
+    result.exact |= advice.pattern == STOKER_PATTERN_RANDOM;
+    if (!advice.stride)
+      return result;
   }
   if (expects_parts && stoker_responds_to (prefetcher, STOKER_PATTERN_STRIDED))
     queue_parts_locked (self, access, shape.window_limit);
   if (!stoker_responds_to (prefetcher, advice.pattern))
     return result;
 
-  result.wants_whole = advice.whole && stoker_whole_is_due_locked (self, access, result.is_model);
+  result.wants_whole =
+      advice.whole && !self->whole && stoker_whole_is_due_locked (self, access, result.is_model);
   gboolean is_stream = advice.pattern == STOKER_PATTERN_SEQUENTIAL;
   /* A push saves requests, and costs the daemon twice as much for each page. Large reads make few requests.
    */

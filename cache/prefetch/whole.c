@@ -190,6 +190,12 @@ stoker_whole_start_locked (StokerReadahead *self, StokerPrefetchJob *job, const 
   stoker_task_unref (task);
 }
 
+gboolean
+stoker_whole_is_bulk_locked (const StokerReadahead *self)
+{
+  return self->whole->is_bulk;
+}
+
 double
 stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_bulk)
 {
