@@ -211,8 +211,10 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
     result.coverage = stoker_whole_steer_locked (self, access, advice.is_bulk);
     if (stoker_whole_is_bulk_locked (self))
       return result;
-    /* The rest of the read's units will come anyway. */
-    result.exact |= advice.pattern == STOKER_PATTERN_RANDOM;
+    /* The rest of the read's units will come anyway. A model's longer reads would add up to much that is
+     * fetched twice. */
+    result.exact |=
+        advice.pattern == STOKER_PATTERN_RANDOM || (result.is_model && access->size <= STOKER_UNIT_SIZE / 4);
     if (!advice.stride)
       return result;
   }

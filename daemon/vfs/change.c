@@ -176,5 +176,8 @@ stoker_change_run (StokerChangeRequest *change)
   stoker_request_park (&copy->request);
   gboolean moves_data = change->verb > STOKER_VERB_OPEN && change->verb != STOKER_VERB_RELEASE;
   StokerPoolKind pool = moves_data ? STOKER_POOL_TRANSFER : STOKER_POOL_NAMES;
-  stoker_pool_push (stoker_pool (request->waits_for_others ? STOKER_POOL_LOCK : pool), run_parked, copy);
+  if (change->verb == STOKER_VERB_GET_XATTR && !request->waits_for_others) /* `ls -l` asks of every file */
+    stoker_run_blocking (run_parked, copy);
+  else
+    stoker_pool_push (stoker_pool (request->waits_for_others ? STOKER_POOL_LOCK : pool), run_parked, copy);
 }

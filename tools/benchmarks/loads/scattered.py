@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 
 from rig import GIB, KIB, MIB, Share, make_file
 
@@ -39,7 +40,29 @@ def prepare_strided(share: Share) -> Workload:
     return one_pass([ranges(share.disk, NAME, 64 * KIB, range(0, 512 * MIB, 512 * KIB))])
 
 
+def prepare_model_part(share: Share, *, length: int, offsets: Sequence[int]) -> Workload:
+    name = "llm/model.safetensors"
+    make_file(share.disk / name, GIB)
+    return one_pass([ranges(share.disk, name, length, offsets)])
+
+
 LOADS = [
+    Load(
+        "model-rows",
+        "1,000 random rows of 4 KiB in a model of 1 GiB",
+        partial(
+            prepare_model_part, length=4 * KIB, offsets=random.Random(0).sample(range(0, GIB, 4 * KIB), 1000)
+        ),
+        {"first_s": "share"},
+        ("share", "stoker"),
+    ),
+    Load(
+        "model-slices",
+        "1 MiB of every 8 in a model, as one rank of eight loads it",
+        partial(prepare_model_part, length=MIB, offsets=range(0, GIB, 8 * MIB)),
+        {"first_s": "share"},
+        ("share", "stoker"),
+    ),
     Load("tokens", "all of a 256 MiB file, in shuffled reads of 16 KiB", prepare_tokens, {"first_s": LINK}),
     Load(
         "random-4k",
