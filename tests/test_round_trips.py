@@ -68,3 +68,19 @@ def test_a_call_that_needs_a_free_name_goes_past_the_client(share, mount, take, 
     (share.disk / "lock").unlink()
     take(root / "lock")
     assert os.path.lexists(share.disk / "lock")
+
+
+def test_an_open_is_not_refused_for_a_type_that_the_name_no_longer_has(share, mount):
+    share.set(cache_seconds=300, latency_ms=0)
+    was_directory, was_file = share.disk / "was-directory", share.disk / "was-file"
+    was_directory.mkdir()
+    was_file.touch()
+    root = mount(share.path).path
+    assert (share.path / was_directory.name).is_dir()
+    assert (share.path / was_file.name).is_file()
+    was_directory.rmdir()
+    was_file.unlink()
+    make_file(was_file / "inside", 10)
+    (root / was_directory.name).write_text("new")
+    assert was_directory.read_text() == "new"
+    assert os.listdir(root / was_file.name) == ["inside"]

@@ -36,14 +36,25 @@ read_system_call (pid_t thread, SystemCall *call)
   return -EAGAIN;
 }
 
+/* The kernel refuses an open of the wrong type by itself, where NFS would first check the name. */
+static StokerTakes
+taken_by_open (guint64 flags)
+{
+  if (flags & O_EXCL)
+    return STOKER_TAKES_NOTHING;
+  if (flags & O_DIRECTORY)
+    return STOKER_TAKES_DIRECTORY;
+  return flags & (O_ACCMODE | O_CREAT | O_TRUNC) ? STOKER_TAKES_OTHER : STOKER_TAKES_ANY;
+}
+
 /* A 32-bit program numbers its calls in its own way. None that needs a free name has one of these numbers. */
-static gboolean
-takes_cached_names (const SystemCall *call)
+static StokerTakes
+taken_by (const SystemCall *call)
 {
   switch (call->number) {
 #ifdef __x86_64__
   case SYS_open:
-    return !(call->arguments[1] & O_EXCL);
+    return taken_by_open (call->arguments[1]);
   case SYS_stat:
   case SYS_lstat:
   case SYS_access:
@@ -61,25 +72,25 @@ takes_cached_names (const SystemCall *call)
   case SYS_chdir:
   case SYS_unlinkat:
   case SYS_utimensat:
-    return TRUE;
+    return STOKER_TAKES_ANY;
   case SYS_openat:
-    return !(call->arguments[2] & O_EXCL);
+    return taken_by_open (call->arguments[2]);
 #endif
   default:
-    return FALSE;
+    return STOKER_TAKES_NOTHING;
   }
 }
 
-gboolean
-stoker_cached_name_will_do (pid_t thread)
+StokerTakes
+stoker_takes_from_cache (pid_t thread)
 {
   /* Yama logs each refusal, so the first is the last. */
   static atomic_bool is_forbidden;
   SystemCall call;
   if (!thread || is_forbidden || !stoker_kernel_shows_waiting_calls ())
-    return FALSE;
+    return STOKER_TAKES_NOTHING;
   int result = read_system_call (thread, &call);
   if (result == -EPERM)
     is_forbidden = TRUE;
-  return result == 0 && takes_cached_names (&call);
+  return result == 0 ? taken_by (&call) : STOKER_TAKES_NOTHING;
 }

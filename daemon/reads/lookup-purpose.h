@@ -4,6 +4,13 @@
 
 #include "lib/base/base.h"
 
-/* Is @thread, which waits for a lookup, in a system call that the share's client would answer from its cache
- * of names? FALSE if that cannot be seen. */
-gboolean stoker_cached_name_will_do (pid_t thread);
+/* What the share's client may find under a name in its cache, without asking its server. */
+typedef enum {
+  STOKER_TAKES_NOTHING = 0,
+  STOKER_TAKES_DIRECTORY = 1,
+  STOKER_TAKES_OTHER = 2,
+  STOKER_TAKES_ANY = STOKER_TAKES_DIRECTORY | STOKER_TAKES_OTHER,
+} StokerTakes;
+
+/* For the system call in which @thread waits for a lookup; NOTHING if that cannot be seen. */
+StokerTakes stoker_takes_from_cache (pid_t thread);

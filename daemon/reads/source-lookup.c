@@ -70,17 +70,23 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   return result;
 }
 
-/* May the share's client answer as it would the caller? Where it keeps no names, it is asked the same either
- * way. */
-static gboolean
-is_plain_stat (const StokerRequest *request, const char *path)
+/* Lets the share's client answer as it would the caller, or gives -ESTALE for the server to be asked. Where
+ * the client keeps no names, the two are the same. */
+static int
+look_up_in_client (StokerRequest *request, const StokerCall *call, const char *path, StokerFound *found,
+                   guint64 *node)
 {
   StokerVfs *vfs = request->vfs;
-  StokerFound found;
-  if (stoker_index_peek (stoker_cache_index (vfs->cache), path, &found) && !found.is_cached)
-    return FALSE;
-  return !stoker_openers_is_retrying (stoker_reads_of (vfs)->openers, request->caller)
-         && stoker_cached_name_will_do (request->caller);
+  if ((stoker_index_peek (stoker_cache_index (vfs->cache), path, found) && !found->is_cached)
+      || stoker_openers_is_retrying (stoker_reads_of (vfs)->openers, request->caller))
+    return -ESTALE;
+  StokerTakes takes = stoker_takes_from_cache (request->caller);
+  int result =
+      takes ? stoker_recheck_enter (vfs, call, request->node, stoker_path_name (path), found, node) : -ESTALE;
+  if (result < 0 || takes & (S_ISDIR (found->attr.mode) ? STOKER_TAKES_DIRECTORY : STOKER_TAKES_OTHER))
+    return result;
+  stoker_nodes_forget (vfs->nodes, *node, 1);
+  return -ESTALE;
 }
 
 static int
@@ -99,8 +105,7 @@ look_up_strictly (StokerRequest *request, const StokerCall *call, const char *di
   if (result < 0 || is_environment)
     return result < 0 ? result : stoker_recheck_enter (vfs, call, parent, name, found, node);
   /* The name may go to yet another file while its node is being found, and the kernel has but one retry. */
-  result =
-      is_plain_stat (request, path) ? stoker_recheck_enter (vfs, call, parent, name, found, node) : -ESTALE;
+  result = look_up_in_client (request, call, path, found, node);
   for (int tries = 0; result == -ESTALE && tries < MAX_TRIES; tries++) {
     result = open_early (request, call, path, found, node);
     if (result == STOKER_PASS)
