@@ -115,9 +115,12 @@ check_once (StokerIndex *index, const StokerCall *call, const char *path, Stoker
   return seen.is_doubted && ask ? -EAGAIN : adopt_check_locked (index, path, &seen, found);
 }
 
+/* A joined node without a lease may have missed any change. */
 static gboolean
 doubts_client (StokerIndex *index, const char *path)
 {
+  if (stoker_freshness_has_lapsed (index->freshness))
+    return TRUE;
   STOKER_INDEX_GUARD (index);
   return stoker_now () < stoker_index_parent_locked (index, path)->doubted_until;
 }

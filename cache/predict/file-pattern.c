@@ -217,6 +217,7 @@ note_in_model (StokerFileDetector *detector, const StokerFileShape *shape, int f
     extend_stream (detector, stream, offset, length);
     advice.is_bulk = stream->reads >= BULK_READS && stream->next - stream->start >= BULK_RUN;
   }
+  advice.is_bulk |= shape->piece_size > STOKER_MIB; /* there a miss has a connection to itself */
   advice.pattern = detector->pattern = STOKER_PATTERN_MODEL;
   return advice;
 }
