@@ -209,13 +209,7 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
                                    .is_bulk = advice.is_bulk };
   if (self->whole) {
     result.coverage = stoker_whole_steer_locked (self, access, advice.is_bulk);
-    if (stoker_whole_is_bulk_locked (self))
-      return result;
-    /* The rest of the read's units will come anyway. A model's longer reads would add up to much that is
-     * fetched twice. */
-    result.exact |=
-        advice.pattern == STOKER_PATTERN_RANDOM || (result.is_model && access->size <= STOKER_UNIT_SIZE / 4);
-    if (!advice.stride)
+    if (!advice.stride || stoker_whole_is_bulk_locked (self))
       return result;
   }
   if (expects_parts && stoker_responds_to (prefetcher, STOKER_PATTERN_STRIDED))
