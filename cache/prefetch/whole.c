@@ -11,6 +11,9 @@
 #define MAX_DOUBLINGS 8
 #define LONGEST_PAUSE (STOKER_SECOND / 2) /* within one load of a file */
 
+/* The states of a piece. One that was taken as spare counts as TAKEN once it is loaded. */
+enum { FREE, TAKEN, TAKEN_AS_SPARE };
+
 typedef struct StokerWholeTask {
   StokerTask task;
   StokerReadahead *self;
@@ -22,7 +25,7 @@ typedef struct StokerWholeTask {
   atomic_bool has_failed;
 
   /* Guarded by the read-ahead's lock. */
-  guint8 *taken;                /* a byte for each piece */
+  guint8 *taken;                /* the state of each piece */
   guint64 left, cursor, lowest; /* all below lowest are taken */
   guint64 missed;               /* the piece that the reader was last seen in */
   StokerReader reader;
@@ -43,13 +46,13 @@ take_piece (WholeTask *task, Piece *piece)
   /* Weights are worth having for the next job too. */
   if (!task->left || task->has_failed || (!task->is_model && stoker_reader_is_gone (task->reader)))
     return FALSE;
-  const guint8 *next = memchr (task->taken + task->cursor, 0, task->pieces - task->cursor);
+  const guint8 *next = memchr (task->taken + task->cursor, FREE, task->pieces - task->cursor);
   if (!next) {
-    next = memchr (task->taken + task->lowest, 0, task->pieces - task->lowest);
+    next = memchr (task->taken + task->lowest, FREE, task->pieces - task->lowest);
     task->lowest = next - task->taken;
   }
   task->cursor = next - task->taken;
-  task->taken[task->cursor] = TRUE;
+  task->taken[task->cursor] = task->is_bulk ? TAKEN : TAKEN_AS_SPARE;
   piece->offset = task->cursor * self->piece_size;
   piece->size = MIN (self->size - piece->offset, self->piece_size);
   piece->is_next = task->is_bulk && task->cursor >= task->missed && task->cursor < task->missed + NEXT_PIECES;
@@ -73,18 +76,30 @@ next_piece (StokerTask *base, void *data, guint64 *cost)
   return TRUE;
 }
 
+static void
+put_back_locked (WholeTask *task, guint64 index)
+{
+  if (task->taken[index] != TAKEN_AS_SPARE)
+    return;
+  task->taken[index] = FREE;
+  task->lowest = MIN (task->lowest, index);
+  task->left++;
+}
+
 /* Spare prefetch gives up where the link stays full, but a model is still wanted afterwards. */
 static void
-put_back (WholeTask *task, const Piece *piece)
+end_spare_piece (WholeTask *task, const Piece *piece, gboolean is_put_off)
 {
   guint64 index = piece->offset / task->self->piece_size;
   {
     STOKER_LOCK_GUARD (&task->self->lock);
-    task->taken[index] = FALSE;
-    task->lowest = MIN (task->lowest, index);
-    task->left++;
+    if (is_put_off)
+      put_back_locked (task, index);
+    else if (task->taken[index] == TAKEN_AS_SPARE)
+      task->taken[index] = TAKEN;
   }
-  stoker_task_wake (task);
+  if (is_put_off)
+    stoker_task_wake (task);
 }
 
 static void
@@ -105,9 +120,10 @@ load_piece (StokerTask *base, void *data)
   if (piece->is_next)
     load.priority = STOKER_PRIORITY_NEXT;
   StokerLoaded loaded = self->ops->load (self->prefetcher, self->owner, &load, piece->offset, piece->size);
-  if (loaded.error == -EBUSY && task->is_model)
-    put_back (task, piece);
-  else if (loaded.error)
+  gboolean is_put_off = loaded.error == -EBUSY && task->is_model;
+  if (piece->priority == STOKER_PRIORITY_SPARE)
+    end_spare_piece (task, piece, is_put_off);
+  if (loaded.error && !is_put_off)
     task->has_failed = TRUE;
   if (loaded.pushed && self->info && !task->is_model)
     stoker_prefetch_job_note_push (task->job, self->info, piece->offset, piece->size);
@@ -202,6 +218,8 @@ stoker_whole_steer_locked (StokerReadahead *self, const StokerAccess *access, gb
   WholeTask *task = self->whole;
   if (is_bulk && !task->is_bulk) {
     task->is_bulk = TRUE;
+    for (guint64 i = 0; i < task->pieces; i++) /* those would wait behind all the others */
+      put_back_locked (task, i);
     stoker_task_set_urgency (task, STOKER_URGENCY_NOW);
   }
   task->reader = (StokerReader){ access->reader, stoker_now () };
