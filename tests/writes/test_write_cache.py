@@ -299,14 +299,14 @@ def test_damage_to_the_cached_copy_costs_only_time(node):
     content = save(node.path / "model.pt", 9 * MIB)
     node.sync()
     assert node.daemon.stop() == 0
-    large = [
-        path for path in node.daemon.cache.rglob("*") if path.is_file() and path.stat().st_size >= 8 * MIB
-    ]
-    assert large
-    for path in large:
-        overwrite(path, b"damage", 3 * MIB)
+    sizes = {path: path.stat().st_size for path in node.daemon.cache.rglob("*.segment")}
+    assert sum(sizes.values()) >= len(content)
+    for path, size in sizes.items():
+        overwrite(path, b"damage", size // 2)
     node.start()
+    node.share.reset()
     assert (node.path / "model.pt").read_bytes() == content
+    assert node.share.counters().bytes_read > 0
 
 
 @each_mode
