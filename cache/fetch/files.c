@@ -3,6 +3,7 @@
 #include "cache/model/racy.h"
 #include "cache/model/units.h"
 #include "lib/base/box.h"
+#include "lib/base/path.h"
 #include "lib/base/pools.h"
 
 #define IDLE_SOURCE_FILE_LIFE STOKER_SECOND
@@ -282,6 +283,20 @@ stoker_files_expire (StokerFiles *files, gint64 now)
       break;
     retire_oldest_locked (files, now);
   }
+}
+
+void
+stoker_files_close_below (StokerFiles *files, const char *dir)
+{
+  g_autoptr (GPtrArray) below = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_file_unref);
+  {
+    STOKER_LOCK_GUARD (&files->lock);
+    for (const GList *link = files->order.head; link; link = link->next)
+      if (stoker_path_below (((const StokerFile *)link->data)->info.path, dir))
+        g_ptr_array_add (below, stoker_file_ref (link->data));
+  }
+  for (guint i = 0; i < below->len; i++)
+    stoker_file_discard_source (below->pdata[i]);
 }
 
 guint

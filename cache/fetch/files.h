@@ -72,6 +72,8 @@ void stoker_files_forget (StokerFiles *files, StokerContentId id);
 /* Drops the idle ones, and closes the source files that have not been used for a second: on NFS a file that
  * is removed while it is open keeps its directory from being removed. */
 void stoker_files_expire (StokerFiles *files, gint64 now);
+/* Closes the source files below @dir that no reader has lent. Blocks. */
+void stoker_files_close_below (StokerFiles *files, const char *dir);
 guint stoker_files_count (StokerFiles *files);
 /* How many files of the class have come into it. */
 guint64 stoker_files_class_count (StokerFiles *files, StokerClass klass);

@@ -39,6 +39,7 @@ typedef struct {
   atomic_bool stopping;   /* the mount is to end, however many processes that takes */
   atomic_bool last_life;  /* no other process could carry on */
   atomic_ullong last_key; /* of a StokerStoredFd */
+  atomic_ullong drops;    /* STOKER_LINK_DROP messages that have been carried out */
   guint32 lives, crashes; /* before this one */
   char last_end[512];     /* how the one before ended, if badly */
 

@@ -211,11 +211,10 @@ is_closing_locked (StokerBackings *backings, guint64 node)
   return link != NULL;
 }
 
-void
-stoker_backing_close_idle (StokerVfs *vfs, guint64 node)
+static void
+close_idle (StokerVfs *vfs, guint64 node, gint64 began)
 {
   StokerBackings *backings = stoker_reads_of (vfs)->backings;
-  gint64 began = stoker_now ();
   stoker_openers_close_early (stoker_reads_of (vfs)->openers, node);
   while (stoker_handles_count (vfs->handles, node) && stoker_now () - began < RELEASE_LAG)
     g_usleep (RELEASE_LAG / 30);
@@ -227,6 +226,30 @@ stoker_backing_close_idle (StokerVfs *vfs, guint64 node)
   while (is_closing_locked (backings, node)
          && stoker_wait_until (&backings->closed, &backings->lock, began + CLOSE_TIMEOUT))
     continue;
+}
+
+void
+stoker_backing_close_idle (StokerVfs *vfs, guint64 node)
+{
+  close_idle (vfs, node, stoker_now ());
+}
+
+void
+stoker_backings_close_below (StokerVfs *vfs, const char *dir)
+{
+  StokerBackings *backings = stoker_reads_of (vfs)->backings;
+  gint64 began = stoker_now ();
+  g_autoptr (GList) nodes = NULL;
+  {
+    STOKER_LOCK_GUARD (&backings->lock);
+    nodes = g_hash_table_get_keys (backings->by_node);
+    for (const GList *link = backings->closing.head; link; link = link->next)
+      nodes = g_list_prepend (nodes, GSIZE_TO_POINTER (((const Closing *)link->data)->node));
+  }
+  for (const GList *each = nodes; each; each = each->next)
+    if (stoker_nodes_is_below (vfs->nodes, GPOINTER_TO_SIZE (each->data), dir))
+      close_idle (vfs, GPOINTER_TO_SIZE (each->data), began);
+  stoker_files_close_below (stoker_cache_files (vfs->cache), dir);
 }
 
 /* Files that stay open */

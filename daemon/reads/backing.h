@@ -30,6 +30,8 @@ void stoker_backing_release (StokerVfs *vfs, guint64 node);
 /* A name of @node is about to go. Closes whatever the source would keep its file for, unless that is really
  * open: NFS would leave it in its directory, under another name. Blocks. */
 void stoker_backing_close_idle (StokerVfs *vfs, guint64 node);
+/* The same for each file below @dir. */
+void stoker_backings_close_below (StokerVfs *vfs, const char *dir);
 
 /* Call once a second. A file that stays open gets a backing if its open needed none, and that goes to the
  * supervisor too. */

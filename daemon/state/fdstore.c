@@ -10,6 +10,8 @@ static StokerHandoff handoff = { .link = -1, .predecessor = -1 };
 static StokerSharedStatus unsupervised;
 static StokerSharedStatus *shared = &unsupervised;
 
+static atomic_ullong drops_sent; /* counts on from the supervisor's tally */
+
 static pthread_mutex_t lock; /* innermost; guards inherited */
 static GArray *inherited;
 
@@ -59,6 +61,7 @@ stoker_fdstore_inherit (int fd, GError **error)
     return stoker_fail_errno (error, "serve", "cannot share the supervisor's memory", errno);
   handoff = found;
   shared = mapped;
+  drops_sent = shared->drops;
   pthread_mutex_lock (&shared->life);
   announce_faults ();
 
@@ -144,7 +147,16 @@ stoker_fdstore_put (const char *kind, guint64 key, int fd, const guint64 *facts,
 void
 stoker_fdstore_drop (const char *kind, guint64 key)
 {
-  send_stored (STOKER_LINK_DROP, kind, key, -1, NULL, 0);
+  if (send_stored (STOKER_LINK_DROP, kind, key, -1, NULL, 0) && handoff.link >= 0)
+    drops_sent++;
+}
+
+void
+stoker_fdstore_await_drops (gint64 deadline)
+{
+  guint64 sent = drops_sent;
+  while (shared->drops < sent && stoker_now () < deadline)
+    g_usleep (STOKER_MS / 10);
 }
 
 void

@@ -25,6 +25,8 @@ guint64 stoker_fdstore_new_key (void);
 gboolean stoker_fdstore_put (const char *kind, guint64 key, int fd, const guint64 *facts, guint count);
 /* The duplicate is closed a moment later. */
 void stoker_fdstore_drop (const char *kind, guint64 key);
+/* Returns when as many duplicates are closed as have been dropped so far, or at @deadline. */
+void stoker_fdstore_await_drops (gint64 deadline);
 
 void stoker_tell_supervisor (StokerLinkWord word, const char *text);
 /* Ends a process that cannot start. */

@@ -10,6 +10,7 @@
 #include "daemon/state/nodes-private.h"
 
 #include "lib/base/hash.h"
+#include "lib/base/path.h"
 
 #define FORMAT 2
 #define MAX_NAMES 16 /* the oldest is forgotten; the kernel's entry for it runs out by itself */
@@ -96,6 +97,13 @@ stoker_nodes_path (StokerNodes *nodes, guint64 id)
        name = stoker_name_at (&nodes->names, name)->next)
     path = path_of_name_locked (nodes, name);
   return path;
+}
+
+gboolean
+stoker_nodes_is_below (StokerNodes *nodes, guint64 id, const char *top)
+{
+  g_autofree char *path = stoker_nodes_path (nodes, id);
+  return path && stoker_path_below (path, top);
 }
 
 static void

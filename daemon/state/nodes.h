@@ -82,6 +82,8 @@ typedef struct {
 
 /* The path that last led to it, or NULL. */
 char *stoker_nodes_path (StokerNodes *nodes, guint64 id);
+/* Is that path @top, or below it? */
+gboolean stoker_nodes_is_below (StokerNodes *nodes, guint64 id, const char *top);
 /* Of StokerNodeName, that one first. */
 GArray *stoker_nodes_names (StokerNodes *nodes, guint64 id);
 void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);

@@ -65,26 +65,36 @@ name_stored (const char *kind, guint64 key, int fd)
   return stored;
 }
 
+typedef struct {
+  int fd;
+  atomic_ullong *tally;
+} Closing;
+
 static void
 close_stored (void *data)
 {
-  g_autofree StokerStoredFd *stored = data;
-  if (stored->fd >= 0)
-    close ((int)stored->fd);
+  g_autofree Closing *closing = data;
+  stoker_close (&closing->fd);
+  if (closing->tally)
+    ++*closing->tally;
 }
 
+/* Adds one to @tally, unless that is NULL, once nothing is left of the thing. */
 static void
-drop (StokerSupervisor *self, const StokerStoredFd *name)
+drop (StokerSupervisor *self, const StokerStoredFd *name, atomic_ullong *tally)
 {
-  void *stored = NULL;
-  if (g_hash_table_steal_extended (self->stored, name, &stored, NULL))
-    stoker_pool_push (self->closers, close_stored, stored);
+  g_autofree StokerStoredFd *stored = NULL;
+  if (g_hash_table_steal_extended (self->stored, name, (void **)&stored, NULL))
+    stoker_pool_push (self->closers, close_stored,
+                      g_memdup2 (&(Closing){ (int)stored->fd, tally }, sizeof (Closing)));
+  else if (tally)
+    ++*tally;
 }
 
 static void
 store (StokerSupervisor *self, const StokerStoredFd *stored)
 {
-  drop (self, stored);
+  drop (self, stored, NULL);
   g_hash_table_add (self->stored, g_memdup2 (stored, sizeof *stored));
 }
 
@@ -199,7 +209,7 @@ begin_life (StokerSupervisor *self, int predecessor)
   }
   stoker_close (&link[1]);
   stoker_close (&presence[1]);
-  drop (self, &next);
+  drop (self, &next, NULL);
   return life;
 }
 
@@ -225,7 +235,7 @@ hear (StokerSupervisor *self, Life *life)
     if (message.word == STOKER_LINK_STORE) {
       store (self, &message.stored);
     } else if (message.word == STOKER_LINK_DROP) {
-      drop (self, &message.stored);
+      drop (self, &message.stored, &self->shared->drops);
     } else if (message.word == STOKER_LINK_NOTICE) {
       stoker_systemd_notify (message.text);
     } else if (message.word == STOKER_LINK_READY) {

@@ -3,12 +3,15 @@
 import contextlib
 import errno
 import os
+import signal
+import threading
 
 import pytest
 from writing import files_in, fsync_path
 
-from helpers import errno_of
-from rig import KIB, MIB
+from helpers import errno_of, open_files
+from rig import KIB, MIB, make_file, wait_for
+from stalls import unless_stalled
 
 
 @pytest.fixture
@@ -119,3 +122,28 @@ def test_a_name_that_is_made_during_a_listing_can_be_renamed(start_node, share):
             (root / f"draft-{index}").rename(root / f"step-{index}")
             os.mkdir("shards", dir_fd=directory)
             assert (share.disk / f"step-{index}/shards").is_dir()
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("mode", ["wb", "rb"])
+def test_a_closed_file_is_closed_on_the_share_before_its_directory_is_renamed(share, mount, mode):
+    """The supervisor, which has a copy of each descriptor, is made late in closing its own."""
+    (share.disk / "draft").mkdir()
+    make_file(share.disk / "draft/model.pt", 100 * KIB)
+    daemon = mount(share.path)
+    supervisor, server = daemon.pid, daemon.status()["pid"]
+
+    def held_by(*pids):
+        return [path for pid in pids for path in open_files(pid) if path.endswith("/model.pt")]
+
+    resume = threading.Timer(0.3, os.kill, (supervisor, signal.SIGCONT))
+    with (daemon.path / "draft/model.pt").open(mode):
+        wait_for(lambda: held_by(supervisor), "the supervisor to have the file")
+        os.kill(supervisor, signal.SIGSTOP)
+        resume.start()
+    try:
+        (daemon.path / "draft").rename(daemon.path / "step")
+        with unless_stalled():
+            assert held_by(supervisor, server) == []
+    finally:
+        resume.join()

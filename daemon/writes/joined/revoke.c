@@ -36,8 +36,7 @@ stoker_revoke_attributes (StokerVfs *vfs, const char *top)
 {
   StokerNode node;
   for (guint32 cursor = 0; stoker_nodes_next (vfs->nodes, &cursor, &node);) {
-    g_autofree char *path = *top ? stoker_nodes_path (vfs->nodes, node.id) : NULL;
-    if (!*top || (path && stoker_path_below (path, top)))
+    if (!*top || stoker_nodes_is_below (vfs->nodes, node.id, top))
       stoker_notify_attributes (vfs->notifier, node.id);
   }
 }

@@ -4,12 +4,15 @@
 #include "cache/source/posix/change.h"
 #include "cache/source/posix/posix.h"
 #include "daemon/reads/backing.h"
+#include "daemon/state/fdstore.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/writes/through/open-inode.h"
 #include "daemon/writes/through/upload-names.h"
 #include "lib/base/path.h"
 
 #include <stdio.h>
+
+#define CLOSE_TIMEOUT STOKER_SECOND
 
 guint64
 stoker_place_node (StokerVfs *vfs, const StokerCreds *creds, StokerPlace place)
@@ -274,10 +277,27 @@ exchange (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace fr
   return 0;
 }
 
+/* What the job has closed must not be open on the source when its directory is renamed. An SMB server may
+ * refuse the rename, and rclone goes on using the file's old path. */
+static void
+close_below (StokerVfs *vfs, guint64 node, const char *path)
+{
+  StokerNode state;
+  if (!stoker_nodes_get (vfs->nodes, node, &state) || !S_ISDIR (state.type))
+    return;
+  gint64 deadline = stoker_now () + CLOSE_TIMEOUT;
+  stoker_open_inodes_await_closes (vfs, path, deadline);
+  stoker_backings_close_below (vfs, path);
+  stoker_fdstore_await_drops (deadline);
+}
+
 int
 stoker_apply_rename (StokerVfs *vfs, const StokerCreds *creds, guint64 node, StokerPlace from, guint64 victim,
                      StokerPlace to, unsigned flags)
 {
+  close_below (vfs, node, from.path);
+  if (flags & RENAME_EXCHANGE)
+    close_below (vfs, victim, to.path);
   STOKER_LOCK_NODES (vfs, node, victim);
   if (flags & RENAME_EXCHANGE)
     return exchange (vfs, creds, node, from, victim, to);

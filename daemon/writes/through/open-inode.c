@@ -21,6 +21,7 @@ struct StokerThrough {
   pthread_cond_t unlocked;
   GHashTable *locked; /* of node IDs */
   GHashTable *inode;  /* node -> StokerOpenInode, holding a reference */
+  GQueue closing;     /* the nodes of those that have left the table, until their descriptors are closed */
 };
 
 StokerThrough *
@@ -90,6 +91,9 @@ free_inode (void *data)
   g_autofree StokerOpenInode *inode = data;
   stoker_descriptor_unref (inode->descriptor);
   g_clear_pointer (&inode->reader, stoker_descriptor_unref);
+  StokerThrough *through = stoker_through_of (inode->vfs);
+  STOKER_LOCK_GUARD (&through->lock);
+  g_queue_remove (&through->closing, GSIZE_TO_POINTER (inode->node));
 }
 
 static void
@@ -262,7 +266,39 @@ stoker_open_inode_release (StokerVfs *vfs, guint64 node)
 
   STOKER_LOCK_GUARD (&stoker_through_of (vfs)->lock);
   g_hash_table_remove (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node));
+  g_queue_push_tail (&stoker_through_of (vfs)->closing, GSIZE_TO_POINTER (node));
   stoker_open_inode_unref (inode);
+}
+
+/* The kernel tells of a last close after the fact, so until @told_by any close may have been the last. */
+static gboolean
+may_be_closing (StokerVfs *vfs, guint64 node, gint64 told_by)
+{
+  gboolean is_open = stoker_handles_count (vfs->handles, node) > 0;
+  StokerThrough *through = stoker_through_of (vfs);
+  STOKER_LOCK_GUARD (&through->lock);
+  const StokerOpenInode *inode = g_hash_table_lookup (through->inode, GSIZE_TO_POINTER (node));
+  if (inode)
+    return !is_open || (inode->closed_at && stoker_now () < told_by);
+  return g_queue_find (&through->closing, GSIZE_TO_POINTER (node)) != NULL;
+}
+
+void
+stoker_open_inodes_await_closes (StokerVfs *vfs, const char *dir, gint64 deadline)
+{
+  StokerThrough *through = stoker_through_of (vfs);
+  gint64 told_by = stoker_now () + RELEASE_TIMEOUT;
+  g_autoptr (GList) nodes = NULL;
+  {
+    STOKER_LOCK_GUARD (&through->lock);
+    nodes = g_list_concat (g_hash_table_get_keys (through->inode), g_list_copy (through->closing.head));
+  }
+  for (const GList *each = nodes; each; each = each->next) {
+    guint64 node = GPOINTER_TO_SIZE (each->data);
+    if (stoker_nodes_is_below (vfs->nodes, node, dir))
+      while (may_be_closing (vfs, node, told_by) && stoker_now () < deadline)
+        g_usleep (STOKER_MS / 10);
+  }
 }
 
 /* The provider */

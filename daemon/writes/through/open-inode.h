@@ -68,6 +68,10 @@ void stoker_open_inode_begin_change (StokerOpenInode *inode);
 /* Takes over the open inodes of the process before, with no writers. Returns those nodes, as guint64. */
 GArray *stoker_open_inode_inherit (StokerVfs *vfs);
 
+/* Returns when the files below @dir that their writers have closed are closed on the source, or at
+ * @deadline. */
+void stoker_open_inodes_await_closes (StokerVfs *vfs, const char *dir, gint64 deadline);
+
 /* The next three need the node's lock. */
 
 /* Makes @descriptor the node's open inode, unless it has one, and returns a reference. Waits for the
