@@ -20,7 +20,7 @@ def main() -> int:
     add = parser.add_argument
     add("--keep", type=Path, metavar="DIR", help="where the guest's writes reach this machine")
     add("--cpus", type=int, default=1, metavar="N", help="default: 1")
-    add("--timeout", type=float, default=2400, metavar="SECONDS", help="default: 1200")
+    add("--timeout", type=float, default=2400, metavar="SECONDS", help="default: %(default)s")
     add("program", metavar="COMMAND")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENT")
     options = parser.parse_args()
