@@ -84,7 +84,11 @@ add_causes_of_waiting (json_t *report, StokerVfs *vfs)
                                                        stoker_waits_sum (vfs->waits), &count, &duration);
   set_count (report, "checked_opens", count);
   set_seconds (report, "check_seconds", duration);
-  json_object_set_new (report, "suggested_stable", stoker_json_text (vfs->options->ttl ? stable : NULL));
+  gboolean is_costly = stable && vfs->options->ttl, is_bucket = vfs->options->is_bucket;
+  json_object_set_new (report, "suggested_stable",
+                       stoker_json_text (is_costly && !is_bucket ? stable : NULL));
+  if (is_bucket)
+    json_object_set_new (report, "waits_for_rights", json_boolean (is_costly));
   json_object_set_new (report, "waiting_for", describe_longest_wait (vfs));
 }
 

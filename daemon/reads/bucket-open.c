@@ -47,6 +47,20 @@ fetch_first_chunk (const StokerRequest *request, const StokerCall *call, StokerF
   return first.result;
 }
 
+static int
+check_permit (StokerVfs *vfs, const StokerCall *call, const char *path)
+{
+  StokerSource *source = stoker_cache_source (vfs->cache);
+  int result = stoker_source_permit (source, NULL, path);
+  if (result != -EAGAIN || !call)
+    return result;
+  gint64 began_at = stoker_now ();
+  result = stoker_source_permit (source, call, path);
+  if (result == 0)
+    stoker_check_costs_note (stoker_reads_of (vfs)->check_costs, path, stoker_now () - began_at);
+  return result;
+}
+
 /* The bucket itself refuses what has to be fetched from it, so only other bytes need a permit. */
 int
 stoker_bucket_open_check (const StokerRequest *request, const StokerCall *call, const char *path,
@@ -62,7 +76,7 @@ stoker_bucket_open_check (const StokerRequest *request, const StokerCall *call, 
     result = file->is_columnar ? 0 : call ? fetch_first_chunk (request, call, file) : -EAGAIN;
   }
   if (result == 0 && (!is_cold || stoker_fetcher_is_joined (fetcher)))
-    result = stoker_source_permit (stoker_cache_source (vfs->cache), call, path);
+    result = check_permit (vfs, call, path);
 
   StokerFound found;
   if (result == 0 && stoker_index_peek (stoker_cache_index (vfs->cache), path, &found))

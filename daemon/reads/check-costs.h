@@ -1,5 +1,5 @@
 /* What it costs to check files at open that turn out to be cached and unchanged, and where they are. That is
- * the time which --stable would save. Any thread. */
+ * the time which --stable would save, or on a bucket a longer --ttl. Any thread. */
 #pragma once
 
 #include <glib.h>

@@ -88,20 +88,56 @@ def test_other_credentials_ask_for_each_object_and_fetch_none(bucket, jobs):
     )
 
 
-def test_a_sample_extends_a_right_only_until_there_is_doubt(bucket, jobs, stoker):
+@pytest.mark.parametrize("remounts", [False, True])
+def test_a_right_withdrawn_from_one_member_of_a_set_ends_within_the_ttl(jobs, remounts):
+    *others, withdrawn = names = [name for name in jobs.order if name.startswith("0/")][:8]
+    flags = ("--ttl", "2s", "--no-prefetch")
+    daemon = jobs.mount(*flags)
+    assert all(read_or_none(daemon.path / name) for name in names)
+    jobs.deny(withdrawn)
+    if remounts:
+        assert daemon.stop() == 0
+        daemon = jobs.mount(*flags)
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline:
+        assert count_files(daemon.path) == len(jobs.files)
+        assert all(read_or_none(daemon.path / name) for name in others)
+        time.sleep(0.1)
+    assert errno_of((daemon.path / withdrawn).open) == errno.EACCES
+
+
+def test_status_says_when_readers_wait_for_rights(bucket, jobs, stoker):
+    def answer_late(request, forward):
+        time.sleep(0.02)
+        return forward(request)
+
+    names = jobs.order[:64]
+    daemon = jobs.mount("--no-prefetch", env=temporary_keys(bucket.server))
+    assert all(read_or_none(daemon.path / name) for name in names * 2)
+    assert not daemon.status()["waits_for_rights"]
+    assert daemon.stop() == 0
+
+    daemon = jobs.mount("--no-prefetch", env=temporary_keys(bucket.server))
+    bucket.proxy.inject(answer_late, math.inf, lambda request: request.method == "HEAD")
+    assert all(read_or_none(daemon.path / name) for name in names)
+    assert daemon.status()["checked_opens"] == len(names)
+    assert "a longer --ttl" in stoker("status", daemon.path, check=True).stdout
+
+
+def test_an_earlier_mounts_answers_count_only_until_there_is_doubt(bucket, jobs, stoker):
     names = [name for name in jobs.order if name.startswith("0/")][:8]
     first, second, *_, last = names
 
-    def heads(**env):
-        refused, gets, count = jobs.run(names, "--no-prefetch", env=env)
+    def heads(*flags):
+        refused, gets, count = jobs.run(names, "--no-prefetch", *flags)
         assert (refused, gets) == ([], 0)
         return count
 
     assert jobs.run(names, "--no-prefetch")[0] == []
-    assert heads() < len(names) <= heads(STOKER_TEST_S3_EXTENSION="0")
+    assert heads() < len(names) <= heads("--immutable", "--ttl", "1ms")
 
-    # One refusal, and a neighbour that is allowed afterwards no longer answers for the others.
-    assert heads() >= len(names)
+    # One refusal voids them, though a neighbour is allowed afterwards.
+    heads()
     jobs.deny(first)
     jobs.deny(last)
     assert jobs.run(names, "--no-prefetch")[:2] == ([first, last], 0)

@@ -30,8 +30,8 @@ int stoker_cli_cache (char **words);
 
 /* status.c */
 
-/* From a status report: a sentence on --stable, if checks are what readers wait for; otherwise NULL. */
-char *stoker_cli_advise_stable (const json_t *status);
+/* From a status report: a sentence on what would help, if readers wait for checks; otherwise NULL. */
+char *stoker_cli_advise_on_checks (const json_t *status);
 /* Of the mount that @path lies on, or with NULL of all. */
 int stoker_cli_print_status (const char *path, gboolean as_json);
 

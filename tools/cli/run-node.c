@@ -44,7 +44,7 @@ tell (int rank, json_t *message)
 static void
 tell_status (json_t *status, void *rank)
 {
-  g_autofree char *advice = stoker_cli_advise_stable (status);
+  g_autofree char *advice = stoker_cli_advise_on_checks (status);
   tell (*(int *)rank, json_pack ("{s:O, s:o}", "report", status, "advice", stoker_json_text (advice)));
 }
 

@@ -55,7 +55,7 @@ print_summary (json_t *status, void *data)
       "stoker: read %s from the source, and kept readers waiting for it %.1f s of %.1f s; %s is cached\n",
       fetched, json_number_value (json_object_get (status, "stall_seconds")),
       json_number_value (json_object_get (status, "uptime_seconds")), cached);
-  g_autofree char *advice = stoker_cli_advise_stable (status);
+  g_autofree char *advice = stoker_cli_advise_on_checks (status);
   if (advice)
     fprintf (stderr, "stoker: %s\n", advice);
 }

@@ -19,8 +19,13 @@ static G_GNUC_PRINTF (2, 3) void print_row (const char *label, const char *forma
 }
 
 char *
-stoker_cli_advise_stable (const json_t *status)
+stoker_cli_advise_on_checks (const json_t *status)
 {
+  if (json_is_true (json_object_get (status, "waits_for_rights")))
+    return g_strdup_printf (
+        "%.0f opens of cached files waited %.1f s for the bucket to allow them; if its objects "
+        "and rights do not change meanwhile, a longer --ttl, such as 24h, makes that rare",
+        number (status, "checked_opens"), number (status, "check_seconds"));
   g_autofree char *path = stoker_cli_text (status, "suggested_stable");
   if (!*path)
     return NULL;
@@ -49,7 +54,7 @@ print_waiting (const json_t *status)
   if (*path)
     print_row ("", "the source has not answered %s of %s for %.1f s", operation, path,
                number (call, "seconds"));
-  g_autofree char *advice = stoker_cli_advise_stable (status);
+  g_autofree char *advice = stoker_cli_advise_on_checks (status);
   if (advice)
     print_row ("Checks", "%s", advice);
   print_row ("Source", "%s/s now, %s in all", rate, total);

@@ -1,31 +1,30 @@
 /* The right to read what is cached. A permit says when the server last let certain credentials read one
  * version of one object.
  *
- * - Cached bytes need a permit of their own, whoever fetched them. It holds for --ttl, in this process.
- * - In a large set, a permit that holds extends those of its kind in its directory, for a day at most.
+ * - Cached bytes need a permit of their own, whoever fetched them. It holds for --ttl and no longer.
+ * - One from an earlier mount counts only in a large set, and once this mount has been given one of its kind
+ *   in its directory.
  * - A refused read voids all permits, since the change behind it may have struck any object. */
 #include "cache/source/s3/s3-private.h"
 
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 #include "lib/base/pools.h"
-#include "lib/base/test-hook.h"
-#include "lib/base/text.h"
 
-#define LONGEST_EXTENSION (STOKER_SECOND * 24 * 3600)
 #define MOST_PERMITS 4000000 /* so many fit in a note */
 #define MOST_RENEWALS 16
 #define NEVER (-STOKER_FOREVER) /* a permit from before the last boot has a negative time */
 
 struct StokerPermits {
-  gint64 started_at, longest_extension;
+  gint64 started_at;
 
   pthread_mutex_t lock; /* innermost; guards the rest */
   pthread_cond_t changed;
   GHashTable *times;    /* the hash of an object or a set, and of the credentials -> when it was asked for */
   GHashTable *asking;   /* the hashes of the objects whose HEADs are under way */
-  GHashTable *renewals; /* the hashes of the objects and sets that are queued for one */
+  GHashTable *renewals; /* the hashes of the objects that are queued for one */
   gint64 refused_at;
+  gint64 outlived_at; /* when an open last found that a permit of this mount had run out */
   gboolean is_restored;
 };
 
@@ -34,9 +33,6 @@ stoker_permits_new (void)
 {
   StokerPermits *permits = g_new0 (StokerPermits, 1);
   permits->started_at = stoker_now ();
-  const char *longest = STOKER_TEST_HOOK ("STOKER_TEST_S3_EXTENSION");
-  if (!longest || !stoker_duration_parse (longest, &permits->longest_extension))
-    permits->longest_extension = LONGEST_EXTENSION;
   permits->times = g_hash_table_new (NULL, NULL);
   permits->asking = g_hash_table_new (NULL, NULL);
   permits->renewals = g_hash_table_new (NULL, NULL);
@@ -115,25 +111,34 @@ renew (void *data)
   g_hash_table_remove (permits->renewals, renewal->hash);
 }
 
-/* Those of a set which is in use are renewed before they run out, so that no reader waits. */
+/* That of an earlier mount has --ttl, even with --immutable. */
+static gint64
+life_of (const StokerBucket *bucket, gint64 asked_at)
+{
+  const StokerFreshness *freshness = bucket->source.freshness;
+  gint64 life = stoker_freshness_ages (freshness, TRUE).attr;
+  return asked_at > bucket->permits->started_at ? life : MIN (life, freshness->ttl);
+}
+
+/* In a large set, one that is used late in its life is renewed, so that the next epoch need not wait. */
 static gboolean
 holds_locked (StokerBucket *bucket, const char *path, const StokerRecalled *known, guint64 holder)
 {
   StokerPermits *permits = bucket->permits;
-  gint64 now = stoker_now (), life = stoker_freshness_ages (bucket->source.freshness, TRUE).attr;
-  gint64 oldest = MAX (now - life, permits->started_at);
-  void *object = hash_of_object (&known->attr, holder), *set = hash_of_set (path, holder);
-  gint64 own = time_of_locked (permits, object, known), sample = time_of_locked (permits, set, known);
-  if (!known->is_in_large_set || sample <= oldest || own <= now - permits->longest_extension)
-    return own > oldest;
-
-  void *due = now - sample > life / 5 * 4                                       ? set
-              : own <= oldest && now - own > permits->longest_extension / 5 * 4 ? object
-                                                                                : NULL;
-  if (due && g_hash_table_size (permits->renewals) < MOST_RENEWALS
-      && g_hash_table_add (permits->renewals, due))
+  void *object = hash_of_object (&known->attr, holder);
+  gint64 now = stoker_now (), own = time_of_locked (permits, object, known), life = life_of (bucket, own);
+  if (own <= permits->started_at)
+    return own > now - life && known->is_in_large_set
+           && time_of_locked (permits, hash_of_set (path, holder), known) > permits->started_at;
+  if (own <= now - life) {
+    permits->outlived_at = now;
+    return FALSE;
+  }
+  if (known->is_in_large_set && now - own > life / 3 * 2
+      && g_hash_table_size (permits->renewals) < MOST_RENEWALS
+      && g_hash_table_add (permits->renewals, object))
     stoker_pool_push (stoker_pool (STOKER_POOL_BACKGROUND), renew,
-                      g_memdup2 (&(Renewal){ bucket, g_strdup (path), due }, sizeof (Renewal)));
+                      g_memdup2 (&(Renewal){ bucket, g_strdup (path), object }, sizeof (Renewal)));
   return TRUE;
 }
 
@@ -191,8 +196,10 @@ stoker_bucket_permit_ahead (StokerSource *source, const char *path)
   void *object = hash_of_object (&known.attr, stoker_s3_client_holder (bucket->client));
   {
     STOKER_LOCK_GUARD (&permits->lock);
-    if (!permits->is_restored
-        || time_of_locked (permits, object, &known) > stoker_now () - permits->longest_extension
+    gint64 now = stoker_now (), own = time_of_locked (permits, object, &known);
+    /* Where permits run out before their files are opened, each file would be asked for twice. */
+    gboolean is_too_early = permits->outlived_at && permits->outlived_at > now - life_of (bucket, now);
+    if (!permits->is_restored || is_too_early || own > now - life_of (bucket, own)
         || !g_hash_table_add (permits->asking, object))
       return;
   }
@@ -218,7 +225,7 @@ stoker_bucket_save_permits (StokerSource *source)
   g_hash_table_iter_init (&iter, permits->times);
   for (void *hash, *time; g_hash_table_iter_next (&iter, &hash, &time);) {
     gint64 age = now - (gint64)GPOINTER_TO_SIZE (time);
-    if (age < permits->longest_extension)
+    if (age < source->freshness->ttl)
       saved[count++] = (Saved){ GPOINTER_TO_SIZE (hash), wall - age };
   }
   return g_bytes_new_take (saved, count * sizeof *saved);
@@ -235,7 +242,7 @@ stoker_bucket_restore_permits (StokerSource *source, GBytes *note)
   for (gsize at = 0; !permits->refused_at && at + sizeof (Saved) <= size; at += sizeof (Saved)) {
     Saved saved;
     memcpy (&saved, bytes + at, sizeof saved);
-    if (saved.asked_at <= wall && saved.asked_at > wall - permits->longest_extension
+    if (saved.asked_at <= wall && saved.asked_at > wall - source->freshness->ttl
         && !g_hash_table_contains (permits->times, GSIZE_TO_POINTER (saved.hash)))
       g_hash_table_insert (permits->times, GSIZE_TO_POINTER (saved.hash),
                            GSIZE_TO_POINTER (MIN (now - (wall - saved.asked_at), permits->started_at)));

@@ -33,6 +33,7 @@ from .big_files import load_mapped
 
 LATENCY_S, BANDWIDTH, CONNECTION_BANDWIDTH = 0.02, 200e6, 50e6
 WAYS = ("stage", "rclone", "s3fs", "s3torchconnector", "stoker")
+DEFAULT_TTL_S = 60
 URL = f"s3://{BUCKET}"
 
 
@@ -130,7 +131,9 @@ def on_bucket(
             except ImportError as error:
                 raise RigError(f"{way.name} is not installed: {error}") from None
         figures = {}
-        for epoch, label in enumerate(["first", "next_job"]):
+        for epoch, label in enumerate(["first", "next_job", "later_job"][: 3 if way.name == "stoker" else 2]):
+            if label == "later_job":
+                time.sleep(DEFAULT_TTL_S)  # so that each right has to be shown again
             os.sync()  # the page cache stays, since the server on this machine needs it
             order, (requests, moved), started = shuffled(reads, epoch), link.counts(), time.monotonic()
             with ExitStack() as mounts:
