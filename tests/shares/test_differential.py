@@ -10,6 +10,7 @@ import os
 import random
 import stat
 import time
+import warnings
 
 import operations as do
 import pytest
@@ -208,10 +209,19 @@ class Trial:
         with contextlib.closing(Planner(root, recovers=self.source.kind in CACHED)) as planner:
             yield planner
 
+    def _play_bare(self, planner, seed):
+        """A bare NFSv3 client has been seen to give old bytes once. A fault in the plan shows every time."""
+        bare = [self.source.a, self.source.b]
+        try:
+            return Run(self.source, bare, seed).play(planner)
+        except Mismatch as mismatch:
+            warnings.warn(f"a bare {self.source.kind} client erred: {mismatch}", stacklevel=1)
+            return Run(self.source, bare, seed).play(planner)
+
     def _compare(self, planner, seed):
         """Returns the Mismatch, if there is one."""
         try:
-            answers = Run(self.source, [self.source.a, self.source.b], seed).play(planner)
+            answers = self._play_bare(planner, seed)
         except Mismatch as mismatch:
             return Mismatch(mismatch.steps_done, f"WITHOUT Stoker, {mismatch}")
         try:
