@@ -14,6 +14,7 @@
 
 enum { DOTS = 2 };
 
+#define UNLISTED G_MAXUINT32              /* the flags of a handle that has never had a listing */
 #define FIRST_READ_DELAY (20 * STOKER_MS) /* after which the listing from the open will not do */
 
 typedef struct {
@@ -22,10 +23,14 @@ typedef struct {
   GArray *overlay;      /* of StokerOverlayName, which come after the listing's */
   GHashTable *overlaid; /* name -> the first of those; NULL if there are none */
   guint64 dot_inos[DOTS];
-  gboolean was_read, is_strict;
+  gboolean was_read, is_strict, is_plain;
   gint64 listed_at;
   StokerHandleFacts facts; /* its flags are the offset from which no name is left */
 } OpenDir;
+
+/* opendir() passes O_NONBLOCK. A plain open is for a sync or as the start of paths, and must not pay for a
+ * listing, or else it comes from a walker with its own ways. This says which the last one was. */
+static atomic_bool plain_opens_are_read;
 
 static void
 free_open_dir (OpenDir *dir)
@@ -162,32 +167,73 @@ number_dots (StokerVfs *vfs, guint64 node, OpenDir *dir)
   dir->dot_inos[1] = ino_of (vfs, parent ? parent : node);
 }
 
+typedef struct {
+  StokerRequest request;
+  gboolean is_plain;
+} Opendir;
+
+static void
+reply_open (StokerRequest *request, const StokerHandleFacts *facts, OpenDir *owned)
+{
+  StokerHandles *handles = request->vfs->handles;
+  struct fuse_file_info info = { .fh = stoker_handles_open (handles, facts, owned) };
+  if (!STOKER_REPLY (stoker_request_claim (request), open, &info)
+      && stoker_handles_close (handles, request->node, info.fh))
+    free_open_dir (owned);
+}
+
+/* Passes wherever the listing has to say what is wrong, or may cost nothing. */
+static int
+open_unlisted (StokerRequest *request, const StokerCall *call)
+{
+  StokerVfs *vfs = request->vfs;
+  g_autofree char *path = stoker_nodes_path (vfs->nodes, request->node);
+  if (!path || vfs->options->is_bucket || stoker_layer_of (vfs, request->node) != STOKER_LAYER_SOURCE
+      || !stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), path)
+      || stoker_environment_has_node (vfs, request->node))
+    return STOKER_PASS;
+  if (!call)
+    return -EAGAIN;
+  g_autoptr (StokerSourceFile) opened = NULL;
+  if (stoker_source_open (stoker_cache_source (vfs->cache), call, path, &opened) < 0
+      || !stoker_nodes_is (vfs->nodes, request->node, &stoker_source_file_version (opened)->attr))
+    return STOKER_PASS;
+  reply_open (
+      request,
+      &(StokerHandleFacts){ .node = request->node, .kind = STOKER_HANDLE_DIRECTORY, .flags = UNLISTED },
+      NULL);
+  return 0;
+}
+
 static int
 attempt_opendir (StokerRequest *request, const StokerCall *call)
 {
   StokerVfs *vfs = request->vfs;
+  gboolean is_plain = ((Opendir *)request)->is_plain && !comes_from_daemon (request);
+  int result = is_plain && !plain_opens_are_read ? open_unlisted (request, call) : STOKER_PASS;
+  if (result != STOKER_PASS)
+    return result;
   g_autoptr (OpenDir) dir = g_new0 (OpenDir, 1);
-  int result = take_listing (request, call, dir);
+  result = take_listing (request, call, dir);
   if (result < 0)
     return result;
 
+  dir->is_plain = is_plain;
   number_dots (vfs, request->node, dir);
   if (dir->path && !dir->is_strict && stoker_cache_settings (vfs->cache)->prefetch
       && !comes_from_daemon (request))
     stoker_walk_ahead_note (stoker_cache_walk_ahead (vfs->cache), request->creds, dir->path, dir->listing,
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
-  struct fuse_file_info info = { .fh = stoker_handles_open (vfs->handles, &facts, g_steal_pointer (&dir)) };
-  if (!STOKER_REPLY (stoker_request_claim (request), open, &info))
-    dir = stoker_handles_close (vfs->handles, request->node, info.fh);
+  reply_open (request, &facts, g_steal_pointer (&dir));
   return 0;
 }
 
 static void
 on_opendir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
-  StokerRequest request = stoker_request_begin (req);
-  stoker_request_run (&request, sizeof request, attempt_opendir, stoker_pool (STOKER_POOL_NAMES));
+  Opendir opendir = { stoker_request_begin (req), !(info->flags & O_NONBLOCK) };
+  stoker_request_run (&opendir.request, sizeof opendir, attempt_opendir, stoker_pool (STOKER_POOL_NAMES));
 }
 
 typedef struct {
@@ -298,7 +344,7 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
    * may be used only while the request cannot be answered by the watcher. */
   if (!stoker_request_unpark (request))
     return 0;
-  /* One that the process before opened has no listing. */
+  /* One that was opened plainly, or by the process before, has no listing. */
   OpenDir *dir = stoker_handles_get (handles, request->node, readdir->handle);
   if (!dir && !stoker_handles_recall (handles, request->node, readdir->handle, &before))
     return -EBADF;
@@ -314,7 +360,9 @@ attempt_readdir (StokerRequest *request, const StokerCall *call)
     if (result < 0 || !stoker_request_unpark (request))
       return result;
     StokerHandleFacts now = fresh->facts = facts_of (request, fresh);
-    if (!dir && readdir->offset > DOTS && now.mark != before.mark)
+    if (!dir && before.flags == UNLISTED)
+      plain_opens_are_read = TRUE;
+    else if (!dir && readdir->offset > DOTS && now.mark != before.mark)
       return -ESTALE;
     number_dots (request->vfs, request->node, fresh);
     stoker_handles_attach (handles, readdir->handle, &now, fresh);
@@ -338,6 +386,8 @@ on_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
 {
   StokerRequest request = stoker_request_begin (req);
   g_autoptr (OpenDir) dir = stoker_handles_close (request.vfs->handles, node, info->fh);
+  if (dir && dir->is_plain && !dir->was_read)
+    plain_opens_are_read = FALSE;
   stoker_request_finish (&request, 0);
 }
 
