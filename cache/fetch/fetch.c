@@ -107,11 +107,10 @@ read_for_waiters (StokerFetch *fetch, StokerSourceFile *opened, gboolean just_ch
 {
   StokerFile *file = fetch->file;
   const StokerOpenVersion *version = stoker_source_file_version (opened);
-  /* A reader does not wait for a file that is being written all the time. */
-  fetch->is_racy = version->is_provisional
-                   || (file->info.klass == STOKER_CLASS_LOG ? stoker_racy_for (&version->attr)
-                                                            : stoker_await_tick (opened))
-                          > 0;
+  /* A reader does not wait for a file that is being written all the time, or that it reads back. */
+  gboolean waits = file->info.klass != STOKER_CLASS_LOG && !stoker_racy_is_own (&version->attr);
+  fetch->is_racy =
+      version->is_provisional || (waits ? stoker_await_tick (opened) : stoker_racy_for (&version->attr)) > 0;
 
   StokerValidation *beside =
       just_checked ? NULL : stoker_validation_start (file, opened, &fetch->call, fetch->asked_at);

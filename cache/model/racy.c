@@ -1,13 +1,16 @@
 #include "cache/model/racy.h"
 
+#include "lib/base/hash.h"
+
 /* No clock is taken to be further behind than this. */
 #define LARGEST_SKEW (3600 * STOKER_SECOND)
 
-enum { SETS = 1 << 18, WAYS = 4 };
+enum { SETS = 1 << 18, WAYS = 4, OWN_WRITES = 256 };
 
 /* A version's hash in the high half, and in the low the millisecond by which it had been seen. One that is
  * forgotten counts as new again. Untouched pages cost nothing. */
 static atomic_ullong first_seen[SETS][WAYS];
+static atomic_ullong own_writes[OWN_WRITES];
 /* The server's clock is at least this far ahead of the monotonic one. */
 static atomic_llong server_lead = G_MININT64 / 2;
 
@@ -62,4 +65,22 @@ gint64
 stoker_racy_for (const StokerAttr *attr)
 {
   return stoker_racy_for_at (attr, stoker_now (), g_get_real_time ());
+}
+
+static guint64
+mark_of_write (const StokerAttr *attr)
+{
+  return stoker_hash_pair (attr->mtime, attr->size);
+}
+
+void
+stoker_racy_note_own (const StokerAttr *attr)
+{
+  own_writes[mark_of_write (attr) % OWN_WRITES] = mark_of_write (attr);
+}
+
+gboolean
+stoker_racy_is_own (const StokerAttr *attr)
+{
+  return own_writes[mark_of_write (attr) % OWN_WRITES] == mark_of_write (attr);
 }

@@ -15,3 +15,7 @@
 gint64 stoker_racy_for (const StokerAttr *attr);
 /* The same with both clocks given, in microseconds. */
 gint64 stoker_racy_for_at (const StokerAttr *attr, gint64 now, gint64 wall_clock);
+
+/* This node has just written the file. The last few are remembered, through renames too; it is a guess. */
+void stoker_racy_note_own (const StokerAttr *attr);
+gboolean stoker_racy_is_own (const StokerAttr *attr);

@@ -1,6 +1,7 @@
 #include "daemon/writes/through/open-inode.h"
 
 #include "cache/model/aliases.h"
+#include "cache/model/racy.h"
 #include "cache/source/posix/change.h"
 #include "cache/source/posix/posix.h"
 #include "daemon/protocol/link.h"
@@ -186,6 +187,13 @@ is_covered (StokerOpenInode *inode)
   return inode->is_covered;
 }
 
+static gboolean
+has_reader (StokerOpenInode *inode)
+{
+  STOKER_LOCK_GUARD (&inode->lock);
+  return inode->reader != NULL;
+}
+
 void
 stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node, const char *path)
 {
@@ -197,6 +205,10 @@ stoker_open_inode_rescue (StokerVfs *vfs, const StokerCreds *creds, guint64 node
   g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
   if (!inode && !stoker_handles_count (vfs->handles, node))
     return;
+  if (inode && has_reader (inode)) {
+    cover (inode);
+    return;
+  }
 
   int fd =
       stoker_source_open_as (stoker_cache_source (vfs->cache), creds, path, O_RDONLY | O_NONBLOCK, 0, &attr);
@@ -235,6 +247,8 @@ give_back (StokerOpenInode *inode)
       stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, FALSE, &attr) == 0;
   if (is_known && inode->was_emptied)
     stoker_alias_add_written (&attr);
+  if (is_known && inode->was_changed)
+    stoker_racy_note_own (&attr);
 
   /* Where times are whole seconds, a change may leave the version as it was. */
   gboolean is_same = is_known && !inode->was_changed
