@@ -2,6 +2,8 @@
 
 import errno
 import os
+import stat
+import subprocess
 import time
 
 import pytest
@@ -34,7 +36,37 @@ def set_attributes_while_writing(top):
             assert os.fstat(file.fileno()).st_mtime == step
 
 
-@pytest.mark.parametrize("work", [walk, stat_again, look_for_absent_names, set_attributes_while_writing])
+def make_names(top):
+    fd = os.open(top, os.O_PATH)
+    for step in range(STEPS):
+        (top / f"{step}").mkdir()
+        (top / f"{step}/label.json").write_text("{}")
+        os.close(os.open(f"./{step}/lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=fd))
+    os.close(fd)
+
+
+def reopen_log(top):
+    for _ in range(STEPS):
+        (top / "tree/0/frames/0.png").open("a").close()
+
+
+def open_directories(top):
+    for step in range(STEPS):
+        os.close(os.open(top / f"tree/{step}", os.O_RDONLY))
+
+
+def list_directories_opened_plainly(top):
+    for step in range(STEPS):
+        fd = os.open(top / f"tree/{step}", os.O_RDONLY)
+        assert os.listdir(fd) == ["frames"]
+        os.close(fd)
+
+
+WORKS = [walk, stat_again, look_for_absent_names, set_attributes_while_writing]
+WORKS += [make_names, reopen_log, open_directories, list_directories_opened_plainly]
+
+
+@pytest.mark.parametrize("work", WORKS)
 def test_round_trips_are_the_shares(share, mount, work):
     share.set(cache_seconds=300, latency_ms=0)
     trips = []
@@ -43,7 +75,8 @@ def test_round_trips_are_the_shares(share, mount, work):
             make_file(share.disk / name / f"tree/{step}/frames/0.png", 10)
         share.reset()
         work(root / name)
-        trips.append(share.counters().round_trips)
+        # Nobody waits for the closes of the daemon's further descriptors.
+        trips.append(share.counters().round_trips - share.calls()["close"])
     assert trips[1] <= 1.1 * trips[0] + 8
 
 
@@ -84,3 +117,64 @@ def test_an_open_is_not_refused_for_a_type_that_the_name_no_longer_has(share, mo
     (root / was_directory.name).write_text("new")
     assert was_directory.read_text() == "new"
     assert os.listdir(root / was_file.name) == ["inside"]
+
+
+@pytest.fixture
+def unseen(share, mount):
+    """The root of a mount that has not looked any of the share's names up."""
+    share.set(latency_ms=0)
+    (share.disk / "file").write_text("old")
+    (share.disk / "directory").mkdir()
+    (share.disk / "link").symlink_to("file")
+    (share.disk / "dangling").symlink_to("missing")
+    return mount(share.path, "--no-prefetch").path
+
+
+@pytest.mark.parametrize("name", ["file", "directory", "link", "dangling"])
+@pytest.mark.parametrize("take", [os.mkdir, lambda path: path.touch(exist_ok=False)], ids=["mkdir", "create"])
+def test_a_name_that_was_never_looked_up_is_still_taken(unseen, name, take):
+    assert errno_of(lambda: take(unseen / name)) == errno.EEXIST
+    assert os.path.lexists(unseen / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "target", "expected"),
+    [
+        ("file", "w", "file", "n"),
+        ("file", "a", "file", "oldn"),
+        ("file", "a+", "file", "oldn"),
+        ("link", "a", "file", "oldn"),
+        ("dangling", "w", "missing", "n"),
+    ],
+)
+def test_and_an_open_that_may_create_finds_what_has_it(share, unseen, name, mode, target, expected):
+    with (unseen / name).open(mode) as file:
+        assert file.tell() == len(expected) - 1
+        file.write("n")
+    assert (unseen / name).read_text() == (share.disk / target).read_text() == expected
+
+
+def test_or_is_refused_as_on_the_share(share, unseen):
+    os.mkfifo(share.disk / "fifo")
+    assert errno_of(lambda: (unseen / "directory").open("w")) == errno.EISDIR
+    assert errno_of(lambda: os.open(unseen / "fifo", os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK)) == errno.ENXIO
+
+
+@pytest.mark.parametrize("given", ["x/x", "way/x", "back/x", "x/../x", "x/."])
+def test_a_walk_through_the_name_that_it_makes_finds_that(share, unseen, given):
+    (share.disk / "x").mkdir()
+    (share.disk / "way").symlink_to("x")
+    (share.disk / "back").symlink_to("x/..")
+    said = subprocess.run(["mkdir", given], cwd=unseen, capture_output=True, text=True, timeout=30).stderr
+    assert "File exists" in said if given in ("back/x", "x/../x", "x/.") else (share.disk / "x/x").is_dir()
+
+
+def test_a_directory_that_is_opened_to_be_synced_is_not_listed(share, unseen):
+    for step in range(2000):
+        (share.disk / f"directory/{step}").touch()
+    share.reset()
+    fd = os.open(unseen / "directory", os.O_RDONLY)
+    os.fsync(fd)
+    assert share.counters().round_trips < 10
+    assert stat.S_ISDIR(os.fstat(fd).st_mode) and len(os.listdir(fd)) == 2000
+    os.close(fd)

@@ -1,11 +1,25 @@
 /* The requests that change names, attributes or data, put into the providers' terms. */
 #include "cache/model/acl.h"
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/stale-parents.h"
 #include "daemon/vfs/change.h"
 
 #include <sys/xattr.h>
 
 #define USER_XATTRS "user."
+
+static int
+find_refusal (const StokerChangeRequest *change)
+{
+  if (!change->name)
+    return 0;
+  const char *last = change->new_name ? change->new_name : change->name;
+  if (strlen (change->name) > NAME_MAX || strlen (last) > NAME_MAX)
+    return -ENAMETOOLONG;
+  guint64 parent = change->new_name ? change->other : change->request.node;
+  gboolean is_of_name = change->verb <= STOKER_VERB_RENAME;
+  return is_of_name && stoker_stale_parent_take (change->request.caller, parent, last) ? -ESTALE : 0;
+}
 
 static void
 run (fuse_req_t req, StokerVerb verb, StokerChangeRequest change)
@@ -16,10 +30,10 @@ run (fuse_req_t req, StokerVerb verb, StokerChangeRequest change)
   change.unmasked_mode = change.mode;
   if (opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_MKNOD)
     change.mode &= ~(fuse_req_ctx (req)->umask & ACCESSPERMS);
-  if ((change.name && strlen (change.name) > NAME_MAX)
-      || (change.new_name && strlen (change.new_name) > NAME_MAX)) {
+  int refusal = find_refusal (&change);
+  if (refusal) {
     g_clear_pointer (&change.file, stoker_open_file_unref);
-    stoker_request_finish (&change.request, -ENAMETOOLONG);
+    stoker_request_finish (&change.request, refusal);
   } else {
     stoker_change_run (&change);
   }

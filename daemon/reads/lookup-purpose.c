@@ -1,26 +1,33 @@
 #include "daemon/reads/lookup-purpose.h"
 
 #include "lib/base/kernel.h"
+#include "lib/base/path.h"
+#include "lib/base/test-hook.h"
 
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/syscall.h>
 
-#define MAX_TRIES 4
+enum { QUICK_TRIES = 4, MAX_TRIES = 16 };
 
 typedef struct {
   gint64 number;
-  guint64 arguments[3];
+  guint64 arguments[4];
 } SystemCall;
 
-/* The kernel shows the call only once the thread sleeps, which is just after it has sent its request. */
+/* The kernel shows the call only once the thread sleeps, which is just after it has sent its request.
+ * One that has lost its processor before that could not use an answer yet either. */
 static int
 read_system_call (pid_t thread, SystemCall *call)
 {
   char path[64], text[256];
   g_snprintf (path, sizeof path, "/proc/%d/task/%d/syscall", thread, thread);
   stoker_autofd int fd = stoker_result (open (path, O_RDONLY | O_CLOEXEC));
-  for (int tries = 0; fd >= 0 && tries < MAX_TRIES; tries++, sched_yield ()) {
+  for (int tries = 0; fd >= 0 && tries < MAX_TRIES; tries++) {
+    if (tries >= QUICK_TRIES)
+      g_usleep (20 << (tries - QUICK_TRIES));
+    else if (tries)
+      sched_yield ();
     int size = stoker_result (pread (fd, text, sizeof text - 1, 0));
     if (size < 0)
       return size;
@@ -81,16 +88,121 @@ taken_by (const SystemCall *call)
   }
 }
 
-StokerTakes
-stoker_takes_from_cache (pid_t thread)
+static gboolean
+creates (guint64 flags)
+{
+  return flags & O_CREAT && (flags & O_ACCMODE) != O_RDONLY && !(flags & (O_PATH | O_DIRECTORY));
+}
+
+static void
+find_new_path (const SystemCall *call, StokerPurpose *purpose)
+{
+  enum { NONE = -1 };
+  /* The positions of their arguments. */
+  static const struct {
+    gint64 number;
+    int start, path, open_flags;
+  } makers[] = {
+#ifdef __x86_64__
+    { SYS_open, NONE, 0, 1 },      { SYS_mkdir, NONE, 0, NONE }, { SYS_symlink, NONE, 1, NONE },
+    { SYS_link, NONE, 1, NONE },
+#endif
+    { SYS_openat, 0, 1, 2 },       { SYS_mkdirat, 0, 1, NONE },  { SYS_mknodat, 0, 1, NONE },
+    { SYS_symlinkat, 1, 2, NONE }, { SYS_linkat, 2, 3, NONE },
+  };
+  for (gsize i = 0; i < G_N_ELEMENTS (makers); i++) {
+    guint64 path = call->arguments[makers[i].path];
+    gboolean opens = makers[i].open_flags != NONE;
+    /* A low address may be from a 32-bit program's call of that number. */
+    if (call->number != makers[i].number || path <= G_MAXUINT32
+        || (opens && !creates (call->arguments[makers[i].open_flags])))
+      continue;
+    purpose->new_path = path;
+    purpose->opens = opens;
+    purpose->start = makers[i].start == NONE ? AT_FDCWD : (int)call->arguments[makers[i].start];
+  }
+}
+
+StokerPurpose
+stoker_purpose_of (pid_t thread)
 {
   /* Yama logs each refusal, so the first is the last. */
   static atomic_bool is_forbidden;
+  StokerPurpose purpose = { .thread = thread };
   SystemCall call;
-  if (!thread || is_forbidden || !stoker_kernel_shows_waiting_calls ())
-    return STOKER_TAKES_NOTHING;
+  if (!thread || is_forbidden || STOKER_TEST_HOOK ("STOKER_TEST_UNTRACED")
+      || !stoker_kernel_shows_waiting_calls ())
+    return purpose;
   int result = read_system_call (thread, &call);
   if (result == -EPERM)
     is_forbidden = TRUE;
-  return result == 0 ? taken_by (&call) : STOKER_TAKES_NOTHING;
+  if (result == 0) {
+    purpose.is_seen = TRUE;
+    purpose.takes = taken_by (&call);
+    find_new_path (&call, &purpose);
+  }
+  return purpose;
+}
+
+static char *
+read_link_of (pid_t thread, const char *name)
+{
+  g_autofree char *link = g_strdup_printf ("/proc/%d/task/%d/%s", thread, thread, name);
+  return g_file_read_link (link, NULL);
+}
+
+/* In a container, the same path may lead elsewhere, or to a mount that refuses changes before it looks. */
+static gboolean
+has_our_paths (pid_t thread)
+{
+  g_autofree char *ours = g_file_read_link ("/proc/self/ns/mnt", NULL);
+  g_autofree char *theirs = read_link_of (thread, "ns/mnt"), *root = read_link_of (thread, "root");
+  return ours && !g_strcmp0 (ours, theirs) && !g_strcmp0 (root, "/");
+}
+
+static char *
+read_text (pid_t thread, guint64 address)
+{
+  char memory[64], text[PATH_MAX];
+  g_snprintf (memory, sizeof memory, "/proc/%d/task/%d/mem", thread, thread);
+  stoker_autofd int fd = stoker_result (open (memory, O_RDONLY | O_CLOEXEC));
+  /* No page is touched that the kernel has not just read. */
+  for (gsize used = 0; fd >= 0 && used < sizeof text;) {
+    gsize size = MIN (STOKER_BLOCK - (address + used) % STOKER_BLOCK, sizeof text - used);
+    if (pread (fd, text + used, size, (off_t)(address + used)) != (gssize)size)
+      break;
+    if (memchr (text + used, '\0', size))
+      return g_strdup (text);
+    used += size;
+  }
+  return NULL;
+}
+
+gboolean
+stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name)
+{
+  g_autofree char *given =
+      purpose->new_path && !purpose->opens ? read_text (purpose->thread, purpose->new_path) : NULL;
+  g_auto (GStrv) parts = g_strsplit (given ? given : "", "/", -1);
+  gboolean is_last = FALSE;
+  for (char **part = parts; *part; part++) {
+    if (is_last && **part)
+      return FALSE;
+    is_last |= g_str_equal (*part, name);
+  }
+  return is_last;
+}
+
+gboolean
+stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
+{
+  g_autofree char *given = purpose->new_path ? read_text (purpose->thread, purpose->new_path) : NULL;
+  /* After a "..", or before a "/" or "/.", the walk may pass through @path. */
+  if (!given || strstr (given, "..") || !g_str_equal (stoker_path_name (given), stoker_path_name (path)))
+    return FALSE;
+  g_autofree char *link =
+      purpose->start == AT_FDCWD ? g_strdup ("cwd") : g_strdup_printf ("fd/%d", purpose->start);
+  g_autofree char *start = *given == '/' ? g_strdup ("/") : read_link_of (purpose->thread, link);
+  g_autofree char *whole = start && *start == '/' ? g_canonicalize_filename (given, start) : NULL;
+  return !g_strcmp0 (whole, path) && has_our_paths (purpose->thread);
 }

@@ -1,5 +1,6 @@
-/* Why a thread looks a name up. FUSE does not say, and only a call that needs a free name has to go past the
- * share's client. Any thread. */
+/* Why a thread looks a name up. FUSE does not say, so this reads the system call in which the thread waits.
+ * Only a call that needs a free name has to go past the share's client, and one that makes a new name need
+ * not ask at all, since the share will. Any thread. */
 #pragma once
 
 #include "lib/base/base.h"
@@ -12,5 +13,19 @@ typedef enum {
   STOKER_TAKES_ANY = STOKER_TAKES_DIRECTORY | STOKER_TAKES_OTHER,
 } StokerTakes;
 
-/* For the system call in which @thread waits for a lookup; NOTHING if that cannot be seen. */
-StokerTakes stoker_takes_from_cache (pid_t thread);
+typedef struct {
+  pid_t thread;
+  gboolean is_seen;
+  StokerTakes takes;
+  guint64 new_path; /* where in the thread's memory the path is that the call makes, or 0 */
+  gboolean opens;
+  int start; /* the descriptor that this is relative to, or AT_FDCWD */
+} StokerPurpose;
+
+/* A call that cannot be seen takes nothing and makes nothing. */
+StokerPurpose stoker_purpose_of (pid_t thread);
+/* Is it a call other than an open, whose new path has @name at its end and nowhere else? */
+gboolean stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name);
+/* Does the call spell out the absolute @path as what it makes? If @path has no links, a lookup of it is then
+ * the last of the call's walk. */
+gboolean stoker_purpose_makes (const StokerPurpose *purpose, const char *path);

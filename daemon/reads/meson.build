@@ -16,6 +16,7 @@ daemon_libraries += static_library(
     'source-lookup.c',
     'source-open.c',
     'source-read.c',
+    'stale-parents.c',
   ),
   dependencies: daemon_dependencies,
 )

@@ -2,14 +2,15 @@
  *
  * On a strict path the share decides. Where its client is always right, the kernel keeps no name and each
  * step of a path is a stat() there. Where the client caches names, so is a lookup that is seen not to need a
- * free one. Any other goes to the server. The kernel keeps the name for a moment: it asks again by itself
- * before it creates. */
+ * free one. Any other goes to the server, unless the change that follows will. The kernel keeps the name for
+ * a moment: it asks again by itself before it creates. */
 #include "cache/index/environments.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/lookup-purpose.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/reads/recheck.h"
+#include "daemon/reads/stale-parents.h"
 #include "lib/base/path.h"
 
 #define SAME_WALK STOKER_MS
@@ -17,6 +18,8 @@
 
 /* The kernel's own lookup that this thread answers. Any other is the daemon's, for which a stat() will do. */
 static _Thread_local StokerRequest *kernel_lookup;
+/* No overlay builds on the answer to it. */
+static _Thread_local gboolean goes_to_kernel;
 
 /* A path from a working directory has not come through that directory's name, which another node may have
  * given to another. Where numbers do not last, a directory is nothing but its name. */
@@ -70,6 +73,20 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   return result;
 }
 
+/* A name that is about to be made on the source may pass for absent: if it is not, the change finds that out.
+ * With --allow-other the kernel would first demand the right to make it. */
+static gboolean
+is_about_to_be_made (const StokerRequest *request, const StokerPurpose *purpose, const char *path)
+{
+  const StokerVfs *vfs = request->vfs;
+  if (!purpose->new_path || !goes_to_kernel || vfs->options->read_only || vfs->options->allow_other
+      || vfs->options->writes != STOKER_WRITES_THROUGH
+      || stoker_nodes_child (vfs->nodes, request->node, stoker_path_name (path)))
+    return FALSE;
+  g_autofree char *whole = g_build_filename (vfs->places->mountpoint, path, NULL);
+  return stoker_purpose_makes (purpose, whole);
+}
+
 /* Lets the share's client answer as it would the caller, or gives -ESTALE for the server to be asked. Where
  * the client keeps no names, the two are the same. */
 static int
@@ -77,10 +94,14 @@ look_up_in_client (StokerRequest *request, const StokerCall *call, const char *p
                    guint64 *node)
 {
   StokerVfs *vfs = request->vfs;
-  if ((stoker_index_peek (stoker_cache_index (vfs->cache), path, found) && !found->is_cached)
+  gboolean is_known = stoker_index_peek (stoker_cache_index (vfs->cache), path, found);
+  if ((is_known && !found->is_cached)
       || stoker_openers_is_retrying (stoker_reads_of (vfs)->openers, request->caller))
     return -ESTALE;
-  StokerTakes takes = stoker_takes_from_cache (request->caller);
+  StokerPurpose purpose = stoker_purpose_of (request->caller);
+  if (!is_known && is_about_to_be_made (request, &purpose, path))
+    return -ENOENT;
+  StokerTakes takes = purpose.takes;
   int result =
       takes ? stoker_recheck_enter (vfs, call, request->node, stoker_path_name (path), found, node) : -ESTALE;
   if (result < 0 || takes & (S_ISDIR (found->attr.mode) ? STOKER_TAKES_DIRECTORY : STOKER_TAKES_OTHER))
@@ -150,10 +171,20 @@ int
 stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
                           StokerFound *found, guint64 *node)
 {
+  if (stoker_stale_parent_is_deferred (request, name))
+    return -ENOENT;
+  gboolean may_make = call && !request->vfs->options->read_only;
+  g_autofree char *dir = may_make ? stoker_nodes_path (request->vfs->nodes, request->node) : NULL;
   kernel_lookup = request;
-  int result = stoker_lookup (request->vfs, call, request->node, name, found, node);
+  int result = stoker_lookup_in_overlays (request->vfs, call, request->node, name, found, node);
+  goes_to_kernel = TRUE;
+  if (result == STOKER_PASS)
+    result = stoker_reads_lookup (request->vfs, call, request->node, name, found, node);
+  goes_to_kernel = FALSE;
   kernel_lookup = NULL;
-  return result;
+  if (result != -ESTALE || request->vfs->options->read_only)
+    return result;
+  return !call ? -EAGAIN : stoker_stale_parent_defer (request, call, dir, name) ? -ENOENT : result;
 }
 
 /* Only where this node makes no names, one user sees all, and no view can come to have the name. */

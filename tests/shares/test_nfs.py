@@ -48,6 +48,35 @@ def test_a_directory_that_another_node_makes_anew_works_at_once(source, mount):
 
 @both_versions
 @pytest.mark.parametrize("mode", ["through", "back"])
+@pytest.mark.parametrize("is_traced", [True, False])
+@pytest.mark.unsampled
+def test_so_does_one_whose_change_only_the_client_has_noticed(source, mount, mode, is_traced):
+    makers = {"mkdir": os.mkdir, "symlink": lambda path: path.symlink_to("other")}
+    makers["link"] = lambda path: path.hardlink_to(root / "other")
+    (source.disk / "other").touch()
+    root = mount(source.a, "--writes", mode, env={} if is_traced else {"STOKER_TEST_UNTRACED": "1"}).path
+
+    def make_anew(name, *taken):
+        make_checkpoint(source.b / name, b"old")
+        assert [path.read_bytes() for path in (root / name).iterdir()] == [b"old"] * 2
+        shutil.rmtree(source.b / name)
+        for path in "", *taken:
+            (source.b / name / path).mkdir()
+        assert os.listdir(source.a) and os.listdir(source.a / name) == list(taken)
+
+    for name, make in makers.items():
+        make_anew(name)
+        make(root / name / "model.pt")
+        run_stoker("sync", root, check=True)
+        assert os.listdir(source.disk / name) == ["model.pt"]
+    if is_traced:
+        make_anew("taken", "step")
+        with pytest.raises(FileExistsError):
+            (root / "taken/step").mkdir()
+
+
+@both_versions
+@pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
     contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]
     root = mount(source.a, "--writes", mode).path

@@ -105,6 +105,14 @@ assume_umask (int dir, mode_t mode)
     made;                                                                                                    \
   })
 
+/* A new name may not have been looked up, which is when a new root is noticed otherwise. */
+static void
+follow_root_for (StokerSource *source, const char *new_path)
+{
+  if (!strchr (new_path, '/'))
+    stoker_posix_follow_root (source, FALSE);
+}
+
 static int
 open_once (StokerSource *source, const char *path, int flags, mode_t mode, StokerAttr *attr)
 {
@@ -118,7 +126,8 @@ open_once (StokerSource *source, const char *path, int flags, mode_t mode, Stoke
                                            : stoker_posix_open_path (source, path, flags);
   const StokerHabits *habits = NULL;
   int result = fd >= 0 && attr ? stoker_posix_stat_at (source, fd, "", path, 0, attr, &habits) : 0;
-  if (habits && !(flags & (O_PATH | O_TRUNC | O_EXCL)))
+  gboolean may_read = (flags & O_ACCMODE) != O_WRONLY && !(flags & (O_PATH | O_TRUNC | O_EXCL));
+  if (habits && may_read && (attr->size || !(flags & O_CREAT)))
     result = stoker_posix_validate_open (source, fd, path, habits, attr);
   if (result < 0)
     stoker_close (&fd);
@@ -129,6 +138,8 @@ int
 stoker_source_open_as (StokerSource *source, const StokerCreds *creds, const char *path, int flags,
                        mode_t mode, StokerAttr *attr)
 {
+  if (flags & O_CREAT)
+    follow_root_for (source, path);
   return AS_BY_PATH (source, creds, path, NULL, open_once (source, path, flags, mode, attr));
 }
 
@@ -188,6 +199,7 @@ int
 stoker_source_make (StokerSource *source, const StokerCreds *creds, const char *path, mode_t mode,
                     dev_t device, const char *target)
 {
+  follow_root_for (source, path);
   return AS_BY_PATH (source, creds, path, NULL, AT (source, path, make_at (dir, name, mode, device, target)));
 }
 
@@ -247,6 +259,7 @@ stoker_source_rename (StokerSource *source, const StokerCreds *creds, const char
 int
 stoker_source_link (StokerSource *source, const StokerCreds *creds, const char *from, const char *to)
 {
+  follow_root_for (source, to);
   return AS_BY_PATH (source, creds, from, to, name_anew (source, from, to, TRUE, 0));
 }
 

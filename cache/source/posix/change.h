@@ -38,7 +38,7 @@ typedef struct {
 void stoker_source_act_for (const StokerRequester *who);
 
 /* @flags and @mode are open(2)'s. Returns a descriptor, which the caller closes, and fills @attr, which may
- * be NULL. */
+ * be NULL. That is checked on the server only if there are bytes to read. */
 int stoker_source_open_as (StokerSource *source, const StokerCreds *creds, const char *path, int flags,
                            mode_t mode, StokerAttr *attr);
 /* Another descriptor of the same file, even if that has no name. */

@@ -142,8 +142,12 @@ stoker_through_create (StokerChangeRequest *change, const StokerCall *call, cons
   g_autoptr (StokerDescriptor) descriptor = stoker_descriptor_new (fd);
   if (fd < 0 || !S_ISREG (attr.mode)) {
     stoker_index_forget (stoker_cache_index (vfs->cache), path, TRUE);
-    return fd >= 0 || fd == -ELOOP ? -ESTALE
-                                   : fd; /* another node has just made it, and the kernel looks again */
+    if (fd < 0 && fd != -ELOOP && fd != -ENXIO && fd != -EISDIR)
+      return fd;
+    /* The name is taken, but by no regular file. The kernel looks again, and must find it known this time. */
+    stoker_index_check (stoker_cache_index (vfs->cache), call, path, STOKER_ASK_EXISTS, &change->found);
+    stoker_openers_note_stale (stoker_openers_of (vfs), change->request.caller, 0);
+    return -ESTALE;
   }
 
   stoker_index_record (stoker_cache_index (vfs->cache), path, &attr, TRUE, &change->found);
@@ -192,7 +196,10 @@ open_node (StokerChangeRequest *change, const StokerCall *call, const StokerSour
     return fd;
   int result = 0;
   if (!same && !(flags & O_TRUNC)) {
-    stoker_index_note_open (stoker_cache_index (vfs->cache), path, &attr, began, found);
+    if ((flags & O_ACCMODE) == O_WRONLY) /* that is no check of the version */
+      stoker_record_node (vfs, node, &attr, found);
+    else
+      stoker_index_note_open (stoker_cache_index (vfs->cache), path, &attr, began, found);
     g_autoptr (StokerSourceFile) file = stoker_posix_file_new (stoker_cache_source (vfs->cache), descriptor);
     result = stoker_recheck_update (vfs, call, node, file, found);
   }

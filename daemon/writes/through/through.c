@@ -29,6 +29,16 @@ link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
   return from ? stoker_apply_link (vfs, call->creds, change->other, from, to) : -ENOENT;
 }
 
+/* The lookup may not have reached the source. This one waits for a share that is being mounted again, and the
+ * kernel then starts over. */
+static int
+await_share (StokerVfs *vfs, const StokerCall *call, const char *path)
+{
+  StokerFound found;
+  int result = stoker_index_check (stoker_cache_index (vfs->cache), call, path, STOKER_ASK_EXISTS, &found);
+  return result == 0 || result == -ENOENT ? -ESTALE : result;
+}
+
 static int
 change_name (StokerChangeRequest *change, const StokerCall *call)
 {
@@ -39,17 +49,18 @@ change_name (StokerChangeRequest *change, const StokerCall *call)
   StokerAttr attr;
   if (!path)
     return -ENOENT;
-  if (change->verb == STOKER_VERB_CREATE)
-    return stoker_through_create (change, call, path);
   if (change->verb == STOKER_VERB_REMOVE)
     return stoker_apply_remove (vfs, call->creds, stoker_place_node (vfs, call->creds, place), place,
                                 S_ISDIR (change->mode));
 
-  int result = change->verb == STOKER_VERB_LINK
+  int result = change->verb == STOKER_VERB_CREATE ? stoker_through_create (change, call, path)
+               : change->verb == STOKER_VERB_LINK
                    ? link_node (change, call, place)
                    : stoker_apply_make (vfs, call->creds, place, change->unmasked_mode, change->device,
                                         change->data, &attr);
-  return result < 0
+  if (result == -ENOTCONN)
+    return await_share (vfs, call, path);
+  return result < 0 || change->verb == STOKER_VERB_CREATE
              ? result
              : stoker_recheck_enter (vfs, call, place.parent, change->name, &change->found, &change->entry);
 }

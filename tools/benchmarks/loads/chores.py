@@ -1,6 +1,7 @@
 """What jobs do beside their epochs, one call after another on a default mount. No cache can help much."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 from collections.abc import Callable
@@ -44,6 +45,13 @@ def reopen_log(top: Path) -> None:
             print(step, file=log)
 
 
+def save_small(top: Path) -> None:
+    for step in range(STEPS):
+        (top / f"made/{step}").mkdir(parents=True)
+        for name in "features.npy", "image.jpg", "label.json":
+            (top / f"made/{step}" / name).write_bytes(bytes(4 * KIB))
+
+
 def save_and_rename(top: Path) -> None:
     for _ in range(STEPS):
         (top / "state.tmp").write_bytes(bytes(50 * KIB))
@@ -71,6 +79,7 @@ CHORES: dict[str, Callable[[Path], None]] = {
     "absent_s": look_for_absent,
     "ls_s": list_long,
     "append_s": reopen_log,
+    "save_s": save_small,
     "rename_s": save_and_rename,
     "read_back_s": read_back,
     "sqlite_s": commit_rows,
@@ -90,6 +99,7 @@ def prepare(share: Share) -> Workload:
             with way.job(writes="through") as job:
                 figures[name] = timed(partial(chore, job.root))
         (share.disk / "runs.db").unlink()
+        shutil.rmtree(share.disk / "made")
         for path in share.disk.glob("*.npy"):
             path.unlink()
         return figures
