@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import subprocess
 import time
 
 import pytest
@@ -165,8 +164,15 @@ def test_a_walk_through_the_name_that_it_makes_finds_that(share, unseen, given):
     (share.disk / "x").mkdir()
     (share.disk / "way").symlink_to("x")
     (share.disk / "back").symlink_to("x/..")
-    said = subprocess.run(["mkdir", given], cwd=unseen, capture_output=True, text=True, timeout=30).stderr
-    assert "File exists" in said if given in ("back/x", "x/../x", "x/.") else (share.disk / "x/x").is_dir()
+    if given in ("x/x", "way/x"):
+        os.mkdir(f"{unseen}/{given}")
+        assert (share.disk / "x/x").is_dir()
+    else:
+        assert errno_of(lambda: os.mkdir(f"{unseen}/{given}")) == errno.EEXIST
+
+
+def test_a_link_finds_its_old_name_where_that_is_its_new_one(unseen):
+    assert errno_of(lambda: os.link(unseen / "file", unseen / "file")) == errno.EEXIST
 
 
 def test_a_directory_that_is_opened_to_be_synced_is_not_listed(share, unseen):

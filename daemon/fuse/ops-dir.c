@@ -115,6 +115,11 @@ list_source_where_it_is (StokerRequest *request, const StokerCall *call, OpenDir
     StokerFound found;
     if (dir->is_strict && stoker_layer_of (vfs, request->node) == STOKER_LAYER_SOURCE)
       stoker_recheck_node (vfs, call, request->node, 0, &found);
+    /* An open may have come through the old name, so the kernel has to walk its path again. */
+    g_autofree char *now =
+        request->opcode == FUSE_OPENDIR ? stoker_nodes_path (vfs->nodes, request->node) : NULL;
+    if (now && !g_str_equal (now, dir->path))
+      return -ESTALE;
   }
 }
 

@@ -149,6 +149,8 @@ attempt_readlink (StokerRequest *request, const StokerCall *call)
 
   g_autofree char *target = NULL;
   int result = stoker_read_link (request, call, &target);
+  if (result == -ESTALE && call) /* that uses up the one retry of an open that came this way */
+    stoker_openers_note_stale (stoker_openers_of (request->vfs), request->caller, 0);
   if (result == 0)
     STOKER_REPLY (stoker_request_claim (request), readlink, target);
   return result;

@@ -101,14 +101,15 @@ find_new_path (const SystemCall *call, StokerPurpose *purpose)
   /* The positions of their arguments. */
   static const struct {
     gint64 number;
-    int start, path, open_flags;
+    int start, path, open_flags, old_path;
   } makers[] = {
 #ifdef __x86_64__
-    { SYS_open, NONE, 0, 1 },      { SYS_mkdir, NONE, 0, NONE }, { SYS_symlink, NONE, 1, NONE },
-    { SYS_link, NONE, 1, NONE },
+    { SYS_open, NONE, 0, 1, NONE },       { SYS_mkdir, NONE, 0, NONE, NONE },
+    { SYS_symlink, NONE, 1, NONE, NONE }, { SYS_link, NONE, 1, NONE, 0 },
 #endif
-    { SYS_openat, 0, 1, 2 },       { SYS_mkdirat, 0, 1, NONE },  { SYS_mknodat, 0, 1, NONE },
-    { SYS_symlinkat, 1, 2, NONE }, { SYS_linkat, 2, 3, NONE },
+    { SYS_openat, 0, 1, 2, NONE },        { SYS_mkdirat, 0, 1, NONE, NONE },
+    { SYS_mknodat, 0, 1, NONE, NONE },    { SYS_symlinkat, 1, 2, NONE, NONE },
+    { SYS_linkat, 2, 3, NONE, 1 },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (makers); i++) {
     guint64 path = call->arguments[makers[i].path];
@@ -118,6 +119,7 @@ find_new_path (const SystemCall *call, StokerPurpose *purpose)
         || (opens && !creates (call->arguments[makers[i].open_flags])))
       continue;
     purpose->new_path = path;
+    purpose->old_path = makers[i].old_path == NONE ? 0 : call->arguments[makers[i].old_path];
     purpose->opens = opens;
     purpose->start = makers[i].start == NONE ? AT_FDCWD : (int)call->arguments[makers[i].start];
   }
@@ -184,6 +186,11 @@ stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name)
   g_autofree char *given =
       purpose->new_path && !purpose->opens ? read_text (purpose->thread, purpose->new_path) : NULL;
   g_auto (GStrv) parts = g_strsplit (given ? given : "", "/", -1);
+  g_autofree char *old =
+      given && purpose->old_path ? read_text (purpose->thread, purpose->old_path) : g_strdup ("");
+  g_auto (GStrv) old_parts = old ? g_strsplit (old, "/", -1) : NULL;
+  if (!old || g_strv_contains ((const char *const *)old_parts, name))
+    return FALSE;
   gboolean is_last = FALSE;
   for (char **part = parts; *part; part++) {
     if (is_last && **part)
@@ -196,7 +203,9 @@ stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name)
 gboolean
 stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
 {
-  g_autofree char *given = purpose->new_path ? read_text (purpose->thread, purpose->new_path) : NULL;
+  /* A link walks two paths, and this lookup may be of the other. */
+  g_autofree char *given =
+      purpose->new_path && !purpose->old_path ? read_text (purpose->thread, purpose->new_path) : NULL;
   /* After a "..", or before a "/" or "/.", the walk may pass through @path. */
   if (!given || strstr (given, "..") || !g_str_equal (stoker_path_name (given), stoker_path_name (path)))
     return FALSE;

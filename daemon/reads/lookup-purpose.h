@@ -18,13 +18,14 @@ typedef struct {
   gboolean is_seen;
   StokerTakes takes;
   guint64 new_path; /* where in the thread's memory the path is that the call makes, or 0 */
+  guint64 old_path; /* likewise that of what it links */
   gboolean opens;
   int start; /* the descriptor that this is relative to, or AT_FDCWD */
 } StokerPurpose;
 
 /* A call that cannot be seen takes nothing and makes nothing. */
 StokerPurpose stoker_purpose_of (pid_t thread);
-/* Is it a call other than an open, whose new path has @name at its end and nowhere else? */
+/* Is it a call other than an open, whose paths have @name at the end of the new one, and nowhere else? */
 gboolean stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name);
 /* Does the call spell out the absolute @path as what it makes? If @path has no links, a lookup of it is then
  * the last of the call's walk. */

@@ -184,7 +184,10 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
   kernel_lookup = NULL;
   if (result != -ESTALE || request->vfs->options->read_only)
     return result;
-  return !call ? -EAGAIN : stoker_stale_parent_defer (request, call, dir, name) ? -ENOENT : result;
+  if (!call)
+    return -EAGAIN;
+  stoker_openers_note_stale (stoker_reads_of (request->vfs)->openers, request->caller, 0);
+  return stoker_stale_parent_defer (request, call, dir, name) ? -ENOENT : result;
 }
 
 /* Only where this node makes no names, one user sees all, and no view can come to have the name. */

@@ -76,6 +76,33 @@ def test_so_does_one_whose_change_only_the_client_has_noticed(source, mount, mod
 
 
 @both_versions
+@pytest.mark.unsampled
+def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, mount):
+    root = mount(source.a).path
+
+    def rename_elsewhere(old, new):
+        os.rename(source.b / old, source.b / new)
+        os.listdir(source.a)
+
+    def put_over_link(name):
+        (root / name).symlink_to("missing")
+        (root / "draft").write_text("new")
+        assert (root / name).is_symlink()
+        rename_elsewhere("draft", name)
+
+    put_over_link("opened")
+    assert (root / "opened").read_text() == "new"
+    put_over_link("linked")
+    os.link(root / "linked", root / "other", follow_symlinks=False)
+    assert (root / "other").read_text() == "new"
+
+    make_checkpoint(root / "last", b"old")
+    rename_elsewhere("last", "previous")
+    with pytest.raises(FileNotFoundError):
+        os.listdir(root / "last")
+
+
+@both_versions
 @pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
     contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]

@@ -26,6 +26,13 @@ link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
   StokerVfs *vfs = change->request.vfs;
   g_autofree char *from = stoker_nodes_path (vfs->nodes, change->other);
   stoker_behind_await (change->other, 0);
+  /* The kernel may still have the old name for a file that another node has replaced. */
+  StokerAttr attr;
+  if (from && stoker_source_look_at (stoker_cache_source (vfs->cache), call->creds, from, FALSE, &attr) == 0
+      && !stoker_nodes_is (vfs->nodes, change->other, &attr)) {
+    stoker_index_forget (stoker_cache_index (vfs->cache), from, TRUE);
+    return -ESTALE;
+  }
   return from ? stoker_apply_link (vfs, call->creds, change->other, from, to) : -ENOENT;
 }
 
