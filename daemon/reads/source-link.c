@@ -3,6 +3,20 @@
 #include "cache/model/racy.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/reads.h"
+#include "daemon/reads/recheck.h"
+
+static int
+read_strictly (StokerRequest *request, const StokerCall *call, const char *path, char **target)
+{
+  StokerVfs *vfs = request->vfs;
+  g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
+  StokerFound found;
+  /* Any of several may be the one that is being followed, and no longer lead here. */
+  if (names->len > 1
+      && stoker_recheck_node (vfs, call, request->node, request->arrived_at, &found) == STOKER_LOST_A_NAME)
+    return -ESTALE;
+  return stoker_source_readlink (stoker_cache_source (vfs->cache), call, path, target);
+}
 
 static int
 find_target (StokerRequest *request, const StokerCall *call, const char *path, const StokerContent *link,
@@ -14,7 +28,7 @@ find_target (StokerRequest *request, const StokerCall *call, const char *path, c
     return result;
   if (stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), path)
       && !stoker_environment_since_for_name (vfs, path))
-    return call ? stoker_source_readlink (stoker_cache_source (vfs->cache), call, path, target) : -EAGAIN;
+    return call ? read_strictly (request, call, path, target) : -EAGAIN;
   return stoker_resolver_readlink (stoker_cache_resolver (vfs->cache), call, path, link, target);
 }
 

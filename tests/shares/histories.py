@@ -79,11 +79,13 @@ class Planner:
     """Plays steps in the empty local directory `root`, and keeps what is to be expected of each.
 
     `recovers` is whether the share's client notices stale handles. If not, any change puts all in doubt.
+    A FUSE client, unlike NFS, looks up the name of a new directory, and the kernel does not retry that.
     """
 
-    def __init__(self, root, recovers):
+    def __init__(self, root, recovers, is_nfs):
         self.root = root
         self._recovers = recovers
+        self._recovering = (*RECOVERING, do.create, *[do.mkdir] * is_nfs)
         self.plan = []
         self.tree = {}
         self._pins = {}  # by inode number, a descriptor that keeps the number from being used again
@@ -135,7 +137,7 @@ class Planner:
     def _is_in_doubt(self, node, step):
         doubts, path = self._doubts[node], step.paths[0]
         is_link = path in self.tree and stat.S_ISLNK(self.tree[path].st_mode)
-        if is_link or not self._recovers or step.operation not in RECOVERING + EXCLUSIVE:
+        if is_link or not self._recovers or step.operation not in self._recovering:
             return bool(doubts)
         for part in path, *map(str, PurePath(path).parents):
             for inode in doubts.get(part, ()):

@@ -206,7 +206,8 @@ class Trial:
     def _planner(self):
         root = self.scratch / f"model{next(Run.numbers)}"
         root.mkdir()
-        with contextlib.closing(Planner(root, recovers=self.source.kind in CACHED)) as planner:
+        kind = self.source.kind
+        with contextlib.closing(Planner(root, recovers=kind in CACHED, is_nfs=kind in NFS)) as planner:
             yield planner
 
     def _play_bare(self, planner, seed):

@@ -96,6 +96,12 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
     os.link(root / "linked", root / "other", follow_symlinks=False)
     assert (root / "other").read_text() == "new"
 
+    (root / "log").symlink_to("other")
+    os.link(root / "log", root / "twin", follow_symlinks=False)
+    rename_elsewhere("log", "moved")
+    (root / "log").write_text("line")
+    assert (source.disk / "other").read_text() == "new"
+
     make_checkpoint(root / "last", b"old")
     rename_elsewhere("last", "previous")
     with pytest.raises(FileNotFoundError):
