@@ -55,13 +55,14 @@ taken_by_open (guint64 flags)
 }
 
 /* A 32-bit program numbers its calls in its own way. None that needs a free name has one of these numbers. */
-static StokerTakes
-taken_by (const SystemCall *call)
+static void
+classify (const SystemCall *call, StokerPurpose *purpose)
 {
   switch (call->number) {
 #ifdef __x86_64__
   case SYS_open:
-    return taken_by_open (call->arguments[1]);
+    purpose->takes = taken_by_open (call->arguments[1]);
+    break;
   case SYS_stat:
   case SYS_lstat:
   case SYS_access:
@@ -79,12 +80,15 @@ taken_by (const SystemCall *call)
   case SYS_chdir:
   case SYS_unlinkat:
   case SYS_utimensat:
-    return STOKER_TAKES_ANY;
+    purpose->takes = STOKER_TAKES_ANY;
+    purpose->opens_nothing = TRUE;
+    break;
   case SYS_openat:
-    return taken_by_open (call->arguments[2]);
+    purpose->takes = taken_by_open (call->arguments[2]);
+    break;
 #endif
   default:
-    return STOKER_TAKES_NOTHING;
+    break;
   }
 }
 
@@ -120,7 +124,7 @@ find_new_path (const SystemCall *call, StokerPurpose *purpose)
       continue;
     purpose->new_path = path;
     purpose->old_path = makers[i].old_path == NONE ? 0 : call->arguments[makers[i].old_path];
-    purpose->opens = opens;
+    purpose->opens_nothing = !opens;
     purpose->start = makers[i].start == NONE ? AT_FDCWD : (int)call->arguments[makers[i].start];
   }
 }
@@ -140,7 +144,7 @@ stoker_purpose_of (pid_t thread)
     is_forbidden = TRUE;
   if (result == 0) {
     purpose.is_seen = TRUE;
-    purpose.takes = taken_by (&call);
+    classify (&call, &purpose);
     find_new_path (&call, &purpose);
   }
   return purpose;
@@ -184,7 +188,7 @@ gboolean
 stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name)
 {
   g_autofree char *given =
-      purpose->new_path && !purpose->opens ? read_text (purpose->thread, purpose->new_path) : NULL;
+      purpose->new_path && purpose->opens_nothing ? read_text (purpose->thread, purpose->new_path) : NULL;
   g_auto (GStrv) parts = g_strsplit (given ? given : "", "/", -1);
   g_autofree char *old =
       given && purpose->old_path ? read_text (purpose->thread, purpose->old_path) : g_strdup ("");

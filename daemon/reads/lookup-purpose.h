@@ -16,11 +16,11 @@ typedef enum {
 typedef struct {
   pid_t thread;
   gboolean is_seen;
+  gboolean opens_nothing;
   StokerTakes takes;
   guint64 new_path; /* where in the thread's memory the path is that the call makes, or 0 */
   guint64 old_path; /* likewise that of what it links */
-  gboolean opens;
-  int start; /* the descriptor that this is relative to, or AT_FDCWD */
+  int start;        /* the descriptor that this is relative to, or AT_FDCWD */
 } StokerPurpose;
 
 /* A call that cannot be seen takes nothing and makes nothing. */

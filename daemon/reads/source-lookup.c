@@ -51,6 +51,8 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   gboolean is_retry = guess == STOKER_OPENER_RETRYING;
   if (!is_retry && !(guess && is_known && found->is_cached && found->attr.nlink == 1))
     return STOKER_PASS;
+  if (stoker_purpose_of (request->caller).opens_nothing)
+    return STOKER_PASS;
   /* To open a FIFO or a device would do something. */
   int result =
       is_known ? 0
@@ -68,7 +70,9 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
       && !is_retry)
     return STOKER_PASS;
   result = stoker_recheck_enter_open (vfs, call, request->node, path, descriptor, found, node);
-  if (result == 0)
+  /* The next open might come by another name that the kernel has, and would pass for checked. */
+  g_autoptr (GArray) names = result == 0 ? stoker_nodes_names (vfs->nodes, *node) : NULL;
+  if (names && (names->len == 1 || is_retry))
     stoker_openers_leave_early (stoker_reads_of (vfs)->openers, request->caller, *node, descriptor);
   return result;
 }

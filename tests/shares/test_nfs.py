@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -101,6 +102,14 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
     rename_elsewhere("log", "moved")
     (root / "log").write_text("line")
     assert (source.disk / "other").read_text() == "new"
+
+    for number, use in enumerate([Path.read_text, lambda path: os.link(path, root / "never")]):
+        (root / "before").write_text("text")
+        assert (root / "before").read_text() == "text"
+        rename_elsewhere("before", f"after{number}")
+        assert (root / f"after{number}").exists()
+        with pytest.raises(FileNotFoundError):
+            use(root / "before")
 
     make_checkpoint(root / "last", b"old")
     rename_elsewhere("last", "previous")

@@ -1,6 +1,7 @@
 #include "daemon/writes/through/through.h"
 
 #include "cache/model/acl.h"
+#include "daemon/reads/openers.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/writes/through/apply.h"
@@ -18,6 +19,18 @@ path_in (StokerVfs *vfs, guint64 parent, const char *name)
 {
   g_autofree char *dir = stoker_nodes_path (vfs->nodes, parent);
   return dir ? stoker_path_join (dir, name) : NULL;
+}
+
+/* Any of several may be the one that is being linked, but for a retry, which has just looked that up. */
+static gboolean
+has_lost_a_name (const StokerChangeRequest *change, const StokerCall *call)
+{
+  const StokerRequest *request = &change->request;
+  g_autoptr (GArray) names = stoker_nodes_names (request->vfs->nodes, change->other);
+  StokerFound found;
+  return names->len > 1 && !stoker_openers_is_retrying (stoker_openers_of (request->vfs), request->caller)
+         && stoker_describe (request->vfs, call, change->other, request->arrived_at, &found)
+                == STOKER_LOST_A_NAME;
 }
 
 static int
@@ -200,6 +213,11 @@ stoker_through_change (StokerChangeRequest *change, const StokerCall *call)
   case STOKER_VERB_RENAME:
     result = rename_node (change, call, (change->flags & RENAME_EXCHANGE) != 0);
     return result == STOKER_PASS ? rename_node (change, call, TRUE) : result;
+  case STOKER_VERB_LINK:
+    result = has_lost_a_name (change, call) ? -ESTALE : change_name (change, call);
+    if (result == -ESTALE)
+      stoker_openers_note_stale (stoker_openers_of (vfs), change->request.caller, 0);
+    return result;
   case STOKER_VERB_SET_ATTRS:
     result = change_inode (change, call);
     if (result >= 0)
