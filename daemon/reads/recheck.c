@@ -10,6 +10,7 @@
 #include "lib/base/path.h"
 
 #define COVERED 1
+#define FEW_NAMES 4
 #define MAX_ROUNDS 64 /* against a file that changes faster than it can be checked */
 
 gboolean
@@ -379,6 +380,12 @@ stoker_recheck_describe (StokerVfs *vfs, const StokerCall *call, guint64 node, g
   int result = !path || is_strict ? -ESTALE : stoker_recheck_node (vfs, call, node, 0, found);
   if (result != -ESTALE || !call)
     return result == -ESTALE ? -EAGAIN : result;
+
+  /* The kernel keeps the name that a file had as its only one, and this is where it learns that it has gone.
+   */
+  guint names = is_strict ? count_names (vfs, node) : 0;
+  if (names > 1 && names <= FEW_NAMES)
+    stoker_recheck_locate (vfs, call, node, 0, TRUE, 0, found, NULL);
 
   g_autoptr (StokerSourceFile) backing = stoker_backing_find (vfs, node);
   if (backing)

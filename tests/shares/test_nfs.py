@@ -111,6 +111,11 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
         with pytest.raises(FileNotFoundError):
             use(root / "before")
 
+    (root / "first").write_text("text")
+    os.link(root / "first", root / "second")
+    rename_elsewhere("first", "third")
+    wait_for(lambda: not (root / "first").exists(), "the old name to go", 15)
+
     make_checkpoint(root / "last", b"old")
     rename_elsewhere("last", "previous")
     with pytest.raises(FileNotFoundError):
