@@ -182,9 +182,10 @@ reply_open (StokerRequest *request, const StokerHandleFacts *facts, OpenDir *own
 {
   StokerHandles *handles = request->vfs->handles;
   struct fuse_file_info info = { .fh = stoker_handles_open (handles, facts, owned) };
-  if (!STOKER_REPLY (stoker_request_claim (request), open, &info)
-      && stoker_handles_close (handles, request->node, info.fh))
-    free_open_dir (owned);
+  if (STOKER_REPLY (stoker_request_claim (request), open, &info))
+    return;
+  OpenDir *unwanted = stoker_handles_close (handles, request->node, info.fh);
+  g_clear_pointer (&unwanted, free_open_dir);
 }
 
 /* Passes wherever the listing has to say what is wrong, or may cost nothing. */

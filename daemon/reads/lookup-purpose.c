@@ -135,7 +135,7 @@ stoker_purpose_of (pid_t thread)
   /* Yama logs each refusal, so the first is the last. */
   static atomic_bool is_forbidden;
   StokerPurpose purpose = { .thread = thread };
-  SystemCall call;
+  SystemCall call = { 0 };
   if (!thread || is_forbidden || STOKER_TEST_HOOK ("STOKER_TEST_UNTRACED")
       || !stoker_kernel_shows_waiting_calls ())
     return purpose;
