@@ -229,6 +229,15 @@ extend_neighbour_locked (StokerFetchStripe *stripe, const StokerRead *read, guin
   return NULL;
 }
 
+/* The units that a miss in the read's unit @index wants, counted from that one. */
+static guint32
+units_wanted (const StokerRead *read, guint index)
+{
+  guint64 unit = first_unit (read) + index;
+  guint64 end = read->extent == STOKER_EXTENT_UNITS ? stoker_div_up (read->run_end, STOKER_UNIT_SIZE) : 0;
+  return read->missing >> index | stoker_unit_mask (0, MIN (end - MIN (unit, end), STOKER_CHUNK_UNITS));
+}
+
 /* Claims the run of units around the read's unit @index. NULL if that one has just reached the cache. */
 static StokerFetch *
 claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *joined)
@@ -237,9 +246,9 @@ claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *
   gboolean takes_chunk = read->extent == STOKER_EXTENT_CHUNK;
   guint from = takes_chunk ? unit % STOKER_CHUNK_UNITS : 0, to = from;
   guint64 base = unit - from;
-  guint32 units = stoker_fetch_unclaimed_locked (read->fetcher, &read->content, base,
-                                                 stoker_unit_mask (0, STOKER_CHUNK_UNITS)
-                                                     & (takes_chunk ? G_MAXUINT32 : read->missing >> index));
+  guint32 units = stoker_fetch_unclaimed_locked (
+      read->fetcher, &read->content, base,
+      stoker_unit_mask (0, STOKER_CHUNK_UNITS) & (takes_chunk ? G_MAXUINT32 : units_wanted (read, index)));
   if (!(units >> from & 1))
     return NULL;
   while (from > 0 && units >> (from - 1) & 1)
@@ -268,8 +277,8 @@ claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *
     joined->started = g_slist_prepend (joined->started, fetch);
   }
   fetch->asked_at = stoker_now ();
-  fetch->expects_neighbour = read->extent == STOKER_EXTENT_UNITS && read->size >= FULL_REQUEST
-                             && read->offset + read->size < read->content.size;
+  fetch->expects_neighbour = read->extent == STOKER_EXTENT_UNITS && !read->run_end
+                             && read->size >= FULL_REQUEST && read->offset + read->size < read->content.size;
   return fetch;
 }
 

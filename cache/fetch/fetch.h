@@ -66,6 +66,7 @@ struct StokerRead {
   gsize size; /* not past the end of the file, and at most a chunk */
   StokerAdmission admission;
   StokerFetchExtent extent;
+  guint64 run_end;       /* with units, a miss also takes those up to here, as far as one fetch goes; or 0 */
   double coverage;       /* as in StokerTransfer */
   gboolean is_for_peer;  /* so it is passed on to no other */
   const char *peer_path; /* then the name by which the peer has asked */

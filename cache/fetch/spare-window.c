@@ -58,6 +58,8 @@ stoker_spare_window_admits (StokerSpareWindow *self, guint64 bytes, gint64 now)
   if (now - self->asked_at > LONGEST_RUN)
     self->busy_since = self->resumed_at = now;
   self->asked_at = now;
+  if (self->is_timing_spare)
+    return FALSE;
   gint64 run = CLAMP (self->resumed_at - self->busy_since, SHORTEST_RUN, LONGEST_RUN);
   if (now - self->resumed_at > MAX (run, self->calls_in_run * self->round_trip) && !self->is_paused) {
     self->is_paused = TRUE;
@@ -86,6 +88,8 @@ stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gi
   transfer->shows = stoker_spare_window_ahead (self) ? STOKER_SHOWS_NOTHING
                     : is_behind_spare                ? STOKER_SHOWS_SPARE
                                                      : STOKER_SHOWS_SHARE;
+  if (transfer->priority == STOKER_PRIORITY_SPARE && transfer->shows == STOKER_SHOWS_SHARE)
+    self->is_timing_spare = self->window > self->smallest_window;
   transfer->began_at = now;
   self->in_flight[transfer->priority] += stoker_call_cost (transfer->bytes);
   if (transfer->priority != STOKER_PRIORITY_DEMAND)
@@ -96,11 +100,11 @@ stoker_spare_window_begin (StokerSpareWindow *self, StokerTransfer *transfer, gi
   self->demanded_at = now;
 }
 
-/* Up to 64 KiB, up to 128 KiB, and so on. */
+/* Up to 16 KiB, up to 32 KiB, and so on. */
 static guint
 size_class (guint64 bytes)
 {
-  guint64 units = (bytes - 1) / (64 * STOKER_KIB);
+  guint64 units = (bytes - 1) / (16 * STOKER_KIB);
   return units ? MIN (g_bit_storage (units), STOKER_CALL_SIZES - 1) : 0;
 }
 
@@ -152,8 +156,10 @@ void
 stoker_spare_window_end (StokerSpareWindow *self, const StokerTransfer *transfer, guint64 moved, gint64 now)
 {
   self->in_flight[transfer->priority] -= stoker_call_cost (transfer->bytes);
-  if (transfer->priority == STOKER_PRIORITY_SPARE)
+  if (transfer->priority == STOKER_PRIORITY_SPARE) {
     self->spare_ended_at = now;
+    self->is_timing_spare = FALSE;
+  }
   if (!moved || transfer->shows == STOKER_SHOWS_NOTHING)
     return;
 

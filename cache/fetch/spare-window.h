@@ -31,14 +31,15 @@ typedef struct {
   gint64 began_at;
 } StokerTransfer;
 
-enum { STOKER_CALL_SIZES = 5 };
+enum { STOKER_CALL_SIZES = 7 };
 
 typedef struct {
   guint64 window, smallest_window, largest_window;
   guint64 in_flight[STOKER_PRIORITY_COUNT];
   gint64 spare_ended_at; /* when the last of it left the link */
   gboolean is_paused;
-  guint calls_in_run; /* the fewest round trips between two pauses */
+  gboolean is_timing_spare; /* that call goes alone, as any that began with it might overtake it */
+  guint calls_in_run;       /* the fewest round trips between two pauses */
   gint64 resumed_at, asked_at;
   gint64 busy_since; /* when spare prefetch began, after a second without any */
 

@@ -12,6 +12,8 @@
 #define MAX_STRIDES_AHEAD 64
 #define BULK_RUN STOKER_MIB
 #define BULK_READS 6
+#define JUMP_PRICE ((gint64)BULK_RUN * 3 / 4)
+#define RUNS_FOR_LENGTH 3
 #define STREAM_LIFE 256 /* reads of others after which a stream no longer shares the window */
 
 static gboolean
@@ -204,6 +206,32 @@ extend_stream (const StokerFileDetector *detector, StokerStream *stream, guint64
   stream->reads++;
 }
 
+/* The kernel feels its way into a mapped record with several reads in turn, and one call can bring what they
+ * will ask for. So a run is taken to go as far as two in three of those that came as far as it has.
+ * That rounds to units, which is waste in a file that does not fit. */
+static guint64
+expected_run_end (const StokerFileDetector *detector, const StokerFileShape *shape)
+{
+  const StokerStream *end = detector->streams + STOKER_MAX_STREAMS, *own = detector->streams;
+  while (own < end && own->touched != detector->reads)
+    own++;
+  if (own == end || !shape->fits || shape->is_columnar || shape->is_library)
+    return 0;
+  guint64 lengths[STOKER_MAX_STREAMS];
+  guint count = 0;
+  for (const StokerStream *other = detector->streams; other < end; other++) {
+    guint64 length = other->next - other->start;
+    if (other == own || length < own->next - own->start)
+      continue;
+    guint at = count++;
+    for (; at && lengths[at - 1] > length; at--)
+      lengths[at] = lengths[at - 1];
+    lengths[at] = length;
+  }
+  guint64 expected = count >= RUNS_FOR_LENGTH ? MIN (own->start + lengths[count / 3], shape->size) : 0;
+  return expected > own->next + 2 * PAGE ? expected : 0;
+}
+
 /* Its streams get no window, as all of it is on its way. Slices at a stride cannot wait for that. */
 static StokerFileAdvice
 note_in_model (StokerFileDetector *detector, const StokerFileShape *shape, int found, guint64 offset,
@@ -211,12 +239,17 @@ note_in_model (StokerFileDetector *detector, const StokerFileShape *shape, int f
 {
   StokerFileAdvice advice = { 0 };
   if (found < 0) {
+    if (detector->pattern == STOKER_PATTERN_MODEL)
+      detector->bulk_bytes = MAX (detector->bulk_bytes - JUMP_PRICE, -JUMP_PRICE);
     note_jump (detector, shape, offset, length, &advice);
   } else {
     StokerStream *stream = &detector->streams[found];
     extend_stream (detector, stream, offset, length);
-    advice.is_bulk = stream->reads >= BULK_READS && stream->next - stream->start >= BULK_RUN;
+    advice.run = stream->next - stream->start;
+    advice.is_bulk =
+        stream->reads >= BULK_READS && advice.run >= BULK_RUN && detector->bulk_bytes >= (gint64)BULK_RUN;
   }
+  detector->bulk_bytes += (gint64)length;
   advice.is_bulk |= shape->piece_size > STOKER_MIB; /* there a miss has a connection to itself */
   advice.pattern = detector->pattern = STOKER_PATTERN_MODEL;
   return advice;
@@ -232,6 +265,7 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   if (shape->is_model && shape->fits && (in_body || detector->pattern == STOKER_PATTERN_MODEL)) {
     StokerFileAdvice advice = note_in_model (detector, shape, found, offset, length);
     advice.whole = in_body;
+    advice.run_end = advice.stride ? 0 : expected_run_end (detector, shape);
     return advice;
   }
 
@@ -252,6 +286,7 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
     advice.whole =
         shape->fits && !shape->is_columnar && !shape->is_library && detector->scatter >= JUMPS_FOR_WHOLE;
     advice.exact = !shape->fits;
+    advice.run_end = expected_run_end (detector, shape);
   }
   return advice;
 }

@@ -26,6 +26,7 @@ typedef struct {
   guint32 stride_count;              /* and how many it has had */
   guint32 stride_hits;
   guint32 record_size; /* of a short run, lately */
+  gint64 bulk_bytes;   /* read in a model, less a price for each jump, so that a chance long run is no bulk */
 } StokerFileDetector;
 
 typedef struct {
@@ -42,7 +43,8 @@ typedef struct {
 
 typedef struct {
   StokerPattern pattern;
-  guint64 run;      /* the bytes of this read's stream so far */
+  guint64 run;      /* the bytes of this read's stream so far; 0 after a jump */
+  guint64 run_end;  /* a miss should bring the bytes up to here with it; or 0 */
   gboolean whole;   /* fetch all of the file */
   gboolean is_bulk; /* a model is read in runs so long that a full link saves more than its queue costs */
   gboolean exact;   /* fetch nothing but what is asked */

@@ -31,6 +31,8 @@ struct StokerReadahead {
   gint64 straggling_until;    /* reads up to then belong to the load that the last such fetch served */
   guint64 straggled;          /* their bytes */
   guint wholes;
+  guint32 jumper, lone_jumps; /* who jumped last, and how often before that with no other between */
+  guint64 exact_bytes;        /* that were read beside such a fetch, and not cached */
 
   /* These are for reads.c. */
   gboolean is_begun, head_was_read;
@@ -39,7 +41,8 @@ struct StokerReadahead {
 };
 
 typedef struct {
-  gboolean exact; /* fetch nothing but what is asked */
+  gboolean exact;  /* fetch nothing but what is asked */
+  guint64 run_end; /* as in StokerRead */
   gboolean wants_whole, is_model, is_bulk;
   double coverage; /* as in StokerTransfer, if a fetch of all of it is under way */
 } StokerReadaheadAdvice;

@@ -168,6 +168,7 @@ stoker_prefetcher_note_read (StokerPrefetcher *prefetcher, StokerRead *read, gui
     start_whole_locked (self, &access, advice);
 
   read->extent = choose_extent_locked (self, &access, advice.exact);
+  read->run_end = advice.run_end;
   read->coverage = MAX (advice.coverage, self->coverage);
   read->admission = stoker_admission_for (prefetcher, access.klass, &self->forecast.eviction);
   read->admission.hint.planned = plan.planned;

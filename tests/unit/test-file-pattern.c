@@ -96,6 +96,55 @@ test_only_long_runs_of_a_model_are_bulk (void)
   g_assert_cmpuint (count_bulk (8 * STOKER_MIB, STOKER_MIB), >=, 8);
 }
 
+/* Reads records of @length in no order, and returns where the next might begin. */
+static guint64
+read_records (StokerFileDetector *detector, const StokerFileShape *shape, guint64 length)
+{
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  for (guint i = 0;; i++) {
+    guint64 start = (guint64)g_rand_int_range (random, 256, 256000) * PAGE;
+    if (i == 24)
+      return start;
+    for (guint64 at = 0; at < length; at += READ_AHEAD)
+      stoker_file_detector_note (detector, shape, start + at, MIN (READ_AHEAD, length - at));
+  }
+}
+
+static void
+test_one_long_run_among_short_ones_is_no_bulk (void)
+{
+  StokerFileShape model = plain;
+  model.is_model = model.fits = TRUE;
+  StokerFileDetector detector = { 0 };
+  guint64 start = read_records (&detector, &model, 4 * READ_AHEAD);
+  g_assert_false (stream (&detector, &model, start, 5 * STOKER_MIB / 4).is_bulk);
+  g_assert_true (stream (&detector, &model, start + 5 * STOKER_MIB / 4, STOKER_MIB).is_bulk);
+}
+
+static guint64
+expected_length (StokerFileShape shape, guint64 length)
+{
+  StokerFileDetector detector = { 0 };
+  guint64 start = read_records (&detector, &shape, length);
+  guint64 end = stoker_file_detector_note (&detector, &shape, start, MIN (length, READ_AHEAD)).run_end;
+  return end ? end - start : 0;
+}
+
+static void
+test_a_record_is_expected_to_be_as_long_as_the_others (void)
+{
+  StokerFileShape shape = plain;
+  g_assert_cmpuint (expected_length (shape, 4 * READ_AHEAD), ==, 0);
+  shape.fits = TRUE;
+  g_assert_cmpuint (expected_length (shape, 4 * READ_AHEAD), ==, 4 * READ_AHEAD);
+  g_assert_cmpuint (expected_length (shape, PAGE), ==, 0);
+  shape.is_model = TRUE;
+  g_assert_cmpuint (expected_length (shape, 3 * READ_AHEAD), ==, 3 * READ_AHEAD);
+  shape.is_model = FALSE;
+  shape.is_columnar = TRUE;
+  g_assert_cmpuint (expected_length (shape, 4 * READ_AHEAD), ==, 0);
+}
+
 static void
 test_random_reads_fetch_whole_only_what_fits (void)
 {
@@ -147,5 +196,9 @@ main (int argc, char **argv)
   g_test_add_func ("/file-pattern/random-reads-fetch-whole-only-what-fits",
                    test_random_reads_fetch_whole_only_what_fits);
   g_test_add_func ("/file-pattern/strides-are-foreseen", test_strides_are_foreseen);
+  g_test_add_func ("/file-pattern/one-long-run-among-short-ones-is-no-bulk",
+                   test_one_long_run_among_short_ones_is_no_bulk);
+  g_test_add_func ("/file-pattern/a-record-is-expected-to-be-as-long-as-the-others",
+                   test_a_record_is_expected_to_be_as_long_as_the_others);
   return g_test_run ();
 }

@@ -12,6 +12,7 @@ typedef struct {
   gint64 latency;
   gint64 disk_time; /* that half of the calls take besides */
   guint64 bytes_a_us;
+  gboolean overtakes; /* calls that begin together reach the link in reverse */
 } Setting;
 
 typedef struct {
@@ -29,6 +30,7 @@ simulate (Setting setting, guint fill_depth)
 {
   g_autoptr (GRand) random = g_rand_new_with_seed (1);
   g_autofree Call *calls = g_new0 (Call, setting.readers + fill_depth);
+  g_autoptr (GPtrArray) begun = g_ptr_array_new ();
   StokerSpareWindow window;
   stoker_spare_window_init (&window, 64 * STOKER_MIB);
   Rates rates = { 0 };
@@ -46,12 +48,15 @@ simulate (Setting setting, guint fill_depth)
       if (call->ends_at || now < call->next_at
           || (is_fill && (now < DURATION / 40 || !stoker_spare_window_admits (&window, CALL_SIZE, now))))
         continue;
-      link_free_at = MAX (link_free_at, now) + (gint64)(CALL_SIZE / setting.bytes_a_us);
-      *call =
-          (Call){ .transfer = { is_fill ? STOKER_PRIORITY_SPARE : STOKER_PRIORITY_DEMAND, CALL_SIZE,
-                                .coverage = setting.coverage },
-                  .ends_at = link_free_at + setting.latency + g_rand_boolean (random) * setting.disk_time };
+      *call = (Call){ .transfer = { is_fill ? STOKER_PRIORITY_SPARE : STOKER_PRIORITY_DEMAND, CALL_SIZE,
+                                    .coverage = setting.coverage } };
       stoker_spare_window_begin (&window, &call->transfer, now);
+      g_ptr_array_insert (begun, setting.overtakes ? 0 : -1, call);
+    }
+    while (begun->len) {
+      Call *call = g_ptr_array_remove_index (begun, 0);
+      link_free_at = MAX (link_free_at, now) + (gint64)(CALL_SIZE / setting.bytes_a_us);
+      call->ends_at = link_free_at + setting.latency + g_rand_boolean (random) * setting.disk_time;
     }
   }
   return rates;
@@ -70,7 +75,7 @@ test_no_job_loses_more_than_a_tenth (void)
 {
   for (guint readers = 1; readers <= 32; readers *= 2) {
     double link_use = 0;
-    g_assert_cmpfloat (slowdown ((Setting){ readers, 0, 2000, 0, 200 }, &link_use), <, 1.1);
+    g_assert_cmpfloat (slowdown ((Setting){ readers, 0, 2000, 0, 200, FALSE }, &link_use), <, 1.1);
     g_assert_cmpfloat (link_use, >, 0.5);
   }
 }
@@ -79,14 +84,22 @@ static void
 test_a_job_that_gains_lets_the_link_fill (void)
 {
   double link_use = 0;
-  g_assert_cmpfloat (slowdown ((Setting){ 4, 0.25, 2000, 0, 200 }, &link_use), <, 1.1 / (1 - 0.25));
+  g_assert_cmpfloat (slowdown ((Setting){ 4, 0.25, 2000, 0, 200, FALSE }, &link_use), <, 1.1 / (1 - 0.25));
   g_assert_cmpfloat (link_use, >, 0.93);
+}
+
+static void
+test_calls_that_overtake_each_other_do_not_spoil_the_yardstick (void)
+{
+  double link_use = 0;
+  double in_order = slowdown ((Setting){ 1, 0.75, 2000, 0, 200, FALSE }, &link_use);
+  g_assert_cmpfloat (slowdown ((Setting){ 1, 0.75, 2000, 0, 200, TRUE }, &link_use), <, 1.05 * in_order);
 }
 
 static void
 test_a_server_with_slow_disks_is_not_taken_for_a_full_link (void)
 {
-  Setting setting = { 4, 0, 200, 8000, 2000 };
+  Setting setting = { 4, 0, 200, 8000, 2000, FALSE };
   Rates alone = simulate (setting, 0), filled = simulate (setting, FILL_DEPTH);
   g_assert_cmpfloat (alone.demands / filled.demands, <, 1.1);
   g_assert_cmpfloat (filled.fills, >, 2 * alone.demands);
@@ -101,5 +114,7 @@ main (int argc, char **argv)
                    test_a_job_that_gains_lets_the_link_fill);
   g_test_add_func ("/spare-window/a-server-with-slow-disks-is-not-taken-for-a-full-link",
                    test_a_server_with_slow_disks_is_not_taken_for_a_full_link);
+  g_test_add_func ("/spare-window/calls-that-overtake-each-other-do-not-spoil-the-yardstick",
+                   test_calls_that_overtake_each_other_do_not_spoil_the_yardstick);
   return g_test_run ();
 }
