@@ -5,6 +5,7 @@ Where the promise is "at once", --ttl is an hour. Where it is "within a time", t
 
 import errno
 import fcntl
+import mmap
 import os
 import time
 
@@ -169,6 +170,28 @@ def test_a_lock_shows_what_its_last_holder_wrote(share, mount):
         real.write_bytes(b"one more row")
         fcntl.flock(file, fcntl.LOCK_SH)
         assert os.pread(file.fileno(), 100, 0) == b"one more row"
+
+
+@pytest.mark.parametrize("use", ["read", "map", "size", "append"])
+def test_and_so_it_does_in_a_file_that_this_node_is_writing(share, mount, use):
+    share.set(cache_seconds=30)
+    real = share.disk / "runs.db"
+    with (mount(share.path, *LONG).path / real.name).open("a+b", buffering=0) as file:
+        file.write(b"old")
+        with mmap.mmap(file.fileno(), 3, prot=mmap.PROT_READ) as mapped:
+            assert mapped[:] == os.pread(file.fileno(), 100, 0) == b"old"
+            real.write_bytes(b"newer")
+            fcntl.lockf(file, fcntl.LOCK_SH)
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            if use == "read":
+                assert os.pread(file.fileno(), 100, 0) == b"newer"
+            elif use == "map":
+                assert mapped[:] == b"new"
+            elif use == "size":
+                assert os.fstat(file.fileno()).st_size == 5
+            else:
+                file.write(b"!")
+                assert real.read_bytes() == os.pread(file.fileno(), 100, 0) == b"newer!"
 
 
 def test_a_warm_open_costs_what_the_shares_own_does(share, mount):

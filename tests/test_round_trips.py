@@ -1,6 +1,7 @@
 """Everyday work on a default mount asks the server no more than it does on the bare share."""
 
 import errno
+import fcntl
 import os
 import stat
 import time
@@ -61,7 +62,14 @@ def list_directories_opened_plainly(top):
         os.close(fd)
 
 
-WORKS = [walk, stat_again, look_for_absent_names, set_attributes_while_writing]
+def lock_in_steps(top):
+    with (top / "runs.db").open("w+b", buffering=0) as file:
+        file.write(b"rows")
+        for step in range(STEPS):
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, step)
+
+
+WORKS = [lock_in_steps, walk, stat_again, look_for_absent_names, set_attributes_while_writing]
 WORKS += [make_names, reopen_log, open_directories, list_directories_opened_plainly]
 
 

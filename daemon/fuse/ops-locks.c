@@ -121,6 +121,8 @@ attempt_lock (StokerRequest *request, const StokerCall *call)
   }
 
   /* Whoever held the lock may have changed the file. One that has been removed can be locked all the same. */
+  if (stoker_open_inode_doubt (request->vfs, request->node))
+    return 0;
   StokerFound found;
   StokerCall recheck = stoker_source_call (stoker_cache_source (request->vfs->cache), call->creds);
   result = stoker_layer_of (request->vfs, request->node) == STOKER_LAYER_SOURCE

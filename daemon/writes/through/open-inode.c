@@ -158,6 +158,7 @@ stoker_open_inode_inherit (StokerVfs *vfs)
     g_autoptr (StokerOpenInode) inode = add_inode (vfs, stored->key, descriptor);
     inode->is_covered = stoker_layer_of (vfs, inode->node) == STOKER_LAYER_OPEN_INODE;
     inode->was_changed = inode->is_covered;
+    inode->doubted_at = stoker_now ();
     offer_reader (inode, descriptor);
     g_array_append_val (nodes, inode->node);
   }
@@ -185,6 +186,46 @@ is_covered (StokerOpenInode *inode)
 {
   STOKER_LOCK_GUARD (&inode->lock);
   return inode->is_covered;
+}
+
+gboolean
+stoker_open_inode_doubt (StokerVfs *vfs, guint64 node)
+{
+  if (stoker_layer_of (vfs, node) != STOKER_LAYER_OPEN_INODE)
+    return FALSE;
+  STOKER_LOCK_NODES (vfs, node, 0); /* so that it is not given back unchecked */
+  g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
+  if (!inode || !is_covered (inode))
+    return FALSE;
+  inode->doubted_at = stoker_now ();
+  stoker_notify_pages (vfs->notifier, node);
+  return TRUE;
+}
+
+static gboolean
+is_doubted (const StokerOpenInode *inode)
+{
+  return inode->doubted_at && inode->doubted_at >= inode->checked_at;
+}
+
+static int
+look (StokerOpenInode *inode, gboolean asks_server, StokerAttr *attr)
+{
+  gint64 began = stoker_now ();
+  asks_server |= is_doubted (inode);
+  int result =
+      stoker_source_look (stoker_cache_source (inode->vfs->cache), inode->descriptor->fd, asks_server, attr);
+  if (result == 0 && asks_server)
+    inode->checked_at = began;
+  return result;
+}
+
+void
+stoker_open_inode_settle_doubt (StokerOpenInode *inode)
+{
+  StokerAttr attr;
+  if (is_doubted (inode))
+    look (inode, TRUE, &attr);
 }
 
 static gboolean
@@ -243,8 +284,7 @@ give_back (StokerOpenInode *inode)
   StokerAttr attr = { 0 };
   StokerFound found;
   stoker_nodes_get (vfs->nodes, inode->node, &before);
-  gboolean is_known =
-      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, FALSE, &attr) == 0;
+  gboolean is_known = look (inode, FALSE, &attr) == 0;
   if (is_known && inode->was_emptied)
     stoker_alias_add_written (&attr);
   if (is_known && inode->was_changed)
@@ -326,8 +366,7 @@ describe (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since, St
   stoker_behind_await (node, 0);
   gint64 lasts = MIN (vfs->options->ttl, STOKER_SECOND) / 2;
   *found = (StokerFound){ .checked_at = stoker_now (), .name_left = lasts, .attr_left = lasts };
-  int result =
-      stoker_source_look (stoker_cache_source (vfs->cache), inode->descriptor->fd, since != 0, &found->attr);
+  int result = look (inode, since != 0, &found->attr);
   if (since) /* there is no telling another node's changes from this one's */
     stoker_notify_pages (vfs->notifier, node);
   return result;
@@ -379,7 +418,7 @@ open_to_read (StokerRequest *request, const StokerCall *call, StokerNode *node)
            : -EAGAIN;
   if (result == 0) {
     StokerAttr attr; /* not every client learns the size from an open */
-    stoker_source_look (stoker_cache_source (request->vfs->cache), inode->descriptor->fd, TRUE, &attr);
+    look (inode, TRUE, &attr);
     stoker_backing_offer (request->vfs, request->node, reader); /* for when its writers have gone */
     stoker_notify_attributes (request->vfs->notifier, request->node);
   }
@@ -399,6 +438,7 @@ attempt_read (StokerRequest *request, const StokerCall *call)
   }
 
   stoker_behind_await (request->node, 0);
+  stoker_open_inode_settle_doubt (inode);
   g_autoptr (StokerSourceFile) reader = NULL;
   g_autoptr (StokerBuffer) buffer = stoker_buffer_new (read->size);
   gssize got = take_reader (inode, stoker_cache_source (request->vfs->cache), call->creds, FALSE, &reader);

@@ -19,6 +19,7 @@ typedef struct {
   atomic_bool was_emptied;      /* or made, by this node */
   guint writers;                /* guarded by the node's lock */
   atomic_llong closed_at; /* by a writer, which may have been the last; 0 if there has been a change since */
+  atomic_llong doubted_at, checked_at; /* the share is asked at the next use, unless the second is later */
 
   pthread_mutex_t lock; /* guards the rest; never held across I/O */
   StokerDescriptor *reader;
@@ -61,6 +62,12 @@ StokerOpenInode *stoker_open_inode_find (StokerVfs *vfs, guint64 node);
 /* Never blocks: descriptors are closed on another thread. */
 void stoker_open_inode_unref (StokerOpenInode *inode);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerOpenInode, stoker_open_inode_unref)
+
+/* A lock has been taken. A database takes several in a row, so the file is checked only at its next use.
+ * Returns FALSE unless the node is covered. Waits for the kernel. */
+gboolean stoker_open_inode_doubt (StokerVfs *vfs, guint64 node);
+/* Makes that check, if it is due. A failure shows in the use that follows. */
+void stoker_open_inode_settle_doubt (StokerOpenInode *inode);
 
 /* Call before the file's bytes change. */
 void stoker_open_inode_begin_change (StokerOpenInode *inode);

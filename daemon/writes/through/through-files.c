@@ -301,6 +301,7 @@ write_data (StokerChangeRequest *change, Writer *writer)
     writer->appends = FALSE;
   }
 
+  stoker_open_inode_settle_doubt (inode);
   stoker_open_inode_begin_change (inode);
   gssize wrote = send_data (change, writer, appends);
   change->size = MAX (wrote, 0);
