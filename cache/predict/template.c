@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define MAX_DOUBTS 4
+
 /* A header stays at the head and a footer at the tail. A variable or a column moves in proportion. */
 typedef enum { ANCHOR_HEAD, ANCHOR_TAIL, ANCHOR_PROPORTION, ANCHOR_COUNT } Anchor;
 
@@ -75,8 +77,14 @@ stoker_template_learn (StokerTemplate *self, guint64 size, const StokerRangeSet 
   else if (self->size && !read->has_overflowed && match_last_file (self, size, read))
     use = STOKER_USE_PARTS;
 
-  /* One odd file overturns nothing, but parts have been seen in two files already. */
-  if (use == self->last_use || use == STOKER_USE_PARTS || self->use == STOKER_USE_UNKNOWN)
+  if (use != STOKER_USE_SCATTERED)
+    self->doubts -= self->doubts > 0;
+  else if (self->size)
+    self->doubts = MIN (self->doubts + 1, MAX_DOUBTS);
+
+  /* One odd file overturns nothing. Parts have been seen in two files already, but among random clips two
+   * coincide now and then. */
+  if (use == STOKER_USE_PARTS ? !self->doubts : use == self->last_use || self->use == STOKER_USE_UNKNOWN)
     self->use = use;
   self->last_use = use;
   self->size = size;

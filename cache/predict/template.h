@@ -17,6 +17,7 @@ typedef struct {
   StokerUse last_use;  /* of the last file alone */
   guint64 size;        /* of that file, */
   StokerRangeSet read; /* and what was read of it */
+  guint doubts;        /* files lately that were unlike the one before, less those that were like it */
   /* The template: ranges in a file of @model_size, and how each moves with the size. */
   guint64 model_size;
   StokerRangeSet ranges;

@@ -112,6 +112,21 @@ test_different_parts_of_each_file_fetch_nothing (void)
 }
 
 static void
+test_clips_that_coincide_by_chance_make_no_template (void)
+{
+  g_auto (Trace) trace = { 0 };
+  begin_trace (&trace);
+  for (guint i = 0; i < 30; i++) {
+    guint64 start = (i - (i % 5 == 4)) * 7 % 30 * STOKER_MIB;
+    read_file (&trace, "clips", i * 37 % FILES, 32 * STOKER_MIB,
+               (StokerRange[]){ { start, start + STOKER_MIB }, { 0 } });
+    g_assert_cmpint (trace.forecast.use, !=, STOKER_USE_PARTS);
+  }
+  shuffle (&trace, "clips", 8, 32 * STOKER_MIB, (StokerRange[]){ { 0, STOKER_MIB }, { 0 } });
+  g_assert_cmpint (trace.forecast.use, ==, STOKER_USE_PARTS);
+}
+
+static void
 test_probes_are_followed_and_start_no_fill (void)
 {
   g_auto (Trace) trace = { 0 };
@@ -207,6 +222,8 @@ main (int argc, char **argv)
                    test_parts_move_with_the_size_of_the_file);
   g_test_add_func ("/predictor/different-parts-of-each-file-fetch-nothing",
                    test_different_parts_of_each_file_fetch_nothing);
+  g_test_add_func ("/predictor/clips-that-coincide-by-chance-make-no-template",
+                   test_clips_that_coincide_by_chance_make_no_template);
   g_test_add_func ("/predictor/probes-are-followed-and-start-no-fill",
                    test_probes_are_followed_and_start_no_fill);
   g_test_add_func ("/predictor/a-template-follows-the-job", test_a_template_follows_the_job);
