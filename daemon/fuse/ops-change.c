@@ -1,6 +1,7 @@
 /* The requests that change names, attributes or data, put into the providers' terms. */
 #include "cache/model/acl.h"
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/openers.h"
 #include "daemon/reads/stale-parents.h"
 #include "daemon/vfs/change.h"
 
@@ -11,6 +12,10 @@
 static int
 find_refusal (const StokerChangeRequest *change)
 {
+  guint64 reached = change->verb == STOKER_VERB_LINK ? change->other : change->request.node;
+  if ((change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_LINK)
+      && stoker_opener_must_walk_again (&change->request, reached))
+    return -ESTALE;
   if (!change->name)
     return 0;
   const char *last = change->new_name ? change->new_name : change->name;

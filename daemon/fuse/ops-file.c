@@ -80,6 +80,8 @@ on_open (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
     stoker_resent_abandon_handles (&request);
   if (request.vfs->skips_opens)
     stoker_request_finish (&request, -ENOSYS);
+  else if (stoker_opener_must_walk_again (&request, node))
+    stoker_request_finish (&request, -ESTALE);
   else
     stoker_request_run (&request, sizeof request, attempt_open, stoker_pool (STOKER_POOL_NAMES));
 }

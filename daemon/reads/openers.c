@@ -1,6 +1,7 @@
 #include "daemon/reads/openers.h"
 
 #include "daemon/reads/reads-private.h"
+#include "daemon/vfs/notify.h"
 
 #define EARLY_LIFE STOKER_SECOND
 #define CREDIT 2 /* lookups that may go by without an open, such as a stat before each */
@@ -112,6 +113,19 @@ stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread)
   STOKER_LOCK_GUARD (&openers->lock);
   const Opener *opener = &openers->threads[thread % SLOTS];
   return opener->thread == thread && stoker_now () < opener->retries_until;
+}
+
+gboolean
+stoker_opener_must_walk_again (const StokerRequest *request, guint64 node)
+{
+  StokerVfs *vfs = request->vfs;
+  if (vfs->options->read_only || request->is_resent || !stoker_nodes_has_lost_name (vfs->nodes, node, FALSE))
+    return FALSE;
+  stoker_nodes_has_lost_name (vfs->nodes, node, !stoker_notifier_has_names_under_way (vfs->notifier));
+  if (stoker_openers_is_retrying (stoker_openers_of (vfs), request->caller))
+    return FALSE;
+  stoker_openers_note_stale (stoker_openers_of (vfs), request->caller, node);
+  return TRUE;
 }
 
 void

@@ -8,7 +8,7 @@
  * thread. Functions that drop a descriptor may block on the source. */
 #pragma once
 
-#include "daemon/vfs/vfs.h"
+#include "daemon/vfs/request.h"
 
 typedef struct StokerOpeners StokerOpeners;
 
@@ -33,6 +33,9 @@ StokerSourceFile *stoker_openers_note_open (StokerOpeners *openers, pid_t thread
 void stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node);
 /* Has @thread just been told ESTALE? Never blocks. */
 gboolean stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread);
+/* The kernel does not say by which name it came to @node, and hears late of one that a check has found gone.
+ * TRUE if it may have been such a name: the request is then to get ESTALE. Never blocks. */
+gboolean stoker_opener_must_walk_again (const StokerRequest *request, guint64 node);
 /* @thread looks up anything at all, so it is past its last early open. Never blocks. */
 void stoker_openers_note_path (StokerOpeners *openers, pid_t thread);
 

@@ -287,8 +287,9 @@ locate_once (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since,
       return moved ? moved : 1;
 
     if (result == -ENOENT && name->parent) {
-      stoker_nodes_drop_name (vfs->nodes, node, name->parent, stoker_path_name (name->path));
+      /* In this order, so that the loss is not forgotten before the notice is under way. */
       stoker_notify_name (vfs->notifier, name->parent, stoker_path_name (name->path), notice_deadline);
+      stoker_nodes_lose_name (vfs->nodes, node, name->parent, stoker_path_name (name->path));
     } else if (result == -EAGAIN || (result < 0 && !located)) {
       return result;
     } else if (result == 0 && (!located || seen.checked_at > found->checked_at)) {

@@ -2,6 +2,7 @@
  * pages. */
 #include "cache/model/racy.h"
 #include "daemon/reads/environments.h"
+#include "daemon/reads/openers.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
 
@@ -12,8 +13,10 @@ read_strictly (StokerRequest *request, const StokerCall *call, const char *path,
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
   StokerFound found;
   /* Any of several may be the one that is being followed, and no longer lead here. */
-  if (names->len > 1
-      && stoker_recheck_node (vfs, call, request->node, request->arrived_at, &found) == STOKER_LOST_A_NAME)
+  if (stoker_opener_must_walk_again (request, request->node)
+      || (names->len > 1
+          && stoker_recheck_node (vfs, call, request->node, request->arrived_at, &found)
+                 == STOKER_LOST_A_NAME))
     return -ESTALE;
   return stoker_source_readlink (stoker_cache_source (vfs->cache), call, path, target);
 }

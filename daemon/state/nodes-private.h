@@ -33,6 +33,7 @@ typedef struct {
   guint8 has_racy_pages : 1; /* since checked_at, so that any later check finds it outdated */
   guint8 renumbered : 1;
   guint8 bars_pushes : 1;
+  guint8 has_lost_name : 1;
   guint8 layer;
 } Record;
 

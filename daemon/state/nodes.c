@@ -255,6 +255,29 @@ stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const ch
     release_directory_locked (nodes, cut_name_locked (nodes, link));
 }
 
+void
+stoker_nodes_lose_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name)
+{
+  {
+    STOKER_LOCK_GUARD (&nodes->lock);
+    Record *record = find_locked (nodes, id);
+    if (record)
+      record->has_lost_name = TRUE;
+  }
+  stoker_nodes_drop_name (nodes, id, parent, name);
+}
+
+gboolean
+stoker_nodes_has_lost_name (StokerNodes *nodes, guint64 id, gboolean forgets)
+{
+  STOKER_LOCK_GUARD (&nodes->lock);
+  Record *record = find_locked (nodes, id);
+  if (!record || !record->has_lost_name)
+    return FALSE;
+  record->has_lost_name = !forgets;
+  return TRUE;
+}
+
 /* With names that are out of date, a directory could seem to move below itself. */
 gboolean
 stoker_nodes_is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top)

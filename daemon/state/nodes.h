@@ -87,6 +87,10 @@ gboolean stoker_nodes_is_below (StokerNodes *nodes, guint64 id, const char *top)
 /* Of StokerNodeName, that one first. */
 GArray *stoker_nodes_names (StokerNodes *nodes, guint64 id);
 void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
+/* The same where another node has taken the name away, so that the kernel may still reach the node by it. */
+void stoker_nodes_lose_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
+/* Has that happened since this was last asked with @forgets? */
+gboolean stoker_nodes_has_lost_name (StokerNodes *nodes, guint64 id, gboolean forgets);
 /* A directory gives up its other name. */
 void stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
 /* The node with this name that stands for @attr's file, or 0. */

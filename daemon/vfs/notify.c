@@ -4,6 +4,7 @@
 #include "lib/base/box.h"
 #include "lib/base/kernel.h"
 #include "lib/base/path.h"
+#include "lib/base/test-hook.h"
 
 #include <dirent.h>
 
@@ -16,7 +17,7 @@
 struct StokerNotifier {
   StokerVfs *vfs;
   gsize store_unit; /* a page where the kernel would not clear the rest of one, or else 1 */
-  atomic_uint sending;
+  atomic_uint sending, names_under_way;
   atomic_bool stopped;
   pthread_mutex_t lock;   /* innermost; guards the rest, and each Notice's awaited */
   GHashTable *introduced; /* directory -> until when that holds, or UNDER_WAY */
@@ -226,7 +227,10 @@ send_name (void *data)
 {
   Notice *notice = data;
   StokerNotifier *notifier = notice->notifier;
+  if (STOKER_TEST_HOOK ("STOKER_TEST_LATE_NOTICES"))
+    g_usleep (300 * STOKER_MS);
   SEND (notifier, notifier->vfs->kernel->drop_name (notice->node, notice->name));
+  notifier->names_under_way--;
   release_waiter (notice);
   stoker_box_release (notice, NULL);
 }
@@ -258,7 +262,14 @@ stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 offse
 void
 stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline)
 {
+  notifier->names_under_way++;
   post (stoker_pool (STOKER_POOL_DROP_NAMES), send_name, notifier, parent, 0, name, deadline);
+}
+
+gboolean
+stoker_notifier_has_names_under_way (const StokerNotifier *notifier)
+{
+  return notifier->names_under_way > 0;
 }
 
 /* No notice moves a name, but a lookup of the new one does. */

@@ -28,6 +28,7 @@ void stoker_notify_switch (StokerNotifier *notifier, guint64 node);
 /* The same, for a caller that holds up a read: it waits only for the pages from @offset on. */
 void stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 offset, gint64 deadline);
 void stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline);
+gboolean stoker_notifier_has_names_under_way (const StokerNotifier *notifier);
 /* A directory has gone from @old_name in @parent to @path. The kernel moves it, for the sake of getcwd().
  * Does not wait. */
 void stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path);

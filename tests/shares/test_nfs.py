@@ -123,6 +123,31 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
 
 
 @both_versions
+@pytest.mark.unsampled
+@pytest.mark.parametrize("mode", ["through", "back"])
+def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(source, mount, mode):
+    root = mount(source.a, "--writes", mode, env={"STOKER_TEST_LATE_NOTICES": "1"}).path
+
+    def rename_elsewhere(old, new):
+        (source.a / old).write_text("saved")
+        assert (root / old).read_text() == "saved"
+        os.rename(source.b / old, source.b / new)
+        os.listdir(source.a)
+        for pause in 0, 0.06:  # the second time the daemon is asked, and finds that the old name has gone
+            time.sleep(pause)
+            assert (root / new).exists()
+        return root / old
+
+    rename_elsewhere("draft", "final").write_text("next")
+    with pytest.raises(FileNotFoundError):
+        rename_elsewhere("read", "unread").read_text()
+    with pytest.raises(FileNotFoundError):
+        os.link(rename_elsewhere("linked", "unlinked"), root / "copy")
+    run_stoker("sync", root, check=True)
+    assert [(source.disk / name).read_text() for name in ("draft", "final")] == ["next", "saved"]
+
+
+@both_versions
 @pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
     contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]

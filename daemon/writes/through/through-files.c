@@ -215,6 +215,8 @@ stoker_through_open (StokerChangeRequest *change, const StokerCall *call)
   stoker_behind_await (request->node, 0);
   StokerVfs *vfs = request->vfs;
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, request->node);
+  if (stoker_opener_must_walk_again (request, request->node)) /* it may have lost a name only now */
+    return -ESTALE;
   g_autoptr (StokerSourceFile) early =
       stoker_openers_note_open (stoker_openers_of (vfs), request->caller, request->node, NULL);
   /* The open itself checks a file's one name. */
