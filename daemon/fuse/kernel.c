@@ -1,5 +1,6 @@
 /* The replies and notices that vfs/ asks for, in libfuse's terms. */
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/openers.h"
 #include "daemon/vfs/change.h"
 
 #define USUAL_GROUPS 64
@@ -32,6 +33,8 @@ reply_bytes (StokerReply *reply, const StokerChangeRequest *change)
 static gboolean
 reply_change (StokerReply *reply, const StokerChangeRequest *change, guint64 handle)
 {
+  if (change->verb <= STOKER_VERB_RENAME || change->verb == STOKER_VERB_OPEN)
+    stoker_openers_end_retry (stoker_openers_of (change->request.vfs), change->request.caller);
   StokerVfs *vfs = change->request.vfs;
   if (handle)
     return reply_opened (reply, change, handle);

@@ -9,12 +9,28 @@
 
 #define USER_XATTRS "user."
 
+static gboolean
+may_have_come_by_old_name (const StokerChangeRequest *change)
+{
+  const StokerRequest *request = &change->request;
+  switch (change->verb) {
+  case STOKER_VERB_OPEN:
+    return stoker_opener_must_walk_again (request, request->node);
+  case STOKER_VERB_LINK:
+    return stoker_opener_must_walk_again (request, change->other)
+           || stoker_mover_must_walk_again (request,
+                                            stoker_nodes_parent (request->vfs->nodes, change->other, NULL));
+  case STOKER_VERB_RENAME:
+    return stoker_mover_must_walk_again (request, request->node);
+  default:
+    return FALSE;
+  }
+}
+
 static int
 find_refusal (const StokerChangeRequest *change)
 {
-  guint64 reached = change->verb == STOKER_VERB_LINK ? change->other : change->request.node;
-  if ((change->verb == STOKER_VERB_OPEN || change->verb == STOKER_VERB_LINK)
-      && stoker_opener_must_walk_again (&change->request, reached))
+  if (may_have_come_by_old_name (change))
     return -ESTALE;
   if (!change->name)
     return 0;

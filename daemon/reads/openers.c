@@ -115,6 +115,25 @@ stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread)
   return opener->thread == thread && stoker_now () < opener->retries_until;
 }
 
+void
+stoker_openers_end_retry (StokerOpeners *openers, pid_t thread)
+{
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = &openers->threads[thread % SLOTS];
+  if (thread && opener->thread == thread)
+    opener->retries_until = 0;
+}
+
+/* The kernel retries only once. */
+static gboolean
+begin_retry (const StokerRequest *request, guint64 node)
+{
+  if (stoker_openers_is_retrying (stoker_openers_of (request->vfs), request->caller))
+    return FALSE;
+  stoker_openers_note_stale (stoker_openers_of (request->vfs), request->caller, node);
+  return TRUE;
+}
+
 gboolean
 stoker_opener_must_walk_again (const StokerRequest *request, guint64 node)
 {
@@ -122,10 +141,14 @@ stoker_opener_must_walk_again (const StokerRequest *request, guint64 node)
   if (vfs->options->read_only || request->is_resent || !stoker_nodes_has_lost_name (vfs->nodes, node, FALSE))
     return FALSE;
   stoker_nodes_has_lost_name (vfs->nodes, node, !stoker_notifier_has_names_under_way (vfs->notifier));
-  if (stoker_openers_is_retrying (stoker_openers_of (vfs), request->caller))
-    return FALSE;
-  stoker_openers_note_stale (stoker_openers_of (vfs), request->caller, node);
-  return TRUE;
+  return begin_retry (request, node);
+}
+
+gboolean
+stoker_mover_must_walk_again (const StokerRequest *request, guint64 old_dir)
+{
+  return !request->is_resent && stoker_nodes_take_move (request->vfs->nodes, old_dir)
+         && begin_retry (request, 0);
 }
 
 void

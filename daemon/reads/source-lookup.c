@@ -171,6 +171,18 @@ stoker_reads_lookup (StokerVfs *vfs, const StokerCall *call, guint64 parent, con
   return result;
 }
 
+/* An absent name ends a stat(), or an open that does not create. */
+static void
+note_absence (const StokerRequest *request)
+{
+  StokerOpeners *openers = stoker_reads_of (request->vfs)->openers;
+  if (!stoker_openers_is_retrying (openers, request->caller))
+    return;
+  StokerPurpose purpose = stoker_purpose_of (request->caller);
+  if (purpose.takes && !purpose.new_path)
+    stoker_openers_end_retry (openers, request->caller);
+}
+
 int
 stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
                           StokerFound *found, guint64 *node)
@@ -186,6 +198,8 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
     result = stoker_reads_lookup (request->vfs, call, request->node, name, found, node);
   goes_to_kernel = FALSE;
   kernel_lookup = NULL;
+  if (result == -ENOENT && may_make)
+    note_absence (request);
   if (result != -ESTALE || request->vfs->options->read_only)
     return result;
   if (!call)

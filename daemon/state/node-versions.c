@@ -257,6 +257,8 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
   *id = id_of (nodes, slot);
   if (match == STOKER_NODE_CURRENT || match == STOKER_NODE_COVERED) {
     record->lookups += record->lookups < G_MAXUINT32;
+    record->has_lost_name |= record->type == DT_DIR && record->names
+                             && !*stoker_nodes_find_name_locked (nodes, record, (guint32)parent, name);
     stoker_nodes_put_name_first_locked (nodes, record, (guint32)parent, name);
   }
   return match;

@@ -278,6 +278,19 @@ stoker_nodes_has_lost_name (StokerNodes *nodes, guint64 id, gboolean forgets)
   return TRUE;
 }
 
+gboolean
+stoker_nodes_take_move (StokerNodes *nodes, guint64 dir)
+{
+  STOKER_LOCK_GUARD (&nodes->lock);
+  gboolean has_moved = FALSE;
+  for (Record *record = find_locked (nodes, dir); record && record->names;
+       record = record_at (nodes, stoker_name_at (&nodes->names, record->names)->parent)) {
+    has_moved |= record->has_lost_name;
+    record->has_lost_name = FALSE;
+  }
+  return has_moved;
+}
+
 /* With names that are out of date, a directory could seem to move below itself. */
 gboolean
 stoker_nodes_is_below_locked (StokerNodes *nodes, guint32 slot, guint32 top)

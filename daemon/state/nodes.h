@@ -91,6 +91,8 @@ void stoker_nodes_drop_name (StokerNodes *nodes, guint64 id, guint64 parent, con
 void stoker_nodes_lose_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
 /* Has that happened since this was last asked with @forgets? */
 gboolean stoker_nodes_has_lost_name (StokerNodes *nodes, guint64 id, gboolean forgets);
+/* Has a lookup found this directory, or one above it, under a new name since this was last asked? */
+gboolean stoker_nodes_take_move (StokerNodes *nodes, guint64 dir);
 /* A directory gives up its other name. */
 void stoker_nodes_add_name (StokerNodes *nodes, guint64 id, guint64 parent, const char *name);
 /* The node with this name that stands for @attr's file, or 0. */

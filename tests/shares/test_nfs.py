@@ -148,6 +148,21 @@ def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(so
 
 
 @both_versions
+@pytest.mark.parametrize("use", [os.link, os.rename])
+def test_one_call_cannot_use_both_the_old_and_the_new_path_of_a_directory(source, mount, use):
+    root = mount(source.a).path
+    for name in "old", "archive":
+        (root / name).mkdir()
+    (root / "old/file").write_text("text")
+    assert (root / "old/file").read_text() == "text"
+    os.rename(source.b / "old", source.b / "archive/new")
+    with pytest.raises(FileNotFoundError):
+        use(root / "old/file", root / "archive/new/other")
+    use(root / "archive/new/file", root / "archive/new/other")
+    assert (source.disk / "archive/new/other").read_text() == "text"
+
+
+@both_versions
 @pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
     contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]
