@@ -118,7 +118,7 @@ def test_random_reads_fetch_a_file_that_fits(share, mount):
 
 
 @pytest.mark.parametrize("name", ["train.npy", "model.safetensors"])
-def test_mapped_records_are_right_and_a_file_of_them_is_fetched_about_once(share, mount, name):
+def test_mapped_records_are_right_and_a_file_of_them_is_fetched_once(share, mount, name):
     size, record = 64 * MIB, 300 * KIB
     make_file(share.disk / name, size)
     expected = (share.disk / name).read_bytes()
@@ -126,7 +126,7 @@ def test_mapped_records_are_right_and_a_file_of_them_is_fetched_about_once(share
     with (daemon.path / name).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
         for start in pick(range(0, size, record), 120):
             assert mapped[start : start + record] == expected[start : start + record]
-    assert settled_traffic(share)[name] <= 1.02 * size
+    assert settled_traffic(share)[name] <= size
 
 
 def test_random_reads_in_a_larger_file_fetch_only_what_is_asked(share, mount):

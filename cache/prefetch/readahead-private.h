@@ -32,7 +32,6 @@ struct StokerReadahead {
   guint64 straggled;          /* their bytes */
   guint wholes;
   guint32 jumper, lone_jumps; /* who jumped last, and how often before that with no other between */
-  guint64 exact_bytes;        /* that were read beside such a fetch, and not cached */
 
   /* These are for reads.c. */
   gboolean is_begun, head_was_read;

@@ -10,8 +10,6 @@
 #define MAX_QUEUED 1024
 #define DUE_FILES 16
 #define JUMPS_OF_A_LONE_READER 3
-#define LARGEST_ROW (2 * STOKER_UNIT_SIZE) /* what the kernel reads around a page fault */
-#define ROWS_SHARE 128                     /* of a file, one part in so many may be fetched twice */
 
 typedef struct {
   guint64 offset, size;
@@ -193,20 +191,6 @@ count_pattern_locked (StokerReadahead *self, StokerPattern pattern)
   self->patterns_counted |= 1 << pattern;
 }
 
-/* The fetch of the whole file brings the rest of the unit, so a reader of single rows need not wait for that.
- * Rows that fill the link by themselves would hold that fetch off for good, hence the limit. Among
- * joined nodes each would fetch its own. */
-static gboolean
-takes_row_alone_locked (StokerReadahead *self, const StokerAccess *access, const StokerFileAdvice *advice)
-{
-  if (advice->run || advice->run_end || access->size > LARGEST_ROW || self->piece_size > STOKER_CHUNK_SIZE
-      || stoker_whole_is_bulk_locked (self) || self->exact_bytes > self->size / ROWS_SHARE
-      || stoker_fetcher_is_joined (self->prefetcher->parts.fetcher))
-    return FALSE;
-  self->exact_bytes += MIN (access->size, STOKER_UNIT_SIZE);
-  return TRUE;
-}
-
 StokerReadaheadAdvice
 stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access, gboolean begins_pass)
 {
@@ -238,7 +222,6 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
      * cost them as much as a miss. */
     if (result.run_end)
       result.coverage = self->lone_jumps >= JUMPS_OF_A_LONE_READER ? (1 + result.coverage) / 2 : 0;
-    result.exact |= takes_row_alone_locked (self, access, &advice);
     if (!advice.stride || stoker_whole_is_bulk_locked (self))
       return result;
   }
