@@ -11,6 +11,7 @@ import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from mpi_helpers import PATIENCE, flush, report_of, tree_of
@@ -353,7 +354,10 @@ def test_a_node_that_is_cut_off_takes_nothing_for_stable(cluster_of, share, loss
             for pid in ranks.values():
                 os.kill(pid, signal.SIGKILL)
         else:
-            os.kill(ranks[loss == "reader"], signal.SIGSTOP)
+            stopped = ranks[loss == "reader"]
+            os.kill(stopped, signal.SIGSTOP)
+            threads = list(Path(f"/proc/{stopped}/task").glob("*/stat"))
+            wait_for(lambda: all(") T " in each.read_text() for each in threads), "the rank to stop")
         (here / changed).write_bytes(bytes(100))
         (here / removed).unlink()
         (here / "new.jpg").write_bytes(bytes(200))
