@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,8 @@ HABITS = {
 }
 NFS = ("nfs3", "nfs4", "nfs3-squashed", "nfs4-squashed")
 KINDS = ("plain", *HABITS, "sshfs", "rclone", *NFS)
+# A change within one tick of the kernel can escape a bare NFS client, and rclone keeps names as long.
+TICK_S = 0.011
 
 
 @dataclass
@@ -47,6 +50,9 @@ class Source:
 
     @property
     def b(self):
+        """Waits a tick on NFS, so that a change made there moves the times that `a` has just seen."""
+        if self.kind in NFS:
+            time.sleep(TICK_S)
         return self.clients[1].path if self.clients else self.disk
 
     def heal(self):

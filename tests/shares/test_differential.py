@@ -16,7 +16,7 @@ import operations as do
 import pytest
 from histories import Author, Planner, list_tree
 from operations import Refusal, outcome_of
-from sources import NFS, open_source
+from sources import NFS, TICK_S, open_source
 
 from rig import Daemon, forget_inodes, guest, run_stoker
 
@@ -24,8 +24,6 @@ SEEDS = int(os.environ.get("STOKER_TEST_SEEDS", "1" if guest.is_inside() else "2
 FIRST_SEED = int(os.environ.get("STOKER_TEST_FIRST_SEED", "0"))
 STEPS = 120
 SHRINKING_S = int(os.environ.get("STOKER_TEST_SHRINKING_SECONDS", "30"))
-# A change within one tick of the kernel can escape a bare NFS client, and rclone keeps names as long.
-TICK_S = 0.011
 # The others give no close-to-open while they cache, so nothing could be demanded of them then.
 CACHED = ("plain", "simulated", "coarse", *NFS)
 WHOLE_SECONDS = ("coarse", "bucket", "sshfs")

@@ -292,7 +292,6 @@ def test_write_back_never_destroys_the_save_of_another_node(source, mount):
         for name, (our_change, _) in races.items():
             (root / name / "best.pt").read_bytes()
             our_change(root / name / "best.pt", b"ours  ")
-        time.sleep(0.02)  # a tick of the server's clock
         for name, (_, their_change) in races.items():
             their_change(source.b / name / "best.pt", b"theirs")
     result = run_stoker("sync", root)
