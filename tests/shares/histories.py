@@ -61,6 +61,7 @@ class Expectation:
     step: Step
     answer: object = None
     stale_answers: set = field(default_factory=set)  # right too, from a client that caches attributes
+    replaced_answers: set = field(default_factory=set)  # and these, if a rewrite makes a new file
     meets_twin: bool = False  # its two paths may have led to one file
     expiring: dict = field(default_factory=dict)  # by node, the paths that expire before the step
 
@@ -95,6 +96,7 @@ class Planner:
         ]  # by node and path, former inodes; None for absent
         self._linked = defaultdict(set)  # by path, the inodes with several names that it has had
         self._sizes = [defaultdict(set), defaultdict(set)]  # by node and inode
+        self._sizes_by_path = [defaultdict(set), defaultdict(set)]
 
     def close(self):
         for fd in self._pins.values():
@@ -116,7 +118,9 @@ class Planner:
         elif found := self.tree.get(step.paths[0]):
             if step.operation is do.stat and stat.S_ISREG(found.st_mode):
                 expected.stale_answers = set(self._sizes[step.node][found.st_ino])
+                expected.replaced_answers = set(self._sizes_by_path[step.node][step.paths[0]])
             if step.operation is do.read:
+                self._sizes_by_path[step.node][step.paths[0]] = {found.st_size}
                 self._sizes[step.node][found.st_ino] = {found.st_size}
         self.plan.append(expected)
 
@@ -129,6 +133,8 @@ class Planner:
                 self._linked[path].add(found.st_ino)
             for sizes in self._sizes:
                 sizes[found.st_ino].add(found.st_size)
+            for sizes in self._sizes_by_path:
+                sizes[path].add(found.st_size)
         for path in before.keys() | self.tree.keys():
             old, new = (tree[path].st_ino if path in tree else None for tree in (before, self.tree))
             if old != new or not self._recovers:

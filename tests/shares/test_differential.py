@@ -167,6 +167,13 @@ class RunBack(RunThrough):
         if self.random.random() < 0.15:
             forget_inodes(self.mounts[0])
 
+    def _accepts(self, expected, answer, bare_answer):
+        """A rewrite lands as a new file, and the other node's client may keep the old one under that name."""
+        may_lag = self.client_caches and expected.step.node == 1 and isinstance(answer, int)
+        if may_lag and answer in expected.replaced_answers:
+            return True
+        return super()._accepts(expected, answer, bare_answer)
+
     def looks(self):
         def look(found):
             facts = {"mode": stat.filemode(found.st_mode), "owner": found.st_uid, "inode": found.st_ino}
