@@ -1,5 +1,6 @@
 #include "daemon/reads/lookup-purpose.h"
 
+#include "lib/base/hash.h"
 #include "lib/base/kernel.h"
 #include "lib/base/path.h"
 #include "lib/base/test-hook.h"
@@ -143,7 +144,7 @@ stoker_purpose_of (pid_t thread)
   if (result == -EPERM)
     is_forbidden = TRUE;
   if (result == 0) {
-    purpose.is_seen = TRUE;
+    purpose.call = stoker_hash (&call, sizeof call, 0) | 1;
     classify (&call, &purpose);
     find_new_path (&call, &purpose);
   }
@@ -218,4 +219,27 @@ stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
   g_autofree char *start = *given == '/' ? g_strdup ("/") : read_link_of (purpose->thread, link);
   g_autofree char *whole = start && *start == '/' ? g_canonicalize_filename (given, start) : NULL;
   return !g_strcmp0 (whole, path) && has_our_paths (purpose->thread);
+}
+
+/* A path is only tested as a prefix, since the kernel adds words to one whose name it has dropped. */
+static gboolean
+may_lead_below (pid_t thread, const char *link, const char *one, const char *other)
+{
+  g_autofree char *path = read_link_of (thread, link);
+  return path && (g_str_has_prefix (path, one) || g_str_has_prefix (path, other));
+}
+
+gboolean
+stoker_may_work_below (pid_t thread, const char *one, const char *other)
+{
+  g_autofree char *table = g_strdup_printf ("/proc/%d/task/%d/fd", thread, thread);
+  g_autoptr (GDir) descriptors = g_dir_open (table, 0, NULL);
+  if (!descriptors || !has_our_paths (thread) || may_lead_below (thread, "cwd", one, other))
+    return TRUE;
+  for (const char *number; (number = g_dir_read_name (descriptors));) {
+    g_autofree char *link = g_strconcat ("fd/", number, NULL);
+    if (may_lead_below (thread, link, one, other))
+      return TRUE;
+  }
+  return FALSE;
 }

@@ -15,7 +15,7 @@ typedef enum {
 
 typedef struct {
   pid_t thread;
-  gboolean is_seen;
+  guint64 call; /* a hash of its number and arguments, or 0 if it cannot be seen */
   gboolean opens_nothing;
   StokerTakes takes;
   guint64 new_path; /* where in the thread's memory the path is that the call makes, or 0 */
@@ -30,3 +30,6 @@ gboolean stoker_purpose_makes_name (const StokerPurpose *purpose, const char *na
 /* Does the call spell out the absolute @path as what it makes? If @path has no links, a lookup of it is then
  * the last of the call's walk. */
 gboolean stoker_purpose_makes (const StokerPurpose *purpose, const char *path);
+/* Might the thread reach what is at or below the absolute path @one or @other without walking that path, from
+ * its working directory or from a descriptor? Needs no right to trace it. */
+gboolean stoker_may_work_below (pid_t thread, const char *one, const char *other);

@@ -1,5 +1,6 @@
 #include "daemon/reads/openers.h"
 
+#include "daemon/reads/lookup-purpose.h"
 #include "daemon/reads/reads-private.h"
 #include "daemon/vfs/notify.h"
 
@@ -12,6 +13,7 @@ typedef struct {
   pid_t thread;
   guint credit;
   gint64 retries_until;
+  guint64 stale_call; /* the system call that has its retry, or 0 for any */
   guint64 stale_node; /* until its next lookup */
   StokerSourceFile *early;
   guint64 early_node;
@@ -101,18 +103,35 @@ void
 stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node)
 {
   g_autoptr (StokerSourceFile) unused = NULL;
+  guint64 call = stoker_purpose_of (thread).call;
   STOKER_LOCK_GUARD (&openers->lock);
   Opener *opener = claim_locked (openers, thread, &unused);
   opener->retries_until = stoker_now () + EARLY_LIFE;
+  opener->stale_call = call;
   opener->stale_node = node;
 }
 
-gboolean
-stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread)
+static gboolean
+find_stale_call (StokerOpeners *openers, pid_t thread, guint64 *call)
 {
   STOKER_LOCK_GUARD (&openers->lock);
   const Opener *opener = &openers->threads[thread % SLOTS];
+  *call = opener->stale_call;
   return opener->thread == thread && stoker_now () < opener->retries_until;
+}
+
+/* Many calls end in the kernel, with no last request by which to tell. */
+gboolean
+stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread)
+{
+  guint64 stale_call = 0;
+  if (!find_stale_call (openers, thread, &stale_call))
+    return FALSE;
+  guint64 call = stale_call ? stoker_purpose_of (thread).call : 0;
+  if (!call || call == stale_call)
+    return TRUE;
+  stoker_openers_end_retry (openers, thread);
+  return FALSE;
 }
 
 void

@@ -31,12 +31,12 @@ void stoker_openers_leave_early (StokerOpeners *openers, pid_t thread, guint64 n
 StokerSourceFile *stoker_openers_note_open (StokerOpeners *openers, pid_t thread, guint64 node,
                                             gboolean *is_pathless);
 void stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node);
-/* Has @thread just been told ESTALE? Never blocks. */
+/* Has @thread's present system call been told ESTALE? Never waits for the source. */
 gboolean stoker_openers_is_retrying (StokerOpeners *openers, pid_t thread);
 /* Its system call is over, so the next has a retry of its own. Never blocks. */
 void stoker_openers_end_retry (StokerOpeners *openers, pid_t thread);
 /* The kernel does not say by which name it came to @node, and hears late of one that a check has found gone.
- * TRUE if it may have been such a name: the request is then to get ESTALE. Never blocks. */
+ * TRUE if it may have been such a name: the request is then to get ESTALE. Never waits for the source. */
 gboolean stoker_opener_must_walk_again (const StokerRequest *request, guint64 node);
 /* The same for a link or a rename, whose second path may have shown that the first, to @old_dir, has gone. */
 gboolean stoker_mover_must_walk_again (const StokerRequest *request, guint64 old_dir);

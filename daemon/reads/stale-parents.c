@@ -15,17 +15,42 @@ key_of (pid_t thread, guint64 parent, const char *name)
   return stoker_hash (name, strlen (name), stoker_hash_pair (thread, parent)) | 1;
 }
 
-/* Then that is the answer for any call, whether it came by the path or works in the removed directory. */
+static gboolean
+is_absent (StokerVfs *vfs, const StokerCall *call, const char *dir, const char *name)
+{
+  g_autofree char *path = stoker_path_join (dir, name);
+  StokerFound found;
+  return stoker_index_check (stoker_cache_index (vfs->cache), call, path, STOKER_ASK_EXISTS, &found)
+         == -ENOENT;
+}
+
+/* The highest directory on @path that is not on @other, as the mount's users name it. */
+static char *
+find_renamed (const StokerVfs *vfs, const char *path, const char *other)
+{
+  g_autofree char *top = g_strdup (path);
+  for (char *slash; (slash = strrchr (top, '/'));) {
+    *slash = '\0';
+    if (stoker_path_below (other, top)) {
+      *slash = '/';
+      break;
+    }
+  }
+  return g_build_filename (vfs->places->mountpoint, top, NULL);
+}
+
+/* Then that is the answer for any call, whether it came by the path @dir or works in the directory itself. */
 static gboolean
 is_absent_either_way (const StokerRequest *request, const StokerCall *call, const char *dir, const char *name)
 {
-  g_autofree char *now = stoker_nodes_path (request->vfs->nodes, request->node);
-  g_autofree char *path = dir && !now ? stoker_path_join (dir, name) : NULL;
-  StokerFound found;
-  return path
-         && stoker_index_check (stoker_cache_index (request->vfs->cache), call, path, STOKER_ASK_EXISTS,
-                                &found)
-                == -ENOENT;
+  StokerVfs *vfs = request->vfs;
+  if (!dir || !is_absent (vfs, call, dir, name))
+    return FALSE;
+  g_autofree char *now = stoker_nodes_path (vfs->nodes, request->node);
+  if (!now)
+    return TRUE;
+  g_autofree char *from = find_renamed (vfs, dir, now), *to = find_renamed (vfs, now, dir);
+  return !stoker_may_work_below (request->caller, from, to) || is_absent (vfs, call, now, name);
 }
 
 gboolean
@@ -33,8 +58,10 @@ stoker_stale_parent_defer (const StokerRequest *request, const StokerCall *call,
                            const char *name)
 {
   StokerPurpose purpose = stoker_purpose_of (request->caller);
-  if (purpose.is_seen ? !stoker_purpose_makes_name (&purpose, name)
-                      : !is_absent_either_way (request, call, dir, name))
+  /* A link may have the name in both of its paths. */
+  gboolean may_make = !purpose.call || purpose.old_path;
+  if (!stoker_purpose_makes_name (&purpose, name)
+      && !(may_make && is_absent_either_way (request, call, dir, name)))
     return FALSE;
   deferred[request->caller % SLOTS] = key_of (request->caller, request->node, name);
   return TRUE;

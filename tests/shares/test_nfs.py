@@ -1,5 +1,6 @@
 """What jobs rely on of the kernel's NFS, they can rely on through a mount of it."""
 
+import contextlib
 import json
 import mmap
 import os
@@ -70,10 +71,41 @@ def test_so_does_one_whose_change_only_the_client_has_noticed(source, mount, mod
         make(root / name / "model.pt")
         run_stoker("sync", root, check=True)
         assert os.listdir(source.disk / name) == ["model.pt"]
+    make_anew("twin")
+    (source.b / "model.pt").touch()
+    assert "model.pt" in os.listdir(source.a)
+    (root / "twin/model.pt").hardlink_to(root / "model.pt")
     if is_traced:
         make_anew("taken", "step")
         with pytest.raises(FileExistsError):
             (root / "taken/step").mkdir()
+
+
+@both_versions
+@pytest.mark.parametrize("is_traced", [True, False])
+@pytest.mark.unsampled
+def test_a_directory_that_another_node_rotates_works_by_path_and_from_within(source, mount, is_traced):
+    for name in "path", "new", "old":
+        (source.disk / name / "last/logs").mkdir(parents=True)
+    root = mount(source.a, env={} if is_traced else {"STOKER_TEST_UNTRACED": "1"}).path
+
+    def start_anew(name):
+        os.rename(source.b / name / "last", source.b / name / "previous")
+        (source.b / name / "last").mkdir()
+        assert sorted(os.listdir(source.a / name)) == ["last", "previous"]
+
+    assert os.listdir(root / "path/last") == ["logs"]
+    start_anew("path")
+    (root / "path/last/logs").mkdir()
+    assert (source.disk / "path/last/logs").is_dir()
+
+    with contextlib.chdir(root / "new/last"):
+        start_anew("new")
+        os.mkdir("step")
+    assert sorted(os.listdir(source.disk / "new/previous")) == ["logs", "step"]
+    with contextlib.chdir(root / "old/last"):
+        start_anew("old")
+        assert os.path.isdir("logs")
 
 
 @both_versions
@@ -128,14 +160,17 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
 def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(source, mount, mode):
     root = mount(source.a, "--writes", mode, env={"STOKER_TEST_LATE_NOTICES": "1"}).path
 
-    def rename_elsewhere(old, new):
-        (source.a / old).write_text("saved")
-        assert (root / old).read_text() == "saved"
-        os.rename(source.b / old, source.b / new)
+    def find_renamed(new):
         os.listdir(source.a)
         for pause in 0, 0.06:  # the second time the daemon is asked, and finds that the old name has gone
             time.sleep(pause)
             assert (root / new).exists()
+
+    def rename_elsewhere(old, new):
+        (source.a / old).write_text("saved")
+        assert (root / old).read_text() == "saved"
+        os.rename(source.b / old, source.b / new)
+        find_renamed(new)
         return root / old
 
     rename_elsewhere("draft", "final").write_text("next")
@@ -143,8 +178,22 @@ def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(so
         rename_elsewhere("read", "unread").read_text()
     with pytest.raises(FileNotFoundError):
         os.link(rename_elsewhere("linked", "unlinked"), root / "copy")
+
+    # A call that had its one retry, and ended in the kernel, leaves the next call its own.
+    (source.a / "link").symlink_to("missing")
+    assert os.readlink(root / "link") == "missing"
+    (source.a / "link").unlink()
+    (source.a / "link").touch()
+    with pytest.raises(OSError, match="Invalid argument"):
+        os.readlink(root / "link")
+    (source.a / "second").write_text("saved")
+    assert (root / "second").exists()
+    os.rename(source.b / "second", source.b / "kept")
+    find_renamed("kept")
+    (root / "second").write_text("next")
     run_stoker("sync", root, check=True)
-    assert [(source.disk / name).read_text() for name in ("draft", "final")] == ["next", "saved"]
+    for names in ("draft", "final"), ("second", "kept"):
+        assert [(source.disk / name).read_text() for name in names] == ["next", "saved"]
 
 
 @both_versions
