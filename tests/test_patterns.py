@@ -352,7 +352,7 @@ def test_unused_prefetch_makes_the_prefetcher_back_off(share, mount):
         share.path, "--cache-size", "32M", "--memory", "16M", "--disable", "push,batch,shuffle,epoch"
     )
     for index, name in enumerate(names):
-        read_range(daemon, share, name, index % 3 * 2 * MIB, MIB)
+        read_range(daemon, share, name, 0, 7 * MIB if index < 9 else MIB)
     status = daemon.status()
     assert status["prefetch_unused_bytes"] > 0
     assert status["prefetch_backoff"] > 0

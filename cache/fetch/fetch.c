@@ -86,7 +86,8 @@ stoker_fetch_deliver (StokerFetch *fetch, int result)
 
 /* The call to the source */
 
-/* Waits a small part of a round trip for the rest of a burst of misses, and then takes no more. */
+/* Waits a small part of a round trip for the rest of a burst of misses, and then takes no more. That is for
+ * the columns of a table. A stream's requests overlap on the link, and as one call they would take turns. */
 static void
 gather (StokerFetch *fetch)
 {
@@ -277,7 +278,7 @@ claim_locked (StokerFetchStripe *stripe, StokerRead *read, guint index, Joined *
     joined->started = g_slist_prepend (joined->started, fetch);
   }
   fetch->asked_at = stoker_now ();
-  fetch->expects_neighbour = read->extent == STOKER_EXTENT_UNITS && !read->run_end
+  fetch->expects_neighbour = read->file->is_columnar && read->extent == STOKER_EXTENT_UNITS && !read->run_end
                              && read->size >= FULL_REQUEST && read->offset + read->size < read->content.size;
   return fetch;
 }

@@ -57,6 +57,12 @@ stream_to_replace (StokerFileDetector *detector)
   return victim;
 }
 
+static gboolean
+is_from_head (const StokerFileShape *shape, const StokerStream *stream)
+{
+  return stream->start < MARGIN / 2 && !shape->is_partial && !shape->is_library;
+}
+
 /* A stream may end at any time, and its window is then waste. One from the head most likely goes on to the
  * end of the file; one in a columnar file most likely ends with its column. */
 static guint64
@@ -67,9 +73,11 @@ window_earned (const StokerFileShape *shape, const StokerStream *stream)
     return run > LARGEST_PROBE ? MAX (2 * run, EXPECTED_WINDOW) : 0;
   if (shape->is_columnar)
     return run >= 8 * STOKER_MIB ? run / 8 : 0;
-  if (stream->start < MARGIN / 2 && !shape->is_partial && !shape->is_library)
+  if (is_from_head (shape, stream))
     return run >= MARGIN ? 2 * run : 0;
-  return run >= 2 * MARGIN ? run / 2 : 0;
+  if (shape->piece_size > STOKER_MIB) /* there a wait costs more than waste */
+    return run >= 2 * MARGIN ? run / 2 : 0;
+  return run >= STOKER_LONG_RUN ? run / 4 : 0;
 }
 
 static void
@@ -96,6 +104,23 @@ advise_stream (StokerFileDetector *detector, const StokerFileShape *shape, Stoke
   stream->ahead = MAX (from, to);
   if (to > from)
     *advice = (StokerFileAdvice){ .offset = from, .length = to - from, .count = 1 };
+}
+
+/* A miss brings the next MiB in one call. Prefetch is checked before it is used, which takes longer, so it
+ * takes only what lies beyond. */
+static void
+advise_record (const StokerFileShape *shape, StokerStream *stream, guint64 offset, StokerFileAdvice *advice)
+{
+  guint64 from = MAX (stream->ahead, offset + STOKER_MIB);
+  guint64 to = MIN (shape->likely_end, stream->next + MIN (EXPECTED_WINDOW, shape->window_limit));
+  if (shape->likely_end > stream->next)
+    advice->run_end = shape->likely_end;
+  if (to < from + MARGIN)
+    return;
+  stream->ahead = to;
+  advice->offset = from;
+  advice->length = to - from;
+  advice->count = 1;
 }
 
 static const guint64 *
@@ -273,7 +298,10 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   if (found >= 0) {
     StokerStream *stream = &detector->streams[found];
     extend_stream (detector, stream, offset, length);
-    advise_stream (detector, shape, stream, &advice);
+    if (shape->likely_end && !shape->expected_end && !shape->is_columnar && !is_from_head (shape, stream))
+      advise_record (shape, stream, offset, &advice);
+    else
+      advise_stream (detector, shape, stream, &advice);
     advice.run = stream->next - stream->start;
     if (stream->next >= shape->size) /* so that a second pass starts afresh */
       *stream = (StokerStream){ 0 };
@@ -286,7 +314,9 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
     advice.whole =
         shape->fits && !shape->is_columnar && !shape->is_library && detector->scatter >= JUMPS_FOR_WHOLE;
     advice.exact = !shape->fits;
-    advice.run_end = expected_run_end (detector, shape);
+    advice.run_end = advice.run_end ? advice.run_end : expected_run_end (detector, shape);
+  } else if (advice.run_end) {
+    advice.pattern = STOKER_PATTERN_SEQUENTIAL;
   }
   return advice;
 }

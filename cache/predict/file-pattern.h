@@ -2,8 +2,12 @@
 #pragma once
 
 #include "cache/model/pattern.h"
+#include "lib/base/base.h"
 
 enum { STOKER_MAX_STREAMS = 16, STOKER_STRIDE_HISTORY = 16 };
+
+/* A run that has come so far is taken for a stream, where nothing else is known. */
+#define STOKER_LONG_RUN (4 * STOKER_MIB)
 
 /* A run of rising reads. */
 typedef struct {
@@ -36,6 +40,7 @@ typedef struct {
   gboolean is_library;  /* mapped code, of which a process touches a small part */
   gboolean is_partial;  /* files like it have been read only in part */
   guint64 expected_end; /* of the run that this read is in, by such files; or 0 */
+  guint64 likely_end;   /* of that run, by the lengths of the job's others; or 0 */
   gboolean fits;        /* the cache could hold all of it */
   guint64 window_limit; /* for all of its streams together */
   guint64 piece_size;   /* of a fetch, where the source wants more than a MiB */

@@ -5,6 +5,7 @@ cache_libraries += static_library(
     'file-pattern.c',
     'history.c',
     'predictor.c',
+    'runs.c',
     'template.c',
     'tree-pattern.c',
     'usage.c',

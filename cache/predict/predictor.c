@@ -12,6 +12,7 @@
 #define PAUSE (20 * STOKER_MS)
 #define LARGEST_PROBE_RANGE (STOKER_UNIT_SIZE / 2)
 #define MAX_PROBE_RANGES 4
+#define LONGEST_MEASURED_RUN (16 * STOKER_MIB) /* a longer one has earned its own window */
 #define EPOCH_STAMP_TICK (100 * STOKER_MS)
 
 /* A pass over a file, from which its extension's template learns. */
@@ -30,6 +31,7 @@ struct StokerPredictor {
   atomic_ullong *pattern_counts;
   StokerTreeDetector *tree;
   StokerUsage usage;
+  StokerRuns runs;
   StokerTemplate *templates[EXTENSION_SLOTS]; /* NULL until a file has been learnt from */
   guint64 readers, earlier_readers;           /* a bit for each that has begun a file lately, by its ID */
   GQueue watched;                             /* of Pass, the newest first */
@@ -186,15 +188,18 @@ forecast_use (const StokerPredictor *predictor, const StokerFileInfo *file, Stok
     known = file->content.size <= stoker_class_traits (file->klass)->whole_below ? &whole : &unknown;
   known = known ? known : &unknown;
   forecast->use = known->use;
+  forecast->has_company = stoker_predictor_readers (predictor) > 1;
+  forecast->is_mixed = stoker_template_is_mixed (known);
   stoker_template_apply (known, file->content.size, &forecast->ranges);
 
   const StokerRangeSet *set = &forecast->ranges;
   forecast->is_probe = known->use == STOKER_USE_PARTS && set->count <= MAX_PROBE_RANGES;
   for (guint i = 0; i < set->count; i++)
     forecast->is_probe &= set->ranges[i].end - set->ranges[i].start <= LARGEST_PROBE_RANGE;
-  forecast->watches = has_parts (file)
-                      && (known->use != STOKER_USE_WHOLE || known->last_use != STOKER_USE_WHOLE
-                          || predictor->usage.files % WATCH_INTERVAL == 0);
+  forecast->watches =
+      has_parts (file)
+      && (known->use != STOKER_USE_WHOLE || known->partly_read || predictor->usage.files < WATCH_INTERVAL
+          || predictor->usage.files % WATCH_INTERVAL == 0);
 }
 
 void
@@ -272,6 +277,26 @@ record_read (StokerPredictor *predictor, const StokerEvent *event)
   return FALSE;
 }
 
+/* Runs */
+
+gboolean
+stoker_forecast_measures (const StokerForecast *forecast, StokerRange run)
+{
+  guint64 length = run.end - run.start;
+  return !stoker_forecast_is_whole (forecast) && length >= STOKER_SHORTEST_RUN
+         && length < LONGEST_MEASURED_RUN;
+}
+
+static guint64
+find_likely_end (StokerPredictor *predictor, const StokerEvent *event, const StokerForecast *forecast)
+{
+  StokerRange run = { event->run_start, event->offset + event->size };
+  const StokerContent *content = &event->file->content;
+  return stoker_forecast_measures (forecast, run) && stoker_class_is_sample (event->file->klass)
+             ? MIN (stoker_runs_note (&predictor->runs, content->id.key, run, event->now), content->size)
+             : 0;
+}
+
 /* Events */
 
 static void
@@ -324,6 +349,7 @@ note_read (StokerPredictor *predictor, const StokerEvent *event, StokerForecast 
       watch (predictor, event);
   }
   forecast->watches = forecast->watches && record_read (predictor, event);
+  forecast->likely_end = find_likely_end (predictor, event, forecast);
   forecast->backoff = predictor->usage.scores[STOKER_GUESS_READAHEAD].backoff;
 
   /* A look at a large file's header makes no dataset of it. */

@@ -4,12 +4,13 @@
  * can test it, and the caller locks. A wrong hint may cost time, and never changes what a read returns.
  *
  * The predictor puts together the datasets and their order (tree-pattern.h), their epochs (epochs.h), the
- * parts of each file that are read (template.h), and how good the guesses were (usage.h). The pattern within
- * a file (file-pattern.h) belongs to the file, because jobs share it. */
+ * parts of each file that are read (template.h), the length of other runs (runs.h), and how good the guesses
+ * were (usage.h). The pattern within a file (file-pattern.h) belongs to the file, because jobs share it. */
 #pragma once
 
 #include "cache/model/eviction-hint.h"
 #include "cache/model/file-info.h"
+#include "cache/predict/runs.h"
 #include "cache/predict/template.h"
 #include "cache/predict/tree-pattern.h"
 #include "cache/predict/usage.h"
@@ -55,9 +56,18 @@ typedef struct {
   StokerUse use;
   StokerRangeSet ranges; /* for a whole file, or parts */
   gboolean is_probe;     /* the parts are a few pages each */
+  gboolean is_mixed;     /* the file may just as well be read in part as whole */
+  gboolean has_company;  /* other threads of the job have been beginning files too */
   gboolean watches;      /* it is learning from this pass, so each read is to be an event */
+  guint64 likely_end;    /* of the event's run, as stoker_runs_note() gives it */
   guint backoff;         /* of read-ahead */
 } StokerForecast;
+
+static inline gboolean
+stoker_forecast_is_whole (const StokerForecast *forecast)
+{
+  return forecast->use == STOKER_USE_WHOLE && !forecast->is_mixed;
+}
 
 typedef struct StokerPredictor StokerPredictor;
 
@@ -73,6 +83,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerPredictor, stoker_predictor_free)
  * next. Both may be NULL for an event that is no read. */
 void stoker_predictor_observe (StokerPredictor *predictor, const StokerEvent *event, StokerForecast *forecast,
                                GArray *hints);
+/* Is the read of @run so far to be an event, because its length is being learnt? */
+gboolean stoker_forecast_measures (const StokerForecast *forecast, StokerRange run);
 /* For a file that has not been begun. */
 void stoker_predictor_forecast (const StokerPredictor *predictor, const StokerFileInfo *file,
                                 StokerForecast *forecast);

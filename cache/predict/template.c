@@ -1,8 +1,12 @@
 #include "cache/predict/template.h"
 
+#include "lib/base/base.h"
+
 #include <string.h>
 
 #define MAX_DOUBTS 4
+#define LONG_RANGE STOKER_MIB
+#define TURNS_FOR_MIXED 3 /* one odd file makes two */
 
 /* A header stays at the head and a footer at the tail. A variable or a column moves in proportion. */
 typedef enum { ANCHOR_HEAD, ANCHOR_TAIL, ANCHOR_PROPORTION, ANCHOR_COUNT } Anchor;
@@ -51,11 +55,18 @@ match_last_file (StokerTemplate *self, guint64 size, const StokerRangeSet *read)
       anchors[matched.count] = alike > best ? anchor : anchors[matched.count];
       best = MAX (best, alike);
     }
-    if (best >= 0.4)
+    /* Rounding blurs a short range. Long clips overlap somewhat by chance. */
+    if (best >= (range->start && range->end - range->start > LONG_RANGE ? 0.75 : 0.4))
       matched.ranges[matched.count++] = *range;
   }
   if (stoker_range_set_bytes (&matched) * 3 < stoker_range_set_bytes (read) * 2)
     return FALSE;
+  /* Of heads that differ in length, only the shortest is likely to be read again. */
+  if (matched.count && !matched.ranges[0].start && anchors[0] == ANCHOR_HEAD && !self->read.ranges[0].start) {
+    StokerRange known = self->ranges.ranges[0];
+    guint64 most = self->ranges.count && !known.start ? known.end + known.end / 8 : G_MAXUINT64;
+    matched.ranges[0].end = MIN (MIN (matched.ranges[0].end, self->read.ranges[0].end), most);
+  }
   self->model_size = size;
   self->ranges = matched;
   memcpy (self->anchors, anchors, sizeof anchors);
@@ -87,8 +98,15 @@ stoker_template_learn (StokerTemplate *self, guint64 size, const StokerRangeSet 
   if (use == STOKER_USE_PARTS ? !self->doubts : use == self->last_use || self->use == STOKER_USE_UNKNOWN)
     self->use = use;
   self->last_use = use;
+  self->partly_read = (guint16)(self->partly_read << 1 | (use != STOKER_USE_WHOLE));
   self->size = size;
   self->read = *read;
+}
+
+gboolean
+stoker_template_is_mixed (const StokerTemplate *self)
+{
+  return __builtin_popcount ((self->partly_read ^ self->partly_read >> 1) & G_MAXINT16) >= TURNS_FOR_MIXED;
 }
 
 void

@@ -18,6 +18,7 @@ typedef struct {
   guint64 size;        /* of that file, */
   StokerRangeSet read; /* and what was read of it */
   guint doubts;        /* files lately that were unlike the one before, less those that were like it */
+  guint16 partly_read; /* a bit for each of the last files, set unless it was read whole */
   /* The template: ranges in a file of @model_size, and how each moves with the size. */
   guint64 model_size;
   StokerRangeSet ranges;
@@ -28,5 +29,7 @@ typedef struct {
 gboolean stoker_template_is_whole (guint64 size, const StokerRangeSet *read);
 /* The job has done with a file of @size, of which it has @read these ranges. */
 void stoker_template_learn (StokerTemplate *self, guint64 size, const StokerRangeSet *read);
+/* Do whole files and parts take turns, so that one file tells nothing of the next? */
+gboolean stoker_template_is_mixed (const StokerTemplate *self);
 /* What will be read of a file of @size. Empty unless the use is whole or parts. */
 void stoker_template_apply (const StokerTemplate *self, guint64 size, StokerRangeSet *ranges);

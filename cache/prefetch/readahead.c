@@ -155,13 +155,17 @@ shape_locked (StokerReadahead *self, const StokerAccess *access, guint64 pushabl
   /* The reach counts what the file's set has already, which may be all that there is. */
   gboolean fits = is_model ? self->size <= MAX (room.reach, pushable)
                            : self->size <= room.reach && (room.free >= STOKER_CHUNK_SIZE || room.can_evict);
+  /* A few readers fill a near source's link themselves, so a guess at their first files could only lose. */
+  gboolean is_far = self->piece_size > STOKER_CHUNK_SIZE;
+  gboolean is_early = forecast->has_company && !is_far && access->offset < STOKER_LONG_RUN;
   return (StokerFileShape){
     .size = self->size,
     .is_model = is_model,
     .is_columnar = access->is_columnar,
     .is_library = access->is_library,
-    .is_partial = forecast->use == STOKER_USE_PARTS || forecast->use == STOKER_USE_SCATTERED,
-    .expected_end = expected_end (forecast, access->offset),
+    .is_partial = !stoker_forecast_is_whole (forecast) && (forecast->use || is_early),
+    .expected_end = forecast->is_mixed ? 0 : expected_end (forecast, access->offset),
+    .likely_end = is_far ? 0 : forecast->likely_end,
     .fits = fits,
     .piece_size = self->piece_size,
     .window_limit =
@@ -233,10 +237,11 @@ stoker_readahead_note_locked (StokerReadahead *self, const StokerAccess *access,
   result.wants_whole =
       advice.whole && !self->whole && stoker_whole_is_due_locked (self, access, result.is_model);
   gboolean is_stream = advice.pattern == STOKER_PATTERN_SEQUENTIAL;
+  gboolean is_measured = stoker_forecast_measures (forecast, (StokerRange){ 0, advice.run });
   /* A push saves requests, and costs the daemon twice as much for each page. Large reads make few requests.
    */
   gboolean push = is_stream && pushable && access->size < STOKER_CHUNK_SIZE / 2
-                  && (!forecast->watches || advice.run >= LONGEST_WATCHED_RUN);
+                  && (!(forecast->watches || is_measured) || advice.run >= LONGEST_WATCHED_RUN);
   for (guint i = 0; i < advice.count; i++)
     queue_range_locked (self, access,
                         (Range){ .offset = advice.offset + i * advice.stride,

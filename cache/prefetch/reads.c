@@ -1,7 +1,7 @@
 /* Turns reads and opens into events for their job's predictor, and its hints into tasks.
  *
  * Most reads take only their file's locks. The job hears of the first in a pass, of the start of each chunk,
- * and of all while its predictor is learning from the file. */
+ * and of all while its predictor is learning from the file or from the run. */
 #include "cache/prefetch/readahead-private.h"
 #include "lib/base/path.h"
 
@@ -97,8 +97,11 @@ predict_locked (StokerReadahead *self, const StokerAccess *access, gboolean is_p
     return FALSE;
   }
   gboolean begins_chunk = stoker_round_up (access->offset, STOKER_CHUNK_SIZE) < access->offset + access->size;
-  gboolean has_news = begins_chunk || self->forecast.watches
-                      || self->detector.pattern != self->reported_pattern
+  StokerRange run = { stoker_file_detector_run_start (&self->detector, access->offset, access->size),
+                      access->offset + access->size };
+  self->forecast.likely_end = 0;
+  gboolean has_news = begins_chunk || stoker_forecast_measures (&self->forecast, run)
+                      || self->forecast.watches || self->detector.pattern != self->reported_pattern
                       || self->detector.pattern == STOKER_PATTERN_STRIDED;
   if (begins_pass || (has_news && stoker_class_is_sample (access->klass)))
     tell_job_locked (self, access, begins_pass, is_planned);
@@ -118,7 +121,7 @@ choose_extent_locked (const StokerReadahead *self, const StokerAccess *access, g
     return forecast->is_probe ? STOKER_EXTENT_SLICE : STOKER_EXTENT_UNITS;
   if (self->piece_size > STOKER_CHUNK_SIZE && !access->is_columnar) /* a request costs more than a chunk */
     return STOKER_EXTENT_CHUNK;
-  guint64 largest = forecast->use == STOKER_USE_WHOLE && forecast->is_in_dataset
+  guint64 largest = stoker_forecast_is_whole (forecast) && forecast->is_in_dataset
                         ? STOKER_CHUNK_SIZE
                         : stoker_class_traits (access->klass)->whole_below;
   return self->size <= largest ? STOKER_EXTENT_CHUNK : STOKER_EXTENT_UNITS;

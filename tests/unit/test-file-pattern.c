@@ -28,6 +28,23 @@ scatter (StokerFileDetector *detector, const StokerFileShape *shape, guint reads
 }
 
 static void
+test_a_record_is_fetched_to_its_likely_end_and_no_further (void)
+{
+  StokerFileDetector detector = { 0 };
+  StokerFileShape shape = plain;
+  guint64 start = 100 * STOKER_MIB, ahead = 0;
+  shape.likely_end = start + 3 * STOKER_MIB;
+  stoker_file_detector_note (&detector, &shape, start, READ_AHEAD);
+  for (guint64 at = start + READ_AHEAD; at + READ_AHEAD < shape.likely_end; at += READ_AHEAD) {
+    StokerFileAdvice advice = stoker_file_detector_note (&detector, &shape, at, READ_AHEAD);
+    g_assert_cmpuint (advice.run_end, ==, shape.likely_end);
+    ahead += advice.count * advice.length;
+    g_assert_true (!advice.count || advice.offset + advice.length == shape.likely_end);
+  }
+  g_assert_cmpuint (ahead, ==, 2 * STOKER_MIB - READ_AHEAD);
+}
+
+static void
 test_interleaved_streams_each_get_a_window (void)
 {
   enum { WORKERS = 4 };
@@ -36,7 +53,7 @@ test_interleaved_streams_each_get_a_window (void)
   for (guint64 done = 0; done < 64 * STOKER_MIB; done += READ_AHEAD) {
     for (guint worker = 0; worker < WORKERS; worker++) {
       guint64 offset = worker * plain.size / WORKERS + done;
-      g_assert_true (done < 2 * STOKER_MIB || ahead[worker] >= offset + READ_AHEAD);
+      g_assert_true (done <= STOKER_LONG_RUN || ahead[worker] >= offset + READ_AHEAD);
       StokerFileAdvice advice = stoker_file_detector_note (&detector, &plain, offset, READ_AHEAD);
       if (!advice.count)
         continue;
@@ -200,5 +217,7 @@ main (int argc, char **argv)
                    test_one_long_run_among_short_ones_is_no_bulk);
   g_test_add_func ("/file-pattern/a-record-is-expected-to-be-as-long-as-the-others",
                    test_a_record_is_expected_to_be_as_long_as_the_others);
+  g_test_add_func ("/file-pattern/a-record-is-fetched-to-its-likely-end-and-no-further",
+                   test_a_record_is_fetched_to_its_likely_end_and_no_further);
   return g_test_run ();
 }

@@ -98,6 +98,64 @@ test_parts_move_with_the_size_of_the_file (void)
 }
 
 static void
+test_heads_of_many_lengths_expect_the_shortest (void)
+{
+  g_auto (Trace) trace = { 0 };
+  begin_trace (&trace);
+  const guint64 lengths[] = { 8, 12, 16, 14, 16, 16 };
+  for (guint i = 0; i < G_N_ELEMENTS (lengths); i++)
+    read_file (&trace, "audio", i, 8 * STOKER_MIB, (StokerRange[]){ { 0, lengths[i] * REQUEST }, { 0 } });
+  g_assert_cmpint (trace.forecast.use, ==, STOKER_USE_PARTS);
+  g_assert_cmpuint (stoker_range_set_bytes (&trace.forecast.ranges), >=, 8 * REQUEST);
+  g_assert_cmpuint (stoker_range_set_bytes (&trace.forecast.ranges), <, 12 * REQUEST);
+}
+
+static void
+test_heads_among_whole_files_are_not_taken_for_whole (void)
+{
+  g_auto (Trace) trace = { 0 };
+  begin_trace (&trace);
+  const char *kinds = "whwwhwwwwhwwwwwwwwwwwwwwww";
+  for (guint i = 0; kinds[i]; i++) {
+    read_file (&trace, "images", i, STOKER_MIB,
+               (StokerRange[]){ { 0, kinds[i] == 'w' ? STOKER_MIB : 8192 }, { 0 } });
+    g_assert_true (i < 5 || i > 16 || !stoker_forecast_is_whole (&trace.forecast));
+  }
+  g_assert_true (stoker_forecast_is_whole (&trace.forecast));
+}
+
+static void
+test_clips_tell_how_long_the_next_will_be (void)
+{
+  StokerRuns runs = { 0 };
+  gint64 now = 0;
+  for (guint64 key = 0; key < 30; key++) {
+    StokerRange clip = { key * STOKER_MIB, (key + 2 + key % 3) * STOKER_MIB };
+    guint64 end = stoker_runs_note (&runs, key, (StokerRange){ clip.start, clip.start + REQUEST },
+                                    now += STOKER_SECOND);
+    g_assert_cmpuint (end, ==, key < 3 ? 0 : clip.start + 2 * STOKER_MIB);
+    stoker_runs_note (&runs, key, clip, now += 10 * STOKER_MS);
+  }
+  now += STOKER_SECOND;
+  g_assert_cmpuint (stoker_runs_note (&runs, 99, (StokerRange){ 0, 5 * STOKER_MIB / 2 }, now), ==,
+                    3 * STOKER_MIB);
+  g_assert_cmpuint (stoker_runs_note (&runs, 99, (StokerRange){ 0, 5 * STOKER_MIB }, now), ==,
+                    5 * STOKER_MIB);
+}
+
+static void
+test_streams_that_take_turns_have_not_ended (void)
+{
+  enum { STREAMS = 8 };
+  StokerRuns runs = { 0 };
+  for (guint step = 0; step < 40 * STREAMS; step++) {
+    StokerRange run = { 0, (1 + step / STREAMS) * REQUEST };
+    guint64 end = stoker_runs_note (&runs, step % STREAMS, run, step * 2 * STOKER_MS);
+    g_assert_true (step < 2 * STREAMS || !end);
+  }
+}
+
+static void
 test_different_parts_of_each_file_fetch_nothing (void)
 {
   g_auto (Trace) trace = { 0 };
@@ -233,5 +291,13 @@ main (int argc, char **argv)
   g_test_add_func ("/predictor/old-datasets-make-way", test_old_datasets_make_way);
   g_test_add_func ("/predictor/unread-prefetch-backs-off-its-own-predictor",
                    test_unread_prefetch_backs_off_its_own_predictor);
+  g_test_add_func ("/predictor/heads-of-many-lengths-expect-the-shortest",
+                   test_heads_of_many_lengths_expect_the_shortest);
+  g_test_add_func ("/predictor/heads-among-whole-files-are-not-taken-for-whole",
+                   test_heads_among_whole_files_are_not_taken_for_whole);
+  g_test_add_func ("/predictor/clips-tell-how-long-the-next-will-be",
+                   test_clips_tell_how_long_the_next_will_be);
+  g_test_add_func ("/predictor/streams-that-take-turns-have-not-ended",
+                   test_streams_that_take_turns_have_not_ended);
   return g_test_run ();
 }

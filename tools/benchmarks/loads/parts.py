@@ -1,7 +1,7 @@
-"""Readers that want the same small part of each file. Bytes and round trips are held against the share's."""
+"""Readers that want a small part of each file. Bytes and round trips are held against the share's."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rig import KIB, MIB, RigError, Share, make_file
@@ -23,10 +23,10 @@ def compared(size: int, read: Callable[[Path], object]) -> Workload:
     return Workload(size, run)
 
 
-def same_ranges(share: Share, names: list[str], size: int, length: int, offsets: Sequence[int]) -> Workload:
-    for name in names:
+def some_ranges(share: Share, size: int, length: int, offsets: Mapping[str, Sequence[int]]) -> Workload:
+    for name in offsets:
         make_file(share.disk / name, size)
-    files = shuffled([ranges(share.disk, name, length, offsets) for name in names], 0)
+    files = shuffled([ranges(share.disk, name, length, offsets[name]) for name in offsets], 0)
 
     def work(root: Path, part: Sequence[list[Read]]) -> None:
         for reads in part:
@@ -44,12 +44,23 @@ def prepare_frames(share: Share) -> Workload:
     # A demuxer reads the head, the index at the tail, and then the frames, 32 KiB at a time.
     size, length = 8 * MIB, 32 * KIB
     names = [f"train/class{index % 10}/{index:04}.mp4" for index in range(100)]
-    return same_ranges(share, names, size, length, [0, size - length, *range(length, 512 * KIB, length)])
+    offsets = [0, size - length, *range(length, 512 * KIB, length)]
+    return some_ranges(share, size, length, dict.fromkeys(names, offsets))
+
+
+def prepare_clips(share: Share) -> Workload:
+    size, length, generator = 8 * MIB, 32 * KIB, random.Random(0)
+    offsets = {}
+    for index in range(120):
+        start = generator.randrange(5 * MIB)
+        end = start + generator.randrange(MIB // 2, 3 * MIB)
+        offsets[f"train/class{index % 10}/{index:04}.flac"] = [0, *range(start, end, length)]
+    return some_ranges(share, size, length, offsets)
 
 
 def prepare_headers(share: Share) -> Workload:
     names = [f"train/class{index % 10}/{index:04}.jpg" for index in range(1000)]
-    return same_ranges(share, names, 400 * KIB, 4 * KIB, [0])
+    return some_ranges(share, 400 * KIB, 4 * KIB, dict.fromkeys(names, (0,)))
 
 
 def prepare_hdf5(share: Share) -> Workload:
@@ -102,6 +113,7 @@ LOADS = [
     Load(name, summary, prepare, dict.fromkeys(("read_s", "mib", "trips"), "share"), ("share", "stoker"))
     for name, summary, prepare in (
         ("part-frames", "the first 512 KiB and the index of 100 shuffled videos of 8 MiB", prepare_frames),
+        ("part-clips", "a clip of 0.5 to 3 MiB from anywhere in each of 120 files of 8 MiB", prepare_clips),
         ("part-headers", "the first 4 KiB of 1,000 shuffled images of 400 KiB", prepare_headers),
         ("part-hdf5", "one variable of eight, in 80 shuffled files of 8 MiB", prepare_hdf5),
         ("part-parquet", "two columns of sixteen, in 16 files of 26 MB", prepare_parquet),
