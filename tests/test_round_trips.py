@@ -45,6 +45,12 @@ def make_names(top):
     os.close(fd)
 
 
+def save_and_rename(top):
+    for step in range(STEPS):
+        (top / "state.tmp").write_text("{}")
+        (top / "state.tmp").replace(top / f"{step % 2 * step}.json")
+
+
 def reopen_log(top):
     for _ in range(STEPS):
         (top / "tree/0/frames/0.png").open("a").close()
@@ -70,7 +76,7 @@ def lock_in_steps(top):
 
 
 WORKS = [lock_in_steps, walk, stat_again, look_for_absent_names, set_attributes_while_writing]
-WORKS += [make_names, reopen_log, open_directories, list_directories_opened_plainly]
+WORKS += [make_names, save_and_rename, reopen_log, open_directories, list_directories_opened_plainly]
 
 
 @pytest.mark.parametrize("work", WORKS)
@@ -181,6 +187,42 @@ def test_a_walk_through_the_name_that_it_makes_finds_that(share, unseen, given):
 
 def test_a_link_finds_its_old_name_where_that_is_its_new_one(unseen):
     assert errno_of(lambda: os.link(unseen / "file", unseen / "file")) == errno.EEXIST
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_rename_finds_what_has_its_new_name(share, unseen, is_known):
+    make_file(share.disk / "directory/inside", 1)
+    (share.disk / "twin").hardlink_to(share.disk / "file")
+    for name in "file", "twin", "link", "directory":
+        assert not is_known or os.path.lexists(unseen / name)
+    (unseen / "draft").write_text("new")
+    (unseen / "made").mkdir()
+
+    assert errno_of(lambda: os.rename(unseen / "draft", unseen / "directory")) == errno.EISDIR
+    assert errno_of(lambda: os.rename(unseen / "made", unseen / "directory")) == errno.ENOTEMPTY
+    assert errno_of(lambda: os.rename(unseen / "made", unseen / "link")) == errno.ENOTDIR
+    assert errno_of(lambda: os.rename(unseen / "absent", unseen / "link")) == errno.ENOENT
+    os.rename(unseen / "file", unseen / "twin")
+    assert [(unseen / name).read_text() for name in ("file", "twin")] == ["old", "old"]
+    with (unseen / "file").open() as replaced:
+        os.rename(unseen / "draft", unseen / "file")
+        assert (replaced.read(), (unseen / "link").read_text()) == ("old", "new")
+    assert sorted(os.listdir(unseen)) == ["dangling", "directory", "file", "link", "made", "twin"]
+
+
+def test_a_rename_is_not_misled_by_what_the_client_has_under_its_new_name(share, mount):
+    share.set(cache_seconds=300, latency_ms=0)
+    root = mount(share.path).path
+    for name in "best", "draft", "log":
+        (root / name).write_text(name)
+    for name in "last", "made":
+        (root / name).mkdir()
+    (share.disk / "last").rmdir()
+    (share.disk / "log").unlink()
+    (share.disk / "best").rename(share.disk / "kept")
+    for old, new in ("draft", "last"), ("made", "log"), ("kept", "best"):
+        os.rename(root / old, root / new)
+    assert sorted(os.listdir(share.disk)) == ["best", "last", "log"]
 
 
 def test_a_directory_that_is_opened_to_be_synced_is_not_listed(share, unseen):

@@ -99,6 +99,17 @@ creates (guint64 flags)
   return flags & O_CREAT && (flags & O_ACCMODE) != O_RDONLY && !(flags & (O_PATH | O_DIRECTORY));
 }
 
+/* With both paths from one start. */
+static gboolean
+is_plain_rename (const SystemCall *call)
+{
+#ifdef __x86_64__
+  if (call->number == SYS_rename)
+    return TRUE;
+#endif
+  return call->number == SYS_renameat && (int)call->arguments[0] == (int)call->arguments[2];
+}
+
 static void
 find_new_path (const SystemCall *call, StokerPurpose *purpose)
 {
@@ -111,10 +122,11 @@ find_new_path (const SystemCall *call, StokerPurpose *purpose)
 #ifdef __x86_64__
     { SYS_open, NONE, 0, 1, NONE },       { SYS_mkdir, NONE, 0, NONE, NONE },
     { SYS_symlink, NONE, 1, NONE, NONE }, { SYS_link, NONE, 1, NONE, 0 },
+    { SYS_rename, NONE, 1, NONE, 0 },
 #endif
     { SYS_openat, 0, 1, 2, NONE },        { SYS_mkdirat, 0, 1, NONE, NONE },
     { SYS_mknodat, 0, 1, NONE, NONE },    { SYS_symlinkat, 1, 2, NONE, NONE },
-    { SYS_linkat, 2, 3, NONE, 1 },
+    { SYS_linkat, 2, 3, NONE, 1 },        { SYS_renameat, 2, 3, NONE, 1 },
   };
   for (gsize i = 0; i < G_N_ELEMENTS (makers); i++) {
     guint64 path = call->arguments[makers[i].path];
@@ -125,6 +137,7 @@ find_new_path (const SystemCall *call, StokerPurpose *purpose)
       continue;
     purpose->new_path = path;
     purpose->old_path = makers[i].old_path == NONE ? 0 : call->arguments[makers[i].old_path];
+    purpose->replaces = is_plain_rename (call);
     purpose->opens_nothing = !opens;
     purpose->start = makers[i].start == NONE ? AT_FDCWD : (int)call->arguments[makers[i].start];
   }
@@ -205,12 +218,23 @@ stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name)
   return is_last;
 }
 
+/* Then the two paths differ only in their last names. */
+static gboolean
+renames_sibling (const StokerPurpose *purpose, const char *new_path)
+{
+  g_autofree char *old = purpose->replaces ? read_text (purpose->thread, purpose->old_path) : NULL;
+  gsize length = stoker_path_name (new_path) - new_path;
+  return old && stoker_path_name (old) == old + length && !strncmp (old, new_path, length)
+         && !g_str_equal (old, new_path);
+}
+
 gboolean
 stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
 {
-  /* A link walks two paths, and this lookup may be of the other. */
-  g_autofree char *given =
-      purpose->new_path && !purpose->old_path ? read_text (purpose->thread, purpose->new_path) : NULL;
+  g_autofree char *given = purpose->new_path ? read_text (purpose->thread, purpose->new_path) : NULL;
+  /* A link or a rename walks two paths, and this lookup may be of the other. */
+  if (given && purpose->old_path && !renames_sibling (purpose, given))
+    return FALSE;
   /* After a "..", or before a "/" or "/.", the walk may pass through @path. */
   if (!given || strstr (given, "..") || !g_str_equal (stoker_path_name (given), stoker_path_name (path)))
     return FALSE;
@@ -219,6 +243,13 @@ stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
   g_autofree char *start = *given == '/' ? g_strdup ("/") : read_link_of (purpose->thread, link);
   g_autofree char *whole = start && *start == '/' ? g_canonicalize_filename (given, start) : NULL;
   return !g_strcmp0 (whole, path) && has_our_paths (purpose->thread);
+}
+
+char *
+stoker_purpose_old_name (const StokerPurpose *purpose)
+{
+  g_autofree char *old = read_text (purpose->thread, purpose->old_path);
+  return old ? g_strdup (stoker_path_name (old)) : NULL;
 }
 
 /* A path is only tested as a prefix, since the kernel adds words to one whose name it has dropped. */

@@ -18,18 +18,21 @@ typedef struct {
   guint64 call; /* a hash of its number and arguments, or 0 if it cannot be seen */
   gboolean opens_nothing;
   StokerTakes takes;
-  guint64 new_path; /* where in the thread's memory the path is that the call makes, or 0 */
-  guint64 old_path; /* likewise that of what it links */
-  int start;        /* the descriptor that this is relative to, or AT_FDCWD */
+  guint64 new_path;  /* where in the thread's memory the path is that the call makes, or 0 */
+  guint64 old_path;  /* likewise that of what it links or renames */
+  gboolean replaces; /* it is a rename that takes the new name from whatever has it */
+  int start;         /* the descriptor that this is relative to, or AT_FDCWD */
 } StokerPurpose;
 
 /* A call that cannot be seen takes nothing and makes nothing. */
 StokerPurpose stoker_purpose_of (pid_t thread);
 /* Is it a call other than an open, whose paths have @name at the end of the new one, and nowhere else? */
 gboolean stoker_purpose_makes_name (const StokerPurpose *purpose, const char *name);
-/* Does the call spell out the absolute @path as what it makes? If @path has no links, a lookup of it is then
- * the last of the call's walk. */
+/* Does the call spell out the absolute @path as what it makes, or renames a sibling to? If @path has no
+ * links, a lookup of it is then the last of the call's walk. */
 gboolean stoker_purpose_makes (const StokerPurpose *purpose, const char *path);
+/* The last name of the path that it links or renames, or NULL. */
+char *stoker_purpose_old_name (const StokerPurpose *purpose);
 /* Might the thread reach what is at or below the absolute path @one or @other without walking that path, from
  * its working directory or from a descriptor? Needs no right to trace it. */
 gboolean stoker_may_work_below (pid_t thread, const char *one, const char *other);

@@ -77,18 +77,29 @@ open_early (StokerRequest *request, const StokerCall *call, const char *path, St
   return result;
 }
 
-/* A name that is about to be made on the source may pass for absent: if it is not, the change finds that out.
- * With --allow-other the kernel would first demand the right to make it. */
+/* Will the change that follows ask the share about this name? With --allow-other the kernel would first
+ * demand the right to make it. */
 static gboolean
 is_about_to_be_made (const StokerRequest *request, const StokerPurpose *purpose, const char *path)
 {
   const StokerVfs *vfs = request->vfs;
   if (!purpose->new_path || !goes_to_kernel || vfs->options->read_only || vfs->options->allow_other
-      || vfs->options->writes != STOKER_WRITES_THROUGH
-      || stoker_nodes_child (vfs->nodes, request->node, stoker_path_name (path)))
+      || vfs->options->writes != STOKER_WRITES_THROUGH)
     return FALSE;
   g_autofree char *whole = g_build_filename (vfs->places->mountpoint, path, NULL);
   return stoker_purpose_makes (purpose, whole);
+}
+
+/* The regular file that is being renamed to @path, or 0. The kernel lets that replace any other file. */
+static guint64
+find_replacement (const StokerRequest *request, const StokerPurpose *purpose, const char *path)
+{
+  StokerNode node;
+  g_autofree char *name = purpose->replaces && is_about_to_be_made (request, purpose, path)
+                              ? stoker_purpose_old_name (purpose)
+                              : NULL;
+  guint64 id = name ? stoker_nodes_child (request->vfs->nodes, request->node, name) : 0;
+  return id && stoker_nodes_get (request->vfs->nodes, id, &node) && S_ISREG (node.type) ? id : 0;
 }
 
 /* Lets the share's client answer as it would the caller, or gives -ESTALE for the server to be asked. Where
@@ -103,12 +114,17 @@ look_up_in_client (StokerRequest *request, const StokerCall *call, const char *p
       || stoker_openers_is_retrying (stoker_reads_of (vfs)->openers, request->caller))
     return -ESTALE;
   StokerPurpose purpose = stoker_purpose_of (request->caller);
-  if (!is_known && is_about_to_be_made (request, &purpose, path))
+  /* A new name may pass for absent: if it is not, the change finds that out. */
+  if (!is_known && !stoker_nodes_child (vfs->nodes, request->node, stoker_path_name (path))
+      && is_about_to_be_made (request, &purpose, path))
     return -ENOENT;
-  StokerTakes takes = purpose.takes;
+  guint64 replacement = find_replacement (request, &purpose, path);
+  StokerTakes takes = replacement ? STOKER_TAKES_OTHER : purpose.takes;
   int result =
       takes ? stoker_recheck_enter (vfs, call, request->node, stoker_path_name (path), found, node) : -ESTALE;
-  if (result < 0 || takes & (S_ISDIR (found->attr.mode) ? STOKER_TAKES_DIRECTORY : STOKER_TAKES_OTHER))
+  if (result < 0
+      || (*node != replacement
+          && takes & (S_ISDIR (found->attr.mode) ? STOKER_TAKES_DIRECTORY : STOKER_TAKES_OTHER)))
     return result;
   stoker_nodes_forget (vfs->nodes, *node, 1);
   return -ESTALE;

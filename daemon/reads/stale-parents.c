@@ -58,7 +58,7 @@ stoker_stale_parent_defer (const StokerRequest *request, const StokerCall *call,
                            const char *name)
 {
   StokerPurpose purpose = stoker_purpose_of (request->caller);
-  /* A link may have the name in both of its paths. */
+  /* A link or a rename may have the name in both of its paths. */
   gboolean may_make = !purpose.call || purpose.old_path;
   if (!stoker_purpose_makes_name (&purpose, name)
       && !(may_make && is_absent_either_way (request, call, dir, name)))

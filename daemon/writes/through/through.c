@@ -101,8 +101,10 @@ rename_node (StokerChangeRequest *change, const StokerCall *call, gboolean alone
       && !alone)
     return STOKER_PASS;
   stoker_behind_await (node.id, 0);
-  return stoker_apply_rename (vfs, call->creds, node.id, from, stoker_place_node (vfs, call->creds, to), to,
-                              change->flags);
+  guint64 victim = stoker_nodes_child (vfs->nodes, to.parent, change->new_name)
+                       ? stoker_place_node (vfs, call->creds, to)
+                       : 0;
+  return stoker_apply_rename (vfs, call->creds, node.id, from, victim, to, change->flags);
 }
 
 /* Attributes */
