@@ -170,6 +170,22 @@ def test_a_tree_that_was_just_read_or_written_can_be_removed(share, mount, stoke
     assert os.listdir(share.disk) == []
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "shard.tar"])
+@pytest.mark.parametrize(
+    "remove", [os.unlink, lambda path: replace_file(path, b"new")], ids=["unlink", "replace"]
+)
+@unless_stalled()
+def test_a_file_that_is_being_fetched_ahead_leaves_no_hidden_name(share, mount, name, remove):
+    make_file(share.disk / name, 32 * MIB)
+    share.set(silly_rename=True, bandwidth=10_000_000)
+    root = mount(share.path).path
+    with (root / name).open("rb", buffering=0) as file:
+        file.read(3 * MIB)
+        time.sleep(0.3)  # until the kernel's own read-ahead has ended
+    remove(root / name)
+    assert set(os.listdir(share.disk)) <= {name}
+
+
 @both_modes
 def test_a_closed_file_does_not_keep_others_from_removing_its_directory(share, mount, mode):
     share.set(silly_rename=True)

@@ -91,8 +91,11 @@ make_call (Ahead *ahead)
 {
   StokerFetcher *fetcher = ahead->model.fetcher;
   StokerFile *file = ahead->model.file;
+  G_GNUC_UNUSED g_autoptr (StokerFileUse) use = stoker_file_use (file);
   g_autoptr (StokerSourceFile) opened = NULL;
   gboolean just_checked = FALSE;
+  if (stoker_now () < file->quiet_until)
+    return -ECANCELED;
   int result = stoker_file_open (file, fetcher->source, &ahead->model.call, &opened, &just_checked);
   if (result < 0)
     return result;
@@ -106,7 +109,7 @@ make_call (Ahead *ahead)
                               .bytes = stoker_fetch_size (&ahead->model) };
   if (!stoker_throttle_enter (fetcher->throttle, &transfer))
     return -EBUSY;
-  g_autoptr (StokerFetch) fetch = claim (ahead);
+  g_autoptr (StokerFetch) fetch = stoker_now () < file->quiet_until ? NULL : claim (ahead);
   if (!fetch) {
     stoker_throttle_leave (fetcher->throttle, &transfer, 0);
     return 0;

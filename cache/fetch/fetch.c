@@ -166,6 +166,7 @@ static void
 run_fetch (void *data)
 {
   g_autoptr (StokerFetch) fetch = data;
+  G_GNUC_UNUSED g_autoptr (StokerFileUse) use = stoker_file_use (fetch->file);
   g_autoptr (StokerSourceFile) opened = NULL;
   gboolean just_checked = FALSE;
   int result = stoker_file_open (fetch->file, fetch->fetcher->source, &fetch->call, &opened, &just_checked);

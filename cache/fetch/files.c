@@ -48,6 +48,7 @@ clear_file (void *data)
   stoker_source_file_unref (file->backing);
   g_free (file->readahead);
   pthread_cond_destroy (&file->checked);
+  pthread_cond_destroy (&file->fetches_ended);
   pthread_mutex_destroy (&file->open_lock);
   pthread_mutex_destroy (&file->lock);
 }
@@ -168,6 +169,34 @@ stoker_file_close (StokerFile *file)
   opened = g_steal_pointer (&file->opened);
   backing = g_steal_pointer (&file->backing);
   file->has_backing = FALSE;
+}
+
+StokerFileUse *
+stoker_file_use (StokerFile *file)
+{
+  STOKER_LOCK_GUARD (&file->lock);
+  file->fetches++;
+  return file;
+}
+
+void
+stoker_file_end_use (StokerFileUse *use)
+{
+  STOKER_LOCK_GUARD (&use->lock);
+  if (--use->fetches == 0)
+    pthread_cond_broadcast (&use->fetches_ended);
+}
+
+void
+stoker_file_quiesce (StokerFile *file, gint64 deadline)
+{
+  file->quiet_until = deadline;
+  {
+    STOKER_LOCK_GUARD (&file->lock);
+    while (file->fetches && stoker_wait_until (&file->fetches_ended, &file->lock, deadline))
+      continue;
+  }
+  stoker_file_close (file);
 }
 
 static guint

@@ -33,11 +33,14 @@ typedef struct {
 
   pthread_mutex_t open_lock; /* held while the source opens it, so never by a FUSE worker */
   atomic_bool has_backing;
+  atomic_llong quiet_until; /* nothing is to be fetched ahead before then */
 
   pthread_mutex_t lock; /* guards the rest */
   StokerSourceFile *opened;
   StokerSourceFile *backing; /* of a reader that has it open, and used in place of its path */
   gint64 fetched_at;
+  guint fetches; /* under way, each with a source file of its own */
+  pthread_cond_t fetches_ended;
   StokerCheck running_check, passed_check; /* the latest of each */
   pthread_cond_t checked;
   StokerSample first_served, last_served;
@@ -61,6 +64,14 @@ StokerSourceFile *stoker_file_peek_source (StokerFile *file);
 /* The next open starts anew. These may block. */
 void stoker_file_discard_source (StokerFile *file);
 void stoker_file_close (StokerFile *file); /* the backing too */
+
+/* A fetch is counted from before it opens the file until it has let go of that. Borrows @file. */
+typedef StokerFile StokerFileUse;
+StokerFileUse *stoker_file_use (StokerFile *file);
+void stoker_file_end_use (StokerFileUse *use);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC (StokerFileUse, stoker_file_end_use)
+/* Stops prefetch until @deadline, waits for the fetches under way as long, and then closes it. */
+void stoker_file_quiesce (StokerFile *file, gint64 deadline);
 
 typedef struct StokerFiles StokerFiles;
 

@@ -221,6 +221,9 @@ close_idle (StokerVfs *vfs, guint64 node, gint64 began)
   Closing *closing = begin_closing (vfs, node);
   if (closing)
     finish_closing (closing);
+  g_autoptr (StokerFile) file = stoker_handles_count (vfs->handles, node) ? NULL : find_file (vfs, node);
+  if (file)
+    stoker_file_quiesce (file, began + CLOSE_TIMEOUT);
 
   STOKER_LOCK_GUARD (&backings->lock);
   while (is_closing_locked (backings, node)
