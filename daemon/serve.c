@@ -44,6 +44,8 @@ tune_allocator (void)
   mallopt (M_MMAP_THRESHOLD, 2 * STOKER_MIB);
   mallopt (M_TRIM_THRESHOLD, 16 * STOKER_MIB);
   mallopt (M_TOP_PAD, STOKER_MIB);
+  /* Under a sanitizer the first trim is what sets glibc's allocator up, and two at once would crash. */
+  malloc_trim (0);
 }
 
 /* The supervisor has blocked them. */
