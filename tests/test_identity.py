@@ -195,6 +195,28 @@ def test_a_closed_file_does_not_keep_others_from_removing_its_directory(share, m
     wait_for(lambda: not os.listdir(share.disk / "step"), "the daemon to close the file")
 
 
+@pytest.mark.parametrize("mode", ["through", "back"])
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize(
+    "remove", [os.unlink, lambda path: replace_file(path, b"new")], ids=["unlink", "replace"]
+)
+def test_a_file_can_be_linked_after_it_loses_a_name_that_another_node_gave_it(
+    share, mount, stoker, mode, is_edited, remove
+):
+    share.set(cache_seconds=0)
+    (share.disk / "best.pt").write_text("old")
+    root = mount(share.path, "--writes", mode).path
+    assert (root / "best.pt").read_text() == "old"
+    os.link(share.disk / "best.pt", share.disk / "last.pt")
+    remove(root / "last.pt")
+    if is_edited:
+        stoker("sync", root, check=True)
+        time.sleep(0.02)  # a tick of the clock
+        (share.disk / "best.pt").write_text("old and more")
+    os.link(root / "best.pt", root / "kept.pt")
+    assert (root / "kept.pt").read_text() == (share.disk / "best.pt").read_text()
+
+
 def test_a_working_directory_does_not_become_its_successor(share, mount):
     make_file(share.disk / "run/config", 1)
     root = mount(share.disk).path

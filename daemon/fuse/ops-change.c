@@ -10,7 +10,7 @@
 #define USER_XATTRS "user."
 
 static gboolean
-may_have_come_by_old_name (const StokerChangeRequest *change)
+must_walk_again (const StokerChangeRequest *change)
 {
   const StokerRequest *request = &change->request;
   switch (change->verb) {
@@ -21,7 +21,10 @@ may_have_come_by_old_name (const StokerChangeRequest *change)
            || stoker_mover_must_walk_again (request,
                                             stoker_nodes_parent (request->vfs->nodes, change->other, NULL));
   case STOKER_VERB_RENAME:
-    return stoker_mover_must_walk_again (request, request->node);
+    return stoker_mover_must_walk_again (request, request->node)
+           || stoker_remover_must_walk_again (request, change->other, change->new_name);
+  case STOKER_VERB_REMOVE:
+    return stoker_remover_must_walk_again (request, request->node, change->name);
   default:
     return FALSE;
   }
@@ -30,7 +33,7 @@ may_have_come_by_old_name (const StokerChangeRequest *change)
 static int
 find_refusal (const StokerChangeRequest *change)
 {
-  if (may_have_come_by_old_name (change))
+  if (must_walk_again (change))
     return -ESTALE;
   if (!change->name)
     return 0;

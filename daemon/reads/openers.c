@@ -15,6 +15,7 @@ typedef struct {
   gint64 retries_until;
   guint64 stale_call; /* the system call that has its retry, or 0 for any */
   guint64 stale_node; /* until its next lookup */
+  guint64 miscounted_node;
   StokerSourceFile *early;
   guint64 early_node;
   gint64 early_until;
@@ -167,6 +168,36 @@ gboolean
 stoker_mover_must_walk_again (const StokerRequest *request, guint64 old_dir)
 {
   return !request->is_resent && stoker_nodes_take_move (request->vfs->nodes, old_dir)
+         && begin_retry (request, 0);
+}
+
+void
+stoker_openers_note_miscount (StokerOpeners *openers, pid_t thread, guint64 node)
+{
+  g_autoptr (StokerSourceFile) unused = NULL;
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = &openers->threads[thread % SLOTS];
+  if (opener->thread != thread)
+    claim_locked (openers, thread, &unused);
+  opener->miscounted_node = node;
+}
+
+static guint64
+take_miscounted (StokerOpeners *openers, pid_t thread)
+{
+  STOKER_LOCK_GUARD (&openers->lock);
+  Opener *opener = &openers->threads[thread % SLOTS];
+  guint64 node = opener->thread == thread ? opener->miscounted_node : 0;
+  if (node)
+    opener->miscounted_node = 0;
+  return node;
+}
+
+gboolean
+stoker_remover_must_walk_again (const StokerRequest *request, guint64 dir, const char *name)
+{
+  guint64 node = take_miscounted (stoker_openers_of (request->vfs), request->caller);
+  return node && !request->is_resent && node == stoker_nodes_child (request->vfs->nodes, dir, name)
          && begin_retry (request, 0);
 }
 

@@ -40,6 +40,11 @@ void stoker_openers_end_retry (StokerOpeners *openers, pid_t thread);
 gboolean stoker_opener_must_walk_again (const StokerRequest *request, guint64 node);
 /* The same for a link or a rename, whose second path may have shown that the first, to @old_dir, has gone. */
 gboolean stoker_mover_must_walk_again (const StokerRequest *request, guint64 old_dir);
+/* The kernel ignores the attributes in an answer that an invalidation has overtaken, so it may count too few
+ * links of @node. If the loss of one took that count to 0, it would refuse to link the file. May block. */
+void stoker_openers_note_miscount (StokerOpeners *openers, pid_t thread, guint64 node);
+/* TRUE if @name is about to go from such a node: the request is then to get ESTALE. */
+gboolean stoker_remover_must_walk_again (const StokerRequest *request, guint64 dir, const char *name);
 /* @thread looks up anything at all, so it is past its last early open. Never blocks. */
 void stoker_openers_note_path (StokerOpeners *openers, pid_t thread);
 

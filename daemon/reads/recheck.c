@@ -4,6 +4,7 @@
 #include "cache/model/aliases.h"
 #include "daemon/reads/backing.h"
 #include "daemon/reads/environments.h"
+#include "daemon/reads/openers.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/vfs/provider.h"
@@ -98,6 +99,8 @@ catch_up (StokerVfs *vfs, const StokerCall *call, guint64 node, StokerNodeMatch 
     *since = stoker_now ();
   } else if (stoker_nodes_begin_switch (vfs->nodes, node, found, STOKER_SWITCH_INVALIDATE, &old)) {
     stoker_notify_switch (vfs->notifier, node);
+    if (stoker_request_current () && !S_ISDIR (found->attr.mode) && found->attr.nlink > 1)
+      stoker_openers_note_miscount (stoker_openers_of (vfs), stoker_request_current ()->caller, node);
     if (!stoker_content_equal (old.id, stoker_attr_content (&found->attr)))
       stoker_cache_forget (vfs->cache, &old);
   }
