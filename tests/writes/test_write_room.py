@@ -235,6 +235,22 @@ def test_a_stuck_user_leaves_room_for_the_others(start_node, share, size):
     node.crash()
 
 
+def test_a_save_does_not_wait_for_room_that_a_full_journal_cannot_free(local_disk, start_on_local_disk):
+    node = start_on_local_disk("back")
+    with contextlib.suppress(OSError), (node.path / "old.pt").open("wb", buffering=0) as file:
+        file.write(b"old")
+        local_disk.reset()
+        local_disk.fail_call(1, errno.EDQUOT, lasting=True)
+        (node.path / "old.pt").unlink()
+    with subprocess.Popen(["sh", "-c", f"echo new >{node.path}/new.pt"]) as save:
+        try:
+            save.wait(timeout=60)
+        finally:
+            local_disk.heal()
+    node.drain()
+    assert save.returncode != 0 or (node.disk / "new.pt").read_text() == "new\n"
+
+
 def test_a_disk_that_was_full_refuses_nothing_once_it_has_room(local_disk, start_on_local_disk):
     node = start_on_local_disk("back")
     (node.disk / "train.log").write_bytes(b"1")

@@ -509,8 +509,9 @@ stoker_schedule_outlook_locked (StokerOverlay *overlay)
 {
   const StokerSchedule *schedule = &overlay->schedule;
   const StokerStep *first = g_queue_peek_head (&overlay->queue);
-  if (overlay->collectors || (overlay->garbage->len && !overlay->is_behind))
-    return STOKER_OUTLOOK_MOVING;
+  /* No data file can be deleted before the journal has been written, however often that is tried. */
+  if (overlay->collectors || overlay->garbage->len)
+    return overlay->is_behind ? STOKER_OUTLOOK_FAILING : STOKER_OUTLOOK_MOVING;
   if (!first || first->state == STOKER_STEP_PINNED || stoker_data_step_has_failed (first))
     return STOKER_OUTLOOK_IDLE;
   if (stoker_gate_stops (&schedule->gate, first) && !schedule->mpi_flushers && !schedule->busy_steps)
