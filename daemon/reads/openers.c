@@ -13,8 +13,9 @@ typedef struct {
   pid_t thread;
   guint credit;
   gint64 retries_until;
-  guint64 stale_call; /* the system call that has its retry, or 0 for any */
-  guint64 stale_node; /* until its next lookup */
+  guint64 stale_call;   /* the system call that has its retry, or 0 for any */
+  guint64 stale_node;   /* until its next lookup */
+  guint64 refused_node; /* the last that got ESTALE in this retry */
   guint64 miscounted_node;
   StokerSourceFile *early;
   guint64 early_node;
@@ -107,6 +108,8 @@ stoker_openers_note_stale (StokerOpeners *openers, pid_t thread, guint64 node)
   guint64 call = stoker_purpose_of (thread).call;
   STOKER_LOCK_GUARD (&openers->lock);
   Opener *opener = claim_locked (openers, thread, &unused);
+  if (node || stoker_now () >= opener->retries_until)
+    opener->refused_node = node;
   opener->retries_until = stoker_now () + EARLY_LIFE;
   opener->stale_call = call;
   opener->stale_node = node;
@@ -144,11 +147,29 @@ stoker_openers_end_retry (StokerOpeners *openers, pid_t thread)
     opener->retries_until = 0;
 }
 
+/* The retry of a call that cannot be seen may be long over, so it speaks only for the node that caused it. */
+static gboolean
+may_be_another_call (StokerOpeners *openers, pid_t thread, guint64 node)
+{
+  STOKER_LOCK_GUARD (&openers->lock);
+  const Opener *opener = &openers->threads[thread % SLOTS];
+  return node && !opener->stale_call && opener->refused_node != node;
+}
+
+void
+stoker_opener_note_found (const StokerRequest *request, guint64 node)
+{
+  StokerVfs *vfs = request->vfs;
+  if (stoker_openers_is_retrying (stoker_openers_of (vfs), request->caller))
+    stoker_nodes_has_lost_name (vfs->nodes, node, !stoker_notifier_has_names_under_way (vfs->notifier));
+}
+
 /* The kernel retries only once. */
 static gboolean
 begin_retry (const StokerRequest *request, guint64 node)
 {
-  if (stoker_openers_is_retrying (stoker_openers_of (request->vfs), request->caller))
+  if (stoker_openers_is_retrying (stoker_openers_of (request->vfs), request->caller)
+      && !may_be_another_call (stoker_openers_of (request->vfs), request->caller, node))
     return FALSE;
   stoker_openers_note_stale (stoker_openers_of (request->vfs), request->caller, node);
   return TRUE;

@@ -38,7 +38,10 @@ void stoker_openers_end_retry (StokerOpeners *openers, pid_t thread);
 /* The kernel does not say by which name it came to @node, and hears late of one that a check has found gone.
  * TRUE if it may have been such a name: the request is then to get ESTALE. Never waits for the source. */
 gboolean stoker_opener_must_walk_again (const StokerRequest *request, guint64 node);
-/* The same for a link or a rename, whose second path may have shown that the first, to @old_dir, has gone. */
+/* A lookup has found @node. A retry is spared that ESTALE if the kernel has dropped the old names by now. */
+void stoker_opener_note_found (const StokerRequest *request, guint64 node);
+/* As stoker_opener_must_walk_again(), for a link or a rename, whose second path may have shown that the
+ * first, to @old_dir, has gone. */
 gboolean stoker_mover_must_walk_again (const StokerRequest *request, guint64 old_dir);
 /* The kernel ignores the attributes in an answer that an invalidation has overtaken, so it may count too few
  * links of @node. If the loss of one took that count to 0, it would refuse to link the file. May block. */

@@ -216,6 +216,8 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
   kernel_lookup = NULL;
   if (result == -ENOENT && may_make)
     note_absence (request);
+  if (result == 0 && !request->vfs->options->read_only)
+    stoker_opener_note_found (request, *node);
   if (result != -ESTALE || request->vfs->options->read_only)
     return result;
   if (!call)

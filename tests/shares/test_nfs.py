@@ -157,8 +157,9 @@ def test_a_name_that_the_kernel_still_has_leads_where_the_clients_does(source, m
 @both_versions
 @pytest.mark.unsampled
 @pytest.mark.parametrize("mode", ["through", "back"])
-def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(source, mount, mode):
-    root = mount(source.a, "--writes", mode, env={"STOKER_TEST_LATE_NOTICES": "1"}).path
+@pytest.mark.parametrize("hooks", [{}, {"STOKER_TEST_UNTRACED": "1"}], ids=["traced", "untraced"])
+def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(source, mount, mode, hooks):
+    root = mount(source.a, "--writes", mode, env={"STOKER_TEST_LATE_NOTICES": "1", **hooks}).path
 
     def find_renamed(new):
         os.listdir(source.a)
@@ -180,14 +181,14 @@ def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(so
         os.link(rename_elsewhere("linked", "unlinked"), root / "copy")
 
     # A call that had its one retry, and ended in the kernel, leaves the next call its own.
+    (source.a / "second").write_text("saved")
+    assert (root / "second").exists()
     (source.a / "link").symlink_to("missing")
     assert os.readlink(root / "link") == "missing"
     (source.a / "link").unlink()
     (source.a / "link").touch()
     with pytest.raises(OSError, match="Invalid argument"):
         os.readlink(root / "link")
-    (source.a / "second").write_text("saved")
-    assert (root / "second").exists()
     os.rename(source.b / "second", source.b / "kept")
     find_renamed("kept")
     (root / "second").write_text("next")
