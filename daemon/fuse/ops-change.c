@@ -54,6 +54,8 @@ run (fuse_req_t req, StokerVerb verb, StokerChangeRequest change)
   change.unmasked_mode = change.mode;
   if (opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_MKNOD)
     change.mode &= ~(fuse_req_ctx (req)->umask & ACCESSPERMS);
+  if (verb == STOKER_VERB_REMOVE || verb == STOKER_VERB_RENAME)
+    stoker_openers_note_path (stoker_openers_of (change.request.vfs), change.request.caller);
   int refusal = find_refusal (&change);
   if (refusal) {
     g_clear_pointer (&change.file, stoker_open_file_unref);

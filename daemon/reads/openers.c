@@ -20,6 +20,7 @@ typedef struct {
   StokerSourceFile *early;
   guint64 early_node;
   gint64 early_until;
+  gboolean is_in_way; /* the early open is of a file that is losing a name */
 } Opener;
 
 struct StokerOpeners {
@@ -45,6 +46,7 @@ take_early_locked (StokerOpeners *openers, Opener *opener)
 {
   if (opener->early)
     openers->early_counts[opener->early_node % SLOTS]--;
+  opener->is_in_way = FALSE;
   return g_steal_pointer (&opener->early);
 }
 
@@ -239,38 +241,60 @@ stoker_openers_may_have_early (StokerOpeners *openers, guint64 node)
   return openers->early_counts[node % SLOTS] > 0;
 }
 
-/* Its OPEN is on the way, and the kernel would not retry it again. So the file counts as open already. */
+/* Its OPEN may be on the way, and the kernel would not retry it again. So the file counts as open already. */
 static gboolean
 is_last_try (const Opener *opener, gint64 now)
 {
   return now < opener->retries_until && now < opener->early_until;
 }
 
-/* Those of @node, or with 0 those that are too old. */
+/* Those that are too old, or in the way of a removal, such as that of a name of @node. */
 static GSList *
-take_many (StokerOpeners *openers, guint64 node)
+take_many (StokerOpeners *openers, guint64 node, gboolean *is_any_left)
 {
   GSList *taken = NULL;
   gint64 now = stoker_now ();
   STOKER_LOCK_GUARD (&openers->lock);
-  for (Opener *opener = openers->threads; opener < openers->threads + SLOTS; opener++)
-    if (opener->early
-        && (node ? opener->early_node == node && !is_last_try (opener, now) : now >= opener->early_until))
+  *is_any_left = FALSE;
+  for (Opener *opener = openers->threads; opener < openers->threads + SLOTS; opener++) {
+    if (!opener->early)
+      continue;
+    opener->is_in_way |= opener->early_node == node;
+    if (now >= opener->early_until || (opener->is_in_way && !is_last_try (opener, now)))
       taken = g_slist_prepend (taken, take_early_locked (openers, opener));
+    *is_any_left |= opener->is_in_way;
+  }
   return taken;
+}
+
+/* Returns TRUE if one is left that is in the way. */
+static gboolean
+close_many (StokerOpeners *openers, guint64 node)
+{
+  gboolean is_any_left = FALSE;
+  g_slist_free_full (take_many (openers, node, &is_any_left), (GDestroyNotify)stoker_source_file_unref);
+  return is_any_left;
 }
 
 void
 stoker_openers_close_early (StokerOpeners *openers, guint64 node)
 {
   if (node && stoker_openers_may_have_early (openers, node))
-    g_slist_free_full (take_many (openers, node), (GDestroyNotify)stoker_source_file_unref);
+    close_many (openers, node);
+}
+
+void
+stoker_openers_await_last_tries (StokerOpeners *openers)
+{
+  for (gint64 deadline = stoker_now () + 2 * EARLY_LIFE; close_many (openers, 0) && stoker_now () < deadline;)
+    g_usleep (5 * STOKER_MS);
 }
 
 void
 stoker_openers_expire (StokerOpeners *openers, StokerPool *pool)
 {
-  g_autoptr (GSList) old = take_many (openers, 0);
+  gboolean is_any_left = FALSE;
+  g_autoptr (GSList) old = take_many (openers, 0, &is_any_left);
   for (const GSList *each = old; each; each = each->next)
     stoker_pool_push (pool, (StokerJob)stoker_source_file_unref, each->data);
 }

@@ -48,11 +48,14 @@ gboolean stoker_mover_must_walk_again (const StokerRequest *request, guint64 old
 void stoker_openers_note_miscount (StokerOpeners *openers, pid_t thread, guint64 node);
 /* TRUE if @name is about to go from such a node: the request is then to get ESTALE. */
 gboolean stoker_remover_must_walk_again (const StokerRequest *request, guint64 dir, const char *name);
-/* @thread looks up anything at all, so it is past its last early open. Never blocks. */
+/* @thread looks up, removes or renames anything at all, so it is past its last early open. Never blocks. */
 void stoker_openers_note_path (StokerOpeners *openers, pid_t thread);
 
 /* May @node have an early open? Takes no lock. */
 gboolean stoker_openers_may_have_early (StokerOpeners *openers, guint64 node);
+/* A name of @node is about to go. Spares the early open of a last try. */
 void stoker_openers_close_early (StokerOpeners *openers, guint64 node);
+/* Waits until those are used or closed: NFS keeps their files in a directory that is to go. */
+void stoker_openers_await_last_tries (StokerOpeners *openers);
 /* Closes those that no OPEN has come for, on @pool. */
 void stoker_openers_expire (StokerOpeners *openers, StokerPool *pool);

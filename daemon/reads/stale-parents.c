@@ -5,14 +5,15 @@
 #include "lib/base/path.h"
 
 enum { SLOTS = 4096 };
+#define COMES_AGAIN G_GUINT64_CONSTANT (2)
 
-/* Each thread's last lookup, if that was deferred; otherwise 0. */
+/* The key of each thread's last lookup, perhaps with COMES_AGAIN, if that was deferred; otherwise 0. */
 static atomic_ullong deferred[SLOTS];
 
 static guint64
 key_of (pid_t thread, guint64 parent, const char *name)
 {
-  return stoker_hash (name, strlen (name), stoker_hash_pair (thread, parent)) | 1;
+  return (stoker_hash (name, strlen (name), stoker_hash_pair (thread, parent)) | 1) & ~COMES_AGAIN;
 }
 
 static gboolean
@@ -63,7 +64,9 @@ stoker_stale_parent_defer (const StokerRequest *request, const StokerCall *call,
   if (!stoker_purpose_makes_name (&purpose, name)
       && !(may_make && is_absent_either_way (request, call, dir, name)))
     return FALSE;
-  deferred[request->caller % SLOTS] = key_of (request->caller, request->node, name);
+  gboolean was_known = stoker_nodes_child (request->vfs->nodes, request->node, name) != 0;
+  deferred[request->caller % SLOTS] =
+      key_of (request->caller, request->node, name) | (was_known ? COMES_AGAIN : 0);
   return TRUE;
 }
 
@@ -71,13 +74,16 @@ gboolean
 stoker_stale_parent_is_deferred (const StokerRequest *request, const char *name)
 {
   atomic_ullong *slot = &deferred[request->caller % SLOTS];
-  if (*slot && *slot != key_of (request->caller, request->node, name))
-    *slot = 0;
-  return *slot != 0;
+  if (!*slot)
+    return FALSE;
+  guint64 key = key_of (request->caller, request->node, name);
+  gboolean is_again = *slot == (key | COMES_AGAIN);
+  *slot = is_again ? key : 0;
+  return is_again;
 }
 
 gboolean
 stoker_stale_parent_take (pid_t thread, guint64 parent, const char *name)
 {
-  return atomic_exchange (&deferred[thread % SLOTS], 0) == key_of (thread, parent, name);
+  return (atomic_exchange (&deferred[thread % SLOTS], 0) & ~COMES_AGAIN) == key_of (thread, parent, name);
 }

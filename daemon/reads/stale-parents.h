@@ -11,7 +11,8 @@
  * the path that the parent had before, or NULL. */
 gboolean stoker_stale_parent_defer (const StokerRequest *request, const StokerCall *call, const char *dir,
                                     const char *name);
-/* Is this that lookup again? The kernel makes a second one if it had the name. */
+/* Is this that lookup again? The kernel makes a second one if it had the name. TRUE only once, since a
+ * thread that works in the directory may be waiting for the name to appear. */
 gboolean stoker_stale_parent_is_deferred (const StokerRequest *request, const char *name);
 /* Is this the change that is due the ESTALE? TRUE only once. */
 gboolean stoker_stale_parent_take (pid_t thread, guint64 parent, const char *name);

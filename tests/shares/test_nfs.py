@@ -1,6 +1,7 @@
 """What jobs rely on of the kernel's NFS, they can rely on through a mount of it."""
 
 import contextlib
+import errno
 import json
 import mmap
 import os
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -85,7 +87,7 @@ def test_so_does_one_whose_change_only_the_client_has_noticed(source, mount, mod
 @pytest.mark.parametrize("is_traced", [True, False])
 @pytest.mark.unsampled
 def test_a_directory_that_another_node_rotates_works_by_path_and_from_within(source, mount, is_traced):
-    for name in "path", "new", "old":
+    for name in "path", "new", "old", "wait":
         (source.disk / name / "last/logs").mkdir(parents=True)
     root = mount(source.a, env={} if is_traced else {"STOKER_TEST_UNTRACED": "1"}).path
 
@@ -106,6 +108,11 @@ def test_a_directory_that_another_node_rotates_works_by_path_and_from_within(sou
     with contextlib.chdir(root / "old/last"):
         start_anew("old")
         assert os.path.isdir("logs")
+    with contextlib.chdir(root / "wait/last"):
+        start_anew("wait")
+        assert not os.path.exists("done")
+        (source.a / "wait/previous/done").touch()
+        assert os.path.exists("done")
 
 
 @both_versions
@@ -221,6 +228,26 @@ def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
         assert (root / f"step{step}/model.pt").read_bytes() == content
         shutil.rmtree(root / f"step{step}")
     run_stoker("sync", root, check=True)
+    assert os.listdir(source.disk) == []
+
+
+@both_versions
+@pytest.mark.parametrize("is_own", [True, False], ids=["own-retry", "other-retry"])
+@pytest.mark.unsampled
+def test_so_can_one_whose_file_the_retry_of_an_unseen_call_has_opened(source, mount, is_own):
+    root = mount(source.a, env={"STOKER_TEST_UNTRACED": "1"}).path
+    for step in "one", "two", "three":
+        (source.a / step).mkdir()
+        (source.a / step / "last").symlink_to("missing")
+        assert os.readlink(root / step / "last") == "missing"
+        replace_file(source.a / step / "last", b"saved")
+        with ThreadPoolExecutor(1) as others:
+            refusal = others.submit(os.readlink, root / step / "last").exception()
+            assert refusal.errno == errno.EINVAL
+            if is_own:
+                others.submit(shutil.rmtree, root / step).result()
+            else:
+                shutil.rmtree(root / step)
     assert os.listdir(source.disk) == []
 
 

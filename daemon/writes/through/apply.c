@@ -4,6 +4,7 @@
 #include "cache/source/posix/change.h"
 #include "cache/source/posix/posix.h"
 #include "daemon/reads/backing.h"
+#include "daemon/reads/openers.h"
 #include "daemon/state/fdstore.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/writes/through/open-inode.h"
@@ -198,6 +199,8 @@ prepare_victim (StokerVfs *vfs, const StokerCreds *creds, guint64 victim, const 
   bytes.is_worth_it &= !*is_only_name;
   if (S_ISREG (bytes.node.type))
     stoker_backing_close_idle (vfs, victim);
+  else if (S_ISDIR (bytes.node.type))
+    stoker_openers_await_last_tries (stoker_openers_of (vfs));
   stoker_open_inode_rescue (vfs, creds, victim, path);
   return bytes;
 }
