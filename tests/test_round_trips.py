@@ -10,6 +10,7 @@ import pytest
 
 from helpers import errno_of
 from rig import make_file
+from stalls import unless_stalled
 
 STEPS = 60
 
@@ -45,6 +46,12 @@ def make_names(top):
     os.close(fd)
 
 
+def save_arrays_in_new_directories(top):
+    for step in range(STEPS):
+        (top / f"{step}").mkdir()
+        (top / f"{step}/features.npy").write_bytes(b"array")
+
+
 def save_and_rename(top):
     for step in range(STEPS):
         (top / "state.tmp").write_text("{}")
@@ -59,6 +66,13 @@ def reopen_log(top):
 def open_directories(top):
     for step in range(STEPS):
         os.close(os.open(top / f"tree/{step}", os.O_RDONLY))
+
+
+def sync_directories(top):
+    for step in range(STEPS):
+        fd = os.open(top / f"tree/{step}", os.O_RDONLY)
+        os.fsync(fd)
+        os.close(fd)
 
 
 def list_directories_opened_plainly(top):
@@ -77,6 +91,7 @@ def lock_in_steps(top):
 
 WORKS = [lock_in_steps, walk, stat_again, look_for_absent_names, set_attributes_while_writing]
 WORKS += [make_names, save_and_rename, reopen_log, open_directories, list_directories_opened_plainly]
+WORKS += [save_arrays_in_new_directories, sync_directories]
 
 
 @pytest.mark.parametrize("work", WORKS)
@@ -91,6 +106,23 @@ def test_round_trips_are_the_shares(share, mount, work):
         # Nobody waits for the closes of the daemon's further descriptors.
         trips.append(share.counters().round_trips - share.calls()["close"])
     assert trips[1] <= 1.1 * trips[0] + 8
+
+
+@pytest.mark.parametrize("cache_seconds", [300, 0])
+def test_a_listing_answers_stat_only_where_the_client_keeps_attributes_too(share, mount, cache_seconds):
+    share.set(cache_seconds=cache_seconds, latency_ms=0)
+    files = [make_file(share.disk / f"flat/{step}.json", 10) for step in range(STEPS)]
+    daemon = mount(share.path, "--no-prefetch")
+    paths = list((daemon.path / "flat").iterdir())
+    time.sleep(0.1)
+    files[0].write_text("longer than before")
+    sizes = sum(path.stat().st_size for path in paths)
+    if cache_seconds:
+        with unless_stalled():
+            assert daemon.status()["requests"]["getattr"] < STEPS / 4
+    else:
+        assert sizes == sum(file.stat().st_size for file in files)
+    assert (daemon.path / "flat/0.json").read_text() == "longer than before"
 
 
 @pytest.mark.parametrize(

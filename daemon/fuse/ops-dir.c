@@ -1,5 +1,6 @@
 /* Directories. An open one holds on to its listing, so its offsets stay put whatever the source does. */
 #include "daemon/fuse/ops.h"
+#include "daemon/reads/backing.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/reads.h"
 #include "daemon/reads/recheck.h"
@@ -177,11 +178,14 @@ typedef struct {
   gboolean is_plain;
 } Opendir;
 
+/* @backing, which may be NULL, spares a sync an open of its own. */
 static void
-reply_open (StokerRequest *request, const StokerHandleFacts *facts, OpenDir *owned)
+reply_open (StokerRequest *request, const StokerHandleFacts *facts, OpenDir *owned, StokerSourceFile *backing)
 {
   StokerHandles *handles = request->vfs->handles;
   struct fuse_file_info info = { .fh = stoker_handles_open (handles, facts, owned) };
+  if (backing)
+    stoker_backing_offer (request->vfs, request->node, backing);
   if (STOKER_REPLY (stoker_request_claim (request), open, &info))
     return;
   OpenDir *unwanted = stoker_handles_close (handles, request->node, info.fh);
@@ -206,8 +210,8 @@ open_unlisted (StokerRequest *request, const StokerCall *call)
     return STOKER_PASS;
   reply_open (
       request,
-      &(StokerHandleFacts){ .node = request->node, .kind = STOKER_HANDLE_DIRECTORY, .flags = UNLISTED },
-      NULL);
+      &(StokerHandleFacts){ .node = request->node, .kind = STOKER_HANDLE_DIRECTORY, .flags = UNLISTED }, NULL,
+      opened);
   return 0;
 }
 
@@ -231,7 +235,7 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
     stoker_walk_ahead_note (stoker_cache_walk_ahead (vfs->cache), request->creds, dir->path, dir->listing,
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);
-  reply_open (request, &facts, g_steal_pointer (&dir));
+  reply_open (request, &facts, g_steal_pointer (&dir), NULL);
   return 0;
 }
 
@@ -248,6 +252,21 @@ typedef struct {
   gsize size;
   guint64 offset;
 } Readdir;
+
+/* A walker asks for the attributes next, and a client that keeps names would have those too. An open file has
+ * to show changes sooner. */
+static void
+limit_listed_ages (StokerVfs *vfs, guint64 parent, const char *name, StokerFound *found)
+{
+  stoker_recheck_limit_ages (vfs, found);
+  guint64 node = stoker_nodes_child (vfs->nodes, parent, name);
+  if (found->is_in_environment || !S_ISREG (found->attr.mode)
+      || (node && stoker_handles_count (vfs->handles, node)))
+    return;
+  gint64 most = stoker_freshness_ages (stoker_cache_freshness (vfs->cache), FALSE).name;
+  found->attr_left =
+      MAX (found->attr_left, MIN (found->name_left, most - (stoker_now () - found->checked_at)));
+}
 
 /* An entry gets no node where its attributes are unknown, or not those that the kernel has. Its name is
  * listed all the same, and a lookup does the rest. Returns FALSE if the name has gone. */
@@ -271,7 +290,7 @@ enter_entry (StokerVfs *vfs, guint64 parent, const OpenDir *dir, guint32 positio
 
   g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
   if (path && !found.is_doubted && stoker_recheck_is_strict (vfs, path))
-    stoker_recheck_limit_ages (vfs, &found);
+    limit_listed_ages (vfs, parent, name, &found);
   StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
   if (result == STOKER_PASS && !found.bare)
     match = stoker_nodes_enter (vfs->nodes, parent, name, &found, &node);
@@ -395,6 +414,7 @@ on_releasedir (fuse_req_t req, fuse_ino_t node, struct fuse_file_info *info)
   if (dir && dir->is_plain && !dir->was_read)
     plain_opens_are_read = FALSE;
   stoker_request_finish (&request, 0);
+  stoker_backing_release (request.vfs, node);
 }
 
 void

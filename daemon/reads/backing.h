@@ -1,7 +1,8 @@
 /* The source's descriptor behind each file that is open for reading on the mount. Through it the file keeps
  * its bytes and attributes when another node replaces or removes it, wherever it would on the share.
  *
- * A node has one, from an open until its last handle is released. Any thread. */
+ * A node has one, from an open until its last handle is released. So does a directory that is opened without
+ * being listed. Any thread. */
 #pragma once
 
 #include "daemon/vfs/provider.h"

@@ -127,11 +127,7 @@ static int
 complete_store (StokerChangeRequest *change, const StokerCall *call, guint64 store)
 {
   StokerVfs *vfs = change->request.vfs;
-  int result = call ? STOKER_PASS : -EAGAIN;
-  /* The layers are numbered from the source upwards. */
-  for (int layer = STOKER_LAYER_VIEW - 1; result == STOKER_PASS && layer >= 0; layer--)
-    if (vfs->providers[layer] && vfs->providers[layer]->change)
-      result = vfs->providers[layer]->change (change, call);
+  int result = call ? stoker_change_offer_below (change, call, STOKER_LAYER_VIEW) : -EAGAIN;
   /* A notice needs the store's directory, which the kernel may have locked for this very request. */
   gboolean is_locked =
       change->request.node == store || (change->verb == STOKER_VERB_RENAME && change->other == store);
@@ -190,5 +186,12 @@ stoker_views_change_name (StokerViews *views, StokerChangeRequest *change, const
     return result;
   note_arrival (views, parent, name);
   guint64 store = store_completed_by (views->vfs, parent, name);
-  return store ? complete_store (change, call, store) : STOKER_PASS;
+  if (store)
+    return complete_store (change, call, store);
+  if (change->verb != STOKER_VERB_MAKE || !S_ISDIR (change->mode))
+    return STOKER_PASS;
+  result = stoker_change_offer_below (change, call, STOKER_LAYER_VIEW);
+  if (result == 0)
+    stoker_plain_dirs_note_made (views->plain_dirs, change->entry);
+  return result;
 }

@@ -1,5 +1,6 @@
 #include "daemon/views/plain-dirs.h"
 
+#include "daemon/reads/lookup-purpose.h"
 #include "daemon/views/roots.h"
 #include "lib/base/path.h"
 
@@ -9,7 +10,7 @@
 
 typedef struct {
   guint64 dir;
-  gint64 learnt_at, guessed_at;
+  gint64 learnt_at, guessed_at, made_at;
 } Slot;
 
 struct StokerPlainDirs {
@@ -44,14 +45,20 @@ gboolean
 stoker_plain_dirs_has (StokerPlainDirs *dirs, guint64 dir)
 {
   Slot slot = get (dirs, dir);
-  return slot.dir && stoker_now () - slot.guessed_at < MOMENT / 2;
+  return slot.guessed_at && stoker_now () - slot.guessed_at < MOMENT / 2;
 }
 
 void
 stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir)
 {
   gint64 now = stoker_now ();
-  put (dirs, dir, (Slot){ dir, now, now });
+  put (dirs, dir, (Slot){ dir, .learnt_at = now, .guessed_at = now });
+}
+
+void
+stoker_plain_dirs_note_made (StokerPlainDirs *dirs, guint64 dir)
+{
+  put (dirs, dir, (Slot){ dir, .made_at = stoker_now () });
 }
 
 gboolean
@@ -100,9 +107,26 @@ is_leaf (StokerIndex *index, const char *path)
          && parent.attr.nlink > LINKS_OF_A_LEAF && parent.attr.device == dir.attr.device;
 }
 
-static StokerDirGuess
-guess (StokerVfs *vfs, guint64 dir, const char *path, gint64 learnt_at)
+static gboolean
+creates_file (StokerPurpose purpose)
 {
+  return purpose.new_path && !purpose.opens_nothing;
+}
+
+/* Another node may make a store of a new directory at any time, and its views have to show. But the caller is
+ * about to put a file of its own there. */
+static gboolean
+gets_first_file (const Slot *slot)
+{
+  const StokerRequest *request = stoker_request_current ();
+  return slot->made_at && stoker_now () - slot->made_at < MOMENT / 2 && request
+         && creates_file (stoker_purpose_of (request->caller));
+}
+
+static StokerDirGuess
+guess (StokerVfs *vfs, guint64 dir, const char *path, const Slot *slot)
+{
+  gint64 learnt_at = slot->learnt_at;
   StokerCache *cache = vfs->cache;
   g_autofree char *marker = stoker_path_join (path, STOKER_STORE_MARKER);
   g_autoptr (StokerListing) listing = NULL;
@@ -116,8 +140,9 @@ guess (StokerVfs *vfs, guint64 dir, const char *path, gint64 learnt_at)
                ? STOKER_DIR_PLAIN
                : STOKER_DIR_UNKNOWN;
 
-  if (stoker_layer_of (vfs, dir) == STOKER_LAYER_STAGED
-      && !stoker_index_peek (stoker_cache_index (cache), path, &found))
+  if (gets_first_file (slot)
+      || (stoker_layer_of (vfs, dir) == STOKER_LAYER_STAGED
+          && !stoker_index_peek (stoker_cache_index (cache), path, &found)))
     return STOKER_DIR_PLAIN;
   gboolean is_strict = stoker_freshness_is_strict (stoker_cache_freshness (cache), path);
   if (learnt_at
@@ -134,9 +159,9 @@ guess (StokerVfs *vfs, guint64 dir, const char *path, gint64 learnt_at)
 StokerDirGuess
 stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, const char *path)
 {
-  gint64 learnt_at = get (dirs, dir).learnt_at;
-  StokerDirGuess result = guess (dirs->vfs, dir, path, learnt_at);
-  if (result == STOKER_DIR_PLAIN)
-    put (dirs, dir, (Slot){ dir, learnt_at, stoker_now () });
+  Slot slot = get (dirs, dir);
+  StokerDirGuess result = guess (dirs->vfs, dir, path, &slot);
+  if (result == STOKER_DIR_PLAIN && !slot.made_at)
+    put (dirs, dir, (Slot){ dir, .learnt_at = slot.learnt_at, .guessed_at = stoker_now () });
   return result;
 }

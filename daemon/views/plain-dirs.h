@@ -19,6 +19,8 @@ StokerDirGuess stoker_plain_dirs_guess (StokerPlainDirs *dirs, guint64 dir, cons
 
 /* @dir has no marker, and has a file of its own. The library makes no store in such a directory. */
 void stoker_plain_dirs_add (StokerPlainDirs *dirs, guint64 dir);
+/* This node has just made @dir. */
+void stoker_plain_dirs_note_made (StokerPlainDirs *dirs, guint64 dir);
 /* Was @dir added, however long ago? */
 gboolean stoker_plain_dirs_had (StokerPlainDirs *dirs, guint64 dir);
 void stoker_plain_dirs_remove (StokerPlainDirs *dirs, guint64 dir);

@@ -1,6 +1,8 @@
 #include "daemon/writes/through/through.h"
 
 #include "cache/model/acl.h"
+#include "cache/source/posix/posix.h"
+#include "daemon/reads/backing.h"
 #include "daemon/reads/openers.h"
 #include "daemon/reads/recheck.h"
 #include "daemon/vfs/notify.h"
@@ -187,6 +189,10 @@ sync_unwritten (StokerChangeRequest *change, const StokerCall *call)
   StokerVfs *vfs = change->request.vfs;
   stoker_autofd int inode = -1;
   stoker_behind_await (change->request.node, 0);
+  g_autoptr (StokerSourceFile) backing =
+      S_ISDIR (change->mode) ? stoker_backing_find (vfs, change->request.node) : NULL;
+  if (backing)
+    return stoker_source_sync (stoker_posix_file_fd (backing), change->flags != 0);
   {
     STOKER_LOCK_TREE (vfs, FALSE);
     inode = stoker_open_inode (vfs, call->creds, change->request.node);
