@@ -33,16 +33,15 @@ must_walk_again (const StokerChangeRequest *change)
 static int
 find_refusal (const StokerChangeRequest *change)
 {
-  if (must_walk_again (change))
+  const StokerRequest *request = &change->request;
+  gboolean took_detour =
+      change->verb <= STOKER_VERB_RENAME
+      && stoker_stale_parent_take (request->caller, request->node, change->new_name ? change->other : 0);
+  if (must_walk_again (change) || took_detour)
     return -ESTALE;
-  if (!change->name)
-    return 0;
-  const char *last = change->new_name ? change->new_name : change->name;
-  if (strlen (change->name) > NAME_MAX || strlen (last) > NAME_MAX)
-    return -ENAMETOOLONG;
-  guint64 parent = change->new_name ? change->other : change->request.node;
-  gboolean is_of_name = change->verb <= STOKER_VERB_RENAME;
-  return is_of_name && stoker_stale_parent_take (change->request.caller, parent, last) ? -ESTALE : 0;
+  gboolean is_too_long = (change->name && strlen (change->name) > NAME_MAX)
+                         || (change->new_name && strlen (change->new_name) > NAME_MAX);
+  return is_too_long ? -ENAMETOOLONG : 0;
 }
 
 static void

@@ -5,6 +5,7 @@
 #include "daemon/reads/backing.h"
 #include "daemon/reads/environments.h"
 #include "daemon/reads/openers.h"
+#include "daemon/reads/stale-parents.h"
 #include "daemon/vfs/moves.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/vfs/provider.h"
@@ -276,6 +277,7 @@ locate_once (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since,
 {
   g_autoptr (GArray) names = stoker_nodes_names (vfs->nodes, node);
   StokerNodeName *located = NULL;
+  StokerNode state;
 
   for (guint i = 0; i < names->len && (all_names || !located); i++) {
     StokerNodeName *name = &g_array_index (names, StokerNodeName, i);
@@ -290,6 +292,8 @@ locate_once (StokerVfs *vfs, const StokerCall *call, guint64 node, gint64 since,
       return moved ? moved : 1;
 
     if (result == -ENOENT && name->parent) {
+      if (stoker_nodes_get (vfs->nodes, node, &state) && S_ISDIR (state.type))
+        stoker_stale_parent_note (node, name->path);
       /* In this order, so that the loss is not forgotten before the notice is under way. */
       stoker_notify_name (vfs->notifier, name->parent, stoker_path_name (name->path), notice_deadline);
       stoker_nodes_lose_name (vfs->nodes, node, name->parent, stoker_path_name (name->path));

@@ -199,14 +199,10 @@ note_absence (const StokerRequest *request)
     stoker_openers_end_retry (openers, request->caller);
 }
 
-int
-stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
-                          StokerFound *found, guint64 *node)
+static int
+look_up_in_layers (StokerRequest *request, const StokerCall *call, const char *name, StokerFound *found,
+                   guint64 *node)
 {
-  if (stoker_stale_parent_is_deferred (request, name))
-    return -ENOENT;
-  gboolean may_make = call && !request->vfs->options->read_only;
-  g_autofree char *dir = may_make ? stoker_nodes_path (request->vfs->nodes, request->node) : NULL;
   kernel_lookup = request;
   int result = stoker_lookup_in_overlays (request->vfs, call, request->node, name, found, node);
   goes_to_kernel = TRUE;
@@ -214,16 +210,29 @@ stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const 
     result = stoker_reads_lookup (request->vfs, call, request->node, name, found, node);
   goes_to_kernel = FALSE;
   kernel_lookup = NULL;
-  if (result == -ENOENT && may_make)
+  return result;
+}
+
+int
+stoker_lookup_for_kernel (StokerRequest *request, const StokerCall *call, const char *name,
+                          StokerFound *found, guint64 *node)
+{
+  if (request->vfs->options->read_only)
+    return look_up_in_layers (request, call, name, found, node);
+  g_autofree char *dir = call ? stoker_nodes_path (request->vfs->nodes, request->node) : NULL;
+  int result = stoker_stale_parent_is_met_again (request, name)
+                   ? -ESTALE
+                   : look_up_in_layers (request, call, name, found, node);
+  if (result == -ENOENT && call)
     note_absence (request);
-  if (result == 0 && !request->vfs->options->read_only)
+  if (result == 0)
     stoker_opener_note_found (request, *node);
-  if (result != -ESTALE || request->vfs->options->read_only)
+  if (result != -ESTALE)
     return result;
   if (!call)
     return -EAGAIN;
   stoker_openers_note_stale (stoker_reads_of (request->vfs)->openers, request->caller, 0);
-  return stoker_stale_parent_defer (request, call, dir, name) ? -ENOENT : result;
+  return stoker_stale_parent_look_up (request, call, dir, name, found, node);
 }
 
 /* Only where this node makes no names, one user sees all, and no view can come to have the name. */

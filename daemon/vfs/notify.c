@@ -279,6 +279,7 @@ send_move (void *data)
   Notice *notice = data;
   StokerNotifier *notifier = notice->notifier;
   struct stat st;
+  SEND (notifier, notifier->vfs->kernel->drop_name (notice->node, ".")); /* waits for the lookups there */
   SEND (notifier, lstat (notice->name, &st));
   release_waiter (notice);
   stoker_box_release (notice, NULL);
@@ -288,6 +289,7 @@ void
 stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path)
 {
   g_autofree char *on_mount = stoker_path_join (notifier->vfs->places->mountpoint, path);
-  stoker_notify_name (notifier, parent, old_name, 0);
+  if (old_name)
+    stoker_notify_name (notifier, parent, old_name, 0);
   post (stoker_pool (STOKER_POOL_DROP_NAMES), send_move, notifier, parent, 0, on_mount, 0);
 }

@@ -30,5 +30,5 @@ void stoker_notify_switch_soon (StokerNotifier *notifier, guint64 node, guint64 
 void stoker_notify_name (StokerNotifier *notifier, guint64 parent, const char *name, gint64 deadline);
 gboolean stoker_notifier_has_names_under_way (const StokerNotifier *notifier);
 /* A directory has gone from @old_name in @parent to @path. The kernel moves it, for the sake of getcwd().
- * Does not wait. */
+ * Without @old_name, a lookup that is under way in @parent leaves it there. Does not wait. */
 void stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_name, const char *path);

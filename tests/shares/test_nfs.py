@@ -77,10 +77,55 @@ def test_so_does_one_whose_change_only_the_client_has_noticed(source, mount, mod
     (source.b / "model.pt").touch()
     assert "model.pt" in os.listdir(source.a)
     (root / "twin/model.pt").hardlink_to(root / "model.pt")
-    if is_traced:
-        make_anew("taken", "step")
-        with pytest.raises(FileExistsError):
-            (root / "taken/step").mkdir()
+    for name, make in makers.items():
+        for taken in "step", "model.pt":
+            make_anew(f"{name}-{taken}", taken)
+            with pytest.raises(FileExistsError):
+                make(root / f"{name}-{taken}" / taken)
+
+
+@both_versions
+@pytest.mark.parametrize("keeps_old", [False, True], ids=["removed", "renamed"])
+@pytest.mark.parametrize("is_late", [False, True], ids=["prompt", "late"])
+@pytest.mark.unsampled
+def test_an_unseen_call_reaches_what_has_taken_a_directorys_place(source, mount, keeps_old, is_late):
+    hooks = ["STOKER_TEST_UNTRACED", "STOKER_TEST_LATE_NOTICES"][: 1 + is_late]
+    root = mount(source.a, env=dict.fromkeys(hooks, "1")).path
+
+    def make_anew(name):
+        (source.a / name).mkdir()
+        make_checkpoint(source.a / name / "last", b"old")
+        assert [path.read_bytes() for path in (root / name / "last").iterdir()] == [b"old"] * 2
+        if keeps_old:
+            os.rename(source.b / name / "last", source.b / name / "previous")
+        else:
+            shutil.rmtree(source.b / name / "last")
+        make_checkpoint(source.b / name / "last", b"new")
+        (source.b / name / "last/added").write_bytes(b"new")
+        (source.b / name / "last/logs").mkdir()
+        assert "last" in os.listdir(source.a / name) and "added" in os.listdir(source.a / name / "last")
+        return root / name / "last"
+
+    def on_server(name):
+        return {str(path.relative_to(source.disk / name)) for path in (source.disk / name).glob("*/*")}
+
+    names = {"last/added", "last/config.json", "last/logs", "last/model.pt"}
+    names |= {"previous/config.json", "previous/model.pt"} if keeps_old else set()
+    assert (make_anew("read") / "added").read_bytes() == b"new"
+    (make_anew("write") / "added").write_bytes(b"newer")
+    assert (source.disk / "write/last/added").read_bytes() == b"newer"
+    (make_anew("unlink") / "added").unlink()
+    (make_anew("rmdir") / "logs").rmdir()
+    (make_anew("rename") / "added").rename(root / "moved")
+    assert on_server("unlink") == on_server("rename") == names - {"last/added"}
+    assert on_server("rmdir") == names - {"last/logs"}
+    (make_anew("below") / "logs/step").mkdir()
+    assert (source.disk / "below/last/logs/step").is_dir()
+    with contextlib.chdir(logs := make_anew("chdir") / "logs"):
+        os.listdir(root / "chdir")
+        wait_for(
+            lambda: os.path.exists("../added") and Path.cwd() == logs, "the kernel to move the directory"
+        )
 
 
 @both_versions
