@@ -18,11 +18,11 @@
 
 struct StokerThrough {
   pthread_rwlock_t tree;
-  pthread_mutex_t lock; /* innermost; guards the rest */
-  pthread_cond_t unlocked;
-  GHashTable *locked; /* of node IDs */
-  GHashTable *inode;  /* node -> StokerOpenInode, holding a reference */
-  GQueue closing;     /* the nodes of those that have left the table, until their descriptors are closed */
+  pthread_mutex_t lock;    /* innermost; guards the rest */
+  pthread_cond_t unlocked; /* or an inode has left the table */
+  GHashTable *locked;      /* of node IDs */
+  GHashTable *inode;       /* node -> StokerOpenInode, holding a reference */
+  GQueue closing; /* the nodes of those that have left the table, until their descriptors are closed */
 };
 
 StokerThrough *
@@ -322,6 +322,7 @@ stoker_open_inode_release (StokerVfs *vfs, guint64 node)
   g_hash_table_remove (stoker_through_of (vfs)->inode, GSIZE_TO_POINTER (node));
   g_queue_push_tail (&stoker_through_of (vfs)->closing, GSIZE_TO_POINTER (node));
   stoker_open_inode_unref (inode);
+  pthread_cond_broadcast (&stoker_through_of (vfs)->unlocked);
 }
 
 /* The kernel tells of a last close after the fact, so until @told_by any close may have been the last. */
@@ -397,11 +398,13 @@ take_reader (StokerOpenInode *inode, StokerSource *source, const StokerCreds *cr
 static void
 await_release (StokerVfs *vfs, guint64 node)
 {
-  for (gint64 began = stoker_now ();; g_usleep (STOKER_MS / 4)) {
-    g_autoptr (StokerOpenInode) inode = stoker_open_inode_find (vfs, node);
-    if (!inode || stoker_now () > MIN (began, (gint64)inode->closed_at) + RELEASE_TIMEOUT)
+  StokerThrough *through = stoker_through_of (vfs);
+  gint64 began = stoker_now ();
+  STOKER_LOCK_GUARD (&through->lock);
+  for (const StokerOpenInode *inode; (inode = g_hash_table_lookup (through->inode, GSIZE_TO_POINTER (node)));)
+    if (!stoker_wait_until (&through->unlocked, &through->lock,
+                            MIN (began, (gint64)inode->closed_at) + RELEASE_TIMEOUT))
       return;
-  }
 }
 
 static int
