@@ -144,3 +144,26 @@ def test_tar_sees_no_change_while_a_tree_lands(daemon):
         forget_inodes(daemon.path)
         tar.stdout.read()
     assert tar.returncode == 0
+
+
+@pytest.mark.sources("plain", "simulated", "nfs3", "nfs4")
+@pytest.mark.parametrize("is_link", [False, True], ids=["file", "symlink"])
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["removed", "replaced"])
+def test_a_file_that_loses_one_of_its_names_keeps_its_times(source, daemon, is_link, is_replaced):
+    work = daemon.path / "work"
+    if is_link:
+        (work / "one").symlink_to("linked")
+    else:
+        (work / "one").write_bytes(b"old")
+    os.link(work / "one", work / "quiet/other", follow_symlinks=False)
+    run_stoker("sync", daemon.path, check=True)
+    forget_inodes(daemon.path)
+    with held_back(daemon.path):
+        if is_replaced:
+            (work / "new").write_bytes(b"new")
+            (work / "new").rename(work / "one")
+        else:
+            (work / "one").unlink()
+        before = snapshot(work)
+    run_stoker("sync", daemon.path, check=True)
+    assert look_afresh(daemon, work) == before

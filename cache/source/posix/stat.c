@@ -125,10 +125,11 @@ stoker_posix_stat_at (StokerSource *source, int dir, const char *name, const cha
   attr->place = habits->keeps_numbers ? 0
                 : path                ? place_of_path (path)
                                       : place_of_descriptor (source, dir, name, &st);
+  gboolean goes_by_handle =
+      S_ISDIR (st.stx_mode) ? habits->keeps_numbers : S_ISREG (st.stx_mode) || st.stx_nlink > 1;
   /* A new mount of the share may give the same handle to another file. */
-  attr->incarnation = S_ISREG (st.stx_mode) || (S_ISDIR (st.stx_mode) && habits->keeps_numbers)
-                          ? find_incarnation (dir, name, flags, habits->keeps_numbers ? 0 : source->epoch)
-                          : 0;
+  attr->incarnation =
+      goes_by_handle ? find_incarnation (dir, name, flags, habits->keeps_numbers ? 0 : source->epoch) : 0;
   if (S_ISREG (st.stx_mode) || S_ISLNK (st.stx_mode))
     stoker_racy_for (attr);
   return 0;
