@@ -252,6 +252,18 @@ def test_every_file_of_a_large_set_shows_its_change_within_the_ttl(share, mount,
 
 
 @stable_modes
+def test_the_size_of_a_directory_alone_makes_no_large_set(share, mount, mode):
+    share.set(cache_seconds=30, latency_ms=0, directory_sums=True)
+    make_file(share.disk / "train/model.safetensors", 1024 * KIB)
+    real = make_file(share.disk / "train/config.json", 10)
+    path = mount(share.path, *mode, *LONG).path / "train/config.json"
+    path.read_bytes()
+    real.write_bytes(b"new")
+    time.sleep(1)
+    assert path.read_bytes() == b"new"
+
+
+@stable_modes
 def test_the_odd_file_in_a_large_set_is_no_part_of_it(share, mount, mode):
     share.set(cache_seconds=30, latency_ms=0)
     make_samples(share.disk, LARGE_SET, 10, classes=1)

@@ -62,6 +62,14 @@ stoker_index_is_set_locked (const Dir *dir)
   return makes_set_locked (dir, dir->listing ? MAX (dir->most_peers, dir->listing->subdirs) : 0);
 }
 
+/* A directory's size alone proves nothing: it may be that of its contents, or of names that have gone. */
+static guint32
+count_unlisted_locked (const Dir *dir)
+{
+  guint32 seen = dir->extras && !dir->listing ? g_hash_table_size (dir->extras) : 0;
+  return MAX (MIN (dir->estimated_names, seen), 1);
+}
+
 gboolean
 stoker_index_is_in_set_locked (StokerIndex *index, Dir *dir, const char *name, const StokerEntry *entry)
 {
@@ -73,7 +81,7 @@ stoker_index_is_in_set_locked (StokerIndex *index, Dir *dir, const char *name, c
     return (own && own->holds_set) || subdirs_locked (dir) >= SMALLEST_SET;
   }
 
-  guint64 peers = entry->peers ? 1U << (entry->peers - 1) : dir->listing ? 1 : MAX (dir->estimated_names, 1);
+  guint64 peers = entry->peers ? 1U << (entry->peers - 1) : count_unlisted_locked (dir);
   if (!is_small_file (&entry->attr) || !makes_set_locked (dir, peers))
     return FALSE;
   for (Dir *above = dir; above && !above->holds_set; above = above->parent)
