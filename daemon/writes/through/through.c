@@ -41,13 +41,17 @@ link_node (StokerChangeRequest *change, const StokerCall *call, StokerPlace to)
   StokerVfs *vfs = change->request.vfs;
   g_autofree char *from = stoker_nodes_path (vfs->nodes, change->other);
   stoker_behind_await (change->other, 0);
-  /* The kernel may still have the old name for a file that another node has replaced. */
+  /* The kernel may still have a name for a file that another node has replaced, and may have renamed that. */
   StokerAttr attr;
-  if (from && stoker_source_look_at (stoker_cache_source (vfs->cache), call->creds, from, FALSE, &attr) == 0
-      && !stoker_nodes_is (vfs->nodes, change->other, &attr)) {
+  int result = from
+                   ? stoker_source_look_at (stoker_cache_source (vfs->cache), call->creds, from, FALSE, &attr)
+                   : -ENOENT;
+  if (result == 0 && !stoker_nodes_is (vfs->nodes, change->other, &attr)) {
     stoker_index_forget (stoker_cache_index (vfs->cache), from, TRUE);
     return -ESTALE;
   }
+  if (result == -ENOENT && !stoker_openers_is_retrying (stoker_openers_of (vfs), change->request.caller))
+    return -ESTALE;
   return from ? stoker_apply_link (vfs, call->creds, change->other, from, to) : -ENOENT;
 }
 
