@@ -266,6 +266,42 @@ def test_one_call_cannot_use_both_the_old_and_the_new_path_of_a_directory(source
 
 @both_versions
 @pytest.mark.parametrize("mode", ["through", "back"])
+@pytest.mark.parametrize("renames", [1, 2])
+@pytest.mark.unsampled
+def test_a_file_can_be_linked_that_was_renamed_as_the_one_it_had_replaced(source, mount, mode, renames):
+    root = mount(source.a, "--writes", mode).path
+    (root / "0").write_text("old")
+    run_stoker("sync", root, check=True)
+    assert (root / "0").read_text() == "old"
+    replace_file(source.b / "0", b"new")
+    assert (source.a / "0").read_text() == "new"
+    for step in range(renames):
+        os.rename(root / f"{step}", root / f"{step + 1}")
+    os.link(root / f"{renames}", root / "copy")
+    run_stoker("sync", root, check=True)
+    assert (source.disk / "copy").read_text() == "new"
+
+
+@pytest.mark.sources("simulated")
+def test_a_tree_is_flushed_away_once_a_file_in_it_is_closed_by_its_other_name(source, mount):
+    (source.disk / "step").mkdir()
+    (source.disk / "best.pt").write_text("saved")
+    (source.disk / "step/model.pt").hardlink_to(source.disk / "best.pt")
+    root = mount(source.a, "--writes", "back").path
+    with (root / "best.pt").open():
+        with (root / "gate.tmp").open("wb"):  # holds the later changes back
+            (root / "gate.tmp").rename(root / "gate")
+            shutil.rmtree(root / "step")
+            with (root / "best.pt").open("a") as writer:
+                writer.write(" again")
+        wait_for(lambda: not (source.disk / "step/model.pt").exists(), "the removal to land")
+    run_stoker("sync", root, check=True)
+    assert sorted(os.listdir(source.disk)) == ["best.pt", "gate"]
+    assert (source.disk / "best.pt").read_text() == "saved again"
+
+
+@both_versions
+@pytest.mark.parametrize("mode", ["through", "back"])
 def test_a_tree_can_be_removed_straight_after_a_read(source, mount, mode):
     contents = [make_file(source.disk / f"step{step}/model.pt", MIB + 1).read_bytes() for step in range(6)]
     root = mount(source.a, "--writes", mode).path

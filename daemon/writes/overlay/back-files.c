@@ -2,6 +2,7 @@
  * writers. */
 #include "daemon/writes/overlay/acl-rules.h"
 #include "daemon/writes/overlay/back.h"
+#include "daemon/writes/overlay/bases.h"
 #include "daemon/writes/overlay/commit.h"
 #include "daemon/writes/overlay/data-steps.h"
 #include "daemon/writes/overlay/dirs.h"
@@ -254,6 +255,9 @@ release_locked (StokerOverlay *overlay, StokerItem *item, gboolean was_writer)
     if (((StokerStep *)link->data)->state == STOKER_STEP_NAMELESS)
       stoker_step_set_aside_locked (overlay, link->data, STOKER_LOST_ITS_NAME);
   }
+  /* NFS may be keeping it in a directory whose removal its later steps wait for. */
+  if (item->base_key && !stoker_item_is_open_locked (overlay, item))
+    stoker_item_close_base_soon_locked (item);
   stoker_item_reap_locked (overlay, item);
   if (was_writer)
     stoker_item_unref_locked (overlay, item);

@@ -55,3 +55,11 @@ stoker_item_steal_base_locked (StokerItem *item)
   item->base_key = 0;
   return g_steal_pointer (&item->base);
 }
+
+void
+stoker_item_close_base_soon_locked (StokerItem *item)
+{
+  if (item->base)
+    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_source_file_unref,
+                      stoker_item_steal_base_locked (item));
+}

@@ -10,3 +10,5 @@ int stoker_item_open_base (StokerOverlay *overlay, const StokerCall *call, Stoke
 void stoker_item_store_base_locked (StokerItem *item);
 /* Takes the base away, if there is one. The caller lets go of it without the lock. */
 StokerSourceFile *stoker_item_steal_base_locked (StokerItem *item);
+/* Closes it on another thread. */
+void stoker_item_close_base_soon_locked (StokerItem *item);

@@ -152,9 +152,7 @@ stoker_item_unref_locked (StokerOverlay *overlay, StokerItem *item)
     g_hash_table_remove (overlay->items, GSIZE_TO_POINTER (item->node));
     stoker_nodes_forget (vfs->nodes, item->node, 1);
   }
-  if (item->base)
-    stoker_pool_push (stoker_pool (STOKER_POOL_TRANSFER), (StokerJob)stoker_source_file_unref,
-                      stoker_item_steal_base_locked (item));
+  stoker_item_close_base_soon_locked (item);
   g_clear_pointer (&item->children, g_hash_table_unref);
   g_clear_pointer (&item->xattrs, g_hash_table_unref);
   g_clear_pointer (&item->target, g_bytes_unref);
