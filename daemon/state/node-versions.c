@@ -228,6 +228,20 @@ stoker_nodes_named (StokerNodes *nodes, guint64 parent, const char *name, const 
   return slot ? id_of (nodes, slot) : 0;
 }
 
+/* A source that numbers files by their paths gives a newcomer the number of the file that was renamed from
+ * there, and programs would take the two for one. */
+static gboolean
+is_number_taken_locked (StokerNodes *nodes, const StokerAttr *attr)
+{
+  if (!attr->place || !S_ISREG (attr->mode) || attr->nlink > 1)
+    return FALSE;
+  for (guint32 slot = stoker_table_first (&nodes->table, hash_inode (attr->ino, attr->device)); slot;
+       slot = stoker_table_next (&nodes->table, slot))
+    if (has_number (record_at (nodes, slot), attr) && record_at (nodes, slot)->names)
+      return TRUE;
+  return FALSE;
+}
+
 StokerNodeMatch
 stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const StokerFound *found,
                     guint64 *id)
@@ -240,9 +254,11 @@ stoker_nodes_enter (StokerNodes *nodes, guint64 parent, const char *name, const 
 
   guint32 slot = find_inode_locked (nodes, (guint32)parent, name, &found->attr, FALSE);
   if (!slot) {
+    gboolean is_taken = is_number_taken_locked (nodes, &found->attr);
     slot = stoker_nodes_take_slot_locked (nodes);
     Record *fresh = record_at (nodes, slot);
     *fresh = (Record){ .generation = fresh->generation,
+                       .renumbered = is_taken,
                        .ino = found->attr.ino,
                        .device = found->attr.device,
                        .type = IFTODT (found->attr.mode) };

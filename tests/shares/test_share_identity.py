@@ -43,6 +43,17 @@ def test_a_lookalike_that_replaces_one_of_two_links_is_another_file(source, moun
     assert [(root / name).read_bytes() for name in ("last.pt", "best.pt")] == [b"new", b"old"]
 
 
+@pytest.mark.sources("rclone")
+def test_the_next_draft_is_not_the_file_that_had_its_name(source, mount):
+    """The client numbers a file by its path, and for a while by the old one. `mv` would refuse."""
+    root = mount(source.a).path
+    for step in range(4):
+        (root / "last.pt.tmp").write_text(f"step {step}")
+        assert step == 0 or not (root / "last.pt.tmp").samefile(root / "last.pt")
+        (root / "last.pt.tmp").rename(root / "last.pt")
+    assert (root / "last.pt").read_text() == "step 3"
+
+
 def swap_behind_the_version(disk):
     """Gives a.npy the bytes of b.npy, which has its size and its time."""
     (disk / "b.npy").rename(disk / "a.npy")
