@@ -11,8 +11,6 @@
 #include "lib/base/hash.h"
 #include "lib/base/path.h"
 
-#include <signal.h>
-
 enum { DOTS = 2 };
 
 #define UNLISTED G_MAXUINT32              /* the flags of a handle that has never had a listing */
@@ -62,19 +60,12 @@ ino_of (StokerVfs *vfs, guint64 id)
   return MAX (st.st_ino, 1); /* readdir() hides an entry with the number 0 */
 }
 
-/* As when it introduces files to the kernel. */
-static gboolean
-comes_from_daemon (const StokerRequest *request)
-{
-  return request->caller && tgkill (getpid (), request->caller, 0) == 0;
-}
-
 static int
 list_source (StokerRequest *request, const StokerCall *call, OpenDir *dir)
 {
   StokerVfs *vfs = request->vfs;
   dir->is_strict = stoker_freshness_is_strict (stoker_cache_freshness (vfs->cache), dir->path);
-  StokerListMode mode = comes_from_daemon (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
+  StokerListMode mode = stoker_request_is_own (request) ? STOKER_LIST_HINTS : STOKER_LIST_NAMES;
   gint64 since = dir->is_strict && mode == STOKER_LIST_NAMES ? request->arrived_at : 0;
   g_autoptr (StokerListing) listing = NULL;
   int result =
@@ -133,7 +124,7 @@ take_listing (StokerRequest *request, const StokerCall *call, OpenDir *dir)
     dir->listing = stoker_listing_new (&(StokerAttr){ 0 });
   else if (result == 0)
     result = list_source_where_it_is (request, call, dir);
-  if (result == 0 && !comes_from_daemon (request))
+  if (result == 0 && !stoker_request_is_own (request))
     stoker_writes_note_listing (request->vfs, request->node, dir->listing, dir->overlay);
   if (result == 0)
     result = stoker_views_add_names (request->vfs, call, request->node, dir->listing, dir->overlay);
@@ -219,7 +210,7 @@ static int
 attempt_opendir (StokerRequest *request, const StokerCall *call)
 {
   StokerVfs *vfs = request->vfs;
-  gboolean is_plain = ((Opendir *)request)->is_plain && !comes_from_daemon (request);
+  gboolean is_plain = ((Opendir *)request)->is_plain && !stoker_request_is_own (request);
   int result = is_plain && !plain_opens_are_read ? open_unlisted (request, call) : STOKER_PASS;
   if (result != STOKER_PASS)
     return result;
@@ -231,7 +222,7 @@ attempt_opendir (StokerRequest *request, const StokerCall *call)
   dir->is_plain = is_plain;
   number_dots (vfs, request->node, dir);
   if (dir->path && !dir->is_strict && stoker_cache_settings (vfs->cache)->prefetch
-      && !comes_from_daemon (request))
+      && !stoker_request_is_own (request))
     stoker_walk_ahead_note (stoker_cache_walk_ahead (vfs->cache), request->creds, dir->path, dir->listing,
                             request->arrived_at);
   StokerHandleFacts facts = dir->facts = facts_of (request, dir);

@@ -156,10 +156,11 @@ stoker_stale_parent_look_up (const StokerRequest *request, const StokerCall *cal
   gboolean was_known = stoker_nodes_child (request->vfs->nodes, request->node, name) != 0;
   g_autofree char *old = dir && !is_again ? g_strdup (dir) : find_old_path (request->vfs, request->node);
   StokerPurpose purpose = stoker_purpose_of (thread);
+  gboolean may_make = !purpose.call || purpose.old_path; /* a link may have the name in both of its paths */
   int result = -ESTALE;
   if (stoker_purpose_makes_name (&purpose, name))
     result = -ENOENT;
-  else if (old && (!purpose.call || purpose.old_path)) /* a link may have the name in both of its paths */
+  else if (old && may_make && !stoker_request_is_own (request))
     result = look_up_by_old_path (request, call, old, name, found, node);
   if (result == -ESTALE)
     return result;

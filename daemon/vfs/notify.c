@@ -12,6 +12,7 @@
 #define INTRODUCTION_YIELD 8 /* an introduction holds so many times as long as it took, if that is more */
 #define FEWEST_TO_SWEEP 1024
 #define UNDER_WAY GSIZE_TO_POINTER (1)
+#define RETRY_TIME (20 * STOKER_MS)
 #define UNKNOWN_INODE_RETRIES 10
 
 struct StokerNotifier {
@@ -279,10 +280,20 @@ send_move (void *data)
   Notice *notice = data;
   StokerNotifier *notifier = notice->notifier;
   struct stat st;
-  SEND (notifier, notifier->vfs->kernel->drop_name (notice->node, ".")); /* waits for the lookups there */
   SEND (notifier, lstat (notice->name, &st));
   release_waiter (notice);
   stoker_box_release (notice, NULL);
+}
+
+/* A caller that retries moves it back by itself, and the kernel fails one of two moves that meet. */
+static void
+send_late_move (void *data)
+{
+  Notice *notice = data;
+  g_usleep (RETRY_TIME);
+  SEND (notice->notifier,
+        notice->notifier->vfs->kernel->drop_name (notice->node, ".")); /* waits for the lookup */
+  send_move (notice);
 }
 
 void
@@ -291,5 +302,6 @@ stoker_notify_moved (StokerNotifier *notifier, guint64 parent, const char *old_n
   g_autofree char *on_mount = stoker_path_join (notifier->vfs->places->mountpoint, path);
   if (old_name)
     stoker_notify_name (notifier, parent, old_name, 0);
-  post (stoker_pool (STOKER_POOL_DROP_NAMES), send_move, notifier, parent, 0, on_mount, 0);
+  post (stoker_pool (STOKER_POOL_DROP_NAMES), old_name ? send_move : send_late_move, notifier, parent, 0,
+        on_mount, 0);
 }

@@ -219,6 +219,12 @@ stoker_request_current (void)
   return current;
 }
 
+gboolean
+stoker_request_is_own (const StokerRequest *request)
+{
+  return request->caller && tgkill (getpid (), request->caller, 0) == 0;
+}
+
 static int
 make_attempt (StokerRequest *request, StokerAttempt attempt, const StokerCall *call)
 {

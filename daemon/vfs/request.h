@@ -67,6 +67,8 @@ void stoker_request_run (StokerRequest *request, gsize size, StokerAttempt attem
 
 /* The request whose attempt this thread is making for that function, or NULL. */
 StokerRequest *stoker_request_current (void);
+/* Has the daemon itself sent it, as when it introduces files to the kernel? */
+gboolean stoker_request_is_own (const StokerRequest *request);
 
 void stoker_request_park (StokerRequest *request);
 /* Takes it out of the watcher's care while it waits for something other than the source. Returns FALSE if

@@ -16,6 +16,7 @@ import pytest
 
 from helpers import as_user, running, start_python
 from rig import MIB, make_file, nfs, replace_file, run_stoker, wait_for
+from stalls import unless_stalled
 
 both_versions = pytest.mark.sources("nfs3", "nfs4")
 OWNER = 4001
@@ -115,7 +116,8 @@ def test_an_unseen_call_reaches_what_has_taken_a_directorys_place(source, mount,
     (make_anew("write") / "added").write_bytes(b"newer")
     assert (source.disk / "write/last/added").read_bytes() == b"newer"
     (make_anew("unlink") / "added").unlink()
-    (make_anew("rmdir") / "logs").rmdir()
+    with unless_stalled(OSError):  # the retry has to come before the daemon moves the directory back
+        (make_anew("rmdir") / "logs").rmdir()
     (make_anew("rename") / "added").rename(root / "moved")
     assert on_server("unlink") == on_server("rename") == names - {"last/added"}
     assert on_server("rmdir") == names - {"last/logs"}
