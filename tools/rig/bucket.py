@@ -139,10 +139,14 @@ class S3Server(Endpoint):
         )
         if service != "s3":
             headers["content-type"] = "application/x-www-form-urlencoded"
-        with contextlib.closing(self.connect()) as connection:
-            connection.request(method, f"{target}?{words}" if words else target, body, headers)
-            reply = connection.getresponse()
-            text = reply.read()
+        for pause in 0, 0.1, 0.5, 2, 5:  # under load, Garage gives 503 for a locked database
+            time.sleep(pause)
+            with contextlib.closing(self.connect()) as connection:
+                connection.request(method, f"{target}?{words}" if words else target, body, headers)
+                reply = connection.getresponse()
+                text = reply.read()
+            if reply.status != 503:
+                break
         if reply.status >= 300:
             raise RigError(f"{method} {path}: {reply.status} {text.decode(errors='replace')}")
         return reply.headers, text
