@@ -10,7 +10,6 @@ import pytest
 
 from helpers import errno_of
 from rig import make_file
-from stalls import unless_stalled
 
 STEPS = 60
 
@@ -106,23 +105,6 @@ def test_round_trips_are_the_shares(share, mount, work):
         # Nobody waits for the closes of the daemon's further descriptors.
         trips.append(share.counters().round_trips - share.calls()["close"])
     assert trips[1] <= 1.1 * trips[0] + 8
-
-
-@pytest.mark.parametrize("cache_seconds", [300, 0])
-def test_a_listing_answers_stat_only_where_the_client_keeps_attributes_too(share, mount, cache_seconds):
-    share.set(cache_seconds=cache_seconds, latency_ms=0)
-    files = [make_file(share.disk / f"flat/{step}.json", 10) for step in range(STEPS)]
-    daemon = mount(share.path, "--no-prefetch")
-    paths = list((daemon.path / "flat").iterdir())
-    time.sleep(0.1)
-    files[0].write_text("longer than before")
-    sizes = sum(path.stat().st_size for path in paths)
-    if cache_seconds:
-        with unless_stalled():
-            assert daemon.status()["requests"]["getattr"] < STEPS / 4
-    else:
-        assert sizes == sum(file.stat().st_size for file in files)
-    assert (daemon.path / "flat/0.json").read_text() == "longer than before"
 
 
 @pytest.mark.parametrize(

@@ -244,21 +244,6 @@ typedef struct {
   guint64 offset;
 } Readdir;
 
-/* A walker asks for the attributes next, and a client that keeps names would have those too. An open file has
- * to show changes sooner. */
-static void
-limit_listed_ages (StokerVfs *vfs, guint64 parent, const char *name, StokerFound *found)
-{
-  stoker_recheck_limit_ages (vfs, found);
-  guint64 node = stoker_nodes_child (vfs->nodes, parent, name);
-  if (found->is_in_environment || !S_ISREG (found->attr.mode)
-      || (node && stoker_handles_count (vfs->handles, node)))
-    return;
-  gint64 most = stoker_freshness_ages (stoker_cache_freshness (vfs->cache), FALSE).name;
-  found->attr_left =
-      MAX (found->attr_left, MIN (found->name_left, most - (stoker_now () - found->checked_at)));
-}
-
 /* An entry gets no node where its attributes are unknown, or not those that the kernel has. Its name is
  * listed all the same, and a lookup does the rest. Returns FALSE if the name has gone. */
 static gboolean
@@ -281,7 +266,7 @@ enter_entry (StokerVfs *vfs, guint64 parent, const OpenDir *dir, guint32 positio
 
   g_autofree char *path = result < 0 && dir->is_strict ? stoker_path_join (dir->path, name) : NULL;
   if (path && !found.is_doubted && stoker_recheck_is_strict (vfs, path))
-    limit_listed_ages (vfs, parent, name, &found);
+    stoker_recheck_limit_ages (vfs, &found);
   StokerNodeMatch match = result == 0 ? STOKER_NODE_CURRENT : STOKER_NODE_OTHER;
   if (result == STOKER_PASS && !found.bare)
     match = stoker_nodes_enter (vfs->nodes, parent, name, &found, &node);
