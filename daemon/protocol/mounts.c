@@ -69,13 +69,12 @@ parse_line (const char *line)
   return mount;
 }
 
-GPtrArray *
-stoker_mounts_list (void)
+static GPtrArray *
+read_table (const char *table)
 {
   GPtrArray *mounts = g_ptr_array_new_with_free_func ((GDestroyNotify)stoker_mount_free);
   g_autofree char *text = NULL;
-  g_auto (GStrv) lines =
-      g_file_get_contents ("/proc/self/mountinfo", &text, NULL, NULL) ? g_strsplit (text, "\n", -1) : NULL;
+  g_auto (GStrv) lines = g_file_get_contents (table, &text, NULL, NULL) ? g_strsplit (text, "\n", -1) : NULL;
   for (char **line = lines; line && *line; line++) {
     StokerMount *mount = parse_line (*line);
     for (guint i = mounts->len; mount && i-- > 0;) {
@@ -89,6 +88,19 @@ stoker_mounts_list (void)
       g_ptr_array_add (mounts, mount);
   }
   return mounts;
+}
+
+GPtrArray *
+stoker_mounts_list (void)
+{
+  return read_table ("/proc/self/mountinfo");
+}
+
+GPtrArray *
+stoker_mounts_seen_by (pid_t thread)
+{
+  g_autofree char *table = g_strdup_printf ("/proc/%d/task/%d/mountinfo", thread, thread);
+  return read_table (table);
 }
 
 static int

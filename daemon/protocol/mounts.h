@@ -26,6 +26,8 @@ char *stoker_mount_label (const char *name, const char *journal_dir);
 
 /* Of StokerMount, without those that another covers. */
 GPtrArray *stoker_mounts_list (void);
+/* The same in the namespace of @thread, with paths from its root. */
+GPtrArray *stoker_mounts_seen_by (pid_t thread);
 /* The mount that @path, which is absolute and free of links, lies on. */
 StokerMount *stoker_mount_find (const char *path);
 /* The same as stoker_path_resolve(), but what lies inside a Stoker mount is left as written. */

@@ -1,5 +1,6 @@
 #include "daemon/reads/lookup-purpose.h"
 
+#include "daemon/reads/walk-starts.h"
 #include "lib/base/hash.h"
 #include "lib/base/kernel.h"
 #include "lib/base/path.h"
@@ -164,19 +165,13 @@ stoker_purpose_of (pid_t thread)
   return purpose;
 }
 
-static char *
-read_link_of (pid_t thread, const char *name)
-{
-  g_autofree char *link = g_strdup_printf ("/proc/%d/task/%d/%s", thread, thread, name);
-  return g_file_read_link (link, NULL);
-}
-
 /* In a container, the same path may lead elsewhere, or to a mount that refuses changes before it looks. */
 static gboolean
 has_our_paths (pid_t thread)
 {
   g_autofree char *ours = g_file_read_link ("/proc/self/ns/mnt", NULL);
-  g_autofree char *theirs = read_link_of (thread, "ns/mnt"), *root = read_link_of (thread, "root");
+  g_autofree char *theirs = stoker_thread_link (thread, "ns/mnt"),
+                  *root = stoker_thread_link (thread, "root");
   return ours && !g_strcmp0 (ours, theirs) && !g_strcmp0 (root, "/");
 }
 
@@ -240,7 +235,7 @@ stoker_purpose_makes (const StokerPurpose *purpose, const char *path)
     return FALSE;
   g_autofree char *link =
       purpose->start == AT_FDCWD ? g_strdup ("cwd") : g_strdup_printf ("fd/%d", purpose->start);
-  g_autofree char *start = *given == '/' ? g_strdup ("/") : read_link_of (purpose->thread, link);
+  g_autofree char *start = *given == '/' ? g_strdup ("/") : stoker_thread_link (purpose->thread, link);
   g_autofree char *whole = start && *start == '/' ? g_canonicalize_filename (given, start) : NULL;
   return !g_strcmp0 (whole, path) && has_our_paths (purpose->thread);
 }
@@ -250,27 +245,4 @@ stoker_purpose_old_name (const StokerPurpose *purpose)
 {
   g_autofree char *old = read_text (purpose->thread, purpose->old_path);
   return old ? g_strdup (stoker_path_name (old)) : NULL;
-}
-
-/* A path is only tested as a prefix, since the kernel adds words to one whose name it has dropped. */
-static gboolean
-may_lead_below (pid_t thread, const char *link, const char *one, const char *other)
-{
-  g_autofree char *path = read_link_of (thread, link);
-  return path && (g_str_has_prefix (path, one) || g_str_has_prefix (path, other));
-}
-
-gboolean
-stoker_may_work_below (pid_t thread, const char *one, const char *other)
-{
-  g_autofree char *table = g_strdup_printf ("/proc/%d/task/%d/fd", thread, thread);
-  g_autoptr (GDir) descriptors = g_dir_open (table, 0, NULL);
-  if (!descriptors || !has_our_paths (thread) || may_lead_below (thread, "cwd", one, other))
-    return TRUE;
-  for (const char *number; (number = g_dir_read_name (descriptors));) {
-    g_autofree char *link = g_strconcat ("fd/", number, NULL);
-    if (may_lead_below (thread, link, one, other))
-      return TRUE;
-  }
-  return FALSE;
 }

@@ -33,6 +33,3 @@ gboolean stoker_purpose_makes_name (const StokerPurpose *purpose, const char *na
 gboolean stoker_purpose_makes (const StokerPurpose *purpose, const char *path);
 /* The last name of the path that it links or renames, or NULL. */
 char *stoker_purpose_old_name (const StokerPurpose *purpose);
-/* Might the thread reach what is at or below the absolute path @one or @other without walking that path, from
- * its working directory or from a descriptor? Needs no right to trace it. */
-gboolean stoker_may_work_below (pid_t thread, const char *one, const char *other);

@@ -17,6 +17,7 @@ daemon_libraries += static_library(
     'source-open.c',
     'source-read.c',
     'stale-parents.c',
+    'walk-starts.c',
   ),
   dependencies: daemon_dependencies,
 )

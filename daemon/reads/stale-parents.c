@@ -1,6 +1,7 @@
 #include "daemon/reads/stale-parents.h"
 
 #include "daemon/reads/lookup-purpose.h"
+#include "daemon/reads/walk-starts.h"
 #include "daemon/vfs/notify.h"
 #include "daemon/vfs/provider.h"
 #include "lib/base/hash.h"
@@ -76,11 +77,11 @@ is_absent (StokerVfs *vfs, const StokerCall *call, const char *dir, const char *
          == -ENOENT;
 }
 
-/* The highest directory on @path that is not on @other, as the mount's users name it. */
+/* The highest directory on @path that is not on @other. */
 static char *
-find_renamed (const StokerVfs *vfs, const char *path, const char *other)
+find_renamed (const char *path, const char *other)
 {
-  g_autofree char *top = g_strdup (path);
+  char *top = g_strdup (path);
   for (char *slash; (slash = strrchr (top, '/'));) {
     *slash = '\0';
     if (stoker_path_below (other, top)) {
@@ -88,27 +89,28 @@ find_renamed (const StokerVfs *vfs, const char *path, const char *other)
       break;
     }
   }
-  return g_build_filename (vfs->places->mountpoint, top, NULL);
+  return top;
 }
 
-/* The highest directory that has gone with @node, whose path was @path, as the mount's users name it. */
+/* The highest directory that has gone with @node, whose path was @path. */
 static char *
 find_removed (StokerVfs *vfs, guint64 node, const char *path)
 {
-  g_autofree char *top = g_strdup (path);
+  char *top = g_strdup (path);
   for (char *slash; (node = stoker_nodes_parent (vfs->nodes, node, NULL)) && (slash = strrchr (top, '/'));)
     *slash = '\0';
-  return g_build_filename (vfs->places->mountpoint, top, NULL);
+  return top;
 }
 
-/* And not from a working directory or a descriptor. @now is the parent's present path, or NULL. */
+/* And not from a start inside it. @now is the parent's present path, or NULL. */
 static gboolean
 came_by_path (const StokerRequest *request, const char *dir, const char *now)
 {
   StokerVfs *vfs = request->vfs;
-  g_autofree char *from = now ? find_renamed (vfs, dir, now) : find_removed (vfs, request->node, dir);
-  g_autofree char *to = now ? find_renamed (vfs, now, dir) : g_strdup (from);
-  return !stoker_may_work_below (request->caller, from, to);
+  g_autofree char *from = now ? find_renamed (dir, now) : find_removed (vfs, request->node, dir);
+  g_autofree char *to = now ? find_renamed (now, dir) : NULL;
+  return !stoker_walk_may_start_below (request->caller, vfs->places->mountpoint, from)
+         && !(to && stoker_walk_may_start_below (request->caller, vfs->places->mountpoint, to));
 }
 
 static int

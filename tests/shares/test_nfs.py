@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -128,6 +129,52 @@ def test_an_unseen_call_reaches_what_has_taken_a_directorys_place(source, mount,
         wait_for(
             lambda: os.path.exists("../added") and Path.cwd() == logs, "the kernel to move the directory"
         )
+
+
+IN_CONTAINER = """
+import errno, os, sys
+for line in sys.stdin:
+    try:
+        print(repr(eval(line)), flush=True)
+    except OSError as error:
+        print(errno.errorcode[error.errno], flush=True)
+"""
+
+
+@both_versions
+@pytest.mark.unsampled
+def test_so_does_one_from_a_container_unless_it_starts_in_the_old_directory(source, mount, scratch):
+    for name in "path", "log", "cwd", "bind":
+        (source.disk / "jobs" / name).mkdir(parents=True)
+        (source.disk / "jobs" / name / "train.log").touch()
+    root = mount(source.a, env={"STOKER_TEST_UNTRACED": "1"}).path
+    script = (
+        'mkdir jobs bind; mount --bind "$0/jobs" jobs; mount --bind jobs/bind bind; umount -l "$0"; exec "$@"'
+    )
+    command = ["unshare", "--mount", "sh", "-ec", script, root, sys.executable, "-c", IN_CONTAINER]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with running(subprocess.Popen(command, cwd=scratch, **pipes)) as job:
+
+        def ask(expression):
+            print(expression, file=job.stdin, flush=True)
+            return job.stdout.readline().strip()
+
+        def make_anew(name):
+            assert ask(f"os.listdir('{scratch}/jobs/{name}')") == "['train.log']"
+            os.rename(source.b / "jobs" / name, source.b / f"old-{name}")
+            (source.b / "jobs" / name / "step").mkdir(parents=True)
+            assert name in os.listdir(source.a / "jobs") and os.listdir(source.a / "jobs" / name) == ["step"]
+
+        make_anew("path")
+        assert ask("os.mkdir('jobs/path/step')") == "EEXIST"
+        assert ask("os.open('jobs/log/train.log', os.O_RDONLY)").isdigit()
+        make_anew("log")
+        assert ask("os.mkdir('jobs/log/step')") == "EEXIST"
+        assert ask("os.chdir('jobs/cwd')") == "None"
+        make_anew("cwd")
+        assert ask("os.path.exists('step')") == "False"
+        make_anew("bind")
+        assert ask(f"os.path.exists('{scratch}/bind/step')") == "False"
 
 
 @both_versions
