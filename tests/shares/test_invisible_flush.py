@@ -167,3 +167,18 @@ def test_a_file_that_loses_one_of_its_names_keeps_its_times(source, daemon, is_l
         before = snapshot(work)
     run_stoker("sync", daemon.path, check=True)
     assert look_afresh(daemon, work) == before
+
+
+@pytest.mark.sources("plain", "nfs3", "nfs4")
+def test_so_does_one_whose_other_name_is_found_only_later(source, daemon):
+    work = daemon.path / "work"
+    os.link(source.disk / "work/linked", source.disk / "work/quiet/other")
+    with held_back(daemon.path):
+        fd = os.open(work / "linked", os.O_PATH)
+        (work / "linked").unlink()
+        shown = os.fstat(fd).st_ctime_ns
+        os.close(fd)
+    run_stoker("sync", daemon.path, check=True)
+    assert look_afresh(daemon, work)["quiet/other"]["st_ctime_ns"] == shown
+    os.chmod(source.b / "work/quiet/other", 0o666)
+    assert look_afresh(daemon, work)["quiet/other"]["st_ctime_ns"] != shown

@@ -57,8 +57,9 @@ struct StokerItem {
   guint64 number;            /* of its inode, as the mount shows it */
   guint64 key, keyed_number; /* under which it was last recorded, and its number on the source then */
   guint64 lineage;
-  guint64 listed_names; /* a hash of a directory's, if it has been listed with its present times */
-  gboolean is_outdated; /* the source's times are to be shown */
+  guint64 listed_names;      /* a hash of a directory's, if it has been listed with its present times */
+  gboolean is_outdated;      /* the source's times are to be shown */
+  gboolean has_unseen_ctime; /* the source has changed that in on_share, and no name is known to ask by */
 
   guint writers;
   pid_t last_writer;       /* a thread; 0 if it is not known */

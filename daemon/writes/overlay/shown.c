@@ -133,12 +133,24 @@ key_of_node_locked (StokerOverlay *overlay, guint64 node, const StokerAttr *attr
 
 /* Showing */
 
+/* Stands in for the stamp of a version whose ctime has not been seen, until it is. */
+static guint64
+stamp_without_ctime (const StokerAttr *attr, guint32 links)
+{
+  const guint64 facts[] = { attr->size, attr->mtime, attr->mode, attr->uid, attr->gid, links };
+  return stoker_hash (facts, sizeof facts, 0);
+}
+
 /* Returns the number that the source's file with @attr shows, or 0 for its own, and gives it its times. */
 static guint64
-recall_locked (const StokerOverlay *overlay, guint64 key, StokerAttr *attr)
+recall_locked (StokerOverlay *overlay, guint64 key, StokerAttr *attr)
 {
   Entry entry;
   gboolean is_found = get_locked (overlay, key, &entry) && entry.number;
+  if (is_found && entry.stamp == stamp_without_ctime (attr, attr->nlink)) {
+    entry.stamp = stoker_attr_stamp (attr);
+    put_locked (overlay, &entry);
+  }
   gboolean is_unchanged = is_found && entry.stamp == stoker_attr_stamp (attr);
   if (attr->place && !(is_found && (S_ISDIR (attr->mode) || is_unchanged || entry.ino == attr->ino)))
     return get_locked (overlay, key_of_number (source_number (attr)), &entry) ? entry.number : 0;
@@ -297,11 +309,13 @@ record_under_locked (StokerOverlay *overlay, StokerItem *item, guint64 key)
   get_locked (overlay, key, &old);
   if (source->place && S_ISDIR (source->mode) && !item->lineage && item->node != STOKER_ROOT_NODE)
     item->lineage = old.ino ? old.ino : key;
+  guint64 stamp =
+      item->has_unseen_ctime ? stamp_without_ctime (source, item->attr.nlink) : stoker_attr_stamp (source);
   Entry entry = { .key = key,
                   .is_guard = old.is_guard,
                   .number = item->number,
                   .ino = item->lineage ? item->lineage : source->ino,
-                  .stamp = item->is_outdated ? 0 : stoker_attr_stamp (source),
+                  .stamp = item->is_outdated ? 0 : stamp,
                   .source_atime = source->atime,
                   .source_mtime = source->mtime,
                   .atime = item->attr.atime,
@@ -408,8 +422,12 @@ look_again (const Look *look)
   StokerItem *item = look->item;
   StokerAttr seen;
   g_autofree char *path = stoker_nodes_path (vfs->nodes, item->node);
-  if (!path || stoker_source_look_at (stoker_cache_source (vfs->cache), look->creds, path, FALSE, &seen) < 0)
+  if (!path
+      || stoker_source_look_at (stoker_cache_source (vfs->cache), look->creds, path, FALSE, &seen) < 0) {
+    STOKER_LOCK_GUARD (&look->overlay->lock);
+    item->has_unseen_ctime = !S_ISDIR (item->attr.mode);
     return;
+  }
   gboolean has_changed = look->listed_names && has_other_names (look, path);
   if (S_ISDIR (seen.mode))
     stoker_index_forget (stoker_cache_index (vfs->cache), path, FALSE);
@@ -418,6 +436,7 @@ look_again (const Look *look)
                           : !stoker_attr_same_bytes (&seen, &item->on_share))
     return;
   item->on_share = seen;
+  item->has_unseen_ctime = FALSE;
   item->is_outdated |= has_changed && item->listed_names == look->listed_names;
   stoker_shown_record_locked (look->overlay, item);
 }
