@@ -52,6 +52,7 @@ struct StokerSource {
   StokerRecall recall;
   void *recall_data;
   atomic_uint epoch;
+  atomic_bool keeps_attributes;
 
   pthread_mutex_t lock; /* innermost; guards last_error */
   char *last_error;

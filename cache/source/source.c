@@ -351,6 +351,12 @@ stoker_source_keeps_name (StokerSource *source, const char *path)
 }
 
 gboolean
+stoker_source_keeps_attributes (const StokerSource *source)
+{
+  return !HAS (source, keeps_name) || source->keeps_attributes;
+}
+
+gboolean
 stoker_source_lacks_ctime (StokerSource *source)
 {
   return HAS (source, lacks_ctime) && source->ops->posix->lacks_ctime (source);

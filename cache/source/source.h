@@ -144,6 +144,8 @@ int stoker_source_access (StokerSource *source, const StokerCall *call, const ch
 gboolean stoker_source_is_public (StokerSource *source, const char *path);
 /* Would the share's client find @path without asking its server? Never blocks. */
 gboolean stoker_source_keeps_name (StokerSource *source, const char *path);
+/* Has that client been seen to answer a stat() by itself? Never blocks. */
+gboolean stoker_source_keeps_attributes (const StokerSource *source);
 /* Is it a filesystem that shows the mtime as the ctime? */
 gboolean stoker_source_lacks_ctime (StokerSource *source);
 int stoker_source_statfs (StokerSource *source, const StokerCall *call, struct statvfs *result);

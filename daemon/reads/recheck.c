@@ -33,7 +33,8 @@ stoker_recheck_limit_ages (StokerVfs *vfs, StokerFound *found)
     return;
   }
   /* The kernel does nothing about a rename between two names that it has for one inode. */
-  gboolean may_keep = found->is_cached && (S_ISDIR (found->attr.mode) || found->attr.nlink <= 1);
+  gboolean may_keep = found->is_cached && stoker_source_keeps_attributes (stoker_cache_source (vfs->cache))
+                      && (S_ISDIR (found->attr.mode) || found->attr.nlink <= 1);
   StokerAges ages =
       stoker_freshness_strict_ages (stoker_cache_freshness (vfs->cache), may_keep, found->is_in_large_set);
   gint64 age = stoker_now () - found->checked_at;

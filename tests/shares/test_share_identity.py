@@ -4,6 +4,7 @@ import os
 import time
 
 import pytest
+from sources import TICK_S
 
 from helpers import drop_pages
 
@@ -90,3 +91,19 @@ def test_without_a_ctime_a_stable_file_is_cached_until_a_refresh(source, mount, 
     swap_behind_the_version(source.disk)
     stoker("refresh", daemon.path, check=True)
     assert (daemon.path / "a.npy").read_bytes() == b"b" * 5000
+
+
+@pytest.mark.sources("rclone")
+@pytest.mark.uncached
+def test_stat_is_never_behind_a_client_that_keeps_names_but_no_attributes(source, mount):
+    root = mount(source.a).path
+    for run in range(5):
+        (root / f"run{run}").mkdir()
+        (root / f"run{run}/rows").write_text("text")
+        assert os.listdir(root / f"run{run}") == ["rows"]
+        os.rename(source.b / f"run{run}", source.b / f"old{run}")
+        time.sleep(TICK_S)
+        with pytest.raises(PermissionError):  # but first the client looks the name up again
+            os.link(source.a, source.a / f"run{run}")
+        assert not (source.a / f"run{run}/rows").exists()
+        assert not (root / f"run{run}/rows").exists()

@@ -194,12 +194,7 @@ stoker_posix_cached_name (int dir, const char *name)
                          : STOKER_NAME_UNTOLD;
 }
 
-/* Opens
- *
- * Some clients, such as sshfs, give new bytes after each open but go on showing old attributes, so their
- * server has to be asked a second time. One that keeps a file's pages across an open has judged by itself
- * that the file is unchanged, and the second round trip would add nothing. Only a trial tells which it is. */
-
+/* A call that has to ask anybody gives up the processor. So may any other, so a trial has several tries. */
 static long
 count_switches (void)
 {
@@ -208,7 +203,29 @@ count_switches (void)
   return usage.ru_nvcsw + usage.ru_nivcsw;
 }
 
-/* A read that has to ask anybody gives up the processor. So may any other, hence the tries. */
+void
+stoker_posix_probe_attributes (StokerSource *source, const StokerHabits *habits, int dir, const char *name)
+{
+  enum { MISSES_ALLOWED = 8 };
+  StokerPosix *posix = stoker_posix (source);
+  while (!source->keeps_attributes && posix->attribute_misses < MISSES_ALLOWED) {
+    struct statx st;
+    long before = count_switches ();
+    if (!habits->keeps_numbers && statx (dir, name, AT_SYMLINK_NOFOLLOW, STATX_SIZE | STATX_MTIME, &st) != 0)
+      return;
+    if (habits->keeps_numbers || count_switches () == before)
+      source->keeps_attributes = TRUE;
+    else
+      posix->attribute_misses++;
+  }
+}
+
+/* Opens
+ *
+ * Some clients, such as sshfs, give new bytes after each open but go on showing old attributes, so their
+ * server has to be asked a second time. One that keeps a file's pages across an open has judged by itself
+ * that the file is unchanged, and the second round trip would add nothing. Only a trial tells which it is. */
+
 static gboolean
 keeps_pages_across_opens (int fd)
 {

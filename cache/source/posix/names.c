@@ -118,6 +118,8 @@ stat_once (StokerSource *source, const char *path, StokerAsk ask, StokerEntry *e
   /* Another thread's check of the directory can make the client drop a name just after it has used it. */
   entry->is_cached =
       result == 0 && (was_cached || client_keeps_name (habits, dir, *name ? name : ".", &entry->attr));
+  if (entry->is_cached)
+    stoker_posix_probe_attributes (source, habits, dir, *name ? name : ".");
   return result;
 }
 
@@ -175,6 +177,8 @@ read_entries (StokerSource *source, DIR *stream, const char *path, StokerListing
                      : stat_entry (source, dirfd (stream), child->str, 0, &seen, &habits);
     if (result == 0 && !listing->count)
       is_cached = client_keeps_name (habits, dirfd (stream), found->d_name, &(StokerAttr){ 0 });
+    if (result == 0 && is_cached)
+      stoker_posix_probe_attributes (source, habits, dirfd (stream), found->d_name);
     if (result == -ENOENT || result == -ESTALE)
       continue;
     if (result < 0 && !stoker_source_is_plain_answer (result))

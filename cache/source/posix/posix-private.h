@@ -31,6 +31,7 @@ typedef struct {
   atomic_bool has_other_filesystems;
   atomic_uint doubted_opens; /* of the root's filesystem, while it has not been probed */
   atomic_bool is_probed;
+  atomic_uint attribute_misses;
   atomic_bool skips_probe; /* of the root as it was first */
 
   pthread_mutex_t lock;  /* innermost; guards the rest */
@@ -99,6 +100,9 @@ typedef enum {
 } StokerCachedName;
 
 StokerCachedName stoker_posix_cached_name (int dir, const char *name);
+/* Finds out, once, whether a client that keeps @name can also answer a stat() of it by itself. */
+void stoker_posix_probe_attributes (StokerSource *source, const StokerHabits *habits, int dir,
+                                    const char *name);
 /* In place of a pread() at the start of a file, if the source is yet to be probed; otherwise -EAGAIN. */
 ssize_t stoker_posix_read_and_probe (StokerSource *source, int fd, guint8 *buffer, gsize size);
 /* Must the server be asked for the attributes of a file that has just been opened as @fd? */
