@@ -2,6 +2,7 @@
 #include "cache/index/index-private.h"
 
 #include "cache/model/racy.h"
+#include "cache/source/bucket.h"
 #include "lib/base/path.h"
 
 #define CLIENT_CACHE_TIME (60 * STOKER_SECOND) /* the longest that NFS keeps attributes */

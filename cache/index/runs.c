@@ -3,6 +3,7 @@
  * side. */
 #include "cache/index/index-private.h"
 
+#include "cache/source/bucket.h"
 #include "lib/base/path.h"
 
 #define KEYS_IN_A_RUN 900 /* a page has 1,000, and one key more has to show where the run ends */

@@ -3,7 +3,7 @@
  * Each operation has the contract of its namesake in source.h, and makes its own retries. */
 #pragma once
 
-#include "cache/source/source.h"
+#include "cache/source/bucket.h"
 #include "lib/base/base.h"
 
 /* Any of these may be NULL. Locks and changes are made on descriptors, by posix/change.h. */

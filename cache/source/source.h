@@ -31,6 +31,8 @@ void stoker_source_configure (StokerSource *source, const StokerFreshness *fresh
 StokerCall stoker_source_call (const StokerSource *source, const StokerCreds *creds);
 
 const StokerPlaces *stoker_source_places (const StokerSource *source);
+/* If so, bucket.h has more. */
+gboolean stoker_source_is_bucket (const StokerSource *source);
 /* Differs between sources, and stays the same when the share is mounted again. */
 guint64 stoker_source_fingerprint (const StokerSource *source);
 /* Goes up when the root has become another directory, or the same on a new mount of the share. */
@@ -92,41 +94,6 @@ int stoker_source_file_stat (StokerSourceFile *file, const StokerCall *call, gbo
 int stoker_source_file_renew (StokerSourceFile *file, const StokerCall *call, StokerSourceFile **renewed);
 /* Returns another reference to the same open file, whose version is not provisional. */
 StokerSourceFile *stoker_source_file_confirm (StokerSourceFile *file);
-
-/* What only a bucket has. Its listings come from the server itself, and its files are never edited. */
-
-gboolean stoker_source_is_bucket (const StokerSource *source);
-
-/* The directories in @parent whose names sort from @first to @last. */
-typedef struct {
-  const char *parent, *first, *last;
-} StokerSiblings;
-
-/* Lists a run and all below it in a request or two. Puts the directories that those have reached, which may
- * be fewer or more, into @listings by path. Returns how many keys it saw. After an error @listings is not to
- * be trusted. */
-int stoker_source_list_run (StokerSource *source, const StokerCall *call, const StokerSiblings *run,
-                            GHashTable *listings);
-
-/* The last that was seen of a path, however old; zeroed if nothing was. */
-typedef struct {
-  StokerAttr attr;
-  gboolean is_in_large_set;
-  gint64 refreshed_at; /* no check of it counts that began before */
-} StokerRecalled;
-
-typedef StokerRecalled (*StokerRecall) (void *data, const char *path);
-/* With @recall an open needs no request. Call this before the source is shared between threads. */
-void stoker_source_set_recall (StokerSource *source, StokerRecall recall, void *data);
-
-typedef struct {
-  guint64 lists, gets, heads;
-  guint64 retries, slow_downs; /* of those */
-  guint64 skipped_keys;
-} StokerRequestCounts;
-
-/* Since this process started. */
-StokerRequestCounts stoker_source_request_counts (StokerSource *source);
 
 /* What only a filesystem has. Any other source has no links and no ACLs, and lets everybody read. */
 

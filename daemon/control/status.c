@@ -1,6 +1,7 @@
 #include "daemon/control/status.h"
 
 #include "cache/prefetch/prefetch.h"
+#include "cache/source/bucket.h"
 #include "daemon/fuse/session.h"
 #include "daemon/reads/reads.h"
 #include "daemon/vfs/request.h"
