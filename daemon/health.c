@@ -2,6 +2,7 @@
 
 #include "daemon/control/status.h"
 #include "daemon/state/fdstore.h"
+#include "lib/base/thread.h"
 
 #define BEAT (500 * STOKER_MS)
 #define REPORT_INTERVAL (5 * STOKER_SECOND)

@@ -20,6 +20,7 @@
 #include "daemon/views/views.h"
 #include "daemon/writes/through/through.h"
 #include "daemon/writes/writes.h"
+#include "lib/base/thread.h"
 
 #include <linux/fuse.h>
 #include <malloc.h>
@@ -188,7 +189,7 @@ take_over (StokerVfs *vfs, StokerSetup *setup, GError **error)
       || !start_parts (vfs, source, &settings, error))
     return FALSE;
 
-  stoker_session_start (stop_event);
+  stoker_session_start (options, stop_event);
   pthread_detach (stoker_thread_start ("recover", recover_nodes, vfs));
   return TRUE;
 }

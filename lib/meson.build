@@ -23,6 +23,7 @@ base = declare_dependency(
       'base/ram.c',
       'base/table.c',
       'base/text.c',
+      'base/thread.c',
       'base/trace.c',
     ),
     include_directories: [top, public_includes],

@@ -65,6 +65,7 @@ LAYERS: dict[str, list[str] | None] = {
 CONFINED = {
     "libfuse": (re.compile(r"fuse3/|fuse[_.]"), ["daemon/fuse", "tools/rig"]),
     "libcurl": (re.compile(r"curl[/_]"), ["cache/source/s3/client"]),
+    "pthread_create": (re.compile(r"pthread_create$"), ["lib/base", "tools/rig"]),
     "MPI": (re.compile(r"mpi\.h|MPI_"), ["lib/include", "lib/mpi", "tools/mpi"]),
 }
 

@@ -7,6 +7,7 @@
 #include "cache/model/aliases.h"
 #include "lib/base/box.h"
 #include "lib/base/hash.h"
+#include "lib/base/thread.h"
 
 #include <sys/resource.h>
 

@@ -6,6 +6,7 @@
 #include "daemon/state/fdstore.h"
 #include "daemon/writes/writes.h"
 #include "lib/base/path.h"
+#include "lib/base/thread.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>

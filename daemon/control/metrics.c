@@ -5,6 +5,7 @@
 #include "daemon/protocol/prometheus.h"
 #include "daemon/state/fdstore.h"
 #include "lib/base/hash.h"
+#include "lib/base/thread.h"
 
 #include <netdb.h>
 #include <netinet/in.h>

@@ -4,6 +4,7 @@
 #include "cache/source/posix/posix.h"
 #include "daemon/protocol/wire.h"
 #include "lib/base/path.h"
+#include "lib/base/thread.h"
 
 #define REVIEW_TIMEOUT STOKER_SECOND
 

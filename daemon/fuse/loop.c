@@ -2,11 +2,13 @@
  *
  * The kernel wakes the reader that has waited longest, whose caches are coldest. So there are only a few
  * readers, and the workers that a burst has left over sleep as spares. One is woken only when the last reader
- * has taken a request. */
+ * has taken a request, and is no escort. */
 #include "daemon/fuse/loop.h"
 
+#include "daemon/fuse/escort.h"
 #include "daemon/fuse/reply.h"
 #include "daemon/state/fdstore.h"
+#include "lib/base/thread.h"
 
 #include <semaphore.h>
 #include <sys/eventfd.h>
@@ -31,7 +33,7 @@ static void
 start_worker (void)
 {
   pthread_t thread;
-  if (pthread_create (&thread, NULL, work, NULL) == 0) {
+  if (stoker_thread_try_start (&thread, NULL, work, NULL) == 0) {
     pthread_detach (thread);
     return;
   }
@@ -42,33 +44,45 @@ start_worker (void)
     continue;
 }
 
-/* Sees to it that somebody reads meanwhile. */
 static void
-become_busy (void)
+find_reader (void)
 {
   Counts old = counts, new;
   do {
     new = old;
-    if (old.readers == 1 && old.spares)
+    new.readers++;
+    if (old.readers || (!old.spares && old.workers == most_workers))
+      return;
+    if (old.spares)
       new.spares--;
-    else if (old.readers == 1 && old.workers < most_workers)
-      new.workers++;
     else
-      new.readers--;
+      new.workers++;
   } while (!atomic_compare_exchange_weak (&counts, &old, new));
   if (new.spares < old.spares)
     sem_post (&spare_wanted);
-  else if (new.workers > old.workers)
+  else
     start_worker ();
+}
+
+static void
+become_busy (void)
+{
+  Counts old = counts;
+  while (!atomic_compare_exchange_weak (&counts, &old,
+                                        ((Counts){ old.workers, old.readers - 1, old.spares, 0 })))
+    continue;
+  if (!stoker_escort_is_me ())
+    find_reader ();
 }
 
 static void
 become_reader (void)
 {
+  guint most = stoker_escort_is_wanted () && !stoker_escort_is_me () ? 1 : most_readers;
   Counts old = counts, new;
   do {
     new = old;
-    if (old.readers < most_readers)
+    if (old.readers < most)
       new.readers++;
     else
       new.spares++;
@@ -83,6 +97,7 @@ serve (StokerSlot *slot)
 {
   atomic_store_explicit (&stoker_shared_status ()->latest_request, slot->request.unique,
                          memory_order_relaxed);
+  stoker_escort_take (&slot->request);
   become_busy ();
   if (paused) { /* the request stays in its slot, for the next process to begin */
     become_reader ();
@@ -97,6 +112,7 @@ serve (StokerSlot *slot)
   slot = gives_slot ? stoker_slot_new () : slot;
   slot->request.unique = 0; /* or a successor could copy this request while a dying thread reads the next */
   become_reader ();
+  stoker_escort_offer (((Counts)counts).readers == 1);
   return slot;
 }
 
@@ -124,7 +140,7 @@ work (void *data)
 }
 
 void
-stoker_loop_start (struct fuse_session *to_serve, int event)
+stoker_loop_start (struct fuse_session *to_serve, int event, gboolean may_escort)
 {
   session = to_serve;
   stop_event = event;
@@ -133,6 +149,8 @@ stoker_loop_start (struct fuse_session *to_serve, int event)
   most_readers = CLAMP (g_get_num_processors (), 4, 32);
   sem_init (&spare_wanted, 0, 0);
   counts = (Counts){ .workers = 1, .readers = 1 };
+  if (may_escort)
+    stoker_escort_start (fuse_session_fd (session), find_reader);
   pthread_detach (stoker_thread_start ("fuse", work, NULL));
 }
 

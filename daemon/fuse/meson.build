@@ -2,6 +2,7 @@ daemon_libraries += static_library(
   'stoker-fuse',
   files(
     'acls.c',
+    'escort.c',
     'kernel.c',
     'loop.c',
     'operations.c',

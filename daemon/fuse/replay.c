@@ -4,6 +4,7 @@
 
 #include "daemon/fuse/reply.h"
 #include "daemon/state/fdstore.h"
+#include "lib/base/thread.h"
 
 #define INTERRUPT_BIT 1
 #define SCAN_INTERVAL (20 * STOKER_MS)

@@ -1,5 +1,6 @@
 #include "daemon/fuse/reply.h"
 
+#include "daemon/fuse/escort.h"
 #include "daemon/fuse/operations.h"
 #include "lib/base/trace.h"
 
@@ -149,6 +150,13 @@ stoker_reply_req (const StokerReply *reply)
   return reply->req;
 }
 
+fuse_req_t
+stoker_reply_begin (const StokerReply *reply)
+{
+  stoker_escort_note_reply ();
+  return reply->req;
+}
+
 gboolean
 stoker_reply_end (StokerReply *reply, int result, const char *what)
 {
@@ -162,7 +170,7 @@ gboolean
 stoker_reply_status (StokerReply *reply, int result)
 {
   const char *what = G_UNLIKELY (stoker_is_tracing) && result ? g_strerror (-result) : "done";
-  return reply && stoker_reply_end (reply, fuse_reply_err (reply->req, -result), what);
+  return reply && stoker_reply_end (reply, fuse_reply_err (stoker_reply_begin (reply), -result), what);
 }
 
 void
@@ -176,7 +184,7 @@ gboolean
 stoker_reply_data (StokerReply *reply, const void *bytes, gsize size)
 {
   g_autofree char *what = G_UNLIKELY (stoker_is_tracing) ? g_strdup_printf ("%zu bytes", size) : NULL;
-  return reply && stoker_reply_end (reply, fuse_reply_buf (reply->req, bytes, size), what);
+  return reply && stoker_reply_end (reply, fuse_reply_buf (stoker_reply_begin (reply), bytes, size), what);
 }
 
 gboolean
@@ -184,5 +192,5 @@ stoker_reply_entry (StokerReply *reply, const struct fuse_entry_param *entry)
 {
   g_autofree char *what =
       G_UNLIKELY (stoker_is_tracing) ? g_strdup_printf ("node %" G_GUINT64_FORMAT, entry->ino) : NULL;
-  return reply && stoker_reply_end (reply, fuse_reply_entry (reply->req, entry), what);
+  return reply && stoker_reply_end (reply, fuse_reply_entry (stoker_reply_begin (reply), entry), what);
 }

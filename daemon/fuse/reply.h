@@ -29,10 +29,12 @@ gboolean stoker_reply_entry (StokerReply *reply, const struct fuse_entry_param *
 #define STOKER_REPLY(reply, kind, ...)                                                                       \
   ({                                                                                                         \
     StokerReply *claimed = (reply);                                                                          \
-    claimed &&stoker_reply_end (claimed, fuse_reply_##kind (stoker_reply_req (claimed), __VA_ARGS__),        \
+    claimed &&stoker_reply_end (claimed, fuse_reply_##kind (stoker_reply_begin (claimed), __VA_ARGS__),      \
                                 #kind);                                                                      \
   })
 
 fuse_req_t stoker_reply_req (const StokerReply *reply);
+/* The same, for the call that sends the reply. */
+fuse_req_t stoker_reply_begin (const StokerReply *reply);
 /* libfuse has sent the reply, with @result. @what is for the trace. */
 gboolean stoker_reply_end (StokerReply *reply, int result, const char *what);

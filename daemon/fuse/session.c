@@ -178,9 +178,10 @@ stoker_session_can_probe (void)
 }
 
 void
-stoker_session_start (int stop_event)
+stoker_session_start (const StokerOptions *options, int stop_event)
 {
-  stoker_loop_start (session, stop_event);
+  /* libcurl starts threads of its own, which would inherit an escort's class. */
+  stoker_loop_start (session, stop_event, !options->is_bucket);
   if (stoker_is_successor ())
     stoker_replay_start (session, stoker_session_can_probe ());
 }

@@ -22,7 +22,7 @@ int stoker_session_mount (const StokerOptions *options, const char *mountpoint, 
 /* Takes up the connection that the supervisor has mounted, and sets @vfs's kernel. */
 gboolean stoker_session_adopt (StokerVfs *vfs, int device, GError **error);
 /* Serves on threads of its own, and writes to the eventfd @stop_event when the mount has gone. */
-void stoker_session_start (int stop_event);
+void stoker_session_start (const StokerOptions *options, int stop_event);
 /* Begins no more requests, and waits until @deadline at most for the answers to those that it has begun. */
 void stoker_session_pause (gint64 deadline);
 /* Has the kernel closed the connection, as it does at an unmount? */

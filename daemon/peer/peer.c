@@ -4,6 +4,7 @@
 #include "daemon/state/fdstore.h"
 #include "lib/base/box.h"
 #include "lib/base/pools.h"
+#include "lib/base/thread.h"
 
 #include <poll.h>
 #include <sys/socket.h>

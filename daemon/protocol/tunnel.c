@@ -1,6 +1,7 @@
 #include "daemon/protocol/tunnel.h"
 
 #include "lib/base/base.h"
+#include "lib/base/thread.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

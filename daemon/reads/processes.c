@@ -2,6 +2,7 @@
 
 #include "lib/base/box.h"
 #include "lib/base/hash.h"
+#include "lib/base/thread.h"
 
 #include <signal.h>
 
@@ -48,29 +49,20 @@ stoker_processes_new (void)
   return processes;
 }
 
-/* Neither of the two files that are read here waits for the memory of a caller that is in a page fault. */
-static gboolean
-read_proc (pid_t id, const char *name, char *text, gsize room)
-{
-  char path[64];
-  g_snprintf (path, sizeof path, "/proc/%d/task/%d/%s", id, id, name);
-  stoker_autofd int fd = open (path, O_RDONLY | O_CLOEXEC);
-  gssize size = fd < 0 ? -1 : read (fd, text, room - 1);
-  text[MAX (size, 0)] = '\0';
-  return size > 0;
-}
-
-/* A hash of when the thread started and of where its program lies in memory, or 0. */
+/* A hash of when the thread started and of where its program lies in memory, or 0. Neither of the two
+ * files that are read here waits for the memory of a caller that is in a page fault. */
 static guint64
 identity_of (pid_t id)
 {
   enum { START_TIME = 22, START_OF_CODE = 26, START_OF_STACK = 28 };
-  char text[1024];
-  const char *field = read_proc (id, "stat", text, sizeof text) ? strrchr (text, ')') : NULL;
+  static const int marks[] = { START_TIME, START_OF_CODE, START_OF_STACK };
+  char text[STOKER_THREAD_STAT_SIZE];
   guint64 identity = 0;
-  for (int number = 3; field && (field = strchr (field + 1, ' ')) && number <= START_OF_STACK; number++)
-    if (number == START_TIME || number == START_OF_CODE || number == START_OF_STACK)
-      identity = stoker_hash (field, strcspn (field + 1, " ") + 1, identity) | 1;
+  stoker_thread_read (id, "stat", text, sizeof text);
+  for (gsize i = 0; i < G_N_ELEMENTS (marks); i++) {
+    const char *field = stoker_thread_field (text, marks[i]);
+    identity = field ? stoker_hash (field, strcspn (field, " "), identity) | 1 : identity;
+  }
   return identity;
 }
 
@@ -78,7 +70,7 @@ static pid_t
 leader_of (pid_t id)
 {
   char text[512];
-  const char *line = read_proc (id, "status", text, sizeof text) ? strstr (text, "\nTgid:") : NULL;
+  const char *line = stoker_thread_read (id, "status", text, sizeof text) ? strstr (text, "\nTgid:") : NULL;
   return line ? (pid_t)g_ascii_strtoll (line + strlen ("\nTgid:"), NULL, 10) : 0;
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/state/fdstore.h"
 
+#include "lib/base/thread.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

@@ -1,5 +1,7 @@
 #include "daemon/vfs/request.h"
 
+#include "lib/base/thread.h"
+
 #include <signal.h>
 
 #define WATCH_INTERVAL (50 * STOKER_MS)

@@ -4,6 +4,7 @@
 #include "daemon/views/inherited.h"
 #include "daemon/views/refusals.h"
 #include "daemon/views/views.h"
+#include "lib/base/thread.h"
 
 #define TICK (10 * STOKER_MS)
 /* Whoever ends a mount may soon kill it, so pages are saved long before their commit is given up. */

@@ -11,6 +11,7 @@
 #include "daemon/views/recovery.h"
 #include "daemon/views/refusals.h"
 #include "lib/base/hash.h"
+#include "lib/base/thread.h"
 
 #define RETRY_LIFE (2 * STOKER_SECOND)
 

@@ -38,17 +38,6 @@ stoker_wait_until (pthread_cond_t *cond, pthread_mutex_t *mutex, gint64 deadline
   return stoker_now () < deadline;
 }
 
-pthread_t
-stoker_thread_start (const char *name, void *(*run) (void *), void *data)
-{
-  pthread_t thread;
-  int failure = pthread_create (&thread, NULL, run, data);
-  if (failure)
-    g_error ("cannot start a thread: %s", g_strerror (failure));
-  pthread_setname_np (thread, name);
-  return thread;
-}
-
 ssize_t
 stoker_pread_full (int fd, void *buffer, gsize size, guint64 offset)
 {

@@ -61,9 +61,6 @@ stoker_lock_guard_end (pthread_mutex_t **mutex)
 /* Returns FALSE once @deadline has passed. */
 gboolean stoker_wait_until (pthread_cond_t *cond, pthread_mutex_t *mutex, gint64 deadline);
 
-/* Starts a joinable thread; aborts if the system has none to give. */
-pthread_t stoker_thread_start (const char *name, void *(*run) (void *), void *data);
-
 static inline void
 stoker_close (int *fd)
 {

@@ -1,5 +1,7 @@
 #include "lib/base/parallel.h"
 
+#include "lib/base/thread.h"
+
 typedef struct {
   gsize count;
   StokerTurn turn;
@@ -29,7 +31,7 @@ stoker_parallel (gsize count, guint threads, StokerTurn turn, void *data, GError
   g_autofree pthread_t *helpers = g_new (pthread_t, wanted);
 
   /* If the system has no more threads to give, those that it gave do the work. */
-  while (started + 1 < wanted && pthread_create (&helpers[started], NULL, take_turns, &loop) == 0)
+  while (started + 1 < wanted && stoker_thread_try_start (&helpers[started], NULL, take_turns, &loop) == 0)
     started++;
   take_turns (&loop);
   for (gsize i = 0; i < started; i++)

@@ -1,6 +1,7 @@
 #include "lib/base/pool.h"
 
 #include "lib/base/base.h"
+#include "lib/base/thread.h"
 
 #define IDLE_LIFE (20 * STOKER_SECOND)
 #define STACK_SIZE (512 * STOKER_KIB)
@@ -75,7 +76,7 @@ start_thread (StokerPool *pool)
   pthread_attr_setstacksize (&attributes, STACK_SIZE);
 
   /* At a limit on threads, those that there are do the work. */
-  while (pthread_create (&thread, &attributes, work, pool) != 0) {
+  while (stoker_thread_try_start (&thread, &attributes, work, pool) != 0) {
     {
       STOKER_LOCK_GUARD (&pool->lock);
       if (pool->threads > 1) {

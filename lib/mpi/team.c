@@ -3,6 +3,7 @@
 
 #include "lib/base/hash.h"
 #include "lib/base/text.h"
+#include "lib/base/thread.h"
 
 #include <sched.h>
 #include <stdio.h>

@@ -5,6 +5,7 @@
 #include "lib/scan/chunk.h"
 
 #include "lib/base/box.h"
+#include "lib/base/thread.h"
 
 typedef enum { IDLE, FILLING, FULL, ENDING } SlotState;
 

@@ -1,5 +1,6 @@
 /* A commit in one call, in the foreground or the background. */
 #include "lib/base/box.h"
+#include "lib/base/thread.h"
 #include "lib/store/commit-private.h"
 #include "lib/store/dirty.h"
 
@@ -138,7 +139,7 @@ start_thread (StokerPending *pending, GError **error)
   pthread_t thread;
   sigfillset (&all);
   pthread_sigmask (SIG_SETMASK, &all, &former);
-  int failure = pthread_create (&thread, NULL, run_pending, stoker_box_acquire (pending));
+  int failure = stoker_thread_try_start (&thread, NULL, run_pending, stoker_box_acquire (pending));
   pthread_sigmask (SIG_SETMASK, &former, NULL);
   if (!failure) {
     pthread_detach (thread);

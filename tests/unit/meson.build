@@ -18,6 +18,7 @@ unit_tests = [
   'spare-window',
   'table',
   'text',
+  'thread',
   'tree-pattern',
   'units',
 ]

@@ -1,6 +1,8 @@
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Testsome ends a request */
 #include "tools/mpi/courier.h"
 
+#include "lib/base/thread.h"
+
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>

@@ -1,6 +1,7 @@
 #include "daemon/control/cluster/dialog.h"
 
 #include "cache/source/posix/posix.h"
+#include "lib/base/thread.h"
 
 static void *
 send_pulses (void *data)

@@ -7,6 +7,7 @@
 #include "daemon/writes/flush/upload.h"
 #include "daemon/writes/through/upload-names.h"
 #include "lib/base/path.h"
+#include "lib/base/thread.h"
 #include "lib/base/trace.h"
 
 #define MOST_SWEPT_DIRS 4096

@@ -2,6 +2,8 @@
  * any failure it starts over with all claims, so nothing has to be remembered for any one node. */
 #include "daemon/writes/overlay/stakes.h"
 
+#include "lib/base/thread.h"
+
 #define RETRY_PAUSE STOKER_SECOND
 
 struct StokerStake {

@@ -2,6 +2,7 @@
 #include "cache/source/s3/s3.h"
 #include "lib/base/box.h"
 #include "lib/base/path.h"
+#include "lib/base/thread.h"
 #include "tools/cli/node/checks.h"
 #include "tools/cli/node/measure.h"
 

@@ -1,6 +1,7 @@
 #include "cache/source/s3/client/credentials.h"
 
 #include "lib/base/box.h"
+#include "lib/base/thread.h"
 #include "lib/base/trace.h"
 
 #define RENEWAL_LEAD (15 * 60 * STOKER_SECOND)
@@ -129,7 +130,7 @@ start_renewal_locked (StokerS3Credentials *credentials, gint64 pause)
   if (credentials->is_renewing || (credentials->asked_at && stoker_now () < credentials->asked_at + pause))
     return;
   pthread_t renewer;
-  credentials->is_renewing = pthread_create (&renewer, NULL, renew, credentials) == 0;
+  credentials->is_renewing = stoker_thread_try_start (&renewer, NULL, renew, credentials) == 0;
   if (credentials->is_renewing)
     pthread_detach (renewer);
 }
