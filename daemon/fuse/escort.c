@@ -89,11 +89,11 @@ has_idle_processor (void)
          && g_ascii_strtoull (fields[RUNNING_FIELD], NULL, 10) < g_get_num_processors () + OURS;
 }
 
+/* Until this, the guard must take no lock, not even malloc's: a starved escort may hold it. */
 static void
 end_escort (void)
 {
   escort = 0;
-  find_reader ();
   for (; lowering; g_usleep (TICK))
     restore (guarded);
   restore (guarded);
@@ -112,9 +112,10 @@ guard (void *unused)
     while (sem_wait (&begun) != 0)
       continue;
     gint64 began = stoker_now ();
-    gboolean has_paid = watch () || stoker_now () - began >= PAYING_TIME
-                        || (taken >= PAYING_REQUESTS && has_idle_processor ());
+    gboolean has_paid = watch () || stoker_now () - began >= PAYING_TIME;
     end_escort ();
+    has_paid = has_paid || (taken >= PAYING_REQUESTS && has_idle_processor ());
+    find_reader ();
     STOKER_TRACE ("escort: %u requests of %d", taken, caller);
     pause = has_paid || is_eager ? 0 : CLAMP (2 * pause, 2 * TICK, LONGEST_PAUSE);
   }
@@ -207,15 +208,30 @@ note_caller (const struct fuse_in_header *request)
   streak_began = now;
 }
 
+static void
+begin (void)
+{
+  pid_t nobody = 0, id = gettid ();
+  if (!atomic_compare_exchange_strong (&guarded, &nobody, id))
+    return;
+  escort = self.id = id;
+  self.processor = -1;
+  self.followed_at = 0;
+  stoker_before_new_thread = resign;
+  sem_post (&begun);
+}
+
 void
-stoker_escort_take (const struct fuse_in_header *request)
+stoker_escort_take (const struct fuse_in_header *request, gboolean is_only_reader)
 {
   if (!is_release (request->opcode))
     note_caller (request);
-  if (!streak || !stoker_escort_is_me ()) {
+  if (!streak || !stoker_escort_is_me ())
     resign ();
+  if (!self.id && is_only_reader && stoker_escort_is_wanted ())
+    begin ();
+  if (!self.id)
     return;
-  }
   taken++;
   owes_reply = TRUE;
   self.sleeps_before_release = is_release (request->opcode) ? count_sleeps () : -1;
@@ -228,7 +244,7 @@ stoker_escort_note_reply (void)
     owes_reply = FALSE;
 }
 
-/* The one that it has last run on, or -1. This may wait for a thread that is in execve(). */
+/* The one that it has last run on, or -1. A kernel may make this wait for a thread in execve(). */
 static int
 processor_of (pid_t thread)
 {
@@ -265,28 +281,11 @@ follow (void)
     resign ();
 }
 
-static void
-begin (void)
-{
-  pid_t nobody = 0, id = gettid ();
-  if (!atomic_compare_exchange_strong (&guarded, &nobody, id))
-    return;
-  escort = self.id = id;
-  self.processor = -1;
-  stoker_before_new_thread = resign;
-  sem_post (&begun);
-  follow ();
-}
-
 void
-stoker_escort_offer (gboolean is_only_reader)
+stoker_escort_follow (void)
 {
-  if (!stoker_escort_is_me ()) {
-    resign ();
-    if (is_only_reader && stoker_escort_is_wanted ())
-      begin ();
+  if (!stoker_escort_is_me ())
     return;
-  }
   owes_reply = FALSE; /* another thread has it, if it is still owed */
   /* The caller's next request would wait behind each such release. */
   if (self.sleeps_before_release >= 0 && count_sleeps () != self.sleeps_before_release)

@@ -15,13 +15,13 @@ void stoker_escort_start (int device, void (*find_reader) (void));
 
 /* The rest is for workers. */
 
-/* Before the worker serves @request. It may stop being the escort. */
-void stoker_escort_take (const struct fuse_in_header *request);
+/* Before the worker serves @request. It may stop being the escort, or become it if it @is_only_reader. */
+void stoker_escort_take (const struct fuse_in_header *request, gboolean is_only_reader);
 /* Before any thread replies. The caller then takes the processor, for as long as it likes. */
 void stoker_escort_note_reply (void);
 /* If so, no other has to read while this worker is busy. */
 gboolean stoker_escort_is_me (void);
 /* If so, a worker that has served a request reads again only if no other does. */
 gboolean stoker_escort_is_wanted (void);
-/* Before the worker reads again. It may become the escort if it @is_only_reader. */
-void stoker_escort_offer (gboolean is_only_reader);
+/* After the worker has served a request. This may wait for later ones, so it must still count as busy. */
+void stoker_escort_follow (void);

@@ -97,7 +97,7 @@ serve (StokerSlot *slot)
 {
   atomic_store_explicit (&stoker_shared_status ()->latest_request, slot->request.unique,
                          memory_order_relaxed);
-  stoker_escort_take (&slot->request);
+  stoker_escort_take (&slot->request, ((Counts)counts).readers == 1);
   become_busy ();
   if (paused) { /* the request stays in its slot, for the next process to begin */
     become_reader ();
@@ -111,8 +111,8 @@ serve (StokerSlot *slot)
     stoker_reply_defer (unanswered, gives_slot ? slot : stoker_slot_copy (slot));
   slot = gives_slot ? stoker_slot_new () : slot;
   slot->request.unique = 0; /* or a successor could copy this request while a dying thread reads the next */
+  stoker_escort_follow ();
   become_reader ();
-  stoker_escort_offer (((Counts)counts).readers == 1);
   return slot;
 }
 
