@@ -4,7 +4,7 @@
 #define FIRST_WINDOW (384 * STOKER_KIB)
 #define USUAL_MEMORY 16 /* calls */
 #define MEMORY_AFTER_PAUSE 4
-#define OUTLIER 4 /* times the mean */
+#define STEEPEST_RISE 4 /* one part in so many */
 #define CALLS_IN_PERIOD 8
 #define LONGEST_PERIOD (40 * STOKER_MS)
 /* A demand is not held back, so it meets a longer queue than prefetch does, and it is the one that matters.
@@ -108,13 +108,21 @@ size_class (guint64 bytes)
   return units ? MIN (g_bit_storage (units), STOKER_CALL_SIZES - 1) : 0;
 }
 
+/* One stall makes all calls under way slow, and a mean that is too high would let prefetch flood the link
+ * until the next pause. So calls that overlap can raise it only a little. One that is too low brings more
+ * pauses. */
 static void
-note_usual (StokerSpareWindow *self, guint size, gint64 duration)
+note_usual (StokerSpareWindow *self, guint size, gint64 duration, gint64 now)
 {
-  if (self->usual[size].count >= MEMORY_AFTER_PAUSE)
-    duration = MIN (duration, OUTLIER * self->usual[size].mean);
-  self->usual[size].count += self->usual[size].count < USUAL_MEMORY;
-  self->usual[size].mean += (duration - self->usual[size].mean) / self->usual[size].count;
+  StokerUsual *usual = &self->usual[size];
+  if (now - duration > usual->ceiling_at) {
+    usual->ceiling = usual->mean + usual->mean / STEEPEST_RISE + 1;
+    usual->ceiling_at = now;
+  }
+  gboolean is_settled = usual->count >= MEMORY_AFTER_PAUSE && usual->ceiling > 1;
+  usual->count += usual->count < USUAL_MEMORY;
+  usual->mean += (duration - usual->mean) / usual->count;
+  usual->mean = is_settled ? MIN (usual->mean, usual->ceiling) : usual->mean;
   self->round_trip = self->usual[size].mean;
   for (guint i = 0; i < STOKER_CALL_SIZES; i++)
     if (self->usual[i].count)
@@ -166,7 +174,7 @@ stoker_spare_window_end (StokerSpareWindow *self, const StokerTransfer *transfer
   guint size = size_class (moved);
   gint64 duration = MAX (now - transfer->began_at, 1);
   if (transfer->shows == STOKER_SHOWS_SHARE) {
-    note_usual (self, size, duration);
+    note_usual (self, size, duration, now);
   } else if (!self->usual[size].count) {
     self->unjudged++;
   } else {

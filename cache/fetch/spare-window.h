@@ -33,6 +33,13 @@ typedef struct {
 
 enum { STOKER_CALL_SIZES = 7 };
 
+/* How long calls of one size take with no spare prefetch ahead of them. */
+typedef struct {
+  gint64 mean;
+  guint count;
+  gint64 ceiling, ceiling_at; /* for the mean, and when that was set */
+} StokerUsual;
+
 typedef struct {
   guint64 window, smallest_window, largest_window;
   guint64 in_flight[STOKER_PRIORITY_COUNT];
@@ -43,10 +50,7 @@ typedef struct {
   gint64 resumed_at, asked_at;
   gint64 busy_since; /* when spare prefetch began, after a second without any */
 
-  struct {
-    gint64 mean;
-    guint count;
-  } usual[STOKER_CALL_SIZES];
+  StokerUsual usual[STOKER_CALL_SIZES];
   gint64 round_trip; /* the least of those means */
   gint64 recent;     /* the mean of the size that ended last */
   gint64 demanded_at;
