@@ -1,5 +1,6 @@
 #include "cache/predict/file-pattern.h"
 
+#include "cache/model/units.h"
 #include "lib/base/base.h"
 
 #define PAGE (4 * STOKER_KIB)
@@ -14,6 +15,13 @@
 #define BULK_READS 6
 #define JUMP_PRICE ((gint64)BULK_RUN * 3 / 4)
 #define RUNS_FOR_LENGTH 3
+/* A longer row is much to fetch again with its unit, which is worth that only where units would fill the
+ * link. */
+#define LARGEST_ROW (2 * PAGE)
+#define LARGEST_ROW_OF_A_CROWD (STOKER_UNIT_SIZE / 2)
+#define CROWD 8
+#define LARGEST_ROUNDING_DEBT ((double)STOKER_MIB)
+#define TOLERATED_ROUNDING 0.04
 #define STREAM_LIFE 256 /* reads of others after which a stream no longer shares the window */
 
 static gboolean
@@ -257,6 +265,23 @@ expected_run_end (const StokerFileDetector *detector, const StokerFileShape *sha
   return expected > own->next + 2 * PAGE ? expected : 0;
 }
 
+/* The rest of a row's unit can be fifteen times the row, and a few readers fill the link with that. So until
+ * half of the file is cached, a miss brings it only out of what hits save, and a little more. */
+static gboolean
+takes_row_alone (StokerFileDetector *detector, const StokerFileShape *shape, const StokerFileAdvice *advice,
+                 guint64 length)
+{
+  if (shape->missing <= 0.5 || length > (shape->readers >= CROWD ? LARGEST_ROW_OF_A_CROWD : LARGEST_ROW)
+      || detector->scatter < JUMPS_FOR_RANDOM || advice->run || advice->run_end || advice->stride)
+    return FALSE;
+  double earned = (double)length * ((1 + TOLERATED_ROUNDING) / shape->missing - 1);
+  detector->rounding_debt = MAX (detector->rounding_debt - earned, 0);
+  if (detector->rounding_debt > LARGEST_ROUNDING_DEBT)
+    return TRUE;
+  detector->rounding_debt += (double)(STOKER_UNIT_SIZE - length);
+  return FALSE;
+}
+
 /* Its streams get no window, as all of it is on its way. Slices at a stride cannot wait for that. */
 static StokerFileAdvice
 note_in_model (StokerFileDetector *detector, const StokerFileShape *shape, int found, guint64 offset,
@@ -291,6 +316,7 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
     StokerFileAdvice advice = note_in_model (detector, shape, found, offset, length);
     advice.whole = in_body;
     advice.run_end = advice.stride ? 0 : expected_run_end (detector, shape);
+    advice.exact = takes_row_alone (detector, shape, &advice, length);
     return advice;
   }
 
@@ -313,8 +339,8 @@ stoker_file_detector_note (StokerFileDetector *detector, const StokerFileShape *
   if (detector->pattern == STOKER_PATTERN_RANDOM) {
     advice.whole =
         shape->fits && !shape->is_columnar && !shape->is_library && detector->scatter >= JUMPS_FOR_WHOLE;
-    advice.exact = !shape->fits;
     advice.run_end = advice.run_end ? advice.run_end : expected_run_end (detector, shape);
+    advice.exact = !shape->fits || takes_row_alone (detector, shape, &advice, length);
   } else if (advice.run_end) {
     advice.pattern = STOKER_PATTERN_SEQUENTIAL;
   }

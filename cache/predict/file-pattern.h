@@ -31,6 +31,7 @@ typedef struct {
   guint32 stride_hits;
   guint32 record_size; /* of a short run, lately */
   gint64 bulk_bytes;   /* read in a model, less a price for each jump, so that a chance long run is no bulk */
+  double rounding_debt; /* bytes fetched around scattered reads, less what those have earned */
 } StokerFileDetector;
 
 typedef struct {
@@ -42,6 +43,8 @@ typedef struct {
   guint64 expected_end; /* of the run that this read is in, by such files; or 0 */
   guint64 likely_end;   /* of that run, by the lengths of the job's others; or 0 */
   gboolean fits;        /* the cache could hold all of it */
+  double missing; /* the share of it that is not cached; 0 where a miss is always to bring whole units */
+  guint readers;  /* about how many threads jump about in it */
   guint64 window_limit; /* for all of its streams together */
   guint64 piece_size;   /* of a fetch, where the source wants more than a MiB */
 } StokerFileShape;

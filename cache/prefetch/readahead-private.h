@@ -32,6 +32,9 @@ struct StokerReadahead {
   guint64 straggled;          /* their bytes */
   guint wholes;
   guint32 jumper, lone_jumps; /* who jumped last, and how often before that with no other between */
+  double missing;             /* these two as in StokerFileShape, lately */
+  guint readers;
+  guint64 reader_bits; /* one for each thread since then, modulo 64 */
 
   /* These are for reads.c. */
   gboolean is_begun, head_was_read;

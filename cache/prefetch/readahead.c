@@ -9,6 +9,7 @@
 #define FIRST_OF_A_PART (2 * STOKER_MIB)      /* the rest of a longer part comes as a stream */
 #define MAX_QUEUED 1024
 #define DUE_FILES 16
+#define READS_BETWEEN_ESTIMATES 32
 #define JUMPS_OF_A_LONE_READER 3
 
 typedef struct {
@@ -141,6 +142,26 @@ expected_end (const StokerForecast *forecast, guint64 offset)
   return range ? range->end : 0;
 }
 
+/* Joined nodes share whole units, a far source's request costs more than a unit, and a link that is being
+ * filled with this file loses nothing by one. Libraries and tables are never fetched whole. */
+static double
+find_missing_locked (StokerReadahead *self, const StokerAccess *access)
+{
+  const StokerPrefetchParts *parts = &self->prefetcher->parts;
+  if (!self->info || !self->detector.scatter || access->is_library || access->is_columnar
+      || self->piece_size > STOKER_CHUNK_SIZE || stoker_fetcher_is_joined (parts->fetcher)
+      || (self->whole && stoker_whole_is_bulk_locked (self)))
+    return 0;
+  self->reader_bits |= (guint64)1 << access->reader % 64;
+  if (self->detector.reads % READS_BETWEEN_ESTIMATES == READS_BETWEEN_ESTIMATES / 4) {
+    guint64 cached = stoker_chunks_estimate_cached_bytes (parts->chunks, &self->info->content);
+    self->missing = 1 - (double)cached / (double)self->size;
+    self->readers = __builtin_popcountll (self->reader_bits);
+    self->reader_bits = 0;
+  }
+  return self->missing;
+}
+
 static StokerFileShape
 shape_locked (StokerReadahead *self, const StokerAccess *access, guint64 pushable)
 {
@@ -158,6 +179,7 @@ shape_locked (StokerReadahead *self, const StokerAccess *access, guint64 pushabl
   /* A few readers fill a near source's link themselves, so a guess at their first files could only lose. */
   gboolean is_far = self->piece_size > STOKER_CHUNK_SIZE;
   gboolean is_early = forecast->has_company && !is_far && access->offset < STOKER_LONG_RUN;
+  double missing = fits ? find_missing_locked (self, access) : 0;
   return (StokerFileShape){
     .size = self->size,
     .is_model = is_model,
@@ -167,6 +189,8 @@ shape_locked (StokerReadahead *self, const StokerAccess *access, guint64 pushabl
     .expected_end = forecast->is_mixed ? 0 : expected_end (forecast, access->offset),
     .likely_end = is_far ? 0 : forecast->likely_end,
     .fits = fits,
+    .missing = missing,
+    .readers = self->readers,
     .piece_size = self->piece_size,
     .window_limit =
         MIN (window, PIECES_IN_WINDOW * self->piece_size) >> MAX (forecast->backoff, prefetcher->backoff),

@@ -175,6 +175,33 @@ test_random_reads_fetch_whole_only_what_fits (void)
   g_assert_false (scatter (&(StokerFileDetector){ 0 }, &shape, 100).whole);
 }
 
+/* The bytes fetched for each byte of the rows that miss. */
+static double
+traffic_of_rows (double missing)
+{
+  enum { ROWS = 20000 };
+  g_autoptr (GRand) random = g_rand_new_with_seed (1);
+  StokerFileDetector detector = { 0 };
+  StokerFileShape shape = plain;
+  shape.fits = TRUE;
+  shape.missing = missing;
+  guint64 bytes = 0;
+  for (guint row = 0; row < ROWS; row++) {
+    guint64 offset = g_rand_int_range (random, 0, (gint32)(shape.size / PAGE)) * PAGE;
+    bytes += stoker_file_detector_note (&detector, &shape, offset, PAGE).exact ? PAGE : 16 * PAGE;
+  }
+  return (double)bytes / ROWS / PAGE;
+}
+
+static void
+test_rows_bring_their_units_only_as_hits_pay_for_them (void)
+{
+  g_assert_cmpfloat (traffic_of_rows (1), <, 1.1);
+  g_assert_cmpfloat (traffic_of_rows (0.6), >, 1.5);
+  g_assert_cmpfloat (traffic_of_rows (0.6), <, 1.1 / 0.6);
+  g_assert_cmpfloat (traffic_of_rows (0.4), ==, 16);
+}
+
 static void
 test_strides_are_foreseen (void)
 {
@@ -212,6 +239,8 @@ main (int argc, char **argv)
                    test_only_long_runs_of_a_model_are_bulk);
   g_test_add_func ("/file-pattern/random-reads-fetch-whole-only-what-fits",
                    test_random_reads_fetch_whole_only_what_fits);
+  g_test_add_func ("/file-pattern/rows-bring-their-units-only-as-hits-pay-for-them",
+                   test_rows_bring_their_units_only_as_hits_pay_for_them);
   g_test_add_func ("/file-pattern/strides-are-foreseen", test_strides_are_foreseen);
   g_test_add_func ("/file-pattern/one-long-run-among-short-ones-is-no-bulk",
                    test_one_long_run_among_short_ones_is_no_bulk);

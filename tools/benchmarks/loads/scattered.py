@@ -35,6 +35,12 @@ def prepare_pages(share: Share) -> Workload:
     return one_pass(deal(ranges(share.disk, NAME, 4 * KIB, offsets)), cache_size=GIB // 10)
 
 
+def prepare_rows(share: Share) -> Workload:
+    make_file(share.disk / NAME, GIB)
+    rows = ranges(share.disk, NAME, 4 * KIB, random.Random(0).sample(range(0, GIB, 4 * KIB), 24000))
+    return one_pass([rows[reader::16] for reader in range(16)])
+
+
 def prepare_strided(share: Share) -> Workload:
     make_file(share.disk / NAME, 512 * MIB)
     return one_pass([ranges(share.disk, NAME, 64 * KIB, range(0, 512 * MIB, 512 * KIB))])
@@ -70,6 +76,13 @@ LOADS = [
         prepare_pages,
         {"first_s": "share"},
         WITHOUT_STAGE,
+    ),
+    Load(
+        "random-rows",
+        "16 readers take 24,000 random rows of 4 KiB from a file of 1 GiB that fits the cache",
+        prepare_rows,
+        {"first_s": "share"},
+        ("share", "stoker"),
     ),
     Load(
         "strided",
