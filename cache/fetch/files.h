@@ -43,6 +43,7 @@ typedef struct {
   pthread_cond_t fetches_ended;
   StokerCheck running_check, passed_check; /* the latest of each */
   pthread_cond_t checked;
+  GQueue check_waiters;
   StokerSample first_served, last_served;
 } StokerFile;
 

@@ -49,24 +49,47 @@ speaks_for (const StokerCheck *check, const StokerSourceFile *opened, gint64 sin
   return check->opened == opened && check->began_at > since;
 }
 
+/* Each is woken only by a check that speaks for it. Many readers of a file end thousands of checks a second.
+ */
+typedef struct {
+  GList link;
+  pthread_cond_t ended;
+  const StokerSourceFile *opened;
+  gint64 since;
+} Waiter;
+
+static void
+wake_waiters_locked (StokerFile *file, const StokerCheck *ended)
+{
+  for (const GList *link = file->check_waiters.head; link; link = link->next) {
+    Waiter *waiter = link->data;
+    if (speaks_for (ended, waiter->opened, waiter->since))
+      pthread_cond_signal (&waiter->ended);
+  }
+  pthread_cond_broadcast (&file->checked);
+}
+
 /* Returns TRUE if another thread's check has passed. Otherwise @own has begun. A failure is not shared,
  * because it may be the other caller's alone. */
 static gboolean
 await_or_begin (StokerFile *file, StokerCheck *own, gint64 since, gint64 patient_until)
 {
+  Waiter self = { .link.data = &self, .opened = own->opened, .since = since };
   STOKER_LOCK_GUARD (&file->lock);
-  while (!speaks_for (&file->passed_check, own->opened, since)) {
+  g_queue_push_tail_link (&file->check_waiters, &self.link);
+  while (!own->began_at && !speaks_for (&file->passed_check, own->opened, since)) {
     if (speaks_for (&file->running_check, own->opened, since)) {
-      pthread_cond_wait (&file->checked, &file->lock);
+      pthread_cond_wait (&self.ended, &file->lock);
     } else if (stoker_now () < patient_until) {
-      stoker_wait_until (&file->checked, &file->lock, patient_until);
+      stoker_wait_until (&self.ended, &file->lock, patient_until);
     } else {
       own->began_at = stoker_now ();
       file->running_check = *own;
-      return FALSE;
     }
   }
-  return TRUE;
+  g_queue_unlink (&file->check_waiters, &self.link);
+  pthread_cond_destroy (&self.ended);
+  return !own->began_at;
 }
 
 int
@@ -83,7 +106,7 @@ stoker_validate (StokerFile *file, StokerSourceFile *opened, const StokerCall *c
     file->running_check = (StokerCheck){ 0 };
   if (result == 0 && own.began_at > file->passed_check.began_at)
     file->passed_check = own;
-  pthread_cond_broadcast (&file->checked);
+  wake_waiters_locked (file, &own);
   return result;
 }
 
@@ -106,6 +129,7 @@ struct StokerValidation {
   const StokerCall *call;
   gint64 since;
   int result; /* 1 until it has finished; guarded by the file's lock */
+  pthread_cond_t finished;
 };
 
 static void
@@ -116,14 +140,14 @@ run_validation (void *data)
   int result = stoker_validate (file, validation->opened, validation->call, validation->since, 0);
   STOKER_LOCK_GUARD (&file->lock);
   validation->result = result;
-  pthread_cond_broadcast (&file->checked);
+  pthread_cond_signal (&validation->finished);
 }
 
 StokerValidation *
 stoker_validation_start (StokerFile *file, StokerSourceFile *opened, const StokerCall *call, gint64 since)
 {
   StokerValidation *validation = g_new (StokerValidation, 1);
-  *validation = (StokerValidation){ file, opened, call, since, 1 };
+  *validation = (StokerValidation){ file, opened, call, since, 1, PTHREAD_COND_INITIALIZER };
   stoker_pool_push (stoker_pool (STOKER_POOL_CHECK), run_validation, validation);
   return validation;
 }
@@ -134,6 +158,7 @@ stoker_validation_finish (StokerValidation *validation)
   g_autofree StokerValidation *self = validation;
   STOKER_LOCK_GUARD (&self->file->lock);
   while (self->result > 0)
-    pthread_cond_wait (&self->file->checked, &self->file->lock);
+    pthread_cond_wait (&self->finished, &self->file->lock);
+  pthread_cond_destroy (&self->finished);
   return self->result;
 }
