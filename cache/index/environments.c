@@ -89,7 +89,7 @@ recall_or_claim_locked (StokerIndex *index, const StokerCall *call, const char *
       g_hash_table_add (index->checking, (void *)path);
       return -EAGAIN;
     }
-    if (!stoker_wait_until (&index->dir_idle, &index->lock,
+    if (!stoker_wait_until (stoker_index_end_of (index, awaits_listing ? dir->path : path), &index->lock,
                             MAX (call->deadline, stoker_now () + STOKER_SHORTEST_WAIT)))
       return -EIO;
   }
@@ -109,7 +109,7 @@ check_name (StokerIndex *index, const StokerCall *call, const char *path, gint64
   if (result == 0 && S_ISDIR (found->attr.mode))
     confirm_locked (index, path, found);
   g_hash_table_remove (index->checking, path);
-  pthread_cond_broadcast (&index->dir_idle);
+  pthread_cond_broadcast (stoker_index_end_of (index, path));
   return result;
 }
 

@@ -44,14 +44,16 @@ typedef struct Dir {
   gboolean holds_set;      /* a file in or below it has been found to be in a large set */
 } Dir;
 
+enum { STOKER_INDEX_CONDITIONS = 256 };
+
 struct StokerIndex {
   StokerSource *source;
   const StokerFreshness *freshness;
   const GArray *class_rules;
 
-  pthread_mutex_t lock; /* guards the rest and every Dir; never held across I/O */
-  pthread_cond_t dir_idle;
-  GHashTable *dirs;     /* path -> Dir */
+  pthread_mutex_t lock;                          /* guards the rest and every Dir; never held across I/O */
+  pthread_cond_t ended[STOKER_INDEX_CONDITIONS]; /* a listing or a check has, by a hash of its path */
+  GHashTable *dirs;                              /* path -> Dir */
   GQueue order;         /* the least recently used first, and each Dir before its parent */
   Dir *latest;          /* the one that was used last, or NULL */
   Dir *oversized;       /* the same, of those that take most of the limit */
@@ -67,6 +69,12 @@ struct StokerIndex {
 /* dirs.c */
 
 /* Holds the lock until the end of the block. Any Dir that is not pinned may be freed then. */
+static inline pthread_cond_t *
+stoker_index_end_of (StokerIndex *index, const char *path)
+{
+  return &index->ended[g_str_hash (path) % STOKER_INDEX_CONDITIONS];
+}
+
 #define STOKER_INDEX_GUARD(index)                                                                            \
   __attribute__ ((cleanup (stoker_index_unlock), unused)) StokerIndex *locked_index =                        \
       stoker_index_lock (index)

@@ -23,7 +23,7 @@ await_idle_locked (StokerIndex *index, Dir *dir, const StokerCall *call)
 {
   gint64 deadline = MAX (call->deadline, dir->is_environment ? stoker_now () + STOKER_SHORTEST_WAIT : 0);
   dir->pins++;
-  while (dir->busy && stoker_wait_until (&index->dir_idle, &index->lock, deadline))
+  while (dir->busy && stoker_wait_until (stoker_index_end_of (index, dir->path), &index->lock, deadline))
     continue;
   dir->pins--;
   return !dir->busy;
@@ -167,7 +167,7 @@ stoker_index_list (StokerIndex *index, const StokerCall *call, const char *path,
 
   STOKER_INDEX_GUARD (index);
   dir->busy = FALSE;
-  pthread_cond_broadcast (&index->dir_idle);
+  pthread_cond_broadcast (stoker_index_end_of (index, dir->path));
   return result;
 }
 

@@ -105,10 +105,10 @@ stoker_index_list_run (StokerIndex *index, const StokerCall *call, GPtrArray *ru
   for (guint i = 0; i < run->len; i++) {
     Dir *dir = run->pdata[i];
     dir->busy = dir == own;
+    pthread_cond_broadcast (stoker_index_end_of (index, dir->path));
     if (!g_hash_table_contains (listings, dir->path)) /* its own job may have given way to this one */
       stoker_index_list_soon_locked (index, call->creds, dir, mode);
   }
-  pthread_cond_broadcast (&index->dir_idle);
   StokerListing *listing = g_hash_table_lookup (listings, own->path);
   return listing ? stoker_listing_ref (listing) : NULL;
 }
