@@ -11,6 +11,7 @@
 
 #define STREAK 32 /* requests of one thread, within the next time, earn it an escort */
 #define STREAK_TIME (8 * STOKER_MS)
+#define INTERRUPTION 4 /* any other request takes so many off the streak */
 #define TICK STOKER_MS
 #define IDLE_TICKS 10
 #define FOLLOW_INTERVAL (5 * STOKER_MS)
@@ -34,7 +35,7 @@ static _Atomic pid_t escort;  /* anybody may clear it */
 static _Atomic pid_t guarded; /* the same, but the guard clears it when that is sure to be restored */
 static atomic_uint lowering;  /* workers that may be about to change their class or processor */
 static atomic_uint taken;     /* requests, by the escort */
-static atomic_bool owes_reply;
+static atomic_bool owes_reply, is_useless;
 
 /* Of a worker, from when it becomes the escort until it knows that it no longer is. */
 static _Thread_local struct {
@@ -61,7 +62,7 @@ restore (pid_t thread)
 
 /* The guard */
 
-/* Returns TRUE if the escort has ended for want of requests, which has kept nobody waiting. */
+/* Returns TRUE if the escort has ended for want of requests, or has served a few and made way for another. */
 static gboolean
 watch (void)
 {
@@ -74,7 +75,7 @@ watch (void)
       return FALSE;
     is_awaited = idle_ticks && poll (&(struct pollfd){ device, POLLIN, 0 }, 1, 0) != 0;
   }
-  return idle_ticks == IDLE_TICKS;
+  return idle_ticks == IDLE_TICKS || (!is_useless && taken >= STREAK / 2);
 }
 
 /* If not, no processor has to be woken, and an escort saves nothing. */
@@ -107,7 +108,7 @@ guard (void *unused)
   for (gint64 pause = 0;;) {
     paused_until = stoker_now () + pause;
     taken = 0;
-    owes_reply = FALSE;
+    owes_reply = is_useless = FALSE;
     guarded = 0;
     while (sem_wait (&begun) != 0)
       continue;
@@ -193,19 +194,22 @@ is_short (guint32 opcode)
   }
 }
 
-static void
+/* Returns TRUE if the request is one for an escort. */
+static gboolean
 note_caller (const struct fuse_in_header *request)
 {
   pid_t thread = is_short (request->opcode) ? (pid_t)request->pid : 0;
   gint64 now = stoker_now ();
-  if (thread && thread == caller
-      && (is_eager || stoker_escort_is_me () || now - streak_began < STREAK_TIME)) {
-    streak_began = ++streak >= STREAK ? now : streak_began;
-    return;
-  }
-  caller = thread;
-  streak = 0;
-  streak_began = now;
+  gboolean goes_on = is_eager || stoker_escort_is_me () || now - streak_began < STREAK_TIME;
+  gboolean is_callers = thread && thread == caller;
+  guint length = goes_on ? streak : 0;
+  length = is_callers ? MIN (length + 1, 2 * STREAK) : length - MIN (length, INTERRUPTION);
+  streak = length;
+  if (!length)
+    caller = thread;
+  if (length <= 1 || length >= STREAK)
+    streak_began = now;
+  return is_callers;
 }
 
 static void
@@ -224,11 +228,10 @@ begin (void)
 void
 stoker_escort_take (const struct fuse_in_header *request, gboolean is_only_reader)
 {
-  if (!is_release (request->opcode))
-    note_caller (request);
-  if (!streak || !stoker_escort_is_me ())
+  gboolean fits = is_release (request->opcode) || note_caller (request);
+  if (!fits || !stoker_escort_is_me ())
     resign ();
-  if (!self.id && is_only_reader && stoker_escort_is_wanted ())
+  if (fits && !self.id && is_only_reader && stoker_escort_is_wanted ())
     begin ();
   if (!self.id)
     return;
@@ -277,8 +280,10 @@ follow (void)
   lowering++;
   gboolean has_moved = stoker_escort_is_me () && move_to (processor);
   lowering--;
-  if (!has_moved)
+  if (!has_moved) {
+    is_useless = TRUE;
     resign ();
+  }
 }
 
 void
@@ -288,7 +293,8 @@ stoker_escort_follow (void)
     return;
   owes_reply = FALSE; /* another thread has it, if it is still owed */
   /* The caller's next request would wait behind each such release. */
-  if (self.sleeps_before_release >= 0 && count_sleeps () != self.sleeps_before_release)
+  is_useless = self.sleeps_before_release >= 0 && count_sleeps () != self.sleeps_before_release;
+  if (is_useless)
     resign ();
   else if (stoker_now () - self.followed_at >= FOLLOW_INTERVAL)
     follow ();
