@@ -12,6 +12,7 @@
 #define STREAK 32 /* requests of one thread, within the next time, earn it an escort */
 #define STREAK_TIME (8 * STOKER_MS)
 #define INTERRUPTION 4 /* any other request takes so many off the streak */
+#define LONGEST_REQUEST (32 * STOKER_KIB)
 #define TICK STOKER_MS
 #define IDLE_TICKS 10
 #define FOLLOW_INTERVAL (5 * STOKER_MS)
@@ -173,32 +174,18 @@ is_release (guint32 opcode)
   return opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR;
 }
 
-/* Reads and writes are better off side by side with their caller, and changes wait for the source. */
+/* Reads and long writes are better off side by side with their caller. */
 static gboolean
-is_short (guint32 opcode)
+is_short (const struct fuse_in_header *request)
 {
-  switch (opcode) {
-  case FUSE_LOOKUP:
-  case FUSE_GETATTR:
-  case FUSE_READLINK:
-  case FUSE_ACCESS:
-  case FUSE_GETXATTR:
-  case FUSE_OPEN:
-  case FUSE_IOCTL:
-  case FUSE_FLUSH:
-  case FUSE_OPENDIR:
-  case FUSE_READDIRPLUS:
-    return TRUE;
-  default:
-    return FALSE;
-  }
+  return request->opcode != FUSE_READ && request->len <= LONGEST_REQUEST;
 }
 
 /* Returns TRUE if the request is one for an escort. */
 static gboolean
 note_caller (const struct fuse_in_header *request)
 {
-  pid_t thread = is_short (request->opcode) ? (pid_t)request->pid : 0;
+  pid_t thread = is_short (request) ? (pid_t)request->pid : 0;
   gint64 now = stoker_now ();
   gboolean goes_on = is_eager || stoker_escort_is_me () || now - streak_began < STREAK_TIME;
   gboolean is_callers = thread && thread == caller;
