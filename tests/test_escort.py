@@ -33,6 +33,14 @@ def lowered_threads(pid):
     return found
 
 
+def await_escort(pid):
+    def is_escort(thread):
+        name = Path(f"/proc/{pid}/task/{thread}/comm").read_text()
+        return name == "fuse\n" and os.sched_getscheduler(thread) == os.SCHED_IDLE
+
+    return wait_for(lambda: next(filter(is_escort, lowered_threads(pid)), None), "an escort", 60)
+
+
 @pytest.fixture
 def daemon(share, mount):
     make_file(share.disk / MODULE, KIB)
@@ -44,9 +52,14 @@ def daemon(share, mount):
 def caller(daemon):
     pid = daemon.status()["pid"]
     with running(start_python(STAT_IN_TURN, daemon.path / MODULE, stdin=subprocess.PIPE)) as process:
-        wait_for(lambda: lowered_threads(pid), "an escort")
+        await_escort(pid)
         yield process
     wait_for(lambda: not lowered_threads(pid), "every thread to be as it was")
+
+
+def test_an_escort_keeps_its_turn_at_the_disks(daemon, caller):
+    escort = await_escort(daemon.status()["pid"])
+    assert subprocess.check_output(["ionice", "-p", str(escort)], text=True).startswith("best-effort")
 
 
 def test_an_escort_that_waits_for_the_source_holds_nobody_else_up(share, daemon, caller):

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #define STREAK 32 /* requests of one thread, within the next time, earn it an escort */
 #define STREAK_TIME (8 * STOKER_MS)
@@ -36,7 +37,8 @@ static _Atomic pid_t escort;  /* anybody may clear it */
 static _Atomic pid_t guarded; /* the same, but the guard clears it when that is sure to be restored */
 static atomic_uint lowering;  /* workers that may be about to change their class or processor */
 static atomic_uint taken;     /* requests, by the escort */
-static atomic_bool owes_reply, is_useless;
+static atomic_bool owes_reply;
+static atomic_bool is_useless; /* it cannot reach its caller, or holds that up */
 
 /* Of a worker, from when it becomes the escort until it knows that it no longer is. */
 static _Thread_local struct {
@@ -245,6 +247,16 @@ processor_of (pid_t thread)
   return field ? (int)g_ascii_strtoll (field, NULL, 10) : -1;
 }
 
+/* A thread with no priority of its own for disks gets its class's, and no guard could hurry such a read. */
+static gboolean
+keep_disk_priority (void)
+{
+  enum { OF_THREAD = 1, CLASS_SHIFT = 13, BEST_EFFORT = 2, USUAL_LEVEL = 4 };
+  long priority = syscall (SYS_ioprio_get, OF_THREAD, getpid ());
+  priority = priority >> CLASS_SHIFT > 0 ? priority : BEST_EFFORT << CLASS_SHIFT | USUAL_LEVEL;
+  return syscall (SYS_ioprio_set, OF_THREAD, 0, priority) == 0;
+}
+
 static gboolean
 move_to (int processor)
 {
@@ -253,7 +265,7 @@ move_to (int processor)
     return FALSE;
   CPU_ZERO (&set);
   CPU_SET (processor, &set);
-  return sched_setaffinity (0, sizeof set, &set) == 0 && set_class (0, SCHED_IDLE);
+  return sched_setaffinity (0, sizeof set, &set) == 0 && keep_disk_priority () && set_class (0, SCHED_IDLE);
 }
 
 static void
