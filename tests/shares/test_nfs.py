@@ -298,6 +298,29 @@ def test_nor_does_a_name_that_the_kernel_has_yet_to_drop_reach_a_renamed_file(so
         assert [(source.disk / name).read_text() for name in names] == ["next", "saved"]
 
 
+@pytest.mark.sources("nfs4")
+@pytest.mark.parametrize("mode", ["through", "back"])
+@pytest.mark.unsampled
+def test_a_replaced_file_is_not_reached_because_the_daemon_still_has_it_open(source, mount, mode):
+    root = mount(source.a, "--writes", mode).path
+
+    def replace_elsewhere(name):
+        replace_file(source.b / name, b"old")
+        assert (root / name).read_bytes() == b"old"
+        with pytest.raises(FileExistsError):  # its lookup opens the file, for an open that never comes
+            (root / name).open("xb")
+        replace_file(source.b / name, b"new")
+        return root / name
+
+    assert replace_elsewhere("read").read_bytes() == b"new"
+    replace_elsewhere("written").write_bytes(b"ours")
+    with replace_elsewhere("appended").open("ab") as file:
+        file.write(b" and ours")
+    run_stoker("sync", root, check=True)
+    assert (source.disk / "written").read_bytes() == b"ours"
+    assert (source.disk / "appended").read_bytes() == b"new and ours"
+
+
 @both_versions
 @pytest.mark.parametrize("use", [os.link, os.rename])
 def test_one_call_cannot_use_both_the_old_and_the_new_path_of_a_directory(source, mount, use):

@@ -114,7 +114,8 @@ follow_root_for (StokerSource *source, const char *new_path)
 }
 
 static int
-open_once (StokerSource *source, const char *path, int flags, mode_t mode, StokerAttr *attr)
+open_once (StokerSource *source, const char *path, int flags, mode_t mode, gboolean is_again,
+           StokerAttr *attr)
 {
   stoker_autofd int dir = flags & O_CREAT ? stoker_posix_open_parent (source, path) : -1;
   if (flags & O_CREAT && dir < 0)
@@ -126,6 +127,11 @@ open_once (StokerSource *source, const char *path, int flags, mode_t mode, Stoke
                                            : stoker_posix_open_path (source, path, flags);
   const StokerHabits *habits = NULL;
   int result = fd >= 0 && attr ? stoker_posix_stat_at (source, fd, "", path, 0, attr, &habits) : 0;
+  if (habits && !is_again && !(flags & O_EXCL)
+      && stoker_posix_has_opened_orphan (source, path, habits, attr)) {
+    close (fd);
+    return open_once (source, path, flags, mode, TRUE, attr);
+  }
   gboolean may_read = (flags & O_ACCMODE) != O_WRONLY && !(flags & (O_PATH | O_TRUNC | O_EXCL));
   if (habits && may_read && (attr->size || !(flags & O_CREAT)))
     result = stoker_posix_validate_open (source, fd, path, habits, attr);
@@ -140,7 +146,7 @@ stoker_source_open_as (StokerSource *source, const StokerCreds *creds, const cha
 {
   if (flags & O_CREAT)
     follow_root_for (source, path);
-  return AS_BY_PATH (source, creds, path, NULL, open_once (source, path, flags, mode, attr));
+  return AS_BY_PATH (source, creds, path, NULL, open_once (source, path, flags, mode, FALSE, attr));
 }
 
 int

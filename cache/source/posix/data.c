@@ -6,7 +6,7 @@
 #include <sys/file.h>
 
 static int
-open_once (StokerSource *source, const char *path, StokerAttr *attr)
+open_once (StokerSource *source, const char *path, gboolean is_again, StokerAttr *attr)
 {
   StokerPosix *posix = stoker_posix (source);
   const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY; /* the name may have become a FIFO's */
@@ -31,6 +31,10 @@ open_once (StokerSource *source, const char *path, StokerAttr *attr)
     close (fd);
     return result;
   }
+  if (!is_again && stoker_posix_has_opened_orphan (source, path, habits, attr)) {
+    close (fd);
+    return open_once (source, path, TRUE, attr);
+  }
   if (buffered && S_ISREG (attr->mode))
     posix->refuses_direct_io = TRUE;
   if (stoker_content_is_written (stoker_attr_content (attr)))
@@ -42,7 +46,7 @@ int
 stoker_posix_open (StokerSource *source, const StokerCall *call, const char *path, StokerAttr *attr,
                    void **handle)
 {
-  int fd = (int)STOKER_ATTEMPT (source, call, path, open_once (source, path, attr));
+  int fd = (int)STOKER_ATTEMPT (source, call, path, open_once (source, path, FALSE, attr));
   if (fd >= 0)
     *handle = stoker_descriptor_new (fd);
   return MIN (fd, 0);

@@ -83,3 +83,14 @@ stoker_posix_open_parent (StokerSource *source, const char *path)
   int fd = stoker_posix_open_path (source, parent, O_PATH | O_DIRECTORY);
   return fd == -ELOOP || fd == -ENOTDIR ? -ENOENT : fd;
 }
+
+gboolean
+stoker_posix_has_opened_orphan (StokerSource *source, const char *path, const StokerHabits *habits,
+                                const StokerAttr *attr)
+{
+  if (attr->nlink || !S_ISREG (attr->mode) || !habits->keeps_numbers || habits->is_coherent)
+    return FALSE;
+  stoker_autofd int dir = stoker_posix_open_parent (source, path);
+  stoker_posix_look_up_anew (dir, stoker_path_name (path));
+  return TRUE;
+}

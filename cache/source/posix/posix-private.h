@@ -55,6 +55,11 @@ void stoker_posix_look_up_anew (int dir, const char *name);
 void stoker_posix_follow_root (StokerSource *source, gboolean asks_server);
 /* After ESTALE: has the client look up each step of @path again, as it does for a path of its own. */
 void stoker_posix_renew_handles (StokerSource *source, const char *path);
+/* An NFS client opens whatever file it has under a name, and learns that another node has replaced that only
+ * from ESTALE. There is none while this daemon has the old file open for ends of its own. So if the open of
+ * @path has given a file with no links, this has the client look again, and returns TRUE. */
+gboolean stoker_posix_has_opened_orphan (StokerSource *source, const char *path, const StokerHabits *habits,
+                                         const StokerAttr *attr);
 
 /* paths.c */
 
